@@ -1,0 +1,3 @@
+from emutrace.cli import main
+
+main()

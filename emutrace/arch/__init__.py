@@ -1,0 +1,19 @@
+"""Guest architectures, one module each."""
+
+from emutrace.arch import aarch64, riscv64, x86_64
+from emutrace.arch.base import Arch, Effect, Exit, StackWrite
+from emutrace.errors import EmutraceError
+
+__all__ = ["ALL", "Arch", "Effect", "Exit", "StackWrite", "by_name"]
+
+ALL = (x86_64.ARCH, aarch64.ARCH, riscv64.ARCH)
+
+
+def by_name(name: str) -> Arch:
+    """Find an architecture by its name or an alias, in any case; Docker's `linux/` may lead."""
+    wanted = name.strip().lower().removeprefix("linux/")
+    for arch in ALL:
+        if wanted in (arch.name, *arch.aliases):
+            return arch
+    known = ", ".join(arch.name for arch in ALL)
+    raise EmutraceError(f"unknown architecture {name!r}: choose one of {known}")

@@ -1,0 +1,56 @@
+"""64-bit Arm."""
+
+from emutrace.arch.base import Arch, Effect, Exit, Pattern, StackWrite, signed
+
+SP = 31
+VECTOR = 1 << 26
+
+
+def classify(instruction: bytes) -> Effect:
+    word = int.from_bytes(instruction, "little")
+    if word & 0xFC000000 == 0x94000000:  # bl
+        return Effect(Exit.CALL)
+    if word & 0xFE9F0000 == 0xD61F0000:  # br, blr and ret, with or without authentication
+        return Effect((Exit.INDIRECT_JUMP, Exit.CALL, Exit.RETURN, Exit.PLAIN)[word >> 21 & 3])
+    return Effect(stack_delta=_stack_delta(word) if word >> 5 & 31 == SP else 0)
+
+
+def _stack_delta(word: int) -> int:
+    if word & 0x9F80001F == 0x9100001F and not word & 1 << 29:  # add or sub sp, sp, #n
+        amount = (word >> 10 & 0xFFF) << 12 * (word >> 22 & 1)
+        return -amount if word & 1 << 30 else amount
+    if word & 0x3A800000 == 0x28800000:  # ldp or stp with write-back
+        size = word >> 30
+        is_tag_store = size == 1 and not word & (VECTOR | 1 << 22)
+        scale = 4 if is_tag_store else 2 + (size if word & VECTOR else size >> 1)
+        return signed(word >> 15, 7) << scale
+    if word & 0x3B200400 == 0x38000400:  # ldr or str with write-back
+        return signed(word >> 12, 9)
+    return 0
+
+
+ARCH = Arch(
+    name="aarch64",
+    aliases=("arm64", "armv8"),
+    qemu="aarch64",
+    debian="arm64",
+    triplet="aarch64-linux-gnu",
+    elf_machine=183,
+    bits=64,
+    byte_order="little",
+    classify=classify,
+    stack_writes=(
+        Pattern(0xBF8003FF, 0x910003FF, StackWrite.NONE),  # add or sub sp, sp, #n
+        Pattern(0xBF8003FF, 0x910003BF, StackWrite.ADJUST),  # add or sub sp, x29, #n
+        Pattern(0xBF80001F, 0x9100001F, StackWrite.SWITCH),  # mov sp, xN
+        Pattern(0xBFE003FF, 0x8B2003FF, StackWrite.ADJUST),  # add or sub sp, sp, xN
+        Pattern(0xBFE0001F, 0x8B20001F, StackWrite.SWITCH),  # add or sub sp, xN, xM
+        Pattern(0xFF80001F, 0xF200001F, StackWrite.NONE),  # tst, where 31 is the zero register
+        Pattern(0x9F80001F, 0x9200001F, StackWrite.SWITCH),  # and, orr or eor sp, xN, #n
+        Pattern(0xFFA0F81F, 0x0420501F, StackWrite.ADJUST),  # addvl or addpl sp
+        Pattern(0xFF2007E0, 0xD92007E0, StackWrite.ADJUST),  # stg [sp]!
+        Pattern(0xBE8003E0, 0x0C8003E0, StackWrite.ADJUST),  # ld1 or st1 {...}, [sp], step
+    ),
+    return_slot=0,
+    signal_register=-31,
+)

@@ -1,0 +1,66 @@
+"""What emutrace needs to know about a guest architecture."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import Literal, NamedTuple
+
+
+class Exit(IntEnum):
+    """How an instruction passes control on. Direct jumps and branches count as PLAIN."""
+
+    PLAIN = 0
+    CALL = 1
+    RETURN = 2
+    INDIRECT_JUMP = 3
+
+
+class Effect(NamedTuple):
+    """What one instruction does to the call stack."""
+
+    exit: Exit = Exit.PLAIN
+    stack_delta: int = 0  # The constant that it adds to the stack pointer.
+
+
+class StackWrite(IntEnum):
+    """How an instruction sets the stack pointer to a value that its bytes do not reveal."""
+
+    NONE = 0
+    ADJUST = 1  # From the stack or frame pointer, so it stays on this stack.
+    SWITCH = 2  # From anywhere else.
+
+
+class Pattern(NamedTuple):
+    """Matches an instruction whose first four bytes, read as little-endian, fit mask and value."""
+
+    mask: int
+    value: int
+    verdict: StackWrite
+
+
+@dataclass(frozen=True)
+class Arch:
+    name: str
+    aliases: tuple[str, ...]
+    qemu: str  # The suffix of its emulators: qemu-aarch64.
+    debian: str  # Debian's name for it.
+    triplet: str  # The GNU triplet of its cross toolchain.
+    elf_machine: int
+    bits: Literal[32, 64]
+    byte_order: Literal["little", "big"]
+    classify: Callable[[bytes], Effect]
+    stack_writes: tuple[Pattern, ...]  # For the plugin; the first match decides.
+    return_slot: int  # The bytes that a call pushes.
+    signal_register: int  # Where a handler gets its signal number, in registers from the SP.
+
+    def stack_write(self, instruction: bytes) -> StackWrite:
+        """Give the plugin's verdict on one instruction."""
+        word = int.from_bytes(instruction[:4], "little")
+        matches = (p.verdict for p in self.stack_writes if word & p.mask == p.value)
+        return next(matches, StackWrite.NONE)
+
+
+def signed(value: int, bits: int) -> int:
+    """Read the low bits of value as a two's complement number."""
+    sign = 1 << bits - 1
+    return (value & sign - 1) - (value & sign)

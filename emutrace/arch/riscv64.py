@@ -1,0 +1,70 @@
+"""64-bit RISC-V."""
+
+from emutrace.arch.base import Arch, Effect, Exit, Pattern, StackWrite, signed
+
+RA, T0 = 1, 5  # The two link registers; t0 serves the save and restore millicode.
+
+
+def classify(instruction: bytes) -> Effect:
+    word = int.from_bytes(instruction, "little")
+    return _compressed(word) if len(instruction) == 2 else _full(word)
+
+
+def _full(word: int) -> Effect:
+    opcode, link = word & 0x7F, word >> 7 & 31
+    if opcode == 0x6F:  # jal
+        return Effect(Exit.CALL if link in (RA, T0) else Exit.PLAIN)
+    if opcode == 0x67:  # jalr
+        return _jump_register(link, word >> 15 & 31)
+    if word & 0xFFFFF == 0x10113:  # addi sp, sp, n
+        return Effect(stack_delta=signed(word >> 20, 12))
+    return Effect()
+
+
+def _compressed(word: int) -> Effect:
+    if word & 0xE07F == 0x8002 and word >> 7 & 31:  # c.jr and c.jalr
+        return _jump_register(RA if word & 0x1000 else 0, word >> 7 & 31)
+    if word & 0xEF83 == 0x0101:  # c.addi sp, n
+        return Effect(stack_delta=signed(word >> 7 & 32 | word >> 2 & 31, 6))
+    if word & 0xEF83 == 0x6101:  # c.addi16sp
+        amount = word >> 3 & 512 | word << 4 & 384 | word << 1 & 64 | word << 3 & 32
+        return Effect(stack_delta=signed(amount | word >> 2 & 16, 10))
+    return Effect()
+
+
+def _jump_register(link: int, target: int) -> Effect:
+    if link in (RA, T0):
+        return Effect(Exit.CALL)
+    # A jump through t0 may be either; the engine knows a return by where it lands.
+    return Effect(Exit.RETURN if target == RA else Exit.INDIRECT_JUMP)
+
+
+ARCH = Arch(
+    name="riscv64",
+    aliases=("rv64", "riscv", "riscv64gc"),
+    qemu="riscv64",
+    debian="riscv64",
+    triplet="riscv64-linux-gnu",
+    elf_machine=243,
+    bits=64,
+    byte_order="little",
+    classify=classify,
+    stack_writes=(
+        Pattern(0xFFFFF, 0x10113, StackWrite.NONE),  # addi sp, sp, n
+        Pattern(0xF8FDF, 0x10113, StackWrite.ADJUST),  # any arithmetic from sp
+        Pattern(0xF8FDF, 0x40113, StackWrite.ADJUST),  # any arithmetic from s0
+        Pattern(0xFD7, 0x113, StackWrite.SWITCH),  # any other arithmetic
+        Pattern(0xFDF, 0x117, StackWrite.SWITCH),  # lui or auipc sp
+        Pattern(0xFFF, 0x103, StackWrite.SWITCH),  # any load
+        Pattern(0xFFF, 0x173, StackWrite.SWITCH),  # csrrw sp
+        Pattern(0xEFFF, 0x8102, StackWrite.NONE),  # c.jr or c.jalr sp
+        Pattern(0xFF83, 0x9102, StackWrite.ADJUST),  # c.add sp, xN
+        Pattern(0xFFFF, 0x8122, StackWrite.ADJUST),  # c.mv sp, s0
+        Pattern(0xFF83, 0x8102, StackWrite.SWITCH),  # c.mv sp, xN
+        Pattern(0xCF83, 0x4102, StackWrite.SWITCH),  # c.lwsp or c.ldsp sp
+        Pattern(0xEF83, 0x4101, StackWrite.SWITCH),  # c.li sp
+        Pattern(0xEF83, 0x0102, StackWrite.SWITCH),  # c.slli sp
+    ),
+    return_slot=0,
+    signal_register=8,
+)

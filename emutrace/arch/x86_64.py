@@ -1,0 +1,90 @@
+"""x86-64."""
+
+from emutrace.arch.base import Arch, Effect, Exit, Pattern, StackWrite
+
+LEGACY_PREFIXES = bytes([0x26, 0x2E, 0x36, 0x3E, 0x64, 0x65, 0x66, 0x67, 0xF0, 0xF2, 0xF3])
+PUSHES = {*range(0x50, 0x58), 0x68, 0x6A, 0x9C}
+POPS = {*range(0x58, 0x60), 0x8F, 0x9D}
+REX_WIDE = 0x48
+
+
+def classify(instruction: bytes) -> Effect:
+    body = instruction.lstrip(LEGACY_PREFIXES)
+    narrow = 0x66 in instruction[: len(instruction) - len(body)]
+    rex = body[0] if body and body[0] & 0xF0 == 0x40 else 0
+    opcode, operands = (body[1:2], body[2:]) if rex else (body[:1], body[1:])
+    if not opcode:
+        return Effect()
+    if rex == REX_WIDE and (delta := _constant_added(opcode[0], operands)):
+        return Effect(stack_delta=delta)
+    return _push_or_transfer(opcode[0], operands, slot=2 if narrow and not rex & 8 else 8)
+
+
+def _constant_added(opcode: int, operands: bytes) -> int:
+    if opcode in (0x81, 0x83) and operands[:1] in (b"\xc4", b"\xec"):  # add or sub rsp, n
+        amount = int.from_bytes(operands[1:], "little", signed=True)
+        return amount if operands[0] == 0xC4 else -amount
+    if opcode == 0x8D and operands[:2] in (b"\x64\x24", b"\xa4\x24"):  # lea rsp, [rsp + n]
+        return int.from_bytes(operands[2:], "little", signed=True)
+    return 0
+
+
+def _push_or_transfer(opcode: int, operands: bytes, slot: int) -> Effect:
+    group = operands[0] >> 3 & 7 if opcode == 0xFF and operands else None
+    if opcode == 0xE8 or group == 2:
+        return Effect(Exit.CALL, -slot)
+    if opcode in (0xC2, 0xC3):
+        return Effect(Exit.RETURN, slot + int.from_bytes(operands, "little"))
+    if group == 4:
+        return Effect(Exit.INDIRECT_JUMP)
+    if opcode in PUSHES or group == 6:
+        return Effect(stack_delta=-slot)
+    return Effect(stack_delta=slot if opcode in POPS else 0)
+
+
+def _wide(opcode: int, opcode_mask: int, *, to: str, verdict: StackWrite) -> Pattern:
+    """Match a 64-bit operation whose destination is rsp, in ModRM's "reg" or "rm" field."""
+    rex_mask, modrm_mask, modrm = (0xFC, 0x38, 0x20) if to == "reg" else (0xF9, 0xC7, 0xC4)
+    mask = rex_mask | opcode_mask << 8 | modrm_mask << 16
+    return Pattern(mask, REX_WIDE | opcode << 8 | modrm << 16, verdict)
+
+
+ARCH = Arch(
+    name="x86_64",
+    aliases=("amd64", "x64", "x86-64"),
+    qemu="x86_64",
+    debian="amd64",
+    triplet="x86_64-linux-gnu",
+    elf_machine=62,
+    bits=64,
+    byte_order="little",
+    classify=classify,
+    stack_writes=(
+        Pattern(0xFFFDFF, 0xC48148, StackWrite.NONE),  # add rsp, n
+        Pattern(0xFFFDFF, 0xEC8148, StackWrite.NONE),  # sub rsp, n
+        Pattern(0xFFFDFF, 0xFC8148, StackWrite.NONE),  # cmp rsp, n
+        Pattern(0x00FDF8, 0x003948, StackWrite.NONE),  # cmp
+        Pattern(0xFFFFFFFF, 0x24648D48, StackWrite.NONE),  # lea rsp, [rsp + n8]
+        Pattern(0xFFFFFFFF, 0x24A48D48, StackWrite.NONE),  # lea rsp, [rsp + n32]
+        Pattern(0xFE, 0xC8, StackWrite.ADJUST),  # enter, leave
+        Pattern(0xFFFFFF, 0xEC8948, StackWrite.ADJUST),  # mov rsp, rbp
+        Pattern(0xFFFFFF, 0x658D48, StackWrite.ADJUST),  # lea rsp, [rbp + n8]
+        Pattern(0xFFFFFF, 0xA58D48, StackWrite.ADJUST),  # lea rsp, [rbp + n32]
+        _wide(0x81, 0xFD, to="rm", verdict=StackWrite.ADJUST),  # and, or rsp, n
+        _wide(0x01, 0xC7, to="rm", verdict=StackWrite.ADJUST),  # add, sub, and rsp, register
+        _wide(0x03, 0xC7, to="reg", verdict=StackWrite.ADJUST),  # the same from memory
+        _wide(0x89, 0xFF, to="rm", verdict=StackWrite.SWITCH),  # mov
+        _wide(0x8B, 0xFF, to="reg", verdict=StackWrite.SWITCH),  # mov
+        _wide(0xC7, 0xFF, to="rm", verdict=StackWrite.SWITCH),  # mov rsp, n
+        _wide(0x8D, 0xFF, to="reg", verdict=StackWrite.SWITCH),  # lea
+        _wide(0x87, 0xFF, to="reg", verdict=StackWrite.SWITCH),  # xchg
+        _wide(0x87, 0xFF, to="rm", verdict=StackWrite.SWITCH),  # xchg
+        Pattern(0xFFF9, 0x9448, StackWrite.SWITCH),  # xchg rsp, rax
+        Pattern(0xFFF9, 0xBC48, StackWrite.SWITCH),  # movabs rsp, n
+        Pattern(0x38F0FFFC, 0x20400F48, StackWrite.SWITCH),  # cmov rsp
+        Pattern(0x38FFFCFE, 0x208B4864, StackWrite.SWITCH),  # mov rsp, fs:[n] or gs:[n]
+        Pattern(0xFF, 0x5C, StackWrite.SWITCH),  # pop rsp
+    ),
+    return_slot=8,
+    signal_register=3,
+)

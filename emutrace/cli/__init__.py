@@ -1,0 +1,61 @@
+"""The command line: one module per command, each imported only when it is used."""
+
+import importlib
+import os
+import sys
+from typing import NoReturn
+
+import click
+
+from emutrace.errors import EmutraceError, ProgramNotFound, ProgramNotRunnable
+from emutrace.text import printable
+
+COMMANDS = ("run", "info", "report", "export", "view", "doctor", "fetch")
+# These pass the guest's exit status on, so their own failures need statuses that stand apart.
+GUEST_COMMANDS = ("run",)
+
+
+class Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        command: click.Command = importlib.import_module(f"{__name__}.{cmd_name}").command
+        return command
+
+
+@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="emutrace")
+def emutrace() -> None:
+    """Trace every call and syscall of an unmodified Linux program, on stock QEMU."""
+
+
+def main() -> None:
+    arguments = sys.argv[1:] or ["--help"]
+    own_failure = 125 if arguments[0] in GUEST_COMMANDS else 2
+    try:
+        status = emutrace.main(arguments, prog_name="emutrace", standalone_mode=False)
+        sys.stdout.flush()
+    except ProgramNotFound as error:
+        _fail(str(error), 127)
+    except ProgramNotRunnable as error:
+        _fail(str(error), 126)
+    except EmutraceError as error:
+        _fail(str(error), own_failure)
+    except click.UsageError as error:
+        command = error.ctx.command_path if error.ctx else "emutrace"
+        _fail(f"{error.format_message()} See `{command} --help`.", own_failure)
+    except click.Abort:
+        _fail("interrupted", 130)
+    except BrokenPipeError:
+        os._exit(141)  # A normal exit would try the closed pipe again.
+    except OSError as error:
+        _fail(str(error), own_failure)
+    sys.exit(status)
+
+
+def _fail(message: str, status: int) -> NoReturn:
+    click.echo(f"emutrace: {printable(message)}", err=True)
+    sys.exit(status)

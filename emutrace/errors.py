@@ -1,0 +1,17 @@
+"""Failures that a user can fix. Each message is one line that names the cause and the remedy."""
+
+
+class EmutraceError(Exception):
+    """The base of the family; the command line prints its text and nothing else."""
+
+
+class ProgramNotFound(EmutraceError):
+    """The program, or the loader that it names, does not exist (a shell's status 127)."""
+
+
+class ProgramNotRunnable(EmutraceError):
+    """The program exists but cannot be executed (a shell's status 126)."""
+
+
+class BadRecording(EmutraceError):
+    """A file is no recording, is damaged, or comes from a later release."""

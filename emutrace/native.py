@@ -1,0 +1,23 @@
+"""Where the two compiled parts are: the QEMU plugin, and the library of per-event loops."""
+
+import ctypes
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+PLUGIN = Path(__file__).with_name("tcg_trace.so")
+LIBRARY = Path(__file__).with_name("libemutrace.so")
+
+
+@cache
+def _library() -> ctypes.CDLL:
+    return ctypes.CDLL(str(LIBRARY), use_errno=True)
+
+
+def function(name: str, result: Any, *arguments: Any) -> Callable[..., Any]:
+    """Bind one function of the library. Calls release the interpreter lock."""
+    bound = _library()[name]
+    bound.restype = result
+    bound.argtypes = arguments
+    return bound

@@ -1,0 +1,13 @@
+"""Text from a guest is untrusted: here it becomes something safe to show."""
+
+
+def from_guest(raw: bytes) -> str:
+    """Decode a guest's bytes, keeping those that are not UTF-8 visible as escapes."""
+    return raw.decode(errors="backslashreplace")
+
+
+def printable(text: str) -> str:
+    """Escape whatever a terminal would act on, line breaks included."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
