@@ -1,0 +1,206 @@
+"""The structure of an untrusted ELF file. Whatever is damaged reads as absent."""
+
+import os
+import stat
+import struct
+import zlib
+from collections.abc import Callable
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+from elftools.construct import ConstructError
+from elftools.elf.constants import SH_FLAGS, SHN_INDICES
+from elftools.elf.structs import ELFStructs
+
+from emutrace.symbols.model import DAMAGE
+
+MAX_INFLATED = 1 << 31
+NT_GNU_BUILD_ID = 3
+
+
+class Section(NamedTuple):
+    name: bytes
+    kind: str
+    flags: int
+    address: int
+    offset: int
+    size: int
+    link: int
+
+    @property
+    def is_code(self) -> bool:
+        return bool(self.flags & SH_FLAGS.SHF_EXECINSTR)
+
+
+class Segment(NamedTuple):
+    kind: str
+    flags: int
+    address: int
+    offset: int
+    size: int  # In the file.
+
+
+def c_string(data: bytes, offset: int) -> bytes:
+    """The string at offset; empty if it lies outside data or has no end."""
+    end = data.find(b"\0", offset)
+    return data[offset:end] if end >= 0 else b""
+
+
+class OpenFile:
+    """Reads by descriptor, which outlives the name. A mapping would fault if the file shrank."""
+
+    def __init__(self, path: Path, *, may_grow: bool = False) -> None:
+        if not stat.S_ISREG(path.stat().st_mode):  # Opening a pipe or a device may block.
+            raise OSError(f"{path} is no regular file")
+        self._file = path.open("rb", buffering=0)
+        self._may_grow = may_grow
+        self.size, self._modified = self._version()
+
+    def _version(self) -> tuple[int, int]:
+        status = os.fstat(self._file.fileno())
+        return status.st_size, status.st_mtime_ns
+
+    def read(self, offset: int, size: int) -> bytes:
+        """Up to size bytes; none once the file was rewritten, since they are another program's."""
+        if self._file.closed or not 0 <= offset < self.size or size <= 0:
+            return b""
+        try:
+            data = os.pread(self._file.fileno(), min(size, self.size - offset), offset)
+            return data if self._may_grow or self._version() == (self.size, self._modified) else b""
+        except OSError:
+            return b""
+
+    def close(self) -> None:
+        self._file.close()
+
+
+class Elf:
+    def __init__(self, read: Callable[[int, int], bytes], close: Callable[[], None]) -> None:
+        self.read, self.close = read, close
+        start = read(0, 64)
+        if len(start) < 64 or start[:4] != b"\x7fELF" or not {start[4], start[5]} <= {1, 2}:
+            raise ValueError("no ELF file")
+        self.word = 4 * start[4]
+        self.order: Literal["<", ">"] = "<" if start[5] == 1 else ">"
+        self._structs: Any = ELFStructs(self.order == "<", 8 * self.word)
+        self._structs.create_basic_structs()
+        header = self._structs.Elf_Ehdr.parse(start)
+        self.machine = str(header.e_machine)
+        self._structs.create_advanced_structs(header.e_type, header.e_machine)
+        self.segments = [
+            Segment(str(p.p_type), p.p_flags, p.p_vaddr, p.p_offset, p.p_filesz)
+            for p in self._table(self._structs.Elf_Phdr, header.e_phoff, header.e_phnum)
+        ]
+        self.loads = [segment for segment in self.segments if segment.kind == "PT_LOAD"]
+        self.sections = self._read_sections(header)
+
+    @classmethod
+    def open(cls, path: Path) -> "Elf | None":
+        try:
+            file = OpenFile(path)
+        except (OSError, ValueError):
+            return None
+        try:
+            return cls(file.read, file.close)
+        except (ConstructError, *DAMAGE):
+            file.close()
+            return None
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> "Elf | None":
+        try:
+            return cls(lambda offset, size: data[offset : offset + size], lambda: None)
+        except (ConstructError, *DAMAGE):
+            return None
+
+    def _table(self, layout: Any, offset: int, count: int) -> list[Any]:
+        size = layout.sizeof()
+        data = self.read(offset, size * count) if offset else b""
+        return [layout.parse(data[at : at + size]) for at in range(0, len(data) - size + 1, size)]
+
+    def _read_sections(self, header: Any) -> list[Section]:
+        rows = self._table(self._structs.Elf_Shdr, header.e_shoff, header.e_shnum)
+        if header.e_shstrndx >= min(len(rows), SHN_INDICES.SHN_LORESERVE):
+            return []
+        names = self.read(rows[header.e_shstrndx].sh_offset, rows[header.e_shstrndx].sh_size)
+        return [
+            Section(
+                c_string(names[s.sh_name : s.sh_name + 256], 0),
+                *(str(s.sh_type), s.sh_flags, s.sh_addr, s.sh_offset, s.sh_size, s.sh_link),
+            )
+            for s in rows
+        ]
+
+    @property
+    def word_format(self) -> str:
+        """The struct and NumPy code of an address."""
+        return "Q" if self.word == 8 else "I"
+
+    def section(self, *names: bytes) -> Section | None:
+        """The first section with contents that has one of these names."""
+        return next((s for s in self.sections if s.name in names and s.kind != "SHT_NOBITS"), None)
+
+    def segment(self, kind: str) -> Segment | None:
+        return next((segment for segment in self.segments if segment.kind == kind), None)
+
+    def contents(self, section: Section | None) -> bytes:
+        """The bytes of a section, inflated."""
+        if section is None or section.kind == "SHT_NOBITS":
+            return b""
+        data = self.read(section.offset, section.size)
+        if section.flags & SH_FLAGS.SHF_COMPRESSED:
+            method = data[0 if self.order == "<" else 3 :][:1]
+            packed = data[self._structs.Elf_Chdr.sizeof() :]
+            return _unzstd(packed) if method == b"\2" else _unzlib(packed)
+        return _unzlib(data[12:]) if section.name.startswith(b".zdebug") else data
+
+    def loaded(self, address: int, size: int = MAX_INFLATED) -> bytes:
+        """What the file puts at a link-time address, up to the end of its segment."""
+        for load in self.loads:
+            if 0 <= (skip := address - load.address) < load.size:
+                return self.read(load.offset + skip, min(size, load.size - skip))
+        return b""
+
+    @cached_property
+    def dynamic(self) -> dict[int, int]:
+        """The dynamic segment's values by tag."""
+        segment = self.segment("PT_DYNAMIC")
+        data = self.read(segment.offset, min(segment.size, 1 << 16)) if segment else b""
+        whole = len(data) - len(data) % (2 * self.word)
+        return dict(struct.iter_unpack(self.order + 2 * self.word_format, data[:whole]))
+
+    @cached_property
+    def build_id(self) -> str | None:
+        # Sections first: a split debug file keeps program headers that point at nothing.
+        notes: list[Section | Segment] = [s for s in self.sections if s.kind == "SHT_NOTE"]
+        notes += [segment for segment in self.segments if segment.kind == "PT_NOTE"]
+        for note in notes[:64]:
+            data, at = self.read(note.offset, min(note.size, 1 << 12)), 0
+            while at + 12 <= len(data):
+                name_size, size, kind = struct.unpack_from(self.order + "III", data, at)
+                value = at + 12 + (name_size + 3 & ~3)
+                if kind == NT_GNU_BUILD_ID and data[at + 12 : value] == b"GNU\0":
+                    return data[value : value + min(size, 64)].hex() or None
+                at = value + (size + 3 & ~3)
+        return None
+
+
+def _unzlib(packed: bytes) -> bytes:
+    try:
+        return zlib.decompressobj().decompress(packed, MAX_INFLATED)
+    except zlib.error:
+        return b""
+
+
+def _unzstd(packed: bytes) -> bytes:
+    import zstandard
+
+    reader = zstandard.ZstdDecompressor().stream_reader(packed, read_across_frames=True)
+    data = bytearray()
+    try:
+        while len(data) < MAX_INFLATED and (chunk := reader.read(1 << 22)):
+            data += chunk
+    except zstandard.ZstdError:
+        return b""
+    return bytes(data)

@@ -1,0 +1,94 @@
+"""One ELF file, and every source of names for its code in order of rank."""
+
+from bisect import bisect_right
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Protocol
+
+from emutrace.symbols.elf import Elf
+from emutrace.symbols.model import NO_LIMIT, Function, Source, Span
+from emutrace.symbols.stubs import StubSections
+from emutrace.symbols.symbol_rows import dynamic_symbols, static_symbols
+from emutrace.symbols.symbol_table import SymbolTable
+from emutrace.symbols.unwind import ArmIndex, EhFrame
+
+PAGE = 4096
+
+
+class Table(Protocol):
+    def span_at(self, address: int) -> Span: ...
+
+
+class Ranked:
+    """Asks tables in turn, and loads each when the ones before it first have no answer."""
+
+    def __init__(self, *loaders: Callable[[], Table | None]) -> None:
+        self._waiting = list(loaders)
+        self._tables: list[Table] = []
+
+    def span_at(self, address: int) -> Span:
+        start, end, asked = 0, NO_LIMIT, 0
+        while asked < len(self._tables) or self._load_next():
+            span = self._tables[asked].span_at(address)
+            start, end, asked = max(start, span.start), min(end, span.end), asked + 1
+            if span.function:
+                return Span(start, end, span.function)
+        return Span(start, end)
+
+    def _load_next(self) -> bool:
+        while self._waiting:
+            if table := self._waiting.pop(0)():
+                self._tables.append(table)
+                return True
+        return False
+
+
+class Image:
+    """A program or library. Addresses are link-time addresses."""
+
+    def __init__(self, elf: Elf, path: Path, debug_roots: Sequence[Path]) -> None:
+        self._elf = elf
+        self.build_id = elf.build_id
+        unwind = Ranked(lambda: EhFrame(elf), lambda: ArmIndex(elf))
+        self._tables = Ranked(
+            lambda: StubSections(elf),
+            lambda: SymbolTable(static_symbols(elf), unwind.span_at),
+            lambda: SymbolTable(dynamic_symbols(elf), unwind.span_at),
+            lambda: unwind,
+        )
+        # The answers given so far, by the address from which each holds.
+        self._starts = [0]
+        self._answers: list[tuple[Function | None, int]] = [(None, 0)]
+
+    @classmethod
+    def open(cls, path: Path, debug_roots: Sequence[Path] = ()) -> "Image | None":
+        """None if path is unreadable or no ELF file. The file may be deleted afterwards."""
+        elf = Elf.open(path)
+        return cls(elf, path, debug_roots) if elf else None
+
+    def address_of(self, file_offset: int) -> int | None:
+        """Where the byte at an offset is loaded; mappings begin at the page before a segment."""
+        loads = self._elf.loads
+        exact = (s for s in loads if s.offset <= file_offset < s.offset + s.size)
+        padding = (s for s in loads if s.offset - s.offset % PAGE <= file_offset < s.offset)
+        load = next(exact, None) or next(padding, None)
+        return load.address + file_offset - load.offset if load else None
+
+    def function_at(self, address: int) -> tuple[Function | None, int]:
+        """The function, and the first address above where the answer may differ."""
+        index = bisect_right(self._starts, address)
+        answer = self._answers[index - 1]
+        if address < answer[1]:
+            return answer
+        span = self._tables.span_at(address)
+        answer = span.function, span.end
+        self._starts.insert(index, max(span.start, self._starts[index - 1]))
+        self._answers.insert(index, answer)
+        return answer
+
+    def sources(self, addresses: Sequence[int]) -> list[tuple[Source, ...]]:
+        """For each address its function, then each call inlined there; () when unknown."""
+        return [() for _ in addresses]
+
+    def close(self) -> None:
+        self._elf.close()

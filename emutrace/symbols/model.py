@@ -1,0 +1,38 @@
+"""What look-ups answer with."""
+
+import struct
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+NO_LIMIT = (1 << 64) - 1  # The end of an answer that holds for every higher address.
+
+# What reading a damaged table raises: offsets, counts and codes all come from the file.
+DAMAGE = (ValueError, LookupError, ArithmeticError, struct.error)
+
+
+@dataclass(frozen=True)
+class Function:
+    name: str | None  # Plain and demangled; None when only its bounds are known.
+    entry: int  # A link-time address. A cold part has the name and entry of its function.
+    stub: bool = False  # Glue between a caller and its callee, which is not a frame.
+
+
+@dataclass(frozen=True)
+class Source:
+    """One level of a source position."""
+
+    function: str | None
+    file: str
+    line: int
+
+
+class Span(NamedTuple):
+    """The addresses from start up to end belong to function, or to none that a table knows."""
+
+    start: int
+    end: int
+    function: Function | None = None
+
+
+Lookup = Callable[[int], Span]
