@@ -1,0 +1,33 @@
+"""The user's cache of fetched file trees. Reading it takes no lock and writes nothing."""
+
+import os
+from pathlib import Path
+
+from emutrace.arch import Arch
+
+# In the top folder of each tree: the Debian packages that were asked for, one a line.
+MANIFEST = ".emutrace-packages"
+
+
+def cache_folder() -> Path:
+    if chosen := os.environ.get("EMUTRACE_CACHE"):
+        return Path(chosen).absolute()
+    import platformdirs
+
+    return platformdirs.user_cache_path("emutrace")
+
+
+def qemu_tree() -> Path:
+    return cache_folder() / "qemu-user"
+
+
+def sysroot_tree(arch: Arch) -> Path:
+    return cache_folder() / f"sysroot-{arch.name}"
+
+
+def packages_in(tree: Path) -> frozenset[str]:
+    """Give the packages that a tree was fetched with; none if it is not there."""
+    try:
+        return frozenset((tree / MANIFEST).read_text().split())
+    except FileNotFoundError:
+        return frozenset()
