@@ -1,0 +1,22 @@
+"""Linux syscalls: their names, what the plugin must capture for each, and how to decode that."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from emutrace.syscalls.capture import Capture, Size, captures
+from emutrace.syscalls.tables import name, names
+
+__all__ = ["Capture", "Decoded", "Size", "captures", "decode", "name", "names", "select"]
+
+if TYPE_CHECKING:
+    from emutrace.syscalls.decoding import Decoded, decode
+    from emutrace.syscalls.selection import select
+else:
+    # Starting a guest needs none of these, so they load on first use.
+    _LAZY = {"Decoded": "decoding", "decode": "decoding", "select": "selection"}
+
+    def __getattr__(attribute: str) -> object:
+        if attribute not in _LAZY:
+            raise AttributeError(f"module {__name__!r} has no attribute {attribute!r}")
+        globals()[attribute] = getattr(import_module(f"{__name__}.{_LAZY[attribute]}"), attribute)
+        return globals()[attribute]
