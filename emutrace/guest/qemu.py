@@ -141,7 +141,7 @@ def _commands(path: Path) -> list[tuple[str, ...]]:
     except DamagedElf:
         raise NoUsableQemu(f"{path} is damaged") from None
     own_loader, host_loader = tree / loader.lstrip("/"), Path(loader)
-    # Relative to the emulator, because a colon in the cache's path would split the list.
+    # Relative to the emulator, because the loader would act on `:`, `;` and `$` in a path.
     triplet = own_loader.resolve().parent.name
     libraries = f"$ORIGIN/../lib/{triplet}:$ORIGIN/../../lib/{triplet}"
     host_first = f"{host_loader.resolve().parent}:{libraries}"

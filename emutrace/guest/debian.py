@@ -1,0 +1,162 @@
+"""Unpacking Debian packages and their dependencies into a folder, without root.
+
+mmdebstrap knows the archive's address, and has apt check its signatures. No package script runs.
+"""
+
+import os
+import re
+import shutil
+import signal
+import subprocess
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from emutrace.errors import EmutraceError
+from emutrace.text import from_guest
+
+KEYRING = "usr/share/keyrings/debian-archive-keyring.gpg"
+# The host's hooks expect root, and its own package lists.
+WITHOUT_HOOKS = """\
+#clear APT::Update::Pre-Invoke;
+#clear APT::Update::Post-Invoke;
+#clear APT::Update::Post-Invoke-Success;
+"""
+
+
+class ToolFailed(Exception):
+    """Carries the line in which apt or mmdebstrap says why."""
+
+
+@dataclass(frozen=True)
+class Unpacker:
+    scratch: Path  # An empty folder, which the caller removes.
+    progress: Callable[[str], None]
+    lock: int  # The tools inherit it, so that it outlasts a fetch that was killed.
+
+    def unpack(self, suite: str, arch: str | None, packages: Collection[str], into: Path) -> None:
+        """Fill the empty folder `into`. `arch` is Debian's name for it; None is the host's."""
+        if re.search('[:"]', str(into)):
+            raise EmutraceError(
+                "apt can't work under a path with a colon or a double quote: "
+                "set EMUTRACE_CACHE to another folder"
+            )
+        mmdebstrap, keyring = self._find_tools()
+        keyrings = self.scratch / "keyrings"
+        keyrings.mkdir()
+        shutil.copy(keyring, keyrings)
+        command = [
+            mmdebstrap,
+            "--mode=chrootless",
+            "--variant=extract",
+            "--format=directory",
+            "--skip=check/chrootless",  # It guards against package scripts.
+            f"--keyring={keyrings}",
+            '--aptopt=Acquire::Languages "none"',
+            *(f"--aptopt={setting}" for setting in self._proxy_settings()),
+            *([f"--architectures={arch}"] if arch else []),
+            f"--include={','.join(sorted(packages))}",
+            "--",
+            suite,
+            str(into),
+            *filter(None, [os.environ.get("EMUTRACE_MIRROR")]),
+        ]
+        try:
+            self._run(command, self._borrowed_perl())
+        except ToolFailed as failure:
+            raise EmutraceError(
+                f"fetching from Debian {suite} failed ({failure}): {_advice(str(failure))}"
+            ) from None
+
+    @property
+    def _borrowed(self) -> Path:
+        return self.scratch / "borrowed"
+
+    def _find_tools(self) -> tuple[str, Path]:
+        mmdebstrap = shutil.which("mmdebstrap")
+        keyring = Path("/", KEYRING)
+        missing = [] if mmdebstrap else ["mmdebstrap"]
+        if not keyring.exists():
+            missing.append("debian-archive-keyring")
+            keyring = self._borrowed / KEYRING
+        if missing:
+            self.progress(f"borrowing {' and '.join(missing)} from this host's apt sources")
+            try:
+                self._borrow(missing)
+            except ToolFailed as failure:
+                raise EmutraceError(
+                    f"downloading {' and '.join(missing)} failed ({failure}): "
+                    f"check the network, or run `sudo apt install {' '.join(missing)}`"
+                ) from None
+        return mmdebstrap or str(self._borrowed / "usr/bin/mmdebstrap"), keyring
+
+    def _borrow(self, packages: Sequence[str]) -> None:
+        """Unpack packages of the host's own distribution, with whatever they lack on this host."""
+        for folder in ("lists", "archives"):
+            (self.scratch / folder / "partial").mkdir(parents=True)
+        configuration = self.scratch / "apt.conf"
+        configuration.write_text(WITHOUT_HOOKS)
+        settings = (
+            f"Dir::State::Lists={self.scratch / 'lists'}",
+            f"Dir::Cache={self.scratch}",
+            "Dir::Cache::Archives=archives",
+            "Debug::NoLocking=true",
+            "Acquire::Languages=none",
+        )
+        apt = ["apt-get", "-qy", f"--config-file={configuration}"]
+        apt += (f"--option={setting}" for setting in settings)
+        # One broken third-party source must not stop this; a missing package is noticed next.
+        with suppress(ToolFailed):
+            self._run([*apt, "update"])
+        download = ["install", "--download-only", "--reinstall", "--no-install-recommends"]
+        self._run([*apt, *download, *packages])
+        for archive in self.scratch.glob("archives/*.deb"):
+            self._run(["dpkg-deb", "--extract", str(archive), str(self._borrowed)])
+
+    def _borrowed_perl(self) -> dict[str, str]:
+        """A minimal host has Perl, but not the modules that mmdebstrap uses."""
+        patterns = ("usr/share/perl/5*", "usr/lib/*/perl/5*")
+        folders = [str(path) for pattern in patterns for path in self._borrowed.glob(pattern)]
+        return {"PERL5LIB": ":".join(folders)} if folders else {}
+
+    def _proxy_settings(self) -> list[str]:
+        """mmdebstrap gives apt a fresh configuration, which would lose the host's way out."""
+        lines = self._run(["apt-config", "dump", "--no-empty", "Acquire"])
+        return [line for line in lines if re.match(r"(?i)Acquire::https?::\S*Proxy", line)]
+
+    def _run(self, command: Sequence[str], variables: Mapping[str, str] = {}) -> list[str]:
+        lines = []
+        with subprocess.Popen(
+            command,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            env={**os.environ, "LC_ALL": "C.UTF-8", **variables},
+            pass_fds=[self.lock],
+            start_new_session=True,
+        ) as tool:
+            assert tool.stdout
+            try:
+                for raw in tool.stdout:
+                    lines.append(from_guest(raw).strip())
+                    if step := re.match(
+                        r"I: (running apt-get \w+|downloading|extracting)", lines[-1]
+                    ):
+                        self.progress(step[1])
+            except BaseException:
+                # The whole group, so that nothing writes to the folder while it is removed.
+                os.killpg(tool.pid, signal.SIGKILL)
+                raise
+        if tool.returncode:
+            errors = [line.removeprefix("E: ") for line in lines if line.startswith("E: ")]
+            raise ToolFailed((errors or lines[-1:] or [f"exit status {tool.returncode}"])[0])
+        return lines
+
+
+def _advice(failure: str) -> str:
+    if re.search(r"locate package|installation candidate", failure):
+        return "check the package's name"
+    if "not signed" in failure:
+        return "update the package debian-archive-keyring"
+    return "check the network and the free space, or name another archive in EMUTRACE_MIRROR"
