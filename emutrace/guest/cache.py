@@ -29,5 +29,5 @@ def packages_in(tree: Path) -> frozenset[str]:
     """Give the packages that a tree was fetched with; none if it is not there."""
     try:
         return frozenset((tree / MANIFEST).read_text().split())
-    except FileNotFoundError:
+    except (FileNotFoundError, NotADirectoryError):
         return frozenset()

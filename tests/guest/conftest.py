@@ -1,0 +1,63 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from emutrace.arch import ALL
+
+HELLO = '#include <stdio.h>\nint main(void) { puts("hello"); return 0; }\n'
+CHECKOUT = Path(__file__).parents[2]
+
+
+@pytest.fixture(autouse=True)
+def cache(tmp_path, monkeypatch):
+    """An empty cache, and none of the developer's settings."""
+    for name in ("QEMU_LD_PREFIX", *(f"EMUTRACE_QEMU_{arch.name.upper()}" for arch in ALL)):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("EMUTRACE_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setenv("PYTHONPATH", str(CHECKOUT), prepend=os.pathsep)
+    monkeypatch.chdir(tmp_path)
+    return tmp_path / "cache"
+
+
+@pytest.fixture
+def compile_c(tmp_path):
+    def build(arch, name, *flags, source=HELLO):
+        output = tmp_path / name
+        output.parent.mkdir(parents=True, exist_ok=True)
+        command = [f"{arch.triplet}-gcc", "-xc", "-", "-xnone", "-o", output, *flags]
+        subprocess.run(command, input=source, text=True, check=True)
+        return output
+
+    return build
+
+
+@pytest.fixture
+def script(tmp_path):
+    def write(name, text):
+        path = tmp_path / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(text.encode())
+        path.chmod(0o755)
+        return path
+
+    return write
+
+
+@pytest.fixture
+def static_qemu(script):
+    """Answers as the statically linked emulators of Debian 13 do."""
+    return lambda name: script(
+        name, "#!/bin/sh\necho \"qemu: unknown option 'plugin'\" >&2\nexit 1"
+    )
+
+
+@pytest.fixture
+def cli():
+    def run(*arguments):
+        command = [sys.executable, "-m", "emutrace", *arguments]
+        return subprocess.run(command, capture_output=True, text=True, timeout=300)
+
+    return run
