@@ -1,24 +1,34 @@
-"""Make emutrace/syscalls/numbers.tsv and constants.tsv from the kernel's headers.
+"""Make the generated tables in emutrace/syscalls/.
 
     dpkg -x linux-libc-dev_*_all.deb DIR
     python scripts/syscall_tables.py DIR/usr/include
 
-From Debian 13 on, that one package holds every architecture. Clang works out the values.
+numbers.tsv and constants.tsv come from the kernel's headers, with clang working out the values.
+From Debian 13 on, that one package holds every architecture. captures.tsv comes from the
+signatures; without a folder of headers, only that one is made.
 """
 
 import argparse
+import dataclasses
 import re
 import subprocess
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Literal
 
-TRIPLETS = {
-    "x86_64": "x86_64-linux-gnu",
-    "aarch64": "aarch64-linux-gnu",
-    "riscv64": "riscv64-linux-gnu",
-    "arm": "arm-linux-gnueabihf",
-    "i386": "i386-linux-gnu",
-    "s390x": "s390x-linux-gnu",
+from emutrace import arch, syscalls
+from emutrace.syscalls.needs import for_syscall
+from emutrace.syscalls.signatures import Catalog
+
+OUTPUT = Path(syscalls.__file__).parent
+
+GUESTS: dict[str, tuple[str, Literal[32, 64]]] = {
+    "x86_64": ("x86_64-linux-gnu", 64),
+    "aarch64": ("aarch64-linux-gnu", 64),
+    "riscv64": ("riscv64-linux-gnu", 64),
+    "arm": ("arm-linux-gnueabihf", 32),
+    "i386": ("i386-linux-gnu", 32),
+    "s390x": ("s390x-linux-gnu", 64),
 }
 
 HEADERS = """
@@ -196,38 +206,57 @@ def rows(pattern: str, columns: Iterable[Values]) -> dict[str, list[str]]:
             # Negative constants are C ints, which reach the decoder as their low 32 bits.
             first_names.setdefault(values[name] + (1 << 32 if values[name] < 0 else 0), name)
         for value, name in first_names.items():
-            table.setdefault(name, ["-"] * len(TRIPLETS))[index] = str(value)
+            table.setdefault(name, ["-"] * len(GUESTS))[index] = str(value)
     return table
 
 
-def write(path: Path, version: str, keys: list[str], table: list[list[str]]) -> None:
-    lines = [f"# Made by scripts/syscall_tables.py from the headers of Linux {version}."]
-    lines += ["\t".join(row) for row in ([*keys, *TRIPLETS], *table)]
-    path.write_text("\n".join(lines) + "\n")
+def write(table: str, comment: str, body: Iterable[list[str]]) -> None:
+    lines = [f"# Made by scripts/syscall_tables.py {comment}", *map("\t".join, body)]
+    (OUTPUT / f"{table}.tsv").write_text("\n".join(lines) + "\n")
+
+
+def write_kernel_tables(headers: Path) -> None:
+    columns = [evaluate(headers, triplet) for triplet, _ in GUESTS.values()]
+    version = "{LINUX_VERSION_MAJOR}.{LINUX_VERSION_PATCHLEVEL}".format_map(columns[0])
+    source = f"from the headers of Linux {version}."
+    numbers = [[name.partition("NR_")[2], *row] for name, row in rows(SYSCALLS, columns).items()]
+    write("numbers", source, [["name", *GUESTS], *sorted(numbers)])
+    constants = [
+        [group, name, *(row[:1] if len(set(row)) == 1 else row)]  # One value stands for all.
+        for group, pattern in GROUPS.items()
+        for name, row in rows(pattern, columns).items()
+    ]
+    write("constants", source, [["group", "name", *GUESTS], *constants])
+
+
+def write_captures() -> None:
+    guests: dict[tuple[str, str], list[str]] = {}
+    for guest, (_, bits) in GUESTS.items():
+        # Only the name and the word size matter, so this can precede the guest's own record.
+        catalog = Catalog(dataclasses.replace(arch.ALL[0], name=guest, bits=bits))
+        for name in syscalls.names(catalog.arch).values():
+            if cell := ", ".join(map(capture_text, for_syscall(catalog, name))):
+                guests.setdefault((name, cell), []).append(guest)
+    body = [[name, " ".join(each), cell] for (name, cell), each in sorted(guests.items())]
+    write("captures", "from signatures.tsv and structs.tsv.", body)
+
+
+def capture_text(capture: syscalls.Capture) -> str:
+    argument, size, limit, length_argument, on_return = capture
+    return f"{argument} {size.name} {limit} {length_argument} {'return' if on_return else 'entry'}"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("headers", type=Path, help="holds linux/ and one folder per triplet")
-    default = Path(__file__).parent.parent / "emutrace" / "syscalls"
-    parser.add_argument("-o", "--output", type=Path, default=default, help="the folder to write to")
-    options = parser.parse_args()
-    for triplet in TRIPLETS.values():
-        if not (options.headers / triplet / "asm").is_dir():
-            parser.error(f"{options.headers} has no {triplet}/asm")
-
-    columns = [evaluate(options.headers, triplet) for triplet in TRIPLETS.values()]
-    version = "{LINUX_VERSION_MAJOR}.{LINUX_VERSION_PATCHLEVEL}".format_map(columns[0])
-    numbers = [[name.partition("NR_")[2], *row] for name, row in rows(SYSCALLS, columns).items()]
-    write(options.output / "numbers.tsv", version, ["name"], sorted(numbers))
-    constants = [
-        [group, name, *(row[:1] if len(set(row)) == 1 else row)]  # One value stands for all.
-        for group, pattern in GROUPS.items()
-        for name, row in rows(pattern, columns).items()
-    ]
-    write(options.output / "constants.tsv", version, ["group", "name"], constants)
+    parser.add_argument("headers", type=Path, nargs="?", help="holds linux/ and TRIPLET/asm/")
+    if headers := parser.parse_args().headers:
+        for triplet, _ in GUESTS.values():
+            if not (headers / triplet / "asm").is_dir():
+                parser.error(f"{headers} has no {triplet}/asm")
+        write_kernel_tables(headers)
+    write_captures()
 
 
 if __name__ == "__main__":

@@ -4,7 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from emutrace.arch import Arch
-from emutrace.syscalls.capture import REGISTERS, Memory, Size
+from emutrace.syscalls.capture import Memory, Size
+from emutrace.syscalls.needs import REGISTERS
 from emutrace.syscalls.pointers import Pointer, Reader
 from emutrace.syscalls.scalars import U32, Converter, Scalars
 from emutrace.syscalls.signatures import HALVES, WIDE, Catalog, Parameter, Signature, parse_type

@@ -3,7 +3,8 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from emutrace.syscalls.capture import PREVIEW, Memory, Size, for_parameter, key_of
+from emutrace.syscalls.capture import Memory, Size
+from emutrace.syscalls.needs import PREVIEW, for_parameter, key_of
 from emutrace.syscalls.scalars import Scalars, int32, set_bits
 from emutrace.syscalls.signatures import Catalog, Parameter, Signature
 from emutrace.syscalls.sockaddr import socket_address
@@ -138,7 +139,7 @@ class Pointer:
     def _struct(self) -> Parser:
         struct = self.catalog.layout(self.type.kind).struct
         size, unpack, build = struct.size, struct.unpack_from, self._builder()
-        if not self.type.count:
+        if not self.type.entries:
             return lambda raw, *_: build(unpack(raw)) if len(raw) >= size else NotImplemented
         count = self._count()
 
@@ -162,7 +163,7 @@ class Pointer:
         }
 
     def _count(self) -> Callable[[Sequence[int], int | None], int]:
-        count = self.type.count
+        count = self.type.entries
         if count.isdigit():
             return lambda *_: int(count)
         if count == "result":

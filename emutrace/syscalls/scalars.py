@@ -73,6 +73,7 @@ class Scalars:
             "file_mode": self._file_mode,
             "ipc_flags": self._ipc_flags,
             "sigset": self._signal_set,
+            "old_sigset": lambda value: self._signal_set(value & word),
             "status": self._wait_status,
             "text": until_nul,
         }

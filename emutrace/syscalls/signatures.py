@@ -21,7 +21,7 @@ BYTE_ORDERS = {"little": "<", "big": ">"}
 class Type(NamedTuple):
     kind: str
     detail: str  # What stood in parentheses: a group of constants, or a parameter's name.
-    count: str  # What stood in brackets.
+    entries: str  # What stood in brackets.
     direction: str  # "<", ">" or "<>" for a pointer, else empty.
     needs: str  # What followed the question mark.
 
@@ -73,10 +73,6 @@ class Catalog:
         variants = self._lines.get(base, {})
         return {command: self._parse(time64, *columns) for command, columns in variants.items()}
 
-    def has_pointers(self, name: str) -> bool:
-        variants = self._lines.get(self._base(name), {}).values()
-        return any(":<" in text or ":>" in text for columns in variants for text in columns)
-
     def classes(self, name: str) -> list[str]:
         return self._classes.get(self._base(name), [])
 
@@ -114,9 +110,9 @@ class Catalog:
 def parse_type(text: str) -> Type:
     bare = text.lstrip("<>")
     kind, _, needs = bare.partition("?")
-    kind, _, count = kind.partition("[")
+    kind, _, entries = kind.partition("[")
     kind, _, detail = kind.partition("(")
-    return Type(kind, detail[:-1], count[:-1], text.removesuffix(bare), needs)
+    return Type(kind, detail[:-1], entries[:-1], text.removesuffix(bare), needs)
 
 
 @cache

@@ -1,0 +1,54 @@
+"""The guests that have syscall tables, and a stand-in for the plugin."""
+
+import dataclasses
+
+from emutrace import arch, syscalls
+
+U64 = (1 << 64) - 1
+
+
+def guest(name, triplet, bits, byte_order="little"):
+    """Only these fields matter to syscalls."""
+    fields = {"name": name, "triplet": triplet, "bits": bits, "byte_order": byte_order}
+    return dataclasses.replace(arch.ALL[0], **fields)
+
+
+X86_64 = guest("x86_64", "x86_64-linux-gnu", 64)
+AARCH64 = guest("aarch64", "aarch64-linux-gnu", 64)
+RISCV64 = guest("riscv64", "riscv64-linux-gnu", 64)
+ARM = guest("arm", "arm-linux-gnueabihf", 32)
+I386 = guest("i386", "i686-linux-gnu", 32)
+S390X = guest("s390x", "s390x-linux-gnu", 64, "big")
+GUESTS = (X86_64, AARCH64, RISCV64, ARM, I386, S390X)
+
+
+def number_of(guest, name):
+    return next(number for number, each in syscalls.names(guest).items() if each == name)
+
+
+@dataclasses.dataclass
+class Changed:
+    """Memory that held one thing at entry and another on return."""
+
+    before: bytes
+    after: bytes
+
+
+def call(guest, name, *arguments, result=0):
+    """Decode a call. An argument given as bytes stands for a pointer to what the plugin finds."""
+    number = number_of(guest, name)
+    padded = [*arguments, *[0] * (6 - len(arguments))]
+    memory = {}
+    for capture in syscalls.captures(guest).get(number, ()):
+        found = padded[capture.argument]
+        if isinstance(found, int) or (capture.on_return and (result is None or result < 0)):
+            continue
+        if isinstance(found, Changed):
+            found = found.after if capture.on_return else found.before
+        if isinstance(found, dict):
+            found = found[capture.size]
+        if capture.size == syscalls.Size.FIXED:
+            found = found.ljust(capture.limit, b"\xaa")
+        memory[capture.argument, capture.size, capture.on_return] = found[: capture.limit]
+    registers = [each & U64 if isinstance(each, int) else 0x1000 for each in padded]
+    return syscalls.decode(guest, number, registers, result, memory)
