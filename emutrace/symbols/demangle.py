@@ -1,7 +1,36 @@
-"""Turns a linker's name into the plain name of the function."""
+"""Turns a linker's name into the plain name of the function: no parameters, return type or hash."""
+
+import re
+
+from multi_demangle import DemangleOptions, demangle_symbol  # type: ignore[import-untyped]
 
 from emutrace.text import from_guest
 
+MANGLED = (b"_Z", b"_R")  # C++ and legacy Rust; Rust's v0 scheme.
+NAME_ONLY = DemangleOptions.name_only()
+SUFFIX_LETTERS = b"abcdefghijklmnopqrstuvwxyz0123456789_."
+UNIQUE_TAG = re.compile(rb"\.(llvm|__uniq)\.[0-9A-F]+")  # Changes with every build.
+
+# Where the library's spelling is not the one that debuggers show.
+RESPELLINGS = (
+    (
+        re.compile(r"^\{virtual override thunk\(\{offset.*?\}, (.*)\)\}$"),
+        r"non-virtual thunk to \1",
+    ),
+    (re.compile(r"^\{virtual override thunk\(\{virtual.*?\}, (.*)\)\}$"), r"virtual thunk to \1"),
+    (re.compile(r", (?=[,>])|(?<=<), "), ""),  # An empty parameter pack.
+    (re.compile(r" const$"), ""),  # On a method of a lambda or local class.
+)
+
 
 def plain_name(symbol: bytes) -> str:
-    return from_guest(symbol)
+    """A compiler's clones keep their suffix, as in `ns::f.isra.0`."""
+    symbol = UNIQUE_TAG.sub(b"", symbol)
+    if not symbol.startswith(MANGLED):
+        return from_guest(symbol)
+    dot = symbol.find(b".", len(symbol.rstrip(SUFFIX_LETTERS)))
+    mangled, suffix = (symbol[:dot], symbol[dot:]) if dot > 0 else (symbol, b"")
+    name: str = demangle_symbol(from_guest(mangled), NAME_ONLY)
+    for pattern, replacement in RESPELLINGS:
+        name = pattern.sub(replacement, name)
+    return name + from_guest(suffix)

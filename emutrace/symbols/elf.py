@@ -10,13 +10,15 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from elftools.construct import ConstructError
-from elftools.elf.constants import SH_FLAGS, SHN_INDICES
+from elftools.elf.constants import P_FLAGS, SH_FLAGS, SHN_INDICES
 from elftools.elf.structs import ELFStructs
 
 from emutrace.symbols.model import DAMAGE
 
 MAX_INFLATED = 1 << 31
 NT_GNU_BUILD_ID = 3
+
+Reader = Callable[[int, int], bytes]  # Gives up to so many bytes from an offset.
 
 
 class Section(NamedTuple):
@@ -76,8 +78,8 @@ class OpenFile:
 
 
 class Elf:
-    def __init__(self, read: Callable[[int, int], bytes], close: Callable[[], None]) -> None:
-        self.read, self.close = read, close
+    def __init__(self, read: Reader, close: Callable[[], None], path: Path | None = None) -> None:
+        self.read, self.close, self.path = read, close, path
         start = read(0, 64)
         if len(start) < 64 or start[:4] != b"\x7fELF" or not {start[4], start[5]} <= {1, 2}:
             raise ValueError("no ELF file")
@@ -102,7 +104,7 @@ class Elf:
         except (OSError, ValueError):
             return None
         try:
-            return cls(file.read, file.close)
+            return cls(file.read, file.close, path)
         except (ConstructError, *DAMAGE):
             file.close()
             return None
@@ -110,7 +112,7 @@ class Elf:
     @classmethod
     def from_bytes(cls, data: bytes) -> "Elf | None":
         try:
-            return cls(lambda offset, size: data[offset : offset + size], lambda: None)
+            return cls(_memory_reader(data), lambda: None)
         except (ConstructError, *DAMAGE):
             return None
 
@@ -155,12 +157,25 @@ class Elf:
             return _unzstd(packed) if method == b"\2" else _unzlib(packed)
         return _unzlib(data[12:]) if section.name.startswith(b".zdebug") else data
 
+    def reader(self, section: Section | None) -> Reader:
+        """Reads parts of a section, which stays on disk unless it is compressed."""
+        if section and not section.flags & SH_FLAGS.SHF_COMPRESSED and section.name[:2] != b".z":
+            return lambda at, size: self.read(section.offset + at, min(size, section.size - at))
+        return _memory_reader(self.contents(section))
+
     def loaded(self, address: int, size: int = MAX_INFLATED) -> bytes:
         """What the file puts at a link-time address, up to the end of its segment."""
         for load in self.loads:
             if 0 <= (skip := address - load.address) < load.size:
                 return self.read(load.offset + skip, min(size, load.size - skip))
         return b""
+
+    @cached_property
+    def code(self) -> list[range]:
+        """Where instructions are."""
+        sections = [range(s.address, s.address + s.size) for s in self.sections if s.is_code]
+        segments = (s for s in self.loads if s.flags & P_FLAGS.PF_X)
+        return sections or [range(max(s.address, 1), s.address + s.size) for s in segments]
 
     @cached_property
     def dynamic(self) -> dict[int, int]:
@@ -184,6 +199,10 @@ class Elf:
                     return data[value : value + min(size, 64)].hex() or None
                 at = value + (size + 3 & ~3)
         return None
+
+
+def _memory_reader(data: bytes) -> Reader:
+    return lambda offset, size: data[offset : offset + size]
 
 
 def _unzlib(packed: bytes) -> bytes:

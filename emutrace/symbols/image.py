@@ -1,12 +1,22 @@
 """One ELF file, and every source of names for its code in order of rank."""
 
+import os
 from bisect import bisect_right
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack, closing, suppress
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Protocol
 
+import numpy as np
+
+from emutrace.symbols.debug_files import mini_debug_info, shared_debug_file, split_debug_file
+from emutrace.symbols.dwarf.reader import DwarfReader
+from emutrace.symbols.dwarf.units import debug_section
 from emutrace.symbols.elf import Elf
-from emutrace.symbols.model import NO_LIMIT, Function, Source, Span
+from emutrace.symbols.go import GoTable, go_table
+from emutrace.symbols.ifuncs import ifunc_targets
+from emutrace.symbols.model import DAMAGE, NO_LIMIT, Function, Source, Span
 from emutrace.symbols.stubs import StubSections
 from emutrace.symbols.symbol_rows import dynamic_symbols, static_symbols
 from emutrace.symbols.symbol_table import SymbolTable
@@ -37,9 +47,10 @@ class Ranked:
 
     def _load_next(self) -> bool:
         while self._waiting:
-            if table := self._waiting.pop(0)():
-                self._tables.append(table)
-                return True
+            with suppress(*DAMAGE):
+                if table := self._waiting.pop(0)():
+                    self._tables.append(table)
+                    return True
         return False
 
 
@@ -48,12 +59,21 @@ class Image:
 
     def __init__(self, elf: Elf, path: Path, debug_roots: Sequence[Path]) -> None:
         self._elf = elf
+        self._path = path.resolve()
+        self._roots = [*(Path(os.path.realpath(root)) for root in debug_roots), Path("/")]
+        self._open_files = ExitStack()
+        self._keep(elf)
         self.build_id = elf.build_id
         unwind = Ranked(lambda: EhFrame(elf), lambda: ArmIndex(elf))
+        # MiniDebugInfo lacks what is exported, so the best alias may be in either.
+        leftovers = cache(lambda: dynamic_symbols(elf).joined(static_symbols(mini_debug_info(elf))))
         self._tables = Ranked(
             lambda: StubSections(elf),
             lambda: SymbolTable(static_symbols(elf), unwind.span_at),
-            lambda: SymbolTable(dynamic_symbols(elf), unwind.span_at),
+            lambda: SymbolTable(static_symbols(self._debug_file), unwind.span_at),
+            lambda: self._go,
+            lambda: SymbolTable(leftovers(), unwind.span_at),
+            lambda: SymbolTable(ifunc_targets(elf, leftovers(), unwind.span_at), unwind.span_at),
             lambda: unwind,
         )
         # The answers given so far, by the address from which each holds.
@@ -88,7 +108,40 @@ class Image:
 
     def sources(self, addresses: Sequence[int]) -> list[tuple[Source, ...]]:
         """For each address its function, then each call inlined there; () when unknown."""
-        return [() for _ in addresses]
+        distinct, places = np.unique(np.asarray(addresses, np.uint64), return_inverse=True)
+        found: list[tuple[Source, ...]] = [()] * len(distinct)
+        plain: list[int] = distinct.tolist()
+        if plain and (reader := self._dwarf_reader()):
+            with suppress(*DAMAGE):
+                for first, end, levels in reader.sources(distinct):
+                    found[first:end] = [self._renamed(levels, plain[first])] * (end - first)
+        if go := self._go:
+            found = [levels or go.sources_at(at) for at, levels in zip(plain, found, strict=True)]
+        return [found[place] for place in places.tolist()]
 
     def close(self) -> None:
-        self._elf.close()
+        self._open_files.close()
+
+    def _renamed(self, levels: tuple[Source, ...], address: int) -> tuple[Source, ...]:
+        """Call the outermost level what function_at calls it: DWARF knows only one alias."""
+        function, outermost = self.function_at(address)[0], levels[0]
+        if function is None or function.name in (None, outermost.function):
+            return levels
+        return (Source(function.name, outermost.file, outermost.line), *levels[1:])
+
+    def _dwarf_reader(self) -> DwarfReader | None:
+        elf = self._elf if debug_section(self._elf, "info") else self._debug_file
+        if elf is None or debug_section(elf, "info") is None:
+            return None
+        return DwarfReader(elf, self._keep(shared_debug_file(elf, self._roots)))
+
+    @cached_property
+    def _debug_file(self) -> Elf | None:
+        return self._keep(split_debug_file(self._elf, self._path, self._roots))
+
+    @cached_property
+    def _go(self) -> GoTable | None:
+        return go_table(self._elf)
+
+    def _keep(self, elf: Elf | None) -> Elf | None:
+        return self._open_files.enter_context(closing(elf)) if elf else None

@@ -1,0 +1,43 @@
+"""Keeps what was read from DWARF in the user's cache. It only ever saves time."""
+
+import os
+import struct
+import tempfile
+import zlib
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import platformdirs
+
+from emutrace.symbols.cursor import Cursor
+from emutrace.symbols.model import DAMAGE
+
+FOLDER = "sources-1"  # Count up when the contents, or the spelling of names, change.
+
+
+class Cache:
+    """Entries are lists of byte strings under a checksum. With no key, nothing is kept."""
+
+    def __init__(self, key: str | None) -> None:
+        root = Path(os.environ.get("EMUTRACE_CACHE") or platformdirs.user_cache_path("emutrace"))
+        self._folder = root / FOLDER / key if key else None
+
+    def load(self, name: str) -> list[bytes] | None:
+        if self._folder:
+            with suppress(OSError, *DAMAGE):
+                cursor = Cursor((self._folder / name).read_bytes(), "<")
+                if cursor.unsigned(4) == zlib.crc32(memoryview(cursor.data)[4:]):
+                    return [cursor.take(cursor.unsigned(8)) for _ in range(cursor.byte())]
+        return None
+
+    def store(self, name: str, parts: Sequence[bytes]) -> None:
+        if self._folder is None:
+            return
+        body = bytes([len(parts)]) + b"".join(struct.pack("<Q", len(p)) + p for p in parts)
+        with suppress(OSError):
+            self._folder.mkdir(parents=True, exist_ok=True)
+            with tempfile.TemporaryDirectory(dir=self._folder) as scratch:
+                draft = Path(scratch, name)
+                draft.write_bytes(struct.pack("<I", zlib.crc32(body)) + body)
+                draft.replace(self._folder / name)

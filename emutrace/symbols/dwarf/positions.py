@@ -1,0 +1,119 @@
+"""A unit boiled down to flat arrays, which are quick to search and to cache."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import cache
+from itertools import chain, pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from emutrace.symbols.dwarf.lines import LineProgram
+from emutrace.symbols.dwarf.scopes import NOWHERE, Scope, scopes
+from emutrace.symbols.dwarf.units import Unit
+from emutrace.symbols.model import DAMAGE, NO_LIMIT, Source
+
+MAX_INLINE_DEPTH = 256
+LINE_MASK = 0x7FFFFFFF
+
+
+class Intervals(NamedTuple):
+    """values[i] holds from starts[i] up to the next start. The first start is zero."""
+
+    starts: NDArray[np.uint64]
+    values: NDArray[np.int64]
+
+    @classmethod
+    def paint(cls, ranges: Sequence[tuple[int, int, int]]) -> "Intervals":
+        """From starts, ends and values; a later range covers an earlier. Gaps are NOWHERE."""
+        table = np.fromiter(chain.from_iterable(ranges), np.uint64).reshape(-1, 3)
+        starts = np.unique(np.append(table[:, :2], np.uint64(0)))
+        values = np.full(len(starts), NOWHERE, np.int64)
+        places = np.searchsorted(starts, table[:, :2]).tolist()
+        for (first, end), value in zip(places, table[:, 2].astype(np.int64).tolist(), strict=True):
+            values[first:end] = value
+        return cls(starts, values)
+
+    def at(self, addresses: NDArray[np.uint64]) -> NDArray[np.int64]:
+        return self.values[np.searchsorted(self.starts, addresses, side="right") - 1]
+
+    def to_parts(self) -> list[bytes]:
+        return [self.starts.tobytes(), self.values.tobytes()]
+
+    @classmethod
+    def from_parts(cls, parts: Sequence[bytes]) -> "Intervals":
+        return cls(np.frombuffer(parts[0], np.uint64), np.frombuffer(parts[1], np.int64))
+
+
+class Positions:
+    """Maps an address to a level: the level it was inlined at, a function, a file and a line."""
+
+    def __init__(self, innermost: Intervals, levels: NDArray[np.int32], texts: list[str]) -> None:
+        self.innermost = innermost
+        self._levels = levels
+        self._texts = texts
+
+    @classmethod
+    def read(cls, unit: Unit, is_live: Callable[[int, int], bool]) -> "Positions":
+        program = LineProgram(unit)
+        texts = {"": 0}
+        file_text = cache(lambda number: texts.setdefault(program.file(number), len(texts)))
+        lines, rows = _lines(program, file_text, is_live)
+        found: list[Scope] = []
+        with suppress(*DAMAGE):
+            found.extend(scopes(unit, is_live))
+
+        # Each scope gives a level for its call, and one for each line in it. The last row of
+        # these two arrays serves code that is in no scope, since NOWHERE indexes it.
+        names = np.array([*(texts.setdefault(s.name, len(texts)) for s in found), 0])
+        outers = np.array([*(s.outer for s in found), NOWHERE])
+        call_of = np.where(outers == NOWHERE, NOWHERE, np.arange(len(outers)))
+        sites = [*((file_text(s.call_file), s.call_line & LINE_MASK) for s in found), (0, 0)]
+        calls = np.column_stack([call_of[outers], names[outers], sites])
+
+        owners = Intervals.paint([(*r, n) for n, scope in enumerate(found) for r in scope.ranges])
+        starts = np.union1d(lines.starts, owners.starts)
+        owner, row = owners.at(starts), lines.at(starts)
+        leaves = np.column_stack([call_of[owner], names[owner], rows[row]])
+        numbers = np.where(row == NOWHERE, NOWHERE, len(calls) + np.arange(len(starts)))
+        levels = np.concatenate([calls, leaves]).astype(np.int32)
+        return cls(Intervals(starts, numbers), levels, list(texts))
+
+    def sources(self, levels: NDArray[np.int64]) -> list[tuple[Source, ...]]:
+        """For each level, the position there, outermost first."""
+        texts = self._texts
+        calls: dict[int, tuple[Source, ...]] = {NOWHERE: ()}
+
+        def position(level: list[int], depth: int) -> tuple[Source, ...]:
+            outer, function, file, line = level
+            if outer not in calls and depth < MAX_INLINE_DEPTH:
+                above = position(self._levels[outer].tolist(), depth + 1)
+                calls[outer] = above[:MAX_INLINE_DEPTH]
+            return (*calls.get(outer, ()), Source(texts[function] or None, texts[file], line))
+
+        return [position(level, 0) for level in self._levels[levels].tolist()]
+
+    def to_parts(self) -> list[bytes]:
+        return [*self.innermost.to_parts(), self._levels.tobytes(), "\0".join(self._texts).encode()]
+
+    @classmethod
+    def from_parts(cls, parts: Sequence[bytes]) -> "Positions":
+        levels = np.frombuffer(parts[2], np.int32).reshape(-1, 4)
+        return cls(Intervals.from_parts(parts), levels, parts[3].decode().split("\0"))
+
+
+def _lines(
+    program: LineProgram, file_text: Callable[[int], int], is_live: Callable[[int, int], bool]
+) -> tuple[Intervals, NDArray[Any]]:
+    """Which row holds at each address, and each row's file and line."""
+    ranges: list[tuple[int, int, int]] = []
+    rows: list[tuple[int, int]] = []
+    with suppress(*DAMAGE):
+        for sequence in program.sequences():
+            if is_live(sequence[0][0], sequence[-1][0]):
+                for (start, file, line), (end, _, _) in pairwise(sequence):
+                    if start < end <= NO_LIMIT:
+                        ranges.append((start, end, len(rows)))
+                        rows.append((file_text(file), line & LINE_MASK))
+    return Intervals.paint(ranges), np.array([*rows, (0, 0)])
