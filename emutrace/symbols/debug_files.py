@@ -36,16 +36,16 @@ def split_debug_file(elf: Elf, path: Path, roots: Sequence[Path]) -> Elf | None:
 
 def shared_debug_file(elf: Elf, roots: Sequence[Path]) -> Elf | None:
     """The file into which dwz moved what several debug files have in common."""
-    name, _, build_id = elf.contents(elf.section(b".gnu_debugaltlink")).partition(b"\0")
-    if not build_id:
+    name, identity = _shared_link(elf)
+    if not identity:
         return None
     place = Path(os.fsdecode(name))
     candidates = chain(
         [elf.path.resolve().parent / place] if elf.path else [],
         (root / str(place).lstrip("/") for root in roots),
-        _by_build_id(build_id.hex(), roots),
+        _by_build_id(identity, roots),
     )
-    return _first(candidates, lambda other: other.build_id == build_id.hex())
+    return _first(candidates, lambda other: identity in (other.build_id, _supplement(other)[1]))
 
 
 def mini_debug_info(elf: Elf) -> Elf | None:
@@ -55,6 +55,17 @@ def mini_debug_info(elf: Elf) -> Elf | None:
         return Elf.from_bytes(lzma.LZMADecompressor().decompress(packed, MAX_INFLATED))
     except lzma.LZMAError:
         return None
+
+
+def _shared_link(elf: Elf) -> tuple[bytes, str]:
+    name, _, build_id = elf.contents(elf.section(b".gnu_debugaltlink")).partition(b"\0")
+    return (name, build_id.hex()) if build_id else _supplement(elf)
+
+
+def _supplement(elf: Elf) -> tuple[bytes, str]:
+    """DWARF 5's own form of that link: a name, and a checksum that both files carry."""
+    name, _, rest = elf.contents(elf.section(b".debug_sup"))[3:].partition(b"\0")
+    return name, rest[1:].hex()
 
 
 def _by_build_id(build_id: str | None, roots: Sequence[Path]) -> Iterator[Path]:

@@ -101,7 +101,10 @@ class Image:
         if address < answer[1]:
             return answer
         span = self._tables.span_at(address)
-        answer = span.function, span.end
+        function = span.function
+        if function and function.name is None and function.entry > address:  # A cold part.
+            function = self._tables.span_at(function.entry).function
+        answer = function, span.end
         self._starts.insert(index, max(span.start, self._starts[index - 1]))
         self._answers.insert(index, answer)
         return answer

@@ -22,11 +22,13 @@ class Alias(NamedTuple):
     kind: int
     binding: int
     obsolete: bool
+    is_empty: bool
 
     def rank(self) -> tuple[object, ...]:
         """Lowest for the name that a programmer would have written."""
         return (
             self.kind != IFUNC,
+            self.is_empty,  # A part with no code shares the address of whatever follows it.
             self.kind == NOTYPE,
             self.name.startswith((b"__GI_", b"__EI_")),  # glibc's names for its own use.
             len(self.name) - len(self.name.lstrip(b"_")),
@@ -91,16 +93,15 @@ class SymbolTable:
         return all(a.kind == NOTYPE and a.binding == LOCAL for a in self._aliases(place))
 
     def _aliases(self, place: int) -> list[Alias]:
-        first, end = self._first_rows.data[place : place + 2]
+        first, last = self._first_rows.data[place : place + 2]
         aliases = []
-        for *_, offset, unit, kind, binding, obsolete in self._rows[first:end][
-            :MAX_ALIASES
-        ].tolist():
+        rows = self._rows[first : min(last, first + MAX_ALIASES)].tolist()
+        for start, end, _, offset, unit, kind, binding, obsolete in rows:
             name = c_string(self._names, offset)
             base, versioned, version = name.partition(b"@")
             if versioned and not is_stub_name(name):
                 name, obsolete = base, not version.startswith(b"@")
-            aliases.append(Alias(name, unit, kind, binding, obsolete))
+            aliases.append(Alias(name, unit, kind, binding, obsolete, start == end))
         return aliases
 
     def _function(self, place: int) -> Function:

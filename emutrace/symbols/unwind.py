@@ -1,7 +1,9 @@
 """Function bounds from the unwind tables, which stripping leaves in place."""
 
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from contextlib import suppress
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,7 +15,17 @@ from emutrace.symbols.model import DAMAGE, NO_LIMIT, Function, Span
 FIXED_POINTERS = {2: "H", 3: "I", 4: "Q", 10: "h", 11: "i", 12: "q"}  # By DW_EH_PE_* format.
 ULEB, SLEB, PC_RELATIVE = 1, 9, 0x10
 SEARCH_TABLE = b"\x03\x3b"  # A 32-bit count, then 32-bit offsets from the header.
+DEFINES_FRAME = range(0x0C, 0x11)  # DW_CFA_def_cfa up to DW_CFA_expression.
 CANNOT_UNWIND = 1
+
+
+class Record(NamedTuple):
+    """An FDE."""
+
+    start: int
+    size: int
+    cie: int
+    rest: int  # The offset of its augmentation data, which its instructions follow.
 
 
 class EhFrame:
@@ -37,13 +49,33 @@ class EhFrame:
         limit = self._starts[index] if index < len(self._starts) else NO_LIMIT
         if not index:
             return Span(0, limit)
-        start = end = self._starts[index - 1]
+        entry = start = end = self._starts[index - 1]
         with suppress(*DAMAGE):
-            end += self._bounds(self._offsets[index - 1])[1]
+            record = self._record(self._offsets[index - 1])
+            end += record.size
+            entry = self._hot_part(record, self._offsets[index - 1]) or start
         if address >= end:
             return Span(end, limit)
         stub = bool(self._stub_code and self._stub_code.match(self._elf.loaded(start, 16)))
-        return Span(start, min(end, limit), Function(None, start, stub))
+        return Span(start, min(end, limit), Function(None, entry, stub))
+
+    def _hot_part(self, record: Record, offset: int) -> int | None:
+        """If record describes a cold part, the entry of its function.
+
+        Such a part begins with a frame already built. Compilers write its record right after
+        the function's, and linkers put its code before the function's.
+        """
+        cursor = Cursor(self._data, self._elf.order, record.rest)
+        cursor.take(cursor.uleb())
+        if cursor.byte() in DEFINES_FRAME and (place := bisect_left(self._in_file_order, offset)):
+            previous = self._record(self._in_file_order[place - 1])
+            if previous.cie == record.cie and previous.start > record.start:
+                return previous.start
+        return None
+
+    @cached_property
+    def _in_file_order(self) -> list[int]:
+        return sorted(self._offsets)
 
     def _read_search_table(self) -> None:
         if (segment := self._elf.segment("PT_GNU_EH_FRAME")) is None:
@@ -68,22 +100,22 @@ class EhFrame:
                 if end == cursor.at:
                     break
                 if cursor.unsigned(4):  # Zero marks a CIE.
-                    start, size = self._bounds(offset)
+                    start, size, _, _ = self._record(offset)
                     if start and size:
                         found.append((start, offset))
                 cursor.at = end
         found.sort()
         self._starts, self._offsets = [start for start, _ in found], [at for _, at in found]
 
-    def _bounds(self, offset: int) -> tuple[int, int]:
-        """The start and size of the code that the FDE at offset describes."""
+    def _record(self, offset: int) -> Record:
         cursor = Cursor(self._data, self._elf.order, offset)
         cursor.record()
         cie = cursor.at - cursor.unsigned(4)
         if cie not in self._encodings:
             self._encodings[cie] = self._address_encoding(cie)
         start = self._pointer(cursor, self._encodings[cie], self._base)
-        return start, self._pointer(cursor, self._encodings[cie] & 0xF, 0)
+        size = self._pointer(cursor, self._encodings[cie] & 0xF, 0)
+        return Record(start, size, cie, cursor.at)
 
     def _address_encoding(self, cie: int) -> int:
         cursor = Cursor(self._data, self._elf.order, cie)
