@@ -13,7 +13,7 @@ import platformdirs
 from emutrace.symbols.cursor import Cursor
 from emutrace.symbols.model import DAMAGE
 
-FOLDER = "sources-1"  # Count up when the contents, or the spelling of names, change.
+FOLDER = "sources-2"  # Count up when the contents change.
 
 
 class Cache:

@@ -7,9 +7,10 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain
 from pathlib import Path
 
-from emutrace.symbols.elf import MAX_INFLATED, Elf, c_string
+from emutrace.symbols.elf import Elf, c_string
 
 DEBUG_FOLDER = "usr/lib/debug"
+MAX_MINI_DEBUG_INFO = 1 << 28
 CHUNK = 1 << 22
 
 
@@ -52,7 +53,7 @@ def mini_debug_info(elf: Elf) -> Elf | None:
     """The small compressed file inside elf that holds the symbols .dynsym lacks."""
     packed = elf.contents(elf.section(b".gnu_debugdata"))
     try:
-        return Elf.from_bytes(lzma.LZMADecompressor().decompress(packed, MAX_INFLATED))
+        return Elf.from_bytes(lzma.LZMADecompressor().decompress(packed, MAX_MINI_DEBUG_INFO))
     except lzma.LZMAError:
         return None
 

@@ -13,7 +13,7 @@ from elftools.construct import ConstructError
 from elftools.elf.constants import P_FLAGS, SH_FLAGS, SHN_INDICES
 from elftools.elf.structs import ELFStructs
 
-from emutrace.symbols.model import DAMAGE
+from emutrace.symbols.model import DAMAGE, MAX_STRING
 
 MAX_INFLATED = 1 << 31
 NT_GNU_BUILD_ID = 3
@@ -44,8 +44,8 @@ class Segment(NamedTuple):
 
 
 def c_string(data: bytes, offset: int) -> bytes:
-    """The string at offset; empty if it lies outside data or has no end."""
-    end = data.find(b"\0", offset)
+    """The string at offset; empty if it lies outside data or has no end in sight."""
+    end = data.find(b"\0", offset, offset + MAX_STRING)
     return data[offset:end] if end >= 0 else b""
 
 
@@ -128,7 +128,7 @@ class Elf:
         names = self.read(rows[header.e_shstrndx].sh_offset, rows[header.e_shstrndx].sh_size)
         return [
             Section(
-                c_string(names[s.sh_name : s.sh_name + 256], 0),
+                c_string(names, s.sh_name),
                 *(str(s.sh_type), s.sh_flags, s.sh_addr, s.sh_offset, s.sh_size, s.sh_link),
             )
             for s in rows

@@ -13,7 +13,7 @@ from elftools.elf.enums import ENUM_D_TAG
 
 from emutrace.symbols.cursor import Cursor
 from emutrace.symbols.elf import Elf, c_string
-from emutrace.symbols.model import DAMAGE, NO_LIMIT, Function, Source, Span
+from emutrace.symbols.model import DAMAGE, MAX_INLINE_DEPTH, NO_LIMIT, Function, Source, Span
 from emutrace.symbols.stubs import is_stub_name
 from emutrace.text import from_guest
 
@@ -30,7 +30,6 @@ FORMATS = {
 }
 TEXT_WORD = 22  # In the module's descriptor.
 INLINE_INDEX_TABLE, INLINE_TREE_DATA = 2, 3
-MAX_INLINE_DEPTH = 256
 GO_SECTIONS = (b".gopclntab", b".data.rel.ro.gopclntab", b".go.buildinfo", b".note.go.buildid")
 BUILD_INFO_MARK = b"\xff Go buildinf:"
 

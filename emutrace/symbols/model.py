@@ -6,19 +6,21 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 NO_LIMIT = (1 << 64) - 1  # The end of an answer that holds for every higher address.
+MAX_STRING = 1 << 16
+MAX_INLINE_DEPTH = 256
 
 # What reading a damaged table raises: offsets, counts and codes all come from the file.
 DAMAGE = (ValueError, LookupError, ArithmeticError, struct.error)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Function:
     name: str | None  # Plain and demangled; None when only its bounds are known.
     entry: int  # A link-time address. A cold part has the name and entry of its function.
     stub: bool = False  # Glue between a caller and its callee, which is not a frame.
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Source:
     """One level of a source position."""
 

@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from emutrace.symbols.demangle import plain_name
 from emutrace.symbols.dwarf.lines import LineProgram
 from emutrace.symbols.dwarf.scopes import NOWHERE, Scope, scopes
 from emutrace.symbols.dwarf.units import Unit
-from emutrace.symbols.model import DAMAGE, NO_LIMIT, Source
+from emutrace.symbols.model import DAMAGE, MAX_INLINE_DEPTH, NO_LIMIT, Source
 
-MAX_INLINE_DEPTH = 256
 LINE_MASK = 0x7FFFFFFF
 
 
@@ -83,6 +83,7 @@ class Positions:
     def sources(self, levels: NDArray[np.int64]) -> list[tuple[Source, ...]]:
         """For each level, the position there, outermost first."""
         texts = self._texts
+        name = cache(lambda number: plain_name(texts[number].encode()) or None)
         calls: dict[int, tuple[Source, ...]] = {NOWHERE: ()}
 
         def position(level: list[int], depth: int) -> tuple[Source, ...]:
@@ -90,7 +91,7 @@ class Positions:
             if outer not in calls and depth < MAX_INLINE_DEPTH:
                 above = position(self._levels[outer].tolist(), depth + 1)
                 calls[outer] = above[:MAX_INLINE_DEPTH]
-            return (*calls.get(outer, ()), Source(texts[function] or None, texts[file], line))
+            return (*calls.get(outer, ()), Source(name(function), texts[file], line))
 
         return [position(level, 0) for level in self._levels[levels].tolist()]
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import suppress
 
+from emutrace.symbols.cursor import Cursor
 from emutrace.symbols.dwarf import forms
 from emutrace.symbols.dwarf.forms import LOW_PC, RANGES, attribute_code
 from emutrace.symbols.dwarf.units import DebugInfo, Entry, Unit
@@ -29,6 +30,7 @@ def entry_ranges(unit: Unit, entry: Entry) -> Iterator[tuple[int, int]]:
 def _pair_list(unit: Unit, offset: int, base: int) -> Iterator[tuple[int, int]]:
     cursor, size = unit.info.cursor("ranges", offset), unit.encoding.address_size
     while (pair := cursor.unpack("QQ" if size == 8 else "II")) != (0, 0):
+        _count_item(unit.info, cursor)
         if pair[0] == (1 << 8 * size) - 1:
             base = pair[1]
         else:
@@ -38,6 +40,7 @@ def _pair_list(unit: Unit, offset: int, base: int) -> Iterator[tuple[int, int]]:
 def _tagged_list(unit: Unit, offset: int, base: int) -> Iterator[tuple[int, int]]:
     cursor, size = unit.info.cursor("rnglists", offset), unit.encoding.address_size
     while kind := cursor.byte():
+        _count_item(unit.info, cursor)
         if kind == OFFSET_PAIR:
             yield base + cursor.uleb(), base + cursor.uleb()
             continue
@@ -52,6 +55,13 @@ def _tagged_list(unit: Unit, offset: int, base: int) -> Iterator[tuple[int, int]
                 start,
                 unit.indexed_address(cursor.uleb()) if is_indexed else cursor.unsigned(size),
             )
+
+
+def _count_item(info: DebugInfo, lists: Cursor) -> None:
+    """Honest entries rarely share a list; if all shared a long one, reading would never end."""
+    info.ranges_read += 1
+    if info.ranges_read > 16 * len(lists.data) + (1 << 20):
+        raise ValueError("more ranges than their section can hold")
 
 
 def unit_ranges(info: DebugInfo) -> list[tuple[int, int, int]]:

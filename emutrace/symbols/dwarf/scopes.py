@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
-from emutrace.symbols.demangle import MANGLED, plain_name
+from emutrace.symbols.demangle import MANGLED
 from emutrace.symbols.dwarf import forms
 from emutrace.symbols.dwarf.forms import Value, attribute_code
 from emutrace.symbols.dwarf.ranges import entry_ranges
@@ -22,7 +22,7 @@ ABSENT = (0, 0)
 
 class Scope(NamedTuple):
     outer: int  # The number of the scope that it was inlined into; NOWHERE for a function.
-    name: str
+    name: str  # Still mangled, since most are never asked for.
     call_file: int
     call_line: int
     ranges: list[tuple[int, int]]
@@ -85,7 +85,7 @@ def _name(unit: Unit, entry: Entry) -> str:
         for _ in range(MAX_REFERENCES):
             for attribute in LINKAGE_NAMES:
                 if (linkage := unit.string(entry.get(attribute, ABSENT))).startswith(MANGLED):
-                    return plain_name(linkage)
+                    return from_guest(linkage)
             short = short or unit.string(entry.get(NAME, ABSENT))
             target = unit.follow(entry.get(ORIGIN) or entry.get(SPECIFICATION, ABSENT))
             if target is None:

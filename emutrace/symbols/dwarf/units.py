@@ -8,13 +8,12 @@ from emutrace.symbols.cursor import Cursor
 from emutrace.symbols.dwarf import forms
 from emutrace.symbols.dwarf.forms import Abbreviation, Encoding, Value, attribute_code
 from emutrace.symbols.elf import MAX_INFLATED, Elf, Reader, Section
-from emutrace.symbols.model import DAMAGE
+from emutrace.symbols.model import DAMAGE, MAX_STRING
 
 Entry = dict[int, Value]  # A debugging information entry's values, by attribute.
 
 STR_OFFSETS_BASE, ADDR_BASE = attribute_code("str_offsets_base"), attribute_code("addr_base")
 EXTRA_HEADER_BYTES = {4: 8, 5: 8}  # By unit type: the id of a skeleton or split unit.
-MAX_STRING = 1 << 16
 
 
 def debug_section(elf: Elf, name: str) -> Section | None:
@@ -27,6 +26,7 @@ class DebugInfo:
     def __init__(self, elf: Elf, shared: "DebugInfo | None" = None) -> None:
         self.elf = elf
         self.shared = shared  # What dwz moved to another file.
+        self.ranges_read = 0
         self.reader = cache(self._reader)
         self.whole = cache(self._whole)
         self.unit = lru_cache(maxsize=64)(self._unit)
