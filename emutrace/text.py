@@ -1,5 +1,7 @@
 """Text from a guest is untrusted: here it becomes something safe to show."""
 
+import signal
+
 
 def from_guest(raw: bytes) -> str:
     """Decode a guest's bytes, keeping those that are not UTF-8 visible as escapes."""
@@ -11,3 +13,11 @@ def printable(text: str) -> str:
     if text.isprintable():
         return text
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def signal_name(number: int) -> str:
+    """Linux numbers its signals alike on every supported guest and host."""
+    return _SIGNAL_NAMES.get(number, f"signal {number}")
+
+
+_SIGNAL_NAMES = {int(each): each.name for each in signal.Signals if each < 32}

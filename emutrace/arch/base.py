@@ -52,6 +52,7 @@ class Arch:
     stack_writes: tuple[Pattern, ...]  # For the plugin; the first match decides.
     return_slot: int  # The bytes that a call pushes.
     signal_register: int  # Where a handler gets its signal number, in registers from the SP.
+    mmap_is_indirect: bool = False  # Its arguments are in memory.
 
     def stack_write(self, instruction: bytes) -> StackWrite:
         """Give the plugin's verdict on one instruction."""

@@ -10,7 +10,7 @@ import click
 from emutrace.errors import EmutraceError, ProgramNotFound, ProgramNotRunnable
 from emutrace.text import printable
 
-COMMANDS = ("run", "info", "report", "export", "view", "doctor", "fetch")
+COMMANDS = ("run", "info", "report", "stack", "syscalls", "export", "view", "doctor", "fetch")
 # These pass the guest's exit status on, so their own failures need statuses that stand apart.
 GUEST_COMMANDS = ("run",)
 
@@ -34,6 +34,8 @@ def emutrace() -> None:
 
 def main() -> None:
     arguments = sys.argv[1:] or ["--help"]
+    # NumPy would start threads that we never use, and that would take the guest's signals.
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"
     own_failure = 125 if arguments[0] in GUEST_COMMANDS else 2
     try:
         status = emutrace.main(arguments, prog_name="emutrace", standalone_mode=False)

@@ -3,7 +3,7 @@
 import os
 import re
 import stat
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from shlex import quote
@@ -11,6 +11,7 @@ from shlex import quote
 from emutrace.arch import ALL, Arch, by_name
 from emutrace.errors import EmutraceError, ProgramNotFound, ProgramNotRunnable
 from emutrace.guest import elf
+from emutrace.text import from_guest
 
 # Linux's limits: the bytes that it reads for a `#!` line, and the scripts in one chain.
 SHEBANG_BYTES = 256
@@ -28,26 +29,40 @@ class Program:
     spelled: str  # The path as a shell would pass it to execve.
     needed: tuple[str, ...] = ()  # DT_NEEDED.
 
+    @property
+    def shown_argv(self) -> tuple[str, ...]:
+        return tuple(from_guest(os.fsencode(word)) for word in self.argv)
+
 
 def find_program(command: Sequence[str], arch: str | None = None) -> Program:
     """Find what `command` would execute. A given `arch` must agree with the ELF header."""
     wanted = None if arch is None else by_name(arch)
     if not command or not command[0]:
         raise ProgramNotFound("no program was named: give its path, or a command on PATH")
-    argv = tuple(command)
-    label = spelled = _look_up(argv[0])
+    return resolve_exec(_look_up(command[0]), tuple(command), wanted=wanted)
+
+
+def resolve_exec(
+    spelled: str,
+    argv: tuple[str, ...],
+    locate: Callable[[str], str] = str,
+    wanted: Arch | None = None,
+) -> Program:
+    """Find what execve would run. `locate` turns a path as the caller sees it into one of ours."""
+    label = first = spelled
     for _ in range(MAX_SCRIPTS + 1):
-        start = _read_start(spelled, label)
+        located = locate(spelled)
+        start = _read_start(located, label)
         if not start.startswith(b"#!"):
-            header = _read_executable(Path(spelled), start, label)
+            header = _read_executable(Path(located), start, label)
             found = _architecture(header, wanted, label)
-            path = Path(spelled).absolute()
+            path = Path(located).absolute()
             return Program(path, argv, found, header.loader, spelled, header.needed)
         interpreter = _parse_shebang(start, spelled)
         argv = (*interpreter, spelled, *argv[1:])
         label, spelled = f"{interpreter[0]} (the interpreter of {spelled})", interpreter[0]
     raise ProgramNotRunnable(
-        f"{command[0]}: its #! lines nest more than {MAX_SCRIPTS} deep: name a real interpreter"
+        f"{first}: its #! lines nest more than {MAX_SCRIPTS} deep: name a real interpreter"
     )
 
 

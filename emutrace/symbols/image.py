@@ -109,6 +109,10 @@ class Image:
         self._answers.insert(index, answer)
         return answer
 
+    @property
+    def has_sources(self) -> bool:
+        return bool(self._dwarf_file or self._go)
+
     def sources(self, addresses: Sequence[int]) -> list[tuple[Source, ...]]:
         """For each address its function, then each call inlined there; () when unknown."""
         distinct, places = np.unique(np.asarray(addresses, np.uint64), return_inverse=True)
@@ -133,10 +137,13 @@ class Image:
         return (Source(function.name, outermost.file, outermost.line), *levels[1:])
 
     def _dwarf_reader(self) -> DwarfReader | None:
+        elf = self._dwarf_file
+        return elf and DwarfReader(elf, self._keep(shared_debug_file(elf, self._roots)))
+
+    @cached_property
+    def _dwarf_file(self) -> Elf | None:
         elf = self._elf if debug_section(self._elf, "info") else self._debug_file
-        if elf is None or debug_section(elf, "info") is None:
-            return None
-        return DwarfReader(elf, self._keep(shared_debug_file(elf, self._roots)))
+        return elf if elf and debug_section(elf, "info") else None
 
     @cached_property
     def _debug_file(self) -> Elf | None:

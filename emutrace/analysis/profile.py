@@ -1,0 +1,108 @@
+"""What each function cost: flat, as a call tree, and by its callers."""
+
+import difflib
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from emutrace.errors import EmutraceError
+from emutrace.replay.engine import Engine, Options
+from emutrace.replay.layouts import NO_FUNCTION, FunctionFlag
+from emutrace.replay.playback import Playback, Progress
+from emutrace.store.code import Code
+from emutrace.store.reader import RecordingReader
+
+TREE_NODES = 1 << 21
+OTHER_PATHS = "(paths past the tree's size limit)"
+
+
+@dataclass(frozen=True)
+class FunctionCost:
+    """`self` and `total` are instructions; `total` counts recursion once."""
+
+    name: str
+    module: str
+    calls: int
+    self: int
+    total: int
+
+
+@dataclass(frozen=True)
+class Caller:
+    """One function's calls of another, and the instructions spent in them."""
+
+    name: str
+    module: str
+    calls: int
+    total: int
+
+
+@dataclass(frozen=True)
+class TreeNode(FunctionCost):
+    children: list["TreeNode"] = field(default_factory=list)
+
+
+def costs(engine: Engine, limit: int | None = None) -> list[FunctionCost]:
+    """Give what a finished engine counted, by falling `self`."""
+    rows, code = engine.peek("functions"), engine.code
+    ran = np.flatnonzero(rows["total"] | rows["calls"])
+    ran = ran[np.argsort(-rows["self"][ran].astype(np.int64), kind="stable")][:limit]
+    return [
+        FunctionCost(code.function_name(function), code.module_name(function), calls, own, total)
+        for function, (calls, own, total, _) in zip(ran.tolist(), rows[ran].tolist(), strict=True)
+    ]
+
+
+def flat_profile(reader: RecordingReader, progress: Progress | None) -> list[FunctionCost]:
+    return costs(Playback(reader, Options()).run(progress))
+
+
+def no_such_function(code: Code, name: str) -> str:
+    names = {each.name for each in code.functions if each.name}
+    containing = sorted((each for each in names if name in each), key=len)[:3]
+    near = containing or difflib.get_close_matches(name, names)
+    return f"no function {name} ran" + (f": did you mean {' or '.join(near)}?" if near else "")
+
+
+def callers(reader: RecordingReader, name: str, progress: Progress | None) -> list[Caller]:
+    code = reader.code
+    wanted = [each for each in range(len(code.functions)) if code.function_name(each) == name]
+    if not wanted:
+        raise EmutraceError(f"{no_such_function(code, name)} (`emutrace report` lists them)")
+    playback = Playback(reader, Options())
+    for function in wanted:
+        playback.engine.flag(function, FunctionFlag.WATCHED)
+    rows = playback.run(progress).peek("callers")
+    found = [
+        Caller(code.function_name(each), code.module_name(each), *rows[each].tolist())
+        for each in np.flatnonzero(rows["calls"] | rows["total"]).tolist()
+    ]
+    return sorted(found, key=lambda caller: (-caller.total, -caller.calls))
+
+
+def call_tree(
+    reader: RecordingReader, min_percent: float, max_depth: int, progress: Progress | None
+) -> list[TreeNode]:
+    """Merge all stacks. A function that calls itself directly stays one node."""
+    nodes = Playback(reader, Options(tree_nodes=TREE_NODES)).run(progress).peek("nodes")
+    parents, totals = nodes["parent"].tolist(), nodes["self"].tolist()
+    for node in range(len(nodes) - 1, 0, -1):  # A child comes after its parent.
+        totals[parents[node]] += totals[node]
+
+    code, roots = reader.code, list[TreeNode]()
+    places = {0: (roots, 0)}
+    for node in np.flatnonzero(np.array(totals) >= totals[0] * min_percent / 100)[1:].tolist():
+        calls, own, parent, function = nodes[node].tolist()
+        if parent in places:
+            siblings, depth = places[parent]
+            names = (OTHER_PATHS, "") if function == NO_FUNCTION else _names(code, function)
+            siblings.append(TreeNode(*names, calls, own, totals[node]))
+            if depth + 1 < max_depth:
+                places[node] = (siblings[-1].children, depth + 1)
+    for siblings, _ in places.values():
+        siblings.sort(key=lambda each: -each.total)
+    return roots
+
+
+def _names(code: Code, function: int) -> tuple[str, str]:
+    return code.function_name(function), code.module_name(function)

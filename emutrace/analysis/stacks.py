@@ -1,0 +1,64 @@
+"""Call stacks, with names and source positions."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+
+from emutrace.replay.layouts import NO_BLOCK, FrameFlag
+from emutrace.store.reader import RecordingReader
+
+RawFrame = Sequence[int]  # The fields of layouts.STACK_ENTRY.
+
+
+@dataclass(frozen=True)
+class Frame:
+    """`address` is the last instruction that the frame ran: a call, except in the innermost."""
+
+    function: str
+    module: str
+    address: int | None
+    file: str | None = None
+    line: int | None = None
+    inlined: bool = False  # Its code is part of the frame before it.
+    guessed: bool = False
+    signal: int | None = None  # It is a handler, and interrupted the frame before it.
+
+
+@dataclass(frozen=True)
+class ThreadStack:
+    pid: int
+    tid: int
+    name: str
+    took_fatal_signal: bool
+    syscall: str | None  # What it was waiting in.
+    frames: tuple[Frame, ...]  # Outermost first.
+
+
+class StackNamer:
+    def __init__(self, reader: RecordingReader) -> None:
+        self._reader = reader
+        self._expand = lru_cache(1 << 16)(self._name)
+
+    def frames(self, raw: Iterable[RawFrame]) -> tuple[Frame, ...]:
+        return tuple(frame for entry in raw for frame in self._expand(*entry))
+
+    def _name(
+        self, block: int, instruction: int, function: int, flags: int, signal: int
+    ) -> list[Frame]:
+        code = self._reader.code
+        name, module = code.function_name(function), code.module_name(function)
+        guessed = bool(flags & FrameFlag.GUESSED)
+        handles = signal if flags & FrameFlag.SIGNAL and signal else None
+        if block == NO_BLOCK:
+            return [Frame(name, module, None, guessed=guessed, signal=handles)]
+        address, placement = code.locate(block, instruction)
+        table = self._reader.sources.get(placement.module)
+        chain = table.at((address - placement.bias) % 2**64) if table else ()
+        file, line = chain[0][1:] if chain else (None, None)
+        return [
+            Frame(name, module, address, file, line, guessed=guessed, signal=handles),
+            *(
+                Frame(each.function or name, module, address, each.file, each.line, inlined=True)
+                for each in chain[1:]
+            ),
+        ]

@@ -1,0 +1,117 @@
+"""The syscalls of a recording, decoded."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache, cached_property, lru_cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from emutrace import arch, syscalls, wire
+from emutrace.analysis.stacks import Frame, StackNamer
+from emutrace.replay.engine import Engine, Options
+from emutrace.replay.playback import Playback, Progress
+from emutrace.store.reader import RecordingReader
+from emutrace.store.roster import Roster
+
+EXECS = ("execve", "execveat")
+
+
+@dataclass(frozen=True)
+class Syscall:
+    time: int
+    pid: int
+    tid: int
+    name: str
+    args: dict[str, object]
+    result: int | str | None  # None if it never returned.
+    error: str | None
+    text: str  # As strace would show it; safe for a terminal.
+    frames: tuple[Frame, ...] | None
+
+
+@dataclass(frozen=True)
+class SyscallBatch:
+    rows: NDArray[Any]  # layouts.SYSCALL
+    data: NDArray[np.uint32]
+
+    @classmethod
+    def take(cls, engine: Engine) -> "SyscallBatch":
+        return cls(engine.take("syscalls"), engine.take("syscall_data"))
+
+    @classmethod
+    def join(cls, batches: Sequence["SyscallBatch"]) -> "SyscallBatch":
+        rows = np.concatenate([batch.rows for batch in batches])
+        rows["data"] = np.cumsum(rows["data_words"]) - rows["data_words"]
+        return cls(rows, np.concatenate([batch.data for batch in batches]))
+
+    def where(self, is_wanted: NDArray[np.bool_]) -> "SyscallBatch":
+        data = self.data[np.repeat(is_wanted, self.rows["data_words"])]
+        return self.join([SyscallBatch(self.rows[is_wanted], data)])
+
+    def with_serials(self, serials: NDArray[np.uint64]) -> "SyscallBatch":
+        """Give some rows, for decoding only: they share this batch's data."""
+        return SyscallBatch(self.rows[np.searchsorted(self._serials, serials)], self.data)
+
+    @cached_property
+    def _serials(self) -> NDArray[np.uint64]:
+        return np.ascontiguousarray(self.rows["serial"])
+
+    def decoded(self, roster: Roster) -> Iterator["syscalls.Decoded"]:
+        for row in self.rows.tolist():
+            result, number, has_returned, scope, _, _, at, words = row[9:17]
+            captured = self.data[at : at + words].tobytes()
+            guest = roster.scopes[scope].arch
+            yield _decode(guest, number, row[3:9], result if has_returned else None, captured)
+
+
+_arch = cache(arch.by_name)
+
+
+@lru_cache(1 << 12)
+def _decode(
+    arch_name: str, number: int, arguments: tuple[int, ...], result: int | None, captured: bytes
+) -> "syscalls.Decoded":
+    memory = {
+        (detail >> 4, syscalls.Size(detail >> 1 & 7), bool(detail & 1)): payload[4:][
+            : wire.WORD.unpack_from(payload)[0]
+        ]
+        for _, detail, payload in wire.records(captured)
+    }
+    guest = _arch(arch_name)
+    if result is None and syscalls.name(guest, number) in EXECS:
+        result = 0  # Only a failed exec returns.
+    return syscalls.decode(guest, number, arguments, result, memory)
+
+
+def syscall_log(
+    reader: RecordingReader,
+    options: Options,
+    only: str | None,
+    progress: Progress | None,
+) -> Iterator[Syscall]:
+    """Give the syscalls in the order in which they returned."""
+    roster, namer = reader.roster, StackNamer(reader)
+    wanted = _select(roster, only) if only is not None else None
+    playback = Playback(reader, options)
+    for _ in playback.steps(progress):
+        playback.engine.take("thread_stacks")
+        batch, stacks = SyscallBatch.take(playback.engine), playback.engine.take("syscall_stacks")
+        if wanted is not None:
+            pairs = batch.rows[["scope", "number"]].tolist()
+            keep = [number in wanted[roster.scopes[scope].arch] for scope, number in pairs]
+            batch = batch.where(np.array(keep, bool))
+        places = batch.rows[["start", "pid", "tid", "stack", "stack_depth"]].tolist()
+        for (time, pid, tid, at, depth), call in zip(places, batch.decoded(roster), strict=True):
+            frames = (
+                namer.frames(stacks[at : at + depth].tolist()) if options.syscall_stacks else None
+            )
+            yield Syscall(
+                time, pid, tid, call.name, call.args, call.result, call.error, call.text(), frames
+            )
+
+
+def _select(roster: Roster, expression: str) -> dict[str, frozenset[int]]:
+    guests = {scope.arch for scope in roster.scopes.values()}
+    return {name: syscalls.select(_arch(name), expression) for name in guests}

@@ -1,0 +1,30 @@
+"""emutrace export"""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from emutrace.cli import options
+from emutrace.cli.output import export_notes, opened, plural, quoted, remark
+
+
+@click.command()
+@options.recording
+@click.option("-o", "--output", metavar="FILE", help="[default: REC, ending in .pftrace]")
+@click.option("-f", "--format", metavar="FORMAT", help="[default: perfetto]")
+@options.start
+@options.end
+@options.max_slices
+@options.clock
+def command(path: Path, output: str | None, **choices: Any) -> None:
+    """Write a trace for a viewer.
+
+    T is a place on the time axis, in instructions: the nanoseconds that Perfetto shows.
+    """
+    with opened(path, "Exporting") as recording:
+        target = output or path.with_suffix(".pftrace")
+        exported = recording.export(target, **choices)
+    remark(f"wrote {quoted(target)} ({plural(exported.slices, 'slice')})")
+    for note in export_notes(exported, recording):
+        remark(note)

@@ -1,0 +1,51 @@
+"""emutrace info"""
+
+from pathlib import Path
+
+import click
+
+from emutrace.cli import options, summary
+from emutrace.cli.output import opened, print_json, quoted, table
+from emutrace.text import printable
+
+MOST_THREADS = 40
+
+
+@click.command()
+@options.recording
+@options.as_json
+def command(path: Path, as_json: bool) -> None:
+    """Say what a recording holds."""
+    with opened(path, "Reading") as recording:
+        info, overview = recording.info(), recording.overview
+    if as_json:
+        print_json(info)
+        return
+    facts = {
+        "command": quoted(*info["command"]),
+        "guest": f"{info['arch']}, {info['mode']} mode, QEMU {info['qemu']}",
+        "ending": summary.ending(recording.outcome).removeprefix("was "),
+        "instructions": f"{overview.instructions:,} in {summary.population(recording)}",
+        "time": f"{overview.start:,} to {overview.end:,}",
+        "memory accesses": "recorded" if recording.has_accesses else "not recorded",
+        "guessed frames": f"{overview.guessed_frames:,}",
+        "fingerprint": overview.fingerprint,
+        "format": f"version {info['format_version']}, {'complete' if recording.complete else 'cut off'}",
+    }
+    for name, value in [*facts.items(), *(("note", each) for each in summary.caveats(recording))]:
+        click.echo(f"{name:<16} {printable(value)}")
+    rows = [
+        (
+            str(process.pid),
+            str(thread.tid),
+            f"{thread.instructions:,}",
+            quoted(*process.command) if thread.tid == process.pid else f"  {thread.name}",
+        )
+        for process in overview.processes
+        for thread in process.threads
+    ]
+    click.echo(
+        "\n" + "\n".join(table(("pid", "tid", "instructions", "name"), rows[:MOST_THREADS], 3))
+    )
+    if len(rows) > MOST_THREADS:
+        click.echo(f"... and {len(rows) - MOST_THREADS:,} more threads; --json lists all")

@@ -1,0 +1,47 @@
+"""Options and arguments that several commands share."""
+
+import re
+from decimal import Decimal
+from pathlib import Path
+from typing import Any
+
+import click
+
+MULTIPLES = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9}
+
+
+class Count(click.ParamType[int]):
+    """A whole number, as people write it: 1500000, 1,500,000, 1_500_000, 1.5M or 1.5e6."""
+
+    name = "count"
+
+    def __init__(self, least: int = 0) -> None:
+        self._least = least
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> int:
+        plain = re.sub(r"[,_](?=\d{3}(?!\d))", "", str(value).strip().lower())
+        match = re.fullmatch(r"(\d{1,20}(?:\.\d+)?(?:e\d\d?)?) ?([kmg]?)", plain)
+        count = Decimal(match[1]) * MULTIPLES[match[2]] if match else None
+        if count is None or count != int(count) or count >= 2**63:
+            self.fail(f"{value!r} is not a count such as 5000, 20k, 1.5M or 2G.", param, ctx)
+        if count < self._least:
+            self.fail(f"it must be at least {self._least}.", param, ctx)
+        return int(count)
+
+
+recording = click.argument("path", metavar="REC", type=click.Path(path_type=Path, readable=False))
+as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+start = click.option("--from", "start", type=Count(), metavar="T", help="Start at this time.")
+end = click.option("--to", "end", type=Count(), metavar="T", help="End at this time.")
+max_slices = click.option(
+    "--max-slices",
+    type=Count(),
+    metavar="N",
+    help="Keep at most N slices; 0 keeps all. [default: 1M, or all of a window]",
+)
+clock = click.option(
+    "--clock",
+    type=click.Choice(["instructions", "wall"]),
+    default="instructions",
+    help="Draw one instruction as 1 ns (the default), or use host time.",
+)

@@ -1,0 +1,119 @@
+"""How commands talk: results on stdout, remarks and progress on stderr."""
+
+import json
+import shlex
+import sys
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import click
+
+from emutrace.analysis.stacks import Frame
+from emutrace.export.timeline import FOLD_DEPTH, Exported
+from emutrace.recording import Recording
+from emutrace.text import printable, signal_name
+
+QUIET_SECONDS = 0.5  # Shorter work needs no progress bar.
+PERFETTO_STRUGGLES = 10_000_000
+
+
+def remark(text: str) -> None:
+    click.echo(f"emutrace: {printable(text)}", err=True)
+
+
+def print_json(value: object) -> None:
+    sys.stdout.write(json.dumps(value) + "\n")
+
+
+def quoted(*words: str | Path) -> str:
+    return printable(shlex.join(map(str, words)))
+
+
+@contextmanager
+def opened(path: Path, doing: str | None) -> Iterator[Recording]:
+    """Open a recording, with a progress bar for long work unless `doing` is None."""
+    recording = Recording(path)
+    if not recording.complete:
+        remark(f"{path} is cut off: it holds the run up to its last whole chunk")
+    with ExitStack() as stack:
+        if doing and sys.stderr.isatty():
+            recording.progress = _ProgressBar(stack, doing).update
+        yield recording
+
+
+class _ProgressBar:
+    def __init__(self, stack: ExitStack, doing: str) -> None:
+        self._stack, self._doing, self._began = stack, doing, time.monotonic()
+        self._bar: Any = None
+
+    def update(self, fraction: float) -> None:
+        if self._bar is None and time.monotonic() - self._began > QUIET_SECONDS:
+            from rich.console import Console
+            from rich.progress import Progress
+
+            bar = Progress(console=Console(stderr=True), transient=True, redirect_stdout=False)
+            self._bar = self._stack.enter_context(bar)
+            self._task = bar.add_task(self._doing, total=1)
+        if self._bar is not None:
+            self._bar.update(self._task, completed=fraction)
+
+
+def table(heads: Sequence[str], rows: Iterable[Sequence[str]], numbers: int) -> Iterator[str]:
+    """Lay out columns: the first `numbers` to the right, and the last one as long as it likes."""
+    lines = [heads, *([printable(cell) for cell in row] for row in rows)]
+    widths = [max(len(line[column]) for line in lines) for column in range(len(heads) - 1)]
+    for index, line in enumerate(lines):
+        cells = [
+            cell.rjust(width) if column < numbers else cell.ljust(width)
+            for column, (cell, width) in enumerate(zip(line, widths, strict=False))
+        ]
+        text = "  ".join([*cells, line[-1]]).rstrip()
+        yield text if index else click.style(text, bold=True)
+
+
+def percent(part: int, whole: int) -> str:
+    return f"{100 * part / whole:.1f}%" if whole else "-"
+
+
+def plural(count: int, noun: str, many: str | None = None) -> str:
+    return f"{count:,} {noun if count == 1 else many or noun + 's'}"
+
+
+def frame_json(frame: Frame) -> dict[str, object]:
+    return {**asdict(frame), "address": None if frame.address is None else f"{frame.address:#x}"}
+
+
+def stack_lines(frames: Sequence[Frame], most: int | None = None) -> list[str]:
+    """Innermost first, as a debugger shows them. A run of equal frames is one line."""
+    lines: list[str] = []
+    inner_first, number = frames[::-1], 0
+    while number < len(frames):
+        frame, first = inner_first[number], number
+        while number < len(frames) and inner_first[number] == frame:
+            number += 1
+        place = f"at {frame.file}:{frame.line}" if frame.file else f"in {frame.module}"
+        marks = ["inlined"] * frame.inlined + ["guessed"] * frame.guessed
+        marks += [f"handles {signal_name(frame.signal)}"] if frame.signal else []
+        marks += [f"{number - first:,} times"] if number - first > 1 else []
+        note = f" ({', '.join(marks)})" if marks else ""
+        lines.append(printable(f"#{first:<2} {frame.function} {place}{note}"))
+    if most is not None and len(lines) > most:
+        lines[most - 6 : -5] = [f"... {len(lines) - most + 1:,} more; `emutrace stack` shows all"]
+    return lines
+
+
+def export_notes(exported: Exported, recording: Recording) -> Iterator[str]:
+    if exported.left_out:
+        yield (
+            f"left out {plural(exported.left_out, 'call')} shorter than "
+            f"{plural(exported.shortest, 'instruction')}; for any stretch in full: "
+            f"emutrace export {quoted(recording.path)} --from T --to T -o part.pftrace"
+        )
+    if exported.folded:
+        yield f"frames more than {FOLD_DEPTH} deep are folded into one slice"
+    if exported.slices > PERFETTO_STRUGGLES:
+        yield "Perfetto's UI may not load so many slices: narrow the window, or use --max-slices"

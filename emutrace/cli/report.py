@@ -1,0 +1,88 @@
+"""emutrace report"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+from pathlib import Path
+
+import click
+
+from emutrace.analysis.profile import Caller, FunctionCost, TreeNode
+from emutrace.cli import options
+from emutrace.cli.output import opened, percent, print_json, table
+
+DEFAULT_ROWS = 30
+
+
+@click.command()
+@options.recording
+@click.option("--tree", is_flag=True, help="Show the call tree.")
+@click.option("--callers", "callee", metavar="F", help="Show who called function F.")
+@click.option("--sort", type=click.Choice(["self", "total", "calls"]), default="self")
+@click.option(
+    "-n",
+    "--limit",
+    type=options.Count(),
+    metavar="N",
+    help=f"Show N rows; 0 shows all. [default: {DEFAULT_ROWS}, or all with --json]",
+)
+@click.option(
+    "--min-percent",
+    type=click.FloatRange(0, 100),
+    default=0.5,
+    show_default=True,
+    help="With --tree: hide smaller branches.",
+)
+@click.option(
+    "--depth",
+    type=click.IntRange(1, 200),
+    default=100,
+    show_default=True,
+    help="With --tree: hide deeper branches.",
+)
+@options.as_json
+def command(
+    path: Path,
+    tree: bool,
+    callee: str | None,
+    sort: str,
+    limit: int | None,
+    min_percent: float,
+    depth: int,
+    as_json: bool,
+) -> None:
+    """Show what each function cost, in instructions.
+
+    `self` is the function's own; `total` includes what it called, and counts recursion once.
+    """
+    if tree and callee is not None:
+        raise click.UsageError("Choose --tree or --callers, not both.", click.get_current_context())
+    rows: Sequence[FunctionCost | Caller]
+    with opened(path, "Replaying") as recording:
+        if tree:
+            key, rows = "tree", recording.tree(min_percent, depth)
+        elif callee is not None:
+            key, rows = "callers", recording.callers(callee)
+        else:
+            key, rows = "functions", sorted(recording.profile(), key=lambda f: -getattr(f, sort))
+        whole = recording.overview.instructions
+    shown = rows[: (None if as_json else DEFAULT_ROWS) if limit is None else limit or None]
+    if as_json:
+        print_json({"instructions": whole, key: [asdict(row) for row in shown]})
+        return
+    heads = (
+        ("total", "%", "calls", "caller")
+        if callee
+        else ("self", "%", "total", "%", "calls", "function")
+    )
+    click.echo("\n".join(table(heads, _cells(shown, whole, ""), len(heads) - 1)))
+    if len(shown) < len(rows):
+        click.echo(f"... and {len(rows) - len(shown):,} more; -n 0 shows all")
+
+
+def _cells(rows: Sequence[FunctionCost | Caller], whole: int, indent: str) -> Iterator[list[str]]:
+    for row in rows:
+        costs = [row.total] if isinstance(row, Caller) else [row.self, row.total]
+        numbers = [cell for cost in costs for cell in (f"{cost:,}", percent(cost, whole))]
+        yield [*numbers, f"{row.calls:,}", f"{indent}{row.name}  ({row.module})"]
+        if isinstance(row, TreeNode):
+            yield from _cells(row.children, whole, indent + "  ")

@@ -1,0 +1,44 @@
+"""The lines that `run` and `info` have in common."""
+
+from collections.abc import Iterator
+
+from emutrace.cli.output import percent, plural, table
+from emutrace.recording import Outcome, Recording
+from emutrace.text import signal_name
+
+
+def ending(outcome: Outcome) -> str:
+    if outcome.timed_out:
+        return "timed out"
+    if outcome.signal:
+        return f"was killed by {signal_name(outcome.signal)}"
+    if outcome.exit_status is None:
+        return "was still running"
+    return f"exited with status {outcome.exit_status}"
+
+
+def population(recording: Recording) -> str:
+    processes = recording.overview.processes
+    threads = plural(sum(len(process.threads) for process in processes), "thread")
+    return f"{plural(len(processes), 'process', 'processes')}, {threads}"
+
+
+def hottest(recording: Recording) -> Iterator[str]:
+    whole = recording.overview.instructions
+    rows = [
+        (percent(each.self, whole), f"{each.calls:,}", f"{each.name}  ({each.module})")
+        for each in recording.overview.hottest
+    ]
+    return table(("self", "calls", "function"), rows, 2) if rows else iter(())
+
+
+def caveats(recording: Recording) -> Iterator[str]:
+    overview = recording.overview
+    yield from recording.outcome.losses
+    if not overview.exact_stacks:
+        yield "the stack pointer was not recorded, so stacks rest on return addresses alone"
+    if overview.guessed_frames:
+        yield f"{plural(overview.guessed_frames, 'frame')} had to be guessed, and marked so"
+    if overview.uncertain_instructions:
+        count = plural(overview.uncertain_instructions, "instruction")
+        yield f"threads were killed in mid-block: up to {count} of the count may not have run"

@@ -1,0 +1,44 @@
+"""emutrace view"""
+
+import tempfile
+import threading
+import webbrowser
+from pathlib import Path
+from typing import Any
+
+import click
+
+from emutrace.cli import options
+from emutrace.cli.output import export_notes, opened, remark
+from emutrace.export import viewer
+
+
+@click.command()
+@options.recording
+@options.start
+@options.end
+@options.max_slices
+@options.clock
+@click.option("--browser/--no-browser", default=True, help="Open the page, or only print its URL.")
+@click.option("--ui", default=viewer.UI, show_default=True, metavar="URL", help="Perfetto's UI.")
+def command(path: Path, browser: bool, ui: str, **choices: Any) -> None:
+    """Open a recording, or a .pftrace file, in Perfetto's UI.
+
+    The page reads the trace from this machine; nothing is uploaded.
+    """
+    is_whole = choices == {"start": None, "end": None, "max_slices": None, "clock": "instructions"}
+    with tempfile.TemporaryDirectory(prefix="emutrace-") as folder:
+        is_ready = is_whole and path.suffix == ".pftrace" and path.is_file()
+        trace = path if is_ready else Path(folder, "trace.pftrace")
+        with viewer.TraceServer(trace, f"{path.stem}.pftrace", ui) as server:
+            if not is_ready:
+                with opened(path, "Exporting") as recording:
+                    exported = recording.export(trace, **choices)
+                for note in export_notes(exported, recording):
+                    remark(note)
+            click.echo(server.url)
+            port = viewer.PORT
+            remark(f"waiting for a browser to open that (over ssh, add -L {port}:127.0.0.1:{port})")
+            if browser:  # Some browsers only return when they are closed.
+                threading.Thread(target=webbrowser.open, args=[server.url], daemon=True).start()
+            server.serve_once()

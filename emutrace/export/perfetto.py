@@ -1,0 +1,217 @@
+"""Perfetto's protobuf format. Each track is a packet sequence with its own names and clock, so
+that an event needs only a time step and a name's number."""
+
+import ctypes
+import json
+import zlib
+from concurrent.futures import ThreadPoolExecutor
+from ctypes import POINTER, c_size_t, c_uint64, c_void_p
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import NDArray
+
+from emutrace import arch, native, syscalls
+from emutrace.analysis.syscall_log import SyscallBatch
+from emutrace.export.budget import Slices
+from emutrace.export.protobuf import fixed64, message, number, string
+from emutrace.export.timeline import Track
+from emutrace.files import Output
+from emutrace.replay.layouts import FrameFlag
+from emutrace.store.code import Code
+from emutrace.store.roster import Roster
+from emutrace.text import signal_name
+
+if TYPE_CHECKING:
+    from emutrace.syscalls import Decoded
+
+# Field numbers, by message.
+PACKET = 1
+CLOCK_SNAPSHOT, SEQUENCE, INTERNED, SEQUENCE_FLAGS = 6, 10, 12, 13
+COMPRESSED_PACKETS, DEFAULTS, TRACK_DESCRIPTOR = 50, 59, 60
+DEFAULT_EVENT, DEFAULT_CLOCK, DEFAULT_TRACK = 11, 58, 11
+CLOCKS, CLOCK_ID, CLOCK_TIME, CLOCK_IS_INCREMENTAL = 1, 1, 2, 3
+TRACK_UUID, TRACK_NAME, TRACK_PROCESS, TRACK_THREAD, TRACK_PARENT = 1, 2, 3, 4, 5
+PID, TID, COMMAND_LINE, THREAD_NAME, PROCESS_NAME = 1, 2, 2, 5, 6
+EVENT_NAMES, NAME_ID, NAME = 2, 1, 2
+ANNOTATIONS, CATEGORIES, FLOW_IDS = 4, 22, 47
+ANNOTATION_INT, ANNOTATION_STRING, ANNOTATION_NAME = 4, 6, 10
+
+STATE_CLEARED, BOOT_CLOCK, OWN_CLOCK = 1, 6, 64
+RUN_BYTES = 400_000  # A compressed packet should stay under 512 KiB.
+FOLDED_NAME = "(deeper frames)"
+FOLDED_ID, FIRST_SYSCALL_ID = 1, 1 << 31
+FORKS = ("clone", "clone3", "fork", "vfork")
+HAS_EXTRAS = FrameFlag.SYSCALL | FrameFlag.GUESSED | FrameFlag.SIGNAL
+
+_Cursor = c_uint64 * 2  # struct track
+_Labels = c_void_p * 3  # struct labels
+_encode = native.function(
+    "perfetto_encode",
+    c_size_t,
+    *(POINTER(_Cursor), c_void_p, c_size_t, POINTER(_Labels), c_void_p, c_size_t, c_void_p),
+)
+
+
+@dataclass
+class _Sequence:
+    cursor: "ctypes.Array[c_uint64]"
+    awaits_arrow: bool
+    names: set[int] = field(default_factory=set)
+
+
+class PerfettoWriter:
+    def __init__(self, output: Output, code: Code, roster: Roster) -> None:
+        self._output, self._code, self._roster = output, code, roster
+        self._sequences: dict[int, _Sequence] = {}
+        self._threads: dict[tuple[int, int], int] = {}  # To the last scope seen.
+        self._waiting = bytearray()
+        self._name_entry = lru_cache(None)(self._encode_name)
+
+    def write(self, track: Track, slices: Slices, syscalls: SyscallBatch) -> None:
+        sequence = self._sequences.get(track.id) or self._open_sequence(track)
+        name_ids = self._intern_names(track, sequence, slices)
+        ends, extras = self._extras(track, sequence, slices, syscalls)
+        labels = _Labels(name_ids.ctypes.data, ends.ctypes.data, extras.ctypes.data)
+        out = np.empty(64 * len(slices) + len(extras), np.uint8)
+        cuts = np.zeros(len(out) // RUN_BYTES + 2, np.uint64)
+        given = (slices.ctypes.data, len(slices), labels, out.ctypes.data, RUN_BYTES)
+        count = _encode(sequence.cursor, *given, cuts[1:].ctypes.data)
+        *whole, rest = (out[cuts[run] : cuts[run + 1]].data for run in range(count))
+        if whole or len(self._waiting) + len(rest) > RUN_BYTES:
+            self._compress([self._waiting, *whole])
+        self._waiting += rest
+
+    def finish(self) -> None:
+        """Threads and processes are described last, when their last programs are known."""
+        latest = self._roster.latest_scopes()
+        for pid, scope in {pid: scope for (pid, _), scope in self._threads.items()}.items():
+            last = latest[self._roster.scopes[scope].process]
+            words = (string(COMMAND_LINE, word) for word in last.command)
+            name = string(PROCESS_NAME, self._roster.program_name(last.id))
+            self._describe(_uuid(pid, 0), message(TRACK_PROCESS, number(PID, pid), name, *words))
+        for (pid, tid), scope in self._threads.items():
+            name = string(THREAD_NAME, self._roster.thread_name(scope, tid))
+            self._describe(_uuid(pid, tid), _thread(pid, tid, name))
+        self._compress([self._waiting])
+
+    def _compress(self, runs: list[bytearray | memoryview]) -> None:
+        with ThreadPoolExecutor(2) as pool:
+            for packed in pool.map(lambda run: zlib.compress(run, 1), runs):
+                self._output.write(message(PACKET, message(COMPRESSED_PACKETS, packed)))
+        self._waiting = bytearray()
+
+    def _packet(self, sequence: int, *fields: bytes) -> None:
+        if len(self._waiting) > RUN_BYTES:
+            self._compress([self._waiting])
+        self._waiting += message(PACKET, number(SEQUENCE, sequence), *fields)
+
+    def _describe(self, uuid: int, *fields: bytes) -> None:
+        self._packet(2, message(TRACK_DESCRIPTOR, number(TRACK_UUID, uuid), *fields))
+
+    def _open_sequence(self, track: Track) -> _Sequence:
+        thread = (track.pid, track.tid)
+        is_new_thread = thread not in self._threads and not track.is_fibre
+        if track.is_fibre:
+            uuid = 1 << 62 | track.id
+            name = string(TRACK_NAME, f"fibre {track.id}")
+            self._describe(uuid, name, number(TRACK_PARENT, _uuid(track.pid, 0)))
+        else:
+            uuid = _uuid(*thread)
+        self._threads[thread] = max(track.scope, self._threads.get(thread, 0))
+
+        sequence_id = track.id + 3  # Perfetto reserves 1, and descriptors go on 2.
+        own_clock = (number(CLOCK_ID, OWN_CLOCK), number(CLOCK_IS_INCREMENTAL, 1))
+        clocks = (own_clock, (number(CLOCK_ID, BOOT_CLOCK),))
+        default_track = message(DEFAULT_EVENT, number(DEFAULT_TRACK, uuid))
+        self._packet(
+            sequence_id,
+            number(SEQUENCE_FLAGS, STATE_CLEARED),
+            message(DEFAULTS, number(DEFAULT_CLOCK, OWN_CLOCK), default_track),
+            message(CLOCK_SNAPSHOT, *(message(CLOCKS, *c, number(CLOCK_TIME, 0)) for c in clocks)),
+        )
+        self._sequences[track.id] = _Sequence(_Cursor(sequence_id, 0), is_new_thread)
+        return self._sequences[track.id]
+
+    def _intern_names(
+        self, track: Track, sequence: _Sequence, slices: Slices
+    ) -> NDArray[np.uint32]:
+        ids: NDArray[np.uint32] = slices["name"] + np.uint32(FOLDED_ID + 1)
+        ids[slices["flags"] & FrameFlag.FOLDED != 0] = FOLDED_ID
+        is_syscall = slices["flags"] & FrameFlag.SYSCALL != 0
+        ids[is_syscall] = slices["name"][is_syscall] | FIRST_SYSCALL_ID
+        new = sorted(set(np.unique(ids).tolist()) - sequence.names)
+        sequence.names.update(new)
+        guest = self._roster.scopes[track.scope].arch
+        for at in range(0, len(new), 256):
+            entries = (self._name_entry(guest, each) for each in new[at : at + 256])
+            self._packet(sequence.cursor[0], message(INTERNED, *entries))
+        return ids
+
+    def _encode_name(self, guest: str, name_id: int) -> bytes:
+        if name_id >= FIRST_SYSCALL_ID:
+            name = f"sys_{syscalls.name(arch.by_name(guest), name_id - FIRST_SYSCALL_ID)}"
+        elif name_id == FOLDED_ID:
+            name = FOLDED_NAME
+        else:
+            name = self._code.function_name(name_id - FOLDED_ID - 1)
+        return message(EVENT_NAMES, number(NAME_ID, name_id), string(NAME, name))
+
+    def _extras(
+        self, track: Track, sequence: _Sequence, slices: Slices, batch: SyscallBatch
+    ) -> tuple[NDArray[np.uint64], NDArray[np.uint8]]:
+        """Encode what only a few slices have: arguments, categories and arrows."""
+        calls, extras = batch.decoded(self._roster), {}
+        special = np.flatnonzero(slices["flags"] & HAS_EXTRAS)
+        details = slices[["flags", "signal"]][special].tolist()
+        for index, (flags, signal) in zip(special.tolist(), details, strict=True):
+            is_syscall = flags & FrameFlag.SYSCALL.value
+            extras[index] = _syscall_fields(next(calls)) if is_syscall else _marks(flags, signal)
+        if sequence.awaits_arrow and len(bases := np.flatnonzero(slices["depth"] == 0)):
+            extras[int(bases[0])] = extras.get(int(bases[0]), b"") + fixed64(FLOW_IDS, track.tid)
+            sequence.awaits_arrow = False
+        sizes = np.zeros(len(slices), np.uint64)
+        sizes[list(extras)] = [len(each) for each in extras.values()]
+        joined = b"".join(extras[index] for index in sorted(extras))
+        return np.cumsum(sizes, out=sizes), np.frombuffer(joined, np.uint8)
+
+
+def _uuid(pid: int, tid: int) -> int:
+    return pid << 32 | tid
+
+
+def _thread(pid: int, tid: int, name: bytes) -> bytes:
+    return message(TRACK_THREAD, number(PID, pid), number(TID, tid), name)
+
+
+@lru_cache(1 << 14, typed=True)
+def _annotation(name: str, value: int | str) -> bytes:
+    is_small = isinstance(value, int) and -(2**63) <= value < 2**63
+    encoded = (
+        number(ANNOTATION_INT, int(value)) if is_small else string(ANNOTATION_STRING, str(value))
+    )
+    return message(ANNOTATIONS, string(ANNOTATION_NAME, name), encoded)
+
+
+def _syscall_fields(call: "Decoded") -> bytes:
+    fields = [string(CATEGORIES, "syscall")]
+    for name, value in call.args.items():
+        plain = value if isinstance(value, int | str) else json.dumps(value, ensure_ascii=False)
+        fields.append(_annotation(name, "NULL" if value is None else plain))
+    if call.result is not None:
+        fields.append(_annotation("result", call.result))
+    if call.error:
+        fields.append(_annotation("error", call.error))
+    if call.name in FORKS and isinstance(call.result, int) and call.result > 0:
+        fields.append(fixed64(FLOW_IDS, call.result))
+    return b"".join(fields)
+
+
+@lru_cache(1 << 10)
+def _marks(flags: int, signal: int) -> bytes:
+    if flags & FrameFlag.GUESSED:
+        return string(CATEGORIES, "guessed") + _annotation("guessed", "the stack here is a guess")
+    named = _annotation("signal", signal_name(signal)) if signal else b""
+    return string(CATEGORIES, "signal") + named

@@ -1,0 +1,104 @@
+/* Turns one track's slices into Perfetto packets that begin and end them. */
+#include "replay/engine.h"
+
+/* Tags, which hold the field numbers of perfetto_trace.proto. */
+enum {
+    TRACE_PACKET = 1 << 3 | 2,
+    PACKET_TIMESTAMP = 8 << 3,
+    PACKET_SEQUENCE = 10 << 3,
+    PACKET_TRACK_EVENT = 11 << 3 | 2,
+    EVENT_TYPE = 9 << 3,
+    EVENT_NAME_ID = 10 << 3,
+};
+enum { SLICE_BEGIN = 1, SLICE_END = 2 };
+
+struct track {
+    uint64_t sequence;
+    uint64_t time; /* of its last packet: time stamps are increments */
+};
+
+struct labels {
+    const uint32_t *name_ids;
+    const uint64_t *extra_ends; /* further fields for each slice's begin event, already encoded */
+    const uint8_t *extras;
+};
+
+static size_t varint_size(uint64_t value)
+{
+    return (70 - __builtin_clzll(value | 1)) / 7;
+}
+
+static uint8_t *put_field(uint8_t *out, uint8_t tag, uint64_t value)
+{
+    *out++ = tag;
+    for (; value > 0x7f; value >>= 7)
+        *out++ = value | 0x80;
+    *out++ = value;
+    return out;
+}
+
+static uint8_t *put_packet(uint8_t *out, struct track *track, uint64_t time, size_t event_size)
+{
+    uint64_t step = time > track->time ? time - track->time : 0;
+    track->time += step;
+    size_t size = 3 + varint_size(step) + varint_size(track->sequence) + varint_size(event_size);
+    out = put_field(out, TRACE_PACKET, size + event_size);
+    out = put_field(out, PACKET_TIMESTAMP, step);
+    out = put_field(out, PACKET_SEQUENCE, track->sequence);
+    return put_field(out, PACKET_TRACK_EVENT, event_size);
+}
+
+static uint8_t *put_begin(uint8_t *out, struct track *track, const struct slice *slices,
+                          const struct labels *labels, size_t index)
+{
+    uint64_t first = index ? labels->extra_ends[index - 1] : 0;
+    size_t extra = labels->extra_ends[index] - first;
+    uint32_t name = labels->name_ids[index];
+    out = put_packet(out, track, slices[index].start, 3 + varint_size(name) + extra);
+    out = put_field(out, EVENT_TYPE, SLICE_BEGIN);
+    out = put_field(out, EVENT_NAME_ID, name);
+    memcpy(out, labels->extras + first, extra);
+    return out + extra;
+}
+
+/* The slices come in the order of their ends, so a slice begins just before its first descendant.
+ * Fills `opener` with, for each slice, the outermost one that begins there, and `inner` with the
+ * next one further in. */
+static void link_beginnings(const struct slice *slices, size_t count, uint32_t *opener,
+                            uint32_t *inner)
+{
+    VECTOR(uint32_t) open = {0}; /* the first descendants of slices whose parent has not come yet */
+    for (size_t i = 0; i < count; i++) {
+        uint32_t first = i;
+        while (open.count && slices[opener[LAST(open)]].depth > slices[i].depth)
+            first = open.items[--open.count];
+        opener[i] = UINT32_MAX;
+        inner[i] = opener[first];
+        opener[first] = i;
+        PUSH(open) = first;
+    }
+    free(open.items);
+}
+
+/* `out` needs 64 bytes a slice, and room for the extras. Packets are cut into runs of about
+ * `run_bytes`; `cuts` gets the offset at which each ends. Returns the number of runs. */
+API size_t perfetto_encode(struct track *track, const struct slice *slices, size_t count,
+                           const struct labels *labels, uint8_t *output, size_t run_bytes,
+                           uint64_t *cuts)
+{
+    uint32_t *opener = checked(malloc((2 * count + 1) * sizeof *opener)), *inner = opener + count;
+    link_beginnings(slices, count, opener, inner);
+    uint8_t *out = output;
+    size_t runs = 0, run_start = 0;
+    for (size_t i = 0; i < count; i++) {
+        for (uint32_t begun = opener[i]; begun != UINT32_MAX; begun = inner[begun])
+            if (!(slices[begun].flags & FRAME_BEGUN))
+                out = put_begin(out, track, slices, labels, begun);
+        if (!(slices[i].flags & FRAME_UNFINISHED))
+            out = put_field(put_packet(out, track, slices[i].end, 2), EVENT_TYPE, SLICE_END);
+        if ((size_t)(out - output) - run_start >= run_bytes || i + 1 == count)
+            cuts[runs++] = run_start = out - output;
+    }
+    free(opener);
+    return runs;
+}

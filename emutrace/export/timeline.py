@@ -1,0 +1,115 @@
+"""Feeds the engine's slices to a writer: all of them as they come, or those within a budget."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Literal, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from emutrace.analysis.syscall_log import SyscallBatch
+from emutrace.export.budget import SliceBudget, Slices
+from emutrace.export.wall_clock import WallClock
+from emutrace.replay.engine import Engine, Options
+from emutrace.replay.layouts import FrameFlag
+from emutrace.replay.playback import Playback, Progress
+from emutrace.store.reader import RecordingReader
+
+DEFAULT_MAX_SLICES = 1_000_000
+FOLD_DEPTH = 500  # Perfetto corrupts a track that is more than 512 deep.
+
+Clock = Literal["instructions", "wall"]
+
+
+@dataclass(frozen=True)
+class Track:
+    """One stack of frames: a thread's own, or a fibre's."""
+
+    id: int
+    scope: int
+    pid: int
+    tid: int
+    is_fibre: bool
+
+
+class TimelineWriter(Protocol):
+    def write(self, track: Track, slices: Slices, syscalls: SyscallBatch) -> None:
+        """Take more of one track's slices, in the order of their ends, and their syscalls."""
+
+    def finish(self) -> None: ...
+
+
+@dataclass(frozen=True)
+class Exported:
+    slices: int
+    left_out: int  # To stay within the budget.
+    shortest: int  # All slices of at least this many instructions are there.
+    folded: int  # Slices that stand for frames too deep to show.
+
+
+class Timeline:
+    def __init__(
+        self, writer: TimelineWriter, max_slices: int | None, wall: WallClock | None = None
+    ) -> None:
+        self._writer, self._wall = writer, wall
+        self._budget = SliceBudget(max_slices) if max_slices else None
+        self._tracks: dict[int, Track] = {}
+        self._written = self._folded = 0
+
+    def configure(self, options: Options) -> Options:
+        """Ask the engine for what the timeline needs."""
+        options = replace(options, slices=True, syscalls=True, fold_depth=FOLD_DEPTH)
+        return self._budget.configure(options) if self._budget else options
+
+    def collect(self, engine: Engine) -> None:
+        for row in engine.take("new_contexts").tolist():
+            self._tracks[row[0]] = Track(*row)
+        if self._budget:
+            self._budget.collect(engine)
+        else:
+            engine.begin_open_slices()
+            self._write(engine.take("slices"), SyscallBatch.take(engine))
+
+    def finish(self, engine: Engine) -> Exported:
+        """The engine must have finished."""
+        self.collect(engine)
+        if self._budget:
+            self._write(*self._budget.finish(engine))
+        self._writer.finish()
+        left_out = engine.totals().slices - self._written
+        shortest = self._budget.shortest if self._budget else 0
+        return Exported(self._written, left_out, shortest, self._folded)
+
+    def _write(self, slices: Slices, syscalls: SyscallBatch) -> None:
+        ended = slices["flags"][slices["flags"] & FrameFlag.UNFINISHED == 0]
+        self._written += len(ended)
+        self._folded += int(np.count_nonzero(ended & FrameFlag.FOLDED))
+        for group in _by_context(slices):
+            track = self._tracks[int(group["context"][0])]
+            if self._wall:
+                self._wall.convert(track.tid, group)
+            serials = group["serial"][group["flags"] & FrameFlag.SYSCALL != 0]
+            self._writer.write(track, group, syscalls.with_serials(serials))
+
+
+def _by_context(slices: Slices) -> list[NDArray[Any]]:
+    contexts = slices["context"]
+    if not len(slices) or contexts.min() == contexts.max():
+        return [slices] if len(slices) else []
+    order = np.argsort(contexts, kind="stable")
+    return np.split(slices.take(order), np.flatnonzero(np.diff(contexts[order])) + 1)
+
+
+def export_timeline(
+    reader: RecordingReader,
+    writer: TimelineWriter,
+    window: Options,
+    max_slices: int | None,
+    clock: Clock,
+    progress: Progress | None,
+) -> Exported:
+    timeline = Timeline(writer, max_slices, WallClock(reader, window) if clock == "wall" else None)
+    playback = Playback(reader, timeline.configure(window))
+    for _ in playback.steps(progress):
+        playback.engine.take("thread_stacks")
+        timeline.collect(playback.engine)
+    return timeline.finish(playback.engine)

@@ -1,0 +1,31 @@
+"""Host time. It is known at each stamp, and spread evenly over the instructions in between."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from emutrace.export.budget import Slices
+from emutrace.replay.engine import Options
+from emutrace.replay.layouts import END_OF_TIME
+from emutrace.replay.playback import Playback
+from emutrace.store.reader import RecordingReader
+
+LOOK_AHEAD = 1 << 26  # Instructions in which a running thread is sure to make its next stamp.
+
+
+class WallClock:
+    def __init__(self, reader: RecordingReader, window: Options) -> None:
+        start, end = max(window.start - LOOK_AHEAD, 0), min(window.end + LOOK_AHEAD, END_OF_TIME)
+        options = replace(window, start=start, end=end, wall_times=True)
+        stamps = Playback(reader, options).run().take("wall_times")
+        self._origin = int(reader.head["started_ns"])
+        self._stamps = stamps[np.argsort(stamps["tid"], kind="stable")]
+        self._tids = self._stamps["tid"].copy()
+
+    def convert(self, tid: int, slices: Slices) -> None:
+        """Put the slices' starts and ends in nanoseconds since the run began."""
+        own = self._stamps[slice(*np.searchsorted(self._tids, (tid, tid + 1)))]
+        if len(own):
+            nanoseconds = own["host_ns"].astype(np.int64) - self._origin
+            for edge in ("start", "end"):
+                slices[edge] = np.interp(slices[edge], own["time"], nanoseconds)

@@ -1,0 +1,1 @@
+"""Starting QEMU, and draining the rings that its plugin fills."""

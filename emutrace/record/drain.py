@@ -1,0 +1,101 @@
+"""The controller's end of the shared memory."""
+
+import ctypes
+import os
+from array import array
+from collections.abc import Iterator
+from ctypes import POINTER, c_bool, c_long, c_size_t, c_uint32, c_void_p
+from types import TracebackType
+
+import numpy as np
+from numpy.typing import NDArray
+
+from emutrace import native, wire
+from emutrace.arch import Arch
+from emutrace.errors import EmutraceError
+from emutrace.record.guest_table import describe_guest
+
+SMALLEST_BATCH, LARGEST_BATCH = 1 << 14, 1 << 17  # In words. The largest still fits in cache.
+
+
+class Status(ctypes.Structure):
+    _fields_ = [
+        (name, ctypes.c_int64) for name in ("arena_id", "processes", "untraced_threads", "damages")
+    ]
+
+
+_open = native.function("drain_open", c_void_p)
+_close = native.function("drain_close", None, c_void_p)
+_detach = native.function("drain_detach", None, c_void_p)
+_status = native.function("drain_status", None, c_void_p, POINTER(Status))
+_guest = native.function("drain_guest", POINTER(wire.Guest), c_void_p, c_uint32)
+_set_ids = native.function("drain_set_ids", None, c_void_p, c_uint32, c_void_p, c_size_t)
+_has_scope = native.function("drain_has_scope", c_bool, c_void_p, c_uint32)
+_sleep = native.function("drain_sleep", None, c_void_p, c_long)
+_begin = native.function("drain_begin", c_void_p, c_void_p, POINTER(c_size_t))
+_events = native.function("drain_events", c_size_t, c_void_p, c_void_p, c_size_t)
+
+
+class Drain:
+    """Each round is `notes`, then `set_ids` for the scopes that they changed, then `events`."""
+
+    def __init__(self) -> None:
+        self._drain = _open()
+        if not self._drain:
+            raise EmutraceError(
+                f"cannot get shared memory ({os.strerror(ctypes.get_errno())}): it needs 1.2 GB "
+                "of address space; check `ulimit -v` and `ipcs -l`"
+            )
+        self._guests: list[Arch] = []
+        self._ids: dict[int, array[int]] = {}
+        self._batch = np.empty(LARGEST_BATCH, np.uint32)
+
+    def __enter__(self) -> "Drain":
+        return self
+
+    def __exit__(
+        self, kind: type | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        _close(self._drain)
+
+    def status(self) -> Status:
+        status = Status()
+        _status(self._drain, status)
+        return status
+
+    def plugin_arguments(self, arch: Arch) -> dict[str, str]:
+        """Give what a plugin needs to find this drain and its description of the guest."""
+        if arch not in self._guests:
+            describe_guest(arch, _guest(self._drain, len(self._guests)).contents)
+            self._guests.append(arch)
+        return {"arena": str(self.status().arena_id), "guest": str(self._guests.index(arch))}
+
+    def notes(self) -> bytes:
+        words = c_size_t()
+        return ctypes.string_at(_begin(self._drain, words), 4 * words.value)
+
+    def set_ids(self, scope: int, ids: "array[int]") -> None:
+        """Say what each of a scope's block ids is called in the recording."""
+        self._ids[scope] = ids
+        _set_ids(self._drain, scope, *ids.buffer_info())
+
+    def forget(self, scope: int) -> None:
+        _set_ids(self._drain, scope, None, 0)
+        self._ids.pop(scope, None)
+
+    def has_threads(self, scope: int) -> bool:
+        return bool(_has_scope(self._drain, scope))
+
+    def events(self, batch_words: int) -> Iterator[NDArray[np.uint32]]:
+        """Give the round's events in batches of whole records. Each overwrites the last."""
+        capacity = min(max(batch_words, SMALLEST_BATCH), LARGEST_BATCH)
+        while count := _events(self._drain, self._batch.ctypes.data, capacity):
+            yield self._batch[:count]
+
+    def sleep(self, milliseconds: int) -> None:
+        """Wait, unless a guest needs us sooner."""
+        _sleep(self._drain, milliseconds)
+
+    def detach(self) -> None:
+        """Let the guests run on untraced."""
+        _detach(self._drain)

@@ -1,0 +1,32 @@
+"""Puts an architecture into the tables that drive the plugin."""
+
+from emutrace import syscalls, wire
+from emutrace.arch import Arch
+from emutrace.wire import Role
+
+ROLES = {
+    "mmap": Role.MMAP,
+    "mmap2": Role.MMAP_PAGES,
+    "execve": Role.EXECVE,
+    "execveat": Role.EXECVEAT,
+    "exit": Role.EXIT,
+    "prctl": Role.PRCTL,
+}
+
+
+def describe_guest(arch: Arch, guest: wire.Guest) -> None:
+    guest.word_size = arch.bits // 8
+    guest.big_endian = arch.byte_order == "big"
+    guest.return_slot = arch.return_slot
+    guest.signal_register = arch.signal_register
+    for index, pattern in enumerate(arch.stack_writes):
+        guest.stack_writes[index] = wire.Pattern(*pattern)
+    for number, name in syscalls.names(arch).items():
+        if name in ROLES:
+            is_indirect = name == "mmap" and arch.mmap_is_indirect
+            guest.syscalls[number].role = Role.MMAP_INDIRECT if is_indirect else ROLES[name]
+    for number, captures in syscalls.captures(arch).items():
+        for index, each in enumerate(captures if number < wire.GUEST_SYSCALLS else ()):
+            guest.syscalls[number].captures[index] = wire.Capture(
+                each.limit, each.argument, each.size, each.length_argument, each.on_return
+            )

@@ -1,0 +1,184 @@
+"""A recording, and everything that can be asked of it."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from emutrace.analysis.overview import Census, Overview, take_census
+from emutrace.analysis.profile import (
+    Caller,
+    FunctionCost,
+    TreeNode,
+    call_tree,
+    callers,
+    flat_profile,
+)
+from emutrace.analysis.stacks import StackNamer, ThreadStack
+from emutrace.analysis.syscall_log import Syscall, syscall_log
+from emutrace.errors import EmutraceError
+from emutrace.export import choose_format
+from emutrace.export.timeline import DEFAULT_MAX_SLICES, Clock, Exported, export_timeline
+from emutrace.files import Output
+from emutrace.replay.engine import Engine, Options
+from emutrace.replay.layouts import END_OF_TIME, Ending
+from emutrace.replay.playback import Playback, Progress
+from emutrace.store.chunks import Kind
+from emutrace.store.reader import RecordingReader
+
+ACCESS = np.dtype(
+    [("time", "u8"), ("pc", "u8"), ("address", "u8"), ("tid", "u4"), ("size", "u2"), ("store", "?")]
+)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """How the run ended. A recording that was cut off does not know."""
+
+    exit_status: int | None = None  # As a shell gives it: 128 + N after signal N.
+    signal: int | None = None
+    timed_out: bool = False
+    losses: tuple[str, ...] = ()  # What went untraced, and why.
+
+
+class Recording:
+    """Times are places on the instruction axis. Set `progress` to follow long replays."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path)
+        self.progress: Progress | None = None
+        self._reader = RecordingReader(self.path)
+        self._summary = self._reader.last_json(Kind.SUMMARY)
+
+    @property
+    def complete(self) -> bool:
+        """False if the file was cut off. It then holds the run up to its last whole chunk."""
+        return self._summary is not None
+
+    @property
+    def has_accesses(self) -> bool:
+        return bool(self._reader.head["accesses"])
+
+    @cached_property
+    def outcome(self) -> Outcome:
+        stored = self._summary["outcome"] if self._summary else {}
+        return Outcome(**{**stored, "losses": tuple(stored.get("losses", ()))})
+
+    @cached_property
+    def overview(self) -> Overview:
+        if self._summary:
+            return Overview.from_json(self._summary["overview"])
+        census, engine = self._census
+        return census.overview(engine)
+
+    def info(self) -> dict[str, Any]:
+        """Give what `emutrace info --json` prints."""
+        head = self._reader.head
+        return {
+            "format_version": self._reader.file.version,
+            "mode": head["mode"],
+            "arch": head["arch"],
+            "command": head["command"],
+            "qemu": head["qemu"],
+            "accesses": self.has_accesses,
+            "complete": self.complete,
+            **asdict(self.outcome),
+            **asdict(self.overview),
+            "modules": [module._asdict() for module in self._reader.code.modules],
+        }
+
+    def profile(self) -> list[FunctionCost]:
+        """Give every function that ran, by falling `self`."""
+        return flat_profile(self._reader, self.progress)
+
+    def tree(self, min_percent: float = 0.5, max_depth: int = 100) -> list[TreeNode]:
+        return call_tree(self._reader, min_percent, max_depth, self.progress)
+
+    def callers(self, function: str) -> list[Caller]:
+        return callers(self._reader, function, self.progress)
+
+    def stacks(self) -> list[ThreadStack]:
+        """Give the threads' stacks at the crash, or at the end. A thread that crashed is first."""
+        stored = self._reader.last_json(Kind.STACKS) if self.complete else None
+        namer, roster = StackNamer(self._reader), self._reader.roster
+        return [
+            ThreadStack(
+                each["pid"],
+                each["tid"],
+                roster.thread_name(each["scope"], each["tid"]),
+                each["ending"] == Ending.ENDED_BY_SIGNAL,
+                each["syscall"],
+                namer.frames(each["frames"]),
+            )
+            for each in (self._census[0].final_stacks() if stored is None else stored)
+        ]
+
+    def syscalls(
+        self,
+        only: str | None = None,
+        *,
+        stacks: bool = False,
+        start: int | None = None,
+        end: int | None = None,
+    ) -> Iterator[Syscall]:
+        """`only` is a filter such as "openat,read", "%network" or "!%memory"."""
+        options = Options(*self._window(start, end), syscalls=True, syscall_stacks=stacks)
+        return syscall_log(self._reader, options, only, self.progress)
+
+    def accesses(self, start: int | None = None, end: int | None = None) -> Iterator[NDArray[Any]]:
+        """Give memory accesses in batches, with the fields of ACCESS."""
+        if not self.has_accesses:
+            raise EmutraceError(f"{self.path} has no memory accesses: record it with --mem")
+        addresses, firsts = self._reader.code.instruction_addresses()
+        playback = Playback(self._reader, Options(*self._window(start, end), accesses=True))
+        for _ in playback.steps(self.progress):
+            if len(rows := playback.engine.take("accesses")):
+                pc = addresses[firsts[rows["block"]] + rows["instruction"]]
+                rest = (rows[name] for name in ("address", "tid", "size", "is_store"))
+                yield np.asarray(np.rec.fromarrays([rows["time"], pc, *rest], ACCESS))
+
+    def export(
+        self,
+        path: str | os.PathLike[str],
+        format: str | None = None,
+        *,
+        start: int | None = None,
+        end: int | None = None,
+        max_slices: int | None = None,
+        clock: Clock = "instructions",
+    ) -> Exported:
+        """Write a trace. By default a window is written in full, and a whole run within a
+        million slices; `max_slices=0` lifts the limit."""
+        target, reader = Path(path), self._reader
+        make_writer, window = choose_format(format, target), Options(*self._window(start, end))
+        if target.exists() and self.path.exists() and target.samefile(self.path):
+            raise EmutraceError(f"{target} is the recording itself: choose another name with -o")
+        if max_slices is None and start is None and end is None:
+            max_slices = DEFAULT_MAX_SLICES
+        with Output(target) as output:
+            writer = make_writer(output, reader.code, reader.roster)
+            exported = export_timeline(reader, writer, window, max_slices, clock, self.progress)
+            output.publish()
+        return exported
+
+    @cached_property
+    def _census(self) -> tuple[Census, Engine]:
+        return take_census(self._reader, self.progress)
+
+    def _window(self, start: int | None, end: int | None) -> tuple[int, int]:
+        first, last = start or 0, END_OF_TIME if end is None else min(end, END_OF_TIME)
+        if first >= last:
+            raise EmutraceError(f"the window from {first} to {last} is empty: give a later --to")
+        if self.complete and (start, end) != (None, None):
+            known = self.overview
+            if first >= known.end or last <= known.start:
+                raise EmutraceError(
+                    f"{self.path} covers the times {known.start} to {known.end}: "
+                    "choose --from and --to within them"
+                )
+        return first, last

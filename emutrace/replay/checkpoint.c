@@ -1,0 +1,203 @@
+/* Saves and restores all that the engine needs to go on from a place in the events.
+ * Counts are no part of it: after a restore they start from zero. */
+#include "frames.h"
+
+struct saved_engine {
+    uint64_t published;
+    uint32_t stream, next_context, contexts, threads;
+};
+
+struct saved_context { /* then its frames and its interruptions */
+    struct context_state state;
+    uint64_t high;
+    uint32_t frames, interruptions;
+};
+
+struct saved_thread { /* then the data of its syscall */
+    struct thread_state state;
+    uint32_t context, home; /* indexes in the order of saving */
+    uint32_t stream, data_words;
+};
+
+#define NONE UINT32_MAX
+#define SAVE(pointer, count) EXTEND(engine->saved, pointer, (count) * sizeof *(pointer))
+
+static uint32_t index_of(const struct engine *engine, const struct context *context)
+{
+    if (!context)
+        return NONE;
+    size_t at = context_search(engine, context->state.scope, context->high);
+    while (engine->contexts.items[at] != context)
+        at++;
+    return at;
+}
+
+static void save_context(struct engine *engine, const struct context *context)
+{
+    struct saved_context saved = {context->state, context->high, context->frames.count,
+                                  context->interruptions.count};
+    if (context->runner)
+        saved.state.left_at = context->runner->state.clock;
+    SAVE(&saved, 1);
+    FOR_EACH(frame, context->frames) {
+        struct frame lasting = {
+            .return_address = frame->return_address, .sp = frame->sp, .caller = frame->caller,
+            .function = frame->function, .region = frame->region,
+            .flags = frame->flags & FRAME_LASTING, .signal = frame->signal};
+        SAVE(&lasting, 1);
+    }
+    SAVE(context->interruptions.items, saved.interruptions);
+}
+
+static void save_thread(struct engine *engine, const struct thread *thread)
+{
+    struct saved_thread saved = {thread->state, index_of(engine, thread->context),
+                                 index_of(engine, thread->home), NONE, thread->syscall_data.count};
+    FOR_EACH(stream, engine->streams)
+        if (*stream == thread)
+            saved.stream = stream - engine->streams.items;
+    SAVE(&saved, 1);
+    SAVE(thread->syscall_data.items, saved.data_words);
+}
+
+/* The state goes to the output `saved`. */
+API void engine_save(struct engine *engine)
+{
+    struct saved_engine saved = {engine->published, engine->stream, engine->next_context,
+                                 engine->contexts.count, engine->threads.count};
+    SAVE(&saved, 1);
+    FOR_EACH(context, engine->contexts)
+        save_context(engine, *context);
+    FOR_EACH(thread, engine->threads)
+        save_thread(engine, *thread);
+}
+
+struct input {
+    const uint8_t *at, *end;
+};
+
+static bool take(struct input *input, void *value, size_t size)
+{
+    if ((size_t)(input->end - input->at) < size)
+        return false;
+    memcpy(value, input->at, size);
+    input->at += size;
+    return true;
+}
+
+#define TAKE(value) take(input, &(value), sizeof(value))
+
+static bool is_position(const struct engine *engine, struct position position)
+{
+    return position.block == NO_BLOCK ||
+           (position.block < engine->blocks.count &&
+            position.instruction < engine->blocks.items[position.block].instructions);
+}
+
+static bool is_pending(const struct engine *engine, const struct pending *pending, size_t nested)
+{
+    if (pending->exit == EXIT_CALL && pending->from.block == NO_BLOCK)
+        return false;
+    return is_position(engine, pending->from) &&
+           (pending->exit == EXIT_SIGNAL ? nested > 0 : pending->exit <= EXIT_JUMP);
+}
+
+static struct context *restore_context(struct engine *engine, struct input *input)
+{
+    struct saved_context saved;
+    if (!TAKE(saved) || (saved.state.is_fibre && !saved.frames))
+        return NULL;
+    struct thread stand_in = {.state.task.scope = saved.state.scope};
+    struct context *context = context_new(engine, &stand_in, saved.high, false);
+    context->state = saved.state;
+    context->accounted = saved.state.executed;
+    context_resume(engine, &stand_in, context);
+    context->runner = NULL;
+    for (struct frame frame; saved.frames > 0; saved.frames--) {
+        if (!TAKE(frame) || frame.function >= engine->functions.count ||
+            !is_position(engine, frame.caller))
+            return NULL;
+        inherit_frames(engine, &stand_in, &frame, 1);
+    }
+    for (struct interruption each; saved.interruptions > 0; saved.interruptions--) {
+        if (!TAKE(each) || !is_pending(engine, &each.pending, context->interruptions.count) ||
+            each.depth == 0)
+            return NULL;
+        PUSH(context->interruptions) = each;
+    }
+    if (context->state.tid)
+        context_announce(engine, context);
+    return context;
+}
+
+/* The last block was counted before the checkpoint. It may still be cut short or run on into
+ * another function, so what follows a checkpoint starts with that block. */
+static void count_last_block(struct engine *engine, struct thread *thread)
+{
+    const struct block *block = &engine->blocks.items[thread->state.last_block];
+    thread->start -= block->instructions;
+    thread->bias -= block->instructions;
+    FOR_EACH(frame, thread->context->frames)
+        frame->start = thread->start;
+    if (engine->options.fingerprint)
+        thread->hash = engine->block_hashes.items[thread->state.last_block];
+}
+
+static bool restore_thread(struct engine *engine, struct input *input, struct context **contexts,
+                           uint32_t count)
+{
+    struct saved_thread saved;
+    if (!TAKE(saved) || saved.context >= count || (saved.home != NONE && saved.home >= count))
+        return false;
+    const struct thread_state *state = &saved.state;
+    struct context *context = contexts[saved.context];
+    bool is_mid_block = !(state->exit & EXIT_RETIRED);
+    if (context->runner || context->state.scope != state->task.scope ||
+        (saved.home != NONE && contexts[saved.home]->state.is_fibre) ||
+        !is_pending(engine, &state->pending, context->interruptions.count) ||
+        (is_mid_block && (state->last_block >= engine->blocks.count || !context->frames.count)))
+        return false;
+    struct thread *thread = thread_new(engine, state->task);
+    thread->state = *state;
+    thread->start = state->clock;
+    thread->state.syscall_start = state->clock;
+    thread->home = saved.home == NONE ? NULL : contexts[saved.home];
+    context_resume(engine, thread, context);
+    if (is_mid_block)
+        count_last_block(engine, thread);
+    engine->totals.blind_threads += state->task.tid && !state->has_registers;
+    for (uint32_t word; saved.data_words > 0; saved.data_words--) {
+        if (!TAKE(word))
+            return false;
+        PUSH(thread->syscall_data) = word;
+    }
+    if (saved.stream < MAX_STREAMS) {
+        GROW_TO(engine->streams, (size_t)saved.stream + 1);
+        engine->streams.items[saved.stream] = thread;
+    }
+    return true;
+}
+
+/* For an engine that has run nothing yet. False if the state is damaged. */
+API bool engine_restore(struct engine *engine, const uint8_t *state, size_t size)
+{
+    struct input whole = {state, state + size}, *input = &whole;
+    struct saved_engine saved;
+    VECTOR(struct context *) contexts = {0};
+    bool is_whole = TAKE(saved);
+    for (uint32_t i = 0; is_whole && i < saved.contexts; i++)
+        is_whole = (PUSH(contexts) = restore_context(engine, input)) != NULL;
+    for (uint32_t i = 0; is_whole && i < saved.threads; i++)
+        is_whole = restore_thread(engine, input, contexts.items, saved.contexts);
+    FOR_EACH(context, contexts)
+        is_whole = is_whole && ((*context)->runner || (*context)->frames.count);
+    free(contexts.items);
+    if (!is_whole) {
+        forget_everything(engine);
+        return false;
+    }
+    engine->published = saved.published;
+    engine->stream = saved.stream % MAX_STREAMS;
+    engine->next_context = saved.next_context;
+    return true;
+}

@@ -1,0 +1,254 @@
+/* Making, finding and closing threads and contexts. */
+#include "frames.h"
+
+/* The index of the first context at or above this key. */
+size_t context_search(const struct engine *engine, uint32_t scope, uint64_t high)
+{
+    size_t low = 0, end = engine->contexts.count;
+    while (low < end) {
+        size_t middle = (low + end) / 2;
+        const struct context *context = engine->contexts.items[middle];
+        if (context->state.scope != scope ? context->state.scope < scope : context->high < high)
+            low = middle + 1;
+        else
+            end = middle;
+    }
+    return low;
+}
+
+static void index_context(struct engine *engine, struct context *context)
+{
+    size_t at = context_search(engine, context->state.scope, context->high);
+    PUSH(engine->contexts) = NULL;
+    struct context **items = engine->contexts.items;
+    memmove(items + at + 1, items + at, (engine->contexts.count - 1 - at) * sizeof *items);
+    items[at] = context;
+}
+
+static void unindex_context(struct engine *engine, const struct context *context)
+{
+    struct context **items = engine->contexts.items;
+    size_t at = context_search(engine, context->state.scope, context->high);
+    while (items[at] != context)
+        at++;
+    memmove(items + at, items + at + 1, (--engine->contexts.count - at) * sizeof *items);
+}
+
+void context_set_high(struct engine *engine, struct context *context, uint64_t high)
+{
+    unindex_context(engine, context);
+    context->high = high;
+    index_context(engine, context);
+}
+
+struct context *context_new(struct engine *engine, const struct thread *thread, uint64_t high,
+                            bool is_fibre)
+{
+    const struct task *task = &thread->state.task;
+    struct context *context = checked(calloc(1, sizeof *context));
+    context->state = (struct context_state){
+        .left_at = thread->state.clock, .id = engine->next_context++,
+        .scope = task->scope, .pid = task->pid, .tid = task->tid, .is_fibre = is_fibre};
+    context->high = high;
+    context->last_outermost = NO_FRAME;
+    index_context(engine, context);
+    return context;
+}
+
+void context_announce(struct engine *engine, const struct context *context)
+{
+    const struct context_state *state = &context->state;
+    if (engine->options.slices)
+        PUSH(engine->new_contexts) =
+            (struct context_info){state->id, state->scope, state->pid, state->tid, state->is_fibre};
+}
+
+static void mark_active(struct engine *engine, const struct context *context, bool is_active)
+{
+    for (uint32_t at = context->last_outermost; at != NO_FRAME;) {
+        const struct frame *frame = &context->frames.items[at];
+        uint64_t *flags = &engine->functions.items[frame->function].flags;
+        *flags = is_active ? *flags | FUNCTION_ACTIVE : *flags & ~(uint64_t)FUNCTION_ACTIVE;
+        at = frame->previous_outermost;
+    }
+}
+
+/* Frames may only be pushed on and popped from the loaded context. */
+void context_load(struct engine *engine, struct context *context)
+{
+    if (engine->loaded == context)
+        return;
+    if (engine->loaded)
+        mark_active(engine, engine->loaded, false);
+    mark_active(engine, engine->loaded = context, true);
+}
+
+void context_park(struct thread *thread, uint64_t sp)
+{
+    struct context_state *state = &thread->context->state;
+    state->executed = thread->state.clock - thread->bias;
+    state->left_at = thread->state.clock;
+    state->sp = sp;
+    thread->state.last_parked = state->id;
+    thread->context->runner = NULL;
+    thread->context = NULL;
+}
+
+void thread_wait_until(struct thread *thread, uint64_t time)
+{
+    if (time > thread->state.clock) {
+        thread->waited += time - thread->state.clock;
+        thread->bias += time - thread->state.clock;
+        thread->state.clock = time;
+    }
+}
+
+void context_resume(struct engine *engine, struct thread *thread, struct context *context)
+{
+    thread_wait_until(thread, context->state.left_at);
+    thread->context = context;
+    thread->bias = thread->state.clock - context->state.executed;
+    context->runner = thread;
+    context_load(engine, context);
+}
+
+/* Pops frames until `depth` are left, and forgets the interruptions that began in them. */
+void unwind(struct engine *engine, struct thread *thread, size_t depth)
+{
+    struct context *context = thread->context;
+    while (context->frames.count > depth)
+        pop_frame(engine, thread);
+    while (context->interruptions.count && LAST(context->interruptions).depth >= depth &&
+           LAST(context->interruptions).depth != NO_FRAME)
+        context->interruptions.count--;
+}
+
+/* Pushes copies of frames that began earlier: they start now, and are not calls. */
+void inherit_frames(struct engine *engine, struct thread *thread, const struct frame *frames,
+                    size_t count)
+{
+    for (const struct frame *old = frames; old != frames + count; old++) {
+        struct frame *frame = push_base_frame(engine, thread, old->function, old->region,
+                                              old->flags & FRAME_LASTING, false, old->sp);
+        frame->return_address = old->return_address;
+        frame->caller = old->caller;
+        frame->signal = old->signal;
+    }
+}
+
+static void context_free(struct context *context)
+{
+    free(context->frames.items);
+    free(context->interruptions.items);
+    free(context);
+}
+
+/* A parked context's frames end when it last ran. */
+void context_close(struct engine *engine, struct context *context)
+{
+    struct context *loaded = engine->loaded;
+    struct thread stand_in = {0};
+    context_resume(engine, &stand_in, context);
+    unwind(engine, &stand_in, 0);
+    engine->loaded = NULL;
+    if (loaded && loaded != context)
+        context_load(engine, loaded);
+    unindex_context(engine, context);
+    context_free(context);
+}
+
+struct thread *thread_new(struct engine *engine, struct task task)
+{
+    struct thread *thread = checked(calloc(1, sizeof *thread));
+    thread->state = (struct thread_state){
+        .clock = engine->published, .pending.from.block = NO_BLOCK, .task = task,
+        .last_block = NO_BLOCK, .exit = EXIT_RETIRED};
+    thread->start = thread->state.clock;
+    PUSH(engine->threads) = thread;
+    return thread;
+}
+
+void thread_give_home(struct engine *engine, struct thread *thread, uint64_t high)
+{
+    thread->home = context_new(engine, thread, high, false);
+    context_resume(engine, thread, thread->home);
+}
+
+/* The child waits, with no thread id, for its stream to claim it. */
+void thread_fork(struct engine *engine, struct thread *parent, uint32_t scope)
+{
+    const struct context *stack = parent->context;
+    struct thread *child =
+        thread_new(engine, (struct task){scope, 0, 0, parent->state.task.return_slot});
+    child->state.clock = child->start = parent->state.clock;
+    child->state.sp = parent->state.sp;
+    child->state.pending = parent->state.pending;
+    thread_give_home(engine, child, stack->high);
+    inherit_frames(engine, child, stack->frames.items, stack->frames.count);
+    EXTEND(child->context->interruptions, stack->interruptions.items, stack->interruptions.count);
+    context_load(engine, parent->context);
+}
+
+static void thread_free(struct thread *thread)
+{
+    free(thread->syscall_data.items);
+    free(thread);
+}
+
+static void close_contexts_of(struct engine *engine, uint32_t scope)
+{
+    size_t first = context_search(engine, scope, 0), end = first;
+    while (end < engine->contexts.count && engine->contexts.items[end]->state.scope == scope)
+        end++;
+    while (end > first)
+        context_close(engine, engine->contexts.items[--end]);
+}
+
+void thread_close(struct engine *engine, struct thread *thread, enum ending ending)
+{
+    struct context *context = thread->context;
+    context_load(engine, context);
+    retire_block(engine, thread);
+    if (thread->state.in_syscall)
+        output_syscall(engine, thread, NULL);
+    bool has_run = thread->state.task.tid, wants_slices = engine->options.slices;
+    if (has_run)
+        output_thread_end(engine, thread, ending);
+    engine->options.slices &= has_run; /* A fork may fail. */
+    engine->published = MAX(engine->published, thread->state.clock);
+    engine->ended_instructions += thread_instructions(thread);
+    account(engine, thread);
+    context_park(thread, 0);
+    if (thread->home != context && thread->home && !thread->home->runner)
+        context_close(engine, thread->home);
+
+    bool is_last = true;
+    for (size_t i = engine->threads.count; i-- > 0;) {
+        struct thread *other = engine->threads.items[i];
+        if (other == thread)
+            engine->threads.items[i] = engine->threads.items[--engine->threads.count];
+        else if (other->state.task.scope == thread->state.task.scope)
+            is_last = false;
+        if (other->home == context)
+            other->home = NULL;
+    }
+    context_close(engine, context);
+    FOR_EACH(stream, engine->streams)
+        if (*stream == thread)
+            *stream = NULL;
+    if (is_last)
+        close_contexts_of(engine, thread->state.task.scope);
+    engine->options.slices = wants_slices;
+    thread_free(thread);
+}
+
+/* Drops all threads and contexts without a trace in the outputs. */
+void forget_everything(struct engine *engine)
+{
+    FOR_EACH(thread, engine->threads)
+        thread_free(*thread);
+    FOR_EACH(context, engine->contexts)
+        context_free(*context);
+    engine->threads.count = engine->contexts.count = engine->streams.count = 0;
+    engine->loaded = NULL;
+}

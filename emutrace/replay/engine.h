@@ -1,0 +1,310 @@
+/* The replay engine: from block ids to call stacks. layouts.py mirrors the structs that cross over.
+ *
+ * A stream runs one thread at a time. A thread has a clock and runs on one context at a time. A
+ * context is one stack of frames: the thread's own, or a fibre's.
+ *
+ *   engine.c      setting up, and handing out results
+ *   events.c      the loop, and the records other than blocks
+ *   transfers.c   what a call, return or jump does to the frames
+ *   switches.c    what a new stack pointer does: unwinding, and fibres
+ *   signals.c     interruptions, and their ends
+ *   contexts.c    making, finding and closing threads and contexts
+ *   frames.h      pushing and popping, and the counts that go with it
+ *   outputs.c     slices, call trees, stacks and syscalls
+ *   checkpoint.c  saved state */
+#pragma once
+
+#include "native.h"
+#include "wire.h"
+
+#define NO_BLOCK UINT32_MAX
+#define NO_FUNCTION UINT32_MAX
+
+enum { MAX_SIGNAL = 64, MAX_STREAMS = 1 << 16 };
+
+enum exit_kind { EXIT_PLAIN, EXIT_CALL, EXIT_RETURN, EXIT_JUMP };
+enum {
+    EXIT_KIND = 3,
+    EXIT_SPLIT = 4,   /* the block runs on into another function */
+    EXIT_RETIRED = 8, /* thread.pending already says how the last block ended */
+    EXIT_SIGNAL = 16, /* as a pending exit: a handler is about to start */
+};
+
+enum { BLOCK_ENTRY = 1, BLOCK_STUB = 2, BLOCK_NAMED = 4, BLOCK_UNBOUNDED = 8 };
+
+struct block {
+    uint64_t address;
+    uint32_t region; /* a jump between blocks of one region cannot be a tail call */
+    int32_t stack_delta;
+    uint16_t instructions, size;
+    uint8_t exit, flags;
+    uint16_t tail_instructions; /* with EXIT_SPLIT: how many belong to tail_function */
+    uint32_t function, tail_function;
+    uint32_t code; /* where its instructions' lengths, then their bytes, start in the pool */
+    uint32_t placement;
+};
+
+/* ---- State. These structs are stored in checkpoints as they are. ---- */
+
+struct position {
+    uint32_t block, instruction;
+};
+
+enum {
+    FRAME_GUESSED = 1,
+    FRAME_SIGNAL = 2,  /* entered by an interruption, not by a call */
+    FRAME_VISITOR = 4, /* a function that runs on a stack other than its own */
+    FRAME_FOLDED = 8,  /* slices only: stands for all deeper frames */
+    FRAME_SYSCALL = 16,    /* slices only */
+    FRAME_BEGUN = 32,      /* its start was given out before */
+    FRAME_UNFINISHED = 64, /* slices only: gives out just the start */
+    FRAME_PINNED = 128,    /* its slice is wanted however short it is */
+    FRAME_OUTERMOST = 256, /* the function's first activation on this stack */
+    FRAME_LASTING = FRAME_GUESSED | FRAME_SIGNAL | FRAME_VISITOR,
+};
+
+struct frame {
+    uint64_t return_address;
+    uint64_t sp;    /* the caller's, before the call and after the return */
+    uint64_t start; /* on the time axis */
+    uint64_t mark;  /* the context's instruction count at that time */
+    struct position caller;
+    uint32_t function, region;
+    uint16_t flags, signal;
+    uint32_t previous_outermost, node, unused;
+};
+
+/* A transfer of control whose target is not known yet. */
+struct pending {
+    uint64_t sp;        /* after a call: as in the frame that it will push */
+    uint64_t sp_before; /* with `moved`: where the stack pointer was */
+    struct position from;
+    uint8_t exit, moved, through_stub, after_sigreturn;
+    uint32_t unused;
+};
+
+struct interruption {
+    struct pending pending;
+    struct place place;
+    uint32_t depth; /* of the handler's frame */
+    uint32_t signal;
+};
+
+struct context_state {
+    uint64_t executed; /* up to date while it is parked */
+    uint64_t left_at, sp;
+    uint32_t id, scope, pid, tid;
+    uint32_t is_fibre, unused;
+};
+
+enum pause { RUNNING, PAUSED, RETURNED_FROM_SIGNAL };
+
+struct thread_state {
+    uint64_t clock, sp;
+    uint64_t syscall_start;
+    struct pending pending;
+    struct place pause_place;
+    struct syscall_entry syscall;
+    struct task task;
+    uint32_t last_block;
+    uint32_t last_parked; /* a context's id */
+    uint8_t exit, pause, has_registers, in_syscall;
+};
+
+/* ---- State that is rebuilt from the above ---- */
+
+struct context {
+    struct context_state state;
+    VECTOR(struct frame) frames;
+    VECTOR(struct interruption) interruptions;
+    uint64_t accounted; /* instructions that some function's `self` already has */
+    uint64_t high;      /* its key in engine.contexts */
+    uint32_t last_outermost;
+    struct thread *runner;
+};
+
+struct thread {
+    struct thread_state state;
+    struct context *context, *home;
+    VECTOR(uint32_t) syscall_data;
+    uint64_t bias;         /* clock minus the context's instruction count */
+    uint64_t start, waited;
+    uint64_t sp_before;    /* with sp_was_off: what the last piece of evidence replaced */
+    bool sp_was_off;
+    uint64_t hash, hash_before;
+};
+
+/* ---- Outputs ---- */
+
+enum { FUNCTION_ACTIVE = 1, FUNCTION_STOPS = 2, FUNCTION_WATCHED = 4 };
+
+struct function {
+    uint64_t calls, self, total;
+    uint64_t flags;
+};
+
+/* How often a function called a watched one, and what that cost. */
+struct caller {
+    uint64_t calls, total;
+};
+
+struct node {
+    uint64_t calls, self;
+    uint32_t parent, function;
+};
+
+struct slice {
+    uint64_t start, end;
+    uint64_t serial; /* in the order of their ends */
+    uint32_t name;   /* a function, or a syscall's number */
+    uint32_t context;
+    uint16_t depth, flags;
+    uint32_t signal;
+};
+
+struct stack_entry {
+    struct position position;
+    uint32_t function;
+    uint16_t flags, signal;
+};
+
+struct syscall {
+    uint64_t serial, start, end;
+    uint64_t arguments[6];
+    int64_t result;
+    uint32_t number, has_returned;
+    uint32_t scope, pid, tid;
+    uint32_t data, data_words, stack, stack_depth, unused;
+};
+
+enum ending { STILL_RUNNING, ENDED_RUNNING, ENDED_IN_SYSCALL, ENDED_BY_SIGNAL };
+
+struct thread_end {
+    uint64_t start, end, instructions, hash;
+    uint32_t scope, pid, tid;
+    uint32_t ending, syscall, stack, stack_depth, unused;
+};
+
+struct context_info {
+    uint32_t id, scope, pid, tid, is_fibre;
+};
+
+struct wall_time {
+    uint64_t time, host_ns;
+    uint32_t tid, unused;
+};
+
+struct memory_access {
+    uint64_t time, address;
+    struct position position;
+    uint32_t tid;
+    uint16_t size, is_store;
+};
+
+struct options {
+    uint64_t from, to; /* the window for slices, syscalls and accesses */
+    uint64_t shortest; /* slices below this length are only kept in the tail */
+    uint64_t tail;     /* how many of the last slices to keep: 0 or a power of two */
+    uint64_t pins;     /* how many slices may yet be pinned by the syscalls beneath them */
+    uint64_t fold_depth, tree_nodes;
+    uint8_t slices, syscalls, syscall_stacks, wall_times, accesses, fingerprint, unused[2];
+};
+
+struct totals {
+    uint64_t time;  /* the latest of any thread */
+    uint64_t floor; /* nothing that is still to come lies before this time */
+    uint64_t instructions, uncertain_instructions, guessed_frames, gaps, slices;
+    uint64_t stack_corrections; /* syscalls at which the computed stack pointer was off */
+    uint64_t blind_threads, tree_is_cut, is_damaged;
+};
+
+struct engine {
+    struct options options;
+    struct totals totals;
+    VECTOR(struct block) blocks;
+    VECTOR(uint64_t) block_hashes;
+    VECTOR(uint8_t) code;
+    VECTOR(struct function) functions;
+
+    uint64_t published; /* the latest time at any stamp */
+    uint64_t ended_instructions;
+    uint32_t stream, next_context;
+    VECTOR(struct thread *) streams;
+    VECTOR(struct thread *) threads;
+    VECTOR(struct context *) contexts; /* by scope, then by the top of the stack */
+    struct context *loaded;            /* whose functions are marked active */
+
+    VECTOR(struct caller) callers;
+    VECTOR(struct node) nodes;
+    VECTOR(uint32_t) node_index;
+    VECTOR(struct slice) slices;
+    VECTOR(struct slice) tail;
+    VECTOR(struct syscall) syscalls;
+    VECTOR(uint32_t) syscall_data;
+    VECTOR(struct stack_entry) syscall_stacks;
+    VECTOR(struct thread_end) thread_ends;
+    VECTOR(struct stack_entry) thread_stacks;
+    VECTOR(struct context_info) new_contexts;
+    VECTOR(struct wall_time) wall_times;
+    VECTOR(struct memory_access) accesses;
+    VECTOR(uint8_t) saved;
+};
+
+/* transfers.c */
+void retire_block(struct engine *, struct thread *);
+void cut_block(struct engine *, struct thread *, uint32_t executed);
+bool find_instruction(const struct engine *, const struct block *, uint64_t pc, uint32_t *index);
+void land(struct engine *, struct thread *, const struct block *);
+
+/* switches.c. True if the landing needs no more than a check of the top frame's function. */
+bool follow_stack_pointer(struct engine *, struct thread *, const struct block *);
+void unwind_by_address(struct engine *, struct thread *, const struct block *);
+
+/* signals.c */
+void on_pause(struct engine *, struct thread *, struct place);
+void on_stack(struct engine *, struct thread *, struct stack, unsigned reasons);
+void on_sigreturn(struct engine *, struct thread *);
+void set_stack_pointer(struct thread *, uint64_t sp);
+bool end_injected_call(struct engine *, struct thread *, const struct block *);
+
+/* contexts.c */
+struct thread *thread_new(struct engine *, struct task);
+void thread_give_home(struct engine *, struct thread *, uint64_t high);
+void thread_wait_until(struct thread *, uint64_t time);
+void thread_fork(struct engine *, struct thread *parent, uint32_t scope);
+void thread_close(struct engine *, struct thread *, enum ending);
+struct context *context_new(struct engine *, const struct thread *, uint64_t high, bool is_fibre);
+void context_announce(struct engine *, const struct context *);
+size_t context_search(const struct engine *, uint32_t scope, uint64_t high);
+void context_set_high(struct engine *, struct context *, uint64_t high);
+void context_load(struct engine *, struct context *);
+void context_park(struct thread *, uint64_t sp);
+void context_resume(struct engine *, struct thread *, struct context *);
+void context_close(struct engine *, struct context *);
+void inherit_frames(struct engine *, struct thread *, const struct frame *, size_t count);
+void unwind(struct engine *, struct thread *, size_t depth);
+void forget_everything(struct engine *);
+
+INLINE uint64_t thread_instructions(const struct thread *thread)
+{
+    return thread->state.clock - thread->start - thread->waited;
+}
+
+/* outputs.c */
+uint32_t tree_child(struct engine *, uint32_t parent, uint32_t function);
+void output_syscall(struct engine *, struct thread *, const int64_t *result);
+void output_thread_end(struct engine *, struct thread *, enum ending);
+
+/* fingerprint.c */
+uint64_t hash_instructions(const struct engine *, const struct block *, uint32_t count);
+extern uint64_t hash_powers[];
+enum { MAX_BLOCK_INSTRUCTIONS = 512 };
+#define HASH_MODULUS ((1ull << 61) - 1)
+
+/* Not fully reduced: the result stays below 2^62 and is right modulo HASH_MODULUS. */
+INLINE uint64_t hash_append(uint64_t hash, uint32_t instructions, uint64_t their_hash)
+{
+    unsigned __int128 product = (unsigned __int128)hash * hash_powers[instructions];
+    uint64_t sum = ((uint64_t)product & HASH_MODULUS) + (uint64_t)(product >> 61) + their_hash;
+    return (sum & HASH_MODULUS) + (sum >> 61);
+}

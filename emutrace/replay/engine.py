@@ -1,0 +1,139 @@
+"""The engine's typed face. Nothing else calls the C."""
+
+import ctypes
+from ctypes import POINTER, c_bool, c_char_p, c_size_t, c_uint32, c_uint64, c_void_p
+from dataclasses import asdict, dataclass, fields
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from emutrace import native
+from emutrace.replay.layouts import END_OF_TIME, OUTPUTS, FunctionFlag, OptionsStruct
+from emutrace.store.code import BLOCK, Code, Extent
+from emutrace.store.events import Words
+
+
+@dataclass(frozen=True)
+class Options:
+    """What the engine gives out besides each function's counts. See struct options."""
+
+    start: int = 0
+    end: int = END_OF_TIME
+    shortest: int = 0
+    tail: int = 0
+    pins: int = 0
+    fold_depth: int = 0xFFFE
+    tree_nodes: int = 0
+    slices: bool = False
+    syscalls: bool = False
+    syscall_stacks: bool = False
+    wall_times: bool = False
+    accesses: bool = False
+    fingerprint: bool = False
+
+
+@dataclass(frozen=True)
+class Totals:
+    time: int
+    floor: int
+    instructions: int
+    uncertain_instructions: int
+    guessed_frames: int
+    gaps: int
+    slices: int
+    stack_corrections: int
+    blind_threads: int
+    tree_is_cut: int
+    is_damaged: int
+
+
+class DamagedInput(Exception):
+    """The engine was given blocks, events or a state that make no sense."""
+
+
+_TotalsStruct = c_uint64 * len(fields(Totals))
+_new = native.function("engine_new", c_void_p, POINTER(OptionsStruct))
+_free = native.function("engine_free", None, c_void_p)
+_define = native.function(
+    "engine_define", c_bool, c_void_p, c_char_p, c_size_t, c_char_p, c_size_t, c_size_t
+)
+_flag = native.function("engine_flag", None, c_void_p, c_uint32, c_uint64, c_bool)
+_set_shortest = native.function("engine_set_shortest", None, c_void_p, c_uint64)
+_run = native.function("engine_run", c_size_t, c_void_p, c_void_p, c_size_t, c_size_t)
+_totals = native.function("engine_totals", None, c_void_p, c_void_p)
+_begin_open_slices = native.function("engine_begin_open_slices", None, c_void_p)
+_finish = native.function("engine_finish", None, c_void_p)
+_save = native.function("engine_save", None, c_void_p)
+_restore = native.function("engine_restore", c_bool, c_void_p, c_char_p, c_size_t)
+_output = native.function("engine_output", c_void_p, c_void_p, c_char_p, c_bool, POINTER(c_size_t))
+
+
+class Engine:
+    def __init__(self, code: Code, options: Options) -> None:
+        self._engine = _new(OptionsStruct(**asdict(options)))
+        self._release = _free  # The module's globals may be gone by the time of __del__.
+        self._known = Extent()
+        self.code = code
+
+    def __del__(self) -> None:
+        self._release(self._engine)
+
+    def learn_code(self) -> None:
+        """Take in what was added to the code since the last time."""
+        blocks = bytes(self.code.block_table[self._known.block_bytes :])
+        pool = bytes(self.code.pool[self._known.pool_bytes :])
+        self._known = self.code.extent
+        count = len(blocks) // BLOCK.itemsize
+        if not _define(self._engine, blocks, count, pool, len(pool), self._known.functions):
+            raise DamagedInput
+
+    def run(self, words: Words, enough: int | None = None) -> int:
+        """Replay, and say how many words that took. It stops just before a function flagged
+        STOPS is entered, and at the first whole record past `enough` words."""
+        count = len(words)
+        taken: int = _run(self._engine, words.ctypes.data, count, min(enough or count, count))
+        if taken < count and self.totals().is_damaged:
+            raise DamagedInput
+        return taken
+
+    def flag(self, function: int, flag: FunctionFlag, is_set: bool = True) -> None:
+        _flag(self._engine, function, flag, is_set)
+
+    def set_shortest(self, length: int) -> None:
+        _set_shortest(self._engine, length)
+
+    def totals(self) -> Totals:
+        values = _TotalsStruct()
+        _totals(self._engine, values)
+        return Totals(*values)
+
+    def begin_open_slices(self) -> None:
+        _begin_open_slices(self._engine)
+
+    def finish(self) -> None:
+        """End every frame and thread that is still open."""
+        _finish(self._engine)
+
+    def save(self) -> bytes:
+        _save(self._engine)
+        return self.take("saved").tobytes()
+
+    def restore(self, state: bytes) -> None:
+        if not _restore(self._engine, state, len(state)):
+            raise DamagedInput
+
+    def take(self, output: str) -> NDArray[Any]:
+        """Give what has gathered in an output, and empty it."""
+        return self._copy(output, take=True)
+
+    def peek(self, output: str) -> NDArray[Any]:
+        return self._copy(output, take=False)
+
+    def _copy(self, output: str, take: bool) -> NDArray[Any]:
+        size = c_size_t()
+        address = _output(self._engine, output.encode(), take, size)
+        items = np.empty(size.value // OUTPUTS[output].itemsize, OUTPUTS[output])
+        if size.value:
+            ctypes.memmove(items.ctypes.data, address, size.value)
+        return items

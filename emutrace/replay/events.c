@@ -1,0 +1,267 @@
+/* The loop over events. */
+#include "frames.h"
+
+static struct thread *current_thread(const struct engine *engine)
+{
+    return engine->stream < engine->streams.count ? engine->streams.items[engine->stream] : NULL;
+}
+
+static void on_task(struct engine *engine, struct task task, unsigned detail)
+{
+    struct thread *thread = NULL;
+    FOR_EACH(each, engine->threads) {
+        const struct task *known = &(*each)->state.task;
+        if (known->scope == task.scope && (known->tid == task.tid || !known->tid))
+            thread = *each;
+    }
+    bool is_new = !thread || !thread->state.task.tid;
+    if (!thread)
+        thread_give_home(engine, thread = thread_new(engine, task), 0);
+    thread->state.task = task;
+    thread->state.has_registers = detail & TASK_HAS_REGISTERS;
+    if (is_new) {
+        thread->context->state.pid = task.pid;
+        thread->context->state.tid = task.tid;
+        context_announce(engine, thread->context);
+        engine->totals.blind_threads += !thread->state.has_registers;
+    }
+    FOR_EACH(stream, engine->streams)
+        if (*stream == thread)
+            *stream = NULL;
+    GROW_TO(engine->streams, (size_t)engine->stream + 1);
+    engine->streams.items[engine->stream] = thread;
+}
+
+static void on_stamp(struct engine *engine, struct thread *thread, struct stamp stamp, bool joins)
+{
+    engine->published = MAX(engine->published, thread->state.clock);
+    if (joins)
+        thread_wait_until(thread, engine->published);
+    if (engine->options.wall_times)
+        PUSH(engine->wall_times) =
+            (struct wall_time){thread->state.clock, stamp.host_ns, thread->state.task.tid, 0};
+}
+
+static void on_left(struct engine *engine, struct thread *thread, struct place place)
+{
+    struct thread_state *state = &thread->state;
+    uint32_t index;
+    if (state->pause == PAUSED)
+        state->pause = RUNNING;
+    if (state->exit & EXIT_RETIRED)
+        return;
+    set_stack_pointer(thread, place.sp);
+    if (find_instruction(engine, &engine->blocks.items[state->last_block], place.pc, &index))
+        cut_block(engine, thread, index + 1);
+    else
+        retire_block(engine, thread);
+}
+
+static void on_syscall(struct engine *engine, struct thread *thread, struct syscall_entry entry)
+{
+    struct thread_state *state = &thread->state;
+    retire_block(engine, thread);
+    engine->totals.stack_corrections += thread->sp_was_off;
+    state->syscall = entry;
+    state->in_syscall = true;
+    thread->syscall_data.count = 0;
+    /* The syscall owns the instruction that made it, so that its slice has a length. */
+    bool has_frames = thread->context->frames.count;
+    state->syscall_start = state->clock - (has_frames && top_frame(thread)->start < state->clock);
+    if (engine->wall_times.count && LAST(engine->wall_times).tid == state->task.tid)
+        LAST(engine->wall_times).time = state->syscall_start;
+}
+
+static void on_result(struct engine *engine, struct thread *thread, int64_t result)
+{
+    if (thread->state.in_syscall)
+        output_syscall(engine, thread, &result);
+    thread->state.in_syscall = false;
+    if (result == RESULT_SIGRETURN)
+        on_sigreturn(engine, thread);
+}
+
+static void on_gap(struct engine *engine, struct thread *thread)
+{
+    struct thread_state *state = &thread->state;
+    retire_block(engine, thread);
+    if (state->in_syscall)
+        output_syscall(engine, thread, NULL);
+    unwind(engine, thread, 0);
+    thread->context->interruptions.count = 0;
+    state->pending = (struct pending){.from = state->pending.from};
+    state->in_syscall = false;
+    state->pause = RUNNING;
+    engine->totals.gaps++;
+}
+
+static void on_end(struct engine *engine, struct thread *thread, bool is_at_boundary)
+{
+    const struct thread_state *state = &thread->state;
+    bool is_paused = state->pause == PAUSED;
+    if (!is_at_boundary && !is_paused && !(state->exit & EXIT_RETIRED))
+        engine->totals.uncertain_instructions +=
+            engine->blocks.items[state->last_block].instructions - 1;
+    thread_close(engine, thread,
+                 state->in_syscall ? ENDED_IN_SYSCALL : is_paused ? ENDED_BY_SIGNAL : ENDED_RUNNING);
+}
+
+static void on_access(struct engine *engine, const struct thread *thread, uint32_t detail,
+                      uint64_t address)
+{
+    const struct thread_state *state = &thread->state;
+    if (state->exit & EXIT_RETIRED || !engine->options.accesses)
+        return;
+    uint32_t index = detail >> 4, count = engine->blocks.items[state->last_block].instructions;
+    uint64_t time = state->clock - count + index;
+    if (index < count && time >= engine->options.from && time < engine->options.to)
+        PUSH(engine->accesses) = (struct memory_access){
+            time, address, {state->last_block, index}, state->task.tid, 1 << (detail >> 1 & 7),
+            detail & 1};
+}
+
+#define PAYLOAD(type) (*(const type *)(record + 1))
+
+static void on_record(struct engine *engine, const uint32_t *record)
+{
+    uint32_t kind = HEADER_KIND(*record), detail = HEADER_DETAIL(*record);
+    if (kind == REC_STREAM)
+        engine->stream = record[1] % MAX_STREAMS;
+    else if (kind == REC_TASK && PAYLOAD(struct task).tid)
+        on_task(engine, PAYLOAD(struct task), detail);
+    struct thread *thread = current_thread(engine);
+    if (!thread)
+        return;
+    context_load(engine, thread->context);
+    int64_t result;
+    switch (kind) {
+    case REC_ACCESS:
+        return on_access(engine, thread, detail, PAYLOAD(struct access).address);
+    case REC_STAMP:
+        return on_stamp(engine, thread, PAYLOAD(struct stamp), detail & STAMP_JOINS);
+    case REC_STACK:
+        return on_stack(engine, thread, PAYLOAD(struct stack), detail);
+    case REC_LEFT:
+        return on_left(engine, thread, PAYLOAD(struct place));
+    case REC_PAUSE:
+        return on_pause(engine, thread, PAYLOAD(struct place));
+    case REC_SYSCALL:
+        return on_syscall(engine, thread, PAYLOAD(struct syscall_entry));
+    case REC_DATA:
+        EXTEND(thread->syscall_data, record, 1 + HEADER_WORDS(*record));
+        return;
+    case REC_RESULT:
+        memcpy(&result, record + 1, sizeof result);
+        return on_result(engine, thread, result);
+    case REC_FORK:
+        return thread_fork(engine, thread, record[1]);
+    case REC_GAP:
+        return on_gap(engine, thread);
+    case REC_END:
+        return on_end(engine, thread, detail & END_AT_BOUNDARY);
+    }
+}
+
+/* Plain calls and returns are nearly all transfers. False leaves this one to land(). */
+INLINE bool land_quickly(struct engine *engine, struct thread *thread, const struct block *last,
+                         const struct block *block)
+{
+    const struct thread_state *state = &thread->state;
+    if (state->exit > EXIT_JUMP || state->pending.moved || (last->flags | block->flags) & BLOCK_STUB)
+        return false;
+    const struct frame *top = top_frame(thread);
+    if (state->exit == EXIT_CALL && block->address != last->address + last->size) {
+        push_call(engine, thread, block,
+                  (struct position){state->last_block, last->instructions - 1},
+                  state->sp + state->task.return_slot);
+        return true;
+    }
+    if (state->exit == EXIT_RETURN && block->address == top->return_address &&
+        thread->context->frames.count > 1 && block->region == top[-1].region) {
+        pop_frame(engine, thread);
+        return true;
+    }
+    return state->exit == EXIT_JUMP && block->region == top->region &&
+           block->address != top->return_address && !(top->flags & FRAME_SIGNAL);
+}
+
+INLINE bool is_stop(const struct engine *engine, const struct thread *thread,
+                    const struct block *block)
+{
+    /* A loop back to a function's first instruction does not enter it again. */
+    return engine->functions.items[block->function].flags & FUNCTION_STOPS &&
+           block->flags & BLOCK_ENTRY && thread->state.exit != EXIT_RETURN;
+}
+
+/* Runs blocks until a record comes, or a function at which to stop. */
+INLINE const uint32_t *run_blocks(struct engine *engine, struct thread *thread, const uint32_t *at,
+                                  const uint32_t *end, bool wants_hash)
+{
+    struct thread_state *state = &thread->state;
+    const struct block *blocks = engine->blocks.items;
+    const size_t known = engine->blocks.count;
+    const bool skips_accesses = !engine->options.accesses;
+    uint64_t clock = state->clock, sp = state->sp;
+    uint64_t hash = thread->hash, hash_before = thread->hash_before;
+    uint32_t last = state->last_block, exit = state->exit;
+    uint32_t region = exit & EXIT_RETIRED ? 0 : top_frame(thread)->region;
+    while (at < end) {
+        uint32_t id = *at;
+        if (UNLIKELY(id >= known)) {
+            if ((id & ~ACCESS_DETAIL_MASK) != ACCESS_HEADER || !skips_accesses ||
+                end - at < ACCESS_WORDS)
+                break;
+            at += ACCESS_WORDS;
+            continue;
+        }
+        const struct block *block = &blocks[id];
+        if (exit | (block->region ^ region)) {
+            state->clock = clock, state->sp = sp, state->last_block = last, state->exit = exit;
+            if (UNLIKELY(is_stop(engine, thread, block)))
+                break;
+            if (!land_quickly(engine, thread, &blocks[exit & EXIT_RETIRED ? id : last], block)) {
+                land(engine, thread, block);
+                thread->sp_was_off = false;
+                clock = state->clock;
+            }
+            region = top_frame(thread)->region;
+        }
+        clock += block->instructions;
+        sp += block->stack_delta;
+        exit = block->exit;
+        last = id;
+        if (wants_hash) {
+            hash_before = hash;
+            hash = hash_append(hash, block->instructions, engine->block_hashes.items[id]);
+        }
+        at++;
+    }
+    state->clock = clock, state->sp = sp, state->last_block = last, state->exit = exit;
+    thread->hash = hash, thread->hash_before = hash_before;
+    return at;
+}
+
+/* Returns how many words it took: fewer than `enough` if it reached a stop, or met damage. */
+API size_t engine_run(struct engine *engine, const uint32_t *words, size_t count, size_t enough)
+{
+    const uint32_t *at = words, *end = words + enough;
+    while (at < end) {
+        struct thread *thread = current_thread(engine);
+        if (thread && *at < engine->blocks.count) {
+            context_load(engine, thread->context);
+            at = engine->options.fingerprint ? run_blocks(engine, thread, at, end, true)
+                                             : run_blocks(engine, thread, at, end, false);
+            if (at < end && *at < engine->blocks.count)
+                break;
+        } else if (*at < engine->blocks.count) {
+            at++; /* The record that named the stream's thread was lost in a gap. */
+        } else if (is_event_header(*at) && HEADER_WORDS(*at) < words + count - at) {
+            on_record(engine, at);
+            at += 1 + HEADER_WORDS(*at);
+        } else {
+            engine->totals.is_damaged = true;
+            break;
+        }
+    }
+    return at - words;
+}

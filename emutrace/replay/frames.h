@@ -1,0 +1,149 @@
+/* Pushing and popping frames. This runs once per call, so it is all inline. */
+#pragma once
+
+#include "engine.h"
+
+enum { NO_FRAME = UINT32_MAX };
+
+INLINE struct frame *top_frame(const struct thread *thread)
+{
+    return &LAST(thread->context->frames);
+}
+
+/* The stack pointer at the function's first instruction. */
+INLINE uint64_t entry_sp(const struct thread *thread, const struct frame *frame)
+{
+    return frame->sp - thread->state.task.return_slot;
+}
+
+INLINE uint64_t return_address_of(const struct engine *engine, struct position call)
+{
+    const struct block *block = &engine->blocks.items[call.block];
+    return block->address + block->size;
+}
+
+/* Charges the top frame with what ran since the last time, and returns the context's count. */
+INLINE uint64_t account(struct engine *engine, struct thread *thread)
+{
+    struct context *context = thread->context;
+    uint64_t executed = thread->state.clock - thread->bias;
+    if (LIKELY(context->frames.count)) {
+        const struct frame *top = top_frame(thread);
+        engine->functions.items[top->function].self += executed - context->accounted;
+        if (engine->options.tree_nodes)
+            engine->nodes.items[top->node].self += executed - context->accounted;
+    }
+    context->accounted = executed;
+    return executed;
+}
+
+/* Fills in what follows from the function; the caller sets where the frame returns to. */
+INLINE struct frame *push_frame(struct engine *engine, struct thread *thread, uint32_t id,
+                                uint32_t region, unsigned flags, bool is_call)
+{
+    struct context *context = thread->context;
+    uint64_t executed = account(engine, thread);
+    size_t depth = context->frames.count;
+    struct frame *frame = &PUSH(context->frames);
+    struct function *function = &engine->functions.items[id];
+    function->calls += is_call;
+    frame->previous_outermost = context->last_outermost;
+    if (!(function->flags & FUNCTION_ACTIVE)) {
+        function->flags |= FUNCTION_ACTIVE;
+        flags |= FRAME_OUTERMOST;
+        context->last_outermost = depth;
+    }
+    frame->start = thread->state.clock;
+    frame->mark = executed;
+    frame->function = id;
+    frame->region = region;
+    frame->flags = flags;
+    frame->signal = 0;
+    if (UNLIKELY(engine->options.tree_nodes)) {
+        frame->node = tree_child(engine, depth ? frame[-1].node : 0, id);
+        engine->nodes.items[frame->node].calls += is_call;
+    }
+    if (UNLIKELY(function->flags & FUNCTION_WATCHED) && depth)
+        engine->callers.items[frame[-1].function].calls += is_call;
+    return frame;
+}
+
+/* False if it lies outside the window. Otherwise cuts it to fit. */
+INLINE bool clip(const struct options *options, uint64_t *start, uint64_t *end)
+{
+    if (*start >= options->to || (*end <= options->from && *start < options->from))
+        return false;
+    *start = MAX(*start, options->from);
+    *end = MIN(*end, options->to);
+    return true;
+}
+
+INLINE bool output_slice(struct engine *engine, struct slice slice)
+{
+    const struct options *options = &engine->options;
+    if (!clip(options, &slice.start, &slice.end))
+        return false;
+    slice.serial = engine->totals.slices;
+    engine->totals.slices += !(slice.flags & FRAME_UNFINISHED);
+    if (options->tail)
+        engine->tail.items[slice.serial & (options->tail - 1)] = slice;
+    if (UNLIKELY(slice.end - slice.start >= options->shortest || slice.flags & FRAME_PINNED))
+        PUSH(engine->slices) = slice;
+    return true;
+}
+
+INLINE bool output_frame(struct engine *engine, const struct context *context, size_t depth,
+                         uint64_t end, unsigned flags)
+{
+    const struct frame *frame = &context->frames.items[depth];
+    if (depth > engine->options.fold_depth)
+        return false;
+    flags |= frame->flags | (depth == engine->options.fold_depth ? FRAME_FOLDED : 0);
+    return output_slice(engine, (struct slice){frame->start, end, 0, frame->function,
+                                               context->state.id, depth, flags, frame->signal});
+}
+
+INLINE void pop_frame(struct engine *engine, struct thread *thread)
+{
+    struct context *context = thread->context;
+    uint64_t executed = account(engine, thread);
+    size_t depth = --context->frames.count;
+    const struct frame *frame = &context->frames.items[depth];
+    if (frame->flags & FRAME_OUTERMOST) {
+        struct function *function = &engine->functions.items[frame->function];
+        function->total += executed - frame->mark;
+        function->flags &= ~(uint64_t)FUNCTION_ACTIVE;
+        context->last_outermost = frame->previous_outermost;
+        if (UNLIKELY(function->flags & FUNCTION_WATCHED) && depth)
+            engine->callers.items[frame[-1].function].total += executed - frame->mark;
+    }
+    if (engine->options.slices)
+        output_frame(engine, context, depth, thread->state.clock, 0);
+}
+
+INLINE void mark_guess(struct engine *engine, struct frame *frame)
+{
+    frame->flags |= FRAME_GUESSED;
+    engine->totals.guessed_frames++;
+}
+
+/* A frame that no call of ours made: it returns to nowhere that we know. */
+INLINE struct frame *push_base_frame(struct engine *engine, struct thread *thread,
+                                     uint32_t function, uint32_t region, unsigned flags,
+                                     bool is_call, uint64_t sp)
+{
+    struct frame *frame = push_frame(engine, thread, function, region, flags, is_call);
+    frame->return_address = 0;
+    frame->sp = sp;
+    frame->caller = thread->state.pending.from;
+    return frame;
+}
+
+INLINE void push_call(struct engine *engine, struct thread *thread, const struct block *block,
+                      struct position from, uint64_t sp)
+{
+    struct frame *frame = push_frame(engine, thread, block->function, block->region, 0, true);
+    frame->return_address = return_address_of(engine, from);
+    frame->sp = sp;
+    frame->caller = from;
+}

@@ -1,0 +1,91 @@
+"""The structs and constants that cross over from engine.h."""
+
+import ctypes
+from enum import IntEnum, IntFlag
+
+import numpy as np
+
+NO_BLOCK = NO_FUNCTION = NO_SYSCALL = 0xFFFFFFFF
+END_OF_TIME = 2**64 - 1
+
+
+class FrameFlag(IntFlag):
+    GUESSED = 1
+    SIGNAL = 2
+    VISITOR = 4
+    FOLDED = 8
+    SYSCALL = 16
+    BEGUN = 32
+    UNFINISHED = 64
+    PINNED = 128
+
+
+class FunctionFlag(IntFlag):
+    STOPS = 2
+    WATCHED = 4
+
+
+class Ending(IntEnum):
+    STILL_RUNNING = 0
+    ENDED_RUNNING = 1
+    ENDED_IN_SYSCALL = 2
+    ENDED_BY_SIGNAL = 3
+
+
+def _struct(**groups: str) -> np.dtype[np.void]:
+    """Lay out fields as C does. Each keyword is a NumPy type code, with an optional suffix."""
+    fields = [
+        (name, f"<{code.partition('_')[0]}")
+        for code, names in groups.items()
+        for name in names.split()
+    ]
+    return np.dtype(fields, align=True)
+
+
+FUNCTION = _struct(u8="calls self total flags")
+CALLER = _struct(u8="calls total")
+NODE = _struct(u8="calls self", u4="parent function")
+SLICE = _struct(u8="start end serial", u4="name context", u2="depth flags", u4_="signal")
+STACK_ENTRY = _struct(u4="block instruction function", u2="flags signal")
+SYSCALL = _struct(
+    u8="serial start end a0 a1 a2 a3 a4 a5",
+    i8="result",
+    u4="number has_returned scope pid tid data data_words stack stack_depth",
+)
+THREAD_END = _struct(
+    u8="start end instructions hash", u4="scope pid tid ending syscall stack stack_depth"
+)
+CONTEXT_INFO = _struct(u4="id scope pid tid is_fibre")
+WALL_TIME = _struct(u8="time host_ns", u4="tid")
+MEMORY_ACCESS = _struct(u8="time address", u4="block instruction tid", u2="size is_store")
+
+OUTPUTS = {
+    "functions": FUNCTION,
+    "callers": CALLER,
+    "nodes": NODE,
+    "slices": SLICE,
+    "tail": SLICE,
+    "syscalls": SYSCALL,
+    "syscall_data": np.dtype("<u4"),
+    "syscall_stacks": STACK_ENTRY,
+    "thread_ends": THREAD_END,
+    "thread_stacks": STACK_ENTRY,
+    "new_contexts": CONTEXT_INFO,
+    "wall_times": WALL_TIME,
+    "accesses": MEMORY_ACCESS,
+    "saved": np.dtype("u1"),
+}
+
+
+class OptionsStruct(ctypes.Structure):
+    _fields_ = [
+        *(
+            (name, ctypes.c_uint64)
+            for name in ("start", "end", "shortest", "tail", "pins", "fold_depth", "tree_nodes")
+        ),
+        *(
+            (name, ctypes.c_uint8)
+            for name in ("slices", "syscalls", "syscall_stacks", "wall_times", "accesses")
+        ),
+        ("fingerprint", ctypes.c_uint8),
+    ]

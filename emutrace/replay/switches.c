@@ -1,0 +1,275 @@
+/* What it means when the stack pointer takes a new value: alloca, longjmp, an exception, a switch
+ * to a parked fibre, or the start of a new one.
+ *
+ * Every frame knows the stack pointer at its call, so the new value names one frame of one context,
+ * even among recursive frames and twin fibres. The code that runs next must then fit that frame. */
+#include "frames.h"
+
+enum {
+    SLACK = 256,              /* what a switch routine may push or pop around the switch itself */
+    NEARBY_CONTEXTS = 16,     /* stacks may lie inside one another's frames */
+    LARGEST_ALLOCA = 1 << 20, /* by a plain move; subtracting from the stack pointer has no limit */
+};
+
+/* The frame in whose part of the stack `sp` lies. `floor` is the lowest address in use. */
+static uint32_t frame_at(const struct context *context, uint64_t floor, uint64_t sp)
+{
+    size_t interruptions = context->interruptions.count;
+    for (size_t depth = context->frames.count; depth-- > 0;) {
+        const struct frame *frame = &context->frames.items[depth];
+        if (floor <= sp && (sp < frame->sp || (depth == 0 && sp == frame->sp)))
+            return depth;
+        floor = frame->sp;
+        /* A handler may run on another stack. */
+        while (interruptions && context->interruptions.items[interruptions - 1].depth >= depth)
+            floor = context->interruptions.items[--interruptions].place.sp;
+    }
+    return NO_FRAME;
+}
+
+static bool runs_in(const struct frame *frame, const struct block *block)
+{
+    return frame->function == block->function || frame->region == block->region;
+}
+
+/* The frame that goes on if control arrives at this block with this stack pointer. */
+static uint32_t landing_frame(const struct context *context, uint64_t last_sp, uint64_t sp,
+                              const struct block *block)
+{
+    uint32_t depth = frame_at(context, last_sp - SLACK, sp);
+    if (depth == NO_FRAME)
+        return NO_FRAME;
+    const struct frame *frames = context->frames.items, *callee = &frames[depth + 1];
+    size_t count = context->frames.count;
+    bool is_at_call = depth + 1 < count && callee->sp == sp && !(callee->flags & FRAME_SIGNAL);
+    if (is_at_call && callee->return_address == block->address)
+        return depth;
+    if (block->flags & BLOCK_ENTRY)
+        return NO_FRAME;
+    /* Where calls push nothing, a function with no frame shares its caller's stack pointer. */
+    if (is_at_call && (depth + 2 < count ? callee[1].sp : last_sp) == sp && runs_in(callee, block) &&
+        !runs_in(&frames[depth], block))
+        return depth + 1;
+    /* A landing pad may lie in a nameless cold part. */
+    bool fits = runs_in(&frames[depth], block) || (is_at_call && !(block->flags & BLOCK_NAMED));
+    return fits ? depth : NO_FRAME;
+}
+
+struct candidates {
+    struct context *contexts[NEARBY_CONTEXTS + 1];
+    size_t count;
+};
+
+/* Parked contexts whose stack holds `sp`, innermost first. */
+static struct candidates parked_around(const struct engine *engine, const struct thread *thread,
+                                       uint64_t sp)
+{
+    struct candidates found = {.count = 0};
+    uint32_t scope = thread->state.task.scope;
+    size_t first = context_search(engine, scope, sp);
+    for (size_t i = first; i < MIN(engine->contexts.count, first + NEARBY_CONTEXTS); i++) {
+        struct context *context = engine->contexts.items[i];
+        if (context->state.scope == scope && !context->runner && context != thread->home &&
+            context->state.sp - SLACK <= sp)
+            found.contexts[found.count++] = context;
+    }
+    if (thread->home && !thread->home->runner)
+        found.contexts[found.count++] = thread->home;
+    return found;
+}
+
+static void switch_to(struct engine *engine, struct thread *thread, struct context *context)
+{
+    const struct pending *pending = &thread->state.pending;
+    if (top_frame(thread)->flags & FRAME_VISITOR && thread->context->frames.count > 1)
+        pop_frame(engine, thread);
+    account(engine, thread);
+    context_park(thread, pending->moved ? pending->sp_before : thread->state.sp);
+    context_resume(engine, thread, context);
+}
+
+/* A fibre that ran to its end says nothing; we learn it when a new one starts on its stack. */
+static void start_fibre(struct engine *engine, struct thread *thread, uint64_t high)
+{
+    uint32_t scope = thread->state.task.scope;
+    for (size_t i = context_search(engine, scope, high - SLACK); i < engine->contexts.count;) {
+        struct context *old = engine->contexts.items[i];
+        if (old->state.scope != scope || old->high > high + SLACK)
+            break;
+        if (old->runner || !old->state.is_fibre)
+            i++;
+        else
+            context_close(engine, old);
+    }
+    struct context *fibre = context_new(engine, thread, high, true);
+    context_announce(engine, fibre);
+    switch_to(engine, thread, fibre);
+}
+
+/* Go moves a parked goroutine's stack to grow or shrink it. It resumes where it left off. */
+static bool resume_moved_stack(struct engine *engine, struct thread *thread,
+                               const struct block *block)
+{
+    struct context *best = NULL;
+    size_t matches = 0;
+    FOR_EACH(each, engine->contexts) {
+        struct context *context = *each;
+        if (context->runner || context->state.scope != thread->state.task.scope ||
+            context->frames.count < 2 || LAST(context->frames).return_address != block->address)
+            continue;
+        matches++;
+        if (!best || (best->state.id != thread->state.last_parked &&
+                      context->state.left_at >= best->state.left_at) ||
+            context->state.id == thread->state.last_parked)
+            best = context;
+    }
+    if (!best)
+        return false;
+    bool is_certain = matches == 1 || best->state.id == thread->state.last_parked;
+    uint64_t distance = thread->state.sp - LAST(best->frames).sp;
+    FOR_EACH(frame, best->frames)
+        frame->sp += distance;
+    FOR_EACH(interruption, best->interruptions) {
+        interruption->place.sp += distance;
+        interruption->pending.sp += distance;
+    }
+    context_set_high(engine, best, best->high + distance);
+    switch_to(engine, thread, best);
+    pop_frame(engine, thread);
+    if (!is_certain)
+        mark_guess(engine, top_frame(thread));
+    return true;
+}
+
+static bool is_within_top_frame(const struct thread *thread, uint64_t sp)
+{
+    const struct pending *pending = &thread->state.pending;
+    return sp <= top_frame(thread)->sp &&
+           (!(pending->moved & STACK_SWITCHED) || sp + LARGEST_ALLOCA >= pending->sp_before);
+}
+
+static bool after_return_or_jump(struct engine *engine, struct thread *thread,
+                                 const struct block *block)
+{
+    const struct pending *pending = &thread->state.pending;
+    uint64_t sp = thread->state.sp, last_sp = pending->moved ? pending->sp_before : sp;
+    bool is_return = pending->exit == EXIT_RETURN;
+    if (!is_return && sp == entry_sp(thread, top_frame(thread)))
+        return false; /* an epilogue, then a tail call */
+
+    if (pending->moved & STACK_SWITCHED) {
+        struct candidates parked = parked_around(engine, thread, sp);
+        for (size_t i = 0; i < parked.count; i++) {
+            struct context *context = parked.contexts[i];
+            uint32_t depth = landing_frame(context, context->state.sp, sp, block);
+            if (depth != NO_FRAME) {
+                switch_to(engine, thread, context);
+                unwind(engine, thread, depth + 1);
+                return true;
+            }
+        }
+    }
+    uint32_t depth = landing_frame(thread->context, last_sp, sp, block);
+    if (depth != NO_FRAME) {
+        unwind(engine, thread, depth + 1);
+        return true;
+    }
+
+    bool is_entry = block->flags & BLOCK_ENTRY;
+    bool stays_in_function = !is_return && !is_entry && runs_in(top_frame(thread), block);
+    if (pending->moved & STACK_SWITCHED && !(stays_in_function && is_within_top_frame(thread, sp))) {
+        if (!is_entry && resume_moved_stack(engine, thread, block))
+            return true;
+        uint64_t high = sp + thread->state.task.return_slot;
+        start_fibre(engine, thread, high);
+        struct frame *base =
+            push_base_frame(engine, thread, block->function, block->region, 0, is_entry, high);
+        /* Nothing fits. Unless this is how fibres start, some frames were lost. */
+        if (!is_entry && !is_return && block->flags & BLOCK_NAMED)
+            mark_guess(engine, base);
+        return true;
+    }
+
+    /* Still on this stack, but no frame expects this block: drop those that cannot be alive. */
+    struct context *context = thread->context;
+    if (sp < top_frame(thread)->sp)
+        return false;
+    size_t alive = context->frames.count;
+    while (alive > 1 && context->frames.items[alive - 1].sp <= sp)
+        alive--;
+    bool is_past_bottom = context->frames.count == 1;
+    unwind(engine, thread, alive);
+    struct frame *top = top_frame(thread);
+    if (is_past_bottom) {
+        top->sp = sp + thread->state.task.return_slot;
+        context_set_high(engine, context, top->sp);
+    }
+    /* A fibre's first function returns to wherever its maker said. */
+    if (is_past_bottom ? top->flags & FRAME_GUESSED : !runs_in(top, block))
+        mark_guess(engine, top);
+    return true;
+}
+
+/* The calling function moved the stack pointer. `sp` is its value before the call. */
+static void before_call(struct engine *engine, struct thread *thread, uint64_t sp)
+{
+    const struct pending *pending = &thread->state.pending;
+    const struct frame caller = *top_frame(thread);
+    if (!(pending->moved & STACK_SWITCHED) && sp <= caller.sp)
+        return;
+
+    struct candidates parked = parked_around(engine, thread, sp);
+    for (size_t i = 0; i < parked.count; i++) {
+        struct context *twin = parked.contexts[i];
+        if (LAST(twin->frames).function == caller.function &&
+            frame_at(twin, twin->state.sp - SLACK, sp) == twin->frames.count - 1)
+            return switch_to(engine, thread, twin);
+    }
+    struct context *host = NULL;
+    uint32_t depth = NO_FRAME;
+    for (size_t i = 0; i < parked.count && depth == NO_FRAME; i++) {
+        host = parked.contexts[i];
+        depth = frame_at(host, host->state.sp - SLACK, sp);
+    }
+    /* A finished fibre's stack may have been reused; a thread's own stack, just below, has not. */
+    bool is_home = depth != NO_FRAME && host == thread->home && host->high < pending->sp_before;
+    if (is_within_top_frame(thread, sp) && !is_home)
+        return;
+    uint32_t own = frame_at(thread->context, pending->sp_before - SLACK, sp);
+    if (own != NO_FRAME && thread->context->frames.items[own].function == caller.function)
+        return unwind(engine, thread, own + 1);
+
+    if (depth == NO_FRAME) {
+        start_fibre(engine, thread, sp);
+    } else {
+        switch_to(engine, thread, host);
+        unwind(engine, thread, depth + 1);
+    }
+    push_base_frame(engine, thread, caller.function, caller.region, FRAME_VISITOR, false, sp);
+}
+
+bool follow_stack_pointer(struct engine *engine, struct thread *thread, const struct block *block)
+{
+    if (thread->state.pending.exit != EXIT_CALL)
+        return after_return_or_jump(engine, thread, block);
+    before_call(engine, thread, thread->state.pending.sp);
+    return true;
+}
+
+/* With no stack pointer to go by, take the nearest frame that fits. */
+void unwind_by_address(struct engine *engine, struct thread *thread, const struct block *block)
+{
+    const struct frame *frames = thread->context->frames.items;
+    size_t count = thread->context->frames.count;
+    bool is_return = thread->state.pending.exit == EXIT_RETURN;
+    if (!is_return && (block->flags & BLOCK_ENTRY || runs_in(&frames[count - 1], block)))
+        return;
+    for (size_t depth = count - 1; depth > 0; depth--) {
+        if (frames[depth].return_address == block->address || runs_in(&frames[depth - 1], block)) {
+            unwind(engine, thread, depth);
+            return mark_guess(engine, top_frame(thread));
+        }
+    }
+    if (is_return)
+        mark_guess(engine, top_frame(thread));
+}

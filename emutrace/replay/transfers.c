@@ -1,0 +1,194 @@
+/* What calls, returns and jumps do to the frames.
+ *
+ * A block's last instruction says how control leaves it, but only the next block says where it
+ * went. So a block is first retired, which leaves a pending transfer, and that then lands. */
+#include "frames.h"
+
+bool find_instruction(const struct engine *engine, const struct block *block, uint64_t pc,
+                      uint32_t *index)
+{
+    const uint8_t *lengths = engine->code.items + block->code;
+    uint64_t address = block->address;
+    for (*index = 0; *index < block->instructions; address += lengths[(*index)++])
+        if (address == pc)
+            return true;
+    return false;
+}
+
+/* A tail call: the new function takes over the frame's place and its way back. */
+static void replace_frame(struct engine *engine, struct thread *thread, uint32_t function,
+                          uint32_t region, bool is_call)
+{
+    struct frame old = *top_frame(thread);
+    pop_frame(engine, thread);
+    struct frame *frame =
+        push_frame(engine, thread, function, region, old.flags & FRAME_LASTING, is_call);
+    frame->return_address = old.return_address;
+    frame->sp = old.sp;
+    frame->caller = old.caller;
+    frame->signal = old.signal;
+}
+
+static void retire(struct engine *engine, struct thread *thread, uint32_t executed, unsigned exit)
+{
+    struct thread_state *state = &thread->state;
+    const struct block *block = &engine->blocks.items[state->last_block];
+    state->exit = EXIT_RETIRED;
+    if (block->flags & BLOCK_STUB) {
+        state->pending.through_stub = true;
+        return;
+    }
+    uint32_t head = block->instructions - block->tail_instructions;
+    if (executed > head && thread->context->frames.count) {
+        state->clock -= executed - head;
+        replace_frame(engine, thread, block->tail_function, block->tail_function, true);
+        state->clock += executed - head;
+    }
+    state->pending.exit = exit & EXIT_KIND;
+    state->pending.through_stub = false;
+    state->pending.from = (struct position){state->last_block, executed - 1};
+    state->pending.sp = state->sp + state->task.return_slot;
+}
+
+void retire_block(struct engine *engine, struct thread *thread)
+{
+    struct thread_state *state = &thread->state;
+    if (!(state->exit & EXIT_RETIRED))
+        retire(engine, thread, engine->blocks.items[state->last_block].instructions, state->exit);
+}
+
+/* The last of the executed instructions was begun, so it counts, but it had no effect. */
+void cut_block(struct engine *engine, struct thread *thread, uint32_t executed)
+{
+    const struct block *block = &engine->blocks.items[thread->state.last_block];
+    thread->state.clock -= block->instructions - executed;
+    if (engine->options.fingerprint)
+        thread->hash =
+            hash_append(thread->hash_before, executed, hash_instructions(engine, block, executed));
+    retire(engine, thread, executed, EXIT_PLAIN);
+}
+
+static bool is_call_target(const struct block *block)
+{
+    return block->flags & (BLOCK_ENTRY | BLOCK_UNBOUNDED);
+}
+
+/* Makes the top frame agree with the block that now runs in it. */
+static void enter_region(struct engine *engine, struct thread *thread, const struct block *block,
+                         bool through_stub)
+{
+    const struct thread_state *state = &thread->state;
+    struct frame *top = top_frame(thread);
+    bool is_entry = block->flags & BLOCK_ENTRY;
+    if (block->region == top->region && !(through_stub && is_entry))
+        return;
+    bool has_left_frame = !state->has_registers || state->sp == entry_sp(thread, top);
+    if (!is_entry && block->function == top->function) {
+        top->region = block->region;
+    } else if (!is_entry && thread->context->frames.count > 1 && state->sp == top->sp &&
+               !(top->flags & FRAME_SIGNAL) && block->function == top[-1].function) {
+        pop_frame(engine, thread); /* a longjmp that had no frame to drop */
+        top_frame(thread)->region = block->region;
+    } else if (block->flags & BLOCK_NAMED || has_left_frame || through_stub) {
+        replace_frame(engine, thread, block->function, block->region, is_call_target(block));
+    } else {
+        top->region = block->region; /* a nameless part of the function, such as a cold one */
+    }
+}
+
+static void enter_handler(struct engine *engine, struct thread *thread, const struct block *block)
+{
+    struct context *context = thread->context;
+    struct interruption *interruption = &LAST(context->interruptions);
+    interruption->depth = context->frames.count;
+    struct frame *frame =
+        push_base_frame(engine, thread, block->function, block->region, FRAME_SIGNAL, true,
+                        thread->state.sp + thread->state.task.return_slot);
+    frame->caller = interruption->pending.from;
+    frame->signal = interruption->signal;
+}
+
+static void open_stack(struct engine *engine, struct thread *thread, const struct block *block)
+{
+    const struct thread_state *state = &thread->state;
+    uint64_t sp = state->sp + state->task.return_slot;
+    struct frame *frame = push_base_frame(engine, thread, block->function, block->region, 0,
+                                          block->flags & BLOCK_ENTRY, sp);
+    context_set_high(engine, thread->context, sp);
+    if (state->pending.from.block != NO_BLOCK)
+        mark_guess(engine, frame); /* Its callers ran in a gap. */
+}
+
+static void land_call(struct engine *engine, struct thread *thread, const struct block *block)
+{
+    const struct pending *pending = &thread->state.pending;
+    bool is_next_instruction = block->address == return_address_of(engine, pending->from) &&
+                               block->region == top_frame(thread)->region;
+    if (!is_next_instruction)
+        push_call(engine, thread, block, pending->from, pending->sp);
+}
+
+/* Whether the transfer goes back to the top frame's caller. */
+static bool is_return(const struct thread *thread, const struct block *block)
+{
+    const struct thread_state *state = &thread->state;
+    const struct frame *top = top_frame(thread);
+    if (block->address != top->return_address || thread->context->frames.count < 2)
+        return false;
+    if (state->pending.exit == EXIT_RETURN && !state->pending.moved)
+        return true;
+    bool is_indirect = state->pending.exit != EXIT_PLAIN || state->pending.through_stub;
+    return is_indirect && (state->has_registers ? state->sp == top->sp
+                                                : block->function != top->function);
+}
+
+static void land_return_or_jump(struct engine *engine, struct thread *thread,
+                                const struct block *block)
+{
+    const struct thread_state *state = &thread->state;
+    const struct pending *pending = &state->pending;
+    struct frame *top = top_frame(thread);
+    bool is_tail_call = false;
+    if (is_return(thread, block)) {
+        pop_frame(engine, thread);
+    } else if (top->flags & FRAME_SIGNAL && !pending->moved && pending->exit == EXIT_RETURN &&
+               (!state->has_registers || state->sp >= top->sp)) {
+        top->region = block->region; /* The trampoline that calls sigreturn is the handler's. */
+        return;
+    } else if (!state->has_registers) {
+        unwind_by_address(engine, thread, block);
+    } else if (pending->moved || pending->exit == EXIT_RETURN) {
+        is_tail_call = !follow_stack_pointer(engine, thread, block);
+    } else {
+        is_tail_call = true;
+    }
+    enter_region(engine, thread, block, is_tail_call && pending->through_stub);
+}
+
+void land(struct engine *engine, struct thread *thread, const struct block *block)
+{
+    struct thread_state *state = &thread->state;
+    struct pending *pending = &state->pending;
+    retire_block(engine, thread);
+    if (block->flags & BLOCK_STUB && thread->context->frames.count)
+        return;
+    while (end_injected_call(engine, thread, block))
+        ;
+    if (!thread->context->frames.count) {
+        thread->context->interruptions.count = 0;
+        open_stack(engine, thread, block);
+    } else if (pending->exit == EXIT_SIGNAL) {
+        enter_handler(engine, thread, block);
+    } else if (pending->exit == EXIT_CALL) {
+        if (pending->moved)
+            follow_stack_pointer(engine, thread, block);
+        land_call(engine, thread, block);
+    } else if (pending->exit == EXIT_PLAIN && !pending->through_stub &&
+               block->region == top_frame(thread)->region) {
+        return; /* A move of the stack pointer stays pending until control goes somewhere. */
+    } else {
+        land_return_or_jump(engine, thread, block);
+    }
+    pending->exit = EXIT_PLAIN;
+    pending->moved = pending->through_stub = pending->after_sigreturn = 0;
+}

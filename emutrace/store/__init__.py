@@ -1,0 +1,1 @@
+"""The recording file. docs/format.md describes it."""

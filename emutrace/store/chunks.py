@@ -1,0 +1,150 @@
+"""The container: a signature, then checksummed chunks, whose headers double as the index."""
+
+import json
+import os
+import struct
+import zlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from enum import Enum
+from pathlib import Path
+from typing import Any
+
+import zstandard
+
+from emutrace.errors import BadRecording
+from emutrace.files import Output
+
+MAGIC = b"\x89emutrace\r\n\x1a"
+FORMAT_VERSION = 1
+SIGNATURE = struct.Struct(f"<{len(MAGIC)}sI")
+HEADER = struct.Struct("<4sIQI")  # Kind, size, time, the payload's CRC; then the header's own CRC.
+CRC = struct.Struct("<I")
+PART = struct.Struct("<II")  # Packed and unpacked size; then one zstd frame.
+LARGEST_PART = 1 << 30
+
+
+class Kind(bytes, Enum):
+    HEAD = b"HEAD"
+    CODE = b"CODE"
+    NOTES = b"NOTE"
+    CHECKPOINT = b"CHCK"
+    EVENTS = b"EVTS"
+    SOURCES = b"LINE"
+    STACKS = b"STCK"
+    SUMMARY = b"SUMM"
+
+
+@dataclass(frozen=True)
+class Chunk:
+    kind: bytes
+    offset: int  # Of its payload.
+    size: int
+    time: int  # No event before the chunk is later than this.
+    crc: int
+
+
+def part(frame: bytes, unpacked_size: int) -> bytes:
+    return PART.pack(len(frame), unpacked_size) + frame
+
+
+def pack(*parts: bytes) -> bytes:
+    """Make a payload."""
+    return b"".join(part(zstandard.compress(each, 3), len(each)) for each in parts)
+
+
+def to_json(value: object) -> bytes:
+    return json.dumps(value, separators=(",", ":")).encode()
+
+
+class ChunkWriter:
+    def __init__(self, output: Output) -> None:
+        self._output = output
+        output.write(SIGNATURE.pack(MAGIC, FORMAT_VERSION))
+
+    def write(self, kind: Kind, payload: bytes, time: int = 0) -> None:
+        header = HEADER.pack(kind.value, len(payload), time, zlib.crc32(payload))
+        self._output.write(header + CRC.pack(zlib.crc32(header)) + payload)
+
+    def write_json(self, kind: Kind, value: object) -> None:
+        self.write(kind, pack(to_json(value)))
+
+
+class ChunkReader:
+    """Reads a file up to its last whole chunk. It keeps the file open, so it may be replaced."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        try:
+            self._file = path.open("rb", 0)
+            self.version = self._check_signature()
+            self.chunks = list(self._walk())
+        except OSError as error:
+            raise BadRecording(
+                f"cannot read {path} ({error.strerror}): name a file that `emutrace run` wrote"
+            ) from None
+
+    def __del__(self) -> None:
+        if hasattr(self, "_file"):
+            self._file.close()
+
+    def of_kind(self, kind: Kind) -> list[Chunk]:
+        return [chunk for chunk in self.chunks if chunk.kind == kind]
+
+    def parts(self, chunk: Chunk) -> Sequence[bytes]:
+        payload = self._read(chunk.offset, chunk.size)
+        if zlib.crc32(payload) != chunk.crc:
+            raise self.damage(chunk)
+        parts, at = [], 0
+        try:
+            while at < len(payload):
+                packed, size = PART.unpack_from(payload, at)
+                at += PART.size + packed
+                reader = zstandard.ZstdDecompressor().stream_reader(payload[at - packed : at])
+                parts.append(reader.read(min(size, LARGEST_PART)))
+                if len(parts[-1]) != size:
+                    raise self.damage(chunk)
+        except (struct.error, zstandard.ZstdError):
+            raise self.damage(chunk) from None
+        return parts
+
+    def json(self, chunk: Chunk) -> Any:
+        return json.loads(self.parts(chunk)[0])
+
+    def damage(self, chunk: Chunk) -> BadRecording:
+        start = chunk.offset - HEADER.size - CRC.size
+        return BadRecording(
+            f"{self.path} is damaged at byte {start}: copy it again, or keep the part before "
+            f"that with `head -c {start}`"
+        )
+
+    def _read(self, offset: int, size: int) -> bytes:
+        return os.pread(self._file.fileno(), size, offset)
+
+    def _check_signature(self) -> int:
+        start = self._read(0, SIGNATURE.size).ljust(SIGNATURE.size, b"\0")
+        magic, version = SIGNATURE.unpack(start)
+        if magic != MAGIC:
+            sibling = self.path.with_suffix(".emutrace")
+            remedy = (
+                f"did you mean {sibling}?"
+                if sibling != self.path and sibling.exists()
+                else "name the .emutrace file that `emutrace run` wrote"
+            )
+            raise BadRecording(f"{self.path} is not an emutrace recording: {remedy}")
+        if version > FORMAT_VERSION:
+            raise BadRecording(
+                f"{self.path} has format version {version}, and this emutrace reads up to "
+                f"{FORMAT_VERSION}: upgrade emutrace"
+            )
+        return int(version)
+
+    def _walk(self) -> Iterator[Chunk]:
+        at, end = SIGNATURE.size, os.fstat(self._file.fileno()).st_size
+        while (payload_at := at + HEADER.size + CRC.size) <= end:
+            raw = self._read(at, payload_at - at)
+            kind, size, time, crc = HEADER.unpack_from(raw)
+            if CRC.pack(zlib.crc32(raw[: HEADER.size])) != raw[HEADER.size :]:
+                return
+            if (at := payload_at + size) <= end:
+                yield Chunk(kind, payload_at, size, time, crc)

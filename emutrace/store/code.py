@@ -1,0 +1,131 @@
+"""The code that ran: its blocks and their bytes, and the functions and files that they are in."""
+
+import json
+import struct
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from enum import IntFlag
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from emutrace.store import chunks
+
+BLOCK = np.dtype(
+    [
+        ("address", "<u8"),
+        ("region", "<u4"),
+        ("stack_delta", "<i4"),
+        ("instructions", "<u2"),
+        ("size", "<u2"),
+        ("exit", "u1"),
+        ("flags", "u1"),
+        ("tail_instructions", "<u2"),
+        ("function", "<u4"),
+        ("tail_function", "<u4"),
+        ("code", "<u4"),
+        ("placement", "<u4"),
+    ]
+)
+PACK_BLOCK = struct.Struct("<QIiHHBBHIIII").pack
+EXIT_SPLIT = 4
+STUB_REGION = 0xFFFFFFFF
+UNBOUNDED_REGIONS = 0x80000000  # Plus the module: code with no known bounds is one region.
+
+
+class BlockFlag(IntFlag):
+    ENTRY = 1
+    STUB = 2
+    NAMED = 4
+    UNBOUNDED = 8
+
+
+class Module(NamedTuple):
+    name: str
+    path: str | None  # None for code in anonymous memory.
+    build_id: str | None
+    arch: str
+
+
+class Function(NamedTuple):
+    module: int
+    entry: int  # Its address in the module's file, as the linker gave it.
+    name: str | None
+
+
+class Placement(NamedTuple):
+    module: int
+    bias: int  # What loading added to the linker's addresses.
+
+
+class Extent(NamedTuple):
+    """How much of each table a reader already has."""
+
+    modules: int = 0
+    functions: int = 0
+    placements: int = 0
+    block_bytes: int = 0
+    pool_bytes: int = 0
+
+
+@dataclass
+class Code:
+    """The tables only grow, and an id is an index into one."""
+
+    modules: list[Module] = field(default_factory=list)
+    functions: list[Function] = field(default_factory=list)
+    placements: list[Placement] = field(default_factory=list)
+    block_table: bytearray = field(default_factory=bytearray)
+    pool: bytearray = field(default_factory=bytearray)  # Per block: the lengths, then the bytes.
+
+    @property
+    def extent(self) -> Extent:
+        tables = (self.modules, self.functions, self.placements, self.block_table, self.pool)
+        return Extent(*map(len, tables))
+
+    def blocks(self, first: int = 0, count: int = -1) -> NDArray[np.void]:
+        return np.frombuffer(self.block_table, BLOCK, count, first * BLOCK.itemsize).copy()
+
+    def function_name(self, function: int) -> str:
+        module, entry, name = self.functions[function]
+        return name or f"{self.modules[module].name}+{entry:#x}"
+
+    def module_name(self, function: int) -> str:
+        return self.modules[self.functions[function].module].name
+
+    def locate(self, block_id: int, instruction: int) -> tuple[int, Placement]:
+        """Give the address of one instruction of a block, and how its file was loaded."""
+        (block,) = self.blocks(block_id, 1)
+        lengths = self.pool[int(block["code"]) : int(block["code"]) + instruction]
+        return int(block["address"]) + sum(lengths), self.placements[block["placement"]]
+
+    def instruction_addresses(self) -> tuple[NDArray[np.uint64], NDArray[np.int64]]:
+        """Give the address of every instruction of every block, and where each block's start."""
+        blocks = self.blocks()
+        counts = blocks["instructions"].astype(np.int64)
+        firsts = np.cumsum(counts) - counts
+        places = np.repeat(blocks["code"] - firsts, counts) + np.arange(counts.sum())
+        lengths = np.frombuffer(bytes(self.pool), np.uint8)[places].astype(np.uint64)
+        offsets = np.cumsum(lengths) - lengths
+        return np.repeat(blocks["address"] - offsets[firsts], counts) + offsets, firsts
+
+    def pack_since(self, known: Extent) -> bytes:
+        tables = {
+            "modules": self.modules[known.modules :],
+            "functions": self.functions[known.functions :],
+            "placements": self.placements[known.placements :],
+        }
+        return chunks.pack(
+            chunks.to_json(tables),
+            bytes(self.block_table[known.block_bytes :]),
+            bytes(self.pool[known.pool_bytes :]),
+        )
+
+    def extend(self, parts: Sequence[bytes]) -> None:
+        tables = json.loads(parts[0])
+        self.modules += (Module(*row) for row in tables["modules"])
+        self.functions += (Function(*row) for row in tables["functions"])
+        self.placements += (Placement(*row) for row in tables["placements"])
+        self.block_table += parts[1]
+        self.pool += parts[2]

@@ -1,0 +1,67 @@
+"""The source positions of the code that ran, one table per module."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from emutrace.store import chunks
+
+
+class Line(NamedTuple):
+    function: str | None
+    file: str
+    line: int
+
+
+Chain = tuple[Line, ...]  # The function itself, then each call that was inlined into it.
+
+
+@dataclass(frozen=True)
+class SourceTable:
+    module: int
+    starts: NDArray[np.uint64]  # Each begins a run of instructions with one position.
+    chain_ids: NDArray[np.uint32]
+    chains: Sequence[Sequence[int]]  # Flat triples: function, file, line.
+    strings: Sequence[str | None]
+
+    @classmethod
+    def build(
+        cls, module: int, addresses: NDArray[np.uint64], chains: Sequence[Chain]
+    ) -> "SourceTable":
+        numbers: dict[Chain, int] = {}
+        ids = np.array([numbers.setdefault(chain, len(numbers)) for chain in chains], np.uint32)
+        is_new = np.concatenate(([True], ids[1:] != ids[:-1]))
+        strings: dict[str | None, int] = {}
+
+        def intern(text: str | None) -> int:
+            return strings.setdefault(text, len(strings))
+
+        flat = [
+            [n for each in chain for n in (intern(each.function), intern(each.file), each.line)]
+            for chain in numbers
+        ]
+        return cls(module, addresses[is_new], ids[is_new], flat, list(strings))
+
+    def at(self, address: int) -> Chain:
+        index = int(np.searchsorted(self.starts, np.uint64(address), "right"))
+        flat = self.chains[self.chain_ids[index - 1]] if index else ()
+        return tuple(
+            Line(self.strings[function], self.strings[file] or "", line)
+            for function, file, line in zip(flat[::3], flat[1::3], flat[2::3], strict=True)
+        )
+
+    def pack(self) -> bytes:
+        tables = {"module": self.module, "chains": self.chains, "strings": self.strings}
+        steps = np.diff(self.starts, prepend=np.uint64(0))
+        return chunks.pack(chunks.to_json(tables), steps.tobytes(), self.chain_ids.tobytes())
+
+    @classmethod
+    def unpack(cls, parts: Sequence[bytes]) -> "SourceTable":
+        tables = json.loads(parts[0])
+        starts = np.cumsum(np.frombuffer(parts[1], "<u8"))
+        ids = np.frombuffer(parts[2], "<u4")
+        return cls(tables["module"], starts, ids, tables["chains"], tables["strings"])

@@ -1,0 +1,78 @@
+"""Appends to a recording, so that whatever is on disk at any moment can be opened."""
+
+from collections import deque
+from dataclasses import dataclass, field
+
+from emutrace.files import Output
+from emutrace.store import chunks
+from emutrace.store.chunks import ChunkWriter, Kind
+from emutrace.store.code import Code, Extent
+from emutrace.store.events import EventEncoder, Words
+from emutrace.store.roster import Roster
+
+
+@dataclass
+class _Segment:
+    """A checkpoint and the events that follow it: enough to replay alone."""
+
+    first_instruction: int
+    chunks: list[tuple[Kind, bytes, int]] = field(default_factory=list)
+
+
+class RecordingWriter:
+    def __init__(
+        self, output: Output, code: Code, roster: Roster, has_accesses: bool, keep_last: int | None
+    ) -> None:
+        """With `keep_last`, events stay in memory, and only enough for so many instructions."""
+        self.file = ChunkWriter(output)
+        self._code, self._roster = code, roster
+        self._saved = Extent()
+        self._encoder = EventEncoder(has_accesses)
+        self._time = 0
+        self._keep_last = keep_last
+        self._segments = deque([_Segment(0)])
+        self.has_dropped_events = False
+
+    @property
+    def waiting_words(self) -> int:
+        return self._encoder.words
+
+    def add_events(self, words: Words) -> None:
+        self._encoder.add(words)
+
+    def flush(self, time: int) -> None:
+        """End the chunk of events. `time` is the latest that they have reached."""
+        if self._saved != self._code.extent:
+            self.file.write(Kind.CODE, self._code.pack_since(self._saved))
+            self._saved = self._code.extent
+        if self._roster.unsaved:
+            self.file.write_json(Kind.NOTES, self._roster.unsaved)
+            self._roster.unsaved.clear()
+        if self._encoder.words:
+            self._add(Kind.EVENTS, self._encoder.finish())
+        self._time = time
+
+    def add_checkpoint(self, state: bytes, time: int, instructions: int) -> None:
+        self.flush(time)
+        if self._keep_last is not None:
+            self._segments.append(_Segment(instructions))
+            self._drop_old_segments(instructions)
+        self._add(Kind.CHECKPOINT, chunks.pack(state))
+
+    def finish_events(self, time: int, instructions: int) -> None:
+        self.flush(time)
+        self._drop_old_segments(instructions)
+        while self._segments:
+            for chunk in self._segments.popleft().chunks:
+                self.file.write(*chunk)
+
+    def _add(self, kind: Kind, payload: bytes) -> None:
+        if self._keep_last is None:
+            self.file.write(kind, payload, self._time)
+        else:
+            self._segments[-1].chunks.append((kind, payload, self._time))
+
+    def _drop_old_segments(self, instructions: int) -> None:
+        segments, needed = self._segments, self._keep_last or 0
+        while len(segments) > 1 and instructions - segments[1].first_instruction >= needed:
+            self.has_dropped_events |= bool(segments.popleft().chunks)

@@ -1,0 +1,1 @@
+"""Joins recording to replay while the guest runs."""

@@ -1,0 +1,106 @@
+"""The files whose code runs, opened for their names while they still exist."""
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from emutrace import symbols
+from emutrace.arch import Arch
+from emutrace.store.code import Code, Module
+from emutrace.store.sources import Line, SourceTable
+from emutrace.text import from_guest
+
+ANONYMOUS = "[anonymous]"
+MAX_OPEN = 200  # Each holds a few descriptors.
+
+
+@dataclass(eq=False)
+class OpenModule:
+    id: int
+    image: symbols.Image | None = None
+    perf_map: symbols.PerfMap | None = None
+
+    def function_at(self, address: int) -> tuple[symbols.Function | None, int]:
+        names = self.image or self.perf_map
+        return names.function_at(address) if names else (None, 2**64)
+
+    def address_of(self, file_offset: int) -> int:
+        address = self.image.address_of(file_offset) if self.image else None
+        return file_offset if address is None else address
+
+
+class Modules:
+    def __init__(self, code: Code, debug_dirs: Sequence[Path]) -> None:
+        self._code, self._debug_dirs = code, debug_dirs
+        self._open: dict[object, OpenModule] = {}
+        self._tables: list[SourceTable] = []
+
+    def file(self, path: str, arch: Arch, sysroot: Path | None) -> OpenModule:
+        """A file that was rebuilt under the same name is another module."""
+        try:
+            status = Path(path).stat()
+            key: object = (path, status.st_ino, status.st_size, status.st_mtime_ns)
+        except OSError:
+            key = path
+        if key not in self._open:
+            roots = [*self._debug_dirs, *([sysroot] if sysroot else [])]
+            image = symbols.Image.open(Path(path), roots)
+            shown = from_guest(os.fsencode(path))
+            build_id = image.build_id if image else None
+            self._open[key] = OpenModule(self._add(Path(shown).name, shown, build_id, arch), image)
+        return self._open[key]
+
+    def anonymous(self, arch: Arch, pid: int) -> OpenModule:
+        """Code with no file: a JIT's, which it may name in a perf map, or QEMU's trampolines."""
+        names = Path(f"/tmp/perf-{pid}.map")
+        key = (arch.name, names if names.exists() else None)
+        if key not in self._open:
+            perf_map = symbols.PerfMap(names) if key[1] else None
+            self._open[key] = OpenModule(self._add(ANONYMOUS, None, None, arch), None, perf_map)
+        return self._open[key]
+
+    def has_too_many(self) -> bool:
+        return len(self._open) > MAX_OPEN
+
+    def close_all_but(self, in_use: set[OpenModule]) -> None:
+        """Close modules, having read the source positions of their code."""
+        idle = {key: each for key, each in self._open.items() if each not in in_use}
+        self._tables += self._source_tables([each for each in idle.values() if each.image])
+        self._close(list(idle))
+
+    def close(self) -> None:
+        self._close(list(self._open))
+
+    def _close(self, keys: list[object]) -> None:
+        for key in keys:
+            if image := self._open.pop(key).image:
+                image.close()
+
+    def take_source_tables(self) -> list[SourceTable]:
+        tables, self._tables = self._tables, []
+        return tables
+
+    def _add(self, name: str, path: str | None, build_id: str | None, arch: Arch) -> int:
+        self._code.modules.append(Module(name, path, build_id, arch.name))
+        return len(self._code.modules) - 1
+
+    def _source_tables(self, modules: list[OpenModule]) -> Iterator[SourceTable]:
+        images = {each.id: each.image for each in modules if each.image and each.image.has_sources}
+        if not images:
+            return
+        blocks, (addresses, _) = self._code.blocks(), self._code.instruction_addresses()
+        places = np.repeat(blocks["placement"], blocks["instructions"])
+        placements = np.array(self._code.placements, np.uint64)
+        owners, linked = placements[places, 0], addresses - placements[places, 1]
+        for module, image in images.items():
+            own = np.unique(linked[owners == module])
+            found = image.sources(own.tolist())
+            chains = {
+                id(levels): tuple(Line(each.function, each.file, each.line) for each in levels)
+                for levels in {id(levels): levels for levels in found}.values()
+            }
+            if any(chains.values()):
+                yield SourceTable.build(module, own, [chains[id(levels)] for levels in found])

@@ -1,0 +1,187 @@
+"""Acts on the plugin's notes: follows processes, their mappings, their blocks and their execs."""
+
+import os
+import signal
+import stat
+import struct
+from array import array
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+
+from emutrace import wire
+from emutrace.errors import EmutraceError
+from emutrace.guest.program import Program, resolve_exec
+from emutrace.record.command import Command
+from emutrace.record.drain import Drain
+from emutrace.record.mailbox import ExecRequest, answer_exec
+from emutrace.store.roster import Roster, Scope
+from emutrace.text import from_guest
+from emutrace.tracing import host_processes
+from emutrace.tracing.address_space import AddressSpace
+from emutrace.tracing.codebook import Codebook
+from emutrace.tracing.modules import Modules, OpenModule
+from emutrace.tracing.request import Launcher
+from emutrace.wire import Kind
+
+
+@dataclass(frozen=True)
+class _Image:
+    """What a process runs, from one exec to the next."""
+
+    program: Program
+    sysroot: Path | None
+
+
+@dataclass
+class _LiveScope:
+    image: _Image
+    pid: int = 0  # Unknown until a forked child reports.
+    space: AddressSpace = field(default_factory=AddressSpace)
+    ids: "array[int]" = field(default_factory=lambda: array("I"))
+    modules: dict[str, OpenModule] = field(default_factory=dict)  # By path.
+
+
+class Processes:
+    def __init__(
+        self, drain: Drain, launcher: Launcher, roster: Roster, codebook: Codebook, modules: Modules
+    ) -> None:
+        self._drain, self._launcher, self._roster = drain, launcher, roster
+        self._codebook, self._modules = codebook, modules
+        self._scopes: dict[int, _LiveScope] = {}
+        self._latest: dict[int, int] = {}  # The scope of each pid.
+        self._execs: dict[int, _Image] = {}  # By pid: answered, but not yet back in the trace.
+        self._gone: list[int] = []
+        self.losses: dict[str, None] = {}
+
+    def read_notes(self, notes: bytes) -> None:
+        changed = set()
+        for kind, _, payload in wire.records(notes):
+            try:
+                changed.add(self._read_note(kind, payload))
+            except (KeyError, IndexError, ValueError, struct.error):
+                self.losses["the guest overwrote the tracer's memory"] = None
+        for scope in changed:
+            self._drain.set_ids(scope, self._scopes[scope].ids)
+
+    def is_exec_under_way(self) -> bool:
+        return any(map(host_processes.is_running, self._execs))
+
+    def kill_all(self) -> set[int]:
+        """Give the scopes that were killed."""
+        arena = self._drain.status().arena_id
+        alive = {
+            pid: scope
+            for pid, scope in self._latest.items()
+            if host_processes.has_attached(pid, arena)
+        }
+        for pid in alive:
+            with suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
+        return set(alive.values())
+
+    def forget_the_dead(self) -> None:
+        """Call between rounds. A scope goes one call after its end, when its rings are empty."""
+        for scope in self._gone:
+            if not self._drain.has_threads(scope):
+                self._drain.forget(scope)
+                pid = self._scopes.pop(scope).pid
+                if self._latest.get(pid) == scope:
+                    del self._latest[pid]
+                    self._execs.pop(pid, None)
+        self._gone = [
+            scope
+            for scope, live in self._scopes.items()
+            if live.pid
+            and (self._latest.get(live.pid) != scope or not host_processes.is_running(live.pid))
+        ]
+        if self._modules.has_too_many():
+            scopes = self._scopes.values()
+            self._modules.close_all_but({each for live in scopes for each in live.modules.values()})
+
+    def _read_note(self, kind: int, payload: bytes) -> int:
+        scope: int
+        if kind == Kind.BLOCK:
+            scope, address, count = wire.BLOCK_NOTE.unpack_from(payload)
+            self._on_block(self._scopes[scope], address, count, payload[wire.BLOCK_NOTE.size :])
+        elif kind == Kind.MAP:
+            scope, start, end, offset = wire.MAP_NOTE.unpack_from(payload)
+            path = os.fsdecode(payload[wire.MAP_NOTE.size :].rstrip(b"\0"))
+            self._scopes[scope].space.map(start, end, offset, path)
+            self._scopes[scope].modules.pop(path, None)  # The file may have been replaced.
+        elif kind == Kind.SCOPE:
+            scope, parent, pid = wire.SCOPE_NOTE.unpack(payload)
+            self._on_scope(scope, parent, pid)
+        elif kind == Kind.NAME:
+            scope, tid, name = wire.NAME_NOTE.unpack(payload)
+            self._roster.name_thread(
+                self._roster.scopes[scope].id, tid, from_guest(name.partition(b"\0")[0])
+            )
+        else:
+            scope, mailbox = wire.EXEC_NOTE.unpack(payload)
+            answer_exec(mailbox, partial(self._on_exec, self._scopes[scope]))
+        return scope
+
+    def _on_block(self, live: _LiveScope, address: int, count: int, raw: bytes) -> None:
+        arch, mapping = live.image.program.arch, live.space.at(address)
+        if mapping is None:
+            module, base = self._modules.anonymous(arch, live.pid), 0
+        else:
+            if mapping.path not in live.modules:
+                live.modules[mapping.path] = self._modules.file(
+                    mapping.path, arch, live.image.sysroot
+                )
+            module, base = live.modules[mapping.path], mapping.base
+        live.ids.append(self._codebook.block_id(arch, module, base, address, count, raw))
+
+    def _on_scope(self, scope: int, parent_scope: int, pid: int) -> None:
+        if not pid:
+            old = self._scopes[parent_scope]
+            self._scopes[scope] = replace(
+                old, pid=0, space=AddressSpace(old.space), ids=old.ids[:], modules=dict(old.modules)
+            )
+            return
+        if parent_scope:
+            process, parent = scope, self._roster.scopes[parent_scope].pid
+        elif pid in self._execs:
+            self._scopes[scope] = _LiveScope(self._execs.pop(pid))
+            before = self._roster.scopes[self._latest[pid]]
+            process, parent = before.process, before.parent
+        else:
+            self._scopes[scope] = _LiveScope(_Image(self._launcher.program, self._launcher.sysroot))
+            process, parent = scope, None
+        self._scopes[scope].pid, self._latest[pid] = pid, scope
+        program = self._scopes[scope].image.program
+        self._roster.add_scope(
+            Scope(scope, pid, process, parent, program.shown_argv, program.arch.name)
+        )
+
+    def _on_exec(self, live: _LiveScope, request: ExecRequest) -> Command | None:
+        """Whatever we decline goes to the host's execve, which fails as it would have."""
+        locate = partial(
+            host_processes.locate, live.pid, live.image.program.path, live.image.sysroot
+        )
+        try:
+            program = resolve_exec(request.path, request.argv or ("",), locate)
+        except EmutraceError:
+            return None
+        try:
+            _require_same_privileges(program.path)
+            program = host_processes.as_seen_after_exec(program, live.pid)
+            image = _Image(program, self._launcher.sysroot_for(program))
+            arguments = self._drain.plugin_arguments(program.arch)
+            command = self._launcher.command(program, image.sysroot, request.environment, arguments)
+        except EmutraceError as error:
+            self.losses[f"{request.path} was not traced: {error}"] = None
+            return None
+        self._execs[live.pid] = image
+        return command
+
+
+def _require_same_privileges(path: Path) -> None:
+    status = path.stat()
+    if (status.st_mode & stat.S_ISUID and status.st_uid != os.geteuid()) or (
+        status.st_mode & stat.S_ISGID and status.st_gid != os.getegid() and os.geteuid()
+    ):
+        raise EmutraceError("it is set-user-id or set-group-id, which QEMU cannot honour")

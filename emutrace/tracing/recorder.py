@@ -1,0 +1,118 @@
+"""Runs events through the engine as they arrive, and stores those of the window that was asked for.
+
+The engine sees the run from its start, so the stack is right wherever the window begins.
+"""
+
+import time
+from collections.abc import Callable
+
+from emutrace.analysis.profile import no_such_function
+from emutrace.replay.engine import Engine
+from emutrace.replay.layouts import FunctionFlag
+from emutrace.store.events import Words
+from emutrace.store.writer import RecordingWriter
+from emutrace.tracing.request import RunRequest
+
+CHUNK_WORDS = 1 << 22
+FLUSH_SECONDS = 1.0  # The most that is lost if we are killed.
+WORDS_PER_STATE_BYTE = 16  # Keeps checkpoints of very deep stacks rare.
+
+
+class Recorder:
+    def __init__(
+        self,
+        request: RunRequest,
+        engine: Engine,
+        writer: RecordingWriter,
+        collect: Callable[[Engine], None],
+    ) -> None:
+        self._request, self._engine, self._writer, self._collect = request, engine, writer, collect
+        self.has_started, self.has_stopped = request.start_at is None, False
+        self._awaited = request.start_at or request.stop_at
+        self._flagged: list[int] = []
+        self._functions_seen = 0
+        self._chunk_words = min(CHUNK_WORDS, request.last // 32) if request.last else CHUNK_WORDS
+        self._words_until_checkpoint = self._chunk_words
+        self._flushed_at = time.monotonic()
+
+    @property
+    def batch_words(self) -> int:
+        return self._chunk_words
+
+    def learn_code(self) -> None:
+        self._engine.learn_code()
+        self._flag_awaited()
+
+    def add(self, words: Words) -> None:
+        while len(words) and not self.has_stopped:
+            taken = self._run(words)
+            if taken < len(words):
+                self._on_awaited(words[taken : taken + 1])
+                taken += 1
+            words = words[taken:]
+        if self._words_until_checkpoint <= 0 and self.has_started:
+            self._checkpoint()
+        elif self._writer.waiting_words >= CHUNK_WORDS:
+            self._flush()
+
+    def flush_if_due(self) -> None:
+        if time.monotonic() - self._flushed_at > FLUSH_SECONDS:
+            self._flush()
+
+    def finish(self) -> None:
+        totals = self._engine.totals()
+        self._writer.finish_events(totals.time, totals.instructions)
+
+    def unreached(self) -> str | None:
+        """Say so if the function to start or stop at was never called."""
+        if self._awaited is None:
+            return None
+        option = "--stop-at" if self.has_started else "--start-at"
+        if self._flagged:
+            return f"{option}: {self._awaited} was not called in the traced window"
+        return f"{option}: {no_such_function(self._engine.code, self._awaited)}"
+
+    def _run(self, words: Words) -> int:
+        taken = self._engine.run(words)
+        self._collect(self._engine)
+        if self.has_started:
+            self._writer.add_events(words[:taken])
+            self._words_until_checkpoint -= taken
+        return taken
+
+    def _on_awaited(self, first_block: Words) -> None:
+        """The function's first block belongs to the window, at either end."""
+        for function in self._flagged:
+            self._engine.flag(function, FunctionFlag.STOPS, False)
+        self._flagged, self._functions_seen = [], 0
+        if self.has_started:
+            self.has_stopped, self._awaited = True, None
+        else:
+            self._checkpoint()
+            self.has_started, self._awaited = True, self._request.stop_at
+        self._run(first_block)
+        self._flag_awaited()
+
+    def _flag_awaited(self) -> None:
+        code = self._engine.code
+        if self._awaited is not None:
+            for function in range(self._functions_seen, len(code.functions)):
+                if _is_called(code.function_name(function), self._awaited):
+                    self._engine.flag(function, FunctionFlag.STOPS)
+                    self._flagged.append(function)
+            self._functions_seen = len(code.functions)
+
+    def _checkpoint(self) -> None:
+        state, totals = self._engine.save(), self._engine.totals()
+        self._writer.add_checkpoint(state, totals.time, totals.instructions)
+        self._words_until_checkpoint = max(self._chunk_words, len(state) * WORDS_PER_STATE_BYTE)
+        self._flushed_at = time.monotonic()
+
+    def _flush(self) -> None:
+        self._writer.flush(self._engine.totals().time)
+        self._flushed_at = time.monotonic()
+
+
+def _is_called(name: str, wanted: str) -> bool:
+    """The compiler's clones of a function, such as f.constprop.0, go by its name too."""
+    return name == wanted or name.startswith(tuple(f"{wanted}.{s}." for s in ("isra", "constprop")))

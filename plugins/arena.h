@@ -1,0 +1,143 @@
+/* The shared memory of one run. The controller lays it out; every traced process attaches it.
+ *
+ * It is a System V segment, marked for removal from the start: it needs no descriptor and no room
+ * in /dev/shm, survives fork and exec, and vanishes with its last user. */
+#pragma once
+
+#include <linux/futex.h>
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <sys/syscall.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "wire.h"
+
+#define ARENA_MAGIC 0x31616e6572617465ull
+#define CACHE_LINE __attribute__((aligned(64)))
+
+enum { ARENA_SLOTS = 4096, ARENA_GUESTS = 8, GUEST_PATTERNS = 32 };
+enum { GUEST_SYSCALLS = 512, SYSCALL_CAPTURES = 4 };
+
+/* One writer, one reader. It is empty when cursor and tail meet, so the writer stops a word short.
+ * The pointers are in the writer's address space. */
+struct ring {
+    uint32_t *_Atomic cursor CACHE_LINE;
+    uint32_t *_Atomic limit; /* room, or NULL to send the next block down the slow path */
+    uint32_t *room;          /* below it, the hot callbacks may write without another check */
+    uint32_t *base;
+    _Atomic uint32_t tail CACHE_LINE; /* in words */
+    _Atomic uint32_t writer_waits;
+    uint64_t offset; /* of its words in the arena */
+    uint32_t words;
+};
+
+enum slot_state { SLOT_FREE, SLOT_CLAIMED, SLOT_LIVE };
+
+/* What one vCPU writes to. */
+struct slot {
+    struct ring events;
+    struct ring code;
+    /* Robust, and held for life, so the kernel tells when the thread is gone, however it went. */
+    pthread_mutex_t owner CACHE_LINE;
+    _Atomic uint32_t state CACHE_LINE;
+    _Atomic uint32_t must_join; /* another thread ended */
+    _Atomic uint32_t at_boundary;
+    uint32_t scope, tid;
+};
+
+enum capture_size {
+    SIZE_FIXED,
+    SIZE_STRING,
+    SIZE_ARGUMENT,
+    SIZE_RESULT,
+    SIZE_STRINGS,
+    SIZE_IOVEC,
+    SIZE_MESSAGE_NAME,
+    SIZE_MESSAGE_DATA,
+};
+
+struct capture {
+    uint16_t limit; /* 0 ends the list */
+    uint8_t argument, size, length_argument, on_return;
+};
+
+enum syscall_role {
+    ROLE_NONE,
+    ROLE_MMAP,
+    ROLE_MMAP_PAGES,    /* the offset counts pages of 4096 bytes */
+    ROLE_MMAP_INDIRECT, /* the arguments are in memory */
+    ROLE_EXECVE,
+    ROLE_EXECVEAT,
+    ROLE_EXIT,
+    ROLE_PRCTL,
+};
+
+struct syscall_rule {
+    uint32_t role;
+    struct capture captures[SYSCALL_CAPTURES];
+};
+
+struct pattern {
+    uint32_t mask, value, verdict;
+};
+
+/* All that the plugin knows about a guest architecture. */
+struct guest {
+    uint32_t word_size, big_endian, return_slot;
+    int32_t signal_register;
+    struct pattern stack_writes[GUEST_PATTERNS];
+    struct syscall_rule syscalls[GUEST_SYSCALLS];
+};
+
+struct arena {
+    uint64_t magic;
+    pthread_mutex_t controller; /* robust, and held while the controller drains */
+    _Atomic uint32_t detached;  /* nobody drains any more: run on untraced */
+    _Atomic uint32_t doorbell;
+    _Atomic uint32_t slots_used; /* no slot from here on was ever claimed */
+    _Atomic uint32_t scopes;
+    _Atomic uint32_t untraced_threads;
+    _Atomic uint64_t sequence CACHE_LINE;
+    struct guest guests[ARENA_GUESTS] CACHE_LINE;
+    struct slot slots[ARENA_SLOTS];
+};
+
+enum mailbox_state { MAILBOX_ASKED, MAILBOX_RUN, MAILBOX_DECLINED };
+
+/* An exec, put to the controller and answered in place. The text is a row of NUL-ended strings:
+ * the path, the arguments, the environment. */
+struct mailbox {
+    uint64_t magic;
+    _Atomic uint32_t state;
+    uint32_t size, arguments, variables;
+    char text[];
+};
+
+static inline void hold_for_life(pthread_mutex_t *mutex)
+{
+    pthread_mutexattr_t attributes;
+    pthread_mutexattr_init(&attributes);
+    pthread_mutexattr_setpshared(&attributes, PTHREAD_PROCESS_SHARED);
+    pthread_mutexattr_setrobust(&attributes, PTHREAD_MUTEX_ROBUST);
+    pthread_mutex_init(mutex, &attributes);
+    pthread_mutex_lock(mutex);
+}
+
+/* Reads the lock word that the kernel marks; trying the lock would put it on our own robust list. */
+static inline bool owner_is_gone(pthread_mutex_t *mutex)
+{
+    return __atomic_load_n(&mutex->__data.__lock, __ATOMIC_SEQ_CST) & FUTEX_OWNER_DIED;
+}
+
+static inline void futex_wait(_Atomic uint32_t *word, uint32_t seen, long milliseconds)
+{
+    struct timespec timeout = {milliseconds / 1000, milliseconds % 1000 * 1000000};
+    syscall(SYS_futex, word, FUTEX_WAIT, seen, &timeout);
+}
+
+static inline void futex_wake(_Atomic uint32_t *word)
+{
+    syscall(SYS_futex, word, FUTEX_WAKE, 1);
+}

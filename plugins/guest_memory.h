@@ -1,0 +1,20 @@
+/* Reads a user-mode guest's memory. Its pointers may be wild, so nothing here can fault. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <sys/types.h>
+
+extern uintptr_t guest_base; /* what to add to a guest address to get the host's */
+
+/* Each returns how many bytes it could read. */
+size_t host_read(uintptr_t address, void *buffer, size_t size);
+size_t guest_read(uint64_t address, void *buffer, size_t size);
+
+/* Reads the `index`th pointer-sized word of an array. */
+bool guest_word(uint64_t array, size_t index, uint64_t *value);
+/* The length without the NUL, `limit` if there was none so far, or -1 if it is unreadable. */
+ssize_t guest_string(uint64_t address, char *buffer, size_t limit);
+/* Drops the sign extension that QEMU gives a 32-bit guest's registers. */
+uint64_t guest_unsigned(uint64_t value);

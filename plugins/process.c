@@ -1,0 +1,89 @@
+/* The lives of processes and threads. */
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/prctl.h>
+
+#include "stream.h"
+#include "user_mode.h"
+
+static char emulator_name[16];
+static __thread uint32_t child_scope __attribute__((tls_model("initial-exec")));
+
+static void note_scope(uint32_t which, uint32_t parent, pid_t pid)
+{
+    struct scope_note note = {{.scope = which}, parent, pid};
+    write_note(REC_SCOPE, &note.note, sizeof note);
+}
+
+/* The parent announces the child, since only its rings know where the fork falls. */
+static void before_fork(void)
+{
+    child_scope = ++arena->scopes;
+    note_scope(child_scope, scope, 0);
+    write_event(REC_FORK, 0, &child_scope, sizeof child_scope);
+}
+
+static void in_forked_child(void)
+{
+    uint32_t parent = scope;
+    scope = child_scope;
+    stream_forget();
+    note_scope(scope, parent, getpid());
+    thread_begin();
+}
+
+void process_begin(void)
+{
+    prctl(PR_GET_NAME, emulator_name);
+    note_scope(scope, 0, getpid());
+    note_initial_mappings();
+    pthread_atfork(before_fork, NULL, in_forked_child);
+}
+
+void thread_begin(void)
+{
+    stream_open();
+    struct task task = {scope, getpid(), self.slot->tid, guest->return_slot};
+    write_event(REC_TASK, self.registers ? TASK_HAS_REGISTERS : 0, &task, sizeof task);
+    write_stamp(STAMP_JOINS);
+    self.sample = STACK_RESUMED;
+    stream_update_limit();
+}
+
+static void note_name(struct name_note *note)
+{
+    if (strcmp(note->name, emulator_name) != 0)
+        write_note(REC_NAME, &note->note, sizeof *note);
+}
+
+void thread_note_name(void)
+{
+    struct name_note note = {{.scope = scope}, .tid = self.slot->tid};
+    prctl(PR_GET_NAME, note.name);
+    note_name(&note);
+}
+
+/* One thread may name another through /proc, so look there while they all still exist. */
+static void note_name_of(uint32_t tid)
+{
+    struct name_note note = {{.scope = scope}, .tid = tid};
+    char path[64];
+    snprintf(path, sizeof path, "/proc/self/task/%u/comm", tid);
+    int file = open(path, O_RDONLY | O_CLOEXEC);
+    ssize_t size = read(file, note.name, sizeof note.name);
+    close(file);
+    if (size > 0) {
+        note.name[size - 1] = 0;
+        note_name(&note);
+    }
+}
+
+/* QEMU has stopped every thread between two blocks and taken our callbacks away. */
+void process_end(void)
+{
+    FOR_EACH_SIBLING(slot) {
+        slot->at_boundary = true;
+        note_name_of(slot->tid);
+    }
+}

@@ -1,0 +1,60 @@
+#include "registers.h"
+
+#include <string.h>
+
+#include "guest_memory.h"
+#include "stream.h"
+
+enum { SEARCH_BYTES = 16384, MAX_ARGUMENTS = 1 << 21 };
+
+static ptrdiff_t pc_offset = -1, sp_offset = -1;
+
+static uint64_t load(const void *file, ptrdiff_t offset)
+{
+    const char *at = (const char *)file + offset;
+    return guest->word_size == 4 ? *(const uint32_t *)at : *(const uint64_t *)at;
+}
+
+/* A new process's stack holds argc, as many pointers to strings further up, and NULL. */
+static bool is_initial_stack(uint64_t address)
+{
+    uint64_t count, first, end;
+    return guest_word(address, 0, &count) && count > 0 && count < MAX_ARGUMENTS &&
+           guest_word(address, 1, &first) && first > address &&
+           guest_word(address, 1 + count, &end) && end == 0;
+}
+
+void registers_calibrate(void *file, uint64_t entry_point)
+{
+    static uint64_t copy[SEARCH_BYTES / 8];
+    size_t size = host_read((uintptr_t)file, copy, sizeof copy);
+    for (size_t at = 0; at + 8 <= size && (pc_offset < 0 || sp_offset < 0);
+         at += guest->word_size) {
+        uint64_t value = load(copy, at);
+        if (pc_offset < 0 && value == entry_point)
+            pc_offset = at;
+        else if (sp_offset < 0 && is_initial_stack(value))
+            sp_offset = at;
+    }
+}
+
+void registers_adopt(void *file)
+{
+    uint64_t pc;
+    if (pc_offset >= 0 && sp_offset >= 0 && host_read((uintptr_t)file + pc_offset, &pc, sizeof pc))
+        self.registers = file;
+}
+
+struct place registers_place(void)
+{
+    return (struct place){load(self.registers, pc_offset), load(self.registers, sp_offset)};
+}
+
+struct stack registers_stack(void)
+{
+    struct stack stack = {.sp = load(self.registers, sp_offset)};
+    ptrdiff_t distance = guest->signal_register * (ptrdiff_t)guest->word_size;
+    if (self.sample & STACK_RESUMED)
+        stack.signal = load(self.registers, sp_offset + distance);
+    return stack;
+}

@@ -1,0 +1,30 @@
+/* The guest's stack pointer and program counter, on any QEMU and at the price of one load.
+ *
+ * The plugin interface has no registers before QEMU 9.0, and never at the moment of a fault. But
+ * translated code keeps the address of the vCPU's register file in a fixed host register, and the
+ * file is up to date between blocks. Nothing is assumed about its layout: the two registers are
+ * found by their known values at the program's first instruction. If that fails, the recording
+ * says so, and stacks rest on return addresses alone. */
+#pragma once
+
+#include "wire.h"
+
+/* Only right in a callback that comes straight from translated code and has made no frame. */
+static inline __attribute__((always_inline)) void *registers_of_caller(void)
+{
+    void *file = 0;
+#if defined(__x86_64__)
+    __asm__ volatile("mov %%rbp, %0" : "=r"(file));
+#elif defined(__aarch64__)
+    __asm__ volatile("mov %0, x19" : "=r"(file));
+#endif
+    return file;
+}
+
+/* Before the program's first block: learns the layout. */
+void registers_calibrate(void *file, uint64_t entry_point);
+/* Before a thread's first block: sets self.registers, if the layout is known and fits. */
+void registers_adopt(void *file);
+
+struct place registers_place(void);
+struct stack registers_stack(void);

@@ -1,0 +1,203 @@
+#include "stream.h"
+
+#include <string.h>
+#include <sys/shm.h>
+
+enum {
+    SEGMENT_WORDS = 1 << 16, /* between two stamps of a thread that makes no syscall */
+    PATIENCE_MS = 100,       /* between checks that the controller still lives */
+    CLAIM_ATTEMPTS = 100,
+};
+
+static struct slot no_slot;
+
+__thread struct stream self = {.slot = &no_slot};
+struct arena *arena;
+const struct guest *guest;
+uint32_t scope;
+
+bool arena_attach(int id, unsigned guest_index)
+{
+    arena = shmat(id, NULL, 0);
+    if (arena == (void *)-1 || arena->magic != ARENA_MAGIC || guest_index >= ARENA_GUESTS)
+        return false;
+    guest = &arena->guests[guest_index];
+    scope = ++arena->scopes;
+    return true;
+}
+
+bool controller_is_listening(void)
+{
+    if (owner_is_gone(&arena->controller))
+        arena->detached = true;
+    return !arena->detached;
+}
+
+void ring_doorbell(void)
+{
+    arena->doorbell = 1;
+    futex_wake(&arena->doorbell);
+}
+
+static void rewind_ring(struct ring *ring)
+{
+    ring->base = (uint32_t *)((char *)arena + ring->offset);
+    ring->cursor = ring->limit = ring->room = ring->base;
+}
+
+static struct slot *claim_slot(void)
+{
+    for (uint32_t index = 0; index < ARENA_SLOTS; index++) {
+        struct slot *slot = &arena->slots[index];
+        uint32_t expected = SLOT_FREE;
+        if (slot->state != SLOT_FREE ||
+            !atomic_compare_exchange_strong(&slot->state, &expected, SLOT_CLAIMED))
+            continue;
+        uint32_t used = arena->slots_used;
+        while (used <= index && !atomic_compare_exchange_weak(&arena->slots_used, &used, index + 1))
+            ;
+        return slot;
+    }
+    return NULL;
+}
+
+static void take_ownership(struct slot *slot)
+{
+    hold_for_life(&slot->owner);
+    rewind_ring(&slot->events);
+    rewind_ring(&slot->code);
+    slot->must_join = slot->at_boundary = 0;
+    slot->scope = scope;
+    slot->tid = syscall(SYS_gettid);
+    slot->state = SLOT_LIVE;
+}
+
+void stream_open(void)
+{
+    if (self.opened)
+        return;
+    self.opened = true;
+    for (int attempt = 0; controller_is_listening(); attempt++) {
+        struct slot *slot = claim_slot();
+        if (slot) {
+            take_ownership(slot);
+            self.slot = slot;
+            self.traced = true;
+            return;
+        }
+        if (attempt == CLAIM_ATTEMPTS) {
+            arena->untraced_threads++;
+            return;
+        }
+        ring_doorbell(); /* The controller may yet free the slots of threads that ended. */
+        usleep(PATIENCE_MS * 1000);
+    }
+}
+
+void stream_forget(void)
+{
+    self.slot = &no_slot;
+    self.opened = self.traced = false;
+}
+
+static bool wait_for_reader(struct ring *ring, uint32_t tail)
+{
+    if (!controller_is_listening()) {
+        self.slot = &no_slot;
+        self.traced = false;
+        return false;
+    }
+    ring->writer_waits = true;
+    ring_doorbell();
+    futex_wait(&ring->tail, tail, PATIENCE_MS);
+    return true;
+}
+
+/* Waits until `words` and one hot write fit in a row. */
+static bool make_room(struct ring *ring, uint32_t words)
+{
+    for (;;) {
+        uint32_t head = ring->cursor - ring->base, tail = ring->tail;
+        uint32_t end = (tail > head ? tail : ring->words) - 1;
+        if (head + words + HOT_WORDS <= end) {
+            uint32_t last = end - HOT_WORDS + 1, segment = head + words + SEGMENT_WORDS;
+            ring->room = ring->base + (last < segment ? last : segment);
+            return true;
+        }
+        if (tail <= head && tail > 0) {
+            ring->base[head] = HEADER(REC_WRAP, 0, 0);
+            ring->cursor = ring->base;
+        } else if (!wait_for_reader(ring, tail)) {
+            return false;
+        }
+    }
+}
+
+static void append(struct ring *ring, uint32_t header, const void *payload, size_t size)
+{
+    uint32_t *at = atomic_load_explicit(&ring->cursor, memory_order_relaxed);
+    at[HEADER_WORDS(header)] = 0; /* the padding */
+    at[0] = header;
+    memcpy(at + 1, payload, size);
+    atomic_store_explicit(&ring->cursor, at + 1 + HEADER_WORDS(header), memory_order_release);
+}
+
+static void append_stamp(unsigned detail)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    struct stamp stamp = {arena->sequence++, now.tv_sec * 1000000000ull + now.tv_nsec};
+    append(&self.slot->events, HEADER(REC_STAMP, detail, STAMP_WORDS - 1), &stamp, sizeof stamp);
+}
+
+void stream_update_limit(void)
+{
+    if (!self.traced)
+        return;
+    /* Another thread sets must_join and then clears the limit, so do it the other way round. */
+    struct slot *slot = self.slot;
+    slot->events.limit = slot->events.room;
+    if (self.sample || slot->must_join)
+        atomic_store_explicit(&slot->events.limit, NULL, memory_order_relaxed);
+}
+
+/* Leaves room for `words`. Each new segment of the ring starts with a stamp. */
+static bool reserve_events(uint32_t words)
+{
+    if (!self.traced)
+        return false;
+    struct ring *ring = &self.slot->events;
+    if (atomic_load_explicit(&ring->cursor, memory_order_relaxed) + words < ring->room)
+        return true;
+    if (!make_room(ring, STAMP_WORDS + words))
+        return false;
+    append_stamp(0);
+    stream_update_limit();
+    return true;
+}
+
+bool stream_refill(void)
+{
+    return reserve_events(0);
+}
+
+void write_event(enum record_kind kind, unsigned detail, const void *payload, size_t size)
+{
+    if (reserve_events(1 + WORDS(size)))
+        append(&self.slot->events, HEADER(kind, detail, WORDS(size)), payload, size);
+}
+
+void write_stamp(unsigned detail)
+{
+    if (reserve_events(STAMP_WORDS))
+        append_stamp(detail);
+}
+
+void write_note(enum record_kind kind, struct note *payload, size_t size)
+{
+    stream_open();
+    if (!self.traced || !make_room(&self.slot->code, 1 + WORDS(size)))
+        return;
+    payload->sequence = arena->sequence++;
+    append(&self.slot->code, HEADER(kind, 0, WORDS(size)), payload, size);
+}

@@ -1,0 +1,43 @@
+/* The writing side of the rings. In user mode a vCPU is a host thread, so its state is local. */
+#pragma once
+
+#include <stddef.h>
+
+#include "arena.h"
+
+enum { HOT_WORDS = ACCESS_WORDS }; /* the most that a hot callback writes */
+
+struct stream {
+    struct slot *slot; /* until it is opened, and once detached: a slot with no room */
+    void *registers;   /* QEMU's register file for this vCPU, if it was found */
+    uint32_t sample;   /* STACK_* reasons to record the stack pointer before the next block */
+    bool opened, traced, in_syscall, paused;
+};
+
+extern __thread struct stream self __attribute__((tls_model("initial-exec")));
+extern struct arena *arena;
+extern const struct guest *guest;
+extern uint32_t scope;
+
+bool arena_attach(int id, unsigned guest_index);
+bool controller_is_listening(void);
+void ring_doorbell(void);
+
+/* Gives the calling thread a slot of its own, if it never asked before. */
+void stream_open(void);
+/* In a forked child: forgets the parent's slot. */
+void stream_forget(void);
+
+/* Makes sure that the hot callbacks have room. False if this thread is not traced. */
+bool stream_refill(void);
+/* Sends the next block down the slow path if there is something to record before it. */
+void stream_update_limit(void);
+
+void write_event(enum record_kind, unsigned detail, const void *payload, size_t size);
+void write_stamp(unsigned detail);
+/* Fills in the sequence number of the struct note that starts the payload. */
+void write_note(enum record_kind, struct note *payload, size_t size);
+
+#define FOR_EACH_SIBLING(each)                                                          \
+    for (struct slot *each = arena->slots; each < arena->slots + arena->slots_used; each++) \
+        if (each->state == SLOT_LIVE && each->scope == scope)

@@ -1,0 +1,79 @@
+/* Records syscalls, and acts on those that change what is traced. */
+#include <fcntl.h>
+#include <string.h>
+#include <sys/prctl.h>
+
+#include "guest_memory.h"
+#include "stream.h"
+#include "user_mode.h"
+
+enum { MAX_ERRNO = 4095 };
+
+static __thread uint64_t arguments[6] __attribute__((tls_model("initial-exec")));
+
+static const struct syscall_rule *rule_for(int64_t number)
+{
+    static const struct syscall_rule none;
+    return number >= 0 && number < GUEST_SYSCALLS ? &guest->syscalls[number] : &none;
+}
+
+static void write_captures(const struct syscall_rule *rule, bool on_return, uint64_t result)
+{
+    for (int i = 0; i < SYSCALL_CAPTURES && rule->captures[i].limit; i++)
+        if (rule->captures[i].on_return == on_return)
+            write_capture(&rule->captures[i], arguments, result);
+}
+
+/* A join of a thread that has already ended makes no syscall, yet must come later in time. */
+static void make_siblings_join(void)
+{
+    FOR_EACH_SIBLING(slot) {
+        slot->must_join = true;
+        slot->events.limit = NULL;
+    }
+}
+
+void on_syscall(int64_t number, const uint64_t given[6])
+{
+    self.in_syscall = true;
+    if (!self.traced)
+        return;
+    const struct syscall_rule *rule = rule_for(number);
+    struct syscall_entry entry = {.number = number};
+    for (int i = 0; i < 6; i++)
+        entry.arguments[i] = arguments[i] = guest_unsigned(given[i]);
+    write_stamp(0);
+    write_event(REC_SYSCALL, 0, &entry, sizeof entry);
+    write_captures(rule, false, 0);
+
+    if (rule->role == ROLE_EXIT) {
+        thread_note_name();
+        make_siblings_join();
+    } else if (rule->role == ROLE_EXECVE) {
+        follow_exec(AT_FDCWD, arguments[0], arguments[1], arguments[2]);
+    } else if (rule->role == ROLE_EXECVEAT) {
+        follow_exec(arguments[0], arguments[1], arguments[2], arguments[3]);
+    }
+}
+
+void on_syscall_return(int64_t number, int64_t result)
+{
+    self.in_syscall = false;
+    if (!self.traced)
+        return;
+    const struct syscall_rule *rule = rule_for(number);
+    write_stamp(STAMP_JOINS);
+    if (result >= 0 || result < -MAX_ERRNO) {
+        result = guest_unsigned(result);
+        write_captures(rule, true, result);
+        if (rule->role >= ROLE_MMAP && rule->role <= ROLE_MMAP_INDIRECT)
+            note_mmap(rule->role, arguments, result);
+        else if (rule->role == ROLE_PRCTL && arguments[0] == PR_SET_NAME)
+            thread_note_name();
+    }
+    write_event(REC_RESULT, 0, &result, sizeof result);
+    if (result == RESULT_SIGRETURN) {
+        self.sample |= STACK_RESUMED;
+        stream_update_limit();
+    }
+}

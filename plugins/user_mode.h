@@ -1,0 +1,24 @@
+/* What a Linux process adds to a stream of blocks: syscalls, mappings, threads, fork and exec. */
+#pragma once
+
+#include "arena.h"
+
+/* process.c */
+void process_begin(void);
+void thread_begin(void);
+void thread_note_name(void);
+void process_end(void);
+
+/* mappings.c */
+void note_initial_mappings(void);
+void note_mmap(enum syscall_role, const uint64_t arguments[6], uint64_t address);
+
+/* syscalls.c */
+void on_syscall(int64_t number, const uint64_t arguments[6]);
+void on_syscall_return(int64_t number, int64_t result);
+
+/* captures.c */
+void write_capture(const struct capture *, const uint64_t arguments[6], uint64_t result);
+
+/* exec.c. Returns if the exec is left to QEMU. */
+void follow_exec(int folder, uint64_t path, uint64_t arguments, uint64_t environment);

@@ -1,0 +1,147 @@
+/* The wire format: what the plugin writes and the controller reads. emutrace/wire.py mirrors it.
+ *
+ * A stream is a sequence of 32-bit words. A word whose top bit is clear is the id of a block that
+ * began to run. Any other word is the header of a record, and its payload follows. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#define PACKED __attribute__((packed, aligned(4), may_alias))
+
+enum record_kind {
+    /* In a stream's event ring. */
+    REC_ACCESS,  /* struct access; detail: see ACCESS_DETAIL */
+    REC_STAMP,   /* struct stamp; detail: STAMP_JOINS */
+    REC_TASK,    /* struct task: the stream now runs this thread */
+    REC_STACK,   /* struct stack: the stack pointer before the next block; detail: STACK_* */
+    REC_LEFT,    /* struct place: QEMU abandoned the last block at this instruction */
+    REC_PAUSE,   /* struct place: QEMU looks for signals to deliver here */
+    REC_SYSCALL, /* struct syscall_entry */
+    REC_DATA,    /* a byte count, then the bytes behind an argument; detail: see DATA_DETAIL */
+    REC_RESULT,  /* a signed 64-bit result */
+    REC_FORK,    /* the scope of a child that inherits this thread's frames */
+    REC_GAP,     /* this thread ran untraced for a while */
+    /* Added by the controller when it merges the rings. */
+    REC_STREAM, /* the number of the stream that the next words belong to */
+    REC_END,    /* the stream's thread is gone; detail: END_AT_BOUNDARY */
+    /* In a stream's code ring. Each payload starts with struct note. */
+    REC_SCOPE, /* struct scope_note */
+    REC_MAP,   /* struct map_note, then the path */
+    REC_BLOCK, /* struct block_note, then each instruction's length, then their bytes */
+    REC_NAME,  /* struct name_note */
+    REC_EXEC,  /* struct exec_note */
+    /* In any ring: go on at its start. */
+    REC_WRAP,
+};
+
+#define RECORD_FLAG 0x80000000u
+#define RECORD_MAX_WORDS 0x1fffu
+#define HEADER(kind, detail, words) \
+    (RECORD_FLAG | (uint32_t)(kind) << 26 | (uint32_t)(detail) << 13 | (uint32_t)(words))
+#define HEADER_KIND(header) ((header) >> 26 & 0x1f)
+#define HEADER_DETAIL(header) ((header) >> 13 & 0x1fff)
+#define HEADER_WORDS(header) ((header) & RECORD_MAX_WORDS)
+#define WORDS(bytes) (((bytes) + 3) / 4)
+
+#define ACCESS_DETAIL(instruction, size_log2, is_store) \
+    ((instruction) << 4 | (size_log2) << 1 | (is_store))
+#define DATA_DETAIL(argument, size, on_return) ((argument) << 4 | (size) << 1 | (on_return))
+
+enum {
+    STAMP_JOINS = 1,     /* the thread may have waited for any earlier stamp */
+    END_AT_BOUNDARY = 1, /* its last block is known to have run to the end */
+    STACK_ADJUSTED = 1,  /* the last block computed the stack pointer from the old one */
+    STACK_SWITCHED = 2,  /* it took the stack pointer from elsewhere */
+    STACK_RESUMED = 4,   /* first block of a thread, or after a pause or a sigreturn */
+    TASK_HAS_REGISTERS = 1,
+};
+
+/* Results that QEMU keeps from the guest. */
+enum { RESULT_RESTART = -512, RESULT_SIGRETURN = -513 };
+
+struct PACKED access {
+    uint64_t address;
+};
+
+struct PACKED stamp {
+    uint64_t sequence;
+    uint64_t host_ns;
+};
+
+struct PACKED task {
+    uint32_t scope, pid, tid;
+    uint32_t return_slot; /* the bytes that a call pushes */
+};
+
+struct PACKED stack {
+    uint64_t sp;
+    uint32_t signal; /* with STACK_RESUMED: what a handler would take as its signal number */
+};
+
+struct PACKED place {
+    uint64_t pc, sp;
+};
+
+struct PACKED syscall_entry {
+    uint32_t number;
+    uint64_t arguments[6];
+};
+
+enum {
+    ACCESS_WORDS = 1 + WORDS(sizeof(struct access)),
+    STAMP_WORDS = 1 + WORDS(sizeof(struct stamp)),
+};
+#define ACCESS_HEADER HEADER(REC_ACCESS, 0, ACCESS_WORDS - 1)
+#define ACCESS_DETAIL_MASK (0x1fffu << 13)
+
+/* Whether this word heads an event of a known kind, with the payload that the kind calls for. */
+static inline bool is_event_header(uint32_t word)
+{
+    static const uint8_t PAYLOAD_BYTES[] = {
+        [REC_ACCESS] = sizeof(struct access), [REC_STAMP] = sizeof(struct stamp),
+        [REC_TASK] = sizeof(struct task),     [REC_STACK] = sizeof(struct stack),
+        [REC_LEFT] = sizeof(struct place),    [REC_PAUSE] = sizeof(struct place),
+        [REC_DATA] = sizeof(uint32_t),        [REC_SYSCALL] = sizeof(struct syscall_entry),
+        [REC_RESULT] = sizeof(int64_t),       [REC_FORK] = sizeof(uint32_t),
+        [REC_STREAM] = sizeof(uint32_t),      [REC_END] = 0,
+    };
+    uint32_t kind = HEADER_KIND(word), bytes = 4 * HEADER_WORDS(word);
+    if (!(word & RECORD_FLAG) || kind > REC_END)
+        return false;
+    return kind == REC_DATA ? bytes >= PAYLOAD_BYTES[kind] : bytes == PAYLOAD_BYTES[kind];
+}
+
+/* A scope is one process between two execs. It owns a range of block ids and an address space. */
+struct PACKED note {
+    uint64_t sequence;
+    uint32_t scope;
+};
+
+struct PACKED scope_note {
+    struct note note;
+    uint32_t parent; /* the scope that it is a fork of, or 0 after an exec */
+    uint32_t pid;    /* 0 while the fork is only announced */
+};
+
+struct PACKED map_note {
+    struct note note;
+    uint64_t start, end, file_offset;
+};
+
+struct PACKED block_note {
+    struct note note;
+    uint64_t address;
+    uint32_t instructions;
+};
+
+struct PACKED name_note {
+    struct note note;
+    uint32_t tid;
+    char name[16];
+};
+
+struct PACKED exec_note {
+    struct note note;
+    int32_t mailbox; /* a shared memory id: struct mailbox */
+};
