@@ -30,7 +30,7 @@ def run(
     from emutrace.tracing.run import trace
 
     words = [command] if isinstance(command, str | os.PathLike) else command
-    return trace(RunRequest(tuple(map(os.fspath, words)), **options)).recording
+    return trace(RunRequest(tuple(os.fspath(word) for word in words), **options)).recording
 
 
 def __getattr__(name: str) -> object:

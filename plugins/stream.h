@@ -19,6 +19,15 @@ extern struct arena *arena;
 extern const struct guest *guest;
 extern uint32_t scope;
 
+static inline void prefetch_for_writing(const void *address)
+{
+#if defined(__x86_64__)
+    __asm__("prefetchw (%0)" : : "r"(address));
+#else
+    __builtin_prefetch(address, 1);
+#endif
+}
+
 bool arena_attach(int id, unsigned guest_index);
 bool controller_is_listening(void);
 void ring_doorbell(void);

@@ -41,13 +41,14 @@ static inline void write_access(uint32_t header, uint64_t address)
     uint32_t *at = LOAD(ring->cursor);
     if (__builtin_expect(at >= ring->room, 0))
         return refill_and_access(header, address);
+    prefetch_for_writing(at + 256); /* Accesses fill the ring faster than the hardware guesses. */
     at[0] = header;
     ((struct access *)(at + 1))->address = address;
     PUBLISH(ring->cursor, at + ACCESS_WORDS);
 }
 
 /* Asking QEMU what an access is takes two calls, and a guest has only a few kinds. */
-static _Atomic uint64_t known_accesses[256];
+static _Atomic uint64_t known_accesses[256] = {1}; /* so that an access of 0 misses too */
 
 static inline _Atomic uint64_t *known_access(uint32_t access)
 {
@@ -66,7 +67,7 @@ static RARE void learn_access(uint32_t access, uint64_t address, void *instructi
 static void on_access(UNUSED unsigned vcpu, uint32_t access, uint64_t address, void *instruction)
 {
     uint64_t known = LOAD(*known_access(access));
-    if (__builtin_expect((uint32_t)known != access || !known, 0))
+    if (__builtin_expect((uint32_t)known != access, 0))
         return learn_access(access, address, instruction);
     write_access(known >> 32 | (uintptr_t)instruction, address);
 }

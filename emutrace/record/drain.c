@@ -9,7 +9,7 @@
 #include "arena.h"
 #include "native.h"
 
-enum { NOT_READY = 0, MARGIN_WORDS = 4 };
+enum { NOT_READY = 0, MARGIN_WORDS = 4, GROUP_WORDS = 16 };
 
 /* Early slots get long rings, to ride out a busy controller; later ones keep memory small. */
 static const struct {
@@ -285,6 +285,20 @@ static bool next_stream(struct drain *drain, uint32_t *stream)
     return best != UINT64_MAX;
 }
 
+/* Nearly all words are block ids, so try several at a time. */
+INLINE bool copy_group(const uint32_t *restrict at, uint32_t *restrict out, struct id_table table)
+{
+    __builtin_prefetch(at + 256);
+#pragma GCC unroll GROUP_WORDS
+    for (int i = 0; i < GROUP_WORDS; i++) {
+        uint32_t word = at[i];
+        if (UNLIKELY(word >= table.count))
+            return false;
+        out[i] = table.ids[word];
+    }
+    return true;
+}
+
 /* Copies up to the next stamp, the ring's end or the output's. */
 static uint32_t *copy_piece(struct drain *drain, struct source *source, uint32_t *out, size_t room)
 {
@@ -294,16 +308,20 @@ static uint32_t *copy_piece(struct drain *drain, struct source *source, uint32_t
         table = drain->tables.items[source->scope];
     const uint32_t *start = reader->words + reader->tail, *at = start;
     const uint32_t *end = start + readable(reader), *stop = MIN(end, start + room);
-    bool is_damaged = false;
+    bool is_damaged = false, has_accesses = false;
     while (at < stop) {
+        while (!has_accesses && stop - at > GROUP_WORDS && copy_group(at, out, table))
+            at += GROUP_WORDS, out += GROUP_WORDS;
         uint32_t word = *at;
         if (word < table.count) {
             *out++ = table.ids[word];
             at++;
         } else if ((word & ~ACCESS_DETAIL_MASK) == ACCESS_HEADER && end - at >= ACCESS_WORDS) {
+            __builtin_prefetch(at + 256);
             *out = word;
             memcpy(out + 1, at + 1, sizeof(struct access));
             out += ACCESS_WORDS, at += ACCESS_WORDS;
+            has_accesses = true;
         } else {
             uint32_t words = 1 + HEADER_WORDS(word), kind = HEADER_KIND(word);
             if (word & RECORD_FLAG && (kind == REC_STAMP || kind == REC_WRAP) && at != start)

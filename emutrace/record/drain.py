@@ -15,7 +15,7 @@ from emutrace.arch import Arch
 from emutrace.errors import EmutraceError
 from emutrace.record.guest_table import describe_guest
 
-SMALLEST_BATCH, LARGEST_BATCH = 1 << 14, 1 << 17  # In words. The largest still fits in cache.
+SMALLEST_BATCH, LARGEST_BATCH = 1 << 14, 1 << 16  # In words. The largest still fits in cache.
 
 
 class Status(ctypes.Structure):

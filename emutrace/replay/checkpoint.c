@@ -140,7 +140,7 @@ static void count_last_block(struct engine *engine, struct thread *thread)
     FOR_EACH(frame, thread->context->frames)
         frame->start = thread->start;
     if (engine->options.fingerprint)
-        thread->hash = engine->block_hashes.items[thread->state.last_block];
+        thread->hash = engine->hash_steps.items[thread->state.last_block].value;
 }
 
 static bool restore_thread(struct engine *engine, struct input *input, struct context **contexts,

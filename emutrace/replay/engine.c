@@ -20,8 +20,8 @@ API void engine_free(struct engine *engine)
     forget_everything(engine);
 #define FREE(name) free(engine->name.items);
     OUTPUTS(FREE)
-    FREE(blocks) FREE(block_hashes) FREE(code) FREE(streams) FREE(threads) FREE(contexts)
-    FREE(node_index)
+    FREE(blocks) FREE(steps) FREE(hash_steps) FREE(code) FREE(streams) FREE(threads)
+    FREE(contexts) FREE(node_index)
     free(engine);
 }
 
@@ -29,7 +29,8 @@ static bool is_sound(const struct engine *engine, const struct block *block)
 {
     size_t count = block->instructions, size = 0;
     if (!count || count > MAX_BLOCK_INSTRUCTIONS || block->tail_instructions >= count ||
-        block->exit > (EXIT_KIND | EXIT_SPLIT) || block->function >= engine->functions.count ||
+        block->exit > (EXIT_KIND | EXIT_SPLIT) || block->region == NO_REGION ||
+        block->function >= engine->functions.count ||
         block->tail_function >= engine->functions.count ||
         (size_t)block->code + count + block->size > engine->code.count)
         return false;
@@ -49,8 +50,11 @@ API bool engine_define(struct engine *engine, const struct block *blocks, size_t
         if (!is_sound(engine, block))
             return false;
         PUSH(engine->blocks) = *block;
+        PUSH(engine->steps) =
+            (struct step){(uint64_t)block->stack_delta << 32 | block->instructions, block->region,
+                          block->exit == EXIT_PLAIN ? block->region : NO_REGION};
         if (engine->options.fingerprint)
-            PUSH(engine->block_hashes) = hash_instructions(engine, block, block->instructions);
+            PUSH(engine->hash_steps) = hash_instructions(engine, block, block->instructions);
     }
     return true;
 }
@@ -59,6 +63,8 @@ API void engine_flag(struct engine *engine, uint32_t function, uint64_t flag, bo
 {
     if (function < engine->functions.count) {
         uint64_t *flags = &engine->functions.items[function].flags;
+        if (flag == FUNCTION_STOPS)
+            engine->stops += is_set - !!(*flags & flag);
         *flags = is_set ? *flags | flag : *flags & ~flag;
     }
 }

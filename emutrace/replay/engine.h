@@ -4,7 +4,8 @@
  * context is one stack of frames: the thread's own, or a fibre's.
  *
  *   engine.c      setting up, and handing out results
- *   events.c      the loop, and the records other than blocks
+ *   events.c      the records other than blocks
+ *   blocks.c      the loop over blocks
  *   transfers.c   what a call, return or jump does to the frames
  *   switches.c    what a new stack pointer does: unwinding, and fibres
  *   signals.c     interruptions, and their ends
@@ -20,7 +21,7 @@
 #define NO_BLOCK UINT32_MAX
 #define NO_FUNCTION UINT32_MAX
 
-enum { MAX_SIGNAL = 64, MAX_STREAMS = 1 << 16 };
+enum { MAX_SIGNAL = 64, MAX_STREAMS = 1 << 16, MAX_BLOCK_INSTRUCTIONS = 512 };
 
 enum exit_kind { EXIT_PLAIN, EXIT_CALL, EXIT_RETURN, EXIT_JUMP };
 enum {
@@ -43,6 +44,26 @@ struct block {
     uint32_t code; /* where its instructions' lengths, then their bytes, start in the pool */
     uint32_t placement;
 };
+
+/* What the loop needs of a block that neither ends nor starts a transfer. */
+struct step {
+    uint64_t advance; /* stack_delta in the high half, instructions in the low */
+    uint32_t in, out; /* there is a transfer where one's `out` is not the next one's `in` */
+};
+
+/* Appends some instructions to a fingerprint: hash * power + value, modulo 2^61 - 1. */
+struct hash_step {
+    int64_t power_times_8, value; /* both residues are the ones nearest to 0 */
+};
+
+/* Reduces only so far that it cannot overflow. */
+INLINE int64_t hash_append(int64_t hash, struct hash_step step)
+{
+    __int128 product = (__int128)hash * step.power_times_8;
+    return (int64_t)(product >> 64) + (int64_t)(((uint64_t)product >> 3) + step.value);
+}
+
+#define NO_REGION UINT32_MAX
 
 /* ---- State. These structs are stored in checkpoints as they are. ---- */
 
@@ -131,7 +152,7 @@ struct thread {
     uint64_t start, waited;
     uint64_t sp_before;    /* with sp_was_off: what the last piece of evidence replaced */
     bool sp_was_off;
-    uint64_t hash, hash_before;
+    int64_t hash, hash_before;
 };
 
 /* ---- Outputs ---- */
@@ -222,13 +243,14 @@ struct engine {
     struct options options;
     struct totals totals;
     VECTOR(struct block) blocks;
-    VECTOR(uint64_t) block_hashes;
+    VECTOR(struct step) steps;
+    VECTOR(struct hash_step) hash_steps;
     VECTOR(uint8_t) code;
     VECTOR(struct function) functions;
 
     uint64_t published; /* the latest time at any stamp */
     uint64_t ended_instructions;
-    uint32_t stream, next_context;
+    uint32_t stream, next_context, stops;
     VECTOR(struct thread *) streams;
     VECTOR(struct thread *) threads;
     VECTOR(struct context *) contexts; /* by scope, then by the top of the stack */
@@ -249,6 +271,9 @@ struct engine {
     VECTOR(struct memory_access) accesses;
     VECTOR(uint8_t) saved;
 };
+
+/* blocks.c. Runs until a record comes, or a function at which to stop. */
+const uint32_t *run_blocks(struct engine *, struct thread *, const uint32_t *, const uint32_t *end);
 
 /* transfers.c */
 void retire_block(struct engine *, struct thread *);
@@ -296,15 +321,5 @@ void output_syscall(struct engine *, struct thread *, const int64_t *result);
 void output_thread_end(struct engine *, struct thread *, enum ending);
 
 /* fingerprint.c */
-uint64_t hash_instructions(const struct engine *, const struct block *, uint32_t count);
-extern uint64_t hash_powers[];
-enum { MAX_BLOCK_INSTRUCTIONS = 512 };
-#define HASH_MODULUS ((1ull << 61) - 1)
-
-/* Not fully reduced: the result stays below 2^62 and is right modulo HASH_MODULUS. */
-INLINE uint64_t hash_append(uint64_t hash, uint32_t instructions, uint64_t their_hash)
-{
-    unsigned __int128 product = (unsigned __int128)hash * hash_powers[instructions];
-    uint64_t sum = ((uint64_t)product & HASH_MODULUS) + (uint64_t)(product >> 61) + their_hash;
-    return (sum & HASH_MODULUS) + (sum >> 61);
-}
+struct hash_step hash_instructions(const struct engine *, const struct block *, uint32_t count);
+uint64_t hash_result(int64_t hash);

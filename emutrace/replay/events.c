@@ -1,4 +1,4 @@
-/* The loop over events. */
+/* Takes events in turn, and acts on those that are not blocks. */
 #include "frames.h"
 
 static struct thread *current_thread(const struct engine *engine)
@@ -162,85 +162,6 @@ static void on_record(struct engine *engine, const uint32_t *record)
     }
 }
 
-/* Plain calls and returns are nearly all transfers. False leaves this one to land(). */
-INLINE bool land_quickly(struct engine *engine, struct thread *thread, const struct block *last,
-                         const struct block *block)
-{
-    const struct thread_state *state = &thread->state;
-    if (state->exit > EXIT_JUMP || state->pending.moved || (last->flags | block->flags) & BLOCK_STUB)
-        return false;
-    const struct frame *top = top_frame(thread);
-    if (state->exit == EXIT_CALL && block->address != last->address + last->size) {
-        push_call(engine, thread, block,
-                  (struct position){state->last_block, last->instructions - 1},
-                  state->sp + state->task.return_slot);
-        return true;
-    }
-    if (state->exit == EXIT_RETURN && block->address == top->return_address &&
-        thread->context->frames.count > 1 && block->region == top[-1].region) {
-        pop_frame(engine, thread);
-        return true;
-    }
-    return state->exit == EXIT_JUMP && block->region == top->region &&
-           block->address != top->return_address && !(top->flags & FRAME_SIGNAL);
-}
-
-INLINE bool is_stop(const struct engine *engine, const struct thread *thread,
-                    const struct block *block)
-{
-    /* A loop back to a function's first instruction does not enter it again. */
-    return engine->functions.items[block->function].flags & FUNCTION_STOPS &&
-           block->flags & BLOCK_ENTRY && thread->state.exit != EXIT_RETURN;
-}
-
-/* Runs blocks until a record comes, or a function at which to stop. */
-INLINE const uint32_t *run_blocks(struct engine *engine, struct thread *thread, const uint32_t *at,
-                                  const uint32_t *end, bool wants_hash)
-{
-    struct thread_state *state = &thread->state;
-    const struct block *blocks = engine->blocks.items;
-    const size_t known = engine->blocks.count;
-    const bool skips_accesses = !engine->options.accesses;
-    uint64_t clock = state->clock, sp = state->sp;
-    uint64_t hash = thread->hash, hash_before = thread->hash_before;
-    uint32_t last = state->last_block, exit = state->exit;
-    uint32_t region = exit & EXIT_RETIRED ? 0 : top_frame(thread)->region;
-    while (at < end) {
-        uint32_t id = *at;
-        if (UNLIKELY(id >= known)) {
-            if ((id & ~ACCESS_DETAIL_MASK) != ACCESS_HEADER || !skips_accesses ||
-                end - at < ACCESS_WORDS)
-                break;
-            at += ACCESS_WORDS;
-            continue;
-        }
-        const struct block *block = &blocks[id];
-        if (exit | (block->region ^ region)) {
-            state->clock = clock, state->sp = sp, state->last_block = last, state->exit = exit;
-            if (UNLIKELY(is_stop(engine, thread, block)))
-                break;
-            if (!land_quickly(engine, thread, &blocks[exit & EXIT_RETIRED ? id : last], block)) {
-                land(engine, thread, block);
-                thread->sp_was_off = false;
-                clock = state->clock;
-            }
-            region = top_frame(thread)->region;
-        }
-        clock += block->instructions;
-        sp += block->stack_delta;
-        exit = block->exit;
-        last = id;
-        if (wants_hash) {
-            hash_before = hash;
-            hash = hash_append(hash, block->instructions, engine->block_hashes.items[id]);
-        }
-        at++;
-    }
-    state->clock = clock, state->sp = sp, state->last_block = last, state->exit = exit;
-    thread->hash = hash, thread->hash_before = hash_before;
-    return at;
-}
-
 /* Returns how many words it took: fewer than `enough` if it reached a stop, or met damage. */
 API size_t engine_run(struct engine *engine, const uint32_t *words, size_t count, size_t enough)
 {
@@ -249,8 +170,7 @@ API size_t engine_run(struct engine *engine, const uint32_t *words, size_t count
         struct thread *thread = current_thread(engine);
         if (thread && *at < engine->blocks.count) {
             context_load(engine, thread->context);
-            at = engine->options.fingerprint ? run_blocks(engine, thread, at, end, true)
-                                             : run_blocks(engine, thread, at, end, false);
+            at = run_blocks(engine, thread, at, end);
             if (at < end && *at < engine->blocks.count)
                 break;
         } else if (*at < engine->blocks.count) {

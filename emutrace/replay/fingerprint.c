@@ -3,29 +3,34 @@
  * bytes count, so neither does where the code was loaded. */
 #include "engine.h"
 
-#define BASE 0x0c4f5a1d92b7e36bull
+#define MODULUS ((1ll << 61) - 1)
+#define BASE 0x0c4f5a1d92b7e36bll
 
-uint64_t hash_powers[MAX_BLOCK_INSTRUCTIONS + 1];
-
-__attribute__((constructor)) static void compute_powers(void)
+static int64_t nearest_residue(int64_t value)
 {
-    hash_powers[0] = 1;
-    for (int i = 1; i <= MAX_BLOCK_INSTRUCTIONS; i++)
-        hash_powers[i] = (unsigned __int128)hash_powers[i - 1] * BASE % HASH_MODULUS;
+    int64_t residue = hash_result(value);
+    return residue > MODULUS / 2 ? residue - MODULUS : residue;
 }
 
-uint64_t hash_instructions(const struct engine *engine, const struct block *block, uint32_t count)
+uint64_t hash_result(int64_t hash)
+{
+    return (hash % MODULUS + MODULUS) % MODULUS;
+}
+
+struct hash_step hash_instructions(const struct engine *engine, const struct block *block,
+                                   uint32_t count)
 {
     const uint8_t *lengths = engine->code.items + block->code;
     const uint8_t *byte = lengths + block->instructions;
-    uint64_t hash = 0;
+    int64_t hash = 0, power = 1;
     for (uint32_t i = 0; i < count; i++) {
         uint64_t value = lengths[i];
         for (const uint8_t *end = byte + lengths[i]; byte < end; byte++) {
             value = (value ^ *byte) * 0x9e3779b97f4a7c15ull;
             value ^= value >> 29;
         }
-        hash = hash_append(hash, 1, value % HASH_MODULUS);
+        hash = hash_append(hash, (struct hash_step){8 * BASE, value >> 4});
+        power = hash_append(power, (struct hash_step){8 * BASE, 0});
     }
-    return hash % HASH_MODULUS;
+    return (struct hash_step){8 * nearest_residue(power), nearest_residue(hash)};
 }

@@ -116,7 +116,7 @@ void output_thread_end(struct engine *engine, struct thread *thread, enum ending
 {
     const struct thread_state *state = &thread->state;
     PUSH(engine->thread_ends) = (struct thread_end){
-        thread->start, state->clock, thread_instructions(thread), thread->hash % HASH_MODULUS,
+        thread->start, state->clock, thread_instructions(thread), hash_result(thread->hash),
         state->task.scope, state->task.pid, state->task.tid, ending,
         state->in_syscall ? state->syscall.number : UINT32_MAX, engine->thread_stacks.count,
         thread->context->frames.count, 0};

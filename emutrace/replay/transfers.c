@@ -63,8 +63,7 @@ void cut_block(struct engine *engine, struct thread *thread, uint32_t executed)
     const struct block *block = &engine->blocks.items[thread->state.last_block];
     thread->state.clock -= block->instructions - executed;
     if (engine->options.fingerprint)
-        thread->hash =
-            hash_append(thread->hash_before, executed, hash_instructions(engine, block, executed));
+        thread->hash = hash_append(thread->hash_before, hash_instructions(engine, block, executed));
     retire(engine, thread, executed, EXIT_PLAIN);
 }
 

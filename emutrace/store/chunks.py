@@ -1,6 +1,7 @@
 """The container: a signature, then checksummed chunks, whose headers double as the index."""
 
 import json
+import mmap
 import os
 import struct
 import zlib
@@ -57,6 +58,19 @@ def to_json(value: object) -> bytes:
     return json.dumps(value, separators=(",", ":")).encode()
 
 
+class Buffers:
+    """Memory to decompress into. Fresh pages would cost more than the decompression does."""
+
+    def __init__(self) -> None:
+        self.decompressor = zstandard.ZstdDecompressor()
+        self._buffers: dict[int, mmap.mmap] = {}
+
+    def get(self, index: int, size: int) -> memoryview:
+        if index not in self._buffers or len(self._buffers[index]) < size:
+            self._buffers[index] = mmap.mmap(-1, 2 * size + 1, mmap.MAP_PRIVATE)
+        return memoryview(self._buffers[index])[:size]
+
+
 class ChunkWriter:
     def __init__(self, output: Output) -> None:
         self._output = output
@@ -92,17 +106,20 @@ class ChunkReader:
         return [chunk for chunk in self.chunks if chunk.kind == kind]
 
     def parts(self, chunk: Chunk) -> Sequence[bytes]:
-        payload = self._read(chunk.offset, chunk.size)
+        return [bytes(each) for each in self.unpack(chunk, Buffers())]
+
+    def unpack(self, chunk: Chunk, buffers: Buffers, most: int | None = None) -> list[memoryview]:
+        """Decompress a chunk's parts, or the first few. They last until `buffers` is used again."""
+        payload = memoryview(self._read(chunk.offset, chunk.size))
         if zlib.crc32(payload) != chunk.crc:
             raise self.damage(chunk)
-        parts, at = [], 0
+        parts: list[memoryview] = []
         try:
-            while at < len(payload):
-                packed, size = PART.unpack_from(payload, at)
-                at += PART.size + packed
-                reader = zstandard.ZstdDecompressor().stream_reader(payload[at - packed : at])
-                parts.append(reader.read(min(size, LARGEST_PART)))
-                if len(parts[-1]) != size:
+            while payload and len(parts) != most:
+                packed, size = PART.unpack_from(payload)
+                frame, payload = payload[PART.size :][:packed], payload[PART.size + packed :]
+                parts.append(buffers.get(len(parts), min(size, LARGEST_PART)))
+                if buffers.decompressor.stream_reader(frame).readinto(parts[-1]) != size:
                     raise self.damage(chunk)
         except (struct.error, zstandard.ZstdError):
             raise self.damage(chunk) from None

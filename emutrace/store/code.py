@@ -2,7 +2,7 @@
 
 import json
 import struct
-from collections.abc import Sequence
+from collections.abc import Sequence, Sized
 from dataclasses import dataclass, field
 from enum import IntFlag
 from typing import NamedTuple
@@ -30,7 +30,7 @@ BLOCK = np.dtype(
 )
 PACK_BLOCK = struct.Struct("<QIiHHBBHIIII").pack
 EXIT_SPLIT = 4
-STUB_REGION = 0xFFFFFFFF
+STUB_REGION = 0xFFFFFFFE
 UNBOUNDED_REGIONS = 0x80000000  # Plus the module: code with no known bounds is one region.
 
 
@@ -81,8 +81,8 @@ class Code:
 
     @property
     def extent(self) -> Extent:
-        tables = (self.modules, self.functions, self.placements, self.block_table, self.pool)
-        return Extent(*map(len, tables))
+        tables: tuple[Sized, ...] = (self.modules, self.functions, self.placements, self.block_table, self.pool)
+        return Extent(*(len(table) for table in tables))
 
     def blocks(self, first: int = 0, count: int = -1) -> NDArray[np.void]:
         return np.frombuffer(self.block_table, BLOCK, count, first * BLOCK.itemsize).copy()

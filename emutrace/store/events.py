@@ -63,10 +63,13 @@ class EventEncoder:
         self._scratch = np.empty((3, 0), np.uint8)
         self.words = 0
 
-    def add(self, words: Words) -> None:
+    def add(self, words: Words) -> Words:
+        """Give the events without their accesses. They last until the next call."""
         self.words += len(words)
-        for column, data in zip(self._columns, self._split(words), strict=True):
+        split = self._split(words)
+        for column, data in zip(self._columns, split, strict=True):
             column.add(data)
+        return split[0].view(np.uint32)
 
     def finish(self) -> bytes:
         """Give the chunk's payload, and start the next."""
@@ -85,11 +88,12 @@ class EventEncoder:
         return [row[:size] for row, size in zip(self._scratch, sizes, strict=True)]
 
 
-def decode_events(parts: Sequence[bytes], with_accesses: bool) -> Words:
+def decode_events(parts: Sequence[memoryview]) -> Words:
+    """Given only the first part, leave the accesses out."""
     events = np.frombuffer(parts[0], np.uint32, len(parts[0]) // 4)
-    if len(parts) < 3 or not with_accesses:
+    if len(parts) < 3:
         return events
-    columns = [events, *(np.frombuffer(each, np.uint8) for each in parts[1:3])]
+    columns: list[NDArray[np.generic]] = [events, *(np.frombuffer(each, np.uint8) for each in parts[1:3])]
     words = np.empty(len(events) + ACCESS_WORDS * len(parts[2]), np.uint32)
     predictor = np.zeros(PREDICTOR_BYTES, np.uint8)
     given = Columns(*(each.ctypes.data for each in columns), *map(len, columns))

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from emutrace.errors import BadRecording
-from emutrace.store.chunks import Chunk, ChunkReader, Kind
+from emutrace.store.chunks import Buffers, Chunk, ChunkReader, Kind
 from emutrace.store.code import Code
 from emutrace.store.events import Words, decode_events
 from emutrace.store.roster import Roster
@@ -59,15 +59,16 @@ class RecordingReader:
 
     def events(self, chunks: list[Chunk], with_accesses: bool) -> Iterator[Words]:
         """Decode each chunk on a second thread while the caller works on the one before."""
+        buffers = (Buffers(), Buffers())
 
-        def decode(chunk: Chunk) -> Words:
-            return decode_events(self.file.parts(chunk), with_accesses)
+        def decode(index: int) -> Words:
+            parts = self.file.unpack(chunks[index], buffers[index % 2], 3 if with_accesses else 1)
+            return decode_events(parts)
 
         with ThreadPoolExecutor(1) as pool:
-            ahead = None
-            for chunk in chunks:
-                ready, ahead = ahead, pool.submit(decode, chunk)
-                if ready:
-                    yield ready.result()
-            if ahead:
-                yield ahead.result()
+            ahead = pool.submit(decode, 0) if chunks else None
+            for following in range(1, len(chunks) + 1):
+                assert ahead
+                words = ahead.result()
+                ahead = pool.submit(decode, following) if following < len(chunks) else None
+                yield words

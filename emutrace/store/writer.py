@@ -37,8 +37,9 @@ class RecordingWriter:
     def waiting_words(self) -> int:
         return self._encoder.words
 
-    def add_events(self, words: Words) -> None:
-        self._encoder.add(words)
+    def add_events(self, words: Words) -> Words:
+        """Give them back without their accesses, which is quicker to replay."""
+        return self._encoder.add(words)
 
     def flush(self, time: int) -> None:
         """End the chunk of events. `time` is the latest that they have reached."""

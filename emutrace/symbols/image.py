@@ -138,7 +138,7 @@ class Image:
 
     def _dwarf_reader(self) -> DwarfReader | None:
         elf = self._dwarf_file
-        return elf and DwarfReader(elf, self._keep(shared_debug_file(elf, self._roots)))
+        return DwarfReader(elf, self._keep(shared_debug_file(elf, self._roots))) if elf else None
 
     @cached_property
     def _dwarf_file(self) -> Elf | None:

@@ -101,7 +101,6 @@ class Processes:
             self._modules.close_all_but({each for live in scopes for each in live.modules.values()})
 
     def _read_note(self, kind: int, payload: bytes) -> int:
-        scope: int
         if kind == Kind.BLOCK:
             scope, address, count = wire.BLOCK_NOTE.unpack_from(payload)
             self._on_block(self._scopes[scope], address, count, payload[wire.BLOCK_NOTE.size :])
@@ -121,7 +120,7 @@ class Processes:
         else:
             scope, mailbox = wire.EXEC_NOTE.unpack(payload)
             answer_exec(mailbox, partial(self._on_exec, self._scopes[scope]))
-        return scope
+        return int(scope)
 
     def _on_block(self, live: _LiveScope, address: int, count: int, raw: bytes) -> None:
         arch, mapping = live.image.program.arch, live.space.at(address)
@@ -142,6 +141,7 @@ class Processes:
                 old, pid=0, space=AddressSpace(old.space), ids=old.ids[:], modules=dict(old.modules)
             )
             return
+        parent: int | None
         if parent_scope:
             process, parent = scope, self._roster.scopes[parent_scope].pid
         elif pid in self._execs:

@@ -73,11 +73,15 @@ class Recorder:
         return f"{option}: {no_such_function(self._engine.code, self._awaited)}"
 
     def _run(self, words: Words) -> int:
-        taken = self._engine.run(words)
+        if self.has_started and not self._flagged:
+            taken = len(words)
+            self._engine.run(self._writer.add_events(words))
+        else:
+            taken = self._engine.run(words)
+            if self.has_started:
+                self._writer.add_events(words[:taken])
         self._collect(self._engine)
-        if self.has_started:
-            self._writer.add_events(words[:taken])
-            self._words_until_checkpoint -= taken
+        self._words_until_checkpoint -= taken
         return taken
 
     def _on_awaited(self, first_block: Words) -> None:
