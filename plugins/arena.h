@@ -79,6 +79,9 @@ struct syscall_rule {
     struct capture captures[SYSCALL_CAPTURES];
 };
 
+/* Besides STACK_ADJUSTED and STACK_SWITCHED. Together, these two make a constant uncertain. */
+enum { VERDICT_CONSTANT = 4, VERDICT_SKIPS = 8 };
+
 struct pattern {
     uint32_t mask, value, verdict;
 };
@@ -87,7 +90,8 @@ struct pattern {
 struct guest {
     uint32_t word_size, big_endian, return_slot;
     int32_t signal_register;
-    struct pattern stack_writes[GUEST_PATTERNS];
+    uint32_t long_prefix; /* see instructions.c */
+    struct pattern stack_writes[2][GUEST_PATTERNS]; /* by instruction set */
     struct syscall_rule syscalls[GUEST_SYSCALLS];
 };
 

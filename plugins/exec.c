@@ -71,7 +71,7 @@ static void run_answer(struct mailbox *mailbox)
 static void ask_controller(int id, struct mailbox *mailbox)
 {
     struct exec_note note = {{.scope = scope}, id};
-    write_note(REC_EXEC, &note.note, sizeof note);
+    write_note(REC_EXEC, 0, &note.note, sizeof note);
     ring_doorbell();
     while (mailbox->state == MAILBOX_ASKED && controller_is_listening())
         futex_wait(&mailbox->state, MAILBOX_ASKED, PATIENCE_MS);

@@ -18,7 +18,7 @@ struct PACKED map_with_path {
 static void note_map(struct map_with_path *note, size_t path_length)
 {
     note->map.note.scope = scope;
-    write_note(REC_MAP, &note->map.note, sizeof note->map + path_length);
+    write_note(REC_MAP, 0, &note->map.note, sizeof note->map + path_length);
 }
 
 /* Not sscanf, for the reason given at option_number. */

@@ -13,7 +13,7 @@ static __thread uint32_t child_scope __attribute__((tls_model("initial-exec")));
 static void note_scope(uint32_t which, uint32_t parent, pid_t pid)
 {
     struct scope_note note = {{.scope = which}, parent, pid};
-    write_note(REC_SCOPE, &note.note, sizeof note);
+    write_note(REC_SCOPE, 0, &note.note, sizeof note);
 }
 
 /* The parent announces the child, since only its rings know where the fork falls. */
@@ -54,7 +54,7 @@ void thread_begin(void)
 static void note_name(struct name_note *note)
 {
     if (strcmp(note->name, emulator_name) != 0)
-        write_note(REC_NAME, &note->note, sizeof *note);
+        write_note(REC_NAME, 0, &note->note, sizeof *note);
 }
 
 void thread_note_name(void)

@@ -193,11 +193,11 @@ void write_stamp(unsigned detail)
         append_stamp(detail);
 }
 
-void write_note(enum record_kind kind, struct note *payload, size_t size)
+void write_note(enum record_kind kind, unsigned detail, struct note *payload, size_t size)
 {
     stream_open();
     if (!self.traced || !make_room(&self.slot->code, 1 + WORDS(size)))
         return;
     payload->sequence = arena->sequence++;
-    append(&self.slot->code, HEADER(kind, 0, WORDS(size)), payload, size);
+    append(&self.slot->code, HEADER(kind, detail, WORDS(size)), payload, size);
 }

@@ -45,7 +45,7 @@ void stream_update_limit(void);
 void write_event(enum record_kind, unsigned detail, const void *payload, size_t size);
 void write_stamp(unsigned detail);
 /* Fills in the sequence number of the struct note that starts the payload. */
-void write_note(enum record_kind, struct note *payload, size_t size);
+void write_note(enum record_kind, unsigned detail, struct note *payload, size_t size);
 
 #define FOR_EACH_SIBLING(each)                                                          \
     for (struct slot *each = arena->slots; each < arena->slots + arena->slots_used; each++) \

@@ -5,6 +5,7 @@
 
 #include "detours.h"
 #include "guest_memory.h"
+#include "instructions.h"
 #include "qemu_api.h"
 #include "registers.h"
 #include "stream.h"
@@ -151,17 +152,6 @@ static void on_last_instruction(UNUSED unsigned vcpu, void *id_and_reason)
 
 /* ---- Translation ---- */
 
-static uint32_t stack_write_of(const uint8_t *bytes, size_t size)
-{
-    uint32_t word = 0;
-    for (size_t i = 0; i < size && i < 4; i++)
-        word |= (uint32_t)bytes[i] << 8 * i;
-    for (const struct pattern *pattern = guest->stack_writes; pattern->mask; pattern++)
-        if ((word & pattern->mask) == pattern->value)
-            return pattern->verdict;
-    return 0;
-}
-
 struct definition {
     uintptr_t id;
     uint32_t stack_writes;
@@ -176,22 +166,21 @@ static struct definition define_block(struct qemu_block *block, size_t first, si
     uint64_t address = qemu_plugin_insn_vaddr(qemu_plugin_tb_get_insn(block, first));
     note.block = (struct block_note){{.scope = scope}, address, count};
     uint8_t *bytes = note.code + count;
-    uint32_t stack_writes = 0;
     for (size_t i = 0; i < count; i++) {
         struct qemu_instruction *instruction = qemu_plugin_tb_get_insn(block, first + i);
         size_t size = qemu_plugin_insn_size(instruction);
         note.code[i] = size = size < MAX_INSTRUCTION_BYTES ? size : MAX_INSTRUCTION_BYTES;
         qemu_copy_instruction(instruction, bytes, size);
-        stack_writes |= stack_write_of(bytes, size);
         bytes += size;
         if (record_accesses)
             qemu_plugin_register_vcpu_mem_cb(
                 instruction, on_access, CALLBACK_PLAIN, WATCH_LOADS_AND_STORES,
                 (void *)(uintptr_t)(HEADER(0, ACCESS_DETAIL(i, 0, 0), 0) & ~RECORD_FLAG));
     }
+    unsigned set = instruction_set_of(note.code, count);
     /* QEMU translates one block at a time in a process, so the notes' order gives their ids. */
-    write_note(REC_BLOCK, &note.block.note, bytes - (uint8_t *)&note);
-    return (struct definition){next_block_id++, stack_writes};
+    write_note(REC_BLOCK, set, &note.block.note, bytes - (uint8_t *)&note);
+    return (struct definition){next_block_id++, stack_writes_in(note.code, count, set)};
 }
 
 static void on_first_translation(struct qemu_instruction *first)

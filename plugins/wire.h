@@ -28,7 +28,7 @@ enum record_kind {
     /* In a stream's code ring. Each payload starts with struct note. */
     REC_SCOPE, /* struct scope_note */
     REC_MAP,   /* struct map_note, then the path */
-    REC_BLOCK, /* struct block_note, then each instruction's length, then their bytes */
+    REC_BLOCK, /* struct block_note, the instructions' lengths, their bytes; detail: their set */
     REC_NAME,  /* struct name_note */
     REC_EXEC,  /* struct exec_note */
     /* In any ring: go on at its start. */

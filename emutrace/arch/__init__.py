@@ -1,12 +1,12 @@
 """Guest architectures, one module each."""
 
-from emutrace.arch import aarch64, riscv64, x86_64
+from emutrace.arch import aarch64, arm, i386, riscv64, s390x, x86_64
 from emutrace.arch.base import Arch, Effect, Exit, StackWrite
 from emutrace.errors import EmutraceError
 
 __all__ = ["ALL", "Arch", "Effect", "Exit", "StackWrite", "by_name"]
 
-ALL = (x86_64.ARCH, aarch64.ARCH, riscv64.ARCH)
+ALL = (x86_64.ARCH, aarch64.ARCH, riscv64.ARCH, arm.ARCH, i386.ARCH, s390x.ARCH)
 
 
 def by_name(name: str) -> Arch:

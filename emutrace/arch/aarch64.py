@@ -1,6 +1,6 @@
 """64-bit Arm."""
 
-from emutrace.arch.base import Arch, Effect, Exit, Pattern, StackWrite, signed
+from emutrace.arch.base import Arch, Effect, Exit, InstructionSet, Pattern, StackWrite, signed
 
 SP = 31
 VECTOR = 1 << 26
@@ -29,6 +29,19 @@ def _stack_delta(word: int) -> int:
     return 0
 
 
+STACK_WRITES = (
+    Pattern(0xBF8003FF, 0x910003FF, StackWrite.NONE),  # add or sub sp, sp, #n
+    Pattern(0xBF8003FF, 0x910003BF, StackWrite.ADJUST),  # add or sub sp, x29, #n
+    Pattern(0xBF80001F, 0x9100001F, StackWrite.SWITCH),  # mov sp, xN
+    Pattern(0xBFE003FF, 0x8B2003FF, StackWrite.ADJUST),  # add or sub sp, sp, xN
+    Pattern(0xBFE0001F, 0x8B20001F, StackWrite.SWITCH),  # add or sub sp, xN, xM
+    Pattern(0xFF80001F, 0xF200001F, StackWrite.NONE),  # tst, where 31 is the zero register
+    Pattern(0x9F80001F, 0x9200001F, StackWrite.SWITCH),  # and, orr or eor sp, xN, #n
+    Pattern(0xFFA0F81F, 0x0420501F, StackWrite.ADJUST),  # addvl or addpl sp
+    Pattern(0xFF2007E0, 0xD92007E0, StackWrite.ADJUST),  # stg [sp]!
+    Pattern(0xBE8003E0, 0x0C8003E0, StackWrite.ADJUST),  # ld1 or st1 {...}, [sp], step
+)
+
 ARCH = Arch(
     name="aarch64",
     aliases=("arm64", "armv8"),
@@ -38,19 +51,7 @@ ARCH = Arch(
     elf_machine=183,
     bits=64,
     byte_order="little",
-    classify=classify,
-    stack_writes=(
-        Pattern(0xBF8003FF, 0x910003FF, StackWrite.NONE),  # add or sub sp, sp, #n
-        Pattern(0xBF8003FF, 0x910003BF, StackWrite.ADJUST),  # add or sub sp, x29, #n
-        Pattern(0xBF80001F, 0x9100001F, StackWrite.SWITCH),  # mov sp, xN
-        Pattern(0xBFE003FF, 0x8B2003FF, StackWrite.ADJUST),  # add or sub sp, sp, xN
-        Pattern(0xBFE0001F, 0x8B20001F, StackWrite.SWITCH),  # add or sub sp, xN, xM
-        Pattern(0xFF80001F, 0xF200001F, StackWrite.NONE),  # tst, where 31 is the zero register
-        Pattern(0x9F80001F, 0x9200001F, StackWrite.SWITCH),  # and, orr or eor sp, xN, #n
-        Pattern(0xFFA0F81F, 0x0420501F, StackWrite.ADJUST),  # addvl or addpl sp
-        Pattern(0xFF2007E0, 0xD92007E0, StackWrite.ADJUST),  # stg [sp]!
-        Pattern(0xBE8003E0, 0x0C8003E0, StackWrite.ADJUST),  # ld1 or st1 {...}, [sp], step
-    ),
+    instruction_sets=(InstructionSet(classify, STACK_WRITES),),
     return_slot=0,
     signal_register=-31,
 )

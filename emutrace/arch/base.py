@@ -28,6 +28,9 @@ class StackWrite(IntEnum):
     NONE = 0
     ADJUST = 1  # From the stack or frame pointer, so it stays on this stack.
     SWITCH = 2  # From anywhere else.
+    # A block with both of these counts as ADJUST.
+    CONSTANT = 4  # By a constant, unless it is skipped.
+    SKIPS = 8  # Not at all, but it may skip the next instructions.
 
 
 class Pattern(NamedTuple):
@@ -36,6 +39,18 @@ class Pattern(NamedTuple):
     mask: int
     value: int
     verdict: StackWrite
+
+
+@dataclass(frozen=True)
+class InstructionSet:
+    classify: Callable[[bytes], Effect]
+    stack_writes: tuple[Pattern, ...]  # For the plugin; the first match decides.
+
+    def stack_write(self, instruction: bytes) -> StackWrite:
+        """Give the plugin's verdict on one instruction."""
+        word = int.from_bytes(instruction[:4], "little")
+        matches = (p.verdict for p in self.stack_writes if word & p.mask == p.value)
+        return next(matches, StackWrite.NONE)
 
 
 @dataclass(frozen=True)
@@ -48,17 +63,12 @@ class Arch:
     elf_machine: int
     bits: Literal[32, 64]
     byte_order: Literal["little", "big"]
-    classify: Callable[[bytes], Effect]
-    stack_writes: tuple[Pattern, ...]  # For the plugin; the first match decides.
+    instruction_sets: tuple[InstructionSet, ...]
     return_slot: int  # The bytes that a call pushes.
     signal_register: int  # Where a handler gets its signal number, in registers from the SP.
     mmap_is_indirect: bool = False  # Its arguments are in memory.
-
-    def stack_write(self, instruction: bytes) -> StackWrite:
-        """Give the plugin's verdict on one instruction."""
-        word = int.from_bytes(instruction[:4], "little")
-        matches = (p.verdict for p in self.stack_writes if word & p.mask == p.value)
-        return next(matches, StackWrite.NONE)
+    # A second instruction set has 2-byte instructions, and 4-byte ones that start this high.
+    long_prefix: int = 0
 
 
 def signed(value: int, bits: int) -> int:

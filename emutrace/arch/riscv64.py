@@ -1,6 +1,6 @@
 """64-bit RISC-V."""
 
-from emutrace.arch.base import Arch, Effect, Exit, Pattern, StackWrite, signed
+from emutrace.arch.base import Arch, Effect, Exit, InstructionSet, Pattern, StackWrite, signed
 
 RA, T0 = 1, 5  # The two link registers; t0 serves the save and restore millicode.
 
@@ -39,6 +39,23 @@ def _jump_register(link: int, target: int) -> Effect:
     return Effect(Exit.RETURN if target == RA else Exit.INDIRECT_JUMP)
 
 
+STACK_WRITES = (
+    Pattern(0xFFFFF, 0x10113, StackWrite.NONE),  # addi sp, sp, n
+    Pattern(0xF8FDF, 0x10113, StackWrite.ADJUST),  # any arithmetic from sp
+    Pattern(0xF8FDF, 0x40113, StackWrite.ADJUST),  # any arithmetic from s0
+    Pattern(0xFD7, 0x113, StackWrite.SWITCH),  # any other arithmetic
+    Pattern(0xFDF, 0x117, StackWrite.SWITCH),  # lui or auipc sp
+    Pattern(0xFFF, 0x103, StackWrite.SWITCH),  # any load
+    Pattern(0xFFF, 0x173, StackWrite.SWITCH),  # csrrw sp
+    Pattern(0xEFFF, 0x8102, StackWrite.NONE),  # c.jr or c.jalr sp
+    Pattern(0xFF83, 0x9102, StackWrite.ADJUST),  # c.add sp, xN
+    Pattern(0xFFFF, 0x8122, StackWrite.ADJUST),  # c.mv sp, s0
+    Pattern(0xFF83, 0x8102, StackWrite.SWITCH),  # c.mv sp, xN
+    Pattern(0xCF83, 0x4102, StackWrite.SWITCH),  # c.lwsp or c.ldsp sp
+    Pattern(0xEF83, 0x4101, StackWrite.SWITCH),  # c.li sp
+    Pattern(0xEF83, 0x0102, StackWrite.SWITCH),  # c.slli sp
+)
+
 ARCH = Arch(
     name="riscv64",
     aliases=("rv64", "riscv", "riscv64gc"),
@@ -48,23 +65,7 @@ ARCH = Arch(
     elf_machine=243,
     bits=64,
     byte_order="little",
-    classify=classify,
-    stack_writes=(
-        Pattern(0xFFFFF, 0x10113, StackWrite.NONE),  # addi sp, sp, n
-        Pattern(0xF8FDF, 0x10113, StackWrite.ADJUST),  # any arithmetic from sp
-        Pattern(0xF8FDF, 0x40113, StackWrite.ADJUST),  # any arithmetic from s0
-        Pattern(0xFD7, 0x113, StackWrite.SWITCH),  # any other arithmetic
-        Pattern(0xFDF, 0x117, StackWrite.SWITCH),  # lui or auipc sp
-        Pattern(0xFFF, 0x103, StackWrite.SWITCH),  # any load
-        Pattern(0xFFF, 0x173, StackWrite.SWITCH),  # csrrw sp
-        Pattern(0xEFFF, 0x8102, StackWrite.NONE),  # c.jr or c.jalr sp
-        Pattern(0xFF83, 0x9102, StackWrite.ADJUST),  # c.add sp, xN
-        Pattern(0xFFFF, 0x8122, StackWrite.ADJUST),  # c.mv sp, s0
-        Pattern(0xFF83, 0x8102, StackWrite.SWITCH),  # c.mv sp, xN
-        Pattern(0xCF83, 0x4102, StackWrite.SWITCH),  # c.lwsp or c.ldsp sp
-        Pattern(0xEF83, 0x4101, StackWrite.SWITCH),  # c.li sp
-        Pattern(0xEF83, 0x0102, StackWrite.SWITCH),  # c.slli sp
-    ),
+    instruction_sets=(InstructionSet(classify, STACK_WRITES),),
     return_slot=0,
     signal_register=8,
 )

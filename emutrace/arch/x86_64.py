@@ -1,6 +1,6 @@
 """x86-64."""
 
-from emutrace.arch.base import Arch, Effect, Exit, Pattern, StackWrite
+from emutrace.arch.base import Arch, Effect, Exit, InstructionSet, Pattern, StackWrite
 
 LEGACY_PREFIXES = bytes([0x26, 0x2E, 0x36, 0x3E, 0x64, 0x65, 0x66, 0x67, 0xF0, 0xF2, 0xF3])
 PUSHES = {*range(0x50, 0x58), 0x68, 0x6A, 0x9C}
@@ -15,12 +15,12 @@ def classify(instruction: bytes) -> Effect:
     opcode, operands = (body[1:2], body[2:]) if rex else (body[:1], body[1:])
     if not opcode:
         return Effect()
-    if rex == REX_WIDE and (delta := _constant_added(opcode[0], operands)):
+    if rex == REX_WIDE and (delta := constant_added(opcode[0], operands)):
         return Effect(stack_delta=delta)
-    return _push_or_transfer(opcode[0], operands, slot=2 if narrow and not rex & 8 else 8)
+    return push_or_transfer(opcode[0], operands, slot=2 if narrow and not rex & 8 else 8)
 
 
-def _constant_added(opcode: int, operands: bytes) -> int:
+def constant_added(opcode: int, operands: bytes) -> int:
     if opcode in (0x81, 0x83) and operands[:1] in (b"\xc4", b"\xec"):  # add or sub rsp, n
         amount = int.from_bytes(operands[1:], "little", signed=True)
         return amount if operands[0] == 0xC4 else -amount
@@ -29,7 +29,7 @@ def _constant_added(opcode: int, operands: bytes) -> int:
     return 0
 
 
-def _push_or_transfer(opcode: int, operands: bytes, slot: int) -> Effect:
+def push_or_transfer(opcode: int, operands: bytes, slot: int) -> Effect:
     group = operands[0] >> 3 & 7 if opcode == 0xFF and operands else None
     if opcode == 0xE8 or group == 2:
         return Effect(Exit.CALL, -slot)
@@ -49,6 +49,33 @@ def _wide(opcode: int, opcode_mask: int, *, to: str, verdict: StackWrite) -> Pat
     return Pattern(mask, REX_WIDE | opcode << 8 | modrm << 16, verdict)
 
 
+STACK_WRITES = (
+    Pattern(0xFFFDFF, 0xC48148, StackWrite.NONE),  # add rsp, n
+    Pattern(0xFFFDFF, 0xEC8148, StackWrite.NONE),  # sub rsp, n
+    Pattern(0xFFFDFF, 0xFC8148, StackWrite.NONE),  # cmp rsp, n
+    Pattern(0x00FDF8, 0x003948, StackWrite.NONE),  # cmp
+    Pattern(0xFFFFFFFF, 0x24648D48, StackWrite.NONE),  # lea rsp, [rsp + n8]
+    Pattern(0xFFFFFFFF, 0x24A48D48, StackWrite.NONE),  # lea rsp, [rsp + n32]
+    Pattern(0xFE, 0xC8, StackWrite.ADJUST),  # enter, leave
+    Pattern(0xFFFFFF, 0xEC8948, StackWrite.ADJUST),  # mov rsp, rbp
+    Pattern(0xFFFFFF, 0x658D48, StackWrite.ADJUST),  # lea rsp, [rbp + n8]
+    Pattern(0xFFFFFF, 0xA58D48, StackWrite.ADJUST),  # lea rsp, [rbp + n32]
+    _wide(0x81, 0xFD, to="rm", verdict=StackWrite.ADJUST),  # and, or rsp, n
+    _wide(0x01, 0xC7, to="rm", verdict=StackWrite.ADJUST),  # add, sub, and rsp, register
+    _wide(0x03, 0xC7, to="reg", verdict=StackWrite.ADJUST),  # the same from memory
+    _wide(0x89, 0xFF, to="rm", verdict=StackWrite.SWITCH),  # mov
+    _wide(0x8B, 0xFF, to="reg", verdict=StackWrite.SWITCH),  # mov
+    _wide(0xC7, 0xFF, to="rm", verdict=StackWrite.SWITCH),  # mov rsp, n
+    _wide(0x8D, 0xFF, to="reg", verdict=StackWrite.SWITCH),  # lea
+    _wide(0x87, 0xFF, to="reg", verdict=StackWrite.SWITCH),  # xchg
+    _wide(0x87, 0xFF, to="rm", verdict=StackWrite.SWITCH),  # xchg
+    Pattern(0xFFF9, 0x9448, StackWrite.SWITCH),  # xchg rsp, rax
+    Pattern(0xFFF9, 0xBC48, StackWrite.SWITCH),  # movabs rsp, n
+    Pattern(0x38F0FFFC, 0x20400F48, StackWrite.SWITCH),  # cmov rsp
+    Pattern(0x38FFFCFE, 0x208B4864, StackWrite.SWITCH),  # mov rsp, fs:[n] or gs:[n]
+    Pattern(0xFF, 0x5C, StackWrite.SWITCH),  # pop rsp
+)
+
 ARCH = Arch(
     name="x86_64",
     aliases=("amd64", "x64", "x86-64"),
@@ -58,33 +85,7 @@ ARCH = Arch(
     elf_machine=62,
     bits=64,
     byte_order="little",
-    classify=classify,
-    stack_writes=(
-        Pattern(0xFFFDFF, 0xC48148, StackWrite.NONE),  # add rsp, n
-        Pattern(0xFFFDFF, 0xEC8148, StackWrite.NONE),  # sub rsp, n
-        Pattern(0xFFFDFF, 0xFC8148, StackWrite.NONE),  # cmp rsp, n
-        Pattern(0x00FDF8, 0x003948, StackWrite.NONE),  # cmp
-        Pattern(0xFFFFFFFF, 0x24648D48, StackWrite.NONE),  # lea rsp, [rsp + n8]
-        Pattern(0xFFFFFFFF, 0x24A48D48, StackWrite.NONE),  # lea rsp, [rsp + n32]
-        Pattern(0xFE, 0xC8, StackWrite.ADJUST),  # enter, leave
-        Pattern(0xFFFFFF, 0xEC8948, StackWrite.ADJUST),  # mov rsp, rbp
-        Pattern(0xFFFFFF, 0x658D48, StackWrite.ADJUST),  # lea rsp, [rbp + n8]
-        Pattern(0xFFFFFF, 0xA58D48, StackWrite.ADJUST),  # lea rsp, [rbp + n32]
-        _wide(0x81, 0xFD, to="rm", verdict=StackWrite.ADJUST),  # and, or rsp, n
-        _wide(0x01, 0xC7, to="rm", verdict=StackWrite.ADJUST),  # add, sub, and rsp, register
-        _wide(0x03, 0xC7, to="reg", verdict=StackWrite.ADJUST),  # the same from memory
-        _wide(0x89, 0xFF, to="rm", verdict=StackWrite.SWITCH),  # mov
-        _wide(0x8B, 0xFF, to="reg", verdict=StackWrite.SWITCH),  # mov
-        _wide(0xC7, 0xFF, to="rm", verdict=StackWrite.SWITCH),  # mov rsp, n
-        _wide(0x8D, 0xFF, to="reg", verdict=StackWrite.SWITCH),  # lea
-        _wide(0x87, 0xFF, to="reg", verdict=StackWrite.SWITCH),  # xchg
-        _wide(0x87, 0xFF, to="rm", verdict=StackWrite.SWITCH),  # xchg
-        Pattern(0xFFF9, 0x9448, StackWrite.SWITCH),  # xchg rsp, rax
-        Pattern(0xFFF9, 0xBC48, StackWrite.SWITCH),  # movabs rsp, n
-        Pattern(0x38F0FFFC, 0x20400F48, StackWrite.SWITCH),  # cmov rsp
-        Pattern(0x38FFFCFE, 0x208B4864, StackWrite.SWITCH),  # mov rsp, fs:[n] or gs:[n]
-        Pattern(0xFF, 0x5C, StackWrite.SWITCH),  # pop rsp
-    ),
+    instruction_sets=(InstructionSet(classify, STACK_WRITES),),
     return_slot=8,
     signal_register=3,
 )

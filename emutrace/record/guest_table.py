@@ -19,8 +19,10 @@ def describe_guest(arch: Arch, guest: wire.Guest) -> None:
     guest.big_endian = arch.byte_order == "big"
     guest.return_slot = arch.return_slot
     guest.signal_register = arch.signal_register
-    for index, pattern in enumerate(arch.stack_writes):
-        guest.stack_writes[index] = wire.Pattern(*pattern)
+    guest.long_prefix = arch.long_prefix
+    for patterns, instruction_set in zip(guest.stack_writes, arch.instruction_sets, strict=False):
+        for index, pattern in enumerate(instruction_set.stack_writes):
+            patterns[index] = wire.Pattern(*pattern)
     for number, name in syscalls.names(arch).items():
         if name in ROLES:
             is_indirect = name == "mmap" and arch.mmap_is_indirect

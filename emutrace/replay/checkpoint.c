@@ -96,7 +96,8 @@ static bool is_position(const struct engine *engine, struct position position)
 
 static bool is_pending(const struct engine *engine, const struct pending *pending, size_t nested)
 {
-    if (pending->exit == EXIT_CALL && pending->from.block == NO_BLOCK)
+    if ((pending->exit == EXIT_CALL || pending->exit == EXIT_RETURN) &&
+        pending->from.block == NO_BLOCK)
         return false;
     return is_position(engine, pending->from) &&
            (pending->exit == EXIT_SIGNAL ? nested > 0 : pending->exit <= EXIT_JUMP);

@@ -173,6 +173,9 @@ void land(struct engine *engine, struct thread *thread, const struct block *bloc
         return;
     while (end_injected_call(engine, thread, block))
         ;
+    if (pending->exit == EXIT_RETURN && !pending->through_stub &&
+        block->address == return_address_of(engine, pending->from))
+        pending->exit = EXIT_PLAIN; /* It was conditional, and not taken. */
     if (!thread->context->frames.count) {
         thread->context->interruptions.count = 0;
         open_stack(engine, thread, block);

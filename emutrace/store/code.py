@@ -39,6 +39,7 @@ class BlockFlag(IntFlag):
     STUB = 2
     NAMED = 4
     UNBOUNDED = 8
+    SECOND_SET = 16  # Its instruction set is the architecture's second, such as Thumb.
 
 
 class Module(NamedTuple):
@@ -81,7 +82,13 @@ class Code:
 
     @property
     def extent(self) -> Extent:
-        tables: tuple[Sized, ...] = (self.modules, self.functions, self.placements, self.block_table, self.pool)
+        tables: tuple[Sized, ...] = (
+            self.modules,
+            self.functions,
+            self.placements,
+            self.block_table,
+            self.pool,
+        )
         return Extent(*(len(table) for table in tables))
 
     def blocks(self, first: int = 0, count: int = -1) -> NDArray[np.void]:

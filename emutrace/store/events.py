@@ -93,7 +93,10 @@ def decode_events(parts: Sequence[memoryview]) -> Words:
     events = np.frombuffer(parts[0], np.uint32, len(parts[0]) // 4)
     if len(parts) < 3:
         return events
-    columns: list[NDArray[np.generic]] = [events, *(np.frombuffer(each, np.uint8) for each in parts[1:3])]
+    columns: list[NDArray[np.generic]] = [
+        events,
+        *(np.frombuffer(each, np.uint8) for each in parts[1:3]),
+    ]
     words = np.empty(len(events) + ACCESS_WORDS * len(parts[2]), np.uint32)
     predictor = np.zeros(PREDICTOR_BYTES, np.uint8)
     given = Columns(*(each.ctypes.data for each in columns), *map(len, columns))

@@ -3,6 +3,7 @@ however many processes run them."""
 
 from collections.abc import Callable
 from itertools import accumulate
+from typing import NamedTuple
 
 from emutrace.arch import Arch, Effect, Exit
 from emutrace.arch.base import signed
@@ -10,7 +11,14 @@ from emutrace.store import code as layout
 from emutrace.store.code import BlockFlag, Code, Function, Placement
 from emutrace.tracing.modules import OpenModule
 
-ENTRY, STUB, NAMED, UNBOUNDED = (int(flag) for flag in BlockFlag)
+ENTRY, STUB, NAMED, UNBOUNDED, SECOND_SET = (int(flag) for flag in BlockFlag)
+
+
+class Translation(NamedTuple):
+    address: int
+    instructions: int
+    instruction_set: int
+    raw: bytes  # The instructions' lengths, then their bytes.
 
 
 class _Effects(dict[bytes, Effect]):
@@ -25,28 +33,26 @@ class _Effects(dict[bytes, Effect]):
 class Codebook:
     def __init__(self, code: Code) -> None:
         self._code = code
-        self._blocks: dict[tuple[int, int, int, bytes], int] = {}
+        self._blocks: dict[tuple[int, int, Translation], int] = {}
         self._functions: dict[Function, int] = {}
         self._placements: dict[tuple[int, int], int] = {}
-        self._effects: dict[str, _Effects] = {}
+        self._effects: dict[object, _Effects] = {}
 
-    def block_id(
-        self, arch: Arch, module: OpenModule, base: int, address: int, count: int, raw: bytes
-    ) -> int:
-        """`raw` is the instructions' lengths, then their bytes. `base` is as in a Mapping."""
-        key = (module.id, base, address, raw)
+    def block_id(self, arch: Arch, module: OpenModule, base: int, block: Translation) -> int:
+        """`base` is as in a Mapping."""
+        key = (module.id, base, block)
         known = self._blocks.get(key)
         if known is None:
+            self._define(arch, module, module.address_of(block.address - base), block)
             known = self._blocks[key] = len(self._blocks)
-            self._define(arch, module, address, module.address_of(address - base), count, raw)
         return known
 
-    def _define(
-        self, arch: Arch, module: OpenModule, address: int, linked: int, count: int, raw: bytes
-    ) -> None:
-        effects = self._effects.get(arch.name)
+    def _define(self, arch: Arch, module: OpenModule, linked: int, block: Translation) -> None:
+        address, count, instruction_set, raw = block
+        classify = arch.instruction_sets[instruction_set].classify
+        effects = self._effects.get(classify)
         if effects is None:
-            effects = self._effects[arch.name] = _Effects(arch.classify)
+            effects = self._effects[classify] = _Effects(classify)
         at, stack_delta, how = count, 0, Exit.PLAIN
         for length in raw[:count]:
             how, delta = effects[raw[at : at + length]]
@@ -70,6 +76,7 @@ class Codebook:
             exit_bits |= layout.EXIT_SPLIT if tail_count else 0
 
         code = self._code
+        flags |= instruction_set * SECOND_SET
         code.block_table += layout.PACK_BLOCK(
             *(address, region, signed(stack_delta, 32), count, size, exit_bits, flags),
             *(tail_count, function, tail_function, len(code.pool)),

@@ -20,7 +20,7 @@ from emutrace.store.roster import Roster, Scope
 from emutrace.text import from_guest
 from emutrace.tracing import host_processes
 from emutrace.tracing.address_space import AddressSpace
-from emutrace.tracing.codebook import Codebook
+from emutrace.tracing.codebook import Codebook, Translation
 from emutrace.tracing.modules import Modules, OpenModule
 from emutrace.tracing.request import Launcher
 from emutrace.wire import Kind
@@ -57,9 +57,9 @@ class Processes:
 
     def read_notes(self, notes: bytes) -> None:
         changed = set()
-        for kind, _, payload in wire.records(notes):
+        for kind, detail, payload in wire.records(notes):
             try:
-                changed.add(self._read_note(kind, payload))
+                changed.add(self._read_note(kind, detail, payload))
             except (KeyError, IndexError, ValueError, struct.error):
                 self.losses["the guest overwrote the tracer's memory"] = None
         for scope in changed:
@@ -100,10 +100,11 @@ class Processes:
             scopes = self._scopes.values()
             self._modules.close_all_but({each for live in scopes for each in live.modules.values()})
 
-    def _read_note(self, kind: int, payload: bytes) -> int:
+    def _read_note(self, kind: int, detail: int, payload: bytes) -> int:
         if kind == Kind.BLOCK:
             scope, address, count = wire.BLOCK_NOTE.unpack_from(payload)
-            self._on_block(self._scopes[scope], address, count, payload[wire.BLOCK_NOTE.size :])
+            block = Translation(address, count, detail, payload[wire.BLOCK_NOTE.size :])
+            self._on_block(self._scopes[scope], block)
         elif kind == Kind.MAP:
             scope, start, end, offset = wire.MAP_NOTE.unpack_from(payload)
             path = os.fsdecode(payload[wire.MAP_NOTE.size :].rstrip(b"\0"))
@@ -122,8 +123,8 @@ class Processes:
             answer_exec(mailbox, partial(self._on_exec, self._scopes[scope]))
         return int(scope)
 
-    def _on_block(self, live: _LiveScope, address: int, count: int, raw: bytes) -> None:
-        arch, mapping = live.image.program.arch, live.space.at(address)
+    def _on_block(self, live: _LiveScope, block: Translation) -> None:
+        arch, mapping = live.image.program.arch, live.space.at(block.address)
         if mapping is None:
             module, base = self._modules.anonymous(arch, live.pid), 0
         else:
@@ -132,7 +133,7 @@ class Processes:
                     mapping.path, arch, live.image.sysroot
                 )
             module, base = live.modules[mapping.path], mapping.base
-        live.ids.append(self._codebook.block_id(arch, module, base, address, count, raw))
+        live.ids.append(self._codebook.block_id(arch, module, base, block))
 
     def _on_scope(self, scope: int, parent_scope: int, pid: int) -> None:
         if not pid:

@@ -1,0 +1,72 @@
+"""64-bit IBM Z. The stack pointer is r15, and r14 holds the return address."""
+
+from emutrace.arch.base import Arch, Effect, Exit, InstructionSet, Pattern, StackWrite, signed
+
+LINK = 14
+
+
+def classify(instruction: bytes) -> Effect:
+    if len(instruction) < 2:
+        return Effect()
+    opcode, first, second = instruction[0], instruction[1] >> 4, instruction[1] & 15
+    if opcode == 0x07 and first and second:  # bcr
+        return Effect(Exit.RETURN if second == LINK else Exit.INDIRECT_JUMP)
+    if opcode == 0x0D and second:  # basr
+        return Effect(Exit.CALL if first == LINK else Exit.INDIRECT_JUMP)
+    if opcode == 0x47 and first:  # bc, as in a jump table
+        return Effect(Exit.INDIRECT_JUMP)
+    if first == LINK and (opcode == 0x4D or (opcode in (0xA7, 0xC0) and second == 5)):
+        return Effect(Exit.CALL)  # bas, bras and brasl
+    return Effect(stack_delta=_stack_delta(instruction))
+
+
+def _stack_delta(instruction: bytes) -> int:
+    start, rest = instruction[:2], int.from_bytes(instruction[2:], "big")
+    if start in (b"\xa7\xfb", b"\xc2\xf8"):  # aghi and agfi
+        return signed(rest, 8 * len(instruction) - 16)
+    if start == b"\x41\xf0" and rest >> 12 == 15:  # la r15, n(r15)
+        return rest & 0xFFF
+    if start == b"\xe3\xf0" and rest & 0xF00000FF == 0xF0000071:  # lay r15, n(r15)
+        return signed(rest << 4 & 0xFF000 | rest >> 16 & 0xFFF, 20)
+    return 0
+
+
+def _bytes(mask: str, value: str, verdict: StackWrite) -> Pattern:
+    """Take a pattern in the order of memory, as the manuals write it."""
+    mask_word, value_word = (int.from_bytes(bytes.fromhex(x), "little") for x in (mask, value))
+    return Pattern(mask_word, value_word, verdict)
+
+
+# A six-byte instruction ends in half of its opcode, which patterns do not see. So a store may pass
+# for a load here, which costs a needless look at the stack pointer and nothing else.
+STACK_WRITES = (
+    _bytes("FFFF", "C0F4", StackWrite.NONE),  # jg
+    _bytes("FF0FB0", "EB0FB0", StackWrite.ADJUST),  # lmg rN, r15, n(r15 or r11)
+    _bytes("FF0F", "EB0F", StackWrite.SWITCH),  # lmg rN, r15 from elsewhere
+    _bytes("FFF0B0", "E3F0B0", StackWrite.ADJUST),  # lg or lay r15, n(r15 or r11)
+    _bytes("FFF0", "E3F0", StackWrite.SWITCH),  # the same from elsewhere
+    _bytes("FFF0B0", "41F0B0", StackWrite.ADJUST),  # la r15, n(r15 or r11)
+    _bytes("FFF0", "41F0", StackWrite.SWITCH),
+    _bytes("FFFF00F0", "B3CD00F0", StackWrite.ADJUST),  # lgdr r15, fN, in a leaf's epilogue
+    _bytes("FFFF00FF", "B90400FB", StackWrite.ADJUST),  # lgr r15, r11
+    _bytes("FFFC00F0", "B90800F0", StackWrite.ADJUST),  # agr, sgr and their logical kin
+    _bytes("FF0000F0", "B90000F0", StackWrite.SWITCH),  # any other operation on registers
+    _bytes("FFF0", "ECF0", StackWrite.SWITCH),  # aghik and risbg
+    _bytes("FFF0", "A5F0", StackWrite.ADJUST),  # nill
+    _bytes("FDF0", "C0F0", StackWrite.ADJUST),  # nilf and slgfi
+)
+
+ARCH = Arch(
+    name="s390x",
+    aliases=("zarch",),
+    qemu="s390x",
+    debian="s390x",
+    triplet="s390x-linux-gnu",
+    elf_machine=22,
+    bits=64,
+    byte_order="big",
+    instruction_sets=(InstructionSet(classify, STACK_WRITES),),
+    return_slot=0,
+    signal_register=-13,
+    mmap_is_indirect=True,
+)

@@ -1,0 +1,79 @@
+import os
+import shutil
+import subprocess
+from functools import cache
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+import emutrace
+from emutrace import arch
+from tests.support import CHECKOUT, PROGRAMS
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+NEW_QEMU = "qemu-execve-aarch64"
+
+
+@pytest.fixture(autouse=True)
+def _in_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PYTHONPATH", str(CHECKOUT), prepend=os.pathsep)
+
+
+@pytest.fixture(scope="session")
+def build(tmp_path_factory):
+    """Compile a file of tests/programs, once: build("fib.c", "aarch64", "-O2", compiler="clang")."""
+
+    @cache
+    def compile_once(source, guest="x86_64", *flags, compiler="gcc"):
+        triplet, is_cpp = arch.by_name(guest).triplet, source.endswith(".cc")
+        command = {
+            "gcc": [f"{triplet}-{'g++' if is_cpp else 'gcc'}"],
+            "clang": ["clang++" if is_cpp else "clang", f"--target={triplet}"],
+        }[compiler]
+        output = tmp_path_factory.mktemp(guest) / Path(source).stem
+        subprocess.run([*command, "-g", PROGRAMS / source, "-o", output, *flags], check=True)
+        return output
+
+    return compile_once
+
+
+@pytest.fixture(scope="session")
+def counting_plugin(tmp_path_factory):
+    plugin = tmp_path_factory.mktemp("oracle") / "count.so"
+    source = CHECKOUT / "tests/support/count_instructions.c"
+    flags = ["-O2", "-shared", "-fPIC", "-D_GNU_SOURCE", f"-I{CHECKOUT / 'plugins'}"]
+    subprocess.run(["gcc", *flags, source, "-o", plugin], check=True)
+    return plugin
+
+
+@pytest.fixture
+def trace(tmp_path, counting_plugin):
+    """Trace a command, and check the count against a per-instruction plugin in the same QEMU."""
+
+    def run(*command, **options):
+        counter = tmp_path / "count"
+        counter.write_bytes(bytes(8))
+        environment = {
+            **options.pop("environment", os.environ),
+            "QEMU_PLUGIN": f"{counting_plugin},count={counter}",
+        }
+        recording = emutrace.run(command, environment=environment, **{"export": False, **options})
+        overview, counted = recording.overview, int.from_bytes(counter.read_bytes(), "little")
+        assert 0 <= overview.instructions - counted <= overview.uncertain_instructions
+        return recording
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def new_qemu():
+    """QEMU 10.2 for aarch64 guests, which `make test` installs from conda-forge."""
+    found = shutil.which(NEW_QEMU, path=CHECKOUT / "build/qemu-10.2/bin")
+    if not found and not os.environ.get("CI"):
+        pytest.skip("QEMU 10.2 is missing: install micromamba and run `make test`")
+    assert found, "QEMU 10.2 is missing, and CI must test it"
+    return found
