@@ -81,7 +81,8 @@ INLINE bool clip(const struct options *options, uint64_t *start, uint64_t *end)
 INLINE bool output_slice(struct engine *engine, struct slice slice)
 {
     const struct options *options = &engine->options;
-    if (!clip(options, &slice.start, &slice.end))
+    /* A fault may pull the end of a slice that was begun back out of the window. */
+    if (!clip(options, &slice.start, &slice.end) && !(slice.flags & FRAME_BEGUN))
         return false;
     slice.serial = engine->totals.slices;
     engine->totals.slices += !(slice.flags & FRAME_UNFINISHED);

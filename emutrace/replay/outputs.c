@@ -135,10 +135,7 @@ API void engine_begin_open_slices(struct engine *engine)
             struct frame *frame = &context->frames.items[depth];
             if (frame->flags & FRAME_BEGUN)
                 break;
-            /* A block that may yet be cut short cannot vouch for the time. */
-            uint64_t sure = MAX(frame->start, now - MIN(now, MAX_BLOCK_INSTRUCTIONS));
-            bool has_begun_child = depth + 1 < context->frames.count && frame[1].flags & FRAME_BEGUN;
-            if (output_frame(engine, context, depth, has_begun_child ? now : sure, FRAME_UNFINISHED))
+            if (output_frame(engine, context, depth, now, FRAME_UNFINISHED))
                 frame->flags |= FRAME_BEGUN;
         }
     }

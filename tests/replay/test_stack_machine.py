@@ -1,0 +1,226 @@
+"""The stack machine on made-up events, with no QEMU."""
+
+from textwrap import dedent
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from emutrace.analysis.profile import costs
+from emutrace.replay.engine import DamagedInput
+from tests.support.events import Machine, random_run
+
+CHOICES = st.lists(st.integers(0, 999), max_size=120)
+
+
+def tree(text):
+    return dedent(text).strip()
+
+
+def started(**options):
+    return Machine().thread(1, "main", **options).work(1)
+
+
+def counts(engine):
+    return {each.name: (each.calls, each.self, each.total) for each in costs(engine)}
+
+
+def test_a_tail_call_takes_its_callers_place():
+    machine = started().call("f").tail_call("g").call("h").back().back().syscall(1)
+    assert machine.draw() == tree("""
+        main
+          f
+          g
+            h
+          sys_1
+    """)
+
+
+def test_total_counts_recursion_once():
+    machine = started().call("f").work(10).call("f").work(10).back().back()
+    assert counts(machine.replay()) == {"main": (1, 3, 27), "f": (2, 24, 24)}
+
+
+def test_longjmp_finds_the_right_one_among_recursive_frames():
+    machine = started().call("f").work(1).call("f").work(1)
+    second = machine.save()
+    machine.call("f").work(1).call("f").work(1).load(second).call("landed")
+    assert machine.work(1).draw() == tree("""
+        main
+          f
+            f
+              f
+                f
+              landed
+    """)
+
+
+def test_without_registers_the_same_longjmp_is_marked_as_a_guess():
+    machine = started(registers=False).call("f").work(1)
+    target = machine.save()
+    engine = machine.call("f").work(1).call("longjmp").load(target).work(1).replay()
+    assert engine.totals().guessed_frames == 1
+    assert "f?" in machine.draw(engine)
+
+
+def park_in_a_new_fibre(machine, sp, name):
+    """Start a fibre that gives control back from inside `name`, and give both sides' registers."""
+    home = machine.call("resume").work(1).save()
+    machine.load(machine.fibre("body", sp)).call(name).call("pause").work(1)
+    parked = machine.save()
+    machine.load(home).back()
+    return parked
+
+
+def test_twin_fibres_parked_in_one_function_stay_apart():
+    machine = started()
+    first = park_in_a_new_fibre(machine, 0x100000, "step")
+    second = park_in_a_new_fibre(machine, 0x110000, "step")
+    home = machine.call("resume").work(1).save()
+    machine.load(first).back().call("in_first").work(1)
+    machine.load(second).back().call("in_second").work(1).load(home).back()
+    assert machine.draw() == tree("""
+        main
+          resume
+          resume
+          resume
+
+        body
+          step
+            pause
+            in_first
+
+        body
+          step
+            pause
+            in_second
+    """)
+
+
+def test_a_fibre_keeps_its_frames_when_another_thread_resumes_it():
+    machine = started()
+    parked = park_in_a_new_fibre(machine, 0x100000, "step")
+    machine.thread(2, "worker").work(1).load(parked).back().call("moved").work(1)
+    assert machine.draw().split("\n\n")[1] == "body\n  step\n    pause\n    moved"
+
+
+def test_a_thread_keeps_its_frames_when_it_changes_stream():
+    machine = started(stream=0).call("f").work(1)
+    machine.thread(2, "idle", stream=0).call("g").work(1)
+    machine.thread(1, stream=1).call("inner").back().back()
+    machine.thread(2, stream=1).back()
+    assert machine.draw() == "main\n  f\n    inner\n\nidle\n  g"
+    assert machine.replay().totals().guessed_frames == 0
+
+
+def test_a_fault_counts_only_what_ran_and_its_handler_nests():
+    machine = started().call("f").fault(instructions=7, executed=2)
+    interrupted = machine.signal("handler", sp=0x5000)
+    machine.call("g").back().sigreturn(interrupted).work(6).back()
+    assert machine.draw() == tree("""
+        main
+          f
+            handler
+              g
+              sys_15
+    """)
+    assert counts(machine.replay())["f"] == (1, 2 + 6 + 1, 9 + 6)
+
+
+def test_a_signal_between_a_call_and_its_target_keeps_the_call():
+    machine = started().call("f")
+    machine.sigreturn(machine.signal("handler", sp=0x5000)).work(1).back()
+    assert machine.draw() == "main\n  handler\n    sys_15\n  f"
+
+
+def test_a_killed_threads_last_block_is_a_counted_range():
+    totals = started().work(9).end(at_boundary=False).replay().totals()
+    assert (totals.instructions, totals.uncertain_instructions) == (10, 8)
+
+
+def test_after_a_gap_the_unseen_callers_are_guesses():
+    machine = started().call("f").work(1).gap().work(1).call("g").back().back()
+    assert machine.draw() == "main\n  f\nf?\n  g\nmain?"
+    totals = machine.replay().totals()
+    assert (totals.gaps, totals.guessed_frames) == (1, 2)
+
+
+def test_a_forked_child_inherits_frames_but_not_calls():
+    machine = started().call("f").fork(scope=2, tid=200).back()
+    machine.thread(200, scope=2).call("child").back().back()
+    assert machine.draw() == "main\n  f\n    sys_57\n\nmain\n  f\n    child"
+    assert counts(machine.replay())["f"][0] == 1
+
+
+def test_a_wait_ends_after_what_it_waited_for_and_costs_no_instructions():
+    machine = started().syscall(202, None)
+    machine.thread(2, "worker").work(500).syscall(60, None).end()
+    engine = machine.thread(1).result(0).work(1).replay()
+    ends = {row["tid"]: (row["end"], row["instructions"]) for row in engine.peek("thread_ends")}
+    assert ends == {2: (503, 501), 1: (504, 3)}
+
+
+def test_the_fingerprint_ignores_where_blocks_are_split():
+    def fingerprint(machine):
+        return machine.replay(fingerprint=True).peek("thread_ends")["hash"][0]
+
+    whole = fingerprint(started().work(400))
+    assert fingerprint(started().work(1).work(150).work(249)) == whole
+    assert fingerprint(started().fault(instructions=500, executed=400)) == whole
+    assert fingerprint(started().work(399)) != whole
+
+
+@given(CHOICES)
+def test_every_instruction_belongs_to_one_function(choices):
+    machine = random_run(choices)
+    engine = machine.replay()
+    totals, functions = engine.totals(), counts(engine)
+    assert sum(own for _, own, _ in functions.values()) == functions["main"][2]
+    assert (functions["main"][2], totals.guessed_frames) == (totals.instructions, 0)
+    depths = {row["tid"]: row["stack_depth"] - 1 for row in engine.peek("thread_ends")}
+    assert depths == {tid: len(each.returns) for tid, each in machine.threads.items()}
+
+
+@given(CHOICES.filter(len), st.integers(0))
+def test_a_restored_engine_goes_on_as_the_saved_one_does(choices, where):
+    marks = []
+    machine = random_run(choices, marks)
+    cut = marks[where % len(marks)]
+    original, restored = machine.engine(slices=True), machine.engine(slices=True)
+    original.run(machine.array(0, cut))
+    original.take("slices")
+    restored.restore(original.save())
+    for engine in (original, restored):
+        engine.run(machine.array(cut))
+        engine.finish()
+    compared = ["end", "name", "context", "depth"]
+    assert sorted(restored.peek("slices")[compared].tolist()) == sorted(
+        original.peek("slices")[compared].tolist()
+    )
+
+
+@given(CHOICES, st.lists(st.tuples(st.integers(0), st.integers(0, 31)), min_size=1, max_size=8))
+def test_flipped_bits_in_events_or_state_never_crash_the_engine(choices, flips):
+    machine = random_run(choices)
+    words, saver = machine.array(), machine.engine()
+    saver.run(words)
+    state = np.frombuffer(saver.save(), np.uint32).copy()
+    for place, bit in flips:
+        words[place % len(words)] ^= np.uint32(1 << bit)
+        state[place % len(state)] ^= np.uint32(1 << bit)
+    engine = machine.engine(slices=True, syscalls=True, tree_nodes=8, fingerprint=True)
+    try:
+        engine.restore(state.tobytes())
+        assert engine.run(words) == len(words)
+    except DamagedInput:
+        pass
+    engine.finish()
+    assert engine.peek("slices")["depth"].max(initial=0) <= len(words) + len(state)
+
+
+def test_an_unknown_block_is_damage():
+    machine = started()
+    machine.words.append(12345)
+    with pytest.raises(DamagedInput):
+        machine.replay()

@@ -1,0 +1,51 @@
+import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
+
+from emutrace.files import Output
+from emutrace.store.chunks import Buffers, ChunkReader, ChunkWriter, Kind
+from emutrace.store.events import EventEncoder, decode_events
+from emutrace.wire import Kind as Event
+from tests.support.events import record
+
+WORD, ADDRESS = st.integers(0, 2**32 - 1), st.integers(0, 2**64 - 1) | st.integers(4000, 4100)
+EVENTS = st.one_of(
+    st.integers(0, 4).map(lambda block: [block]),
+    st.builds(record, st.just(Event.ACCESS), st.sampled_from([0, 7, 8191]), st.just("Q"), ADDRESS),
+    st.builds(record, st.just(Event.DATA), st.just(0), st.just("II"), WORD, WORD),
+)
+CHUNKS = st.lists(st.lists(st.lists(EVENTS, min_size=1), min_size=1, max_size=3), max_size=3)
+
+
+def flat(events):
+    return [word for event in events for word in event]
+
+
+def store(path, chunks):
+    encoder = EventEncoder(has_accesses=True)
+    with Output(path) as output:
+        writer = ChunkWriter(output)
+        for batches in chunks:
+            for batch in batches:
+                encoder.add(np.array(flat(batch), np.uint32))
+            writer.write(Kind.EVENTS, encoder.finish())
+        output.publish()
+    return ChunkReader(path)
+
+
+def test_each_chunk_decodes_alone_with_or_without_its_accesses(tmp_path):
+    @given(CHUNKS)
+    def check(chunks):
+        reader = store(tmp_path / "events", chunks)
+        for chunk, batches in reversed(list(zip(reader.chunks, chunks, strict=True))):
+            events, parts = flat(batches), reader.unpack(chunk, Buffers())
+            assert decode_events(parts).tolist() == flat(events)
+            others = [each for each in events if each[0] >> 26 != 32 + Event.ACCESS]
+            assert decode_events(parts[:1]).tolist() == flat(others)
+
+    check()
+
+
+def test_a_walk_over_an_array_takes_next_to_no_room(tmp_path):
+    walk = [e for i in range(50_000) for e in ([3], record(Event.ACCESS, 6, "Q", 2**40 + 8 * i))]
+    assert store(tmp_path / "walk", [[walk]]).chunks[0].size < 500

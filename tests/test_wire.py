@@ -1,0 +1,82 @@
+"""C and Python each spell out the layouts that they share. The compiler says whether they agree."""
+
+import ctypes
+import subprocess
+from dataclasses import fields
+
+from emutrace import syscalls, wire
+from emutrace.arch import Exit, StackWrite
+from emutrace.replay import layouts
+from emutrace.replay.engine import Totals
+from emutrace.store import code, events
+from tests.support import CHECKOUT
+
+RENAMED = {"block": "position.block", "instruction": "position.instruction"}
+RENAMED |= {f"a{index}": f"arguments[{index}]" for index in range(6)}
+
+
+def constants(prefix, enum):
+    return {f"{prefix}{each.name}": each.value for each in enum}
+
+
+def array_layout(name, dtype):
+    offsets = {
+        f"offsetof(struct {name}, {RENAMED.get(field, field)})": dtype.fields[field][1]
+        for field in dtype.names
+    }
+    return {f"sizeof(struct {name})": dtype.itemsize, **offsets}
+
+
+def struct_layout(name, structure, **renamed):
+    offsets = {
+        f"offsetof(struct {name}, {renamed.get(field, field)})": getattr(structure, field).offset
+        for field, _ in structure._fields_
+    }
+    return {f"sizeof(struct {name})": ctypes.sizeof(structure), **offsets}
+
+
+def test_c_and_python_agree():
+    expected = {
+        **constants("REC_", wire.Kind),
+        **constants("ROLE_", wire.Role),
+        **constants("SIZE_", syscalls.Size),
+        **constants("FRAME_", layouts.FrameFlag),
+        **constants("FUNCTION_", layouts.FunctionFlag),
+        **constants("", layouts.Ending),
+        **{f"BLOCK_{name}": code.BlockFlag[name] for name in ("ENTRY", "STUB", "NAMED", "UNBOUNDED")},
+        "EXIT_CALL": Exit.CALL,
+        "EXIT_RETURN": Exit.RETURN,
+        "EXIT_JUMP": Exit.INDIRECT_JUMP,
+        "EXIT_SPLIT": code.EXIT_SPLIT,
+        "STACK_ADJUSTED": StackWrite.ADJUST,
+        "STACK_SWITCHED": StackWrite.SWITCH,
+        "VERDICT_CONSTANT": StackWrite.CONSTANT,
+        "VERDICT_SKIPS": StackWrite.SKIPS,
+        "ACCESS_WORDS": events.ACCESS_WORDS,
+        "MAILBOX_RUN": wire.MAILBOX_RUN,
+        "MAILBOX_DECLINED": wire.MAILBOX_DECLINED,
+        "offsetof(struct mailbox, size)": wire.MAILBOX_COUNTS_AT,
+        "offsetof(struct mailbox, text)": wire.MAILBOX_TEXT_AT,
+        **{
+            f"sizeof(struct {name}_note)": getattr(wire, f"{name.upper()}_NOTE").size
+            for name in ("scope", "map", "block", "name", "exec")
+        },
+        **struct_layout("guest", wire.Guest),
+        **struct_layout("capture", wire.Capture),
+        **struct_layout("pattern", wire.Pattern),
+        **struct_layout("options", layouts.OptionsStruct, start="from", end="to"),
+        **{f"offsetof(struct totals, {f.name})": 8 * i for i, f in enumerate(fields(Totals))},
+        "sizeof(struct totals)": 8 * len(fields(Totals)),
+        **array_layout("block", code.BLOCK),
+    }
+    for name in "function caller node slice stack_entry syscall thread_end context_info".split():
+        expected |= array_layout(name, getattr(layouts, name.upper()))
+    expected |= array_layout("wall_time", layouts.WALL_TIME)
+    expected |= array_layout("memory_access", layouts.MEMORY_ACCESS)
+
+    checks = (f'_Static_assert({c} == {int(value)}, "{c}");' for c, value in expected.items())
+    source = "\n".join(['#include "arena.h"', '#include "replay/engine.h"', *checks])
+    includes = [f"-I{CHECKOUT / folder}" for folder in ("plugins", "emutrace")]
+    command = ["gcc", "-D_GNU_SOURCE", *includes, "-fsyntax-only", "-xc", "-"]
+    compiled = subprocess.run(command, input=source, text=True, capture_output=True)
+    assert (compiled.returncode, compiled.stderr) == (0, "")
