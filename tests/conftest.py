@@ -25,7 +25,7 @@ def _in_scratch_folder(tmp_path, monkeypatch):
 
 @pytest.fixture(scope="session")
 def build(tmp_path_factory):
-    """Compile a file of tests/programs, once: build("fib.c", "aarch64", "-O2", compiler="clang")."""
+    """Compile a file of tests/programs once: build("fib.c", "aarch64", "-O2", compiler="clang")."""
 
     @cache
     def compile_once(source, guest="x86_64", *flags, compiler="gcc"):

@@ -4,6 +4,8 @@ import ctypes
 import subprocess
 from dataclasses import fields
 
+import numpy as np
+
 from emutrace import syscalls, wire
 from emutrace.arch import Exit, StackWrite
 from emutrace.replay import layouts
@@ -43,7 +45,10 @@ def test_c_and_python_agree():
         **constants("FRAME_", layouts.FrameFlag),
         **constants("FUNCTION_", layouts.FunctionFlag),
         **constants("", layouts.Ending),
-        **{f"BLOCK_{name}": code.BlockFlag[name] for name in ("ENTRY", "STUB", "NAMED", "UNBOUNDED")},
+        **{
+            f"BLOCK_{name}": code.BlockFlag[name]
+            for name in ("ENTRY", "STUB", "NAMED", "UNBOUNDED")
+        },
         "EXIT_CALL": Exit.CALL,
         "EXIT_RETURN": Exit.RETURN,
         "EXIT_JUMP": Exit.INDIRECT_JUMP,
@@ -69,10 +74,9 @@ def test_c_and_python_agree():
         "sizeof(struct totals)": 8 * len(fields(Totals)),
         **array_layout("block", code.BLOCK),
     }
-    for name in "function caller node slice stack_entry syscall thread_end context_info".split():
-        expected |= array_layout(name, getattr(layouts, name.upper()))
-    expected |= array_layout("wall_time", layouts.WALL_TIME)
-    expected |= array_layout("memory_access", layouts.MEMORY_ACCESS)
+    for name, value in vars(layouts).items():
+        if isinstance(value, np.dtype):
+            expected |= array_layout(name.lower(), value)
 
     checks = (f'_Static_assert({c} == {int(value)}, "{c}");' for c, value in expected.items())
     source = "\n".join(['#include "arena.h"', '#include "replay/engine.h"', *checks])

@@ -30,7 +30,9 @@ def toy(tmp_path, monkeypatch):
             depth,
             SYSCALLS[name] if flags & FrameFlag.SYSCALL else machine.code.function_name(name),
         )
-        for start, end, _, name, context, depth, flags, _ in machine.replay().peek("slices").tolist()
+        for start, end, _, name, context, depth, flags, _ in machine.replay()
+        .peek("slices")
+        .tolist()
     }
     return emutrace.open(machine.write(tmp_path / "toy.emutrace", marks[500::500])), expected
 
@@ -82,7 +84,11 @@ def test_frames_past_perfettos_depth_are_folded(tmp_path):
         machine.back()
     exported = emutrace.open(machine.write(tmp_path / "deep")).export("deep.pftrace")
     by_depth = {depth: name for _, _, _, depth, name in slices_in("deep.pftrace")}
-    assert [by_depth[depth] for depth in (499, 500, 501)] == ["deep", "(deeper frames)", "sys_write"]
+    assert [by_depth[depth] for depth in (499, 500, 501)] == [
+        "deep",
+        "(deeper frames)",
+        "sys_write",
+    ]
     assert (len(by_depth), exported.folded) == (502, 1)
 
 
@@ -112,7 +118,9 @@ def test_our_encoder_writes_what_the_reference_protos_read(toy, tmp_path):
 def test_every_call_and_syscall_of_a_real_run_is_a_slice(build, trace, guest):
     recording = trace(build("fib.c", guest, "-O2"), export=True)
     with perfetto.loaded("trace.pftrace") as query:
-        counted = {r["name"]: r["n"] for r in query("select name, count(*) n from slice group by 1")}
+        counted = {
+            r["name"]: r["n"] for r in query("select name, count(*) n from slice group by 1")
+        }
         syscalls = query("select name from slice where category = 'syscall' order by ts")
         (written,) = query("""select extract_arg(arg_set_id, 'debug.buf') text from slice
             where name = 'sys_write'""")

@@ -176,7 +176,9 @@ class Machine:
         return self
 
     def _sample(self, reason, signal=0):
-        return self._add(Kind.STACK, reason, "QI", self.now.sp, signal) if self.has_registers else self
+        return (
+            self._add(Kind.STACK, reason, "QI", self.now.sp, signal) if self.has_registers else self
+        )
 
     def _entry(self, function):
         if function not in self._functions:

@@ -1,0 +1,58 @@
+PYTHON ?= python3
+BIN := .venv/bin
+C_FILES := $(shell find plugins emutrace -name '*.[ch]')
+DEMO_PACKAGES := gcc libc6-dev python3-venv gcc-aarch64-linux-gnu libc6-dev-arm64-cross
+NEW_QEMU := build/qemu-10.2
+
+.PHONY: help demo test lint bench native demo-packages test-packages clean
+
+help: ## List these verbs
+	@grep -h '## ' Makefile | grep -v grep | sed 's/:.*## /\t/'
+
+demo: native ## Trace an Arm program, and report on it
+	$(BIN)/emutrace doctor --arch aarch64 >/dev/null || $(BIN)/emutrace fetch qemu
+	mkdir -p build
+	aarch64-linux-gnu-gcc -O1 -fno-inline -g -static -pthread examples/wordcount.c -o build/wordcount
+	$(BIN)/emutrace run --arch aarch64 -o build/demo build/wordcount README.md docs/setup.md docs/names.md
+	$(BIN)/emutrace report build/demo.emutrace --tree --min-percent 5
+
+test: test-packages lint $(NEW_QEMU) ## Run the linters and all tests
+	$(BIN)/pytest -n auto $(ARGS)
+
+lint: .venv/dev native ## Check style, types and layers
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: native ## Measure speed, size and memory (about 40 minutes; try ARGS=--help)
+	scripts/install-packages sqlite3 python3 gzip valgrind
+	$(BIN)/emutrace doctor --arch aarch64 >/dev/null || $(BIN)/emutrace fetch qemu
+	$(BIN)/python -m benchmarks $(ARGS)
+
+native: .venv/built ## Compile the plugin and the engine in place
+
+clean: ## Remove all that the other verbs made
+	rm -rf .venv build dist *.egg-info emutrace/*.so
+
+demo-packages:
+	@scripts/install-packages $(DEMO_PACKAGES)
+
+test-packages:
+	@scripts/install-packages $(DEMO_PACKAGES) $$(grep -v '^#' tests/apt-packages.txt)
+
+$(BIN)/python: | demo-packages
+	$(PYTHON) -m venv .venv
+
+.venv/built: pyproject.toml setup.py $(C_FILES) | $(BIN)/python demo-packages
+	EMUTRACE_WERROR=$(CI) $(BIN)/pip install -q -e .
+	touch $@
+
+.venv/dev: pyproject.toml | $(BIN)/python
+	EMUTRACE_WERROR=1 $(BIN)/pip install -q -e '.[dev]'
+	touch $@ .venv/built
+
+# Debian has no recent qemu-user that loads plugins; conda-forge has one for aarch64 guests.
+$(NEW_QEMU):
+	! command -v micromamba || micromamba create -qy -p $(CURDIR)/$@ -c conda-forge \
+		qemu-execve-aarch64=10.2.2

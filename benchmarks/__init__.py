@@ -1,0 +1,1 @@
+"""Speed, size and memory, as ratios measured side by side. Run `make bench`."""
