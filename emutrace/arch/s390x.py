@@ -51,6 +51,7 @@ STACK_WRITES = (
     _bytes("FFFF00FF", "B90400FB", StackWrite.ADJUST),  # lgr r15, r11
     _bytes("FFFC00F0", "B90800F0", StackWrite.ADJUST),  # agr, sgr and their logical kin
     _bytes("FF0000F0", "B90000F0", StackWrite.SWITCH),  # any other operation on registers
+    _bytes("FFF8", "C4F8", StackWrite.SWITCH),  # lgrl
     _bytes("FFF0", "ECF0", StackWrite.SWITCH),  # aghik and risbg
     _bytes("FFF0", "A5F0", StackWrite.ADJUST),  # nill
     _bytes("FDF0", "C0F0", StackWrite.ADJUST),  # nilf and slgfi

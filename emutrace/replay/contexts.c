@@ -89,6 +89,7 @@ void context_park(struct thread *thread, uint64_t sp)
     state->executed = thread->state.clock - thread->bias;
     state->left_at = thread->state.clock;
     state->sp = sp;
+    state->may_be_mixed_up = false;
     thread->state.last_parked = state->id;
     thread->context->runner = NULL;
     thread->context = NULL;

@@ -8,6 +8,7 @@
  *   blocks.c      the loop over blocks
  *   transfers.c   what a call, return or jump does to the frames
  *   switches.c    what a new stack pointer does: unwinding, and fibres
+ *   fibres.c      making fibres, and following stacks that move
  *   signals.c     interruptions, and their ends
  *   contexts.c    making, finding and closing threads and contexts
  *   frames.h      pushing and popping, and the counts that go with it
@@ -115,7 +116,9 @@ struct context_state {
     uint64_t executed; /* up to date while it is parked */
     uint64_t left_at, sp;
     uint32_t id, scope, pid, tid;
-    uint32_t is_fibre, unused;
+    uint32_t is_fibre;
+    uint8_t has_moved, has_returned; /* its stack, and its first function */
+    uint8_t may_be_mixed_up, unused; /* with another that was taken to have moved */
 };
 
 enum pause { RUNNING, PAUSED, RETURNED_FROM_SIGNAL };
@@ -284,6 +287,12 @@ void land(struct engine *, struct thread *, const struct block *);
 /* switches.c. True if the landing needs no more than a check of the top frame's function. */
 bool follow_stack_pointer(struct engine *, struct thread *, const struct block *);
 void unwind_by_address(struct engine *, struct thread *, const struct block *);
+
+/* fibres.c */
+enum { SLACK = 256 }; /* what a switch routine may push or pop around the switch itself */
+void switch_to(struct engine *, struct thread *, struct context *);
+void start_fibre(struct engine *, struct thread *, uint64_t high);
+bool resume_moved_stack(struct engine *, struct thread *, const struct block *);
 
 /* signals.c */
 void on_pause(struct engine *, struct thread *, struct place);

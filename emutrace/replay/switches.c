@@ -6,9 +6,11 @@
 #include "frames.h"
 
 enum {
-    SLACK = 256,              /* what a switch routine may push or pop around the switch itself */
     NEARBY_CONTEXTS = 16,     /* stacks may lie inside one another's frames */
     LARGEST_ALLOCA = 1 << 20, /* by a plain move; subtracting from the stack pointer has no limit */
+    THREAD_STACK = 8 << 20,   /* what a thread's own stack may be taken to span */
+    SMALLEST_STACK = 2048,
+    PUSHED_ARGUMENTS = 16, /* no frame that calls setjmp is this small */
 };
 
 /* The frame in whose part of the stack `sp` lies. `floor` is the lowest address in use. */
@@ -50,8 +52,14 @@ static uint32_t landing_frame(const struct context *context, uint64_t last_sp, u
     if (is_at_call && (depth + 2 < count ? callee[1].sp : last_sp) == sp && runs_in(callee, block) &&
         !runs_in(&frames[depth], block))
         return depth + 1;
+    /* The arguments of setjmp were on the stack, and may have been popped before the next call. */
+    bool is_plain_fit = runs_in(&frames[depth], block);
+    uint64_t reach = is_plain_fit ? (is_at_call ? 0 : PUSHED_ARGUMENTS) : SLACK;
+    for (uint32_t at = depth; at > 0 && frames[at].sp - sp <= reach; at--)
+        if (!(frames[at].flags & FRAME_SIGNAL) && runs_in(&frames[at - 1], block))
+            return at - 1;
     /* A landing pad may lie in a nameless cold part. */
-    bool fits = runs_in(&frames[depth], block) || (is_at_call && !(block->flags & BLOCK_NAMED));
+    bool fits = is_plain_fit || (is_at_call && !(block->flags & BLOCK_NAMED));
     return fits ? depth : NO_FRAME;
 }
 
@@ -78,74 +86,70 @@ static struct candidates parked_around(const struct engine *engine, const struct
     return found;
 }
 
-static void switch_to(struct engine *engine, struct thread *thread, struct context *context)
-{
-    const struct pending *pending = &thread->state.pending;
-    if (top_frame(thread)->flags & FRAME_VISITOR && thread->context->frames.count > 1)
-        pop_frame(engine, thread);
-    account(engine, thread);
-    context_park(thread, pending->moved ? pending->sp_before : thread->state.sp);
-    context_resume(engine, thread, context);
-}
-
-/* A fibre that ran to its end says nothing; we learn it when a new one starts on its stack. */
-static void start_fibre(struct engine *engine, struct thread *thread, uint64_t high)
-{
-    uint32_t scope = thread->state.task.scope;
-    for (size_t i = context_search(engine, scope, high - SLACK); i < engine->contexts.count;) {
-        struct context *old = engine->contexts.items[i];
-        if (old->state.scope != scope || old->high > high + SLACK)
-            break;
-        if (old->runner || !old->state.is_fibre)
-            i++;
-        else
-            context_close(engine, old);
-    }
-    struct context *fibre = context_new(engine, thread, high, true);
-    context_announce(engine, fibre);
-    switch_to(engine, thread, fibre);
-}
-
-/* Go moves a parked goroutine's stack to grow or shrink it. It resumes where it left off. */
-static bool resume_moved_stack(struct engine *engine, struct thread *thread,
-                               const struct block *block)
-{
-    struct context *best = NULL;
-    size_t matches = 0;
-    FOR_EACH(each, engine->contexts) {
-        struct context *context = *each;
-        if (context->runner || context->state.scope != thread->state.task.scope ||
-            context->frames.count < 2 || LAST(context->frames).return_address != block->address)
-            continue;
-        matches++;
-        if (!best || (best->state.id != thread->state.last_parked &&
-                      context->state.left_at >= best->state.left_at) ||
-            context->state.id == thread->state.last_parked)
-            best = context;
-    }
-    if (!best)
-        return false;
-    bool is_certain = matches == 1 || best->state.id == thread->state.last_parked;
-    uint64_t distance = thread->state.sp - LAST(best->frames).sp;
-    FOR_EACH(frame, best->frames)
-        frame->sp += distance;
-    FOR_EACH(interruption, best->interruptions) {
-        interruption->place.sp += distance;
-        interruption->pending.sp += distance;
-    }
-    context_set_high(engine, best, best->high + distance);
-    switch_to(engine, thread, best);
-    pop_frame(engine, thread);
-    if (!is_certain)
-        mark_guess(engine, top_frame(thread));
-    return true;
-}
-
 static bool is_within_top_frame(const struct thread *thread, uint64_t sp)
 {
     const struct pending *pending = &thread->state.pending;
+    const struct context *context = thread->context;
     return sp <= top_frame(thread)->sp &&
-           (!(pending->moved & STACK_SWITCHED) || sp + LARGEST_ALLOCA >= pending->sp_before);
+           (sp + LARGEST_ALLOCA >= pending->sp_before ||
+            (!context->state.is_fibre && context->high - sp < THREAD_STACK));
+}
+
+/* A visitor's frame pointer leads back to the stack that it came from. */
+static bool may_have_switched(const struct thread *thread)
+{
+    unsigned moved = thread->state.pending.moved;
+    return moved & STACK_SWITCHED || (moved && top_frame(thread)->flags & FRAME_VISITOR);
+}
+
+static bool resume_if_fitting(struct engine *engine, struct thread *thread, struct context *context,
+                              const struct block *block)
+{
+    uint32_t depth = landing_frame(context, context->state.sp, thread->state.sp, block);
+    if (depth == NO_FRAME)
+        return false;
+    switch_to(engine, thread, context);
+    unwind(engine, thread, depth + 1);
+    return true;
+}
+
+static bool resume_nearby(struct engine *engine, struct thread *thread, const struct block *block)
+{
+    struct candidates parked = parked_around(engine, thread, thread->state.sp);
+    for (size_t i = 0; i < parked.count; i++)
+        if (resume_if_fitting(engine, thread, parked.contexts[i], block))
+            return true;
+    return false;
+}
+
+/* The slow ways to find a parked context, for when no likely one fits. */
+static bool resume_any(struct engine *engine, struct thread *thread, const struct block *block)
+{
+    uint64_t sp = thread->state.sp;
+    uint32_t scope = thread->state.task.scope;
+    for (size_t i = context_search(engine, scope, sp); i < engine->contexts.count; i++) {
+        struct context *context = engine->contexts.items[i];
+        if (context->state.scope != scope || context->high - sp > THREAD_STACK)
+            break;
+        if (!context->runner && resume_if_fitting(engine, thread, context, block))
+            return true;
+    }
+    return resume_moved_stack(engine, thread, block);
+}
+
+/* A switch routine may save an address in itself, and leave the switch to a tail call. */
+static bool resume_elsewhere(struct engine *engine, struct thread *thread)
+{
+    struct candidates parked = parked_around(engine, thread, thread->state.sp);
+    for (size_t i = 0; i < parked.count; i++) {
+        struct context *context = parked.contexts[i];
+        if (context->frames.count > 1 &&
+            entry_sp(thread, &LAST(context->frames)) == thread->state.sp) {
+            switch_to(engine, thread, context);
+            return true;
+        }
+    }
+    return false;
 }
 
 static bool after_return_or_jump(struct engine *engine, struct thread *thread,
@@ -157,18 +161,9 @@ static bool after_return_or_jump(struct engine *engine, struct thread *thread,
     if (!is_return && sp == entry_sp(thread, top_frame(thread)))
         return false; /* an epilogue, then a tail call */
 
-    if (pending->moved & STACK_SWITCHED) {
-        struct candidates parked = parked_around(engine, thread, sp);
-        for (size_t i = 0; i < parked.count; i++) {
-            struct context *context = parked.contexts[i];
-            uint32_t depth = landing_frame(context, context->state.sp, sp, block);
-            if (depth != NO_FRAME) {
-                switch_to(engine, thread, context);
-                unwind(engine, thread, depth + 1);
-                return true;
-            }
-        }
-    }
+    bool is_switch = may_have_switched(thread);
+    if (is_switch && resume_nearby(engine, thread, block))
+        return true;
     uint32_t depth = landing_frame(thread->context, last_sp, sp, block);
     if (depth != NO_FRAME) {
         unwind(engine, thread, depth + 1);
@@ -177,8 +172,8 @@ static bool after_return_or_jump(struct engine *engine, struct thread *thread,
 
     bool is_entry = block->flags & BLOCK_ENTRY;
     bool stays_in_function = !is_return && !is_entry && runs_in(top_frame(thread), block);
-    if (pending->moved & STACK_SWITCHED && !(stays_in_function && is_within_top_frame(thread, sp))) {
-        if (!is_entry && resume_moved_stack(engine, thread, block))
+    if (is_switch && !(stays_in_function && is_within_top_frame(thread, sp))) {
+        if (!is_entry && (resume_any(engine, thread, block) || resume_elsewhere(engine, thread)))
             return true;
         uint64_t high = sp + thread->state.task.return_slot;
         start_fibre(engine, thread, high);
@@ -201,6 +196,7 @@ static bool after_return_or_jump(struct engine *engine, struct thread *thread,
     unwind(engine, thread, alive);
     struct frame *top = top_frame(thread);
     if (is_past_bottom) {
+        context->state.has_returned = true;
         top->sp = sp + thread->state.task.return_slot;
         context_set_high(engine, context, top->sp);
     }
@@ -210,12 +206,23 @@ static bool after_return_or_jump(struct engine *engine, struct thread *thread,
     return true;
 }
 
+/* A fibre may run a call on its thread's own stack, as Go's scheduler does. But a place with room
+ * for a stack beneath it, in the same frame, is another fibre's. */
+static uint32_t frame_to_visit(const struct thread *thread, uint64_t sp)
+{
+    const struct context *home = thread->home;
+    if (!home || home->runner)
+        return NO_FRAME;
+    uint32_t depth = frame_at(home, home->state.sp - SLACK, sp);
+    return depth == frame_at(home, home->state.sp - SLACK, sp - SMALLEST_STACK) ? NO_FRAME : depth;
+}
+
 /* The calling function moved the stack pointer. `sp` is its value before the call. */
 static void before_call(struct engine *engine, struct thread *thread, uint64_t sp)
 {
     const struct pending *pending = &thread->state.pending;
     const struct frame caller = *top_frame(thread);
-    if (!(pending->moved & STACK_SWITCHED) && sp <= caller.sp)
+    if (!may_have_switched(thread) && sp <= caller.sp)
         return;
 
     struct candidates parked = parked_around(engine, thread, sp);
@@ -225,15 +232,8 @@ static void before_call(struct engine *engine, struct thread *thread, uint64_t s
             frame_at(twin, twin->state.sp - SLACK, sp) == twin->frames.count - 1)
             return switch_to(engine, thread, twin);
     }
-    struct context *host = NULL;
-    uint32_t depth = NO_FRAME;
-    for (size_t i = 0; i < parked.count && depth == NO_FRAME; i++) {
-        host = parked.contexts[i];
-        depth = frame_at(host, host->state.sp - SLACK, sp);
-    }
-    /* A finished fibre's stack may have been reused; a thread's own stack, just below, has not. */
-    bool is_home = depth != NO_FRAME && host == thread->home && host->high < pending->sp_before;
-    if (is_within_top_frame(thread, sp) && !is_home)
+    uint32_t depth = frame_to_visit(thread, sp);
+    if (depth == NO_FRAME && is_within_top_frame(thread, sp))
         return;
     uint32_t own = frame_at(thread->context, pending->sp_before - SLACK, sp);
     if (own != NO_FRAME && thread->context->frames.items[own].function == caller.function)
@@ -242,7 +242,7 @@ static void before_call(struct engine *engine, struct thread *thread, uint64_t s
     if (depth == NO_FRAME) {
         start_fibre(engine, thread, sp);
     } else {
-        switch_to(engine, thread, host);
+        switch_to(engine, thread, thread->home);
         unwind(engine, thread, depth + 1);
     }
     push_base_frame(engine, thread, caller.function, caller.region, FRAME_VISITOR, false, sp);

@@ -141,6 +141,16 @@ static bool is_return(const struct thread *thread, const struct block *block)
                                                 : block->function != top->function);
 }
 
+static bool is_handler_done(const struct thread *thread)
+{
+    const struct thread_state *state = &thread->state;
+    const struct frame *top = top_frame(thread);
+    if (!(top->flags & FRAME_SIGNAL) || state->pending.exit != EXIT_RETURN)
+        return false;
+    return state->pending.moved ? state->sp == top->sp
+                                : !state->has_registers || state->sp >= top->sp;
+}
+
 static void land_return_or_jump(struct engine *engine, struct thread *thread,
                                 const struct block *block)
 {
@@ -150,8 +160,7 @@ static void land_return_or_jump(struct engine *engine, struct thread *thread,
     bool is_tail_call = false;
     if (is_return(thread, block)) {
         pop_frame(engine, thread);
-    } else if (top->flags & FRAME_SIGNAL && !pending->moved && pending->exit == EXIT_RETURN &&
-               (!state->has_registers || state->sp >= top->sp)) {
+    } else if (is_handler_done(thread)) {
         top->region = block->region; /* The trampoline that calls sigreturn is the handler's. */
         return;
     } else if (!state->has_registers) {
