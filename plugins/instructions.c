@@ -29,25 +29,33 @@ uint32_t stack_writes_in(const uint8_t *code, size_t count, unsigned set)
 }
 
 /* The second set has short instructions, and long ones that start with a high half-word. */
-static unsigned set_by_lengths(const uint8_t *code, size_t count)
+static unsigned set_by_lengths(const uint8_t *code, size_t count, size_t trusted)
 {
     const uint8_t *bytes = code + count;
-    for (size_t i = 0; i < count; bytes += code[i++])
+    for (size_t i = 0; i < trusted; bytes += code[i++])
         if (code[i] == 2 || first_word(bytes, 2) < guest->long_prefix)
             return code[i] == 2;
     return UNDECIDED;
 }
 
+size_t trim_last_instruction(uint8_t *code, size_t count, const uint8_t *end)
+{
+    size_t given = code[count - 1];
+    if (given > 2)
+        code[count - 1] = first_word(end - given, 2) < guest->long_prefix ? 2 : 4;
+    return given - code[count - 1];
+}
+
 /* QEMU does not say which set it translated, but some byte of its register file does. Blocks whose
  * lengths give them away rule out the other bytes; those that are left decide the rest. */
-unsigned instruction_set_of(const uint8_t *code, size_t count)
+unsigned instruction_set_of(const uint8_t *code, size_t count, size_t trusted)
 {
     static bool is_ruled_out[MODE_SEARCH_BYTES], was_seen[2];
     static unsigned latest;
     if (!guest->long_prefix)
         return 0;
     const uint8_t *file = self.registers;
-    unsigned set = set_by_lengths(code, count), votes[2] = {0, 0};
+    unsigned set = set_by_lengths(code, count, trusted), votes[2] = {0, 0};
     for (size_t i = 0; file && i < MODE_SEARCH_BYTES; i++) {
         is_ruled_out[i] |= file[i] > 1 || (set != UNDECIDED && file[i] != set);
         if (!is_ruled_out[i])

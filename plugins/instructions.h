@@ -5,8 +5,12 @@
 #include <stddef.h>
 #include <stdint.h>
 
-/* 0, or 1 for the architecture's second set. Call it while the block is being translated. */
-unsigned instruction_set_of(const uint8_t *code, size_t count);
+/* 0, or 1 for the architecture's second set. Call it while the block is being translated.
+ * Only the first `trusted` lengths count as evidence. */
+unsigned instruction_set_of(const uint8_t *code, size_t count, size_t trusted);
+
+/* Gives the last instruction, of the second set, its true length. Returns the bytes cut off. */
+size_t trim_last_instruction(uint8_t *code, size_t count, const uint8_t *end);
 
 /* STACK_ADJUSTED and STACK_SWITCHED, for what the block may do to the stack pointer. */
 uint32_t stack_writes_in(const uint8_t *code, size_t count, unsigned set);

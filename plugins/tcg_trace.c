@@ -177,7 +177,11 @@ static struct definition define_block(struct qemu_block *block, size_t first, si
                 instruction, on_access, CALLBACK_PLAIN, WATCH_LOADS_AND_STORES,
                 (void *)(uintptr_t)(HEADER(0, ACCESS_DETAIL(i, 0, 0), 0) & ~RECORD_FLAG));
     }
-    unsigned set = instruction_set_of(note.code, count);
+    /* QEMU 7.2 peeks at a page's last half-word, and adds it to the instruction before. */
+    bool may_have_peeked = (address + (bytes - note.code - count)) % PAGE == 0;
+    unsigned set = instruction_set_of(note.code, count, count - may_have_peeked);
+    if (set && may_have_peeked)
+        bytes -= trim_last_instruction(note.code, count, bytes);
     /* QEMU translates one block at a time in a process, so the notes' order gives their ids. */
     write_note(REC_BLOCK, set, &note.block.note, bytes - (uint8_t *)&note);
     return (struct definition){next_block_id++, stack_writes_in(note.code, count, set)};
