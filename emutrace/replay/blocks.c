@@ -124,7 +124,7 @@ static __attribute__((noinline)) void land_all(struct engine *engine, struct thr
         if (UNLIKELY(!taken)) {
             place_thread(thread, sp, blocks, transfer->from);
             land(engine, thread, &blocks[transfer->to]);
-            thread->sp_was_off = false;
+            thread->sp_was_off = thread->was_corrected = false;
             first_clock = state->clock - (uint32_t)transfer->advance; /* It may have waited. */
             taken = 1;
         }

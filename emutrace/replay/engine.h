@@ -155,6 +155,7 @@ struct thread {
     uint64_t start, waited;
     uint64_t sp_before;    /* with sp_was_off: what the last piece of evidence replaced */
     bool sp_was_off;
+    bool was_corrected;    /* at the last syscall, which totals.stack_corrections counted */
     int64_t hash, hash_before;
 };
 

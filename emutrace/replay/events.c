@@ -61,7 +61,8 @@ static void on_syscall(struct engine *engine, struct thread *thread, struct sysc
 {
     struct thread_state *state = &thread->state;
     retire_block(engine, thread);
-    engine->totals.stack_corrections += thread->sp_was_off;
+    thread->was_corrected = thread->sp_was_off;
+    engine->totals.stack_corrections += thread->was_corrected;
     state->syscall = entry;
     state->in_syscall = true;
     thread->syscall_data.count = 0;

@@ -97,8 +97,10 @@ static void mark_doubts(struct engine *engine, const struct thread *thread, stru
         if (*each == chosen || !could_resume(*each, thread, block))
             continue;
         has_rival = true;
-        if (!have_same_calls(*each, chosen))
-            has_unlike_rival = (*each)->state.may_be_mixed_up = true;
+        if (!have_same_calls(*each, chosen)) {
+            has_unlike_rival = true;
+            (*each)->state.may_be_mixed_up = true;
+        }
     }
     size_t end = chosen->frames.count - 1; /* The top frame is about to return. */
     for (size_t i = has_unlike_rival ? 0 : end - has_rival; i < end; i++)

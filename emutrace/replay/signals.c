@@ -63,9 +63,12 @@ void on_stack(struct engine *engine, struct thread *thread, struct stack stack, 
     set_stack_pointer(thread, state->pause == RUNNING ? stack.sp : state->pause_place.sp);
     retire_block(engine, thread);
     unsigned moved = reasons & (STACK_ADJUSTED | STACK_SWITCHED);
-    if (moved && thread->sp_was_off)
+    if (moved && thread->sp_was_off) {
         note_move(thread, moved, thread->sp_before);
-    thread->sp_was_off = false;
+        /* The block that made the syscall was known to move it, so that was no surprise. */
+        engine->totals.stack_corrections -= thread->was_corrected;
+    }
+    thread->sp_was_off = thread->was_corrected = false;
     if (reasons & STACK_RESUMED)
         resume(engine, thread, stack.sp, stack.signal <= MAX_SIGNAL ? stack.signal : 0);
 }

@@ -5,7 +5,7 @@
 
 static volatile int sink;
 
-#ifdef __OPTIMIZE__
+#if defined __OPTIMIZE__ && !defined NO_TAIL_CALLS
 enum { CHAIN = 100000 };
 FRAME static int pong(int left);
 static int (*volatile indirect_pong)(int) = pong;
