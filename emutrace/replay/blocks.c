@@ -95,8 +95,9 @@ INLINE size_t land_quickly(struct engine *engine, struct thread *thread,
         pop_frame(engine, thread);
         return 1;
     }
-    return from->exit == EXIT_JUMP && from->region == to->region && !(to->flags & BLOCK_STUB) &&
-           to->address != top->return_address && !(top->flags & FRAME_SIGNAL);
+    return from->exit == EXIT_JUMP && from->region == to->region &&
+           !(to->flags & (BLOCK_STUB | BLOCK_ENTRY)) && to->address != top->return_address &&
+           !(top->flags & FRAME_SIGNAL);
 }
 
 static void place_thread(struct thread *thread, uint64_t sp, const struct block *blocks,

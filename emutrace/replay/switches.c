@@ -34,9 +34,17 @@ static bool runs_in(const struct frame *frame, const struct block *block)
     return frame->function == block->function || frame->region == block->region;
 }
 
+static bool follows_a_call(const struct engine *engine, const struct block *block)
+{
+    FOR_EACH(other, engine->blocks)
+        if (other->address + other->size == block->address && other->exit == EXIT_CALL)
+            return true;
+    return false;
+}
+
 /* The frame that goes on if control arrives at this block with this stack pointer. */
-static uint32_t landing_frame(const struct context *context, uint64_t last_sp, uint64_t sp,
-                              const struct block *block)
+static uint32_t landing_frame(const struct engine *engine, const struct context *context,
+                              uint64_t last_sp, uint64_t sp, const struct block *block)
 {
     uint32_t depth = frame_at(context, last_sp - SLACK, sp);
     if (depth == NO_FRAME)
@@ -52,6 +60,11 @@ static uint32_t landing_frame(const struct context *context, uint64_t last_sp, u
     if (is_at_call && (depth + 2 < count ? callee[1].sp : last_sp) == sp && runs_in(callee, block) &&
         !runs_in(&frames[depth], block))
         return depth + 1;
+    /* Code with no bounds fits any frame, even one that merely holds a new fibre's stack. */
+    if (block->flags & BLOCK_UNBOUNDED && !is_at_call &&
+        frame_at(context, last_sp - SLACK, sp - SMALLEST_STACK) == depth &&
+        !follows_a_call(engine, block))
+        return NO_FRAME;
     /* The arguments of setjmp were on the stack, and may have been popped before the next call. */
     bool is_plain_fit = runs_in(&frames[depth], block);
     uint64_t reach = is_plain_fit ? (is_at_call ? 0 : PUSHED_ARGUMENTS) : SLACK;
@@ -105,7 +118,7 @@ static bool may_have_switched(const struct thread *thread)
 static bool resume_if_fitting(struct engine *engine, struct thread *thread, struct context *context,
                               const struct block *block)
 {
-    uint32_t depth = landing_frame(context, context->state.sp, thread->state.sp, block);
+    uint32_t depth = landing_frame(engine, context, context->state.sp, thread->state.sp, block);
     if (depth == NO_FRAME)
         return false;
     switch_to(engine, thread, context);
@@ -113,9 +126,24 @@ static bool resume_if_fitting(struct engine *engine, struct thread *thread, stru
     return true;
 }
 
+/* Whether a frame made a call with this stack pointer. No live fibre's stack can then hold it,
+ * though that of a dead one may, if it lay in a frame. */
+static bool is_at_a_call(const struct context *context, uint64_t last_sp, uint64_t sp)
+{
+    uint32_t depth = frame_at(context, last_sp - SLACK, sp);
+    return depth != NO_FRAME && depth + 1 < context->frames.count &&
+           context->frames.items[depth + 1].sp == sp;
+}
+
 static bool resume_nearby(struct engine *engine, struct thread *thread, const struct block *block)
 {
     struct candidates parked = parked_around(engine, thread, thread->state.sp);
+    for (size_t i = 0; i < parked.count; i++) {
+        struct context *context = parked.contexts[i];
+        if (is_at_a_call(context, context->state.sp, thread->state.sp) &&
+            resume_if_fitting(engine, thread, context, block))
+            return true;
+    }
     for (size_t i = 0; i < parked.count; i++)
         if (resume_if_fitting(engine, thread, parked.contexts[i], block))
             return true;
@@ -158,13 +186,15 @@ static bool after_return_or_jump(struct engine *engine, struct thread *thread,
     const struct pending *pending = &thread->state.pending;
     uint64_t sp = thread->state.sp, last_sp = pending->moved ? pending->sp_before : sp;
     bool is_return = pending->exit == EXIT_RETURN;
-    if (!is_return && sp == entry_sp(thread, top_frame(thread)))
+    bool may_be_longjmp = pending->moved & STACK_SWITCHED && block->flags & BLOCK_UNBOUNDED;
+    if (!is_return && !may_be_longjmp && sp == entry_sp(thread, top_frame(thread)))
         return false; /* an epilogue, then a tail call */
 
     bool is_switch = may_have_switched(thread);
-    if (is_switch && resume_nearby(engine, thread, block))
+    if (is_switch && !is_at_a_call(thread->context, last_sp, sp) &&
+        resume_nearby(engine, thread, block))
         return true;
-    uint32_t depth = landing_frame(thread->context, last_sp, sp, block);
+    uint32_t depth = landing_frame(engine, thread->context, last_sp, sp, block);
     if (depth != NO_FRAME) {
         unwind(engine, thread, depth + 1);
         return true;

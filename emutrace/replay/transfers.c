@@ -74,12 +74,12 @@ static bool is_call_target(const struct block *block)
 
 /* Makes the top frame agree with the block that now runs in it. */
 static void enter_region(struct engine *engine, struct thread *thread, const struct block *block,
-                         bool through_stub)
+                         bool must_be_call)
 {
     const struct thread_state *state = &thread->state;
     struct frame *top = top_frame(thread);
     bool is_entry = block->flags & BLOCK_ENTRY;
-    if (block->region == top->region && !(through_stub && is_entry))
+    if (block->region == top->region && !(must_be_call && is_entry))
         return;
     bool has_left_frame = !state->has_registers || state->sp == entry_sp(thread, top);
     if (!is_entry && block->function == top->function) {
@@ -88,7 +88,7 @@ static void enter_region(struct engine *engine, struct thread *thread, const str
                !(top->flags & FRAME_SIGNAL) && block->function == top[-1].function) {
         pop_frame(engine, thread); /* a longjmp that had no frame to drop */
         top_frame(thread)->region = block->region;
-    } else if (block->flags & BLOCK_NAMED || has_left_frame || through_stub) {
+    } else if (block->flags & BLOCK_NAMED || has_left_frame || must_be_call) {
         replace_frame(engine, thread, block->function, block->region, is_call_target(block));
     } else {
         top->region = block->region; /* a nameless part of the function, such as a cold one */
@@ -170,7 +170,9 @@ static void land_return_or_jump(struct engine *engine, struct thread *thread,
     } else {
         is_tail_call = true;
     }
-    enter_region(engine, thread, block, is_tail_call && pending->through_stub);
+    /* A direct jump to a function's own start is a loop; a jump through a pointer is a call. */
+    bool reenters = pending->exit == EXIT_JUMP && block->flags & BLOCK_ENTRY;
+    enter_region(engine, thread, block, is_tail_call && (pending->through_stub || reenters));
 }
 
 void land(struct engine *engine, struct thread *thread, const struct block *block)

@@ -23,8 +23,18 @@ FRAME static int pong(int left)
     return sink;
 }
 
+FRAME static int echo(int left);
+static int (*volatile indirect_echo)(int) = echo;
+
+static int echo(int left)
+{
+    return left > 1 ? indirect_echo(left - 1) : sink;
+}
+
 SCENARIO(tail_calls)
 {
+    sink = echo(CHAIN);
+    EXPECT_CALLS(echo, CHAIN);
     sink = ping(2 * CHAIN);
     EXPECT_CALLS(ping, CHAIN);
     EXPECT_CALLS(pong, CHAIN);
