@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from emutrace.errors import EmutraceError
+from emutrace.files import Place
 
 if TYPE_CHECKING:
     from emutrace.recording import Recording
@@ -14,16 +15,14 @@ __all__ = ["EmutraceError", "Recording", "open", "run"]
 # NumPy is imported on first use, so that `emutrace --help` and `doctor` start quickly.
 
 
-def open(path: str | os.PathLike[str]) -> "Recording":
-    """Open a recording."""
+def open(path: Place, symbols: Place | Sequence[Place] = ()) -> "Recording":
+    """Open a recording. `symbols` are files or folders with names and lines that it lacks."""
     from emutrace.recording import Recording
 
-    return Recording(path)
+    return Recording(path, symbols)
 
 
-def run(
-    command: str | os.PathLike[str] | Sequence[str | os.PathLike[str]], **options: Any
-) -> "Recording":
+def run(command: Place | Sequence[Place], **options: Any) -> "Recording":
     """Trace a program, given alone or with its arguments. The options are those of
     `emutrace.tracing.request.RunRequest`. The guest's exit status is in `Recording.outcome`."""
     from emutrace.tracing.request import RunRequest

@@ -2,30 +2,44 @@
 
 import errno
 import os
+import shutil
+import stat
+from io import FileIO
 from pathlib import Path
 from types import TracebackType
 
 from emutrace.errors import EmutraceError
 
+Place = str | os.PathLike[str]
+
 
 class Output:
-    """A file written under a temporary name. Unless it is published, closing removes it."""
+    """A file that gets its name when it is published. Until then, closing removes it."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
         self.is_published = False
         try:
-            self._target = path.resolve()
+            self._target = Path(os.path.realpath(path))
             self._draft = self._target.with_name(f".emutrace-{os.urandom(6).hex()}")
             if self._target.is_dir():
                 raise OSError(errno.EISDIR, "it is a folder")
+            if self._target.is_symlink():
+                raise OSError(errno.ELOOP, "it is a loop of symbolic links")
             if path.exists() and not os.access(path, os.W_OK):
                 raise OSError(errno.EACCES, "it is read-only")
             # A pipe or a device is written in place.
             self.is_published = path.exists() and not path.is_file()
-            self._file = path.open("wb", 0) if self.is_published else self._draft.open("xb", 0)
+            self._file = path.open("wb", 0) if self.is_published else self._open_draft()
         except (OSError, ValueError) as error:
             raise self._failure(error) from None
+
+    def _open_draft(self) -> FileIO:
+        """Without a name, the guest cannot see it, and no way of dying leaves it behind."""
+        try:
+            return FileIO(os.open(self._draft.parent, os.O_TMPFILE | os.O_WRONLY, 0o666), "w")
+        except OSError:  # Network file systems have no nameless files.
+            return FileIO(self._draft, "x")
 
     def write(self, data: bytes) -> None:
         rest = memoryview(data)
@@ -39,9 +53,29 @@ class Output:
 
     def publish(self) -> None:
         """Take the final name. Writing may go on."""
-        if not self.is_published:
+        if self.is_published:
+            return
+        try:
+            if not self._draft.exists():
+                # Only when given a descriptor does Python have the kernel follow the link.
+                number = self._file.fileno()
+                os.link(f"/proc/self/fd/{number}", self._draft, src_dir_fd=number)
             self._draft.replace(self._target)
-            self.is_published = True
+        except OSError as error:
+            raise self._failure(error) from None
+        self.is_published = True
+
+    def restore_if_deleted(self) -> None:
+        """A guest may tidy the folder, as `make clean` does."""
+        number = self._file.fileno()
+        status = os.fstat(number)
+        if self.is_published and stat.S_ISREG(status.st_mode) and not status.st_nlink:
+            try:
+                with self._file:
+                    shutil.copyfile(f"/proc/self/fd/{number}", self._target)
+                self._file = FileIO(self._target, "a")
+            except OSError as error:
+                raise self._failure(error) from None
 
     def __enter__(self) -> "Output":
         return self

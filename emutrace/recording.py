@@ -1,7 +1,7 @@
 """A recording, and everything that can be asked of it."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from pathlib import Path
@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from emutrace.analysis.later_symbols import add_symbols
 from emutrace.analysis.overview import Census, Overview, take_census
 from emutrace.analysis.profile import (
     Caller,
@@ -21,10 +22,10 @@ from emutrace.analysis.profile import (
 )
 from emutrace.analysis.stacks import StackNamer, ThreadStack
 from emutrace.analysis.syscall_log import Syscall, syscall_log
-from emutrace.errors import EmutraceError
+from emutrace.errors import BadRecording, EmutraceError
 from emutrace.export import choose_format
 from emutrace.export.timeline import DEFAULT_MAX_SLICES, Clock, Exported, export_timeline
-from emutrace.files import Output
+from emutrace.files import Output, Place
 from emutrace.replay.engine import Engine, Options
 from emutrace.replay.layouts import END_OF_TIME, Ending
 from emutrace.replay.playback import Playback, Progress
@@ -47,13 +48,21 @@ class Outcome:
 
 
 class Recording:
-    """Times are places on the instruction axis. Set `progress` to follow long replays."""
+    """Times are places on the instruction axis. Set `progress` to follow long replays.
 
-    def __init__(self, path: str | os.PathLike[str]) -> None:
+    `symbols` are ELF files, or folders of them, that supply the names and source positions which
+    the recording lacks. They are matched by build id.
+    """
+
+    def __init__(self, path: Place, symbols: Place | Sequence[Place] = ()) -> None:
         self.path = Path(path)
         self.progress: Progress | None = None
+        if self.path.is_fifo():  # Opening one may block, and it cannot seek.
+            raise BadRecording(f"{self.path} is a pipe: save the recording to a file first")
         self._reader = RecordingReader(self.path)
         self._summary = self._reader.last_json(Kind.SUMMARY)
+        for place in [symbols] if isinstance(symbols, str | os.PathLike) else symbols:
+            add_symbols(self._reader, Path(place))
 
     @property
     def complete(self) -> bool:
@@ -97,6 +106,8 @@ class Recording:
         return flat_profile(self._reader, self.progress)
 
     def tree(self, min_percent: float = 0.5, max_depth: int = 100) -> list[TreeNode]:
+        if not 0 <= min_percent <= 100:
+            raise EmutraceError("--min-percent takes a number from 0 to 100")
         return call_tree(self._reader, min_percent, max_depth, self.progress)
 
     def callers(self, function: str) -> list[Caller]:
@@ -112,10 +123,11 @@ class Recording:
                 each["tid"],
                 roster.thread_name(each["scope"], each["tid"]),
                 each["ending"] == Ending.ENDED_BY_SIGNAL,
+                each.get("signal"),
                 each["syscall"],
                 namer.frames(each["frames"]),
             )
-            for each in (self._census[0].final_stacks() if stored is None else stored)
+            for each in (self._census[0].final_stacks({}) if stored is None else stored)
         ]
 
     def syscalls(
@@ -144,7 +156,7 @@ class Recording:
 
     def export(
         self,
-        path: str | os.PathLike[str],
+        path: Place,
         format: str | None = None,
         *,
         start: int | None = None,

@@ -25,6 +25,7 @@ class Kind(IntEnum):
     BLOCK = 15
     NAME = 16
     EXEC = 17
+    DEATH = 18
 
 
 class Role(IntEnum):
@@ -46,6 +47,7 @@ SCOPE_NOTE = struct.Struct("<8xIII")
 MAP_NOTE = struct.Struct("<8xIQQQ")
 BLOCK_NOTE = struct.Struct("<8xIQI")
 NAME_NOTE = struct.Struct("<8xII16s")
+DEATH_NOTE = struct.Struct("<8xI")
 EXEC_NOTE = struct.Struct("<8xIi")
 MAILBOX_COUNTS, MAILBOX_COUNTS_AT, MAILBOX_TEXT_AT = struct.Struct("<III"), 12, 24
 MAILBOX_RUN, MAILBOX_DECLINED = 1, 2

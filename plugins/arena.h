@@ -102,7 +102,7 @@ struct arena {
     _Atomic uint32_t doorbell;
     _Atomic uint32_t slots_used; /* no slot from here on was ever claimed */
     _Atomic uint32_t scopes;
-    _Atomic uint32_t untraced_threads;
+    _Atomic uint32_t untraced_threads, untraced_execs;
     _Atomic uint64_t sequence CACHE_LINE;
     struct guest guests[ARENA_GUESTS] CACHE_LINE;
     struct slot slots[ARENA_SLOTS];
@@ -129,7 +129,12 @@ static inline void hold_for_life(pthread_mutex_t *mutex)
     pthread_mutex_lock(mutex);
 }
 
-/* Reads the lock word that the kernel marks; trying the lock would put it on our own robust list. */
+static inline void rename_owner(pthread_mutex_t *mutex, uint32_t tid)
+{
+    __atomic_store_n(&mutex->__data.__lock, tid, __ATOMIC_SEQ_CST);
+}
+
+/* Reads the lock word that the kernel marks; trying the lock would put it on our robust list. */
 static inline bool owner_is_gone(pthread_mutex_t *mutex)
 {
     return __atomic_load_n(&mutex->__data.__lock, __ATOMIC_SEQ_CST) & FUTEX_OWNER_DIED;

@@ -9,8 +9,9 @@
 
 #include "registers.h"
 #include "stream.h"
+#include "user_mode.h"
 
-/* A vCPU's own jump buffer lies before its register file, in one object. Others are on the stack. */
+/* A vCPU's own jump buffer lies before its register file, in one object. Others are on a stack. */
 enum { VCPU_HEADER_BYTES = 1 << 17 };
 
 static void write_place(enum record_kind kind)
@@ -39,6 +40,14 @@ static int on_sigprocmask(int how, const sigset_t *set, sigset_t *old)
     return sigprocmask(how, set, old);
 }
 
+/* QEMU ends a guest that takes a fatal signal by sending it to itself. */
+static int on_kill(pid_t pid, int signal)
+{
+    if (pid == getpid())
+        process_dies(signal);
+    return kill(pid, signal);
+}
+
 enum { FOUND_JUMP = 1, FOUND_MASK = 2 };
 
 static const struct {
@@ -49,6 +58,7 @@ static const struct {
     {"siglongjmp", on_siglongjmp, FOUND_JUMP},
     {"__longjmp_chk", on_siglongjmp, FOUND_JUMP},
     {"sigprocmask", on_sigprocmask, FOUND_MASK},
+    {"kill", on_kill, 0},
 };
 
 struct executable {

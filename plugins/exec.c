@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/shm.h>
+#include <sys/stat.h>
 
 #include "guest_memory.h"
 #include "stream.h"
@@ -16,6 +17,31 @@ enum {
     MAILBOX_BYTES = REQUEST_BYTES + (1 << 20),
     PATIENCE_MS = 100,
 };
+
+/* As another user, or in another root or namespace, the next QEMU could not reach the controller,
+ * or would mean other files and processes by the same names. */
+static struct surroundings {
+    uint64_t user, root_device, inodes[4];
+} at_start;
+
+static struct surroundings look_around(void)
+{
+    static const char *const PLACES[] = {"/proc/thread-self/ns/ipc", "/proc/thread-self/ns/pid",
+                                         "/proc/thread-self/ns/mnt", "/"};
+    struct surroundings found = {.user = geteuid()};
+    for (size_t i = 0; i < sizeof PLACES / sizeof *PLACES; i++) {
+        struct stat status = {0};
+        stat(PLACES[i], &status);
+        found.inodes[i] = status.st_ino;
+        found.root_device = status.st_dev;
+    }
+    return found;
+}
+
+void remember_surroundings(void)
+{
+    at_start = look_around();
+}
 
 static bool copy_string(char **cursor, const char *end, uint64_t address)
 {
@@ -57,13 +83,26 @@ static bool signal_is_waiting(void)
     return blocked >> (RESERVED_SIGNAL - 1) & 1;
 }
 
+/* An exec gives the thread its process's id before the kernel looks for the locks that it holds. */
+static void before_exec(void)
+{
+    rename_owner(&self.slot->owner, getpid());
+}
+
+void after_failed_exec(void)
+{
+    rename_owner(&self.slot->owner, self.slot->tid);
+}
+
 static void run_answer(struct mailbox *mailbox)
 {
     char *cursor = mailbox->text + strlen(mailbox->text) + 1;
     char **arguments = split_strings(&cursor, mailbox->arguments);
     char **environment = split_strings(&cursor, mailbox->variables);
-    if (arguments && environment && !signal_is_waiting())
+    if (arguments && environment && !signal_is_waiting()) {
+        before_exec();
         execve(mailbox->text, arguments, environment);
+    }
     free(arguments);
     free(environment);
 }
@@ -90,13 +129,20 @@ static bool read_path(int folder, uint64_t address, char *path, size_t size)
     return true;
 }
 
-void follow_exec(int folder, uint64_t path, uint64_t arguments, uint64_t environment)
+static void exec_under_qemu(int folder, uint64_t path, uint64_t arguments, uint64_t environment)
 {
+    struct surroundings now = look_around();
+    if (memcmp(&now, &at_start, sizeof now) != 0) {
+        arena->untraced_execs++;
+        return;
+    }
     int id = shmget(IPC_PRIVATE, MAILBOX_BYTES, 0600 | SHM_NORESERVE);
     struct mailbox *mailbox = shmat(id, NULL, 0);
     shmctl(id, IPC_RMID, NULL);
-    if (mailbox == (void *)-1)
+    if (mailbox == (void *)-1) {
+        arena->untraced_execs++;
         return;
+    }
     mailbox->magic = ARENA_MAGIC;
     const char *end = mailbox->text + REQUEST_BYTES;
     if (read_path(folder, path, mailbox->text, REQUEST_BYTES)) {
@@ -110,4 +156,10 @@ void follow_exec(int folder, uint64_t path, uint64_t arguments, uint64_t environ
     if (mailbox->state == MAILBOX_RUN)
         run_answer(mailbox);
     shmdt(mailbox);
+}
+
+void follow_exec(int folder, uint64_t path, uint64_t arguments, uint64_t environment)
+{
+    exec_under_qemu(folder, path, arguments, environment);
+    before_exec();
 }

@@ -37,7 +37,7 @@ static uint64_t next_hex(const char **text)
 }
 
 /* QEMU maps the program and its loader without a guest syscall. The guest has not started yet, so
- * it cannot see our descriptor. QEMU's own files are listed too, but no guest block falls in them. */
+ * it cannot see our descriptor. QEMU's own files are listed too, but hold no guest block. */
 void note_initial_mappings(void)
 {
     FILE *maps = fopen("/proc/self/maps", "re");

@@ -38,6 +38,7 @@ void process_begin(void)
     prctl(PR_GET_NAME, emulator_name);
     note_scope(scope, 0, getpid());
     note_initial_mappings();
+    remember_surroundings();
     pthread_atfork(before_fork, NULL, in_forked_child);
 }
 
@@ -77,6 +78,14 @@ static void note_name_of(uint32_t tid)
         note.name[size - 1] = 0;
         note_name(&note);
     }
+}
+
+void process_dies(int signal)
+{
+    struct note note = {.scope = scope};
+    write_note(REC_DEATH, signal, &note, sizeof note);
+    FOR_EACH_SIBLING(slot)
+        note_name_of(slot->tid);
 }
 
 /* QEMU has stopped every thread between two blocks and taken our callbacks away. */

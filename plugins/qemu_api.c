@@ -64,7 +64,8 @@ static void syscall_adapter_with_id(UNUSED uint64_t id, unsigned vcpu, int64_t n
     syscall_adapter(vcpu, number, a, b, c, d, e, f);
 }
 
-static void return_adapter_with_id(UNUSED uint64_t id, unsigned vcpu, int64_t number, int64_t result)
+static void return_adapter_with_id(UNUSED uint64_t id, unsigned vcpu, int64_t number,
+                                   int64_t result)
 {
     return_adapter(vcpu, number, result);
 }

@@ -62,6 +62,8 @@ void on_syscall_return(int64_t number, int64_t result)
     if (!self.traced)
         return;
     const struct syscall_rule *rule = rule_for(number);
+    if (rule->role == ROLE_EXECVE || rule->role == ROLE_EXECVEAT)
+        after_failed_exec();
     write_stamp(STAMP_JOINS);
     if (result >= 0 || result < -MAX_ERRNO) {
         result = guest_unsigned(result);

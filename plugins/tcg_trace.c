@@ -239,7 +239,7 @@ EXPORTED int qemu_plugin_install(uint64_t id, const struct qemu_info *info, int 
               stderr);
         return 1;
     }
-    qemu_subscribe(id, info,
-                   (struct qemu_events){on_translation, on_syscall, on_syscall_return, process_end});
+    struct qemu_events events = {on_translation, on_syscall, on_syscall_return, process_end};
+    qemu_subscribe(id, info, events);
     return 0;
 }

@@ -7,6 +7,7 @@
 void process_begin(void);
 void thread_begin(void);
 void thread_note_name(void);
+void process_dies(int signal);
 void process_end(void);
 
 /* mappings.c */
@@ -20,5 +21,8 @@ void on_syscall_return(int64_t number, int64_t result);
 /* captures.c */
 void write_capture(const struct capture *, const uint64_t arguments[6], uint64_t result);
 
-/* exec.c. Returns if the exec is left to QEMU. */
+/* exec.c */
+void remember_surroundings(void);
+/* Returns if the exec is left to QEMU. */
 void follow_exec(int folder, uint64_t path, uint64_t arguments, uint64_t environment);
+void after_failed_exec(void);

@@ -31,6 +31,7 @@ enum record_kind {
     REC_BLOCK, /* struct block_note, the instructions' lengths, their bytes; detail: their set */
     REC_NAME,  /* struct name_note */
     REC_EXEC,  /* struct exec_note */
+    REC_DEATH, /* struct note alone; detail: the signal that is about to kill the process */
     /* In any ring: go on at its start. */
     REC_WRAP,
 };

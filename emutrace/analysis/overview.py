@@ -1,12 +1,13 @@
 """What a recording holds, in brief. It is worked out once and stored at the file's end."""
 
 import hashlib
-from collections.abc import Container
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 from emutrace import arch, syscalls
 from emutrace.analysis.profile import FunctionCost, costs
+from emutrace.analysis.stacks import CRASH_SIGNALS
 from emutrace.replay.engine import Engine, Options
 from emutrace.replay.layouts import NO_SYSCALL, Ending
 from emutrace.replay.playback import Playback, Progress
@@ -68,6 +69,7 @@ class Census:
         self._hashes: list[int] = []
         self._start: int | None = None
         self._last_moments: list[dict[str, Any]] = []
+        self._scopes_left: set[int] = set()  # Of their own will.
 
     def collect(self, engine: Engine) -> None:
         ends = engine.take("thread_ends")
@@ -85,36 +87,35 @@ class Census:
                 None if number == NO_SYSCALL else syscalls.name(arch.by_name(scope.arch), number)
             )
             has_left = syscall in ("exit", "exit_group", "execve", "execveat")
+            if has_left and syscall != "exit":
+                self._scopes_left.add(scope_id)
             is_programs_end = scope.parent is None and syscall == "exit_group"
             if is_programs_end or not has_left or ending == Ending.STILL_RUNNING:
                 frames = stacks[at : at + depth].tolist()
                 moment = {"scope": scope_id, "pid": pid, "tid": tid, "ending": ending}
                 self._last_moments.append({**moment, "syscall": syscall, "frames": frames})
 
-    def final_stacks(self, killed_scopes: Container[int] = ()) -> list[dict[str, Any]]:
-        """Give the threads that were there at a crash, or at the end; who crashed comes first."""
-        moments = self._last_moments
-        crashed = {each["scope"] for each in moments if each["ending"] == Ending.ENDED_BY_SIGNAL}
+    def final_stacks(self, fatal_signals: Mapping[int, int]) -> list[dict[str, Any]]:
+        """Give the threads that were there at the program's end, or when a process was killed.
 
-        def is_root(moment: dict[str, Any]) -> bool:
-            return self._roster.scopes[moment["scope"]].parent is None
+        Who crashed comes first. `fatal_signals` has, by scope, those that are known.
+        """
+        # An exec ends the other threads, but the process lives on.
+        latest = {scope.id for scope in self._roster.latest_scopes().values()}
+        roots = {scope for scope in latest if self._roster.scopes[scope].parent is None}
+        wanted = roots | latest - self._scopes_left
 
-        return sorted(
-            (
-                each
-                for each in moments
-                if is_root(each)
-                or each["scope"] in crashed
-                or each["ending"] == Ending.STILL_RUNNING
-                or each["scope"] in killed_scopes
-            ),
-            key=lambda each: (
-                each["ending"] != Ending.ENDED_BY_SIGNAL,
-                not is_root(each),
-                each["syscall"] != "exit_group",
-                each["tid"],
-            ),
+        def rank(moment: dict[str, Any]) -> tuple[int, ...]:
+            is_root, took_it = moment["scope"] in roots, moment["ending"] == Ending.ENDED_BY_SIGNAL
+            has_crashed = took_it and (is_root or moment["signal"] in CRASH_SIGNALS)
+            return not has_crashed, not is_root, moment["syscall"] != "exit_group", moment["tid"]
+
+        moments = (
+            {**each, "signal": fatal_signals.get(each["scope"])}
+            for each in self._last_moments
+            if each["scope"] in wanted or each["ending"] == Ending.STILL_RUNNING
         )
+        return sorted(moments, key=rank)
 
     def overview(self, engine: Engine) -> Overview:
         """The engine must have finished."""

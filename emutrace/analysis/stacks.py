@@ -3,11 +3,15 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from signal import SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGSYS, SIGTRAP
 
 from emutrace.replay.layouts import NO_BLOCK, FrameFlag
 from emutrace.store.reader import RecordingReader
 
 RawFrame = Sequence[int]  # The fields of layouts.STACK_ENTRY.
+
+# A child that ends on another signal, such as SIGPIPE, has not crashed.
+CRASH_SIGNALS = (SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGSYS, SIGTRAP)
 
 
 @dataclass(frozen=True)
@@ -30,6 +34,7 @@ class ThreadStack:
     tid: int
     name: str
     took_fatal_signal: bool
+    signal: int | None  # What killed its process, if that is known.
     syscall: str | None  # What it was waiting in.
     frames: tuple[Frame, ...]  # Outermost first.
 

@@ -25,6 +25,16 @@ class Commands(click.Group):
         command: click.Command = importlib.import_module(f"{__name__}.{cmd_name}").command
         return command
 
+    def invoke(self, ctx: click.Context) -> object:
+        """Left to click, a closed pipe would give status 1, which stands for a finding."""
+        try:
+            status = super().invoke(ctx)
+            if sys.stdout:  # It may have been closed for the guest.
+                sys.stdout.flush()
+        except BrokenPipeError:
+            os._exit(141)  # A normal exit would try the closed pipe again.
+        return status
+
 
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="emutrace")
@@ -39,7 +49,6 @@ def main() -> None:
     own_failure = 125 if arguments[0] in GUEST_COMMANDS else 2
     try:
         status = emutrace.main(arguments, prog_name="emutrace", standalone_mode=False)
-        sys.stdout.flush()
     except ProgramNotFound as error:
         _fail(str(error), 127)
     except ProgramNotRunnable as error:
@@ -51,8 +60,6 @@ def main() -> None:
         _fail(f"{error.format_message()} See `{command} --help`.", own_failure)
     except click.Abort:
         _fail("interrupted", 130)
-    except BrokenPipeError:
-        os._exit(141)  # A normal exit would try the closed pipe again.
     except OSError as error:
         _fail(str(error), own_failure)
     sys.exit(status)

@@ -17,12 +17,13 @@ from emutrace.cli.output import export_notes, opened, plural, quoted, remark
 @options.end
 @options.max_slices
 @options.clock
-def command(path: Path, output: str | None, **choices: Any) -> None:
+@options.symbols
+def command(path: Path, output: str | None, symbols: tuple[str, ...], **choices: Any) -> None:
     """Write a trace for a viewer.
 
     T is a place on the time axis, in instructions: the nanoseconds that Perfetto shows.
     """
-    with opened(path, "Exporting") as recording:
+    with opened(path, "Exporting", symbols) as recording:
         target = output or path.with_suffix(".pftrace")
         exported = recording.export(target, **choices)
     remark(f"wrote {quoted(target)} ({plural(exported.slices, 'slice')})")

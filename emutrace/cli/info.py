@@ -21,6 +21,7 @@ def command(path: Path, as_json: bool) -> None:
     if as_json:
         print_json(info)
         return
+    state = "complete" if recording.complete else "cut off"
     facts = {
         "command": quoted(*info["command"]),
         "guest": f"{info['arch']}, {info['mode']} mode, QEMU {info['qemu']}",
@@ -30,7 +31,7 @@ def command(path: Path, as_json: bool) -> None:
         "memory accesses": "recorded" if recording.has_accesses else "not recorded",
         "guessed frames": f"{overview.guessed_frames:,}",
         "fingerprint": overview.fingerprint,
-        "format": f"version {info['format_version']}, {'complete' if recording.complete else 'cut off'}",
+        "format": f"version {info['format_version']}, {state}",
     }
     for name, value in [*facts.items(), *(("note", each) for each in summary.caveats(recording))]:
         click.echo(f"{name:<16} {printable(value)}")

@@ -30,6 +30,12 @@ class Count(click.ParamType[int]):
 
 
 recording = click.argument("path", metavar="REC", type=click.Path(path_type=Path, readable=False))
+symbols = click.option(
+    "--symbols",
+    multiple=True,
+    metavar="PATH",
+    help="Take missing names and lines from this file or folder, matched by build id.",
+)
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 start = click.option("--from", "start", type=Count(), metavar="T", help="Start at this time.")
 end = click.option("--to", "end", type=Count(), metavar="T", help="End at this time.")

@@ -12,7 +12,7 @@ from typing import Any
 
 import click
 
-from emutrace.analysis.stacks import Frame
+from emutrace.analysis.stacks import Frame, ThreadStack
 from emutrace.export.timeline import FOLD_DEPTH, Exported
 from emutrace.recording import Recording
 from emutrace.text import printable, signal_name
@@ -34,9 +34,9 @@ def quoted(*words: str | Path) -> str:
 
 
 @contextmanager
-def opened(path: Path, doing: str | None) -> Iterator[Recording]:
+def opened(path: Path, doing: str | None, symbols: Sequence[str] = ()) -> Iterator[Recording]:
     """Open a recording, with a progress bar for long work unless `doing` is None."""
-    recording = Recording(path)
+    recording = Recording(path, symbols)
     if not recording.complete:
         remark(f"{path} is cut off: it holds the run up to its last whole chunk")
     with ExitStack() as stack:
@@ -83,8 +83,23 @@ def plural(count: int, noun: str, many: str | None = None) -> str:
     return f"{count:,} {noun if count == 1 else many or noun + 's'}"
 
 
+def labelled(function: str, module: str, layout: str = "{}  ({})") -> str:
+    """Code with no name is already called after its module."""
+    is_redundant = not module or function.startswith(f"{module}+0x")
+    return function if is_redundant else layout.format(function, module)
+
+
 def frame_json(frame: Frame) -> dict[str, object]:
     return {**asdict(frame), "address": None if frame.address is None else f"{frame.address:#x}"}
+
+
+def thread_heading(stack: ThreadStack) -> str:
+    state = [f"process {stack.pid}, thread {stack.tid} ({stack.name})"]
+    if stack.took_fatal_signal:
+        state.append(f"took {signal_name(stack.signal) if stack.signal else 'a fatal signal'}")
+    if stack.syscall:
+        state.append(f"in {stack.syscall}")
+    return printable(", ".join(state))
 
 
 def stack_lines(frames: Sequence[Frame], most: int | None = None) -> list[str]:
@@ -95,12 +110,14 @@ def stack_lines(frames: Sequence[Frame], most: int | None = None) -> list[str]:
         frame, first = inner_first[number], number
         while number < len(frames) and inner_first[number] == frame:
             number += 1
-        place = f"at {frame.file}:{frame.line}" if frame.file else f"in {frame.module}"
+        place = labelled(frame.function, frame.module, "{} in {}")
+        if frame.file:
+            place = f"{frame.function} at {frame.file}:{frame.line}"
         marks = ["inlined"] * frame.inlined + ["guessed"] * frame.guessed
         marks += [f"handles {signal_name(frame.signal)}"] if frame.signal else []
         marks += [f"{number - first:,} times"] if number - first > 1 else []
         note = f" ({', '.join(marks)})" if marks else ""
-        lines.append(printable(f"#{first:<2} {frame.function} {place}{note}"))
+        lines.append(printable(f"#{first:<2} {place}{note}"))
     if most is not None and len(lines) > most:
         lines[most - 6 : -5] = [f"... {len(lines) - most + 1:,} more; `emutrace stack` shows all"]
     return lines

@@ -8,7 +8,7 @@ import click
 
 from emutrace.analysis.profile import Caller, FunctionCost, TreeNode
 from emutrace.cli import options
-from emutrace.cli.output import opened, percent, print_json, table
+from emutrace.cli.output import labelled, opened, percent, print_json, table
 
 DEFAULT_ROWS = 30
 
@@ -17,7 +17,12 @@ DEFAULT_ROWS = 30
 @options.recording
 @click.option("--tree", is_flag=True, help="Show the call tree.")
 @click.option("--callers", "callee", metavar="F", help="Show who called function F.")
-@click.option("--sort", type=click.Choice(["self", "total", "calls"]), default="self")
+@click.option(
+    "--sort",
+    type=click.Choice(["self", "total", "calls"]),
+    default="self",
+    help="Order the flat report by this column. [default: self]",
+)
 @click.option(
     "-n",
     "--limit",
@@ -27,7 +32,7 @@ DEFAULT_ROWS = 30
 )
 @click.option(
     "--min-percent",
-    type=click.FloatRange(0, 100),
+    type=float,
     default=0.5,
     show_default=True,
     help="With --tree: hide smaller branches.",
@@ -39,6 +44,7 @@ DEFAULT_ROWS = 30
     show_default=True,
     help="With --tree: hide deeper branches.",
 )
+@options.symbols
 @options.as_json
 def command(
     path: Path,
@@ -48,6 +54,7 @@ def command(
     limit: int | None,
     min_percent: float,
     depth: int,
+    symbols: tuple[str, ...],
     as_json: bool,
 ) -> None:
     """Show what each function cost, in instructions.
@@ -57,7 +64,7 @@ def command(
     if tree and callee is not None:
         raise click.UsageError("Choose --tree or --callers, not both.", click.get_current_context())
     rows: Sequence[FunctionCost | Caller]
-    with opened(path, "Replaying") as recording:
+    with opened(path, "Replaying", symbols) as recording:
         if tree:
             key, rows = "tree", recording.tree(min_percent, depth)
         elif callee is not None:
@@ -83,6 +90,6 @@ def _cells(rows: Sequence[FunctionCost | Caller], whole: int, indent: str) -> It
     for row in rows:
         costs = [row.total] if isinstance(row, Caller) else [row.self, row.total]
         numbers = [cell for cost in costs for cell in (f"{cost:,}", percent(cost, whole))]
-        yield [*numbers, f"{row.calls:,}", f"{indent}{row.name}  ({row.module})"]
+        yield [*numbers, f"{row.calls:,}", indent + labelled(row.name, row.module)]
         if isinstance(row, TreeNode):
             yield from _cells(row.children, whole, indent + "  ")

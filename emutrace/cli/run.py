@@ -7,10 +7,10 @@ from typing import Any
 
 import click
 
+from emutrace.analysis.stacks import CRASH_SIGNALS
 from emutrace.cli import options, summary
-from emutrace.cli.output import export_notes, plural, quoted, remark, stack_lines
+from emutrace.cli.output import export_notes, plural, quoted, remark, stack_lines, thread_heading
 from emutrace.recording import Recording
-from emutrace.text import printable
 from emutrace.tracing.request import Launcher, RunRequest
 from emutrace.tracing.run import RunResult, trace
 
@@ -33,7 +33,7 @@ MOST_STACKS, MOST_FRAMES = 3, 24
 @click.option("--last", type=options.Count(1), metavar="N", help="Keep the last N instructions.")
 @click.option(
     "--timeout",
-    type=click.FloatRange(0, min_open=True),
+    type=float,
     metavar="S",
     help="Kill the program after S seconds.",
 )
@@ -89,14 +89,12 @@ def _crash(request: RunRequest, recording: Recording) -> Iterator[str]:
     shown = [
         each
         for each in stacks
-        if each.took_fatal_signal and (outcome.signal or outcome.exit_status)
+        if each.took_fatal_signal and each.signal in (*CRASH_SIGNALS, outcome.signal or 0)
     ]
     if not shown and (outcome.signal or outcome.timed_out or request.stop_at):
         shown = stacks
     for stack in shown[:MOST_STACKS]:
-        doing = "took a fatal signal" if stack.took_fatal_signal else "was"
-        doing += f" in {stack.syscall}" if stack.syscall else " here"
-        yield printable(f"  thread {stack.tid} ({stack.name}) {doing}:")
+        yield f"  {thread_heading(stack)}:"
         yield from (f"    {line}" for line in stack_lines(stack.frames, MOST_FRAMES))
     if shown and len(stacks) > len(shown[:MOST_STACKS]):
         yield f"  for the other threads: emutrace stack {quoted(recording.path)}"

@@ -4,31 +4,27 @@ from pathlib import Path
 
 import click
 
-from emutrace.cli import options
-from emutrace.cli.output import frame_json, opened, print_json, stack_lines
-from emutrace.text import printable, signal_name
+from emutrace.cli import options, summary
+from emutrace.cli.output import frame_json, opened, print_json, stack_lines, thread_heading
 
 
 @click.command()
 @options.recording
+@options.symbols
 @options.as_json
-def command(path: Path, as_json: bool) -> None:
+def command(path: Path, symbols: tuple[str, ...], as_json: bool) -> None:
     """Show each thread's stack at the crash, or at the end."""
-    with opened(path, "Replaying") as recording:
-        stacks, signal = recording.stacks(), recording.outcome.signal
+    with opened(path, "Replaying", symbols) as recording:
+        stacks, outcome = recording.stacks(), recording.outcome
     if as_json:
         threads = [
             {**vars(each), "frames": [frame_json(frame) for frame in each.frames]}
             for each in stacks
         ]
-        print_json({"signal": signal, "threads": threads})
+        print_json({"signal": outcome.signal, "threads": threads})
         return
-    if signal:
-        click.echo(f"the program was killed by {signal_name(signal)}")
+    click.echo(f"the program {summary.ending(outcome)}")
     for stack in stacks:
-        state = [f"process {stack.pid}, thread {stack.tid} ({stack.name})"]
-        state += ["took a fatal signal"] * stack.took_fatal_signal
-        state += [f"in {stack.syscall}"] if stack.syscall else []
-        click.secho(printable(", ".join(state)), bold=True)
+        click.secho(thread_heading(stack), bold=True)
         for line in stack_lines(stack.frames):
             click.echo(f"  {line}")

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from emutrace.cli.output import percent, plural, table
+from emutrace.cli.output import labelled, percent, plural, table
 from emutrace.recording import Outcome, Recording
 from emutrace.text import signal_name
 
@@ -26,7 +26,7 @@ def population(recording: Recording) -> str:
 def hottest(recording: Recording) -> Iterator[str]:
     whole = recording.overview.instructions
     rows = [
-        (percent(each.self, whole), f"{each.calls:,}", f"{each.name}  ({each.module})")
+        (percent(each.self, whole), f"{each.calls:,}", labelled(each.name, each.module))
         for each in recording.overview.hottest
     ]
     return table(("self", "calls", "function"), rows, 2) if rows else iter(())
@@ -38,7 +38,7 @@ def caveats(recording: Recording) -> Iterator[str]:
     if not overview.exact_stacks:
         yield "the stack pointer was not recorded, so stacks rest on return addresses alone"
     if overview.guessed_frames:
-        yield f"{plural(overview.guessed_frames, 'frame')} had to be guessed, and marked so"
+        yield f"{plural(overview.guessed_frames, 'frame')} had to be guessed (marked as such)"
     if overview.uncertain_instructions:
         count = plural(overview.uncertain_instructions, "instruction")
         yield f"threads were killed in mid-block: up to {count} of the count may not have run"

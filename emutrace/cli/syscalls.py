@@ -26,6 +26,7 @@ from emutrace.cli.output import frame_json, opened, print_json, stack_lines, tab
 @options.end
 @click.option("-k", "--stack", is_flag=True, help="Show the stack that made each call.")
 @click.option("-c", "--summary", is_flag=True, help="Count calls and errors by name.")
+@options.symbols
 @options.as_json
 def command(
     path: Path,
@@ -36,10 +37,11 @@ def command(
     end: int | None,
     stack: bool,
     summary: bool,
+    symbols: tuple[str, ...],
     as_json: bool,
 ) -> None:
     """List the syscalls, as strace would, in the order in which they returned."""
-    with opened(path, "Replaying" if summary else None) as recording:
+    with opened(path, "Replaying" if summary else None, symbols) as recording:
         calls = (
             call
             for call in recording.syscalls(only, stacks=stack, start=start, end=end)

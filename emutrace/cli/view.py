@@ -19,20 +19,21 @@ from emutrace.export import viewer
 @options.end
 @options.max_slices
 @options.clock
+@options.symbols
 @click.option("--browser/--no-browser", default=True, help="Open the page, or only print its URL.")
 @click.option("--ui", default=viewer.UI, show_default=True, metavar="URL", help="Perfetto's UI.")
-def command(path: Path, browser: bool, ui: str, **choices: Any) -> None:
+def command(path: Path, browser: bool, ui: str, symbols: tuple[str, ...], **choices: Any) -> None:
     """Open a recording, or a .pftrace file, in Perfetto's UI.
 
     The page reads the trace from this machine; nothing is uploaded.
     """
     is_whole = choices == {"start": None, "end": None, "max_slices": None, "clock": "instructions"}
     with tempfile.TemporaryDirectory(prefix="emutrace-") as folder:
-        is_ready = is_whole and path.suffix == ".pftrace" and path.is_file()
+        is_ready = is_whole and not symbols and path.suffix == ".pftrace" and path.is_file()
         trace = path if is_ready else Path(folder, "trace.pftrace")
         with viewer.TraceServer(trace, f"{path.stem}.pftrace", ui) as server:
             if not is_ready:
-                with opened(path, "Exporting") as recording:
+                with opened(path, "Exporting", symbols) as recording:
                     exported = recording.export(trace, **choices)
                 for note in export_notes(exported, recording):
                     remark(note)

@@ -22,7 +22,7 @@ from emutrace.files import Output
 from emutrace.replay.layouts import FrameFlag
 from emutrace.store.code import Code
 from emutrace.store.roster import Roster
-from emutrace.text import signal_name
+from emutrace.text import printable, signal_name
 
 if TYPE_CHECKING:
     from emutrace.syscalls import Decoded
@@ -188,10 +188,9 @@ def _thread(pid: int, tid: int, name: bytes) -> bytes:
 
 @lru_cache(1 << 14, typed=True)
 def _annotation(name: str, value: int | str) -> bytes:
+    text = printable(str(value))  # Perfetto would end it at a NUL.
     is_small = isinstance(value, int) and -(2**63) <= value < 2**63
-    encoded = (
-        number(ANNOTATION_INT, int(value)) if is_small else string(ANNOTATION_STRING, str(value))
-    )
+    encoded = number(ANNOTATION_INT, int(value)) if is_small else string(ANNOTATION_STRING, text)
     return message(ANNOTATIONS, string(ANNOTATION_NAME, name), encoded)
 
 

@@ -3,14 +3,21 @@
 import os
 import signal
 from contextlib import suppress
+from signal import Signals
 from types import TracebackType
 
 from emutrace.errors import EmutraceError
 from emutrace.record.command import Command
 
-ENDING = {signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM}
-RELAYED = {*ENDING, signal.SIGUSR1, signal.SIGUSR2}
-SENT_BY_KERNEL = 0x80  # As for Ctrl-C, which the terminal has sent to the guest too.
+ENDING = {Signals.SIGHUP, Signals.SIGINT, Signals.SIGQUIT, Signals.SIGTERM}
+FROM_TERMINAL = {Signals.SIGHUP, Signals.SIGINT, Signals.SIGQUIT, Signals.SIGWINCH}
+RELAYED = {
+    *ENDING,
+    *FROM_TERMINAL,
+    *(Signals.SIGUSR1, Signals.SIGUSR2, Signals.SIGALRM, Signals.SIGABRT, Signals.SIGPWR),
+    *range(signal.SIGRTMIN, signal.SIGRTMAX + 1),
+}
+SENT_BY_KERNEL = 0x80
 
 
 class Child:
@@ -31,6 +38,10 @@ class Child:
             raise EmutraceError(
                 f"cannot start {command.argv[0]} ({error.strerror}): run `emutrace doctor`"
             ) from None
+        # The guest has inherited this; for us, it would make the kernel discard the exit status.
+        self._ignored_children = signal.getsignal(signal.SIGCHLD) == signal.SIG_IGN
+        if self._ignored_children:
+            signal.signal(signal.SIGCHLD, signal.SIG_DFL)
 
     def __enter__(self) -> "Child":
         return self
@@ -42,6 +53,8 @@ class Child:
         if self.status is None:
             self.kill()
             os.waitpid(self.pid, 0)
+        if self._ignored_children:
+            signal.signal(signal.SIGCHLD, signal.SIG_IGN)
         signal.pthread_sigmask(signal.SIG_SETMASK, self._mask)
 
     def kill(self, number: int = signal.SIGKILL) -> None:
@@ -53,10 +66,19 @@ class Child:
         """Pass on signals, and see whether it has ended."""
         while info := signal.sigtimedwait(RELAYED, 0):
             if self.status is not None:
-                self.was_abandoned |= info.si_signo in ENDING
-            elif info.si_code != SENT_BY_KERNEL and info.si_pid != self.pid:
+                is_ignored = signal.getsignal(info.si_signo) == signal.SIG_IGN  # As under nohup.
+                self.was_abandoned |= info.si_signo in ENDING and not is_ignored
+            elif not self._has_it_too(info):
                 self.kill(info.si_signo)
         if self.status is None:
             pid, status = os.waitpid(self.pid, os.WNOHANG)
             if pid:
                 self.status = os.waitstatus_to_exitcode(status)
+
+    def _has_it_too(self, info: signal.struct_siginfo) -> bool:
+        """A terminal signals the whole job, but tells only a session's leader of a hang-up."""
+        if info.si_code != SENT_BY_KERNEL:
+            return info.si_pid == self.pid
+        if info.si_signo == signal.SIGHUP and os.getsid(0) == os.getpid():
+            return False
+        return info.si_signo in FROM_TERMINAL

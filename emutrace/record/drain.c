@@ -127,7 +127,7 @@ API void drain_close(struct drain *drain)
 
 struct drain_status {
     int64_t arena_id;
-    uint64_t processes, untraced_threads, damages;
+    uint64_t processes, untraced_threads, untraced_execs, damages;
 };
 
 API void drain_status(struct drain *drain, struct drain_status *status)
@@ -135,7 +135,8 @@ API void drain_status(struct drain *drain, struct drain_status *status)
     struct shmid_ds segment = {0};
     shmctl(drain->id, IPC_STAT, &segment);
     *status = (struct drain_status){drain->id, segment.shm_nattch - 1,
-                                    drain->arena->untraced_threads, drain->damages};
+                                    drain->arena->untraced_threads, drain->arena->untraced_execs,
+                                    drain->damages};
 }
 
 API struct guest *drain_guest(struct drain *drain, uint32_t index)
@@ -227,7 +228,7 @@ static int by_sequence(const void *a, const void *b)
 }
 
 /* Starts a round: fixes how far each ring will be read, and returns the notes, which the caller
- * must act on before it takes the events. They are read last, so they cover every block that ran. */
+ * must act on before it takes the events. They are read last, to cover every block that ran. */
 API const uint32_t *drain_begin(struct drain *drain, size_t *words)
 {
     struct arena *arena = drain->arena;

@@ -20,7 +20,8 @@ SMALLEST_BATCH, LARGEST_BATCH = 1 << 14, 1 << 16  # In words. The largest still 
 
 class Status(ctypes.Structure):
     _fields_ = [
-        (name, ctypes.c_int64) for name in ("arena_id", "processes", "untraced_threads", "damages")
+        (name, ctypes.c_int64)
+        for name in ("arena_id", "processes", "untraced_threads", "untraced_execs", "damages")
     ]
 
 

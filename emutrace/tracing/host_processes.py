@@ -2,6 +2,7 @@
 
 import os
 import re
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -20,10 +21,10 @@ def is_running(pid: int) -> bool:
 
 def has_attached(pid: int, shared_memory_id: int) -> bool:
     """Tell one of ours from a stranger that has its pid, by now or in another namespace."""
-    try:
-        maps = Path(f"/proc/{pid}/maps").read_bytes()
-    except OSError:
-        return False
+    maps = b""
+    with suppress(OSError):  # The main thread has no maps once it has exited.
+        files = Path(f"/proc/{pid}/task").glob("*/maps")
+        maps = next(filter(None, map(Path.read_bytes, files)), b"")
     return re.search(rb" %d +/SYSV0+ " % shared_memory_id, maps) is not None
 
 

@@ -1,16 +1,15 @@
 """The files whose code runs, opened for their names while they still exist."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
-
 from emutrace import symbols
+from emutrace.analysis.source_positions import source_tables
 from emutrace.arch import Arch
 from emutrace.store.code import Code, Module
-from emutrace.store.sources import Line, SourceTable
+from emutrace.store.sources import SourceTable
 from emutrace.text import from_guest
 
 ANONYMOUS = "[anonymous]"
@@ -68,7 +67,8 @@ class Modules:
     def close_all_but(self, in_use: set[OpenModule]) -> None:
         """Close modules, having read the source positions of their code."""
         idle = {key: each for key, each in self._open.items() if each not in in_use}
-        self._tables += self._source_tables([each for each in idle.values() if each.image])
+        images = {each.id: each.image for each in idle.values() if each.image}
+        self._tables += source_tables(self._code, images)
         self._close(list(idle))
 
     def close(self) -> None:
@@ -86,21 +86,3 @@ class Modules:
     def _add(self, name: str, path: str | None, build_id: str | None, arch: Arch) -> int:
         self._code.modules.append(Module(name, path, build_id, arch.name))
         return len(self._code.modules) - 1
-
-    def _source_tables(self, modules: list[OpenModule]) -> Iterator[SourceTable]:
-        images = {each.id: each.image for each in modules if each.image and each.image.has_sources}
-        if not images:
-            return
-        blocks, (addresses, _) = self._code.blocks(), self._code.instruction_addresses()
-        places = np.repeat(blocks["placement"], blocks["instructions"])
-        placements = np.array(self._code.placements, np.uint64)
-        owners, linked = placements[places, 0], addresses - placements[places, 1]
-        for module, image in images.items():
-            own = np.unique(linked[owners == module])
-            found = image.sources(own.tolist())
-            chains = {
-                id(levels): tuple(Line(each.function, each.file, each.line) for each in levels)
-                for levels in {id(levels): levels for levels in found}.values()
-            }
-            if any(chains.values()):
-                yield SourceTable.build(module, own, [chains[id(levels)] for levels in found])

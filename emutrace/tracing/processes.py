@@ -54,6 +54,7 @@ class Processes:
         self._execs: dict[int, _Image] = {}  # By pid: answered, but not yet back in the trace.
         self._gone: list[int] = []
         self.losses: dict[str, None] = {}
+        self.fatal_signals: dict[int, int] = {}  # By scope, where QEMU or we sent one.
 
     def read_notes(self, notes: bytes) -> None:
         changed = set()
@@ -68,18 +69,17 @@ class Processes:
     def is_exec_under_way(self) -> bool:
         return any(map(host_processes.is_running, self._execs))
 
-    def kill_all(self) -> set[int]:
-        """Give the scopes that were killed."""
+    def kill_all(self) -> None:
         arena = self._drain.status().arena_id
         alive = {
             pid: scope
             for pid, scope in self._latest.items()
             if host_processes.has_attached(pid, arena)
         }
-        for pid in alive:
+        for pid, scope in alive.items():
             with suppress(ProcessLookupError):
                 os.kill(pid, signal.SIGKILL)
-        return set(alive.values())
+                self.fatal_signals.setdefault(scope, signal.SIGKILL.value)
 
     def forget_the_dead(self) -> None:
         """Call between rounds. A scope goes one call after its end, when its rings are empty."""
@@ -113,6 +113,9 @@ class Processes:
         elif kind == Kind.SCOPE:
             scope, parent, pid = wire.SCOPE_NOTE.unpack(payload)
             self._on_scope(scope, parent, pid)
+        elif kind == Kind.DEATH:
+            (scope,) = wire.DEATH_NOTE.unpack(payload)
+            self.fatal_signals[self._roster.scopes[scope].id] = detail
         elif kind == Kind.NAME:
             scope, tid, name = wire.NAME_NOTE.unpack(payload)
             self._roster.name_thread(

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from emutrace.arch import Arch
+from emutrace.errors import EmutraceError
+from emutrace.files import Place
 from emutrace.guest.program import Program, find_program
 from emutrace.guest.qemu import Qemu, find_qemu
 from emutrace.guest.sysroot import find_sysroot
 from emutrace.record.command import Command, qemu_command
-
-Place = str | os.PathLike[str]
 
 
 @dataclass(frozen=True)
@@ -32,6 +32,17 @@ class RunRequest:
     debug_dirs: Sequence[Place] = ()
     environment: Mapping[str, str] | None = None  # By default, ours.
     registers: bool = True  # Without them, stacks rest on return addresses alone.
+
+    def __post_init__(self) -> None:
+        if "" in (self.start_at, self.stop_at):
+            raise EmutraceError("--start-at and --stop-at take the name of a function")
+        if self.last is not None and self.last < 1:
+            raise EmutraceError("--last takes a count of at least 1")
+        if self.timeout is not None and not self.timeout > 0:
+            raise EmutraceError("--timeout takes a number of seconds above 0")
+        for folder in self.debug_dirs:
+            if not Path(folder).is_dir():
+                raise EmutraceError(f"{os.fspath(folder)} is not a folder: correct --debug-dir")
 
     def output_file(self, suffix: str) -> Path:
         name = os.fspath(self.output)

@@ -86,16 +86,14 @@ class _Run:
             options = self._timeline.configure(options)
         self._engine = Engine(self._code, options)
         self._recorder = Recorder(request, self._engine, self._writer, self._collect)
-        self._killed: set[int] = set()
         self._timed_out = False
 
     def record(self) -> Exported | None:
         program = self._launcher.program
         command = self._launcher.first_command(self._drain.plugin_arguments(program.arch))
-        started_ns = time.monotonic_ns()
+        self._write_head()
         with Child(command) as child:
             try:
-                self._write_head(started_ns)
                 self._follow(child)
             except EmutraceError:
                 self._let_finish(child)  # A full disk is no reason to kill the user's program.
@@ -106,6 +104,7 @@ class _Run:
                     "instruction: see its message above, or run `emutrace doctor`"
                 )
             self._file.publish()
+            self._file.restore_if_deleted()
             self._finish_recording(child)
         if not self._timeline or not self._trace_file:
             return None
@@ -116,7 +115,7 @@ class _Run:
     def close(self) -> None:
         self._modules.close()
 
-    def _write_head(self, started_ns: int) -> None:
+    def _write_head(self) -> None:
         launcher = self._launcher
         head = {
             "mode": "user",
@@ -124,7 +123,7 @@ class _Run:
             "command": launcher.program.shown_argv,
             "qemu": launcher.qemu.version,
             "accesses": self._request.mem,
-            "started_ns": started_ns,
+            "started_ns": time.monotonic_ns(),
         }
         self._writer.file.write_json(Kind.HEAD, head)
 
@@ -146,7 +145,7 @@ class _Run:
             now = time.monotonic()
             if self._request.timeout is not None and now - began > self._request.timeout:
                 self._timed_out = True
-                self._killed |= self._processes.kill_all()
+                self._processes.kill_all()
                 child.kill()
             if now - tidied > TIDY_SECONDS:
                 tidied = now
@@ -179,6 +178,7 @@ class _Run:
             count += len(words)
         if self._recorder.has_stopped:
             self._drain.detach()
+            self._recorder.finish()  # The program may go on for days.
         return count
 
     def _let_finish(self, child: Child) -> None:
@@ -199,7 +199,7 @@ class _Run:
             census.collect(engine)
         else:
             census, engine = take_census(RecordingReader(self._file.path), None)
-        file.write_json(Kind.STACKS, census.final_stacks(self._killed))
+        file.write_json(Kind.STACKS, census.final_stacks(self._processes.fatal_signals))
         summary = {
             "outcome": asdict(self._outcome(child)),
             "overview": asdict(census.overview(engine)),
@@ -212,6 +212,8 @@ class _Run:
             losses.append("the guest overwrote the tracer's memory, so some events are missing")
         if status.untraced_threads:
             losses.append(f"{status.untraced_threads} threads past the 4,096th were not traced")
+        if status.untraced_execs:
+            losses.append("programs in another namespace or root, or as another user, ran untraced")
         if child.was_abandoned:
             losses.append("children that outlived the program were left running, untraced")
         if unreached := self._recorder.unreached():

@@ -6,20 +6,9 @@ from emutrace import arch, syscalls
 
 U64 = (1 << 64) - 1
 
-
-def guest(name, triplet, bits, byte_order="little"):
-    """Only these fields matter to syscalls."""
-    fields = {"name": name, "triplet": triplet, "bits": bits, "byte_order": byte_order}
-    return dataclasses.replace(arch.ALL[0], **fields)
-
-
-X86_64 = guest("x86_64", "x86_64-linux-gnu", 64)
-AARCH64 = guest("aarch64", "aarch64-linux-gnu", 64)
-RISCV64 = guest("riscv64", "riscv64-linux-gnu", 64)
-ARM = guest("arm", "arm-linux-gnueabihf", 32)
-I386 = guest("i386", "i686-linux-gnu", 32)
-S390X = guest("s390x", "s390x-linux-gnu", 64, "big")
-GUESTS = (X86_64, AARCH64, RISCV64, ARM, I386, S390X)
+X86_64, AARCH64, RISCV64 = map(arch.by_name, ("x86_64", "aarch64", "riscv64"))
+ARM, I386, S390X = map(arch.by_name, ("arm", "i386", "s390x"))
+GUESTS = arch.ALL
 
 
 def number_of(guest, name):

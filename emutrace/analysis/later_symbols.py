@@ -1,0 +1,53 @@
+"""Fills in the names and source positions that a recording lacks, from files of the same builds."""
+
+import os
+from collections.abc import Collection, Iterator
+from contextlib import closing
+from pathlib import Path
+
+from emutrace.analysis.source_positions import source_tables
+from emutrace.errors import EmutraceError
+from emutrace.store.code import Code
+from emutrace.store.reader import RecordingReader
+from emutrace.symbols import Image
+
+
+def add_symbols(reader: RecordingReader, place: Path) -> None:
+    """`place` is an ELF file, or a folder with some at any depth. The recording's file stays as
+    it is."""
+    if not place.exists():
+        raise EmutraceError(f"{place}: no such file or folder: correct --symbols")
+    code, has_matched = reader.code, False
+    build_ids = {each.build_id for each in code.modules if each.build_id}
+    for image in _images(place, build_ids):
+        has_matched = True
+        modules = {n for n, each in enumerate(code.modules) if each.build_id == image.build_id}
+        _name_functions(code, modules, image)
+        lacking = dict.fromkeys(modules - reader.sources.keys(), image)
+        reader.sources.update((table.module, table) for table in source_tables(code, lacking))
+    if not has_matched:
+        raise EmutraceError(
+            f"no build id in {place} is that of code in {reader.file.path}: give the files of the "
+            "very build that ran (`emutrace info --json` lists their ids)"
+        )
+
+
+def _images(place: Path, build_ids: Collection[str]) -> Iterator[Image]:
+    inside = (Path(folder, name) for folder, _, names in os.walk(place) for name in names)
+    folder, files = (place, sorted(inside)) if place.is_dir() else (place.parent, [place])
+    for file in files:
+        if image := Image.open(file, [folder]):
+            with closing(image):
+                if image.build_id in build_ids:
+                    yield image
+
+
+def _name_functions(code: Code, modules: Collection[int], image: Image) -> None:
+    for index, function in enumerate(code.functions):
+        if function.name is None and function.module in modules:
+            found, _ = image.function_at(function.entry)
+            if found and found.name:
+                # Where no bounds were known, a piece of a function may have stood for one.
+                offset = function.entry - found.entry
+                name = f"{found.name}+{offset:#x}" if offset > 0 else found.name
+                code.functions[index] = function._replace(name=name)
