@@ -21,7 +21,7 @@ def check_refusal(invoke, arguments, words):
 
 
 @pytest.mark.parametrize("command", [*READERS, "view --no-browser"])
-def test_no_recording(invoke, fib, command):
+def test_no_recording(invoke, fib, command, viewer_port):
     Path("empty").touch()
     Path("text").write_text("some text that is longer than the signature\n")
     Path("folder").mkdir()

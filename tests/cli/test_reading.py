@@ -76,7 +76,7 @@ def test_export_of_a_window_or_within_a_budget(invoke, fib):
 
 
 @pytest.mark.parametrize("given", ["recording", "trace"])
-def test_view_serves_the_trace_once(invoke, fib, given):
+def test_view_serves_the_trace_once(invoke, fib, given, viewer_port):
     invoke("export", fib, "--to", "20k", "-o", "part.pftrace")
     arguments = [fib, "--to", "20k"] if given == "recording" else ["part.pftrace"]
     command = [*EMUTRACE, "view", "--no-browser", *arguments]

@@ -60,3 +60,9 @@ def test_commands(stripped_crash, invoke):
     invoke("export", *given)
     with loaded("trace.pftrace") as query:
         assert len(query("select id from slice where name in ('main', 'fail')")) == 2
+
+
+def test_debug_folder_at_the_time_of_the_run(stripped_crash, invoke):
+    program = stripped_crash("riscv64")
+    Path("symbols/bare").rename("crash")
+    assert "#0  poke at " in invoke("run", "--debug-dir", program.parent, "./crash", "store")[2]

@@ -49,6 +49,12 @@ def test_signal_and_stack(build, trace, guest, how):
     check_death(trace(build("process/crash.c", guest, "-O2", "-static"), how), how)
 
 
+@pytest.mark.parametrize("how", ["store", "thread", "child"])
+def test_in_the_last_instructions(build, how):
+    program = build("process/crash.c", "aarch64", "-O2")
+    check_death(emutrace.run([program, how], last=20_000), how)
+
+
 @pytest.mark.parametrize("guest", MORE_ARCHES)
 def test_more_guests(build, trace, guest):
     check_death(trace(build("process/crash.c", guest, "-O2"), "child"), "child")

@@ -187,3 +187,11 @@ def test_timeout_kills_orphans(build):
     os.close(never_ends), os.close(held_open)
     assert (done.returncode, done.stdout) == (124, "")
     assert "outlive" in done.stderr
+
+
+def test_last_instructions_of_a_crowd(static):
+    recording = emutrace.run([static("crowd"), "processes", "200"], last=300_000)
+    assert recording.overview.instructions >= 300_000
+    assert 10 < calls(recording)["work"] < 100 and recording.overview.guessed_frames == 0
+    with loaded("trace.pftrace") as query:
+        assert query("select id from slice where name = 'work' and depth < 2") == []
