@@ -1,7 +1,8 @@
 /* The loop over blocks, which is where replay spends its time.
  *
  * Whether a block ends in a call is as hard to predict as the guest's own branches. So a first pass
- * with no such branch adds up a run of blocks and lists the transfers, and a second acts on those. */
+ * with no such branch adds up a run of blocks and lists the transfers, and a second acts on them.
+ */
 #include "frames.h"
 
 enum { RUN_BLOCKS = 512 };

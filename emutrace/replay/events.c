@@ -103,8 +103,8 @@ static void on_end(struct engine *engine, struct thread *thread, bool is_at_boun
     if (!is_at_boundary && !is_paused && !(state->exit & EXIT_RETIRED))
         engine->totals.uncertain_instructions +=
             engine->blocks.items[state->last_block].instructions - 1;
-    thread_close(engine, thread,
-                 state->in_syscall ? ENDED_IN_SYSCALL : is_paused ? ENDED_BY_SIGNAL : ENDED_RUNNING);
+    enum ending outside_syscall = is_paused ? ENDED_BY_SIGNAL : ENDED_RUNNING;
+    thread_close(engine, thread, state->in_syscall ? ENDED_IN_SYSCALL : outside_syscall);
 }
 
 static void on_access(struct engine *engine, const struct thread *thread, uint32_t detail,

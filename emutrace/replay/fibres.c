@@ -37,7 +37,8 @@ static void move_stack(struct engine *engine, struct context *context, uint64_t 
 static void vacate_stack(struct engine *engine, const struct context *heir)
 {
     uint32_t scope = heir->state.scope;
-    for (size_t i = context_search(engine, scope, heir->high - SLACK); i < engine->contexts.count;) {
+    size_t i = context_search(engine, scope, heir->high - SLACK);
+    while (i < engine->contexts.count) {
         struct context *old = engine->contexts.items[i];
         if (old->state.scope != scope || old->high > heir->high + SLACK)
             break;

@@ -22,7 +22,8 @@ static void grow_tree_index(struct engine *engine)
         *tree_bucket(engine, engine->nodes.items[id].parent, engine->nodes.items[id].function) = id;
 }
 
-static uint32_t add_node(struct engine *engine, uint32_t *bucket, uint32_t parent, uint32_t function)
+static uint32_t add_node(struct engine *engine, uint32_t *bucket, uint32_t parent,
+                         uint32_t function)
 {
     *bucket = engine->nodes.count;
     PUSH(engine->nodes) = (struct node){0, 0, parent, function};
@@ -83,8 +84,8 @@ static void output_syscall_slice(struct engine *engine, struct thread *thread, u
     struct context *context = thread->context;
     size_t depth = MIN(context->frames.count, engine->options.fold_depth + 1);
     flags |= FRAME_SYSCALL | (pin_callers(engine, context, depth) ? FRAME_PINNED : 0);
-    output_slice(engine, (struct slice){state->syscall_start, state->clock, 0, state->syscall.number,
-                                        context->state.id, depth, flags, 0});
+    output_slice(engine, (struct slice){state->syscall_start, state->clock, 0,
+                                        state->syscall.number, context->state.id, depth, flags, 0});
 }
 
 void output_syscall(struct engine *engine, struct thread *thread, const int64_t *result)
@@ -100,7 +101,8 @@ void output_syscall(struct engine *engine, struct thread *thread, const int64_t 
     struct syscall *syscall = &PUSH(engine->syscalls);
     *syscall = (struct syscall){
         .serial = serial, .start = state->syscall_start, .end = state->clock,
-        .result = result ? *result : 0, .number = state->syscall.number, .has_returned = result != NULL,
+        .result = result ? *result : 0, .number = state->syscall.number,
+        .has_returned = result != NULL,
         .scope = state->task.scope, .pid = state->task.pid, .tid = state->task.tid,
         .data = engine->syscall_data.count, .data_words = thread->syscall_data.count,
         .stack = engine->syscall_stacks.count};

@@ -43,9 +43,11 @@ static bool follows_a_call(const struct engine *engine, const struct block *bloc
 }
 
 /* The frame that goes on if control arrives at this block with this stack pointer. */
-static uint32_t landing_frame(const struct engine *engine, const struct context *context,
-                              uint64_t last_sp, uint64_t sp, const struct block *block)
+static uint32_t landing_frame(const struct engine *engine, const struct thread *thread,
+                              const struct context *context, uint64_t last_sp,
+                              const struct block *block)
 {
+    uint64_t sp = thread->state.sp;
     uint32_t depth = frame_at(context, last_sp - SLACK, sp);
     if (depth == NO_FRAME)
         return NO_FRAME;
@@ -56,23 +58,29 @@ static uint32_t landing_frame(const struct engine *engine, const struct context 
         return depth;
     if (block->flags & BLOCK_ENTRY)
         return NO_FRAME;
+    /* A stack that can move may have done so while parked, and left its place to another. */
+    bool is_parked = !context->runner;
+    if (is_parked && context->state.has_moved && context->state.id != thread->state.last_parked)
+        return NO_FRAME;
     /* Where calls push nothing, a function with no frame shares its caller's stack pointer. */
-    if (is_at_call && (depth + 2 < count ? callee[1].sp : last_sp) == sp && runs_in(callee, block) &&
-        !runs_in(&frames[depth], block))
+    if (is_at_call && (depth + 2 < count ? callee[1].sp : last_sp) == sp &&
+        runs_in(callee, block) && !runs_in(&frames[depth], block))
         return depth + 1;
-    /* Code with no bounds fits any frame, even one that merely holds a new fibre's stack. */
-    if (block->flags & BLOCK_UNBOUNDED && !is_at_call &&
-        frame_at(context, last_sp - SLACK, sp - SMALLEST_STACK) == depth &&
+    /* Code with no bounds fits any frame, even one that is dead or holds a new fibre's stack. */
+    if (block->flags & BLOCK_UNBOUNDED &&
+        (is_parked ||
+         (!is_at_call && frame_at(context, last_sp - SLACK, sp - SMALLEST_STACK) == depth)) &&
         !follows_a_call(engine, block))
         return NO_FRAME;
     /* The arguments of setjmp were on the stack, and may have been popped before the next call. */
     bool is_plain_fit = runs_in(&frames[depth], block);
-    uint64_t reach = is_plain_fit ? (is_at_call ? 0 : PUSHED_ARGUMENTS) : SLACK;
+    bool pushes_arguments = thread->state.task.return_slot == sizeof(uint32_t);
+    uint64_t reach = !is_plain_fit ? SLACK : pushes_arguments && !is_at_call ? PUSHED_ARGUMENTS : 0;
     for (uint32_t at = depth; at > 0 && frames[at].sp - sp <= reach; at--)
         if (!(frames[at].flags & FRAME_SIGNAL) && runs_in(&frames[at - 1], block))
             return at - 1;
     /* A landing pad may lie in a nameless cold part. */
-    bool fits = is_plain_fit || (is_at_call && !(block->flags & BLOCK_NAMED));
+    bool fits = is_plain_fit || (is_at_call && !is_parked && !(block->flags & BLOCK_NAMED));
     return fits ? depth : NO_FRAME;
 }
 
@@ -118,7 +126,7 @@ static bool may_have_switched(const struct thread *thread)
 static bool resume_if_fitting(struct engine *engine, struct thread *thread, struct context *context,
                               const struct block *block)
 {
-    uint32_t depth = landing_frame(engine, context, context->state.sp, thread->state.sp, block);
+    uint32_t depth = landing_frame(engine, thread, context, context->state.sp, block);
     if (depth == NO_FRAME)
         return false;
     switch_to(engine, thread, context);
@@ -171,7 +179,7 @@ static bool resume_elsewhere(struct engine *engine, struct thread *thread)
     struct candidates parked = parked_around(engine, thread, thread->state.sp);
     for (size_t i = 0; i < parked.count; i++) {
         struct context *context = parked.contexts[i];
-        if (context->frames.count > 1 &&
+        if (context->frames.count > 1 && !context->state.has_moved &&
             entry_sp(thread, &LAST(context->frames)) == thread->state.sp) {
             switch_to(engine, thread, context);
             return true;
@@ -194,7 +202,7 @@ static bool after_return_or_jump(struct engine *engine, struct thread *thread,
     if (is_switch && !is_at_a_call(thread->context, last_sp, sp) &&
         resume_nearby(engine, thread, block))
         return true;
-    uint32_t depth = landing_frame(engine, thread->context, last_sp, sp, block);
+    uint32_t depth = landing_frame(engine, thread, thread->context, last_sp, block);
     if (depth != NO_FRAME) {
         unwind(engine, thread, depth + 1);
         return true;

@@ -18,18 +18,18 @@
 #define STAY() __asm__ volatile("" ::: "memory")
 
 /* Outermost first. `*` stands for some frames of a library. */
-#define EXPECT(stack)                          \
-    do {                                       \
+#define EXPECT(stack)                           \
+    do {                                        \
         if (access("stack: " stack, F_OK) == 0) \
-            abort();                           \
+            abort();                            \
     } while (0)
 
-#define EXPECT_CALLS(function, count)                                       \
-    do {                                                                    \
-        char claim[80];                                                     \
+#define EXPECT_CALLS(function, count)                                             \
+    do {                                                                          \
+        char claim[80];                                                           \
         snprintf(claim, sizeof claim, "calls: " #function " %ld", (long)(count)); \
-        if (access(claim, F_OK) == 0)                                       \
-            abort();                                                        \
+        if (access(claim, F_OK) == 0)                                             \
+            abort();                                                              \
     } while (0)
 
 struct scenario {
@@ -37,9 +37,10 @@ struct scenario {
     void (*run)(void);
 };
 
-#define SCENARIO(name)                                                                     \
-    FRAME static void name(void);                                                          \
-    __attribute__((used, section("scenarios"))) static struct scenario name##_entry = {#name, name}; \
+#define SCENARIO(name)                                   \
+    FRAME static void name(void);                        \
+    __attribute__((used, section("scenarios")))          \
+    static struct scenario name##_entry = {#name, name}; \
     static void name(void)
 
 #ifdef __i386__ /* In QEMU 7.2 its threads overwrite one another's thread-local segment. */

@@ -7,8 +7,9 @@
 void switch_by_return(void **from, void *to), switch_by_jump(void **from, void *to);
 void call_on_stack(void (*function)(void), void *top);
 
-#define ROUTINE(name, body) \
-    __asm__(".text\n.p2align 2\n.type " #name ", %function\n" #name ":\n" body "\n.size " #name ", . - " #name)
+#define ROUTINE(name, body)                                                    \
+    __asm__(".text\n.p2align 2\n.type " #name ", %function\n" #name ":\n" body \
+            "\n.size " #name ", . - " #name)
 
 #if defined __x86_64__
 enum { WORDS = 8, RESUME = 6 };
@@ -21,17 +22,21 @@ ROUTINE(switch_by_jump, SWAP "pop %rax\n jmp *%rax");
 ROUTINE(call_on_stack, "push %rbp\n mov %rsp, %rbp\n mov %rsi, %rsp\n call *%rdi\n leave\n ret");
 #elif defined __aarch64__
 enum { WORDS = 12, RESUME = 11 };
-#define EACH(op) ".irp n, 19,20,21,22,23,24,25,26,27,28,29,30\n" op " x\\n, [sp, 8*(\\n-19)]\n.endr\n"
-#define SWAP \
-    "sub sp, sp, 96\n" EACH("str") "mov x2, sp\n str x2, [x0]\n mov sp, x1\n" EACH("ldr") "add sp, sp, 96\n"
+#define EACH(op) \
+    ".irp n, 19,20,21,22,23,24,25,26,27,28,29,30\n" op " x\\n, [sp, 8*(\\n-19)]\n.endr\n"
+#define SWAP                                                                \
+    "sub sp, sp, 96\n" EACH("str") "mov x2, sp\n str x2, [x0]\n mov sp, x1\n" \
+    EACH("ldr") "add sp, sp, 96\n"
 ROUTINE(switch_by_return, SWAP "ret");
 ROUTINE(switch_by_jump, SWAP "mov x2, x30\n br x2");
 ROUTINE(call_on_stack, "stp x29, x30, [sp, -16]!\n mov x29, sp\n mov sp, x1\n blr x0\n"
                        "mov sp, x29\n ldp x29, x30, [sp], 16\n ret");
 #elif defined __riscv
 enum { WORDS = 14, RESUME = 12 };
-#define EACH(op) ".irp n, 0,1,2,3,4,5,6,7,8,9,10,11\n" op " s\\n, 8*\\n(sp)\n.endr\n" op " ra, 96(sp)\n"
-#define SWAP "addi sp, sp, -112\n" EACH("sd") "sd sp, (a0)\n mv sp, a1\n" EACH("ld") "addi sp, sp, 112\n"
+#define EACH(op) \
+    ".irp n, 0,1,2,3,4,5,6,7,8,9,10,11\n" op " s\\n, 8*\\n(sp)\n.endr\n" op " ra, 96(sp)\n"
+#define SWAP \
+    "addi sp, sp, -112\n" EACH("sd") "sd sp, (a0)\n mv sp, a1\n" EACH("ld") "addi sp, sp, 112\n"
 ROUTINE(switch_by_return, SWAP "ret");
 ROUTINE(switch_by_jump, SWAP "mv t1, ra\n jr t1");
 ROUTINE(call_on_stack, "addi sp, sp, -16\n sd ra, (sp)\n sd s0, 8(sp)\n mv s0, sp\n mv sp, a1\n"

@@ -1,0 +1,74 @@
+"""Go and Rust, whose runtimes do more to the stack than C's does."""
+
+import subprocess
+
+import pytest
+
+from emutrace import arch
+from tests.flow.claims import FLOW, assert_balanced, claims, environment
+from tests.support import MAIN_ARCHES, call_trees, calls, totals
+
+GO_FUNCTIONS = {"main", "work", "grow", "spin", "survive", "raise", "fault", "rescue", "expect"}
+
+
+@pytest.fixture(scope="session", params=MAIN_ARCHES)
+def goroutines(request, tmp_path_factory):
+    program = tmp_path_factory.mktemp("go") / "goroutines"
+    variables = environment(GOARCH=arch.by_name(request.param).debian, CGO_ENABLED="0")
+    subprocess.run(
+        ["go", "build", "-o", program, FLOW / "goroutines.go"], env=variables, check=True
+    )
+    return program
+
+
+def among_own(names):
+    return [name for name in names if name in GO_FUNCTIONS]
+
+
+def assert_agrees_with_go(recording):
+    assert recording.outcome.exit_status == 0
+    stacks, counts = list(claims(recording, "stack")), calls(recording)
+    assert len(stacks) > 100
+    for claim, frames in stacks:
+        ours = [frame.function.removeprefix("main.") for frame in frames]
+        if not any(frame.guessed for frame in frames):
+            assert among_own(ours) == among_own(claim.split())
+    for claim, _ in claims(recording, "calls"):
+        name, count = claim.split()
+        assert counts[name] == int(count)
+    for feature in ("copystack", "shrinkstack", "asyncPreempt", "sigpanic"):
+        assert any(name.startswith(f"runtime.{feature}") for name in counts)
+
+
+def test_goroutines(goroutines, trace):
+    recording = trace(goroutines, environment=environment(GODEBUG="gcshrinkstackoff=1"))
+    assert_agrees_with_go(recording)
+    assert_balanced(recording)
+
+
+def test_twin_goroutines_that_shrank_while_parked_are_guesses(goroutines, trace):
+    recording = trace(goroutines)
+    assert_agrees_with_go(recording)
+    found = totals(recording)
+    assert found.guessed_frames > 0
+    assert found.stack_corrections == 0
+
+
+@pytest.mark.parametrize("level", ["0", "2"])
+def test_rust_panics(trace, level):
+    subprocess.run(["rustc", f"-Copt-level={level}", FLOW / "panics.rs"], check=True)
+    recording = trace("./panics")
+    assert_balanced(recording)
+    assert call_trees(recording, {"dive", "caught", "clean_up"}) == [
+        """\
+dive
+  dive
+    dive
+      dive
+        clean_up
+      clean_up
+    caught
+    clean_up
+  caught
+  clean_up"""
+    ]
