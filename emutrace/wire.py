@@ -84,6 +84,7 @@ class Guest(ctypes.Structure):
         ("big_endian", ctypes.c_uint32),
         ("return_slot", ctypes.c_uint32),
         ("signal_register", ctypes.c_int32),
+        ("owner_register", ctypes.c_int32),
         ("long_prefix", ctypes.c_uint32),
         ("stack_writes", Pattern * 32 * 2),
         ("syscalls", SyscallRule * GUEST_SYSCALLS),

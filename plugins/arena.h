@@ -89,7 +89,7 @@ struct pattern {
 /* All that the plugin knows about a guest architecture. */
 struct guest {
     uint32_t word_size, big_endian, return_slot;
-    int32_t signal_register;
+    int32_t signal_register, owner_register; /* counted from the stack pointer; 0 for none */
     uint32_t long_prefix; /* see instructions.c */
     struct pattern stack_writes[2][GUEST_PATTERNS]; /* by instruction set */
     struct syscall_rule syscalls[GUEST_SYSCALLS];

@@ -50,11 +50,17 @@ struct place registers_place(void)
     return (struct place){load(self.registers, pc_offset), load(self.registers, sp_offset)};
 }
 
+static uint64_t load_near_sp(ptrdiff_t registers)
+{
+    return load(self.registers, sp_offset + registers * (ptrdiff_t)guest->word_size);
+}
+
 struct stack registers_stack(void)
 {
-    struct stack stack = {.sp = load(self.registers, sp_offset)};
-    ptrdiff_t distance = guest->signal_register * (ptrdiff_t)guest->word_size;
+    struct stack stack = {.sp = load_near_sp(0)};
     if (self.sample & STACK_RESUMED)
-        stack.signal = load(self.registers, sp_offset + distance);
+        stack.signal = load_near_sp(guest->signal_register);
+    if (self.sample & STACK_SWITCHED && guest->owner_register)
+        stack.owner = load_near_sp(guest->owner_register);
     return stack;
 }

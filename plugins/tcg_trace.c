@@ -109,7 +109,7 @@ static __attribute__((noinline)) void before_block(void *id, void *registers)
     if (!self.traced)
         return;
     if (LOAD(self.slot->must_join) && atomic_exchange(&self.slot->must_join, false))
-        write_stamp(STAMP_JOINS);
+        write_stamp(STAMP_SIBLING);
     if (self.sample && self.registers) {
         /* A fibre may have come from another thread, whose part must be replayed first. */
         if (self.sample & STACK_SWITCHED && LOAD(arena->slots_used) > 1)

@@ -12,7 +12,7 @@
 enum record_kind {
     /* In a stream's event ring. */
     REC_ACCESS,  /* struct access; detail: see ACCESS_DETAIL */
-    REC_STAMP,   /* struct stamp; detail: STAMP_JOINS */
+    REC_STAMP,   /* struct stamp; detail: STAMP_* */
     REC_TASK,    /* struct task: the stream now runs this thread */
     REC_STACK,   /* struct stack: the stack pointer before the next block; detail: STACK_* */
     REC_LEFT,    /* struct place: QEMU abandoned the last block at this instruction */
@@ -51,6 +51,7 @@ enum record_kind {
 
 enum {
     STAMP_JOINS = 1,     /* the thread may have waited for any earlier stamp */
+    STAMP_SIBLING = 2,   /* another thread of its process has ended */
     END_AT_BOUNDARY = 1, /* its last block is known to have run to the end */
     STACK_ADJUSTED = 1,  /* the last block computed the stack pointer from the old one */
     STACK_SWITCHED = 2,  /* it took the stack pointer from elsewhere */
@@ -78,6 +79,7 @@ struct PACKED task {
 struct PACKED stack {
     uint64_t sp;
     uint32_t signal; /* with STACK_RESUMED: what a handler would take as its signal number */
+    uint64_t owner;  /* with STACK_SWITCHED: what Go would take as the running goroutine */
 };
 
 struct PACKED place {

@@ -45,10 +45,7 @@ def test_c_and_python_agree():
         **constants("FRAME_", layouts.FrameFlag),
         **constants("FUNCTION_", layouts.FunctionFlag),
         **constants("", layouts.Ending),
-        **{
-            f"BLOCK_{name}": code.BlockFlag[name]
-            for name in ("ENTRY", "STUB", "NAMED", "UNBOUNDED")
-        },
+        **constants("BLOCK_", code.BlockFlag),
         "EXIT_CALL": Exit.CALL,
         "EXIT_RETURN": Exit.RETURN,
         "EXIT_JUMP": Exit.INDIRECT_JUMP,

@@ -54,4 +54,5 @@ ARCH = Arch(
     instruction_sets=(InstructionSet(classify, STACK_WRITES),),
     return_slot=0,
     signal_register=-31,
+    goroutine_register=-3,
 )

@@ -162,5 +162,6 @@ ARCH = Arch(
     ),
     return_slot=0,
     signal_register=-13,
+    goroutine_register=-3,
     long_prefix=0xE800,
 )

@@ -66,6 +66,7 @@ class Arch:
     instruction_sets: tuple[InstructionSet, ...]
     return_slot: int  # The bytes that a call pushes.
     signal_register: int  # Where a handler gets its signal number, in registers from the SP.
+    goroutine_register: int = 0  # Where Go keeps the running one, likewise; 0 if in memory.
     mmap_is_indirect: bool = False  # Its arguments are in memory.
     # A second instruction set has 2-byte instructions, and 4-byte ones that start this high.
     long_prefix: int = 0

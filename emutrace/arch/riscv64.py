@@ -68,4 +68,5 @@ ARCH = Arch(
     instruction_sets=(InstructionSet(classify, STACK_WRITES),),
     return_slot=0,
     signal_register=8,
+    goroutine_register=25,
 )

@@ -69,5 +69,6 @@ ARCH = Arch(
     instruction_sets=(InstructionSet(classify, STACK_WRITES),),
     return_slot=0,
     signal_register=-13,
+    goroutine_register=-2,
     mmap_is_indirect=True,
 )

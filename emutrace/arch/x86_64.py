@@ -88,4 +88,5 @@ ARCH = Arch(
     instruction_sets=(InstructionSet(classify, STACK_WRITES),),
     return_slot=8,
     signal_register=3,
+    goroutine_register=10,
 )

@@ -19,6 +19,7 @@ def describe_guest(arch: Arch, guest: wire.Guest) -> None:
     guest.big_endian = arch.byte_order == "big"
     guest.return_slot = arch.return_slot
     guest.signal_register = arch.signal_register
+    guest.owner_register = arch.goroutine_register
     guest.long_prefix = arch.long_prefix
     for patterns, instruction_set in zip(guest.stack_writes, arch.instruction_sets, strict=False):
         for index, pattern in enumerate(instruction_set.stack_writes):

@@ -81,7 +81,8 @@ INLINE size_t land_quickly(struct engine *engine, struct thread *thread,
         size_t taken = 1;
         if (to->flags & BLOCK_STUB && transfer + 1 < end)
             to = &engine->blocks.items[transfer[taken++].to];
-        if (UNLIKELY(to->flags & BLOCK_STUB || to->address == from->address + from->size))
+        if (UNLIKELY(to->flags & (BLOCK_STUB | BLOCK_JOINS) ||
+                     to->address == from->address + from->size))
             return 0;
         if (taken == 2)
             thread->state.clock += (uint32_t)(transfer[1].advance - transfer->advance);

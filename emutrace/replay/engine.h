@@ -32,7 +32,14 @@ enum {
     EXIT_SIGNAL = 16, /* as a pending exit: a handler is about to start */
 };
 
-enum { BLOCK_ENTRY = 1, BLOCK_STUB = 2, BLOCK_NAMED = 4, BLOCK_UNBOUNDED = 8 };
+enum {
+    BLOCK_ENTRY = 1,
+    BLOCK_STUB = 2,
+    BLOCK_NAMED = 4,
+    BLOCK_UNBOUNDED = 8,
+    BLOCK_SECOND_SET = 16,
+    BLOCK_JOINS = 32, /* the entry of a function that waits for a thread's end */
+};
 
 struct block {
     uint64_t address;
@@ -82,7 +89,8 @@ enum {
     FRAME_UNFINISHED = 64, /* slices only: gives out just the start */
     FRAME_PINNED = 128,    /* its slice is wanted however short it is */
     FRAME_OUTERMOST = 256, /* the function's first activation on this stack */
-    FRAME_LASTING = FRAME_GUESSED | FRAME_SIGNAL | FRAME_VISITOR,
+    FRAME_JOINING = 512,   /* it began at a BLOCK_JOINS */
+    FRAME_LASTING = FRAME_GUESSED | FRAME_SIGNAL | FRAME_VISITOR | FRAME_JOINING,
 };
 
 struct frame {
@@ -115,6 +123,7 @@ struct interruption {
 struct context_state {
     uint64_t executed; /* up to date while it is parked */
     uint64_t left_at, sp;
+    uint64_t owner; /* as in struct stack, when the fibre started */
     uint32_t id, scope, pid, tid;
     uint32_t is_fibre;
     uint8_t has_moved, has_returned; /* its stack, and its first function */
@@ -124,7 +133,7 @@ struct context_state {
 enum pause { RUNNING, PAUSED, RETURNED_FROM_SIGNAL };
 
 struct thread_state {
-    uint64_t clock, sp;
+    uint64_t clock, sp, owner;
     uint64_t syscall_start;
     struct pending pending;
     struct place pause_place;

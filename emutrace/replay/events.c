@@ -32,10 +32,21 @@ static void on_task(struct engine *engine, struct task task, unsigned detail)
     engine->streams.items[engine->stream] = thread;
 }
 
-static void on_stamp(struct engine *engine, struct thread *thread, struct stamp stamp, bool joins)
+/* Joining a thread that has ended takes no syscall, yet must come after that end. */
+static bool is_joining(const struct context *context)
+{
+    enum { JOIN_DEPTH = 4 };
+    size_t count = context->frames.count;
+    for (size_t depth = count - MIN(count, JOIN_DEPTH); depth < count; depth++)
+        if (context->frames.items[depth].flags & FRAME_JOINING)
+            return true;
+    return false;
+}
+
+static void on_stamp(struct engine *engine, struct thread *thread, struct stamp stamp, unsigned why)
 {
     engine->published = MAX(engine->published, thread->state.clock);
-    if (joins)
+    if (why & STAMP_JOINS || (why & STAMP_SIBLING && is_joining(thread->context)))
         thread_wait_until(thread, engine->published);
     if (engine->options.wall_times)
         PUSH(engine->wall_times) =
@@ -139,7 +150,7 @@ static void on_record(struct engine *engine, const uint32_t *record)
     case REC_ACCESS:
         return on_access(engine, thread, detail, PAYLOAD(struct access).address);
     case REC_STAMP:
-        return on_stamp(engine, thread, PAYLOAD(struct stamp), detail & STAMP_JOINS);
+        return on_stamp(engine, thread, PAYLOAD(struct stamp), detail);
     case REC_STACK:
         return on_stack(engine, thread, PAYLOAD(struct stack), detail);
     case REC_LEFT:

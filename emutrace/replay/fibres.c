@@ -1,7 +1,8 @@
 /* Making fibres, and following those whose stacks move.
  *
  * Go copies a parked goroutine's stack to grow or shrink it. We only learn of that when the
- * goroutine goes on, at the place in the code where it left off but with another stack pointer. */
+ * goroutine goes on, at the place in the code where it left off but with another stack pointer. The
+ * register that names the goroutine says which it is; where Go has none, twins may be mixed up. */
 #include "frames.h"
 
 enum { MOVE_ALIGNMENT = 2048 }; /* Stacks that move are aligned at least this well. */
@@ -54,6 +55,7 @@ static void vacate_stack(struct engine *engine, const struct context *heir)
 void start_fibre(struct engine *engine, struct thread *thread, uint64_t high)
 {
     struct context *fibre = context_new(engine, thread, high, true);
+    fibre->state.owner = thread->state.owner;
     vacate_stack(engine, fibre);
     context_announce(engine, fibre);
     switch_to(engine, thread, fibre);
@@ -64,6 +66,7 @@ static bool could_resume(const struct context *context, const struct thread *thr
 {
     return !context->runner && context->state.is_fibre && context->frames.count > 1 &&
            context->state.scope == thread->state.task.scope &&
+           context->state.owner == thread->state.owner &&
            LAST(context->frames).return_address == block->address &&
            (thread->state.sp - LAST(context->frames).sp) % MOVE_ALIGNMENT == 0;
 }

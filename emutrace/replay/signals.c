@@ -63,6 +63,8 @@ void on_stack(struct engine *engine, struct thread *thread, struct stack stack, 
     set_stack_pointer(thread, state->pause == RUNNING ? stack.sp : state->pause_place.sp);
     retire_block(engine, thread);
     unsigned moved = reasons & (STACK_ADJUSTED | STACK_SWITCHED);
+    if (moved & STACK_SWITCHED)
+        state->owner = stack.owner;
     if (moved && thread->sp_was_off) {
         note_move(thread, moved, thread->sp_before);
         /* The block that made the syscall was known to move it, so that was no surprise. */

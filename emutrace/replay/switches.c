@@ -127,7 +127,9 @@ static bool resume_if_fitting(struct engine *engine, struct thread *thread, stru
                               const struct block *block)
 {
     uint32_t depth = landing_frame(engine, thread, context, context->state.sp, block);
-    if (depth == NO_FRAME)
+    bool has_lost_its_place = context->state.has_moved && thread->state.pending.exit == EXIT_JUMP &&
+                              context->state.owner != thread->state.owner;
+    if (depth == NO_FRAME || has_lost_its_place)
         return false;
     switch_to(engine, thread, context);
     unwind(engine, thread, depth + 1);

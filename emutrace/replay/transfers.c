@@ -202,6 +202,10 @@ void land(struct engine *engine, struct thread *thread, const struct block *bloc
     } else {
         land_return_or_jump(engine, thread, block);
     }
+    if (block->flags & BLOCK_JOINS) {
+        top_frame(thread)->flags |= FRAME_JOINING;
+        thread_wait_until(thread, engine->published);
+    }
     pending->exit = EXIT_PLAIN;
     pending->moved = pending->through_stub = pending->after_sigreturn = 0;
 }

@@ -40,6 +40,7 @@ class BlockFlag(IntFlag):
     NAMED = 4
     UNBOUNDED = 8
     SECOND_SET = 16  # Its instruction set is the architecture's second, such as Thumb.
+    JOINS = 32  # It is the entry of a function that waits for a thread's end.
 
 
 class Module(NamedTuple):

@@ -11,7 +11,14 @@ from emutrace.store import code as layout
 from emutrace.store.code import BlockFlag, Code, Function, Placement
 from emutrace.tracing.modules import OpenModule
 
-ENTRY, STUB, NAMED, UNBOUNDED, SECOND_SET = (int(flag) for flag in BlockFlag)
+ENTRY, STUB, NAMED, UNBOUNDED, SECOND_SET, JOINS = (int(flag) for flag in BlockFlag)
+THREAD_JOINS = {
+    "pthread_join",
+    "pthread_tryjoin_np",
+    "pthread_timedjoin_np",
+    "pthread_clockjoin_np",
+    "thrd_join",
+}
 
 
 class Translation(NamedTuple):
@@ -71,6 +78,7 @@ class Codebook:
         else:
             region = function = self._function(module, found.entry, found.name)
             flags = (found.entry == linked) * ENTRY | (found.name is not None) * NAMED
+            flags |= (found.entry == linked and found.name in THREAD_JOINS) * JOINS
         if linked + size > limit and not flags & STUB:
             tail_function, tail_count = self._tail(module, linked, raw[:count])
             exit_bits |= layout.EXIT_SPLIT if tail_count else 0

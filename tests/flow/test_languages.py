@@ -6,7 +6,7 @@ import pytest
 
 from emutrace import arch
 from tests.flow.claims import FLOW, assert_balanced, claims, environment
-from tests.support import MAIN_ARCHES, call_trees, calls, totals
+from tests.support import MAIN_ARCHES, call_trees, calls
 
 GO_FUNCTIONS = {"main", "work", "grow", "spin", "survive", "raise", "fault", "rescue", "expect"}
 
@@ -40,18 +40,10 @@ def assert_agrees_with_go(recording):
         assert any(name.startswith(f"runtime.{feature}") for name in counts)
 
 
-def test_goroutines(goroutines, trace):
-    recording = trace(goroutines, environment=environment(GODEBUG="gcshrinkstackoff=1"))
-    assert_agrees_with_go(recording)
-    assert_balanced(recording)
-
-
-def test_twin_goroutines_that_shrank_while_parked_are_guesses(goroutines, trace):
+def test_goroutines_whose_stacks_grow_and_shrink(goroutines, trace):
     recording = trace(goroutines)
     assert_agrees_with_go(recording)
-    found = totals(recording)
-    assert found.guessed_frames > 0
-    assert found.stack_corrections == 0
+    assert_balanced(recording)
 
 
 @pytest.mark.parametrize("level", ["0", "2"])

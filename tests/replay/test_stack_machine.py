@@ -161,6 +161,16 @@ def test_a_wait_ends_after_what_it_waited_for_and_costs_no_instructions():
     assert ends == {2: (503, 501), 1: (504, 3)}
 
 
+def test_a_threads_end_delays_whoever_joins_it_and_nobody_else():
+    machine = started().thread(2, "busy").work(1).thread(3, "early").call("join").work(1)
+    machine.thread(4, "worker").work(500).syscall(60, None).end()
+    machine.thread(1).hear_of_an_end().work(1).call("join").back()
+    machine.thread(2).hear_of_an_end().work(1)
+    machine.thread(3).hear_of_an_end().back()
+    ends = {row["tid"]: row["end"] for row in machine.replay().peek("thread_ends")}
+    assert ends == {4: 501, 1: 503, 2: 2, 3: 503}
+
+
 def test_the_fingerprint_ignores_where_blocks_are_split():
     def fingerprint(machine):
         return machine.replay(fingerprint=True).peek("thread_ends")["hash"][0]

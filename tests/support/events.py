@@ -17,7 +17,7 @@ from emutrace.wire import Kind
 from tests.support import slice_tree
 
 SLOT, FRAME = 8, 32  # What a call pushes, and what a function takes before it calls.
-SWITCHED, RESUMED = 2, 4
+SWITCHED, RESUMED, SIBLING = 2, 4, 2
 
 
 def record(kind, detail=0, layout="", *values):
@@ -125,6 +125,9 @@ class Machine:
     def stamp(self, joins=False):
         return self._add(Kind.STAMP, int(joins), "QQ", len(self.words), 1000 * len(self.words))
 
+    def hear_of_an_end(self):
+        return self._add(Kind.STAMP, SIBLING, "QQ", len(self.words), 1000 * len(self.words))
+
     def gap(self):
         return self._add(Kind.GAP)
 
@@ -177,7 +180,9 @@ class Machine:
 
     def _sample(self, reason, signal=0):
         return (
-            self._add(Kind.STACK, reason, "QI", self.now.sp, signal) if self.has_registers else self
+            self._add(Kind.STACK, reason, "QIQ", self.now.sp, signal, 0)
+            if self.has_registers
+            else self
         )
 
     def _entry(self, function):
@@ -196,6 +201,9 @@ class Machine:
         if key not in self._blocks:
             self._blocks[key] = len(self._blocks)
             flags = BlockFlag.NAMED | BlockFlag.ENTRY * (now.pc == self._entry(now.function))
+            flags |= BlockFlag.JOINS * (
+                now.pc == self._entry(now.function) and now.function == "join"
+            )
             function = self._functions[now.function]
             code.block_table += PACK_BLOCK(
                 *(now.pc, function, stack_delta, count, count, how, flags),
