@@ -31,8 +31,7 @@ def assert_agrees_with_go(recording):
     assert len(stacks) > 100
     for claim, frames in stacks:
         ours = [frame.function.removeprefix("main.") for frame in frames]
-        if not any(frame.guessed for frame in frames):
-            assert among_own(ours) == among_own(claim.split())
+        assert among_own(ours) == among_own(claim.split())
     for claim, _ in claims(recording, "calls"):
         name, count = claim.split()
         assert counts[name] == int(count)

@@ -179,11 +179,9 @@ class Machine:
         return self
 
     def _sample(self, reason, signal=0):
-        return (
+        if self.has_registers:
             self._add(Kind.STACK, reason, "QIQ", self.now.sp, signal, 0)
-            if self.has_registers
-            else self
-        )
+        return self
 
     def _entry(self, function):
         if function not in self._functions:
@@ -200,10 +198,9 @@ class Machine:
         key = (now.pc, count, how, stack_delta)
         if key not in self._blocks:
             self._blocks[key] = len(self._blocks)
-            flags = BlockFlag.NAMED | BlockFlag.ENTRY * (now.pc == self._entry(now.function))
-            flags |= BlockFlag.JOINS * (
-                now.pc == self._entry(now.function) and now.function == "join"
-            )
+            flags = BlockFlag.NAMED
+            if now.pc == self._entry(now.function):
+                flags |= BlockFlag.ENTRY | BlockFlag.JOINS * (now.function == "join")
             function = self._functions[now.function]
             code.block_table += PACK_BLOCK(
                 *(now.pc, function, stack_delta, count, count, how, flags),
