@@ -45,6 +45,7 @@ class Outcome:
     signal: int | None = None
     timed_out: bool = False
     losses: tuple[str, ...] = ()  # What went untraced, and why.
+    stopped_at: str | None = None  # The function at whose call the recording ended.
 
 
 class Recording:

@@ -38,7 +38,8 @@ class Role(IntEnum):
     EXECVE = 4
     EXECVEAT = 5
     EXIT = 6
-    PRCTL = 7
+    EXIT_GROUP = 7
+    PRCTL = 8
 
 
 WORD = struct.Struct("<I")

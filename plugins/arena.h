@@ -43,7 +43,7 @@ struct slot {
     pthread_mutex_t owner CACHE_LINE;
     _Atomic uint32_t state CACHE_LINE;
     _Atomic uint32_t must_join; /* another thread ended */
-    _Atomic uint32_t at_boundary;
+    _Atomic uint32_t ending;    /* END_* */
     uint32_t scope, tid;
 };
 
@@ -71,6 +71,7 @@ enum syscall_role {
     ROLE_EXECVE,
     ROLE_EXECVEAT,
     ROLE_EXIT,
+    ROLE_EXIT_GROUP,
     ROLE_PRCTL,
 };
 
@@ -138,6 +139,13 @@ static inline void rename_owner(pthread_mutex_t *mutex, uint32_t tid)
 static inline bool owner_is_gone(pthread_mutex_t *mutex)
 {
     return __atomic_load_n(&mutex->__data.__lock, __ATOMIC_SEQ_CST) & FUTEX_OWNER_DIED;
+}
+
+static inline uint64_t host_time(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec * 1000000000ull + now.tv_nsec;
 }
 
 static inline void futex_wait(_Atomic uint32_t *word, uint32_t seen, long milliseconds)

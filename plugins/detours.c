@@ -43,12 +43,12 @@ static int on_sigprocmask(int how, const sigset_t *set, sigset_t *old)
 /* QEMU ends a guest that takes a fatal signal by sending it to itself. */
 static int on_kill(pid_t pid, int signal)
 {
-    if (pid == getpid())
+    if (pid == getpid() && signal != SIGSTOP)
         process_dies(signal);
     return kill(pid, signal);
 }
 
-enum { FOUND_JUMP = 1, FOUND_MASK = 2 };
+enum { FOUND_JUMP = 1, FOUND_MASK = 2, FOUND_KILL = 4 };
 
 static const struct {
     const char *name;
@@ -58,7 +58,7 @@ static const struct {
     {"siglongjmp", on_siglongjmp, FOUND_JUMP},
     {"__longjmp_chk", on_siglongjmp, FOUND_JUMP},
     {"sigprocmask", on_sigprocmask, FOUND_MASK},
-    {"kill", on_kill, 0},
+    {"kill", on_kill, FOUND_KILL},
 };
 
 struct executable {
@@ -121,5 +121,5 @@ bool detours_install(void)
         return false;
     int found = redirect(&qemu, DT_JMPREL, DT_PLTRELSZ) | redirect(&qemu, DT_RELA, DT_RELASZ);
     mprotect(guarded, size, PROT_READ);
-    return found == (FOUND_JUMP | FOUND_MASK);
+    return found == (FOUND_JUMP | FOUND_MASK | FOUND_KILL);
 }

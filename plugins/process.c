@@ -83,6 +83,7 @@ static void note_name_of(uint32_t tid)
 void process_dies(int signal)
 {
     struct note note = {.scope = scope};
+    self.slot->ending |= END_BY_SIGNAL;
     write_note(REC_DEATH, signal, &note, sizeof note);
     FOR_EACH_SIBLING(slot)
         note_name_of(slot->tid);
@@ -92,7 +93,7 @@ void process_dies(int signal)
 void process_end(void)
 {
     FOR_EACH_SIBLING(slot) {
-        slot->at_boundary = true;
+        slot->ending |= END_AT_BOUNDARY;
         note_name_of(slot->tid);
     }
 }

@@ -66,7 +66,7 @@ static void take_ownership(struct slot *slot)
     hold_for_life(&slot->owner);
     rewind_ring(&slot->events);
     rewind_ring(&slot->code);
-    slot->must_join = slot->at_boundary = 0;
+    slot->must_join = slot->ending = 0;
     slot->scope = scope;
     slot->tid = syscall(SYS_gettid);
     slot->state = SLOT_LIVE;
@@ -144,9 +144,7 @@ static void append(struct ring *ring, uint32_t header, const void *payload, size
 
 static void append_stamp(unsigned detail)
 {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    struct stamp stamp = {arena->sequence++, now.tv_sec * 1000000000ull + now.tv_nsec};
+    struct stamp stamp = {arena->sequence++, host_time()};
     append(&self.slot->events, HEADER(REC_STAMP, detail, STAMP_WORDS - 1), &stamp, sizeof stamp);
 }
 

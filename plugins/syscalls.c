@@ -43,7 +43,8 @@ void on_syscall(int64_t number, const uint64_t given[6])
     for (int i = 0; i < 6; i++)
         entry.arguments[i] = arguments[i] = guest_unsigned(given[i]);
     write_stamp(0);
-    write_event(REC_SYSCALL, 0, &entry, sizeof entry);
+    bool leaves = rule->role >= ROLE_EXECVE && rule->role <= ROLE_EXIT_GROUP;
+    write_event(REC_SYSCALL, leaves ? SYSCALL_LEAVES : 0, &entry, sizeof entry);
     write_captures(rule, false, 0);
 
     if (rule->role == ROLE_EXIT) {

@@ -17,14 +17,14 @@ enum record_kind {
     REC_STACK,   /* struct stack: the stack pointer before the next block; detail: STACK_* */
     REC_LEFT,    /* struct place: QEMU abandoned the last block at this instruction */
     REC_PAUSE,   /* struct place: QEMU looks for signals to deliver here */
-    REC_SYSCALL, /* struct syscall_entry */
+    REC_SYSCALL, /* struct syscall_entry; detail: SYSCALL_LEAVES */
     REC_DATA,    /* a byte count, then the bytes behind an argument; detail: see DATA_DETAIL */
     REC_RESULT,  /* a signed 64-bit result */
     REC_FORK,    /* the scope of a child that inherits this thread's frames */
     REC_GAP,     /* this thread ran untraced for a while */
     /* Added by the controller when it merges the rings. */
     REC_STREAM, /* the number of the stream that the next words belong to */
-    REC_END,    /* the stream's thread is gone; detail: END_AT_BOUNDARY */
+    REC_END,    /* the host time at which the thread was found gone; detail: END_* */
     /* In a stream's code ring. Each payload starts with struct note. */
     REC_SCOPE, /* struct scope_note */
     REC_MAP,   /* struct map_note, then the path */
@@ -53,9 +53,11 @@ enum {
     STAMP_JOINS = 1,     /* the thread may have waited for any earlier stamp */
     STAMP_SIBLING = 2,   /* another thread of its process has ended */
     END_AT_BOUNDARY = 1, /* its last block is known to have run to the end */
+    END_BY_SIGNAL = 2,   /* this is the thread that took the fatal signal */
     STACK_ADJUSTED = 1,  /* the last block computed the stack pointer from the old one */
     STACK_SWITCHED = 2,  /* it took the stack pointer from elsewhere */
     STACK_RESUMED = 4,   /* first block of a thread, or after a pause or a sigreturn */
+    SYSCALL_LEAVES = 1,  /* an exit or an exec: if it never returns, it did not wait */
     TASK_HAS_REGISTERS = 1,
 };
 
@@ -68,7 +70,7 @@ struct PACKED access {
 
 struct PACKED stamp {
     uint64_t sequence;
-    uint64_t host_ns;
+    uint64_t host_ns; /* 0 in a stamp that the controller adds */
 };
 
 struct PACKED task {
@@ -107,7 +109,7 @@ static inline bool is_event_header(uint32_t word)
         [REC_LEFT] = sizeof(struct place),    [REC_PAUSE] = sizeof(struct place),
         [REC_DATA] = sizeof(uint32_t),        [REC_SYSCALL] = sizeof(struct syscall_entry),
         [REC_RESULT] = sizeof(int64_t),       [REC_FORK] = sizeof(uint32_t),
-        [REC_STREAM] = sizeof(uint32_t),      [REC_END] = 0,
+        [REC_STREAM] = sizeof(uint32_t),      [REC_END] = sizeof(uint64_t),
     };
     uint32_t kind = HEADER_KIND(word), bytes = 4 * HEADER_WORDS(word);
     if (!(word & RECORD_FLAG) || kind > REC_END)

@@ -26,6 +26,7 @@ STACK_WRITES = (
     Pattern(0xFFFFFF, 0x24A48D, StackWrite.NONE),  # lea esp, [esp + n32]
     Pattern(0xFE, 0xC8, StackWrite.ADJUST),  # enter, leave
     Pattern(0xFFFF, 0xEC89, StackWrite.ADJUST),  # mov esp, ebp
+    Pattern(0xFFFF, 0xE58B, StackWrite.ADJUST),  # its other encoding
     Pattern(0xFFFF, 0x658D, StackWrite.ADJUST),  # lea esp, [ebp + n8]
     Pattern(0xFFFF, 0xA58D, StackWrite.ADJUST),  # lea esp, [ebp + n32]
     Pattern(0xC7FD, 0xC481, StackWrite.ADJUST),  # and, or esp, n

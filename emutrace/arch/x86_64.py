@@ -58,6 +58,7 @@ STACK_WRITES = (
     Pattern(0xFFFFFFFF, 0x24A48D48, StackWrite.NONE),  # lea rsp, [rsp + n32]
     Pattern(0xFE, 0xC8, StackWrite.ADJUST),  # enter, leave
     Pattern(0xFFFFFF, 0xEC8948, StackWrite.ADJUST),  # mov rsp, rbp
+    Pattern(0xFFFFFF, 0xE58B48, StackWrite.ADJUST),  # its other encoding
     Pattern(0xFFFFFF, 0x658D48, StackWrite.ADJUST),  # lea rsp, [rbp + n8]
     Pattern(0xFFFFFF, 0xA58D48, StackWrite.ADJUST),  # lea rsp, [rbp + n32]
     _wide(0x81, 0xFD, to="rm", verdict=StackWrite.ADJUST),  # and, or rsp, n

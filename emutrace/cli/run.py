@@ -102,4 +102,4 @@ def _crash(request: RunRequest, recording: Recording) -> Iterator[str]:
 
 def _size(path: Path) -> str:
     size = path.stat().st_size
-    return f"{size / 1e6:,.1f} MB" if size >= 1e6 else f"{size / 1e3:.0f} kB"
+    return f"{size / 1e6:,.1f} MB" if size >= 1e6 else f"{size / 1e3:.{size < 10_000:d}f} kB"

@@ -6,6 +6,7 @@ import click
 
 from emutrace.cli import options, summary
 from emutrace.cli.output import frame_json, opened, print_json, stack_lines, thread_heading
+from emutrace.text import printable
 
 
 @click.command()
@@ -23,7 +24,10 @@ def command(path: Path, symbols: tuple[str, ...], as_json: bool) -> None:
         ]
         print_json({"signal": outcome.signal, "threads": threads})
         return
-    click.echo(f"the program {summary.ending(outcome)}")
+    if outcome.stopped_at:
+        click.echo(printable(f"the recording stopped at a call of {outcome.stopped_at}"))
+    else:
+        click.echo(f"the program {summary.ending(outcome)}")
     for stack in stacks:
         click.secho(thread_heading(stack), bold=True)
         for line in stack_lines(stack.frames):

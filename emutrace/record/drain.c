@@ -9,7 +9,7 @@
 #include "arena.h"
 #include "native.h"
 
-enum { NOT_READY = 0, MARGIN_WORDS = 4, GROUP_WORDS = 16 };
+enum { NOT_READY = 0, MARGIN_WORDS = 8, GROUP_WORDS = 16 };
 
 /* Early slots get long rings, to ride out a busy controller; later ones keep memory small. */
 static const struct {
@@ -255,12 +255,13 @@ API const uint32_t *drain_begin(struct drain *drain, size_t *words)
     return drain->notes.items;
 }
 
-/* Lower goes first: the rest of an open piece, then pieces by their stamps. */
+/* Lower goes first: the rest of an open piece, then pieces by their stamps, then deaths. When a
+ * thread died is not known, and one that was killed while it waited must not seem to go early. */
 static uint64_t turn_of(struct drain *drain, struct source *source)
 {
     uint32_t available = readable(&source->events);
     if (!available)
-        return source->is_dead ? 1 : NOT_READY;
+        return source->is_dead ? UINT64_MAX - 1 : NOT_READY;
     const uint32_t *at = source->events.words + source->events.tail;
     if (available < STAMP_WORDS || !(*at & RECORD_FLAG) || HEADER_KIND(*at) != REC_STAMP)
         return 1;
@@ -340,6 +341,12 @@ static uint32_t *copy_piece(struct drain *drain, struct source *source, uint32_t
         skip_damage(drain, reader);
         *out++ = HEADER(REC_GAP, 0, 0);
     }
+    if (source->is_dead && !readable(reader)) {
+        /* Whoever waits for this thread must come after its last instruction. */
+        *out = HEADER(REC_STAMP, 0, STAMP_WORDS - 1);
+        *(struct stamp *)(out + 1) = (struct stamp){0, 0};
+        out += STAMP_WORDS;
+    }
     release_space(reader);
     return out;
 }
@@ -348,12 +355,14 @@ static uint32_t *end_stream(struct drain *drain, uint32_t index, uint32_t *out)
 {
     struct slot *slot = &drain->arena->slots[index];
     struct source *source = &drain->sources[index];
-    *out++ = HEADER(REC_END, slot->at_boundary ? END_AT_BOUNDARY : 0, 0);
+    uint64_t now = host_time();
+    *out++ = HEADER(REC_END, slot->ending & (END_AT_BOUNDARY | END_BY_SIGNAL), WORDS(sizeof now));
+    memcpy(out, &now, sizeof now);
     source->is_dead = false;
     publish_layout(drain, &source->events);
     publish_layout(drain, &source->code);
     slot->state = SLOT_FREE;
-    return out;
+    return out + WORDS(sizeof now);
 }
 
 /* Gives the next of this round's events; 0 when the round is over. */

@@ -10,6 +10,7 @@ ROLES = {
     "execve": Role.EXECVE,
     "execveat": Role.EXECVEAT,
     "exit": Role.EXIT,
+    "exit_group": Role.EXIT_GROUP,
     "prctl": Role.PRCTL,
 }
 

@@ -138,8 +138,6 @@ static void count_last_block(struct engine *engine, struct thread *thread)
     const struct block *block = &engine->blocks.items[thread->state.last_block];
     thread->start -= block->instructions;
     thread->bias -= block->instructions;
-    FOR_EACH(frame, thread->context->frames)
-        frame->start = thread->start;
     if (engine->options.fingerprint)
         thread->hash = engine->hash_steps.items[thread->state.last_block].value;
 }
@@ -160,8 +158,9 @@ static bool restore_thread(struct engine *engine, struct input *input, struct co
         return false;
     struct thread *thread = thread_new(engine, state->task);
     thread->state = *state;
-    thread->start = state->clock;
-    thread->state.syscall_start = state->clock;
+    if (state->in_syscall == IN_WAITING_SYSCALL) /* It cannot go on any earlier. */
+        thread->state.clock = MAX(state->clock, engine->published);
+    thread->start = thread->state.syscall_start = thread->state.clock;
     thread->home = saved.home == NONE ? NULL : contexts[saved.home];
     context_resume(engine, thread, context);
     if (is_mid_block)
@@ -179,13 +178,30 @@ static bool restore_thread(struct engine *engine, struct input *input, struct co
     return true;
 }
 
+/* What was idle at the checkpoint must not stretch the trace back to when it last ran. */
+static void start_frames(struct engine *engine)
+{
+    uint64_t earliest = engine->published;
+    FOR_EACH(thread, engine->threads)
+        earliest = MIN(earliest, (*thread)->start);
+    FOR_EACH(each, engine->contexts) {
+        struct context *context = *each;
+        context->state.left_at = MAX(context->state.left_at, earliest);
+        FOR_EACH(frame, context->frames)
+            frame->start = context->runner ? context->runner->start : context->state.left_at;
+    }
+}
+
 /* For an engine that has run nothing yet. False if the state is damaged. */
 API bool engine_restore(struct engine *engine, const uint8_t *state, size_t size)
 {
     struct input whole = {state, state + size}, *input = &whole;
     struct saved_engine saved;
     VECTOR(struct context *) contexts = {0};
-    bool is_whole = TAKE(saved);
+    if (!TAKE(saved))
+        return false;
+    bool is_whole = true;
+    engine->published = saved.published;
     for (uint32_t i = 0; is_whole && i < saved.contexts; i++)
         is_whole = (PUSH(contexts) = restore_context(engine, input)) != NULL;
     for (uint32_t i = 0; is_whole && i < saved.threads; i++)
@@ -197,7 +213,7 @@ API bool engine_restore(struct engine *engine, const uint8_t *state, size_t size
         forget_everything(engine);
         return false;
     }
-    engine->published = saved.published;
+    start_frames(engine);
     engine->stream = saved.stream % MAX_STREAMS;
     engine->next_context = saved.next_context;
     return true;

@@ -92,11 +92,12 @@ API void engine_totals(const struct engine *engine, struct totals *totals)
 /* Ends all that is still open, at the end of the events. */
 API void engine_finish(struct engine *engine)
 {
-    uint64_t end = engine->published;
+    struct totals totals;
+    engine_totals(engine, &totals);
     while (engine->threads.count) {
         struct thread *thread = LAST(engine->threads);
-        if (thread->state.in_syscall)
-            thread_wait_until(thread, end);
+        if (thread->state.in_syscall == IN_WAITING_SYSCALL)
+            thread_wait_until(thread, totals.time);
         thread_close(engine, thread, STILL_RUNNING);
     }
     while (engine->contexts.count)

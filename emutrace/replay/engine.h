@@ -131,6 +131,7 @@ struct context_state {
 };
 
 enum pause { RUNNING, PAUSED, RETURNED_FROM_SIGNAL };
+enum in_syscall { IN_NO_SYSCALL, IN_WAITING_SYSCALL, IN_LEAVING_SYSCALL };
 
 struct thread_state {
     uint64_t clock, sp, owner;

@@ -48,7 +48,7 @@ static void on_stamp(struct engine *engine, struct thread *thread, struct stamp 
     engine->published = MAX(engine->published, thread->state.clock);
     if (why & STAMP_JOINS || (why & STAMP_SIBLING && is_joining(thread->context)))
         thread_wait_until(thread, engine->published);
-    if (engine->options.wall_times)
+    if (engine->options.wall_times && stamp.host_ns)
         PUSH(engine->wall_times) =
             (struct wall_time){thread->state.clock, stamp.host_ns, thread->state.task.tid, 0};
 }
@@ -68,14 +68,15 @@ static void on_left(struct engine *engine, struct thread *thread, struct place p
         retire_block(engine, thread);
 }
 
-static void on_syscall(struct engine *engine, struct thread *thread, struct syscall_entry entry)
+static void on_syscall(struct engine *engine, struct thread *thread, struct syscall_entry entry,
+                       bool leaves)
 {
     struct thread_state *state = &thread->state;
     retire_block(engine, thread);
     thread->was_corrected = thread->sp_was_off;
     engine->totals.stack_corrections += thread->was_corrected;
     state->syscall = entry;
-    state->in_syscall = true;
+    state->in_syscall = leaves ? IN_LEAVING_SYSCALL : IN_WAITING_SYSCALL;
     thread->syscall_data.count = 0;
     /* The syscall owns the instruction that made it, so that its slice has a length. */
     bool has_frames = thread->context->frames.count;
@@ -88,7 +89,7 @@ static void on_result(struct engine *engine, struct thread *thread, int64_t resu
 {
     if (thread->state.in_syscall)
         output_syscall(engine, thread, &result);
-    thread->state.in_syscall = false;
+    thread->state.in_syscall = IN_NO_SYSCALL;
     if (result == RESULT_SIGRETURN)
         on_sigreturn(engine, thread);
 }
@@ -102,19 +103,20 @@ static void on_gap(struct engine *engine, struct thread *thread)
     unwind(engine, thread, 0);
     thread->context->interruptions.count = 0;
     state->pending = (struct pending){.from = state->pending.from};
-    state->in_syscall = false;
+    state->in_syscall = IN_NO_SYSCALL;
     state->pause = RUNNING;
     engine->totals.gaps++;
 }
 
-static void on_end(struct engine *engine, struct thread *thread, bool is_at_boundary)
+static void on_end(struct engine *engine, struct thread *thread, uint64_t host_ns, unsigned how)
 {
     const struct thread_state *state = &thread->state;
-    bool is_paused = state->pause == PAUSED;
-    if (!is_at_boundary && !is_paused && !(state->exit & EXIT_RETIRED))
+    if (state->in_syscall == IN_WAITING_SYSCALL)
+        on_stamp(engine, thread, (struct stamp){0, host_ns}, STAMP_JOINS);
+    if (!how && state->pause != PAUSED && !(state->exit & EXIT_RETIRED))
         engine->totals.uncertain_instructions +=
             engine->blocks.items[state->last_block].instructions - 1;
-    enum ending outside_syscall = is_paused ? ENDED_BY_SIGNAL : ENDED_RUNNING;
+    enum ending outside_syscall = how & END_BY_SIGNAL ? ENDED_BY_SIGNAL : ENDED_RUNNING;
     thread_close(engine, thread, state->in_syscall ? ENDED_IN_SYSCALL : outside_syscall);
 }
 
@@ -132,6 +134,11 @@ static void on_access(struct engine *engine, const struct thread *thread, uint32
             detail & 1};
 }
 
+static uint64_t two_words(const uint32_t *words)
+{
+    return words[0] | (uint64_t)words[1] << 32;
+}
+
 #define PAYLOAD(type) (*(const type *)(record + 1))
 
 static void on_record(struct engine *engine, const uint32_t *record)
@@ -145,7 +152,6 @@ static void on_record(struct engine *engine, const uint32_t *record)
     if (!thread)
         return;
     context_load(engine, thread->context);
-    int64_t result;
     switch (kind) {
     case REC_ACCESS:
         return on_access(engine, thread, detail, PAYLOAD(struct access).address);
@@ -158,19 +164,18 @@ static void on_record(struct engine *engine, const uint32_t *record)
     case REC_PAUSE:
         return on_pause(engine, thread, PAYLOAD(struct place));
     case REC_SYSCALL:
-        return on_syscall(engine, thread, PAYLOAD(struct syscall_entry));
+        return on_syscall(engine, thread, PAYLOAD(struct syscall_entry), detail & SYSCALL_LEAVES);
     case REC_DATA:
         EXTEND(thread->syscall_data, record, 1 + HEADER_WORDS(*record));
         return;
     case REC_RESULT:
-        memcpy(&result, record + 1, sizeof result);
-        return on_result(engine, thread, result);
+        return on_result(engine, thread, two_words(record + 1));
     case REC_FORK:
         return thread_fork(engine, thread, record[1]);
     case REC_GAP:
         return on_gap(engine, thread);
     case REC_END:
-        return on_end(engine, thread, detail & END_AT_BOUNDARY);
+        return on_end(engine, thread, two_words(record + 1), detail);
     }
 }
 

@@ -190,6 +190,13 @@ static bool resume_elsewhere(struct engine *engine, struct thread *thread)
     return false;
 }
 
+/* The frame in whose part `sp` lies, unless there is room beneath it for a fibre's stack. */
+static uint32_t plain_frame_at(const struct context *context, uint64_t last_sp, uint64_t sp)
+{
+    uint32_t depth = frame_at(context, last_sp - SLACK, sp);
+    return depth == frame_at(context, last_sp - SLACK, sp - SMALLEST_STACK) ? NO_FRAME : depth;
+}
+
 static bool after_return_or_jump(struct engine *engine, struct thread *thread,
                                  const struct block *block)
 {
@@ -215,6 +222,14 @@ static bool after_return_or_jump(struct engine *engine, struct thread *thread,
     if (is_switch && !(stays_in_function && is_within_top_frame(thread, sp))) {
         if (!is_entry && (resume_any(engine, thread, block) || resume_elsewhere(engine, thread)))
             return true;
+        /* A JIT's runtime cuts the stack back and sends a frame on in other code, as at a catch. */
+        depth = plain_frame_at(thread->context, last_sp, sp);
+        if (depth != NO_FRAME) {
+            unwind(engine, thread, depth + 1);
+            if (!is_entry && block->flags & BLOCK_NAMED)
+                mark_guess(engine, top_frame(thread));
+            return true;
+        }
         uint64_t high = sp + thread->state.task.return_slot;
         start_fibre(engine, thread, high);
         struct frame *base =
@@ -246,15 +261,11 @@ static bool after_return_or_jump(struct engine *engine, struct thread *thread,
     return true;
 }
 
-/* A fibre may run a call on its thread's own stack, as Go's scheduler does. But a place with room
- * for a stack beneath it, in the same frame, is another fibre's. */
+/* A fibre may run a call on its thread's own stack, as Go's scheduler does. */
 static uint32_t frame_to_visit(const struct thread *thread, uint64_t sp)
 {
     const struct context *home = thread->home;
-    if (!home || home->runner)
-        return NO_FRAME;
-    uint32_t depth = frame_at(home, home->state.sp - SLACK, sp);
-    return depth == frame_at(home, home->state.sp - SLACK, sp - SMALLEST_STACK) ? NO_FRAME : depth;
+    return !home || home->runner ? NO_FRAME : plain_frame_at(home, home->state.sp, sp);
 }
 
 /* The calling function moved the stack pointer. `sp` is its value before the call. */

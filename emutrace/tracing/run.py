@@ -221,4 +221,5 @@ class _Run:
         assert child.status is not None
         signal = -child.status if child.status < 0 else None
         exit_status = 128 + signal if signal else child.status
-        return Outcome(exit_status, signal, self._timed_out, tuple(losses))
+        stopped_at = self._request.stop_at if self._recorder.has_stopped else None
+        return Outcome(exit_status, signal, self._timed_out, tuple(losses), stopped_at)

@@ -127,7 +127,7 @@ def test_every_call_and_syscall_of_a_real_run_is_a_slice(build, trace, guest):
         (whole,) = query("select sum(dur) n from slice where depth = 0")
         (names,) = query("""select thread.name thread, process.name process
             from thread join process using (upid) where tid""")
-    assert (counted["fib"], counted["main"], written["text"]) == (1973, 1, "610\n")
+    assert (counted["fib"], counted["main"], written["text"]) == (1973, 1, r"610\n")
     assert [row["name"] for row in syscalls] == [f"sys_{c.name}" for c in recording.syscalls()]
     assert whole["n"] == recording.overview.instructions
     assert names == {"thread": "fib", "process": "fib"}

@@ -3,6 +3,7 @@
 import pytest
 
 from tests.flow.claims import assert_balanced
+from tests.support import perfetto
 
 SQL = """
 create table t(n, s);
@@ -48,3 +49,11 @@ def test_stacks_are_balanced(trace, name):
     assert frames[1] == "__libc_start_main"
     assert frames[-1] == "_exit"
     assert len(frames) <= DEEPEST_EXIT
+
+
+def test_a_jit_that_throws_keeps_one_stack(trace):
+    script = "for (let i = 0; i < 100; i++) try { (() => { throw 1 })() } catch {}; process.abort()"
+    recording = trace("node", "-e", script, export=True)
+    assert "node::Start" in [frame.function for frame in recording.stacks()[0].frames]
+    with perfetto.loaded("trace.pftrace") as query:
+        assert query("select name from track where name glob 'fibre*'") == []

@@ -171,6 +171,30 @@ def test_a_threads_end_delays_whoever_joins_it_and_nobody_else():
     assert ends == {4: 501, 1: 503, 2: 2, 3: 503}
 
 
+def test_a_syscall_in_which_a_thread_is_killed_lasts_until_then():
+    machine = started().syscall(202, None)
+    machine.thread(2, "leaver").syscall(60, None).thread(3, "busy").work(500).stamp()
+    machine.thread(1).end().thread(2).end()
+    ends = {row["tid"]: row["end"] for row in machine.replay().peek("thread_ends")}
+    assert ends == {1: 503, 2: 3, 3: 503}
+
+
+def test_a_waiting_thread_does_not_stretch_a_restored_window():
+    machine = started().syscall(202, None).thread(2, "busy").work(500).stamp().work(5)
+    saver, restored = machine.engine(), machine.engine(slices=True)
+    saver.run(machine.array())
+    restored.restore(saver.save())
+    restored.finish()
+    assert set(restored.peek("slices")[["start", "end"]].tolist()) == {(502, 507)}
+
+
+def test_cutting_the_stack_back_and_jumping_to_an_entry_stays_on_it():
+    machine = started().call("interpret").work(1)
+    handler = machine.fibre("handler", machine.now.sp - 16)
+    machine.call("throw").work(1).load(handler).call("caught").work(1)
+    assert machine.draw() == "main\n  interpret\n    throw\n  handler\n    caught"
+
+
 def test_the_fingerprint_ignores_where_blocks_are_split():
     def fingerprint(machine):
         return machine.replay(fingerprint=True).peek("thread_ends")["hash"][0]

@@ -16,15 +16,15 @@ def stored(tmp_path):
 
 def test_a_file_cut_anywhere_opens_up_to_its_last_whole_chunk(stored, tmp_path):
     whole, chunks, cut = stored.read_bytes(), ChunkReader(stored).chunks, tmp_path / "cut"
-    counts = []
-    for size in range(chunks[0].offset + chunks[0].size, len(whole) + 1, 7):
+    counts = [0]
+    for size in [*range(chunks[0].offset + chunks[0].size, len(whole), 7), len(whole)]:
         cut.write_bytes(whole[:size])
         assert ChunkReader(cut).chunks == [c for c in chunks if c.offset + c.size <= size]
         recording = emutrace.open(cut)
         assert not recording.complete
         counts.append(recording.overview.instructions)
     assert counts == sorted(counts)
-    assert len(set(counts)) == len(ChunkReader(stored).of_kind(Kind.EVENTS))
+    assert len(set(counts)) == 1 + len(ChunkReader(stored).of_kind(Kind.EVENTS))
 
 
 def test_a_flipped_bit_in_a_chunk_is_named(stored):

@@ -17,6 +17,7 @@ from emutrace.wire import Kind
 from tests.support import slice_tree
 
 SLOT, FRAME = 8, 32  # What a call pushes, and what a function takes before it calls.
+EXIT = 60
 SWITCHED, RESUMED, SIBLING = 2, 4, 2
 
 
@@ -111,7 +112,7 @@ class Machine:
 
     def syscall(self, number, result=0):
         """With a result of None, it has yet to return."""
-        self.work(1).stamp()._add(Kind.SYSCALL, 0, "I6Q", number, *range(6))
+        self.work(1).stamp()._add(Kind.SYSCALL, number == EXIT, "I6Q", number, *range(6))
         return self if result is None else self.result(result)
 
     def result(self, result):
@@ -132,7 +133,7 @@ class Machine:
         return self._add(Kind.GAP)
 
     def end(self, at_boundary=True):
-        return self._add(Kind.END, int(at_boundary))
+        return self._add(Kind.END, int(at_boundary), "Q", 1000 * len(self.words))
 
     def engine(self, **options):
         engine = Engine(self.code, Options(**options))

@@ -119,3 +119,10 @@ def test_timeout(build):
     assert done.returncode == 124
     assert "timed out" in done.stderr and f"crash.c:{line_of('hang')}" in done.stderr
     assert emutrace.open("trace.emutrace").complete
+
+
+def test_the_last_instructions_hold_those_who_were_killed_while_they_waited():
+    recording = emutrace.run(
+        ["sh", "-c", "sleep 100 | cat /dev/zero >/dev/null"], last=10_000, timeout=3
+    )
+    assert {each.name for each in recording.stacks()} == {"sh", "sleep", "cat"}
