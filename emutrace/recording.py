@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from emutrace.analysis.fingerprint import fingerprint
 from emutrace.analysis.later_symbols import add_symbols
 from emutrace.analysis.overview import Census, Overview, take_census
 from emutrace.analysis.profile import (
@@ -86,7 +87,12 @@ class Recording:
         census, engine = self._census
         return census.overview(engine)
 
-    def info(self) -> dict[str, Any]:
+    @cached_property
+    def fingerprint(self) -> str:
+        """Equal for runs whose threads ran the same instructions. It takes a replay."""
+        return fingerprint(self._reader, self.progress)
+
+    def info(self, with_fingerprint: bool = True) -> dict[str, Any]:
         """Give what `emutrace info --json` prints."""
         head = self._reader.head
         return {
@@ -99,6 +105,7 @@ class Recording:
             "complete": self.complete,
             **asdict(self.outcome),
             **asdict(self.overview),
+            **({"fingerprint": self.fingerprint} if with_fingerprint else {}),
             "modules": [module._asdict() for module in self._reader.code.modules],
         }
 

@@ -1,6 +1,5 @@
 """What a recording holds, in brief. It is worked out once and stored at the file's end."""
 
-import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -42,7 +41,6 @@ class Overview:
     guessed_frames: int
     gaps: int
     exact_stacks: bool  # Every thread had its stack pointer recorded.
-    fingerprint: str
     processes: tuple[Process, ...]
     hottest: tuple[FunctionCost, ...]
 
@@ -61,12 +59,11 @@ class Overview:
 
 
 class Census:
-    """Gathers threads as they end. The engine must be computing fingerprints."""
+    """Gathers threads as they end."""
 
     def __init__(self, roster: Roster) -> None:
         self._roster = roster
         self._threads: dict[int, dict[int, tuple[int, int]]] = {}  # By process and tid.
-        self._hashes: list[int] = []
         self._start: int | None = None
         self._last_moments: list[dict[str, Any]] = []
         self._scopes_left: set[int] = set()  # Of their own will.
@@ -75,13 +72,12 @@ class Census:
         ends = engine.take("thread_ends")
         stacks = engine.take("thread_stacks") if len(ends) else ends
         for row in ends.tolist():
-            start, _, instructions, fingerprint, scope_id, pid, tid, ending, number, at, depth = row
+            start, _, instructions, _, scope_id, pid, tid, ending, number, at, depth = row
             scope = self._roster.scopes.get(scope_id)
             if scope is None:
                 continue
             threads = self._threads.setdefault(scope.process, {})
             threads[tid] = (scope_id, threads.get(tid, (0, 0))[1] + instructions)
-            self._hashes.append(fingerprint)
             self._start = start if self._start is None else min(start, self._start)
             syscall = (
                 None if number == NO_SYSCALL else syscalls.name(arch.by_name(scope.arch), number)
@@ -120,7 +116,6 @@ class Census:
     def overview(self, engine: Engine) -> Overview:
         """The engine must have finished."""
         totals = engine.totals()
-        hashes = b"".join(each.to_bytes(8, "little") for each in sorted(self._hashes))
         return Overview(
             instructions=totals.instructions,
             uncertain_instructions=totals.uncertain_instructions,
@@ -129,7 +124,6 @@ class Census:
             guessed_frames=totals.guessed_frames,
             gaps=totals.gaps,
             exact_stacks=not totals.blind_threads,
-            fingerprint=hashlib.blake2b(hashes, digest_size=8).hexdigest(),
             processes=tuple(self._processes()),
             hottest=tuple(costs(engine, HOTTEST)),
         )
@@ -148,7 +142,7 @@ class Census:
 
 
 def take_census(reader: RecordingReader, progress: Progress | None) -> tuple[Census, Engine]:
-    playback, census = Playback(reader, Options(fingerprint=True)), Census(reader.roster)
+    playback, census = Playback(reader, Options()), Census(reader.roster)
     for _ in playback.steps(progress):
         census.collect(playback.engine)
     return census, playback.engine

@@ -6,6 +6,7 @@ import click
 
 from emutrace.cli import options, summary
 from emutrace.cli.output import opened, print_json, quoted, table
+from emutrace.recording import Recording
 from emutrace.text import printable
 
 MOST_THREADS = 40
@@ -16,11 +17,17 @@ MOST_THREADS = 40
 @options.as_json
 def command(path: Path, as_json: bool) -> None:
     """Say what a recording holds."""
-    with opened(path, "Reading") as recording:
-        info, overview = recording.info(), recording.overview
-    if as_json:
-        print_json(info)
-        return
+    with opened(path, "Replaying") as recording:
+        if as_json:
+            print_json(recording.info())
+            return
+        _print_facts(recording)
+        fingerprint = recording.fingerprint  # Last, as only this takes a replay.
+    click.echo(f"\n{'fingerprint':<16} {fingerprint}")
+
+
+def _print_facts(recording: Recording) -> None:
+    info, overview = recording.info(with_fingerprint=False), recording.overview
     state = "complete" if recording.complete else "cut off"
     facts = {
         "command": quoted(*info["command"]),
@@ -30,7 +37,6 @@ def command(path: Path, as_json: bool) -> None:
         "time": f"{overview.start:,} to {overview.end:,}",
         "memory accesses": "recorded" if recording.has_accesses else "not recorded",
         "guessed frames": f"{overview.guessed_frames:,}",
-        "fingerprint": overview.fingerprint,
         "format": f"version {info['format_version']}, {state}",
     }
     for name, value in [*facts.items(), *(("note", each) for each in summary.caveats(recording))]:

@@ -63,12 +63,12 @@ class Buffers:
 
     def __init__(self) -> None:
         self.decompressor = zstandard.ZstdDecompressor()
-        self._buffers: dict[int, mmap.mmap] = {}
+        self._buffers: dict[int | str, mmap.mmap] = {}
 
-    def get(self, index: int, size: int) -> memoryview:
-        if index not in self._buffers or len(self._buffers[index]) < size:
-            self._buffers[index] = mmap.mmap(-1, 2 * size + 1, mmap.MAP_PRIVATE)
-        return memoryview(self._buffers[index])[:size]
+    def get(self, name: int | str, size: int) -> memoryview:
+        if name not in self._buffers or len(self._buffers[name]) < size:
+            self._buffers[name] = mmap.mmap(-1, 2 * size + 1, mmap.MAP_PRIVATE)
+        return memoryview(self._buffers[name])[:size]
 
 
 class ChunkWriter:

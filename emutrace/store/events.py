@@ -31,73 +31,76 @@ class Columns(ctypes.Structure):
 PREDICTOR_BYTES = native.function("predictor_size", c_size_t)()
 _split = native.function("split_accesses", None, c_void_p, c_void_p, c_size_t, POINTER(Columns))
 _merge = native.function("merge_accesses", c_size_t, c_void_p, POINTER(Columns), c_void_p, c_size_t)
+_narrow = native.function("narrow_words", c_size_t, c_void_p, c_size_t, c_void_p)
+_widen = native.function("widen_words", c_size_t, c_void_p, c_size_t, c_void_p)
 
 
 class _Column:
+    """Bytes that C appends to."""
+
     def __init__(self, parameters: zstandard.ZstdCompressionParameters) -> None:
         self._compressor = zstandard.ZstdCompressor(compression_params=parameters)
-        self._restart()
-
-    def _restart(self) -> None:
-        self._stream = self._compressor.compressobj()
-        self._pieces: list[bytes] = []
+        self._bytes = np.empty(0, np.uint8)
         self.size = 0
 
-    def add(self, data: NDArray[np.generic]) -> None:
-        self._pieces.append(self._stream.compress(data.data))
-        self.size += data.nbytes
+    def room_for(self, size: int) -> int:
+        if self.size + size > len(self._bytes):
+            old, self._bytes = self._bytes, np.empty(2 * (self.size + size), np.uint8)
+            self._bytes[: self.size] = old[: self.size]
+        return self._bytes.ctypes.data + self.size
 
     def finish(self) -> bytes:
-        packed = chunks.part(b"".join([*self._pieces, self._stream.flush()]), self.size)
-        self._restart()
-        return packed
+        size, self.size = self.size, 0
+        return chunks.part(self._compressor.compress(self._bytes[:size].data), size)
 
 
 class EventEncoder:
-    """Compresses batches as they come, while they are still in the cache."""
-
     def __init__(self, has_accesses: bool) -> None:
-        extra = [_Column(ACCESS_PARAMETERS), _Column(ACCESS_PARAMETERS)] if has_accesses else []
-        self._columns = [_Column(BLOCK_PARAMETERS), *extra]
+        self._events = _Column(BLOCK_PARAMETERS)
+        self._accesses = [_Column(ACCESS_PARAMETERS) for _ in range(2 * has_accesses)]
         self._predictor = np.zeros(PREDICTOR_BYTES if has_accesses else 0, np.uint8)
-        self._scratch = np.empty((3, 0), np.uint8)
+        self._others = np.empty(0, np.uint32)
         self.words = 0
 
     def add(self, words: Words) -> Words:
         """Give the events without their accesses. They last until the next call."""
         self.words += len(words)
-        split = self._split(words)
-        for column, data in zip(self._columns, split, strict=True):
-            column.add(data)
-        return split[0].view(np.uint32)
+        others = self._take_accesses(words) if self._accesses else words
+        room = self._events.room_for(6 * len(others))
+        self._events.size += 2 * _narrow(others.ctypes.data, len(others), room)
+        return others
 
     def finish(self) -> bytes:
         """Give the chunk's payload, and start the next."""
         self._predictor.fill(0)
         self.words = 0
-        return b"".join(column.finish() for column in self._columns)
+        return b"".join(column.finish() for column in (self._events, *self._accesses))
 
-    def _split(self, words: Words) -> Sequence[NDArray[np.generic]]:
-        if len(self._columns) == 1:
-            return [words]
-        if self._scratch.shape[1] < 12 * len(words):
-            self._scratch = np.empty((3, 12 * len(words)), np.uint8)
-        out = Columns(*(row.ctypes.data for row in self._scratch))
-        _split(self._predictor.ctypes.data, words.ctypes.data, len(words), out)
-        sizes = (4 * out.event_words, out.surprise_bytes, out.address_bytes)
-        return [row[:size] for row, size in zip(self._scratch, sizes, strict=True)]
+    def _take_accesses(self, words: Words) -> Words:
+        count, (surprises, addresses) = len(words), self._accesses
+        if len(self._others) < count:
+            self._others = np.empty(count, np.uint32)
+        rooms = (surprises.room_for(12 * count), addresses.room_for(4 * count))
+        out = Columns(self._others.ctypes.data, *rooms)
+        _split(self._predictor.ctypes.data, words.ctypes.data, count, out)
+        surprises.size += out.surprise_bytes
+        addresses.size += out.address_bytes
+        return self._others[: out.event_words]
 
 
-def decode_events(parts: Sequence[memoryview]) -> Words:
-    """Given only the first part, leave the accesses out."""
-    events = np.frombuffer(parts[0], np.uint32, len(parts[0]) // 4)
-    if len(parts) < 3:
+def decode_events(parts: Sequence[memoryview], buffers: chunks.Buffers) -> Words:
+    """Given only the first part, leave the accesses out. The words are in `buffers`."""
+
+    def room(name: str, count: int) -> Words:
+        return np.frombuffer(buffers.get(name, 4 * count), np.uint32)
+
+    halves, *accesses = (np.frombuffer(each, np.uint8) for each in parts)
+    events = room("events", len(halves) // 2)
+    events = events[: _widen(halves.ctypes.data, len(events), events.ctypes.data)]
+    if len(accesses) != 2:
         return events
-    columns: list[NDArray[np.generic]] = [
-        events,
-        *(np.frombuffer(each, np.uint8) for each in parts[1:3]),
-    ]
-    words = np.empty(len(events) + ACCESS_WORDS * len(parts[2]), np.uint32)
+    words = room("merged", len(events) + ACCESS_WORDS * len(accesses[1]))
     predictor = np.zeros(PREDICTOR_BYTES, np.uint8)
-    given = Columns(*(each.ctypes.data for each in columns), *map(len, columns))
+    columns: list[NDArray[np.generic]] = [events, *accesses]
+    given = Columns(*(each.ctypes.data for each in columns), *(len(each) for each in columns))
     return words[: _merge(predictor.ctypes.data, given, words.ctypes.data, len(words))]

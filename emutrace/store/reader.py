@@ -63,7 +63,7 @@ class RecordingReader:
 
         def decode(index: int) -> Words:
             parts = self.file.unpack(chunks[index], buffers[index % 2], 3 if with_accesses else 1)
-            return decode_events(parts)
+            return decode_events(parts, buffers[index % 2])
 
         with ThreadPoolExecutor(1) as pool:
             ahead = pool.submit(decode, 0) if chunks else None

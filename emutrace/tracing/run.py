@@ -79,7 +79,7 @@ class _Run:
         # If the recording starts with the program, the live engine's results are the recording's.
         self._is_whole = request.start_at is None and request.last is None
         self._census, self._timeline = Census(self._roster), None
-        options = Options(fingerprint=self._is_whole)
+        options = Options()
         if trace_file and self._is_whole:
             writer = PerfettoWriter(trace_file, self._code, self._roster)
             self._timeline = Timeline(writer, DEFAULT_MAX_SLICES)

@@ -11,6 +11,7 @@ from tests.support.events import record
 WORD, ADDRESS = st.integers(0, 2**32 - 1), st.integers(0, 2**64 - 1) | st.integers(4000, 4100)
 EVENTS = st.one_of(
     st.integers(0, 4).map(lambda block: [block]),
+    st.sampled_from([0xDFFF, 0xE000, 0xFFFF, 0x1FFEFFFF, 0x1FFF0000]).map(lambda block: [block]),
     st.builds(record, st.just(Event.ACCESS), st.sampled_from([0, 7, 8191]), st.just("Q"), ADDRESS),
     st.builds(record, st.just(Event.DATA), st.just(0), st.just("II"), WORD, WORD),
 )
@@ -39,11 +40,19 @@ def test_each_chunk_decodes_alone_with_or_without_its_accesses(tmp_path):
         reader = store(tmp_path / "events", chunks)
         for chunk, batches in reversed(list(zip(reader.chunks, chunks, strict=True))):
             events, parts = flat(batches), reader.unpack(chunk, Buffers())
-            assert decode_events(parts).tolist() == flat(events)
+            assert decode_events(parts, Buffers()).tolist() == flat(events)
             others = [each for each in events if each[0] >> 26 != 32 + Event.ACCESS]
-            assert decode_events(parts[:1]).tolist() == flat(others)
+            assert decode_events(parts[:1], Buffers()).tolist() == flat(others)
 
     check()
+
+
+def test_long_runs_of_small_ids_survive_a_large_one_anywhere(tmp_path):
+    for place in range(100):
+        words = [[0x12345 if at == place else at] for at in range(100)]
+        reader = store(tmp_path / "runs", [[words]])
+        parts = reader.unpack(reader.chunks[0], Buffers())
+        assert decode_events(parts, Buffers()).tolist() == flat(words)
 
 
 def test_a_walk_over_an_array_takes_next_to_no_room(tmp_path):

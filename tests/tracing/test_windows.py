@@ -48,7 +48,7 @@ def test_last_with_threads(phases):
 
 
 def test_last_of_a_shorter_run_is_all_of_it(phases):
-    assert phases(10, last=10**9).overview.fingerprint == phases(10).overview.fingerprint
+    assert phases(10, last=10**9).fingerprint == phases(10).fingerprint
 
 
 @pytest.mark.parametrize("guest", MAIN_ARCHES)
@@ -95,7 +95,7 @@ def test_unknown_function(build, option):
 def test_fingerprint_repeats_however_blocks_are_split(phases, guest):
     def fingerprint(rounds, variable, **options):
         recording = phases(rounds, guest=guest, environment={variable: "1"}, **options)
-        return recording.overview.fingerprint
+        return recording.fingerprint
 
     # The guest's start-up reads its environment, so all have a variable of one length.
     usual, stepped = "QEMU_SINGLESTOP", "QEMU_SINGLESTEP"
