@@ -47,8 +47,10 @@ class Bench:
         self._plugin = folder / "empty.so"
         flags = ["-O2", "-shared", "-fPIC", "-D_GNU_SOURCE", f"-I{HERE.parent / 'plugins'}"]
         subprocess.run(["cc", *flags, HERE / "empty_plugin.c", "-o", self._plugin], check=True)
-        one, three = (self._time(self._commands(size)["plain"]).seconds for size in (1, 3))
-        self.size = math.ceil(1.1 * seconds / ((three - one) / 2))
+        self.size = 1
+        while (took := self._time(self._commands(self.size)["plain"]).seconds) < seconds / 4:
+            self.size *= 2
+        self.size = math.ceil(self.size * 1.2 * seconds / took)
 
     def measure(self, rounds: int, slow_modes: bool) -> Result:
         """Each ratio is against the mean of the plain runs just before and after its round."""
