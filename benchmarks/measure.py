@@ -50,7 +50,7 @@ class Bench:
         self.size = 1
         while (took := self._time(self._commands(self.size)["plain"]).seconds) < seconds / 4:
             self.size *= 2
-        self.size = math.ceil(self.size * 1.2 * seconds / took)
+        self.size = math.ceil(self.size * 1.15 * seconds / took)
 
     def measure(self, rounds: int, slow_modes: bool) -> Result:
         """Each ratio is against the mean of the plain runs just before and after its round."""

@@ -125,7 +125,7 @@ class Census:
             gaps=totals.gaps,
             exact_stacks=not totals.blind_threads,
             processes=tuple(self._processes()),
-            hottest=tuple(costs(engine, HOTTEST)),
+            hottest=tuple(costs(engine, limit=HOTTEST)),
         )
 
     def _processes(self) -> list[Process]:

@@ -8,7 +8,7 @@ import numpy as np
 from emutrace.errors import EmutraceError
 from emutrace.replay.engine import Engine, Options
 from emutrace.replay.layouts import NO_FUNCTION, FunctionFlag
-from emutrace.replay.playback import Playback, Progress
+from emutrace.replay.playback import Playback, Progress, play_side_by_side
 from emutrace.store.code import Code
 from emutrace.store.reader import RecordingReader
 
@@ -42,9 +42,12 @@ class TreeNode(FunctionCost):
     children: list["TreeNode"] = field(default_factory=list)
 
 
-def costs(engine: Engine, limit: int | None = None) -> list[FunctionCost]:
-    """Give what a finished engine counted, by falling `self`."""
+def costs(engine: Engine, *others: Engine, limit: int | None = None) -> list[FunctionCost]:
+    """Give what finished engines counted between them, by falling `self`."""
     rows, code = engine.peek("functions"), engine.code
+    for more in (other.peek("functions") for other in others):
+        for count in ("calls", "self", "total"):
+            rows[count] += more[count]
     ran = np.flatnonzero(rows["total"] | rows["calls"])
     ran = ran[np.argsort(-rows["self"][ran].astype(np.int64), kind="stable")][:limit]
     return [
@@ -54,7 +57,7 @@ def costs(engine: Engine, limit: int | None = None) -> list[FunctionCost]:
 
 
 def flat_profile(reader: RecordingReader, progress: Progress | None) -> list[FunctionCost]:
-    return costs(Playback(reader, Options()).run(progress))
+    return costs(*play_side_by_side(reader, progress))
 
 
 def no_such_function(code: Code, name: str) -> str:

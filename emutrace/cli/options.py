@@ -10,7 +10,7 @@ import click
 MULTIPLES = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9}
 
 
-class Count(click.ParamType[int]):
+class Count(click.ParamType):  # type: ignore[type-arg]  # Generic only in recent releases.
     """A whole number, as people write it: 1500000, 1,500,000, 1_500_000, 1.5M or 1.5e6."""
 
     name = "count"

@@ -142,6 +142,17 @@ static void count_last_block(struct engine *engine, struct thread *thread)
         thread->hash = engine->hash_steps.items[thread->state.last_block].value;
 }
 
+/* Gives those blocks up, so that this engine's counts and its successor's add up. Then finish it. */
+API void engine_hand_over(struct engine *engine)
+{
+    FOR_EACH(each, engine->threads) {
+        struct thread_state *state = &(*each)->state;
+        if (!(state->exit & EXIT_RETIRED))
+            state->clock -= engine->blocks.items[state->last_block].instructions;
+        state->exit = EXIT_RETIRED;
+    }
+}
+
 static bool restore_thread(struct engine *engine, struct input *input, struct context **contexts,
                            uint32_t count)
 {

@@ -64,6 +64,7 @@ _run = native.function("engine_run", c_size_t, c_void_p, c_void_p, c_size_t, c_s
 _totals = native.function("engine_totals", None, c_void_p, c_void_p)
 _begin_open_slices = native.function("engine_begin_open_slices", None, c_void_p)
 _finish = native.function("engine_finish", None, c_void_p)
+_hand_over = native.function("engine_hand_over", None, c_void_p)
 _save = native.function("engine_save", None, c_void_p)
 _restore = native.function("engine_restore", c_bool, c_void_p, c_char_p, c_size_t)
 _output = native.function("engine_output", c_void_p, c_void_p, c_char_p, c_bool, POINTER(c_size_t))
@@ -114,6 +115,10 @@ class Engine:
     def finish(self) -> None:
         """End every frame and thread that is still open."""
         _finish(self._engine)
+
+    def hand_over(self) -> None:
+        """Before `finish`: leave out what an engine that is restored from here will count."""
+        _hand_over(self._engine)
 
     def save(self) -> bytes:
         _save(self._engine)

@@ -1,20 +1,32 @@
 """Runs a recording through the engine."""
 
+import os
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from threading import Event
 
 from emutrace.errors import BadRecording
 from emutrace.replay.engine import DamagedInput, Engine, Options
-from emutrace.store.reader import RecordingReader
+from emutrace.store.reader import RecordingReader, Stretch
 
 Progress = Callable[[float], None]  # Told the fraction that is done.
 
+MOST_CORES = 4  # Each takes about 70 MB.
 STEP_WORDS = 1 << 18  # Bounds what the outputs can gather between two looks.
 
 
 class Playback:
-    def __init__(self, reader: RecordingReader, options: Options) -> None:
+    def __init__(
+        self,
+        reader: RecordingReader,
+        options: Options,
+        stretch: Stretch | None = None,
+        hands_over: bool = False,
+    ) -> None:
+        """With `hands_over`, count nothing that a playback of the next stretch will."""
         self._reader, self._options = reader, options
-        self._checkpoint, self._chunks = reader.seek(options.start)
+        self._checkpoint, self._chunks = stretch or reader.seek(options.start)
+        self._hands_over = hands_over
         self.engine = Engine(reader.code, options)
         try:
             self.engine.learn_code()
@@ -41,6 +53,8 @@ class Playback:
         except DamagedInput:
             assert chunk
             raise reader.file.damage(chunk) from None
+        if self._hands_over:
+            engine.hand_over()
         engine.finish()
         yield
 
@@ -48,3 +62,24 @@ class Playback:
         for _ in self.steps(progress):
             self.engine.take("thread_stacks")
         return self.engine
+
+
+def play_side_by_side(reader: RecordingReader, progress: Progress | None) -> list[Engine]:
+    """Replay a stretch on each core. The finished engines' counts per function add up."""
+    *early, last = reader.divide(min(len(os.sched_getaffinity(0)), MOST_CORES))
+    others = [Playback(reader, Options(), each, hands_over=True) for each in early]
+    given_up = Event()
+
+    def play(playback: Playback) -> Engine:
+        for _ in playback.steps():
+            playback.engine.take("thread_stacks")
+            if given_up.is_set():
+                break
+        return playback.engine
+
+    with ThreadPoolExecutor(MOST_CORES) as pool:
+        try:
+            running = pool.map(play, others)
+            return [Playback(reader, Options(), last).run(progress), *running]
+        finally:
+            given_up.set()

@@ -1,10 +1,11 @@
 """A recording's contents, each loaded when it is first needed."""
 
+import math
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from emutrace.errors import BadRecording
 from emutrace.store.chunks import Buffers, Chunk, ChunkReader, Kind
@@ -12,6 +13,15 @@ from emutrace.store.code import Code
 from emutrace.store.events import Words, decode_events
 from emutrace.store.roster import Roster
 from emutrace.store.sources import SourceTable
+
+
+class Stretch(NamedTuple):
+    checkpoint: Chunk | None  # None at the program's start.
+    events: list[Chunk]
+
+    @property
+    def time(self) -> int:
+        return self.checkpoint.time if self.checkpoint else 0
 
 
 class RecordingReader:
@@ -45,17 +55,27 @@ class RecordingReader:
         tables = (SourceTable.unpack(self.file.parts(c)) for c in self.file.of_kind(Kind.SOURCES))
         return {table.module: table for table in tables}
 
-    def seek(self, time: int) -> tuple[Chunk | None, list[Chunk]]:
-        """Give the checkpoint, if any, and the events from which to replay `time` and on."""
-        checkpoint, events = None, list[Chunk]()
+    def seek(self, time: int) -> Stretch:
+        """Give what to replay for `time` and on."""
+        stretches = self._stretches()
+        first = max(i for i, each in enumerate(stretches) if not i or each.time < time)
+        return _joined(stretches[first:])
+
+    def divide(self, most: int) -> list[Stretch]:
+        """Cut all events into a few stretches of like size, which replay without one another."""
+        stretches = self._stretches()
+        size = math.ceil(len(stretches) / most)
+        return [_joined(stretches[at : at + size]) for at in range(0, len(stretches), size)]
+
+    def _stretches(self) -> list[Stretch]:
+        stretches: list[Stretch] = []
         for chunk in self.file.chunks:
-            if chunk.kind == Kind.EVENTS:
-                events.append(chunk)
-            elif chunk.kind == Kind.CHECKPOINT and (
-                chunk.time < time or not (events or checkpoint)
-            ):
-                checkpoint, events = chunk, []
-        return checkpoint, events
+            if chunk.kind == Kind.CHECKPOINT:
+                stretches.append(Stretch(chunk, []))
+            elif chunk.kind == Kind.EVENTS:
+                stretches = stretches or [Stretch(None, [])]
+                stretches[-1].events.append(chunk)
+        return stretches or [Stretch(None, [])]
 
     def events(self, chunks: list[Chunk], with_accesses: bool) -> Iterator[Words]:
         """Decode each chunk on a second thread while the caller works on the one before."""
@@ -72,3 +92,7 @@ class RecordingReader:
                 words = ahead.result()
                 ahead = pool.submit(decode, following) if following < len(chunks) else None
                 yield words
+
+
+def _joined(stretches: list[Stretch]) -> Stretch:
+    return Stretch(stretches[0].checkpoint, [chunk for each in stretches for chunk in each.events])

@@ -1,7 +1,12 @@
+import os
+
 import pytest
 
 import emutrace
+from emutrace.analysis.profile import costs
 from emutrace.errors import BadRecording
+from emutrace.replay.engine import Options
+from emutrace.replay.playback import Playback
 from emutrace.store.chunks import FORMAT_VERSION, MAGIC, SIGNATURE, ChunkReader, Kind
 from emutrace.store.reader import RecordingReader
 from tests.support.events import random_run
@@ -46,3 +51,11 @@ def test_seeking_starts_at_the_last_checkpoint_before_the_time(stored):
     checkpoints, events = (reader.file.of_kind(kind) for kind in (Kind.CHECKPOINT, Kind.EVENTS))
     assert reader.seek(0) == (None, events)
     assert reader.seek(checkpoints[2].time + 1) == (checkpoints[2], events[3:])
+
+
+@pytest.mark.parametrize("cores", [2, 3, 4])
+def test_stretches_replayed_side_by_side_add_up_to_the_whole(stored, monkeypatch, cores):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda pid: range(cores))
+    reader = RecordingReader(stored)
+    assert len(reader.divide(cores)) > 1
+    assert emutrace.open(stored).profile() == costs(Playback(reader, Options()).run())
