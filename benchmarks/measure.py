@@ -48,9 +48,8 @@ class Bench:
         flags = ["-O2", "-shared", "-fPIC", "-D_GNU_SOURCE", f"-I{HERE.parent / 'plugins'}"]
         subprocess.run(["cc", *flags, HERE / "empty_plugin.c", "-o", self._plugin], check=True)
         self.size = 1
-        while (took := self._time(self._commands(self.size)["plain"]).seconds) < seconds / 4:
-            self.size *= 2
-        self.size = math.ceil(self.size * 1.15 * seconds / took)
+        while (took := self._time(self._commands(self.size)["plain"]).seconds) < seconds:
+            self.size = math.ceil(self.size * 1.3 * seconds / took)
 
     def measure(self, rounds: int, slow_modes: bool) -> Result:
         """Each ratio is against the mean of the plain runs just before and after its round."""
