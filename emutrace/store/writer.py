@@ -31,7 +31,6 @@ class RecordingWriter:
         self._time = 0
         self._keep_last = keep_last
         self._segments = deque([_Segment(0)])
-        self.has_dropped_events = False
 
     @property
     def waiting_words(self) -> int:
@@ -76,4 +75,4 @@ class RecordingWriter:
     def _drop_old_segments(self, instructions: int) -> None:
         segments, needed = self._segments, self._keep_last or 0
         while len(segments) > 1 and instructions - segments[1].first_instruction >= needed:
-            self.has_dropped_events |= bool(segments.popleft().chunks)
+            segments.popleft()
