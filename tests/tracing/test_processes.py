@@ -191,7 +191,8 @@ def test_timeout_kills_orphans(build):
 
 def test_last_instructions_of_a_crowd(static):
     recording = emutrace.run([static("crowd"), "processes", "200"], last=300_000)
-    assert recording.overview.instructions >= 300_000
-    assert 10 < calls(recording)["work"] < 100 and recording.overview.guessed_frames == 0
+    # How much more is kept depends on how many children a busy controller finds alive at once.
+    assert recording.overview.instructions >= 300_000 and recording.overview.start > 0
+    assert calls(recording)["work"] > 10 and recording.overview.guessed_frames == 0
     with loaded("trace.pftrace") as query:
         assert query("select id from slice where name = 'work' and depth < 2") == []
