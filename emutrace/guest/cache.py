@@ -25,6 +25,18 @@ def sysroot_tree(arch: Arch) -> Path:
     return cache_folder() / f"sysroot-{arch.name}"
 
 
+def system_qemu_tree(suite: str) -> Path:
+    return cache_folder() / f"qemu-system-{suite}"
+
+
+def kernel_tree(arch: Arch, suite: str) -> Path:
+    return cache_folder() / f"kernel-{arch.name}-{suite}"
+
+
+def busybox_tree(arch: Arch) -> Path:
+    return cache_folder() / f"busybox-{arch.name}"
+
+
 def packages_in(tree: Path) -> frozenset[str]:
     """Give the packages that a tree was fetched with; none if it is not there."""
     try:

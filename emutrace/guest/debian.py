@@ -8,9 +8,10 @@ import re
 import shutil
 import signal
 import subprocess
-from collections.abc import Callable, Collection, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from emutrace.errors import EmutraceError
@@ -37,6 +38,27 @@ class Unpacker:
 
     def unpack(self, suite: str, arch: str | None, packages: Collection[str], into: Path) -> None:
         """Fill the empty folder `into`. `arch` is Debian's name for it; None is the host's."""
+        with _explained(suite):
+            self._mmdebstrap(suite, arch, into, [f"--include={','.join(sorted(packages))}"])
+
+    @contextmanager
+    def archive(self, suite: str, arch: str | None) -> Iterator["Archive"]:
+        """Read a suite's index, to pick packages from it. Backports come with their base."""
+        root, base = self.scratch / "apt", suite.removesuffix("-backports")
+        options = ["--skip=cleanup", '--extract-hook=cp "$MMDEBSTRAP_APT_CONFIG" "$1/apt.conf"']
+        if base != suite:
+            sources = '"$1/etc/apt/sources.list"'
+            options.append(f"--setup-hook=sed -i '1{{p;s/ {base} / {suite} /}}' {sources}")
+        with _explained(suite):
+            self._mmdebstrap(base, arch, root, options)
+            apt = {"APT_CONFIG": str(root / "apt.conf")}
+            yield Archive(
+                partial(self._run, variables=apt, folder=root),
+                root,
+                release=() if base == suite else (f"--target-release={suite}",),
+            )
+
+    def _mmdebstrap(self, suite: str, arch: str | None, into: Path, options: list[str]) -> None:
         if re.search('[:"]', str(into)):
             raise EmutraceError(
                 "apt can't work under a path with a colon or a double quote: "
@@ -56,18 +78,13 @@ class Unpacker:
             '--aptopt=Acquire::Languages "none"',
             *(f"--aptopt={setting}" for setting in self._proxy_settings()),
             *([f"--architectures={arch}"] if arch else []),
-            f"--include={','.join(sorted(packages))}",
+            *options,
             "--",
             suite,
             str(into),
             *filter(None, [os.environ.get("EMUTRACE_MIRROR")]),
         ]
-        try:
-            self._run(command, self._borrowed_perl())
-        except ToolFailed as failure:
-            raise EmutraceError(
-                f"fetching from Debian {suite} failed ({failure}): {_advice(str(failure))}"
-            ) from None
+        self._run(command, self._borrowed_perl())
 
     @property
     def _borrowed(self) -> Path:
@@ -125,7 +142,9 @@ class Unpacker:
         lines = self._run(["apt-config", "dump", "--no-empty", "Acquire"])
         return [line for line in lines if re.match(r"(?i)Acquire::https?::\S*Proxy", line)]
 
-    def _run(self, command: Sequence[str], variables: Mapping[str, str] = {}) -> list[str]:
+    def _run(
+        self, command: Sequence[str], variables: Mapping[str, str] = {}, folder: Path | None = None
+    ) -> list[str]:
         lines = []
         with subprocess.Popen(
             command,
@@ -133,6 +152,7 @@ class Unpacker:
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             env={**os.environ, "LC_ALL": "C.UTF-8", **variables},
+            cwd=folder,
             pass_fds=[self.lock],
             start_new_session=True,
         ) as tool:
@@ -152,6 +172,45 @@ class Unpacker:
             errors = [line.removeprefix("E: ") for line in lines if line.startswith("E: ")]
             raise ToolFailed((errors or lines[-1:] or [f"exit status {tool.returncode}"])[0])
         return lines
+
+
+@dataclass(frozen=True)
+class Archive:
+    """One suite's packages for one architecture."""
+
+    run: Callable[[Sequence[str]], list[str]]  # Runs a tool in `root`, with apt set up for it.
+    root: Path
+    release: tuple[str, ...]  # apt's options for preferring the suite to its base.
+
+    def dependencies(self, package: str) -> list[str]:
+        """Name what a package needs directly."""
+        lines = self.run(["apt-cache", *self.release, "--important", "depends", package])
+        return [line.split()[-1] for line in lines if re.match(r"(Pre)?Depends: ", line)]
+
+    def closure(self, packages: Sequence[str]) -> list[str]:
+        """Name what apt would install for these on an empty system."""
+        plan = ["--simulate", "--no-install-recommends", "install", *packages]
+        lines = self.run(["apt-get", *self.release, *plan])
+        return [line.split()[1] for line in lines if line.startswith("Inst ")]
+
+    def extract(self, packages: Sequence[str], into: Path) -> None:
+        """Unpack exactly these packages."""
+        # As root, apt would download as another user, who can't write here.
+        sandbox = "--option=APT::Sandbox::User=root"
+        self.run(["apt-get", "-q", *self.release, sandbox, "download", *packages])
+        for package in sorted(self.root.glob("*.deb")):
+            self.run(["dpkg-deb", "--extract", str(package), str(into)])
+            package.unlink()
+
+
+@contextmanager
+def _explained(suite: str) -> Iterator[None]:
+    try:
+        yield
+    except ToolFailed as failure:
+        raise EmutraceError(
+            f"fetching from Debian {suite} failed ({failure}): {_advice(str(failure))}"
+        ) from None
 
 
 def _advice(failure: str) -> str:

@@ -13,6 +13,7 @@ from emutrace.guest.relocate import relocate
 from emutrace.text import printable
 
 Progress = Callable[[str], None]
+Filler = Callable[[Unpacker, Path], Iterable[str]]
 
 # The last release whose qemu-user is linked dynamically, as loading a plugin requires.
 QEMU_SUITE = "bookworm"
@@ -44,6 +45,11 @@ def fetch_sysroot(arch: Arch, packages: Iterable[str] = (), progress: Progress =
     return tree
 
 
+def fetch_once(tree: Path, fill: Filler, otherwise: remedies.Remedy, progress: Progress) -> None:
+    """Unless `tree` is there, have `fill` make it in a draft folder and name its packages."""
+    _fetch(tree, lambda: bool(cache.packages_in(tree)), fill, otherwise, progress)
+
+
 def _complete(
     tree: Path,
     suite: str,
@@ -52,17 +58,30 @@ def _complete(
     otherwise: remedies.Remedy,
     progress: Progress,
 ) -> None:
-    if wanted <= cache.packages_in(tree):
+    def fill(unpacker: Unpacker, draft: Path) -> list[str]:
+        packages = sorted(wanted | cache.packages_in(tree))
+        progress(f"fetching {', '.join(packages)} for {arch or 'this host'} from Debian {suite}")
+        unpacker.unpack(suite, arch, packages, draft)
+        relocate(draft)
+        return packages
+
+    _fetch(tree, lambda: wanted <= cache.packages_in(tree), fill, otherwise, progress)
+
+
+def _fetch(
+    tree: Path,
+    is_complete: Callable[[], bool],
+    fill: Filler,
+    otherwise: remedies.Remedy,
+    progress: Progress,
+) -> None:
+    if is_complete():
         return
     if not remedies.can_fetch():
         raise EmutraceError(f"this host can't fetch: {otherwise.advice}")
     with publish.locked(tree, lambda: progress(f"waiting for another fetch of {tree}")) as lock:
-        present = cache.packages_in(tree)
-        if wanted <= present:
+        if is_complete():
             return
-        packages = sorted(wanted | present)
-        progress(f"fetching {', '.join(packages)} for {arch or 'this host'} from Debian {suite}")
         with publish.replacing(tree) as (draft, scratch):
-            Unpacker(scratch, progress, lock).unpack(suite, arch, packages, draft)
-            relocate(draft)
+            packages = fill(Unpacker(scratch, progress, lock), draft)
             (draft / cache.MANIFEST).write_text("".join(f"{name}\n" for name in packages))

@@ -1,4 +1,4 @@
-"""What to tell a user who lacks a QEMU or a sysroot. That depends on whether the host can fetch."""
+"""What to tell a user who lacks a part. That depends on whether the host can fetch."""
 
 import shutil
 from dataclasses import dataclass
@@ -30,6 +30,20 @@ def for_sysroot(arch: Arch) -> Remedy:
     if can_fetch():
         return _run(command)
     return Remedy(f"install a C library for {arch.triplet} (`{command}` needs apt)")
+
+
+def for_system_qemu() -> Remedy:
+    command = "emutrace fetch qemu --system"
+    if can_fetch():
+        return _run(command)
+    return Remedy(f"install a qemu-system built with --enable-plugins (`{command}` needs apt)")
+
+
+def for_kernel(arch: Arch) -> Remedy:
+    command = f"emutrace fetch kernel --arch {arch.name}"
+    if can_fetch():
+        return _run(command)
+    return Remedy(f"run `{command}` on a host with apt, and copy its cache to this one")
 
 
 def _run(command: str) -> Remedy:
