@@ -1,0 +1,159 @@
+"""One Linux kernel: its names, its types, and a file that boots it."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack, closing, suppress
+from functools import cached_property
+from mmap import ACCESS_READ, mmap
+from pathlib import Path
+
+from emutrace.errors import EmutraceError
+from emutrace.symbols.image import Image
+from emutrace.symbols.kernel.functions import SECTION_MARKER, FunctionTable
+from emutrace.symbols.kernel.layouts import LayoutTable
+from emutrace.symbols.kernel.machines import traits
+from emutrace.symbols.kernel.slide import SlideFinder
+from emutrace.symbols.kernel.store import KernelStore
+from emutrace.symbols.kernel.survey import Facts, Survey, survey, unreadable
+from emutrace.symbols.kernel.symbols import NameIndex
+from emutrace.symbols.model import Function, Source
+from emutrace.symbols.symbol_table import COLD_SUFFIX
+from emutrace.text import from_guest
+
+
+class Kernel:
+    """Addresses are link-time addresses. Each table is read from the cache when first needed."""
+
+    def __init__(self, image: Path, vmlinux: Path | None, store: KernelStore) -> None:
+        self._image, self._vmlinux, self._store = image, vmlinux, store
+        self._open_files = ExitStack()
+        self._open_files.callback(store.close)
+        packed, self._vdso = self._table("facts")
+        self._facts = facts = Facts.unpack(packed)
+        self.machine = facts.machine  # ELF's e_machine.
+        self.release = facts.release
+        self.build_id = facts.build_id
+        self.has_types = facts.has_types
+        self.has_sources = facts.has_dwarf
+        self.text = facts.text[0], facts.text[1]  # Spans all code, and any data in between.
+
+    @classmethod
+    def open(cls, image: Path, vmlinux: Path | None = None) -> "Kernel":
+        """A kernel that lacks symbols or types opens all the same, and has fewer answers."""
+        try:
+            store = KernelStore([image, vmlinux] if vmlinux else [image])
+        except OSError as error:
+            raise unreadable(Path(error.filename), error) from None
+        return cls(image, vmlinux, store)
+
+    @property
+    def has_symbols(self) -> bool:
+        return len(self._names) > 0
+
+    def bootable(self) -> Path:
+        """A file for the -kernel of any QEMU. A copy may last only until close."""
+        if not self._facts.is_bootable:
+            raise EmutraceError(
+                f"QEMU cannot boot {self._image}, which was built without CONFIG_PVH: "
+                "give arch/x86/boot/bzImage as the kernel, and this file as --vmlinux"
+            )
+        if size := self._facts.boot_copy_size:
+            return self._store.file("Image", size, lambda: self._survey.boot_copy)
+        return self._image
+
+    def address_of(self, name: str) -> int | None:
+        """Of a function or variable, but never of a clone that takes other arguments."""
+        return self._names.address_of(name.encode())
+
+    def functions_starting(self, prefix: str) -> dict[str, int]:
+        """The entries of the functions whose names begin so, aliases included."""
+        return {
+            from_guest(name): address
+            for name, address in self._names.starting(prefix.encode())
+            if not (COLD_SUFFIX.search(name) or SECTION_MARKER.fullmatch(name))
+            and self.function_at(address)[0]
+        }
+
+    def function_at(self, address: int) -> tuple[Function | None, int]:
+        """The function, and the first address above where the answer may differ."""
+        return self._functions.function_at(address)
+
+    def sources(self, addresses: Sequence[int]) -> list[tuple[Source, ...]]:
+        """For each address its function, then each call inlined there; () when unknown."""
+        if self._debug_image is None:
+            return [()] * len(addresses)
+        found = self._debug_image.sources(addresses)
+        return [self._renamed(*pair) for pair in zip(found, addresses, strict=True)]
+
+    def slide_of(self, address: int, code: bytes) -> int | None:
+        """The slide modulo 2**64, if code that ran at a run-time address proves it."""
+        return self._slides.slide_of(address, code)
+
+    def offset_of(self, struct: str, path: str) -> tuple[int, int] | None:
+        """The byte offset and size of a member, such as "cqe.user_data". None for a bit field."""
+        return self._layouts.offset_of(struct, path)
+
+    def size_of(self, struct: str) -> int | None:
+        return self._layouts.size_of(struct)
+
+    def enumerators(self, enum: str) -> dict[int, str]:
+        return self._layouts.enumerators(enum)
+
+    def vdso(self) -> Path | None:
+        """The native 64-bit vDSO as an ELF file, which may last only until close."""
+        if not self._vdso:
+            return None
+        return self._store.file("linux-vdso.so.1", len(self._vdso), lambda: self._vdso)
+
+    def close(self) -> None:
+        self._open_files.close()
+
+    def _renamed(self, levels: tuple[Source, ...], address: int) -> tuple[Source, ...]:
+        """Image ranks aliases as for a program, and may have chosen another."""
+        function = self.function_at(address)[0] if levels else None
+        if function is None or function.name == levels[0].function:
+            return levels
+        return (Source(function.name, levels[0].file, levels[0].line), *levels[1:])
+
+    def _table(self, name: str) -> list[bytes]:
+        return self._store.load(name) or self._survey.tables[name]
+
+    @cached_property
+    def _survey(self) -> Survey:
+        found = survey(self._image, self._vmlinux)
+        self._store.forget_earlier_builds()
+        for name, parts in found.tables.items():
+            self._store.store(name, parts)
+        with suppress(EmutraceError):
+            self._store.file("code", len(found.code), lambda: found.code)
+        return found
+
+    @cached_property
+    def _names(self) -> NameIndex:
+        return NameIndex(self._table("names"))
+
+    @cached_property
+    def _functions(self) -> FunctionTable:
+        return FunctionTable(self._table("functions"))
+
+    @cached_property
+    def _layouts(self) -> LayoutTable:
+        return LayoutTable(self._table("layouts"))
+
+    @cached_property
+    def _slides(self) -> SlideFinder:
+        parts = [range(start, end) for start, end in self._facts.code]
+        return SlideFinder(traits(self.machine), parts, self._code(sum(map(len, parts))))
+
+    def _code(self, size: int) -> bytes | mmap:
+        if not size:
+            return b""
+        try:
+            with self._store.file("code", size, lambda: self._survey.code).open("rb") as file:
+                return self._open_files.enter_context(mmap(file.fileno(), 0, access=ACCESS_READ))
+        except (EmutraceError, OSError):
+            return self._survey.code
+
+    @cached_property
+    def _debug_image(self) -> Image | None:
+        image = Image.open(self._vmlinux or self._image) if self.has_sources else None
+        return self._open_files.enter_context(closing(image)) if image else None

@@ -1,0 +1,164 @@
+"""Finds loaded modules, and the names of their functions, in a running guest's memory."""
+
+import re
+from bisect import bisect_right
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from emutrace.symbols.kernel.functions import MODULE_PLT, FunctionTable
+from emutrace.symbols.kernel.kernel import Kernel
+from emutrace.symbols.kernel.machines import ADDRESS_SPACE, UPPER_HALF, traits
+from emutrace.symbols.kernel.module_fields import Field, ModuleFields, module_fields
+from emutrace.symbols.kernel.symbols import Symbol, elf_symbols
+from emutrace.symbols.model import Function
+from emutrace.symbols.symbol_rows import LAYOUTS
+from emutrace.text import from_guest
+
+Read = Callable[[int, int], bytes | None]  # From a guest's virtual address, so many bytes or None.
+
+MAX_MODULES = 4096
+MAX_CODE = 1 << 27
+MAX_SYMBOLS = 1 << 19
+MAX_NAME_BYTES = 1 << 25
+MAX_NAME = 512
+PAGE = 4096
+POINTER = Field(0, 8)
+
+
+class LoadedModule:
+    """One load of a module. Addresses are run-time addresses."""
+
+    def __init__(self, name: str, base: int, functions: FunctionTable) -> None:
+        self.name, self.base, self._functions = name, base, functions
+
+    def function_at(self, address: int) -> tuple[Function | None, int]:
+        """The function, and the first address above where the answer may differ."""
+        return self._functions.function_at(address)
+
+
+class Sighting(NamedTuple):
+    """What one `struct module` held when it was read."""
+
+    address: int
+    next: int
+    previous: int
+    name: bytes
+    text: range
+    init_text: range  # Empty once it is freed.
+    kallsyms: int
+    build: bytes  # Tells apart two builds of one name and size.
+
+    def holds(self, address: int) -> bool:
+        return address in self.text or address in self.init_text
+
+    def continues(self, earlier: "Sighting") -> bool:
+        is_alike = (self.name, self.text, self.build) == (earlier.name, earlier.text, earlier.build)
+        return is_alike and self.init_text in (earlier.init_text, range(0))
+
+
+class ModuleFinder:
+    """Without the kernel's data symbols and types, it finds nothing."""
+
+    def __init__(self, kernel: Kernel, slide: int) -> None:
+        head = kernel.address_of("modules")
+        self._head = (head + slide) % ADDRESS_SPACE if head else 0
+        self._fields = module_fields(kernel) if head else None
+        self._plt_pattern = traits(kernel.machine).module_plt
+        self._known: dict[int, tuple[Sighting, LoadedModule]] = {}  # By the structure's address.
+
+    def at(self, address: int, read: Read) -> LoadedModule | None:
+        """The module whose code is at address now."""
+        if (fields := self._fields) is None:
+            return None
+        seen = self._still_there(address, fields, read)
+        seen = seen or next((s for s in self._walk(fields, read) if s.holds(address)), None)
+        if seen is None:
+            return None
+        known = self._known.get(seen.address)
+        if known and seen.continues(known[0]):
+            return known[1]
+        code = [part for part in (seen.text, seen.init_text) if part]
+        symbols = _symbols(seen, fields, read)
+        table = FunctionTable(FunctionTable.pack(symbols + self._plts(code, symbols, read), code))
+        module = LoadedModule(from_guest(seen.name), code[0].start, table)
+        if len(self._known) >= MAX_MODULES:
+            del self._known[next(iter(self._known))]
+        self._known[seen.address] = seen, module
+        return module
+
+    def _still_there(self, address: int, fields: ModuleFields, read: Read) -> Sighting | None:
+        """Two reads instead of a walk, for a module that was found before."""
+        for earlier, _ in list(self._known.values()):
+            if earlier.holds(address):
+                seen = _sighting(earlier.address, fields, read)
+                link = earlier.address + fields.next.offset
+                if not seen or POINTER.number(_exactly(read, seen.previous, 8)) != link:
+                    del self._known[earlier.address]
+                elif seen.holds(address):
+                    return seen
+        return None
+
+    def _walk(self, fields: ModuleFields, read: Read) -> Iterator[Sighting]:
+        link, visited = POINTER.number(_exactly(read, self._head, 8)), {self._head}
+        while link not in visited and len(visited) <= MAX_MODULES:
+            visited.add(link)
+            if (seen := _sighting(link - fields.next.offset, fields, read)) is None:
+                return
+            yield seen
+            link = seen.next
+
+    def _plts(self, code: list[range], symbols: list[Symbol], read: Read) -> list[Symbol]:
+        """The loader's jumps to far functions have no symbols, and lie outside all functions."""
+        if self._plt_pattern is None:
+            return []
+        spans = sorted((s.address, s.address + s.size) for s in symbols if s.size)
+        entries = []
+        for part in code:
+            data = _exactly(read, part.start, len(part))
+            for found in re.finditer(self._plt_pattern, data, re.DOTALL):
+                start = part.start + found.start()
+                before = bisect_right(spans, (start, ADDRESS_SPACE))
+                if not before or spans[before - 1][1] <= start:
+                    entries.append(Symbol(MODULE_PLT, start, size=len(found[0])))
+        return entries
+
+
+def _exactly(read: Read, address: int, size: int) -> bytes:
+    """So many bytes of the kernel's memory, or none."""
+    data = read(address, size) if size and UPPER_HALF <= address <= ADDRESS_SPACE - size else None
+    return data if data and len(data) == size else b""
+
+
+def _sighting(address: int, fields: ModuleFields, read: Read) -> Sighting | None:
+    if not (data := _exactly(read, address, fields.size)):
+        return None
+
+    def code(base: Field, size: Field) -> range:
+        start, length = base.number(data), size.number(data)
+        is_sane = length <= MAX_CODE and UPPER_HALF <= start < ADDRESS_SPACE - length
+        return range(start, start + length) if is_sane else range(0)
+
+    return Sighting(
+        address=address,
+        next=fields.next.number(data),
+        previous=fields.previous.number(data),
+        name=fields.name.bytes_in(data).partition(b"\0")[0],
+        text=code(*fields.text),
+        init_text=code(*fields.init_text),
+        kallsyms=fields.kallsyms.number(data),
+        build=b"".join(field.bytes_in(data) for field in fields.build),
+    )
+
+
+def _symbols(seen: Sighting, fields: ModuleFields, read: Read) -> list[Symbol]:
+    """Until its init function returns, a module's table has the symbols of init text too."""
+    header = _exactly(read, seen.kallsyms, fields.kallsyms_size)
+    size = min(fields.symbol_count.number(header), MAX_SYMBOLS) * LAYOUTS[8].itemsize
+    if not (table := _exactly(read, fields.symbols.number(header), size)):
+        return []
+    last_name = max(memoryview(table).cast("I")[:: LAYOUTS[8].itemsize // 4])
+    start, size = fields.names.number(header), min(last_name, MAX_NAME_BYTES) + 1
+    # The table's length is not kept, and the page behind its last name may be unmapped.
+    names = _exactly(read, start, size + MAX_NAME)
+    names = names or _exactly(read, start, size + -(start + size) % PAGE)
+    return elf_symbols(table, names)
