@@ -1,11 +1,17 @@
 """`emutrace fetch`."""
 
+from collections.abc import Callable
+from pathlib import Path
+
 import click
 
 from emutrace.arch import ALL, by_name
+from emutrace.guest import kernels, system_fetch
 from emutrace.guest.fetch import fetch_qemu, fetch_sysroot, to_stderr
-from emutrace.guest.qemu import NoUsableQemu, fetched_qemu, probe
+from emutrace.guest.qemu import NoUsableQemu, Qemu, fetched_qemu, probe
 from emutrace.guest.sysroot import default_root
+from emutrace.guest.system_qemu import fetched_system_qemu, probe_system
+from emutrace.guest.vm_arches import SUITES, VM_ARCHES, vm_arch
 
 
 @click.group("fetch", no_args_is_help=False)
@@ -15,16 +21,55 @@ def command() -> None:
 
 @command.command()
 @click.option("--arch", "names", metavar="A", multiple=True, help="Try only this one's emulator.")
-def qemu(names: tuple[str, ...]) -> None:
-    """Fetch user-mode emulators that load plugins, try them, and print their paths."""
-    architectures = [*map(by_name, names)] or ALL
-    tree = fetch_qemu()
-    for arch in architectures:
+@click.option("--system", is_flag=True, help="Fetch the system emulators, for `vm`.")
+@click.option(
+    "--suite",
+    type=click.Choice(SUITES),
+    help=f"With --system: the Debian suite. By default, {system_fetch.DEFAULT_SUITE}.",
+)
+def qemu(names: tuple[str, ...], system: bool, suite: str | None) -> None:
+    """Fetch emulators that load plugins, try them, and print their paths."""
+    if system:
+        suite = suite or system_fetch.DEFAULT_SUITE
+        paths = [fetched_system_qemu(arch, suite) for arch in [*map(vm_arch, names)] or VM_ARCHES]
+        _try_each(paths, probe_system, system_fetch.fetch_system_qemu(suite))
+    elif suite:
+        raise click.UsageError("--suite needs --system.")
+    else:
+        paths = [fetched_qemu(arch) for arch in [*map(by_name, names)] or ALL]
+        _try_each(paths, probe, fetch_qemu())
+
+
+def _try_each(paths: list[Path], check: Callable[[Path], Qemu], tree: Path) -> None:
+    for path in paths:
         try:
-            click.echo(probe(fetched_qemu(arch)).path)
+            click.echo(check(path).path)
         except NoUsableQemu as refusal:
             advice = f"remove {tree} and fetch it again, or install emutrace again"
             raise NoUsableQemu(refusal.reason, advice) from None
+
+
+@command.command()
+@click.option(
+    "--arch",
+    "names",
+    metavar="A",
+    multiple=True,
+    help="The guest's architecture. By default, the host's.",
+)
+@click.option(
+    "--suite",
+    type=click.Choice(SUITES),
+    default=kernels.DEFAULT_SUITE,
+    show_default=True,
+    help="The Debian suite whose kernel to take.",
+)
+def kernel(names: tuple[str, ...], suite: str) -> None:
+    """Fetch a kernel and busybox for `vm`, and print the path of the kernel's image."""
+    for arch in [*map(vm_arch, names)] or [vm_arch(None)]:
+        image = kernels.fetch_kernel(arch, suite)
+        kernels.fetch_busybox(arch)
+        click.echo(image)
 
 
 @command.command()

@@ -37,9 +37,19 @@ def busybox_tree(arch: Arch) -> Path:
     return cache_folder() / f"busybox-{arch.name}"
 
 
+def probes_folder() -> Path:
+    return cache_folder() / "probes"
+
+
 def packages_in(tree: Path) -> frozenset[str]:
     """Give the packages that a tree was fetched with; none if it is not there."""
     try:
         return frozenset((tree / MANIFEST).read_text().split())
     except (FileNotFoundError, NotADirectoryError):
         return frozenset()
+
+
+def file_identity(path: Path) -> str:
+    """Give a key that changes whenever the file does, without reading it."""
+    status = path.stat()
+    return f"{path.absolute()}:{status.st_ino}:{status.st_size}:{status.st_mtime_ns}"

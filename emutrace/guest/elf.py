@@ -11,7 +11,7 @@ from emutrace.arch import Arch
 MAGIC = b"\x7fELF"
 ET_REL, ET_EXEC, ET_DYN, ET_CORE = 1, 2, 3, 4
 PT_LOAD, PT_DYNAMIC, PT_INTERP = 1, 2, 3
-DT_NULL, DT_NEEDED, DT_STRTAB = 0, 1, 5
+DT_NULL, DT_NEEDED, DT_STRTAB, DT_RPATH, DT_RUNPATH = 0, 1, 5, 15, 29
 PATH_MAX = 4096
 
 
@@ -22,11 +22,27 @@ class Layout(NamedTuple):
     header: str
     segment: str
     dynamic: str
+    section_table: str
+    section: str
 
 
 LAYOUTS = {
-    b"\x01": Layout(32, header="16xHH4xII12xH", segment="III4xI12x", dynamic="iI"),
-    b"\x02": Layout(64, header="16xHH4xQQ16xH", segment="I4xQQ8xQ16x", dynamic="qQ"),
+    b"\x01": Layout(
+        32,
+        header="16xHH4xII12xH",
+        segment="III4xI12x",
+        dynamic="iI",
+        section_table="32xI12xHH",
+        section="I12xII16x",
+    ),
+    b"\x02": Layout(
+        64,
+        header="16xHH4xQQ16xH",
+        segment="I4xQQ8xQ16x",
+        dynamic="qQ",
+        section_table="40xQ12xHH",
+        section="I20xQQ24x",
+    ),
 }
 BYTE_ORDERS = {b"\x01": ("little", "<"), b"\x02": ("big", ">")}
 
@@ -51,6 +67,8 @@ class Elf:
     entry: int
     loader: str | None
     needed: tuple[str, ...]
+    rpath: tuple[str, ...] = ()
+    runpath: tuple[str, ...] = ()
 
     def is_for(self, arch: Arch) -> bool:
         wanted = (arch.elf_machine, arch.bits, arch.byte_order)
@@ -59,10 +77,14 @@ class Elf:
 
 def read_elf(path: Path) -> Elf:
     with path.open("rb") as file:
-        try:
-            return _parse(file)
-        except struct.error as error:
-            raise DamagedElf from error
+        return parse_elf(file)
+
+
+def parse_elf(file: BinaryIO) -> Elf:
+    try:
+        return _parse(file)
+    except struct.error as error:
+        raise DamagedElf from error
 
 
 def is_elf_for(path: Path, arch: Arch) -> bool:
@@ -72,12 +94,31 @@ def is_elf_for(path: Path, arch: Arch) -> bool:
         return False
 
 
-def _parse(file: BinaryIO) -> Elf:
-    start = file.read(64)
+def section_of(image: bytes, name: str) -> bytes | None:
+    """Give one section of an ELF file that is in memory."""
+    layout, _, prefix = _identify(image)
+    row = struct.Struct(prefix + layout.section)
+    try:
+        table, count, names_index = struct.unpack_from(prefix + layout.section_table, image)
+        sections = list(row.iter_unpack(image[table : table + count * row.size]))
+        names = sections[names_index][1]
+    except (struct.error, IndexError) as error:
+        raise DamagedElf from error
+    for name_at, offset, size in sections:
+        if image.startswith(name.encode() + b"\0", min(names + name_at, len(image))):
+            return image[offset : offset + size]
+    return None
+
+
+def _identify(start: bytes) -> tuple[Layout, str, str]:
     if start[:4] != MAGIC or start[4:5] not in LAYOUTS or start[5:6] not in BYTE_ORDERS:
         raise DamagedElf
-    layout = LAYOUTS[start[4:5]]
-    byte_order, prefix = BYTE_ORDERS[start[5:6]]
+    return (LAYOUTS[start[4:5]], *BYTE_ORDERS[start[5:6]])
+
+
+def _parse(file: BinaryIO) -> Elf:
+    start = file.read(64)
+    layout, byte_order, prefix = _identify(start)
     kind, machine, entry, table, count = struct.unpack_from(prefix + layout.header, start)
 
     file_size = file.seek(0, os.SEEK_END)
@@ -91,25 +132,32 @@ def _parse(file: BinaryIO) -> Elf:
         raise DamagedElf
 
     loader = next((_string(file, s.offset) for s in segments if s.type == PT_INTERP), None)
-    needed = _needed(file, segments, struct.Struct(prefix + layout.dynamic))
-    return Elf(kind, machine, layout.bits, byte_order, entry, loader, needed)
+    texts = _dynamic_texts(file, segments, struct.Struct(prefix + layout.dynamic))
+    needed = tuple(text for tag, text in texts if tag == DT_NEEDED)
+    rpath, runpath = (
+        tuple(folder for tag, text in texts if tag == wanted for folder in text.split(":"))
+        for wanted in (DT_RPATH, DT_RUNPATH)
+    )
+    return Elf(kind, machine, layout.bits, byte_order, entry, loader, needed, rpath, runpath)
 
 
-def _needed(file: BinaryIO, segments: list[Segment], row: struct.Struct) -> tuple[str, ...]:
+def _dynamic_texts(
+    file: BinaryIO, segments: list[Segment], row: struct.Struct
+) -> list[tuple[int, str]]:
     dynamic = next((s for s in segments if s.type == PT_DYNAMIC), None)
     if dynamic is None:
-        return ()
+        return []
     file.seek(dynamic.offset)
-    strings, names = 0, []
+    strings, rows = 0, []
     for _ in range(dynamic.size // row.size):
         tag, value = row.unpack(file.read(row.size))
         if tag == DT_NULL:
             break
         if tag == DT_STRTAB:
             strings = value
-        elif tag == DT_NEEDED:
-            names.append(value)
-    return tuple(_string(file, _file_offset(segments, strings + name)) for name in names)
+        elif tag in (DT_NEEDED, DT_RPATH, DT_RUNPATH):
+            rows.append((tag, value))
+    return [(tag, _string(file, _file_offset(segments, strings + at))) for tag, at in rows]
 
 
 def _file_offset(segments: list[Segment], address: int) -> int:

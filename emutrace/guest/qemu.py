@@ -1,11 +1,11 @@
-"""Finding a user-mode QEMU that loads the plugin. Most distributions ship one that can't."""
+"""Asking a QEMU to load the plugin, and finding a user-mode one that can. Most can't."""
 
 import os
 import re
 import shutil
 import subprocess
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -23,16 +23,28 @@ PATIENCE_SECONDS = 20
 class NoUsableQemu(EmutraceError):
     """No QEMU loads the plugin. `reason` is the message without its remedy."""
 
-    def __init__(self, reason: str, advice: str | None = None) -> None:
+    def __init__(self, reason: str, advice: str | remedies.Remedy | None = None) -> None:
         self.reason = reason
-        self.remedy = remedies.Remedy(advice) if advice else remedies.for_qemu()
+        remedy = remedies.Remedy(advice) if isinstance(advice, str) else advice
+        self.remedy = remedy or remedies.for_qemu()
         super().__init__(f"{reason}: {self.remedy.advice}")
+
+
+class NoPluginSupport(NoUsableQemu):
+    """Unlike other refusals, this one lasts as long as the emulator does."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(f"{path} was built without plugin support")
 
 
 @dataclass(frozen=True)
 class Qemu:
     command: tuple[str, ...]  # What starts it; QEMU's own options follow.
     api: int | None = None  # The API version that the plugin must declare, if it has to be told.
+    # What a fetched system emulator needs to find its firmware and its modules.
+    options: tuple[str, ...] = ()  # To follow `command`.
+    environment: Mapping[str, str] = field(default_factory=dict, hash=False)  # To add to ours.
+    known_banner: str | None = field(default=None, compare=False)
 
     @property
     def path(self) -> Path:
@@ -42,6 +54,8 @@ class Qemu:
     @cached_property
     def banner(self) -> str:
         """The first line of --version. It costs a process, so it is read only when needed."""
+        if self.known_banner is not None:
+            return self.known_banner
         return from_guest(self.call("--version").stdout).partition("\n")[0]
 
     @property
@@ -55,12 +69,13 @@ class Qemu:
         pairs = {"file": str(native.PLUGIN), **api, **arguments}
         return ",".join(f"{name}={value.replace(',', ',,')}" for name, value in pairs.items())
 
-    def call(self, *arguments: str) -> subprocess.CompletedProcess[bytes]:
+    def call(self, *arguments: str, stdin: bytes = b"") -> subprocess.CompletedProcess[bytes]:
         """Ask QEMU something that it answers at once."""
         try:
             return subprocess.run(
-                [*self.command, *arguments],
-                stdin=subprocess.DEVNULL,
+                [*self.command, *self.options, *arguments],
+                input=stdin,
+                env={**os.environ, **self.environment},
                 capture_output=True,
                 timeout=PATIENCE_SECONDS,
             )
@@ -72,21 +87,22 @@ class Qemu:
 
 def find_qemu(arch: Arch, explicit: Path | None = None) -> Qemu:
     """Take `explicit` or $EMUTRACE_QEMU_<ARCH>; else the first usable one on PATH or fetched."""
-    if not native.PLUGIN.is_file():
-        raise NoUsableQemu(f"the plugin {native.PLUGIN} is missing", "install emutrace again")
-    variable = f"EMUTRACE_QEMU_{arch.name.upper()}"
-    if explicit:
-        return _check_chosen(explicit, arch, "--qemu")
-    if chosen := os.environ.get(variable):
-        return _check_chosen(Path(chosen), arch, f"${variable}")
 
-    reasons = []
-    for path in _installed(arch):
-        try:
-            return probe(path)
-        except NoUsableQemu as refusal:
-            reasons.append(refusal.reason)
-    raise NoUsableQemu("; ".join(reasons) or f"no qemu-{arch.qemu} is on PATH")
+    def check_chosen(path: Path) -> Qemu:
+        qemu = probe(path)
+        if f"-{arch.qemu} version " not in qemu.banner:
+            raise NoUsableQemu(f"{path} is not a qemu-{arch.qemu} (it says: {qemu.banner})")
+        return qemu
+
+    search = Search(
+        variable=f"EMUTRACE_QEMU_{arch.name.upper()}",
+        names=(f"qemu-{arch.qemu}", f"qemu-execve-{arch.qemu}"),  # The second is conda's.
+        fetched=(fetched_qemu(arch),),
+        check=probe,
+        check_chosen=check_chosen,
+        remedy=remedies.for_qemu,
+    )
+    return search.run(explicit)
 
 
 def fetched_qemu(arch: Arch) -> Path:
@@ -96,45 +112,77 @@ def fetched_qemu(arch: Arch) -> Path:
 
 def probe(path: Path) -> Qemu:
     """Have the QEMU at this absolute path load the plugin, and give the way that worked."""
-    *earlier, last = _commands(path)
-    for command in earlier:
+    return first_to_load([*map(Qemu, commands_for(path))], ["/nonexistent"])
+
+
+@dataclass(frozen=True)
+class Search:
+    """Where to look for one kind of emulator, and how to try what is there."""
+
+    variable: str
+    names: Sequence[str]
+    fetched: Sequence[Path]
+    check: Callable[[Path], Qemu]
+    check_chosen: Callable[[Path], Qemu]  # For one whose name proves nothing.
+    remedy: Callable[[], remedies.Remedy]
+
+    def run(self, explicit: Path | None) -> Qemu:
+        require_plugin()
+        if explicit:
+            return self._take(explicit, "--qemu")
+        if chosen := os.environ.get(self.variable):
+            return self._take(Path(chosen), f"${self.variable}")
+        reasons = []
+        for path in self._installed():
+            try:
+                return self.check(path)
+            except NoUsableQemu as refusal:
+                reasons.append(refusal.reason)
+        raise NoUsableQemu("; ".join(reasons) or f"no {self.names[0]} is on PATH", self.remedy())
+
+    def _take(self, name: Path, source: str) -> Qemu:
         try:
-            return _load_plugin(Qemu(command))
-        except NoUsableQemu:
-            continue
-    return _load_plugin(Qemu(last))
+            found = shutil.which(name.absolute()) or shutil.which(name)
+            if found is None:
+                raise NoUsableQemu(f"{name} is no executable file")
+            return self.check_chosen(Path(found).absolute())
+        except NoUsableQemu as refusal:
+            advice = f"correct {source}, or drop it and {self.remedy().advice}"
+            raise NoUsableQemu(refusal.reason, advice) from None
 
-
-def _check_chosen(name: Path, arch: Arch, source: str) -> Qemu:
-    try:
-        found = shutil.which(name.absolute()) or shutil.which(name)
-        if found is None:
-            raise NoUsableQemu(f"{name} is no executable file")
-        qemu = probe(Path(found).absolute())
-        if f"-{arch.qemu} version " not in qemu.banner:
-            raise NoUsableQemu(f"{name} is not a qemu-{arch.qemu} (it says: {qemu.banner})")
-    except NoUsableQemu as refusal:
-        advice = f"correct {source}, or drop it and {refusal.remedy.advice}"
-        raise NoUsableQemu(refusal.reason, advice) from None
-    return qemu
-
-
-def _installed(arch: Arch) -> Iterator[Path]:
-    seen = set()
-    for folder in os.get_exec_path():
-        for name in (f"qemu-{arch.qemu}", f"qemu-execve-{arch.qemu}"):  # The second is conda's.
-            path = Path(folder, name)
+    def _installed(self) -> Iterator[Path]:
+        on_path = (Path(folder, name) for folder in os.get_exec_path() for name in self.names)
+        seen = set()
+        for path in (*on_path, *self.fetched):
             if os.access(path, os.X_OK) and path.resolve() not in seen:
                 seen.add(path.resolve())
                 yield path.absolute()
-    if os.access(fetched := fetched_qemu(arch), os.X_OK):
-        yield fetched
 
 
-def _commands(path: Path) -> list[tuple[str, ...]]:
-    """List the ways to start an emulator. None sets a variable, which the guest would see."""
+def require_plugin() -> None:
+    if not native.PLUGIN.is_file():
+        raise NoUsableQemu(f"the plugin {native.PLUGIN} is missing", "install emutrace again")
+
+
+def first_to_load(ways: Sequence[Qemu], arguments: Sequence[str]) -> Qemu:
+    """Give the first of several ways to start one emulator in which it loads the plugin."""
+    for qemu in ways[:-1]:
+        try:
+            return _load_plugin(qemu, arguments)
+        except NoUsableQemu:
+            continue
+    return _load_plugin(ways[-1], arguments)
+
+
+def fetched_tree_of(path: Path) -> Path | None:
     tree = path.parent.parent.parent
-    if not os.access(tree / cache.MANIFEST, os.F_OK):
+    return tree if os.access(tree / cache.MANIFEST, os.F_OK) else None
+
+
+def commands_for(path: Path) -> list[tuple[str, ...]]:
+    """List the ways to start an emulator. None sets a variable, which the guest would see."""
+    tree = fetched_tree_of(path)
+    if tree is None:
         return [(str(path),)]
     try:
         loader = read_elf(path).loader or ""
@@ -152,16 +200,16 @@ def _commands(path: Path) -> list[tuple[str, ...]]:
     ]
 
 
-def _load_plugin(qemu: Qemu) -> Qemu:
-    answer = qemu.call("-plugin", qemu.plugin_option(probe="on"), "/nonexistent")
+def _load_plugin(qemu: Qemu, arguments: Sequence[str]) -> Qemu:
+    answer = qemu.call("-plugin", qemu.plugin_option(probe="on"), *arguments)
     said = from_guest(answer.stderr).strip()
     if answer.returncode == 0 and READY in said:
         return qemu
     # From the inside, the plugin can't tell some releases apart; the refusal can.
     minimum = re.search(r"supports only a minimum version of (\d+)", said)
     if minimum and qemu.api is None:
-        return _load_plugin(replace(qemu, api=int(minimum[1])))
-    if "unknown option 'plugin'" in said:
-        raise NoUsableQemu(f"{qemu.path} was built without plugin support")
+        return _load_plugin(replace(qemu, api=int(minimum[1])), arguments)
+    if re.search(r"unknown option 'plugin'|-plugin: invalid option|interface not enabled", said):
+        raise NoPluginSupport(qemu.path)
     detail = said.rpartition("\n")[2] or f"exit status {answer.returncode}"
     raise NoUsableQemu(f"{qemu.path} did not load the plugin ({detail})")

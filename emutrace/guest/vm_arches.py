@@ -12,13 +12,23 @@ SUITES = ("bookworm", "trixie", "trixie-backports")
 @dataclass(frozen=True)
 class Packages:
     kernel: str  # The metapackage that depends on a suite's newest kernel.
+    emulator: str
     kernel_suites: tuple[str, ...] = SUITES
+    emulator_in_bookworm: str | None = None
+
+    def emulator_in(self, suite: str) -> str:
+        return (suite == "bookworm" and self.emulator_in_bookworm) or self.emulator
 
 
 _PACKAGES = {
-    "x86_64": Packages("linux-image-cloud-amd64"),
-    "aarch64": Packages("linux-image-cloud-arm64"),
-    "riscv64": Packages("linux-image-riscv64", kernel_suites=SUITES[1:]),
+    "x86_64": Packages("linux-image-cloud-amd64", "qemu-system-x86"),
+    "aarch64": Packages("linux-image-cloud-arm64", "qemu-system-arm"),
+    "riscv64": Packages(
+        "linux-image-riscv64",
+        "qemu-system-riscv",
+        kernel_suites=SUITES[1:],
+        emulator_in_bookworm="qemu-system-misc",
+    ),
 }
 VM_ARCHES = tuple(map(by_name, _PACKAGES))
 

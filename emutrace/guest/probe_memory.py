@@ -1,0 +1,49 @@
+"""What probing an emulator showed, kept until the emulator or the plugin changes."""
+
+import json
+import os
+import zlib
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from emutrace import native
+from emutrace.guest import cache, elf
+
+
+@dataclass(frozen=True)
+class Outcome:
+    way: int | None  # Which way of starting it loaded the plugin; None if it has no plugin support.
+    api: int | None = None
+    banner: str = ""
+
+
+class ProbeMemory:
+    """One emulator's record. Whatever goes wrong with it only costs another probe."""
+
+    def __init__(self, emulator: Path) -> None:
+        self._file = cache.probes_folder() / f"{zlib.crc32(bytes(emulator)):08x}.json"
+        self._identity = None
+        with suppress(OSError), emulator.open("rb") as file:
+            # A wrapper script may start another emulator tomorrow.
+            if file.read(len(elf.MAGIC)) == elf.MAGIC:
+                self._identity = [cache.file_identity(emulator), cache.file_identity(native.PLUGIN)]
+
+    def recall(self) -> Outcome | None:
+        with suppress(OSError, ValueError, TypeError):
+            identity, outcome = json.loads(self._file.read_bytes())
+            if self._identity and identity == self._identity:
+                return Outcome(**outcome)
+        return None
+
+    def remember(self, outcome: Outcome) -> None:
+        if not self._identity:
+            return
+        draft = self._file.with_suffix(f".{os.urandom(6).hex()}")
+        with suppress(OSError):
+            self._file.parent.mkdir(parents=True, exist_ok=True)
+            try:
+                draft.write_text(json.dumps([self._identity, asdict(outcome)]))
+                draft.replace(self._file)
+            finally:
+                draft.unlink(missing_ok=True)

@@ -1,0 +1,127 @@
+"""Finding a system emulator that loads the plugin."""
+
+import re
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+from emutrace.arch import ALL, Arch
+from emutrace.guest import cache, remedies
+from emutrace.guest.probe_memory import Outcome, ProbeMemory
+from emutrace.guest.qemu import (
+    NoPluginSupport,
+    NoUsableQemu,
+    Qemu,
+    Search,
+    commands_for,
+    fetched_tree_of,
+    first_to_load,
+    require_plugin,
+)
+from emutrace.guest.system_fetch import DEFAULT_SUITE, FIRMWARE_FOLDER, fetch_system_qemu
+from emutrace.guest.vm_arches import SUITES, require_vm_arch
+from emutrace.text import from_guest
+
+__all__ = [
+    "arch_of",
+    "fetch_system_qemu",
+    "fetched_system_qemu",
+    "find_system_qemu",
+    "probe_system",
+]
+
+EMPTY_MACHINE = ("-machine", "none", "-accel", "tcg", "-nodefaults", "-display", "none")
+ASK_FOR_TARGET = b'{"execute":"qmp_capabilities"}{"execute":"query-target"}{"execute":"quit"}\n'
+
+
+def find_system_qemu(arch: Arch, explicit: Path | None = None) -> Qemu:
+    """Take `explicit` or $EMUTRACE_QEMU_SYSTEM_<ARCH>; else the first usable on PATH or fetched."""
+    require_vm_arch(arch)
+
+    def check_chosen(path: Path) -> Qemu:
+        qemu = _probe(path)
+        if (target := _target_of(qemu)) != arch.qemu:
+            raise NoUsableQemu(f"{path} emulates {target}, not {arch.qemu}")
+        return qemu
+
+    search = Search(
+        variable=f"EMUTRACE_QEMU_SYSTEM_{arch.name.upper()}",
+        names=(f"qemu-system-{arch.qemu}",),
+        fetched=[fetched_system_qemu(arch, suite) for suite in SUITES],
+        check=_probe,
+        check_chosen=check_chosen,
+        remedy=remedies.for_system_qemu,
+    )
+    return search.run(explicit)
+
+
+def fetched_system_qemu(arch: Arch, suite: str = DEFAULT_SUITE) -> Path:
+    """Say where `emutrace fetch qemu --system` puts the emulator."""
+    return cache.system_qemu_tree(suite) / "usr/bin" / f"qemu-system-{arch.qemu}"
+
+
+def probe_system(path: Path | str) -> Qemu:
+    """Have a system emulator load the plugin. A bare name is looked up on PATH."""
+    require_plugin()
+    found = shutil.which(path) or shutil.which(Path(path).absolute())
+    try:
+        if found is None:
+            raise NoUsableQemu(f"{path} is no executable file")
+        return _probe(Path(found).absolute())
+    except NoUsableQemu as refusal:
+        advice = f"name another emulator; to get one, {remedies.for_system_qemu().advice}"
+        raise NoUsableQemu(refusal.reason, advice) from None
+
+
+def arch_of(qemu: Qemu) -> Arch:
+    target = _target_of(qemu)
+    for arch in ALL:
+        if arch.qemu == target:
+            return arch
+    raise NoUsableQemu(
+        f"{qemu.path} emulates {target}, which is not supported",
+        f"use an emulator for one of {', '.join(arch.name for arch in ALL)}",
+    )
+
+
+def _target_of(qemu: Qemu) -> str:
+    """The banner does not tell. The name mostly does, and spares a process."""
+    named = re.fullmatch(r"qemu-system-(\w+)", qemu.path.resolve().name)
+    if named and any(named[1] == arch.qemu for arch in ALL):
+        return named[1]
+    answer = qemu.call(*EMPTY_MACHINE, "-qmp", "stdio", stdin=ASK_FOR_TARGET)
+    if told := re.search(r'"arch": "(\w+)"', from_guest(answer.stdout)):
+        return told[1]
+    raise NoUsableQemu(f"{qemu.path} does not say what it emulates", "name a qemu-system-ARCH")
+
+
+def _probe(path: Path) -> Qemu:
+    ways, memory = _ways_to_start(path), ProbeMemory(path)
+    outcome = memory.recall()
+    if outcome is None:
+        try:
+            qemu = first_to_load(ways, EMPTY_MACHINE)
+            outcome = Outcome(ways.index(replace(qemu, api=None)), qemu.api, qemu.banner)
+        except NoPluginSupport:
+            outcome = Outcome(way=None)
+        except NoUsableQemu as refusal:
+            if "unknown option 'machine'" not in refusal.reason:
+                raise
+            raise NoUsableQemu(f"{path} is a user-mode emulator, not a system one") from None
+        memory.remember(outcome)
+    if outcome.way is None:
+        raise NoPluginSupport(path)
+    return replace(ways[outcome.way], api=outcome.api, known_banner=outcome.banner)
+
+
+def _ways_to_start(path: Path) -> list[Qemu]:
+    if path.is_symlink() and fetched_tree_of(path.resolve()):
+        path = path.resolve()
+    tree = fetched_tree_of(path)
+    if tree is None:
+        return [Qemu((str(path),))]
+    # QEMU would look for both beside its executable, which here is the loader.
+    options = ("-L", str(tree / FIRMWARE_FOLDER))
+    modules = next(tree.glob("usr/lib/*/qemu"), None)
+    environment = {"QEMU_MODULE_DIR": str(modules)} if modules else {}
+    return [Qemu(command, None, options, environment) for command in commands_for(path)]
