@@ -17,8 +17,8 @@ FEATURE_TESTS = b".altinstr_aux"  # x86 jumps there and back until it has patche
 STUB = re.compile(
     rb"""(__pi_)?(
         __x86_(indirect|retpoline|return)_\w+ | __(llvm_retpoline|indirect_thunk)_\w+
-      | \w+_(return_thunk|untrain_ret|safe_ret) | __ret | __warn_thunk | warn_thunk_thunk
-      | __SCT__\w+ | __static_call_return | __fentry__ | _?_?mcount
+      | (retbleed|zen|srso|srso_alias|its|call_depth|entry)_(return_thunk|untrain_ret|safe_ret)
+      | __ret | __SCT__\w+ | __static_call_(return|nop) | __fentry__ | _?_?mcount
       | _paravirt_nop | paravirt_nop | nop_func | __\w+_veneer(_\d+)? | \.plt | \.altinstr_aux
     )""",
     re.VERBOSE,
@@ -26,7 +26,7 @@ STUB = re.compile(
 SECTION_MARKER = re.compile(
     rb"""(__pi_|__efistub_|__kvm_nvhe_)?(
         _[se]?(init)?text | _start | __(start|stop|end)_\w+ | __x86_indirect_\w+_array
-      | __\w*(text|thunk|init)_(start|begin|end)
+      | __\w*(text|thunk|init)_(start|begin|end) | __hyp_section_.+
     )""",
     re.VERBOSE,
 )

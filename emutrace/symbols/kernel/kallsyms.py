@@ -31,6 +31,7 @@ MAX_SYMBOLS = 1 << 21
 MAX_NAME_BYTES = 1 << 28
 MAX_CANDIDATES = 64
 ALIGNMENTS = (8, 4)
+GLOBAL_TYPES = (b"T", b"D", b"R", b"B", b"A")
 
 
 class Tokens(NamedTuple):
@@ -53,7 +54,7 @@ def kallsyms_in(memory: Memory) -> list[Symbol]:
             for addresses in _address_tables(memory, tokens, names):
                 if _is_plausible(addresses, memory):
                     return [
-                        Symbol(text[1:], address, text[:1].isupper())
+                        Symbol(text[1:], address, text[:1] in GLOBAL_TYPES)
                         for text, address in zip(names.texts, addresses.tolist(), strict=True)
                     ]
     return []

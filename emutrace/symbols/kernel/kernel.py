@@ -8,7 +8,7 @@ from pathlib import Path
 
 from emutrace.errors import EmutraceError
 from emutrace.symbols.image import Image
-from emutrace.symbols.kernel.functions import SECTION_MARKER, FunctionTable
+from emutrace.symbols.kernel.functions import FunctionTable
 from emutrace.symbols.kernel.layouts import LayoutTable
 from emutrace.symbols.kernel.machines import traits
 from emutrace.symbols.kernel.slide import SlideFinder
@@ -32,8 +32,10 @@ class Kernel:
         self.machine = facts.machine  # ELF's e_machine.
         self.release = facts.release
         self.build_id = facts.build_id
+        self.has_symbols = facts.has_symbols
         self.has_types = facts.has_types
         self.has_sources = facts.has_dwarf
+        self.module_lists = tuple(facts.module_lists)  # One of them is `modules`.
         self.text = facts.text[0], facts.text[1]  # Spans all code, and any data in between.
 
     @classmethod
@@ -44,10 +46,6 @@ class Kernel:
         except OSError as error:
             raise unreadable(Path(error.filename), error) from None
         return cls(image, vmlinux, store)
-
-    @property
-    def has_symbols(self) -> bool:
-        return len(self._names) > 0
 
     def bootable(self) -> Path:
         """A file for the -kernel of any QEMU. A copy may last only until close."""
@@ -69,8 +67,8 @@ class Kernel:
         return {
             from_guest(name): address
             for name, address in self._names.starting(prefix.encode())
-            if not (COLD_SUFFIX.search(name) or SECTION_MARKER.fullmatch(name))
-            and self.function_at(address)[0]
+            if (function := self.function_at(address)[0]) and function.entry == address
+            if not COLD_SUFFIX.search(name)
         }
 
     def function_at(self, address: int) -> tuple[Function | None, int]:

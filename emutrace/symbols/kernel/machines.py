@@ -32,7 +32,6 @@ MACHINES = {
         image_magic=b"RSC\x05",
         relative_relocation=3,
         usual_base=0xFFFF_FFFF_8000_0000,
-        lowest_address=0xFFFF_FFFF_8000_0000,
         # auipc t0; ld t1, (t0); jr t1
         module_plt=rb"\x97...\x03\xb3..\x67\x00\x03\x00",
     ),

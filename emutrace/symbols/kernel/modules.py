@@ -23,6 +23,7 @@ MAX_NAME_BYTES = 1 << 25
 MAX_NAME = 512
 PAGE = 4096
 POINTER = Field(0, 8)
+MODULE_NAME = re.compile(rb"[!-~]+")
 
 
 class LoadedModule:
@@ -57,12 +58,11 @@ class Sighting(NamedTuple):
 
 
 class ModuleFinder:
-    """Without the kernel's data symbols and types, it finds nothing."""
+    """Without the kernel's types, it finds nothing."""
 
     def __init__(self, kernel: Kernel, slide: int) -> None:
-        head = kernel.address_of("modules")
-        self._head = (head + slide) % ADDRESS_SPACE if head else 0
-        self._fields = module_fields(kernel) if head else None
+        self._heads = [(head + slide) % ADDRESS_SPACE for head in kernel.module_lists]
+        self._fields = module_fields(kernel) if self._heads else None
         self._plt_pattern = traits(kernel.machine).module_plt
         self._known: dict[int, tuple[Sighting, LoadedModule]] = {}  # By the structure's address.
 
@@ -70,8 +70,7 @@ class ModuleFinder:
         """The module whose code is at address now."""
         if (fields := self._fields) is None:
             return None
-        seen = self._still_there(address, fields, read)
-        seen = seen or next((s for s in self._walk(fields, read) if s.holds(address)), None)
+        seen = self._still_there(address, fields, read) or self._search(address, fields, read)
         if seen is None:
             return None
         known = self._known.get(seen.address)
@@ -98,14 +97,15 @@ class ModuleFinder:
                     return seen
         return None
 
-    def _walk(self, fields: ModuleFields, read: Read) -> Iterator[Sighting]:
-        link, visited = POINTER.number(_exactly(read, self._head, 8)), {self._head}
-        while link not in visited and len(visited) <= MAX_MODULES:
-            visited.add(link)
-            if (seen := _sighting(link - fields.next.offset, fields, read)) is None:
-                return
-            yield seen
-            link = seen.next
+    def _search(self, address: int, fields: ModuleFields, read: Read) -> Sighting | None:
+        first = self._heads[0]
+        heads = _exactly(read, first, self._heads[-1] + 8 - first)
+        for head in self._heads:
+            for seen in _walk(head, Field(head - first, 8).number(heads), fields, read):
+                if seen.holds(address) and MODULE_NAME.fullmatch(seen.name):
+                    self._heads = [head]  # Now it is known which list is that of the modules.
+                    return seen
+        return None
 
     def _plts(self, code: list[range], symbols: list[Symbol], read: Read) -> list[Symbol]:
         """The loader's jumps to far functions have no symbols, and lie outside all functions."""
@@ -127,6 +127,16 @@ def _exactly(read: Read, address: int, size: int) -> bytes:
     """So many bytes of the kernel's memory, or none."""
     data = read(address, size) if size and UPPER_HALF <= address <= ADDRESS_SPACE - size else None
     return data if data and len(data) == size else b""
+
+
+def _walk(head: int, link: int, fields: ModuleFields, read: Read) -> Iterator[Sighting]:
+    visited = {head}
+    while link not in visited and len(visited) <= MAX_MODULES:
+        visited.add(link)
+        if (seen := _sighting(link - fields.next.offset, fields, read)) is None:
+            return
+        yield seen
+        link = seen.next
 
 
 def _sighting(address: int, fields: ModuleFields, read: Read) -> Sighting | None:

@@ -19,6 +19,11 @@ from emutrace.symbols.kernel.kallsyms import kallsyms_in
 from emutrace.symbols.kernel.layouts import STRUCT, Layout, LayoutTable, Member, Types
 from emutrace.symbols.kernel.memory import Memory, flattened, linked
 from emutrace.symbols.kernel.symbols import NameIndex, Symbol, symbols_of
+from emutrace.symbols.kernel.variables import (
+    MODULE_WORKER,
+    exported_symbols,
+    module_list_candidates,
+)
 
 CODE_MARKERS = (
     (b"_sinittext", b"_einittext"),
@@ -41,6 +46,8 @@ class Facts:
     build_id: str | None
     text: tuple[int, int]
     code: list[tuple[int, int]]  # The parts whose bytes are kept.
+    module_lists: list[int]
+    has_symbols: bool
     has_types: bool
     has_dwarf: bool
     is_bootable: bool
@@ -73,7 +80,8 @@ def survey(image: Path, vmlinux: Path | None) -> Survey:
         if vmlinux:
             elf, memory = _matching_vmlinux(vmlinux, image, kernel, files)
         symbols = symbols_of(elf) or kallsyms_in(memory)
-        names = NameIndex.pack(symbols)
+        has_variables = any(symbol.name == b"init_task" for symbol in symbols)
+        names = NameIndex.pack(symbols if has_variables else symbols + exported_symbols(memory))
         address_of = NameIndex(names).address_of
         types = btf_types(memory.data) or (dwarf_types(elf) if elf else None)
         build_id = kernel.build_id or (elf.build_id if elf else None)
@@ -83,12 +91,15 @@ def survey(image: Path, vmlinux: Path | None) -> Survey:
     if elf and symbols and (tests := elf.section(FEATURE_TESTS)):
         symbols.append(Symbol(FEATURE_TESTS, tests.address))
     kept = _fixed_code(code, memory, address_of)
+    modules, worker = address_of(b"modules"), address_of(MODULE_WORKER)
     facts = Facts(
         machine=kernel.machine,
         release=kernel.release,
         build_id=build_id,
         text=(code[0].start, code[-1].stop),
         code=[(part.start, part.stop) for part in kept],
+        module_lists=[modules] if modules else module_list_candidates(memory, worker),
+        has_symbols=bool(symbols),
         has_types=types is not None,
         has_dwarf=bool(elf and elf.path and debug_section(elf, "info")),
         is_bootable=kernel.is_bootable,

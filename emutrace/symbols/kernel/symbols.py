@@ -8,9 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from emutrace.symbols.elf import Elf, c_string
-from emutrace.symbols.symbol_rows import FILE, LAYOUTS, LOCAL
+from emutrace.symbols.symbol_rows import FILE, LAYOUTS
 
 SECTION = 3
+GLOBAL = 1
 # Suffixes that only keep a static name apart from others; the arguments are unchanged.
 RENAMING = re.compile(rb"(\.(llvm|__uniq|lto_priv)\.[0-9A-F]+)+$")
 # Mapping symbols and the assembler's labels, also in the parts that are linked under a prefix.
@@ -22,7 +23,7 @@ BOOKKEEPING = (b"__ksymtab_", b"__kstrtab", b"__crc_", b"__kcfi_typeid_", b"__UN
 class Symbol(NamedTuple):
     name: bytes
     address: int
-    is_global: bool = False
+    is_global: bool = False  # Neither static nor weak.
     size: int = 0  # If known.
 
 
@@ -31,7 +32,7 @@ def elf_symbols(table: bytes, names: bytes) -> list[Symbol]:
     rows = np.frombuffer(table, LAYOUTS[8], len(table) // LAYOUTS[8].itemsize)
     rows = rows[(rows["section"] != 0) & ~np.isin(rows["info"] & 0xF, (SECTION, FILE))]
     return [
-        Symbol(c_string(names, name)[:1024], address, info >> 4 != LOCAL, size)
+        Symbol(c_string(names, name)[:1024], address, info >> 4 == GLOBAL, size)
         for name, info, _, _, address, size in rows.tolist()
     ]
 
@@ -83,9 +84,6 @@ class NameIndex:
                 addresses[name] = address
         names = sorted(addresses)
         return [*Strings.pack(names), np.array([addresses[n] for n in names], np.uint64).tobytes()]
-
-    def __len__(self) -> int:
-        return len(self._names)
 
     def address_of(self, name: bytes) -> int | None:
         found, address = next(self.starting(name), (None, None))
