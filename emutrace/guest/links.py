@@ -15,7 +15,7 @@ def walk(path: str, read_link: Callable[[str], str | None]) -> Iterator[str]:
     yield here
     while ahead:
         there = posixpath.normpath(posixpath.join(here, ahead.pop()))
-        target = read_link(there)
+        target = None if there == "/" else read_link(there)  # A root may be a link on the host.
         if target is None:
             here = there
         elif (links := links + 1) > MAX_LINKS:
