@@ -5,22 +5,25 @@ import json
 import click
 
 from emutrace.arch import ALL, by_name
-from emutrace.guest.checkup import Checkup, Finding, check
+from emutrace.guest.checkup import Checkup, Finding, VmCheckup, check
 from emutrace.guest.sysroot import HOST
 from emutrace.text import printable
 
 
 @click.command("doctor")
 @click.option("--arch", "names", metavar="A", multiple=True, help="Check only this architecture.")
+@click.option("--vm", "needs_vm", is_flag=True, help="Fail also if `vm` lacks something.")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 @click.pass_context
-def command(context: click.Context, names: tuple[str, ...], as_json: bool) -> None:
-    """Show each architecture's QEMU and sysroot, and how to get what is missing.
+def command(context: click.Context, names: tuple[str, ...], needs_vm: bool, as_json: bool) -> None:
+    """Show each architecture's emulators, sysroot and kernel, and how to get what is missing.
 
-    The exit status is 1 if something is missing.
+    The exit status is 1 if `run` lacks something.
     """
     checkups = [check(arch) for arch in [*map(by_name, names)] or ALL]
     ready = all(checkup.ready for checkup in checkups)
+    if needs_vm:
+        ready &= all(checkup.vm.ready for checkup in checkups if checkup.vm)
     if as_json:
         click.echo(json.dumps({"ready": ready, "architectures": [*map(_as_json, checkups)]}))
     else:
@@ -28,12 +31,16 @@ def command(context: click.Context, names: tuple[str, ...], as_json: bool) -> No
             click.secho(checkup.arch.name, bold=True)
             _show("qemu", checkup.qemu)
             _show("sysroot", checkup.sysroot)
+            if checkup.vm:
+                colour = "red" if needs_vm else "yellow"
+                _show("vm qemu", checkup.vm.qemu, colour)
+                _show("kernel", checkup.vm.kernel, colour)
     context.exit(0 if ready else 1)
 
 
-def _show(part: str, finding: Finding) -> None:
+def _show(part: str, finding: Finding, colour_if_missing: str = "red") -> None:
     if finding.remedy:
-        status, detail = click.style("missing", fg="red"), str(finding.problem)
+        status, detail = click.style("missing", fg=colour_if_missing), str(finding.problem)
     else:
         status = click.style("ok     ", fg="green")
         detail = "the host's own libraries" if finding.path == HOST else str(finding.path)
@@ -52,9 +59,16 @@ def _as_json(checkup: Checkup) -> dict[str, object]:
             "fix": (remedy.command or remedy.advice) if remedy else None,
         }
 
+    def emulator(finding: Finding) -> dict[str, str | None]:
+        return {**part(finding), "version": finding.version}
+
+    def machine(vm: VmCheckup) -> dict[str, object]:
+        return {"ready": vm.ready, "qemu": emulator(vm.qemu), "kernel": part(vm.kernel)}
+
     return {
         "arch": checkup.arch.name,
         "ready": checkup.ready,
-        "qemu": {**part(checkup.qemu), "version": checkup.qemu.version},
+        "qemu": emulator(checkup.qemu),
         "sysroot": part(checkup.sysroot),
+        "vm": machine(checkup.vm) if checkup.vm else None,
     }

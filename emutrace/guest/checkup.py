@@ -1,12 +1,16 @@
 """What this host has for each guest architecture, and what would fix the rest."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 from emutrace.arch import Arch
 from emutrace.guest import remedies
-from emutrace.guest.qemu import NoUsableQemu, find_qemu
+from emutrace.guest.kernels import fetched_busybox, fetched_kernel
+from emutrace.guest.qemu import NoUsableQemu, Qemu, find_qemu
 from emutrace.guest.sysroot import default_root
+from emutrace.guest.system_qemu import find_system_qemu
+from emutrace.guest.vm_arches import VM_ARCHES
 
 
 @dataclass(frozen=True)
@@ -20,26 +24,49 @@ class Finding:
 
 
 @dataclass(frozen=True)
+class VmCheckup:
+    qemu: Finding
+    kernel: Finding
+
+    @property
+    def ready(self) -> bool:
+        return not (self.qemu.problem or self.kernel.problem)
+
+
+@dataclass(frozen=True)
 class Checkup:
     arch: Arch
     qemu: Finding
     sysroot: Finding
+    vm: VmCheckup | None  # None if no VM has this architecture.
 
     @property
     def ready(self) -> bool:
+        """Whether `run` has what it needs."""
         return not (self.qemu.problem or self.sysroot.problem)
 
 
 def check(arch: Arch) -> Checkup:
-    return Checkup(arch, _check_qemu(arch), _check_sysroot(arch))
+    vm = None
+    if arch in VM_ARCHES:
+        vm = VmCheckup(_check_qemu(find_system_qemu, arch), _check_kernel(arch))
+    return Checkup(arch, _check_qemu(find_qemu, arch), _check_sysroot(arch), vm)
 
 
-def _check_qemu(arch: Arch) -> Finding:
+def _check_qemu(find: Callable[[Arch], Qemu], arch: Arch) -> Finding:
     try:
-        qemu = find_qemu(arch)
+        qemu = find(arch)
         return Finding(qemu.path, qemu.version)
     except NoUsableQemu as refusal:
         return Finding(problem=refusal.reason, remedy=refusal.remedy)
+
+
+def _check_kernel(arch: Arch) -> Finding:
+    image = fetched_kernel(arch)
+    if image and fetched_busybox(arch):
+        return Finding(image)
+    problem = "its busybox is not fetched yet" if image else "not fetched yet"
+    return Finding(problem=problem, remedy=remedies.for_kernel(arch))
 
 
 def _check_sysroot(arch: Arch) -> Finding:

@@ -6,20 +6,32 @@ from pathlib import Path
 import pytest
 
 from emutrace.arch import ALL
+from emutrace.guest.cache import cache_folder
 
 HELLO = '#include <stdio.h>\nint main(void) { puts("hello"); return 0; }\n'
 CHECKOUT = Path(__file__).parents[2]
+USERS_CACHE = cache_folder()
 
 
 @pytest.fixture(autouse=True)
 def cache(tmp_path, monkeypatch):
     """An empty cache, and none of the developer's settings."""
-    for name in ("QEMU_LD_PREFIX", *(f"EMUTRACE_QEMU_{arch.name.upper()}" for arch in ALL)):
+    chosen = [
+        f"EMUTRACE_QEMU_{kind}{arch.name.upper()}" for kind in ("", "SYSTEM_") for arch in ALL
+    ]
+    for name in ("QEMU_LD_PREFIX", "LD_LIBRARY_PATH", *chosen):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("EMUTRACE_CACHE", str(tmp_path / "cache"))
     monkeypatch.setenv("PYTHONPATH", str(CHECKOUT), prepend=os.pathsep)
     monkeypatch.chdir(tmp_path)
     return tmp_path / "cache"
+
+
+@pytest.fixture
+def shared_cache(cache, monkeypatch):
+    """The developer's own cache, so that kernels and emulators are downloaded only once."""
+    monkeypatch.setenv("EMUTRACE_CACHE", str(USERS_CACHE))
+    return USERS_CACHE
 
 
 @pytest.fixture
