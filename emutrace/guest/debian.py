@@ -216,6 +216,8 @@ def _explained(suite: str) -> Iterator[None]:
 def _advice(failure: str) -> str:
     if re.search(r"locate package|installation candidate", failure):
         return "check the package's name"
+    if re.search(r"\.deb +404 ", failure):
+        return "the archive lists a file that it lacks; try later, or set EMUTRACE_MIRROR"
     if "not signed" in failure:
         return "update the package debian-archive-keyring"
     return "check the network and the free space, or name another archive in EMUTRACE_MIRROR"
