@@ -10,7 +10,7 @@ from emutrace.files import Place
 if TYPE_CHECKING:
     from emutrace.recording import Recording
 
-__all__ = ["EmutraceError", "Recording", "open", "run"]
+__all__ = ["EmutraceError", "Recording", "open", "run", "vm"]
 
 # NumPy is imported on first use, so that `emutrace --help` and `doctor` start quickly.
 
@@ -28,8 +28,21 @@ def run(command: Place | Sequence[Place], **options: Any) -> "Recording":
     from emutrace.tracing.request import RunRequest
     from emutrace.tracing.run import trace
 
+    return trace(RunRequest(_words(command), **options)).recording
+
+
+def vm(command: Place | Sequence[Place], **options: Any) -> "Recording":
+    """Trace a Linux guest while it runs a program. The options are those of
+    `emutrace.tracing.machine.request.VmRequest`."""
+    from emutrace.tracing.machine.request import VmRequest
+    from emutrace.tracing.machine.vm import trace_vm
+
+    return trace_vm(VmRequest(_words(command), **options)).recording
+
+
+def _words(command: Place | Sequence[Place]) -> tuple[str, ...]:
     words = [command] if isinstance(command, str | os.PathLike) else command
-    return trace(RunRequest(tuple(os.fspath(word) for word in words), **options)).recording
+    return tuple(os.fspath(word) for word in words)
 
 
 def __getattr__(name: str) -> object:

@@ -13,5 +13,13 @@ class ProgramNotRunnable(EmutraceError):
     """The program exists but cannot be executed (a shell's status 126)."""
 
 
+class MachineFailed(EmutraceError):
+    """A guest did not boot, or its QEMU died. `last_lines` are those of its console and of QEMU."""
+
+    def __init__(self, message: str, last_lines: tuple[str, ...]) -> None:
+        super().__init__(message)
+        self.last_lines = last_lines
+
+
 class BadRecording(EmutraceError):
     """A file is no recording, is damaged, or comes from a later release."""

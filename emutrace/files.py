@@ -65,6 +65,17 @@ class Output:
             raise self._failure(error) from None
         self.is_published = True
 
+    @property
+    def handle(self) -> str:
+        """A name by which our children can write to it."""
+        return f"/proc/{os.getpid()}/fd/{self._file.fileno()}"
+
+    def copy_to(self, other: "Output") -> None:
+        if not stat.S_ISREG(os.fstat(self._file.fileno()).st_mode):
+            raise EmutraceError(f"{self.path} can't be read back: record to a regular file")
+        with Path(self.handle).open("rb") as written:
+            shutil.copyfileobj(written, other)
+
     def restore_if_deleted(self) -> None:
         """A guest may tidy the folder, as `make clean` does."""
         number = self._file.fileno()

@@ -1,4 +1,4 @@
-"""Where the two compiled parts are: the QEMU plugin, and the library of per-event loops."""
+"""Where the parts are that are not Python: the plugin, the per-event loops, and a VM's init."""
 
 import ctypes
 from collections.abc import Callable
@@ -8,6 +8,7 @@ from typing import Any
 
 PLUGIN = Path(__file__).with_name("tcg_trace.so")
 LIBRARY = Path(__file__).with_name("libemutrace.so")
+IMAGES = Path(__file__).with_name("images")  # In a checkout, a link to the folder at its top.
 
 
 @cache

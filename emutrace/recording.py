@@ -47,6 +47,8 @@ class Outcome:
     timed_out: bool = False
     losses: tuple[str, ...] = ()  # What went untraced, and why.
     stopped_at: str | None = None  # The function at whose call the recording ended.
+    panic: str | None = None  # What a guest's kernel said.
+    icount: int | None = None  # QEMU's own count of a machine's instructions since its reset.
 
 
 class Recording:
@@ -92,6 +94,11 @@ class Recording:
         """Equal for runs whose threads ran the same instructions. It takes a replay."""
         return fingerprint(self._reader, self.progress)
 
+    @property
+    def console(self) -> str:
+        """The last of what a machine wrote to its console."""
+        return str(self._reader.last_json(Kind.CONSOLE) or "")
+
     def info(self, with_fingerprint: bool = True) -> dict[str, Any]:
         """Give what `emutrace info --json` prints."""
         head = self._reader.head
@@ -101,6 +108,7 @@ class Recording:
             "arch": head["arch"],
             "command": head["command"],
             "qemu": head["qemu"],
+            **head.get("machine", {}),
             "accesses": self.has_accesses,
             "complete": self.complete,
             **asdict(self.outcome),
@@ -134,6 +142,7 @@ class Recording:
                 each.get("signal"),
                 each["syscall"],
                 namer.frames(each["frames"]),
+                each.get("cpu"),
             )
             for each in (self._census[0].final_stacks({}) if stored is None else stored)
         ]

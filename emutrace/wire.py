@@ -18,14 +18,23 @@ class Kind(IntEnum):
     RESULT = 8
     FORK = 9
     GAP = 10
-    STREAM = 11
-    END = 12
-    SCOPE = 13
-    MAP = 14
-    BLOCK = 15
-    NAME = 16
-    EXEC = 17
-    DEATH = 18
+    TRAP = 11
+    RESUME = 12
+    SWITCH = 13
+    WAKE = 14
+    PROBE = 15
+    STREAM = 16
+    END = 17
+    SCOPE = 18
+    MAP = 19
+    BLOCK = 20
+    NAME = 21
+    EXEC = 22
+    DEATH = 23
+    ALIAS = 24
+    PAGE = 25
+    QUESTION = 26
+    MESSAGE = 27
 
 
 class Role(IntEnum):
@@ -40,6 +49,37 @@ class Role(IntEnum):
     EXIT = 6
     EXIT_GROUP = 7
     PRCTL = 8
+    FORK = 9
+    CLONE = 10
+    CLONE3 = 11
+    SIGRETURN = 12
+    STAT = 13
+    WRITE = 14
+
+
+class Origin(IntEnum):
+    """How a scope of a whole machine came to be."""
+
+    FOUND = 0  # It was there before tracing began.
+    FORKED = 1
+    EXECED = 2
+    OF_KERNEL = 3
+
+
+class HookRole(IntEnum):
+    SWITCH = 0
+    WAKE = 1
+    NEW = 2
+    EXIT = 3
+    DEAD = 4
+    PANIC = 5
+    PROBE = 6
+
+
+class KernelState(IntEnum):
+    NONE = 0
+    AWAITED = 1
+    FOUND = 2
 
 
 WORD = struct.Struct("<I")
@@ -50,9 +90,14 @@ BLOCK_NOTE = struct.Struct("<8xIQI")
 NAME_NOTE = struct.Struct("<8xII16s")
 DEATH_NOTE = struct.Struct("<8xI")
 EXEC_NOTE = struct.Struct("<8xIi")
+ALIAS_NOTE = struct.Struct("<8xIQI")
+PAGE_NOTE = struct.Struct("<8xIQ")
 MAILBOX_COUNTS, MAILBOX_COUNTS_AT, MAILBOX_TEXT_AT = struct.Struct("<III"), 12, 24
 MAILBOX_RUN, MAILBOX_DECLINED = 1, 2
 GUEST_SYSCALLS = 512
+KERNEL_HOOKS = 96
+ANSWER_BYTES = 1 << 16
+SWITCH_ENDS = WAKE_IS_NEW = 1
 
 
 def records(words: bytes) -> Iterator[tuple[int, int, bytes]]:
@@ -89,4 +134,57 @@ class Guest(ctypes.Structure):
         ("long_prefix", ctypes.c_uint32),
         ("stack_writes", Pattern * 32 * 2),
         ("syscalls", SyscallRule * GUEST_SYSCALLS),
+    )
+
+
+def _words(*names: str) -> list[tuple[str, type[ctypes.c_uint32]]]:
+    return [(name, ctypes.c_uint32) for name in names]
+
+
+class Machine(ctypes.Structure):
+    _fields_ = (
+        *_words("registers_offset", "register_count"),
+        *_words("stack_register", "result_register", "number_register"),
+        ("syscall_registers", ctypes.c_uint32 * 6),
+        ("call_registers", ctypes.c_uint32 * 2),
+        *_words("syscall_jumps", "saved_pc", "saved_sp", "saved_result"),
+        ("traps", Pattern * 8),
+    )
+
+
+class Field(ctypes.Structure):
+    _fields_ = (
+        *((name, ctypes.c_uint8) for name in ("argument", "size", "steps", "unused")),
+        ("offsets", ctypes.c_uint32 * 3),
+    )
+
+
+class Hook(ctypes.Structure):
+    _fields_ = (("address", ctypes.c_uint64), *_words("role", "unused"), ("fields", Field * 4))
+
+
+class Kernel(ctypes.Structure):
+    _fields_ = (
+        *_words("state", "hook_count"),
+        ("text_start", ctypes.c_uint64),
+        ("text_end", ctypes.c_uint64),
+        *_words("task_tid", "task_pid", "task_name", "task_state"),
+        ("hooks", Hook * KERNEL_HOOKS),
+    )
+
+
+class Question(ctypes.Structure):
+    _fields_ = (
+        *_words("state", "size"),
+        ("address", ctypes.c_uint64),
+        ("bytes", ctypes.c_uint8 * ANSWER_BYTES),
+    )
+
+
+class System(ctypes.Structure):
+    _fields_ = (
+        *_words("wants_tracing", "is_tracing", "ignores_guest"),
+        ("machine", Machine),
+        ("kernel", Kernel),
+        ("question", Question),
     )

@@ -73,6 +73,13 @@ enum syscall_role {
     ROLE_EXIT,
     ROLE_EXIT_GROUP,
     ROLE_PRCTL,
+    /* These matter in system mode only. */
+    ROLE_FORK,
+    ROLE_CLONE,
+    ROLE_CLONE3,
+    ROLE_SIGRETURN,
+    ROLE_STAT, /* its first capture is a path */
+    ROLE_WRITE,
 };
 
 struct syscall_rule {
@@ -96,6 +103,64 @@ struct guest {
     struct syscall_rule syscalls[GUEST_SYSCALLS];
 };
 
+/* ---- System mode ---- */
+
+enum { MACHINE_PATTERNS = 8, KERNEL_HOOKS = 96, FIELD_STEPS = 3, ANSWER_BYTES = 1 << 16 };
+enum { VERDICT_SYSCALL = 1, VERDICT_TRAP_RETURN = 2 };
+
+/* The privileged side of an architecture. A register is its index among the general ones. */
+struct machine {
+    uint32_t registers_offset, register_count; /* of the general ones, in QEMU's register file */
+    uint32_t stack_register, result_register, number_register;
+    uint32_t syscall_registers[6], call_registers[2];
+    uint32_t syscall_jumps; /* QEMU does not treat a syscall as an exception */
+    uint32_t saved_pc, saved_sp, saved_result; /* offsets from a signal handler's stack pointer */
+    struct pattern traps[MACHINE_PATTERNS];
+};
+
+/* Starts from an argument. Each step adds an offset and loads: a pointer, or at last the value. */
+struct field {
+    uint8_t argument, size, steps, unused;
+    uint32_t offsets[FIELD_STEPS];
+};
+
+enum hook_role { HOOK_SWITCH, HOOK_WAKE, HOOK_NEW, HOOK_EXIT, HOOK_DEAD, HOOK_PANIC, HOOK_PROBE };
+
+/* The first instruction of a kernel function. */
+struct hook {
+    uint64_t address;
+    uint32_t role, unused;
+    struct field fields[PROBE_VALUES];
+};
+
+enum kernel_state { KERNEL_NONE, KERNEL_AWAITED, KERNEL_FOUND };
+
+struct kernel {
+    _Atomic uint32_t state;
+    uint32_t hook_count;
+    uint64_t text_start, text_end;
+    uint32_t task_tid, task_pid, task_name, task_state; /* offsets in a task; 0 if unknown */
+    struct hook hooks[KERNEL_HOOKS];
+};
+
+/* While the plugin waits for the answer to a REC_QUESTION, it reads memory for the controller. */
+enum question_state { QUESTION_ANSWERED, QUESTION_OPEN, QUESTION_READ };
+
+struct question {
+    _Atomic uint32_t state;
+    uint32_t size; /* how much to read, and then how much was read */
+    uint64_t address;
+    uint8_t bytes[ANSWER_BYTES];
+};
+
+struct system {
+    _Atomic uint32_t wants_tracing, is_tracing;
+    _Atomic uint32_t ignores_guest; /* when it asks to start or stop tracing */
+    struct machine machine;
+    struct kernel kernel;
+    struct question question;
+};
+
 struct arena {
     uint64_t magic;
     pthread_mutex_t controller; /* robust, and held while the controller drains */
@@ -106,6 +171,7 @@ struct arena {
     _Atomic uint32_t untraced_threads, untraced_execs;
     _Atomic uint64_t sequence CACHE_LINE;
     struct guest guests[ARENA_GUESTS] CACHE_LINE;
+    struct system system CACHE_LINE;
     struct slot slots[ARENA_SLOTS];
 };
 

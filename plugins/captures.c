@@ -1,7 +1,7 @@
-/* Copies the bytes behind a syscall's pointer arguments, as the controller's table says. */
+#include "captures.h"
+
 #include "guest_memory.h"
 #include "stream.h"
-#include "user_mode.h"
 
 enum { CAPTURE_BYTES = 4096, UNREADABLE = -1, MAX_VECTORS = 16 };
 enum { MESSAGE_NAME, MESSAGE_NAME_LENGTH, MESSAGE_VECTORS, MESSAGE_VECTOR_COUNT };
@@ -17,7 +17,7 @@ static ssize_t read_bytes(uint64_t address, char *buffer, size_t size)
     return address && (count || !size) ? (ssize_t)count : UNREADABLE;
 }
 
-static ssize_t read_strings(uint64_t array, char *buffer, size_t limit)
+ssize_t read_strings(uint64_t array, char *buffer, size_t limit)
 {
     size_t done = 0;
     for (uint64_t index = 0, string; done < limit; index++) {
@@ -90,7 +90,8 @@ static ssize_t read_capture(const struct capture *capture, const uint64_t argume
     return UNREADABLE;
 }
 
-void write_capture(const struct capture *capture, const uint64_t arguments[6], uint64_t result)
+static bool write_capture(const struct capture *capture, const uint64_t arguments[6],
+                          uint64_t result)
 {
     struct {
         uint32_t size;
@@ -98,8 +99,25 @@ void write_capture(const struct capture *capture, const uint64_t arguments[6], u
     } data;
     ssize_t size = read_capture(capture, arguments, result, data.bytes);
     if (size == UNREADABLE)
-        return;
+        return false;
     data.size = size;
     write_event(REC_DATA, DATA_DETAIL(capture->argument, capture->size, capture->on_return), &data,
                 sizeof data.size + size);
+    return size > 0;
+}
+
+const struct syscall_rule *rule_for(int64_t number)
+{
+    static const struct syscall_rule none;
+    return number >= 0 && number < GUEST_SYSCALLS ? &guest->syscalls[number] : &none;
+}
+
+unsigned write_captures(const struct syscall_rule *rule, unsigned wanted, bool on_return,
+                        const uint64_t arguments[6], uint64_t result)
+{
+    unsigned missed = 0;
+    for (int i = 0; i < SYSCALL_CAPTURES && rule->captures[i].limit; i++)
+        if (wanted & 1 << i && rule->captures[i].on_return == on_return)
+            missed |= !write_capture(&rule->captures[i], arguments, result) << i;
+    return missed;
 }

@@ -1,13 +1,16 @@
 /* Sees the moments at which QEMU takes control away from the guest without telling plugins.
  *
- * Every early exit from a block (a fault, a store into running code, an atomic operation that must
- * run alone) ends in siglongjmp, with the registers wound back to the instruction at fault. Every
- * signal delivery starts with sigprocmask, and the thread that takes a fatal one calls kill. We
- * point QEMU's own imports of these at wrappers that take note and carry on, so the code that runs
- * per block pays nothing. */
+ * Each such moment passes through the C library. We point QEMU's own imports at wrappers that take
+ * note and carry on, so the code that runs per block pays nothing. */
 #pragma once
 
 #include <stdbool.h>
+#include <stddef.h>
 
-/* False if QEMU does not import them. */
-bool detours_install(void);
+struct detour {
+    const char *name;
+    void *wrapper;
+};
+
+/* False if QEMU does not import them all. */
+bool detours_install(const struct detour *, size_t count);

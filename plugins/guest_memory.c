@@ -8,6 +8,7 @@
 enum { PAGE = 4096, STRING_STEP = 256 };
 
 uintptr_t guest_base;
+size_t (*read_virtual)(uint64_t address, void *buffer, size_t size);
 
 size_t host_read(uintptr_t address, void *buffer, size_t size)
 {
@@ -25,6 +26,8 @@ uint64_t guest_unsigned(uint64_t value)
 
 size_t guest_read(uint64_t address, void *buffer, size_t size)
 {
+    if (read_virtual)
+        return read_virtual(address, buffer, size);
     return address ? host_read(guest_base + guest_unsigned(address), buffer, size) : 0;
 }
 

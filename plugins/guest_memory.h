@@ -1,4 +1,4 @@
-/* Reads a user-mode guest's memory. Its pointers may be wild, so nothing here can fault. */
+/* Reads a guest's memory. Its pointers may be wild, so nothing here can fault. */
 #pragma once
 
 #include <stdbool.h>
@@ -7,6 +7,9 @@
 #include <sys/types.h>
 
 extern uintptr_t guest_base; /* what to add to a guest address to get the host's */
+
+/* In system mode, what reads virtual memory as the running vCPU sees it. */
+extern size_t (*read_virtual)(uint64_t address, void *buffer, size_t size);
 
 /* Each returns how many bytes it could read. */
 size_t host_read(uintptr_t address, void *buffer, size_t size);

@@ -12,17 +12,20 @@ static uint32_t first_word(const uint8_t *bytes, size_t size)
     return word;
 }
 
+uint32_t verdict_on(const uint8_t *bytes, size_t size, const struct pattern *pattern)
+{
+    uint32_t word = first_word(bytes, size);
+    while ((word & pattern->mask) != pattern->value) /* The list ends in one that fits all. */
+        pattern++;
+    return pattern->verdict;
+}
+
 uint32_t stack_writes_in(const uint8_t *code, size_t count, unsigned set)
 {
     uint32_t verdicts = 0;
     const uint8_t *bytes = code + count;
-    for (size_t i = 0; i < count; bytes += code[i++]) {
-        uint32_t word = first_word(bytes, code[i]);
-        const struct pattern *pattern = guest->stack_writes[set];
-        while ((word & pattern->mask) != pattern->value) /* The list ends in one that fits all. */
-            pattern++;
-        verdicts |= pattern->verdict;
-    }
+    for (size_t i = 0; i < count; bytes += code[i++])
+        verdicts |= verdict_on(bytes, code[i], guest->stack_writes[set]);
     if (verdicts & VERDICT_CONSTANT && verdicts & VERDICT_SKIPS)
         verdicts |= STACK_ADJUSTED;
     return verdicts & (STACK_ADJUSTED | STACK_SWITCHED);

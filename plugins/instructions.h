@@ -3,7 +3,11 @@
 #pragma once
 
 #include <stddef.h>
-#include <stdint.h>
+
+#include "arena.h"
+
+/* That of the first pattern which one instruction fits. */
+uint32_t verdict_on(const uint8_t *bytes, size_t size, const struct pattern *);
 
 /* 0, or 1 for the architecture's second set. Call it while the block is being translated.
  * Only the first `trusted` lengths count as evidence. */

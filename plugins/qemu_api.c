@@ -78,8 +78,10 @@ void qemu_subscribe(uint64_t id, const struct qemu_info *info, struct qemu_event
     api = info->api;
     events = wanted;
     qemu_plugin_register_vcpu_tb_trans_cb(id, FOR_THIS_API(translate_adapter), NULL);
-    qemu_plugin_register_vcpu_syscall_cb(id, FOR_THIS_API(syscall_adapter), NULL);
-    qemu_plugin_register_vcpu_syscall_ret_cb(id, FOR_THIS_API(return_adapter), NULL);
+    if (!info->whole_system) {
+        qemu_plugin_register_vcpu_syscall_cb(id, FOR_THIS_API(syscall_adapter), NULL);
+        qemu_plugin_register_vcpu_syscall_ret_cb(id, FOR_THIS_API(return_adapter), NULL);
+    }
     qemu_plugin_register_atexit_cb(id, events.exit, NULL);
 }
 

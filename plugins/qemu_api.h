@@ -34,6 +34,9 @@ void qemu_plugin_register_vcpu_syscall_cb(uint64_t id, versioned_callback *, voi
 void qemu_plugin_register_vcpu_syscall_ret_cb(uint64_t id, versioned_callback *, void *data);
 void qemu_plugin_register_atexit_cb(uint64_t id, versioned_callback *, void *data);
 
+/* Drops all translations and callbacks when the vCPUs next rest, and then calls back. */
+void qemu_plugin_reset(uint64_t id, versioned_callback *, void *data);
+
 void qemu_plugin_register_vcpu_tb_exec_cb(struct qemu_block *, run_callback *, int flags, void *);
 void qemu_plugin_register_vcpu_insn_exec_cb(struct qemu_instruction *, run_callback *, int flags,
                                             void *);
@@ -61,6 +64,7 @@ struct qemu_events {
     void (*exit)(void);
 };
 
+/* System mode has no syscall events. */
 void qemu_subscribe(uint64_t id, const struct qemu_info *, struct qemu_events);
 void qemu_copy_instruction(const struct qemu_instruction *, uint8_t *bytes, size_t size);
 

@@ -7,7 +7,11 @@
 
 enum { SEARCH_BYTES = 16384, MAX_ARGUMENTS = 1 << 21 };
 
-static ptrdiff_t pc_offset = -1, sp_offset = -1;
+/* A vCPU's own jump buffer lies before its register file, in one object. */
+enum { VCPU_HEADER_BYTES = 1 << 17 };
+
+ptrdiff_t pc_offset = -1;
+static ptrdiff_t sp_offset = -1;
 
 static uint64_t load(const void *file, ptrdiff_t offset)
 {
@@ -45,9 +49,29 @@ void registers_adopt(void *file)
         self.registers = file;
 }
 
-struct place registers_place(void)
+bool registers_locate(void *file, uint64_t address, const struct machine *machine)
 {
-    return (struct place){load(self.registers, pc_offset), load(self.registers, sp_offset)};
+    static uint64_t copy[SEARCH_BYTES / 8];
+    size_t words = host_read((uintptr_t)file, copy, sizeof copy) / 8;
+    sp_offset = machine->registers_offset + 8 * machine->stack_register;
+    for (size_t at = machine->registers_offset / 8 + machine->register_count; at < words; at++) {
+        /* x86 starts in real mode, where the program counter is an offset into a segment. */
+        if (copy[at] == address || (copy[at] && copy[at] == (uint16_t)address)) {
+            pc_offset = 8 * at;
+            return true;
+        }
+    }
+    return false;
+}
+
+struct place registers_place(const void *file)
+{
+    return (struct place){load(file, pc_offset), load(file, sp_offset)};
+}
+
+bool leaves_block(const void *jump_buffer)
+{
+    return self.registers && (uintptr_t)self.registers - (uintptr_t)jump_buffer < VCPU_HEADER_BYTES;
 }
 
 static uint64_t load_near_sp(ptrdiff_t registers)
@@ -55,11 +79,16 @@ static uint64_t load_near_sp(ptrdiff_t registers)
     return load(self.registers, sp_offset + registers * (ptrdiff_t)guest->word_size);
 }
 
+uint64_t registers_signal(void)
+{
+    return load_near_sp(guest->signal_register);
+}
+
 struct stack registers_stack(void)
 {
     struct stack stack = {.sp = load_near_sp(0)};
     if (self.sample & STACK_RESUMED)
-        stack.signal = load_near_sp(guest->signal_register);
+        stack.signal = registers_signal();
     if (self.sample & STACK_SWITCHED && guest->owner_register)
         stack.owner = load_near_sp(guest->owner_register);
     return stack;

@@ -7,7 +7,9 @@
  * says so, and stacks rest on return addresses alone. */
 #pragma once
 
-#include "wire.h"
+#include <stddef.h>
+
+#include "arena.h"
 
 /* Only right in a callback that comes straight from translated code and has made no frame. */
 static inline __attribute__((always_inline)) void *registers_of_caller(void)
@@ -26,5 +28,17 @@ void registers_calibrate(void *file, uint64_t entry_point);
 /* Before a thread's first block: sets self.registers, if the layout is known and fits. */
 void registers_adopt(void *file);
 
-struct place registers_place(void);
+/* In system mode, before any vCPU's first block. The general registers' place is given, and the
+ * program counter is the first word after them with its known value. */
+bool registers_locate(void *file, uint64_t address, const struct machine *);
+
+extern ptrdiff_t pc_offset;
+
+struct place registers_place(const void *file);
 struct stack registers_stack(void);
+uint64_t registers_signal(void);
+
+/* Every early exit from a block (a fault, a store into running code, an access that must be retried)
+ * is a siglongjmp, with the registers wound back to the instruction at fault. Tells these from
+ * QEMU's other jumps. */
+bool leaves_block(const void *jump_buffer);

@@ -179,6 +179,15 @@ bool stream_refill(void)
     return reserve_events(0);
 }
 
+void write_block(uint32_t id)
+{
+    if (!stream_refill())
+        return;
+    uint32_t *at = LOAD(self.slot->events.cursor);
+    *at = id;
+    PUBLISH(self.slot->events.cursor, at + 1);
+}
+
 void write_event(enum record_kind kind, unsigned detail, const void *payload, size_t size)
 {
     if (reserve_events(1 + WORDS(size)))

@@ -1,9 +1,13 @@
-/* The writing side of the rings. In user mode a vCPU is a host thread, so its state is local. */
+/* The writing side of the rings. A stream belongs to a host thread: one vCPU, or with icount all. */
 #pragma once
 
 #include <stddef.h>
 
 #include "arena.h"
+
+#define RARE __attribute__((noinline, cold))
+#define LOAD(field) atomic_load_explicit(&(field), memory_order_relaxed)
+#define PUBLISH(field, value) atomic_store_explicit(&(field), value, memory_order_release)
 
 enum { HOT_WORDS = ACCESS_WORDS }; /* the most that a hot callback writes */
 
@@ -42,6 +46,14 @@ bool stream_refill(void);
 /* Sends the next block down the slow path if there is something to record before it. */
 void stream_update_limit(void);
 
+/* The registers are only whole between blocks, so the next block reads the new stack pointer. */
+static inline void sample_next(uint32_t reason)
+{
+    self.sample |= reason;
+    atomic_store_explicit(&self.slot->events.limit, NULL, memory_order_relaxed);
+}
+
+void write_block(uint32_t id);
 void write_event(enum record_kind, unsigned detail, const void *payload, size_t size);
 void write_stamp(unsigned detail);
 /* Fills in the sequence number of the struct note that starts the payload. */

@@ -3,26 +3,12 @@
 #include <string.h>
 #include <sys/prctl.h>
 
+#include "captures.h"
 #include "guest_memory.h"
 #include "stream.h"
 #include "user_mode.h"
 
-enum { MAX_ERRNO = 4095 };
-
 static __thread uint64_t arguments[6] __attribute__((tls_model("initial-exec")));
-
-static const struct syscall_rule *rule_for(int64_t number)
-{
-    static const struct syscall_rule none;
-    return number >= 0 && number < GUEST_SYSCALLS ? &guest->syscalls[number] : &none;
-}
-
-static void write_captures(const struct syscall_rule *rule, bool on_return, uint64_t result)
-{
-    for (int i = 0; i < SYSCALL_CAPTURES && rule->captures[i].limit; i++)
-        if (rule->captures[i].on_return == on_return)
-            write_capture(&rule->captures[i], arguments, result);
-}
 
 /* A join of a thread that has already ended makes no syscall, yet must come later in time. */
 static void make_siblings_join(void)
@@ -45,7 +31,7 @@ void on_syscall(int64_t number, const uint64_t given[6])
     write_stamp(0);
     bool leaves = rule->role >= ROLE_EXECVE && rule->role <= ROLE_EXIT_GROUP;
     write_event(REC_SYSCALL, leaves ? SYSCALL_LEAVES : 0, &entry, sizeof entry);
-    write_captures(rule, false, 0);
+    write_captures(rule, ALL_CAPTURES, false, arguments, 0);
 
     if (rule->role == ROLE_EXIT) {
         thread_note_name();
@@ -68,7 +54,7 @@ void on_syscall_return(int64_t number, int64_t result)
     write_stamp(STAMP_JOINS);
     if (result >= 0 || result < -MAX_ERRNO) {
         result = guest_unsigned(result);
-        write_captures(rule, true, result);
+        write_captures(rule, ALL_CAPTURES, true, arguments, result);
         if (rule->role >= ROLE_MMAP && rule->role <= ROLE_MMAP_INDIRECT)
             note_mmap(rule->role, arguments, result);
         else if (rule->role == ROLE_PRCTL && arguments[0] == PR_SET_NAME)

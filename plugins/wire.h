@@ -13,7 +13,7 @@ enum record_kind {
     /* In a stream's event ring. */
     REC_ACCESS,  /* struct access; detail: see ACCESS_DETAIL */
     REC_STAMP,   /* struct stamp; detail: STAMP_* */
-    REC_TASK,    /* struct task: the stream now runs this thread */
+    REC_TASK,    /* struct task: the stream now runs this thread; detail: TASK_* and its vCPU */
     REC_STACK,   /* struct stack: the stack pointer before the next block; detail: STACK_* */
     REC_LEFT,    /* struct place: QEMU abandoned the last block at this instruction */
     REC_PAUSE,   /* struct place: QEMU looks for signals to deliver here */
@@ -21,17 +21,28 @@ enum record_kind {
     REC_DATA,    /* a byte count, then the bytes behind an argument; detail: see DATA_DETAIL */
     REC_RESULT,  /* a signed 64-bit result */
     REC_FORK,    /* the scope of a child that inherits this thread's frames */
-    REC_GAP,     /* this thread ran untraced for a while */
+    REC_GAP,     /* this thread ran untraced for a while; detail: GAP_FOR_ALL */
+    /* In system mode only. */
+    REC_TRAP,   /* struct place: where the vCPU was when it left for a vector; detail: TRAP_* */
+    REC_RESUME, /* struct resume: where a return from a trap led; detail: RESUME_* */
+    REC_SWITCH, /* the kernel's word for the state in which the thread leaves; detail: SWITCH_* */
+    REC_WAKE,   /* struct wake; detail: WAKE_IS_NEW */
+    REC_PROBE,  /* struct probe_values: the next block enters a probed function; detail: which */
     /* Added by the controller when it merges the rings. */
     REC_STREAM, /* the number of the stream that the next words belong to */
     REC_END,    /* the host time at which the thread was found gone; detail: END_* */
     /* In a stream's code ring. Each payload starts with struct note. */
-    REC_SCOPE, /* struct scope_note */
+    REC_SCOPE, /* struct scope_note; in system mode, detail: SCOPE_*, and any arguments follow */
     REC_MAP,   /* struct map_note, then the path */
     REC_BLOCK, /* struct block_note, the instructions' lengths, their bytes; detail: their set */
     REC_NAME,  /* struct name_note */
     REC_EXEC,  /* struct exec_note */
     REC_DEATH, /* struct note alone; detail: the signal that is about to kill the process */
+    /* In system mode only. */
+    REC_ALIAS,    /* struct alias_note: as REC_BLOCK, for known code that runs in another page */
+    REC_PAGE,     /* struct page_note, then what a page of user code now holds */
+    REC_QUESTION, /* struct page_note, then a block's bytes: whose kernel code is this? */
+    REC_MESSAGE,  /* struct note, then text from the guest, or from a hook */
     /* In any ring: go on at its start. */
     REC_WRAP,
 };
@@ -59,7 +70,22 @@ enum {
     STACK_RESUMED = 4,   /* first block of a thread, or after a pause or a sigreturn */
     SYSCALL_LEAVES = 1,  /* an exit or an exec: if it never returns, it did not wait */
     TASK_HAS_REGISTERS = 1,
+    TASK_IN_SYSTEM = 2,
+    TASK_IS_OLD = 4, /* it had frames before tracing began */
+    TASK_IN_USER = 8,
+    TASK_CPU_SHIFT = 4,
+    GAP_FOR_ALL = 1,
+    RESUME_IN_USER = 1,
+    RESUME_FROM_SYSCALL = 2,
+    SWITCH_ENDS = 1,     /* the thread is never seen again */
+    SWITCH_BY_EXEC = 2,  /* the kernel did not switch: the next thread is this one's new program */
+    SWITCH_BY_SIGNAL = 4,
+    WAKE_IS_NEW = 1,
 };
+
+enum trap_kind { TRAP_INTERRUPT, TRAP_EXCEPTION, TRAP_SYSCALL };
+enum scope_origin { SCOPE_FOUND, SCOPE_FORKED, SCOPE_EXECED, SCOPE_OF_KERNEL };
+enum { MAX_CPUS = 256, PROBE_VALUES = 4 };
 
 /* Results that QEMU keeps from the guest. */
 enum { RESULT_RESTART = -512, RESULT_SIGRETURN = -513 };
@@ -93,6 +119,20 @@ struct PACKED syscall_entry {
     uint64_t arguments[6];
 };
 
+struct PACKED resume {
+    struct place place;
+    int64_t result;
+    uint32_t signal; /* as in struct stack */
+};
+
+struct PACKED wake {
+    uint32_t scope, tid;
+};
+
+struct PACKED probe_values {
+    uint64_t values[PROBE_VALUES];
+};
+
 enum {
     ACCESS_WORDS = 1 + WORDS(sizeof(struct access)),
     STAMP_WORDS = 1 + WORDS(sizeof(struct stamp)),
@@ -110,6 +150,9 @@ static inline bool is_event_header(uint32_t word)
         [REC_DATA] = sizeof(uint32_t),        [REC_SYSCALL] = sizeof(struct syscall_entry),
         [REC_RESULT] = sizeof(int64_t),       [REC_FORK] = sizeof(uint32_t),
         [REC_STREAM] = sizeof(uint32_t),      [REC_END] = sizeof(uint64_t),
+        [REC_TRAP] = sizeof(struct place),    [REC_RESUME] = sizeof(struct resume),
+        [REC_SWITCH] = sizeof(uint32_t),      [REC_WAKE] = sizeof(struct wake),
+        [REC_PROBE] = sizeof(struct probe_values),
     };
     uint32_t kind = HEADER_KIND(word), bytes = 4 * HEADER_WORDS(word);
     if (!(word & RECORD_FLAG) || kind > REC_END)
@@ -117,7 +160,8 @@ static inline bool is_event_header(uint32_t word)
     return kind == REC_DATA ? bytes >= PAYLOAD_BYTES[kind] : bytes == PAYLOAD_BYTES[kind];
 }
 
-/* A scope is one process between two execs. It owns a range of block ids and an address space. */
+/* A scope is one process between two execs. In user mode it owns a range of block ids and an
+ * address space; in system mode, scope 1 owns all block ids. */
 struct PACKED note {
     uint64_t sequence;
     uint32_t scope;
@@ -149,4 +193,15 @@ struct PACKED name_note {
 struct PACKED exec_note {
     struct note note;
     int32_t mailbox; /* a shared memory id: struct mailbox */
+};
+
+struct PACKED alias_note {
+    struct note note;
+    uint64_t page;
+    uint32_t block;
+};
+
+struct PACKED page_note {
+    struct note note;
+    uint64_t address;
 };

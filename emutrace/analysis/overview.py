@@ -1,14 +1,14 @@
 """What a recording holds, in brief. It is worked out once and stored at the file's end."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from emutrace import arch, syscalls
-from emutrace.analysis.profile import FunctionCost, costs
-from emutrace.analysis.stacks import CRASH_SIGNALS
+from emutrace.analysis.last_moments import LastMoments, Moment
+from emutrace.analysis.profile import FunctionCost, by_space, costs
 from emutrace.replay.engine import Engine, Options
-from emutrace.replay.layouts import NO_SYSCALL, Ending
+from emutrace.replay.layouts import NO_SYSCALL
 from emutrace.replay.playback import Playback, Progress
 from emutrace.store.reader import RecordingReader
 from emutrace.store.roster import Roster
@@ -43,6 +43,8 @@ class Overview:
     exact_stacks: bool  # Every thread had its stack pointer recorded.
     processes: tuple[Process, ...]
     hottest: tuple[FunctionCost, ...]
+    spaces: dict[str, int] = field(default_factory=dict)  # Instructions: "user", "kernel", ...
+    context_switches: int = 0  # Of a machine's kernel.
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Overview":
@@ -65,14 +67,13 @@ class Census:
         self._roster = roster
         self._threads: dict[int, dict[int, tuple[int, int]]] = {}  # By process and tid.
         self._start: int | None = None
-        self._last_moments: list[dict[str, Any]] = []
-        self._scopes_left: set[int] = set()  # Of their own will.
+        self._last_moments = LastMoments(roster)
 
     def collect(self, engine: Engine) -> None:
         ends = engine.take("thread_ends")
         stacks = engine.take("thread_stacks") if len(ends) else ends
         for row in ends.tolist():
-            start, _, instructions, _, scope_id, pid, tid, ending, number, at, depth = row
+            start, _, instructions, _, scope_id, pid, tid, ending, number, at, depth, cpu = row
             scope = self._roster.scopes.get(scope_id)
             if scope is None:
                 continue
@@ -82,40 +83,15 @@ class Census:
             syscall = (
                 None if number == NO_SYSCALL else syscalls.name(arch.by_name(scope.arch), number)
             )
-            has_left = syscall in ("exit", "exit_group", "execve", "execveat")
-            if has_left and syscall != "exit":
-                self._scopes_left.add(scope_id)
-            is_programs_end = scope.parent is None and syscall == "exit_group"
-            if is_programs_end or not has_left or ending == Ending.STILL_RUNNING:
-                frames = stacks[at : at + depth].tolist()
-                moment = {"scope": scope_id, "pid": pid, "tid": tid, "ending": ending}
-                self._last_moments.append({**moment, "syscall": syscall, "frames": frames})
+            frames, place = stacks[at : at + depth].tolist(), cpu - 1 if cpu else None
+            self._last_moments.add(Moment(scope_id, pid, tid, ending, syscall, place, frames))
 
     def final_stacks(self, fatal_signals: Mapping[int, int]) -> list[dict[str, Any]]:
-        """Give the threads that were there at the program's end, or when a process was killed.
-
-        Who crashed comes first. `fatal_signals` has, by scope, those that are known.
-        """
-        # An exec ends the other threads, but the process lives on.
-        latest = {scope.id for scope in self._roster.latest_scopes().values()}
-        roots = {scope for scope in latest if self._roster.scopes[scope].parent is None}
-        wanted = roots | latest - self._scopes_left
-
-        def rank(moment: dict[str, Any]) -> tuple[int, ...]:
-            is_root, took_it = moment["scope"] in roots, moment["ending"] == Ending.ENDED_BY_SIGNAL
-            has_crashed = took_it and (is_root or moment["signal"] in CRASH_SIGNALS)
-            return not has_crashed, not is_root, moment["syscall"] != "exit_group", moment["tid"]
-
-        moments = (
-            {**each, "signal": fatal_signals.get(each["scope"])}
-            for each in self._last_moments
-            if each["scope"] in wanted or each["ending"] == Ending.STILL_RUNNING
-        )
-        return sorted(moments, key=rank)
+        return [vars(each) for each in self._last_moments.ranked(fatal_signals)]
 
     def overview(self, engine: Engine) -> Overview:
         """The engine must have finished."""
-        totals = engine.totals()
+        totals, functions = engine.totals(), costs(engine)
         return Overview(
             instructions=totals.instructions,
             uncertain_instructions=totals.uncertain_instructions,
@@ -125,7 +101,9 @@ class Census:
             gaps=totals.gaps,
             exact_stacks=not totals.blind_threads,
             processes=tuple(self._processes()),
-            hottest=tuple(costs(engine, limit=HOTTEST)),
+            hottest=tuple(functions[:HOTTEST]),
+            spaces=by_space(functions),
+            context_switches=totals.switches,
         )
 
     def _processes(self) -> list[Process]:
@@ -137,7 +115,8 @@ class Census:
                 Thread(tid, self._roster.thread_name(where, tid), instructions)
                 for tid, (where, instructions) in sorted(threads.items())
             )
-            processes.append(Process(scope.pid, scope.parent, scope.command, scope.arch, listed))
+            command = self._roster.command(scope.id)
+            processes.append(Process(scope.pid, scope.parent, command, scope.arch, listed))
         return processes
 
 

@@ -1,6 +1,8 @@
 """What each function cost: flat, as a call tree, and by its callers."""
 
 import difflib
+from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -25,6 +27,7 @@ class FunctionCost:
     calls: int
     self: int
     total: int
+    space: str = "user"  # Or "kernel", or "firmware".
 
 
 @dataclass(frozen=True)
@@ -42,18 +45,26 @@ class TreeNode(FunctionCost):
     children: list["TreeNode"] = field(default_factory=list)
 
 
-def costs(engine: Engine, *others: Engine, limit: int | None = None) -> list[FunctionCost]:
+def costs(engine: Engine, *others: Engine) -> list[FunctionCost]:
     """Give what finished engines counted between them, by falling `self`."""
     rows, code = engine.peek("functions"), engine.code
     for more in (other.peek("functions") for other in others):
         for count in ("calls", "self", "total"):
             rows[count] += more[count]
     ran = np.flatnonzero(rows["total"] | rows["calls"])
-    ran = ran[np.argsort(-rows["self"][ran].astype(np.int64), kind="stable")][:limit]
+    ran = ran[np.argsort(-rows["self"][ran].astype(np.int64), kind="stable")]
     return [
-        FunctionCost(code.function_name(function), code.module_name(function), calls, own, total)
+        FunctionCost(*_names(code, function), calls, own, total, code.space(function))
         for function, (calls, own, total, _) in zip(ran.tolist(), rows[ran].tolist(), strict=True)
     ]
+
+
+def by_space(functions: Iterable[FunctionCost]) -> dict[str, int]:
+    """Add up the instructions that ran in user mode, in the kernel and in firmware."""
+    sums = Counter[str]()
+    for each in functions:
+        sums[each.space] += each.self
+    return dict(sums.most_common())
 
 
 def flat_profile(reader: RecordingReader, progress: Progress | None) -> list[FunctionCost]:
@@ -99,7 +110,8 @@ def call_tree(
         if parent in places:
             siblings, depth = places[parent]
             names = (OTHER_PATHS, "") if function == NO_FUNCTION else _names(code, function)
-            siblings.append(TreeNode(*names, calls, own, totals[node]))
+            space = "user" if function == NO_FUNCTION else code.space(function)
+            siblings.append(TreeNode(*names, calls, own, totals[node], space))
             if depth + 1 < max_depth:
                 places[node] = (siblings[-1].children, depth + 1)
     for siblings, _ in places.values():

@@ -1,15 +1,23 @@
 """Looks up the source positions of the code that ran."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Protocol
 
 import numpy as np
 
 from emutrace.store.code import Code
 from emutrace.store.sources import Line, SourceTable
-from emutrace.symbols import Image
+from emutrace.symbols import Source
 
 
-def source_tables(code: Code, images: Mapping[int, Image]) -> Iterator[SourceTable]:
+class Sourced(Protocol):
+    @property
+    def has_sources(self) -> bool: ...
+
+    def sources(self, addresses: Sequence[int]) -> list[tuple[Source, ...]]: ...
+
+
+def source_tables(code: Code, images: Mapping[int, Sourced]) -> Iterator[SourceTable]:
     """`images` are by module. One that knows no positions gets no table."""
     images = {module: image for module, image in images.items() if image.has_sources}
     if not images:

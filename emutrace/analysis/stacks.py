@@ -37,6 +37,7 @@ class ThreadStack:
     signal: int | None  # What killed its process, if that is known.
     syscall: str | None  # What it was waiting in.
     frames: tuple[Frame, ...]  # Outermost first.
+    cpu: int | None = None  # The vCPU that it was on, in a whole machine.
 
 
 class StackNamer:

@@ -1,10 +1,10 @@
 """Guest architectures, one module each."""
 
 from emutrace.arch import aarch64, arm, i386, riscv64, s390x, x86_64
-from emutrace.arch.base import Arch, Effect, Exit, StackWrite
+from emutrace.arch.base import Arch, Effect, Exit, Machine, StackWrite
 from emutrace.errors import EmutraceError
 
-__all__ = ["ALL", "Arch", "Effect", "Exit", "StackWrite", "by_name"]
+__all__ = ["ALL", "Arch", "Effect", "Exit", "Machine", "StackWrite", "by_name"]
 
 ALL = (x86_64.ARCH, aarch64.ARCH, riscv64.ARCH, arm.ARCH, i386.ARCH, s390x.ARCH)
 

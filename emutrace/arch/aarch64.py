@@ -1,6 +1,16 @@
 """64-bit Arm."""
 
-from emutrace.arch.base import Arch, Effect, Exit, InstructionSet, Pattern, StackWrite, signed
+from emutrace.arch.base import (
+    Arch,
+    Crossing,
+    Effect,
+    Exit,
+    InstructionSet,
+    Machine,
+    Pattern,
+    StackWrite,
+    signed,
+)
 
 SP = 31
 VECTOR = 1 << 26
@@ -42,6 +52,27 @@ STACK_WRITES = (
     Pattern(0xBE8003E0, 0x0C8003E0, StackWrite.ADJUST),  # ld1 or st1 {...}, [sp], step
 )
 
+MACHINE = Machine(
+    options=("-machine", "virt", "-cpu", "cortex-a57"),
+    console="ttyAMA0",
+    switch_function="cpu_switch_to",
+    exit_code=bytes.fromhex("a80b80d2 010000d4"),  # mov x8, #93; svc #0
+    crossings=(
+        (0xFFE0001F, 0xD4000001, Crossing.SYSCALL),
+        (0xFFFFF3E0, 0xD69F03E0, Crossing.TRAP_RETURN),  # eret, with or without authentication
+    ),
+    registers_offset=64,  # After those of 32-bit mode.
+    register_count=32,
+    stack_register=SP,
+    result_register=0,
+    number_register=8,
+    syscall_registers=(0, 1, 2, 3, 4, 5),
+    call_registers=(0, 1),
+    saved_pc=568,
+    saved_sp=560,
+    saved_result=312,
+)
+
 ARCH = Arch(
     name="aarch64",
     aliases=("arm64", "armv8"),
@@ -55,4 +86,5 @@ ARCH = Arch(
     return_slot=0,
     signal_register=-31,
     goroutine_register=-3,
+    machine=MACHINE,
 )

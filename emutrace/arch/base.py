@@ -53,6 +53,37 @@ class InstructionSet:
         return next(matches, StackWrite.NONE)
 
 
+class Crossing(IntEnum):
+    """How an instruction passes between a processor's modes."""
+
+    SYSCALL = 1
+    TRAP_RETURN = 2
+
+
+@dataclass(frozen=True)
+class Machine:
+    """The privileged side of an architecture. A register is its index among the general ones."""
+
+    options: tuple[str, ...]  # For QEMU: a board and a processor.
+    console: str
+    switch_function: str  # Linux's, which takes the two tasks.
+    exit_code: bytes  # A whole Linux program that does nothing.
+    crossings: tuple[tuple[int, int, Crossing], ...]  # As a Pattern's mask, value and verdict.
+    registers_offset: int  # In QEMU's register file.
+    register_count: int
+    stack_register: int
+    result_register: int
+    number_register: int
+    syscall_registers: tuple[int, ...]
+    call_registers: tuple[int, int]
+    # Where Linux saves these for a signal handler, from the handler's stack pointer.
+    saved_pc: int
+    saved_sp: int
+    saved_result: int
+    syscall_jumps: bool = False  # QEMU does not treat a syscall as an exception.
+    firmware: range = range(0)  # Where code runs that stays beneath the kernel.
+
+
 @dataclass(frozen=True)
 class Arch:
     name: str
@@ -70,6 +101,7 @@ class Arch:
     mmap_is_indirect: bool = False  # Its arguments are in memory.
     # A second instruction set has 2-byte instructions, and 4-byte ones that start this high.
     long_prefix: int = 0
+    machine: Machine | None = None  # Without one, only its programs can be traced.
 
 
 def signed(value: int, bits: int) -> int:

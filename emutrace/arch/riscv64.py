@@ -1,6 +1,16 @@
 """64-bit RISC-V."""
 
-from emutrace.arch.base import Arch, Effect, Exit, InstructionSet, Pattern, StackWrite, signed
+from emutrace.arch.base import (
+    Arch,
+    Crossing,
+    Effect,
+    Exit,
+    InstructionSet,
+    Machine,
+    Pattern,
+    StackWrite,
+    signed,
+)
 
 RA, T0 = 1, 5  # The two link registers; t0 serves the save and restore millicode.
 
@@ -56,6 +66,28 @@ STACK_WRITES = (
     Pattern(0xEF83, 0x0102, StackWrite.SWITCH),  # c.slli sp
 )
 
+MACHINE = Machine(
+    options=("-machine", "virt"),
+    console="ttyS0",
+    switch_function="__switch_to",
+    exit_code=bytes.fromhex("9308d005 73000000"),  # li a7, 93; ecall
+    crossings=(
+        (0xFFFFFFFF, 0x00000073, Crossing.SYSCALL),
+        (0xDFFFFFFF, 0x10200073, Crossing.TRAP_RETURN),  # sret or mret
+    ),
+    registers_offset=0,
+    register_count=32,
+    stack_register=2,
+    result_register=10,
+    number_register=17,
+    syscall_registers=(10, 11, 12, 13, 14, 15),
+    call_registers=(10, 11),
+    saved_pc=304,
+    saved_sp=320,
+    saved_result=384,
+    firmware=range(0x80000000, 0x80200000),
+)
+
 ARCH = Arch(
     name="riscv64",
     aliases=("rv64", "riscv", "riscv64gc"),
@@ -69,4 +101,5 @@ ARCH = Arch(
     return_slot=0,
     signal_register=8,
     goroutine_register=25,
+    machine=MACHINE,
 )

@@ -1,6 +1,15 @@
 """x86-64."""
 
-from emutrace.arch.base import Arch, Effect, Exit, InstructionSet, Pattern, StackWrite
+from emutrace.arch.base import (
+    Arch,
+    Crossing,
+    Effect,
+    Exit,
+    InstructionSet,
+    Machine,
+    Pattern,
+    StackWrite,
+)
 
 LEGACY_PREFIXES = bytes([0x26, 0x2E, 0x36, 0x3E, 0x64, 0x65, 0x66, 0x67, 0xF0, 0xF2, 0xF3])
 PUSHES = {*range(0x50, 0x58), 0x68, 0x6A, 0x9C}
@@ -77,6 +86,33 @@ STACK_WRITES = (
     Pattern(0xFF, 0x5C, StackWrite.SWITCH),  # pop rsp
 )
 
+MACHINE = Machine(
+    options=("-machine", "pc", "-cpu", "qemu64,+rdrand"),  # Without rdrand, it ignores -seed.
+    console="ttyS0",
+    switch_function="__switch_to_asm",
+    exit_code=bytes.fromhex("b83c000000 31ff 0f05"),  # mov eax, 60; xor edi, edi; syscall
+    crossings=(
+        (0xFFFFFFFF, 0x050F, Crossing.SYSCALL),
+        (0xFFFFFFFF, 0x070F, Crossing.TRAP_RETURN),  # sysret
+        (0xFFFFFFFF, 0x070F48, Crossing.TRAP_RETURN),
+        (0xFFFFFFFF, 0xCF, Crossing.TRAP_RETURN),  # iret
+        (0xFFFFFFFF, 0xCF48, Crossing.TRAP_RETURN),
+        (0xFFFFFFFF, 0xCF66, Crossing.TRAP_RETURN),
+        (0xFFFFFFFF, 0xAA0F, Crossing.TRAP_RETURN),  # rsm
+    ),
+    registers_offset=0,
+    register_count=16,
+    stack_register=4,
+    result_register=0,
+    number_register=0,
+    syscall_registers=(7, 6, 2, 10, 8, 9),
+    call_registers=(7, 6),
+    saved_pc=176,
+    saved_sp=168,
+    saved_result=152,
+    syscall_jumps=True,
+)
+
 ARCH = Arch(
     name="x86_64",
     aliases=("amd64", "x64", "x86-64"),
@@ -90,4 +126,5 @@ ARCH = Arch(
     return_slot=8,
     signal_register=3,
     goroutine_register=10,
+    machine=MACHINE,
 )

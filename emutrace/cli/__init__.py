@@ -7,12 +7,25 @@ from typing import NoReturn
 
 import click
 
-from emutrace.errors import EmutraceError, ProgramNotFound, ProgramNotRunnable
+from emutrace.errors import EmutraceError, MachineFailed, ProgramNotFound, ProgramNotRunnable
 from emutrace.text import printable
 
-COMMANDS = ("run", "info", "report", "stack", "syscalls", "export", "view", "doctor", "fetch")
+COMMANDS = (
+    "run",
+    "vm",
+    "qemu",
+    "ctl",
+    "info",
+    "report",
+    "stack",
+    "syscalls",
+    "export",
+    "view",
+    "doctor",
+    "fetch",
+)
 # These pass the guest's exit status on, so their own failures need statuses that stand apart.
-GUEST_COMMANDS = ("run",)
+GUEST_COMMANDS = ("run", "vm", "qemu")
 
 
 class Commands(click.Group):
@@ -53,6 +66,8 @@ def main() -> None:
         _fail(str(error), 127)
     except ProgramNotRunnable as error:
         _fail(str(error), 126)
+    except MachineFailed as error:
+        _fail(str(error), own_failure, error.last_lines)
     except EmutraceError as error:
         _fail(str(error), own_failure)
     except click.UsageError as error:
@@ -65,6 +80,8 @@ def main() -> None:
     sys.exit(status)
 
 
-def _fail(message: str, status: int) -> NoReturn:
+def _fail(message: str, status: int, details: tuple[str, ...] = ()) -> NoReturn:
     click.echo(f"emutrace: {printable(message)}", err=True)
+    for line in details:
+        click.echo(f"  | {printable(line)}", err=True)
     sys.exit(status)

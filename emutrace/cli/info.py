@@ -14,10 +14,15 @@ MOST_THREADS = 40
 
 @click.command()
 @options.recording
+@click.option("--console", is_flag=True, help="Print what a VM wrote to its console.")
 @options.as_json
-def command(path: Path, as_json: bool) -> None:
+def command(path: Path, console: bool, as_json: bool) -> None:
     """Say what a recording holds."""
     with opened(path, "Replaying") as recording:
+        if console:
+            for line in recording.console.splitlines():
+                click.echo(printable(line))
+            return
         if as_json:
             print_json(recording.info())
             return
@@ -32,8 +37,10 @@ def _print_facts(recording: Recording) -> None:
     facts = {
         "command": quoted(*info["command"]),
         "guest": f"{info['arch']}, {info['mode']} mode, QEMU {info['qemu']}",
+        **({"kernel": f"Linux {info['kernel']}"} if info.get("kernel") else {}),
         "ending": summary.ending(recording.outcome).removeprefix("was "),
         "instructions": f"{overview.instructions:,} in {summary.population(recording)}",
+        **dict(zip(["shares"], summary.spaces(overview), strict=False)),
         "time": f"{overview.start:,} to {overview.end:,}",
         "memory accesses": "recorded" if recording.has_accesses else "not recorded",
         "guessed frames": f"{overview.guessed_frames:,}",

@@ -36,6 +36,9 @@ symbols = click.option(
     metavar="PATH",
     help="Take missing names and lines from this file or folder, matched by build id.",
 )
+output = click.option(
+    "-o", "--output", default="trace", metavar="NAME", help="NAME.emutrace and NAME.pftrace."
+)
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 start = click.option("--from", "start", type=Count(), metavar="T", help="Start at this time.")
 end = click.option("--to", "end", type=Count(), metavar="T", help="End at this time.")

@@ -95,6 +95,8 @@ def frame_json(frame: Frame) -> dict[str, object]:
 
 def thread_heading(stack: ThreadStack) -> str:
     state = [f"process {stack.pid}, thread {stack.tid} ({stack.name})"]
+    if stack.cpu is not None:
+        state = [f"CPU {stack.cpu}", *(state if stack.pid else [stack.name])]
     if stack.took_fatal_signal:
         state.append(f"took {signal_name(stack.signal) if stack.signal else 'a fatal signal'}")
     if stack.syscall:

@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 
 from emutrace.analysis.profile import Caller, FunctionCost, TreeNode
-from emutrace.cli import options
+from emutrace.cli import options, summary
 from emutrace.cli.output import labelled, opened, percent, print_json, table
 
 DEFAULT_ROWS = 30
@@ -44,6 +44,8 @@ DEFAULT_ROWS = 30
     show_default=True,
     help="With --tree: hide deeper branches.",
 )
+@click.option("--kernel", "space", flag_value="kernel", help="Show only a VM's kernel.")
+@click.option("--user", "space", flag_value="user", help="Show only a VM's programs.")
 @options.symbols
 @options.as_json
 def command(
@@ -54,6 +56,7 @@ def command(
     limit: int | None,
     min_percent: float,
     depth: int,
+    space: str | None,
     symbols: tuple[str, ...],
     as_json: bool,
 ) -> None:
@@ -63,6 +66,8 @@ def command(
     """
     if tree and callee is not None:
         raise click.UsageError("Choose --tree or --callers, not both.", click.get_current_context())
+    if space and (tree or callee is not None):
+        raise click.UsageError(f"--{space} is for the flat report.", click.get_current_context())
     rows: Sequence[FunctionCost | Caller]
     with opened(path, "Replaying", symbols) as recording:
         if tree:
@@ -70,12 +75,16 @@ def command(
         elif callee is not None:
             key, rows = "callers", recording.callers(callee)
         else:
-            key, rows = "functions", sorted(recording.profile(), key=lambda f: -getattr(f, sort))
-        whole = recording.overview.instructions
+            chosen = (each for each in recording.profile() if not space or each.space == space)
+            key, rows = "functions", sorted(chosen, key=lambda f: -getattr(f, sort))
+        overview = recording.overview
+    whole = overview.instructions
     shown = rows[: (None if as_json else DEFAULT_ROWS) if limit is None else limit or None]
     if as_json:
-        print_json({"instructions": whole, key: [asdict(row) for row in shown]})
+        print_json({"instructions": whole, "spaces": overview.spaces, key: [*map(asdict, shown)]})
         return
+    for line in summary.spaces(overview):
+        click.echo(line)
     heads = (
         ("total", "%", "calls", "caller")
         if callee

@@ -1,48 +1,37 @@
 """emutrace run"""
 
 import os
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import click
 
-from emutrace.analysis.stacks import CRASH_SIGNALS
-from emutrace.cli import options, summary
-from emutrace.cli.output import export_notes, plural, quoted, remark, stack_lines, thread_heading
-from emutrace.recording import Recording
+from emutrace.cli import recorded
+from emutrace.cli.output import quoted, remark
 from emutrace.tracing.request import Launcher, RunRequest
-from emutrace.tracing.run import RunResult, trace
-
-TIMED_OUT = 124
-MOST_STACKS, MOST_FRAMES = 3, 24
+from emutrace.tracing.run import trace
 
 
-@click.command(context_settings={"allow_interspersed_args": False})
+class RunCommand(click.Command):
+    def make_context(
+        self, info_name: str | None, args: list[str], parent: Any = None, **extra: Any
+    ) -> click.Context:
+        """With --system it is `vm`, whose own options may come first."""
+        if "--system" in args:
+            from emutrace.cli import vm
+
+            lenient = vm.command.make_context(info_name, [*args], parent, resilient_parsing=True)
+            if lenient.params.get("system"):
+                return vm.command.make_context(info_name, args, parent, **extra)
+        return super().make_context(info_name, args, parent, **extra)
+
+
+@click.command(cls=RunCommand, context_settings=recorded.SETTINGS)
 @click.option("--arch", metavar="A", help="Check that PROGRAM is for this architecture.")
-@click.option(
-    "-o", "--output", default="trace", metavar="NAME", help="Write NAME.emutrace and NAME.pftrace."
-)
 @click.option("--sysroot", metavar="DIR", help="Where the guest's loader and libraries are.")
 @click.option("--qemu", metavar="PATH", help="The user-mode QEMU to run.")
-@click.option("--mem", is_flag=True, help="Record memory accesses too.")
-@click.option("--start-at", metavar="F", help="Start recording when function F is first called.")
-@click.option(
-    "--stop-at", metavar="F", help="Stop recording when F is called; the program goes on."
-)
-@click.option("--last", type=options.Count(1), metavar="N", help="Keep the last N instructions.")
-@click.option(
-    "--timeout",
-    type=float,
-    metavar="S",
-    help="Kill the program after S seconds.",
-)
-@click.option(
-    "--debug-dir", "debug_dirs", multiple=True, metavar="DIR", help="Look for debug files here too."
-)
-@click.option("--export/--no-export", default=True, help="Write the Perfetto trace (the default).")
-@click.option("-q", "--quiet", is_flag=True, help="Print no summary.")
-@click.option("--dry-run", is_flag=True, help="Print the QEMU command line and run nothing.")
+@click.option("--system", is_flag=True, expose_value=False, help="Be `emutrace vm` instead.")
+@recorded.trace_options
 @click.argument("command", metavar="PROGRAM [ARGS]...", nargs=-1, required=True)
 def command(quiet: bool, dry_run: bool, **given: Any) -> int:
     """Trace a Linux program and its children.
@@ -54,52 +43,10 @@ def command(quiet: bool, dry_run: bool, **given: Any) -> int:
     if dry_run:
         click.echo(quoted(*Launcher(request).first_command({"arena": "ID", "guest": "0"}).argv))
         return 0
-    result = trace(request, remark)
-    if not quiet:
-        click.echo("\n".join(_summary(request, result)), err=True)
-    for caveat in summary.caveats(result.recording):
-        remark(caveat)
-    outcome = result.recording.outcome
-    return TIMED_OUT if outcome.timed_out else outcome.exit_status or 0
+    return recorded.conclude(request.command[0], trace(request, remark), quiet)
 
 
 def _original_environment() -> dict[str, str]:
     """Python and we have both added to os.environ, and the guest must not see that."""
     variables = os.fsdecode(Path("/proc/self/environ").read_bytes()).split("\0")
     return dict(each.partition("=")[::2] for each in variables if "=" in each[1:])
-
-
-def _summary(request: RunRequest, result: RunResult) -> Iterator[str]:
-    recording = result.recording
-    yield f"emutrace: {quoted(request.command[0])} {summary.ending(recording.outcome)}"
-    yield from _crash(request, recording)
-    count = plural(recording.overview.instructions, "instruction")
-    yield f"  {count} in {summary.population(recording)}"
-    yield from (f"    {line}" for line in summary.hottest(recording))
-    yield f"  wrote {quoted(recording.path)} ({_size(recording.path)})"
-    if result.trace and result.exported:
-        slices = plural(result.exported.slices, "slice")
-        yield f"  wrote {quoted(result.trace)} ({_size(result.trace)}, {slices})"
-        yield from (f"    {note}" for note in export_notes(result.exported, recording))
-    yield f"  view it with: emutrace view {quoted(result.trace or recording.path)}"
-
-
-def _crash(request: RunRequest, recording: Recording) -> Iterator[str]:
-    outcome, stacks = recording.outcome, recording.stacks()
-    shown = [
-        each
-        for each in stacks
-        if each.took_fatal_signal and each.signal in (*CRASH_SIGNALS, outcome.signal or 0)
-    ]
-    if not shown and (outcome.signal or outcome.timed_out or request.stop_at):
-        shown = stacks
-    for stack in shown[:MOST_STACKS]:
-        yield f"  {thread_heading(stack)}:"
-        yield from (f"    {line}" for line in stack_lines(stack.frames, MOST_FRAMES))
-    if shown and len(stacks) > len(shown[:MOST_STACKS]):
-        yield f"  for the other threads: emutrace stack {quoted(recording.path)}"
-
-
-def _size(path: Path) -> str:
-    size = path.stat().st_size
-    return f"{size / 1e6:,.1f} MB" if size >= 1e6 else f"{size / 1e3:.{size < 10_000:d}f} kB"

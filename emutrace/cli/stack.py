@@ -27,7 +27,7 @@ def command(path: Path, symbols: tuple[str, ...], as_json: bool) -> None:
     if outcome.stopped_at:
         click.echo(printable(f"the recording stopped at a call of {outcome.stopped_at}"))
     else:
-        click.echo(f"the program {summary.ending(outcome)}")
+        click.echo(printable(f"the program {summary.ending(outcome)}"))
     for stack in stacks:
         click.secho(thread_heading(stack), bold=True)
         for line in stack_lines(stack.frames):

@@ -2,12 +2,15 @@
 
 from collections.abc import Iterator
 
+from emutrace.analysis.overview import Overview
 from emutrace.cli.output import labelled, percent, plural, table
 from emutrace.recording import Outcome, Recording
 from emutrace.text import signal_name
 
 
 def ending(outcome: Outcome) -> str:
+    if outcome.panic:
+        return f"ended in a kernel panic: {outcome.panic}"
     if outcome.timed_out:
         return "timed out"
     if outcome.signal:
@@ -21,6 +24,14 @@ def population(recording: Recording) -> str:
     processes = recording.overview.processes
     threads = plural(sum(len(process.threads) for process in processes), "thread")
     return f"{plural(len(processes), 'process', 'processes')}, {threads}"
+
+
+def spaces(overview: Overview) -> Iterator[str]:
+    """Say how a machine's instructions divide."""
+    if overview.spaces.keys() - {"user"}:
+        shares = (f"{percent(n, overview.instructions)} {s}" for s, n in overview.spaces.items())
+        switches = plural(overview.context_switches, "context switch", "context switches")
+        yield ", ".join(shares) + f"; {switches}" * bool(overview.context_switches)
 
 
 def hottest(recording: Recording) -> Iterator[str]:

@@ -2,6 +2,7 @@
 
 It keeps the longest slices, the last ones, and the first syscalls. A caller lasts longer and ends
 later than its callees, and a syscall pins its callers, so no slice is ever shown without them.
+Of a kernel's scheduling and interrupts, it keeps the last.
 """
 
 from dataclasses import replace
@@ -12,7 +13,7 @@ from numpy.typing import NDArray
 
 from emutrace.analysis.syscall_log import SyscallBatch
 from emutrace.replay.engine import Engine, Options
-from emutrace.replay.layouts import SLICE, FrameFlag
+from emutrace.replay.layouts import KERNEL_EVENT, SLICE, FrameFlag
 
 Slices = NDArray[Any]  # layouts.SLICE
 
@@ -25,6 +26,8 @@ class SliceBudget:
         self._count = 0
         self._syscalls: list[SyscallBatch] = []
         self._syscall_count = 0
+        self._kernel_events = [np.empty(0, KERNEL_EVENT)]
+        self._kernel_event_count = 0
         self.shortest = 0  # Slices below this length are left out, but for the exceptions above.
 
     def configure(self, options: Options) -> Options:
@@ -36,6 +39,12 @@ class SliceBudget:
         if len(syscalls.rows) or not self._syscalls:
             self._syscalls.append(syscalls)
             self._syscall_count += len(syscalls.rows)
+        if len(events := engine.take("kernel_events")):
+            self._kernel_events.append(events)
+            self._kernel_event_count += len(events)
+            if self._kernel_event_count > self._limit:
+                self._kernel_events = [self.kernel_events().copy()]
+                self._kernel_event_count = len(self._kernel_events[0])
         if self._count > self._limit * 5 // 4:
             self._thin_out(engine)
         if self._syscall_count > self._count + 2 * self._tail + 10_000:
@@ -52,6 +61,9 @@ class SliceBudget:
             self._append(last)
         self._thin_out_syscalls(engine)
         return self._slices, self._syscalls[0]
+
+    def kernel_events(self) -> NDArray[Any]:
+        return np.concatenate(self._kernel_events)[-(self._limit // 2 + 1) :]
 
     @property
     def _slices(self) -> Slices:

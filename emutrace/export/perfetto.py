@@ -7,8 +7,8 @@ import zlib
 from concurrent.futures import ThreadPoolExecutor
 from ctypes import POINTER, c_size_t, c_uint64, c_void_p
 from dataclasses import dataclass, field
-from functools import lru_cache
-from typing import TYPE_CHECKING
+from functools import lru_cache, partial
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,38 +16,65 @@ from numpy.typing import NDArray
 from emutrace import arch, native, syscalls
 from emutrace.analysis.syscall_log import SyscallBatch
 from emutrace.export.budget import Slices
+from emutrace.export.perfetto_fields import (
+    CATEGORIES,
+    CLOCK_ID,
+    CLOCK_IS_INCREMENTAL,
+    CLOCK_SNAPSHOT,
+    CLOCK_TIME,
+    CLOCKS,
+    COMMAND_LINE,
+    COMPRESSED_PACKETS,
+    DEFAULT_CLOCK,
+    DEFAULT_EVENT,
+    DEFAULT_TRACK,
+    DEFAULTS,
+    EVENT_CATEGORIES,
+    EVENT_NAMES,
+    FLOW_IDS,
+    INTERNED,
+    NAME,
+    NAME_ID,
+    PACKET,
+    PID,
+    PROCESS_NAME,
+    SEQUENCE,
+    SEQUENCE_FLAGS,
+    THREAD_NAME,
+    TID,
+    TRACK_DESCRIPTOR,
+    TRACK_NAME,
+    TRACK_PARENT,
+    TRACK_PROCESS,
+    TRACK_THREAD,
+    TRACK_UUID,
+    annotation,
+    idle_uuid,
+    thread_uuid,
+)
+from emutrace.export.perfetto_kernel import KernelTracks
 from emutrace.export.protobuf import fixed64, message, number, string
 from emutrace.export.timeline import Track
 from emutrace.files import Output
 from emutrace.replay.layouts import FrameFlag
-from emutrace.store.code import Code
+from emutrace.store.code import STAND_INS, Code
 from emutrace.store.roster import Roster
-from emutrace.text import printable, signal_name
+from emutrace.text import signal_name
 
 if TYPE_CHECKING:
     from emutrace.syscalls import Decoded
-
-# Field numbers, by message.
-PACKET = 1
-CLOCK_SNAPSHOT, SEQUENCE, INTERNED, SEQUENCE_FLAGS = 6, 10, 12, 13
-COMPRESSED_PACKETS, DEFAULTS, TRACK_DESCRIPTOR = 50, 59, 60
-DEFAULT_EVENT, DEFAULT_CLOCK, DEFAULT_TRACK = 11, 58, 11
-CLOCKS, CLOCK_ID, CLOCK_TIME, CLOCK_IS_INCREMENTAL = 1, 1, 2, 3
-TRACK_UUID, TRACK_NAME, TRACK_PROCESS, TRACK_THREAD, TRACK_PARENT = 1, 2, 3, 4, 5
-PID, TID, COMMAND_LINE, THREAD_NAME, PROCESS_NAME = 1, 2, 2, 5, 6
-EVENT_NAMES, NAME_ID, NAME = 2, 1, 2
-ANNOTATIONS, CATEGORIES, FLOW_IDS = 4, 22, 47
-ANNOTATION_INT, ANNOTATION_STRING, ANNOTATION_NAME = 4, 6, 10
 
 STATE_CLEARED, BOOT_CLOCK, OWN_CLOCK = 1, 6, 64
 RUN_BYTES = 400_000  # A compressed packet should stay under 512 KiB.
 FOLDED_NAME = "(deeper frames)"
 FOLDED_ID, FIRST_SYSCALL_ID = 1, 1 << 31
 FORKS = ("clone", "clone3", "fork", "vfork")
+# By id. A machine's stand-in functions start with the one that has none.
+CATEGORY_NAMES = (None, "interrupt", "fault", "syscall", "kernel", "firmware")
 HAS_EXTRAS = FrameFlag.SYSCALL | FrameFlag.GUESSED | FrameFlag.SIGNAL
 
 _Cursor = c_uint64 * 2  # struct track
-_Labels = c_void_p * 3  # struct labels
+_Labels = c_void_p * 4  # struct labels
 _encode = native.function(
     "perfetto_encode",
     c_size_t,
@@ -68,13 +95,16 @@ class PerfettoWriter:
         self._sequences: dict[int, _Sequence] = {}
         self._threads: dict[tuple[int, int], int] = {}  # To the last scope seen.
         self._waiting = bytearray()
+        self._categories = np.empty(0, np.uint8)  # By function.
+        self._kernel = KernelTracks(roster, partial(self._packet, 2))
         self._name_entry = lru_cache(None)(self._encode_name)
 
     def write(self, track: Track, slices: Slices, syscalls: SyscallBatch) -> None:
         sequence = self._sequences.get(track.id) or self._open_sequence(track)
         name_ids = self._intern_names(track, sequence, slices)
         ends, extras = self._extras(track, sequence, slices, syscalls)
-        labels = _Labels(name_ids.ctypes.data, ends.ctypes.data, extras.ctypes.data)
+        columns: list[NDArray[Any]] = [name_ids, ends, extras, self._category_ids(slices)]
+        labels = _Labels(*(each.ctypes.data for each in columns))
         out = np.empty(64 * len(slices) + len(extras), np.uint8)
         cuts = np.zeros(len(out) // RUN_BYTES + 2, np.uint64)
         given = (slices.ctypes.data, len(slices), labels, out.ctypes.data, RUN_BYTES)
@@ -84,17 +114,22 @@ class PerfettoWriter:
             self._compress([self._waiting, *whole])
         self._waiting += rest
 
+    def write_kernel_events(self, events: NDArray[Any]) -> None:
+        self._kernel.write(events)
+
     def finish(self) -> None:
         """Threads and processes are described last, when their last programs are known."""
         latest = self._roster.latest_scopes()
         for pid, scope in {pid: scope for (pid, _), scope in self._threads.items()}.items():
             last = latest[self._roster.scopes[scope].process]
-            words = (string(COMMAND_LINE, word) for word in last.command)
+            words = (string(COMMAND_LINE, word) for word in self._roster.command(last.id))
             name = string(PROCESS_NAME, self._roster.program_name(last.id))
-            self._describe(_uuid(pid, 0), message(TRACK_PROCESS, number(PID, pid), name, *words))
+            self._describe(
+                thread_uuid(pid, 0), message(TRACK_PROCESS, number(PID, pid), name, *words)
+            )
         for (pid, tid), scope in self._threads.items():
             name = string(THREAD_NAME, self._roster.thread_name(scope, tid))
-            self._describe(_uuid(pid, tid), _thread(pid, tid, name))
+            self._describe(thread_uuid(pid, tid), _thread(pid, tid, name))
         self._compress([self._waiting])
 
     def _compress(self, runs: list[bytearray | memoryview]) -> None:
@@ -113,14 +148,18 @@ class PerfettoWriter:
 
     def _open_sequence(self, track: Track) -> _Sequence:
         thread = (track.pid, track.tid)
-        is_new_thread = thread not in self._threads and not track.is_fibre
+        is_new_thread = thread not in self._threads and not track.is_fibre and bool(track.pid)
         if track.is_fibre:
             uuid = 1 << 62 | track.id
             name = string(TRACK_NAME, f"fibre {track.id}")
-            self._describe(uuid, name, number(TRACK_PARENT, _uuid(track.pid, 0)))
+            self._describe(uuid, name, number(TRACK_PARENT, thread_uuid(track.pid, 0)))
+        elif not track.pid:  # A CPU's idle task, or a CPU with no known kernel.
+            uuid = idle_uuid(track.scope)
+            self._describe(uuid, string(TRACK_NAME, self._roster.thread_name(track.scope, 0)))
         else:
-            uuid = _uuid(*thread)
-        self._threads[thread] = max(track.scope, self._threads.get(thread, 0))
+            uuid = thread_uuid(*thread)
+        if track.pid:
+            self._threads[thread] = max(track.scope, self._threads.get(thread, 0))
 
         sequence_id = track.id + 3  # Perfetto reserves 1, and descriptors go on 2.
         own_clock = (number(CLOCK_ID, OWN_CLOCK), number(CLOCK_IS_INCREMENTAL, 1))
@@ -132,8 +171,31 @@ class PerfettoWriter:
             message(DEFAULTS, number(DEFAULT_CLOCK, OWN_CLOCK), default_track),
             message(CLOCK_SNAPSHOT, *(message(CLOCKS, *c, number(CLOCK_TIME, 0)) for c in clocks)),
         )
+        if self._roster.machine:
+            entries = (
+                message(EVENT_CATEGORIES, number(NAME_ID, index), string(NAME, name))
+                for index, name in enumerate(CATEGORY_NAMES)
+                if name
+            )
+            self._packet(sequence_id, message(INTERNED, *entries))
         self._sequences[track.id] = _Sequence(_Cursor(sequence_id, 0), is_new_thread)
         return self._sequences[track.id]
+
+    def _category_ids(self, slices: Slices) -> NDArray[np.uint8]:
+        """Slices with extras have their categories among those."""
+        ids = np.zeros(len(slices), np.uint8)
+        if self._roster.machine:
+            new = map(self._category_of, range(len(self._categories), len(self._code.functions)))
+            self._categories = np.append(self._categories, np.fromiter(new, np.uint8))
+            is_plain = slices["flags"] & HAS_EXTRAS == 0
+            ids[is_plain] = self._categories[slices["name"][is_plain]]
+        return ids
+
+    def _category_of(self, function: int) -> int:
+        if function < STAND_INS:
+            return min(function, CATEGORY_NAMES.index("syscall"))
+        space = self._code.space(function)
+        return CATEGORY_NAMES.index(space) if space in CATEGORY_NAMES else 0
 
     def _intern_names(
         self, track: Track, sequence: _Sequence, slices: Slices
@@ -178,31 +240,19 @@ class PerfettoWriter:
         return np.cumsum(sizes, out=sizes), np.frombuffer(joined, np.uint8)
 
 
-def _uuid(pid: int, tid: int) -> int:
-    return pid << 32 | tid
-
-
 def _thread(pid: int, tid: int, name: bytes) -> bytes:
     return message(TRACK_THREAD, number(PID, pid), number(TID, tid), name)
-
-
-@lru_cache(1 << 14, typed=True)
-def _annotation(name: str, value: int | str) -> bytes:
-    text = printable(str(value))  # Perfetto would end it at a NUL.
-    is_small = isinstance(value, int) and -(2**63) <= value < 2**63
-    encoded = number(ANNOTATION_INT, int(value)) if is_small else string(ANNOTATION_STRING, text)
-    return message(ANNOTATIONS, string(ANNOTATION_NAME, name), encoded)
 
 
 def _syscall_fields(call: "Decoded") -> bytes:
     fields = [string(CATEGORIES, "syscall")]
     for name, value in call.args.items():
         plain = value if isinstance(value, int | str) else json.dumps(value, ensure_ascii=False)
-        fields.append(_annotation(name, "NULL" if value is None else plain))
+        fields.append(annotation(name, "NULL" if value is None else plain))
     if call.result is not None:
-        fields.append(_annotation("result", call.result))
+        fields.append(annotation("result", call.result))
     if call.error:
-        fields.append(_annotation("error", call.error))
+        fields.append(annotation("error", call.error))
     if call.name in FORKS and isinstance(call.result, int) and call.result > 0:
         fields.append(fixed64(FLOW_IDS, call.result))
     return b"".join(fields)
@@ -211,6 +261,6 @@ def _syscall_fields(call: "Decoded") -> bytes:
 @lru_cache(1 << 10)
 def _marks(flags: int, signal: int) -> bytes:
     if flags & FrameFlag.GUESSED:
-        return string(CATEGORIES, "guessed") + _annotation("guessed", "the stack here is a guess")
-    named = _annotation("signal", signal_name(signal)) if signal else b""
+        return string(CATEGORIES, "guessed") + annotation("guessed", "the stack here is a guess")
+    named = annotation("signal", signal_name(signal)) if signal else b""
     return string(CATEGORIES, "signal") + named

@@ -7,6 +7,7 @@ enum {
     PACKET_TIMESTAMP = 8 << 3,
     PACKET_SEQUENCE = 10 << 3,
     PACKET_TRACK_EVENT = 11 << 3 | 2,
+    EVENT_CATEGORY_ID = 3 << 3,
     EVENT_TYPE = 9 << 3,
     EVENT_NAME_ID = 10 << 3,
 };
@@ -21,6 +22,7 @@ struct labels {
     const uint32_t *name_ids;
     const uint64_t *extra_ends; /* further fields for each slice's begin event, already encoded */
     const uint8_t *extras;
+    const uint8_t *category_ids; /* below 128; 0 for none */
 };
 
 static size_t varint_size(uint64_t value)
@@ -48,13 +50,28 @@ static uint8_t *put_packet(uint8_t *out, struct track *track, uint64_t time, siz
     return put_field(out, PACKET_TRACK_EVENT, event_size);
 }
 
+/* What a syscall did is only known at its end, which may come after its begin was written. */
+static uint8_t *put_end(uint8_t *out, struct track *track, const struct slice *slices,
+                        const struct labels *labels, size_t index)
+{
+    unsigned flags = slices[index].flags;
+    uint64_t first = index ? labels->extra_ends[index - 1] : 0;
+    size_t extra = flags & FRAME_SYSCALL && flags & FRAME_BEGUN ? labels->extra_ends[index] - first : 0;
+    out = put_field(put_packet(out, track, slices[index].end, 2 + extra), EVENT_TYPE, SLICE_END);
+    memcpy(out, labels->extras + first, extra);
+    return out + extra;
+}
+
 static uint8_t *put_begin(uint8_t *out, struct track *track, const struct slice *slices,
                           const struct labels *labels, size_t index)
 {
     uint64_t first = index ? labels->extra_ends[index - 1] : 0;
     size_t extra = labels->extra_ends[index] - first;
-    uint32_t name = labels->name_ids[index];
-    out = put_packet(out, track, slices[index].start, 3 + varint_size(name) + extra);
+    uint32_t name = labels->name_ids[index], category = labels->category_ids[index];
+    size_t size = 3 + varint_size(name) + (category ? 2 : 0) + extra;
+    out = put_packet(out, track, slices[index].start, size);
+    if (category)
+        out = put_field(out, EVENT_CATEGORY_ID, category);
     out = put_field(out, EVENT_TYPE, SLICE_BEGIN);
     out = put_field(out, EVENT_NAME_ID, name);
     memcpy(out, labels->extras + first, extra);
@@ -95,7 +112,7 @@ API size_t perfetto_encode(struct track *track, const struct slice *slices, size
             if (!(slices[begun].flags & FRAME_BEGUN))
                 out = put_begin(out, track, slices, labels, begun);
         if (!(slices[i].flags & FRAME_UNFINISHED))
-            out = put_field(put_packet(out, track, slices[i].end, 2), EVENT_TYPE, SLICE_END);
+            out = put_end(out, track, slices, labels, i);
         if ((size_t)(out - output) - run_start >= run_bytes || i + 1 == count)
             cuts[runs++] = run_start = out - output;
     }

@@ -35,6 +35,9 @@ class TimelineWriter(Protocol):
     def write(self, track: Track, slices: Slices, syscalls: SyscallBatch) -> None:
         """Take more of one track's slices, in the order of their ends, and their syscalls."""
 
+    def write_kernel_events(self, events: NDArray[Any]) -> None:
+        """Take more of a machine's layouts.KERNEL_EVENT."""
+
     def finish(self) -> None: ...
 
 
@@ -68,16 +71,24 @@ class Timeline:
         else:
             engine.begin_open_slices()
             self._write(engine.take("slices"), SyscallBatch.take(engine))
+            self._write_kernel_events(engine.take("kernel_events"))
 
     def finish(self, engine: Engine) -> Exported:
         """The engine must have finished."""
         self.collect(engine)
         if self._budget:
             self._write(*self._budget.finish(engine))
+            self._write_kernel_events(self._budget.kernel_events())
         self._writer.finish()
         left_out = engine.totals().slices - self._written
         shortest = self._budget.shortest if self._budget else 0
         return Exported(self._written, left_out, shortest, self._folded)
+
+    def _write_kernel_events(self, events: NDArray[Any]) -> None:
+        if len(events):
+            if self._wall:
+                events["time"] = self._wall.nanoseconds(0, events["time"])
+            self._writer.write_kernel_events(events)
 
     def _write(self, slices: Slices, syscalls: SyscallBatch) -> None:
         ended = slices["flags"][slices["flags"] & FrameFlag.UNFINISHED == 0]

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from emutrace.export.budget import Slices
 from emutrace.replay.engine import Options
@@ -19,13 +20,24 @@ class WallClock:
         options = replace(window, start=start, end=end, wall_times=True)
         stamps = Playback(reader, options).run().take("wall_times")
         self._origin = int(reader.head["started_ns"])
+        # A machine's tasks share the time axis closely, and its idle ones share an id.
+        self._is_shared = reader.roster.machine is not None
+        if self._is_shared:
+            stamps["tid"] = 0
+            for column in ("time", "host_ns"):
+                np.maximum.accumulate(stamps[column], out=stamps[column])
         self._stamps = stamps[np.argsort(stamps["tid"], kind="stable")]
         self._tids = self._stamps["tid"].copy()
 
     def convert(self, tid: int, slices: Slices) -> None:
         """Put the slices' starts and ends in nanoseconds since the run began."""
+        for edge in ("start", "end"):
+            slices[edge] = self.nanoseconds(tid, slices[edge])
+
+    def nanoseconds(self, tid: int, times: NDArray[np.uint64]) -> NDArray[np.uint64]:
+        tid = 0 if self._is_shared else tid
         own = self._stamps[slice(*np.searchsorted(self._tids, (tid, tid + 1)))]
-        if len(own):
-            nanoseconds = own["host_ns"].astype(np.int64) - self._origin
-            for edge in ("start", "end"):
-                slices[edge] = np.interp(slices[edge], own["time"], nanoseconds)
+        if not len(own):
+            return times
+        since_origin = own["host_ns"].astype(np.int64) - self._origin
+        return np.asarray(np.interp(times, own["time"], since_origin), np.uint64)

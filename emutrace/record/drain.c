@@ -144,6 +144,29 @@ API struct guest *drain_guest(struct drain *drain, uint32_t index)
     return index < ARENA_GUESTS ? &drain->arena->guests[index] : NULL;
 }
 
+API struct system *drain_system(struct drain *drain)
+{
+    return &drain->arena->system;
+}
+
+/* Has the vCPU that waits on a question read guest memory. False if QEMU does not answer. */
+API bool drain_read_guest(struct drain *drain)
+{
+    enum { PATIENCE_MS = 100, MOST_WAITS = 100 };
+    _Atomic uint32_t *state = &drain->arena->system.question.state;
+    *state = QUESTION_READ;
+    futex_wake(state);
+    for (int waits = 0; *state == QUESTION_READ && waits < MOST_WAITS; waits++)
+        futex_wait(state, QUESTION_READ, PATIENCE_MS);
+    return *state != QUESTION_READ;
+}
+
+API void drain_answer(struct drain *drain)
+{
+    drain->arena->system.question.state = QUESTION_ANSWERED;
+    futex_wake(&drain->arena->system.question.state);
+}
+
 /* The caller keeps the table alive until it sets another. */
 API void drain_set_ids(struct drain *drain, uint32_t scope, const uint32_t *ids, size_t count)
 {

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from emutrace import native, wire
 from emutrace.arch import Arch
 from emutrace.errors import EmutraceError
-from emutrace.record.guest_table import describe_guest
+from emutrace.record.guest_table import describe_guest, describe_machine
 
 SMALLEST_BATCH, LARGEST_BATCH = 1 << 14, 1 << 16  # In words. The largest still fits in cache.
 
@@ -30,6 +30,9 @@ _close = native.function("drain_close", None, c_void_p)
 _detach = native.function("drain_detach", None, c_void_p)
 _status = native.function("drain_status", None, c_void_p, POINTER(Status))
 _guest = native.function("drain_guest", POINTER(wire.Guest), c_void_p, c_uint32)
+_system = native.function("drain_system", POINTER(wire.System), c_void_p)
+_read_guest = native.function("drain_read_guest", c_bool, c_void_p)
+_answer = native.function("drain_answer", None, c_void_p)
 _set_ids = native.function("drain_set_ids", None, c_void_p, c_uint32, c_void_p, c_size_t)
 _has_scope = native.function("drain_has_scope", c_bool, c_void_p, c_uint32)
 _sleep = native.function("drain_sleep", None, c_void_p, c_long)
@@ -50,6 +53,7 @@ class Drain:
         self._guests: list[Arch] = []
         self._ids: dict[int, array[int]] = {}
         self._batch = np.empty(LARGEST_BATCH, np.uint32)
+        self.system: wire.System = _system(self._drain).contents  # For a whole machine.
 
     def __enter__(self) -> "Drain":
         return self
@@ -68,6 +72,8 @@ class Drain:
         """Give what a plugin needs to find this drain and its description of the guest."""
         if arch not in self._guests:
             describe_guest(arch, _guest(self._drain, len(self._guests)).contents)
+            if arch.machine:
+                describe_machine(arch.machine, self.system.machine)
             self._guests.append(arch)
         return {"arena": str(self.status().arena_id), "guest": str(self._guests.index(arch))}
 
@@ -92,6 +98,20 @@ class Drain:
         capacity = min(max(batch_words, SMALLEST_BATCH), LARGEST_BATCH)
         while count := _events(self._drain, self._batch.ctypes.data, capacity):
             yield self._batch[:count]
+
+    def read_guest(self, address: int, size: int) -> bytes | None:
+        """Read a machine's virtual memory, between a vCPU's question and our `answer`."""
+        question, found = self.system.question, bytearray()
+        while len(found) < size:
+            wanted = question.size = min(size - len(found), wire.ANSWER_BYTES)
+            question.address = address + len(found)
+            if not _read_guest(self._drain) or question.size != wanted:
+                return None
+            found += memoryview(question.bytes)[:wanted]
+        return bytes(found)
+
+    def answer(self) -> None:
+        _answer(self._drain)
 
     def sleep(self, milliseconds: int) -> None:
         """Wait, unless a guest needs us sooner."""

@@ -1,7 +1,7 @@
 """Puts an architecture into the tables that drive the plugin."""
 
 from emutrace import syscalls, wire
-from emutrace.arch import Arch
+from emutrace.arch import Arch, Machine
 from emutrace.wire import Role
 
 ROLES = {
@@ -12,6 +12,12 @@ ROLES = {
     "exit": Role.EXIT,
     "exit_group": Role.EXIT_GROUP,
     "prctl": Role.PRCTL,
+    **dict.fromkeys(("fork", "vfork"), Role.FORK),
+    "clone": Role.CLONE,
+    "clone3": Role.CLONE3,
+    "rt_sigreturn": Role.SIGRETURN,
+    **dict.fromkeys(("stat", "newfstatat", "statx", "access", "faccessat"), Role.STAT),
+    "write": Role.WRITE,
 }
 
 
@@ -34,3 +40,11 @@ def describe_guest(arch: Arch, guest: wire.Guest) -> None:
             guest.syscalls[number].captures[index] = wire.Capture(
                 each.limit, each.argument, each.size, each.length_argument, each.on_return
             )
+
+
+def describe_machine(machine: Machine, table: wire.Machine) -> None:
+    for name, *_ in table._fields_:
+        if name != "traps":
+            setattr(table, name, getattr(machine, name))
+    for index, crossing in enumerate(machine.crossings):
+        table.traps[index] = wire.Pattern(*crossing)

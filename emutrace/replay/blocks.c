@@ -82,7 +82,8 @@ INLINE size_t land_quickly(struct engine *engine, struct thread *thread,
         if (to->flags & BLOCK_STUB && transfer + 1 < end)
             to = &engine->blocks.items[transfer[taken++].to];
         if (UNLIKELY(to->flags & (BLOCK_STUB | BLOCK_JOINS) ||
-                     to->address == from->address + from->size))
+                     to->address == from->address + from->size ||
+                     (to->region == from->region && !(to->flags & (BLOCK_ENTRY | BLOCK_UNBOUNDED)))))
             return 0;
         if (taken == 2)
             thread->state.clock += (uint32_t)(transfer[1].advance - transfer->advance);

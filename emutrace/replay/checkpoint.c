@@ -122,11 +122,11 @@ static struct context *restore_context(struct engine *engine, struct input *inpu
     }
     for (struct interruption each; saved.interruptions > 0; saved.interruptions--) {
         if (!TAKE(each) || !is_pending(engine, &each.pending, context->interruptions.count) ||
-            each.depth == 0)
+            (each.depth == 0 && !each.trap))
             return NULL;
         PUSH(context->interruptions) = each;
     }
-    if (context->state.tid)
+    if (context->state.tid != UNCLAIMED)
         context_announce(engine, context);
     return context;
 }
@@ -162,21 +162,24 @@ static bool restore_thread(struct engine *engine, struct input *input, struct co
     const struct thread_state *state = &saved.state;
     struct context *context = contexts[saved.context];
     bool is_mid_block = !(state->exit & EXIT_RETIRED);
-    if (context->runner || context->state.scope != state->task.scope ||
+    if ((state->is_system && engine->functions.count < STAND_INS) || context->runner ||
+        context->state.scope != state->task.scope ||
         (saved.home != NONE && contexts[saved.home]->state.is_fibre) ||
         !is_pending(engine, &state->pending, context->interruptions.count) ||
         (is_mid_block && (state->last_block >= engine->blocks.count || !context->frames.count)))
         return false;
     struct thread *thread = thread_new(engine, state->task);
     thread->state = *state;
-    if (state->in_syscall == IN_WAITING_SYSCALL) /* It cannot go on any earlier. */
+    if (is_waiting(state))
         thread->state.clock = MAX(state->clock, engine->published);
     thread->start = thread->state.syscall_start = thread->state.clock;
     thread->home = saved.home == NONE ? NULL : contexts[saved.home];
     context_resume(engine, thread, context);
     if (is_mid_block)
         count_last_block(engine, thread);
-    engine->totals.blind_threads += state->task.tid && !state->has_registers;
+    engine->totals.blind_threads += state->task.tid != UNCLAIMED && !state->has_registers;
+    if (state->cpu)
+        output_kernel_event(engine, thread, EVENT_RUNS, 0, (struct probe_values){{0}});
     for (uint32_t word; saved.data_words > 0; saved.data_words--) {
         if (!TAKE(word))
             return false;

@@ -180,13 +180,21 @@ void thread_fork(struct engine *engine, struct thread *parent, uint32_t scope)
 {
     const struct context *stack = parent->context;
     struct thread *child =
-        thread_new(engine, (struct task){scope, 0, 0, parent->state.task.return_slot});
+        thread_new(engine, (struct task){scope, 0, UNCLAIMED, parent->state.task.return_slot});
     child->state.clock = child->start = parent->state.clock;
     child->state.sp = parent->state.sp;
     child->state.pending = parent->state.pending;
     thread_give_home(engine, child, stack->high);
-    inherit_frames(engine, child, stack->frames.items, stack->frames.count);
-    EXTEND(child->context->interruptions, stack->interruptions.items, stack->interruptions.count);
+    size_t frames = stack->frames.count, interruptions = stack->interruptions.count;
+    const struct interruption *syscall = trap_from_user(stack);
+    if (syscall) { /* The child starts on a kernel stack of its own. */
+        frames = MIN(frames, (size_t)syscall->depth + 1);
+        interruptions = syscall - stack->interruptions.items + 1;
+        child->state.pending = (struct pending){.from.block = NO_BLOCK};
+        child->state.is_system = child->state.has_seen_kernel = child->state.is_aside = true;
+    }
+    inherit_frames(engine, child, stack->frames.items, frames);
+    EXTEND(child->context->interruptions, stack->interruptions.items, interruptions);
     context_load(engine, parent->context);
 }
 
@@ -210,11 +218,11 @@ void thread_close(struct engine *engine, struct thread *thread, enum ending endi
     struct context *context = thread->context;
     context_load(engine, context);
     retire_block(engine, thread);
-    if (thread->state.in_syscall)
-        output_syscall(engine, thread, NULL);
-    bool has_run = thread->state.task.tid, wants_slices = engine->options.slices;
+    bool has_run = thread->state.task.tid != UNCLAIMED, wants_slices = engine->options.slices;
     if (has_run)
         output_thread_end(engine, thread, ending);
+    if (thread->state.in_syscall)
+        output_syscall(engine, thread, NULL);
     engine->options.slices &= has_run; /* A fork may fail. */
     engine->published = MAX(engine->published, thread->state.clock);
     engine->ended_instructions += thread_instructions(thread);
@@ -241,6 +249,20 @@ void thread_close(struct engine *engine, struct thread *thread, enum ending endi
         close_contexts_of(engine, thread->state.task.scope);
     engine->options.slices = wants_slices;
     thread_free(thread);
+}
+
+void close_everything(struct engine *engine, enum ending ending)
+{
+    FOR_EACH(thread, engine->threads)
+        engine->published = MAX(engine->published, (*thread)->state.clock);
+    while (engine->threads.count) {
+        struct thread *thread = LAST(engine->threads);
+        if (is_waiting(&thread->state))
+            thread_wait_until(thread, engine->published);
+        thread_close(engine, thread, ending);
+    }
+    while (engine->contexts.count)
+        context_close(engine, LAST(engine->contexts));
 }
 
 /* Drops all threads and contexts without a trace in the outputs. */

@@ -4,7 +4,7 @@
 #define OUTPUTS(X)                                                                            \
     X(functions) X(callers) X(nodes) X(slices) X(tail) X(syscalls) X(syscall_data)            \
     X(syscall_stacks) X(thread_ends) X(thread_stacks) X(new_contexts) X(wall_times) X(accesses) \
-    X(saved)
+    X(kernel_events) X(saved)
 
 API struct engine *engine_new(const struct options *options)
 {
@@ -83,7 +83,7 @@ API void engine_totals(const struct engine *engine, struct totals *totals)
         const struct thread_state *state = &(*each)->state;
         totals->instructions += thread_instructions(*each);
         totals->time = MAX(totals->time, state->clock);
-        if (!state->in_syscall) /* Else it will go on from the published time. */
+        if (!is_waiting(state) && state->in_syscall != IN_LEAVING_SYSCALL)
             totals->floor =
                 MIN(totals->floor, state->clock - MIN(state->clock, MAX_BLOCK_INSTRUCTIONS));
     }
@@ -92,16 +92,7 @@ API void engine_totals(const struct engine *engine, struct totals *totals)
 /* Ends all that is still open, at the end of the events. */
 API void engine_finish(struct engine *engine)
 {
-    struct totals totals;
-    engine_totals(engine, &totals);
-    while (engine->threads.count) {
-        struct thread *thread = LAST(engine->threads);
-        if (thread->state.in_syscall == IN_WAITING_SYSCALL)
-            thread_wait_until(thread, totals.time);
-        thread_close(engine, thread, STILL_RUNNING);
-    }
-    while (engine->contexts.count)
-        context_close(engine, LAST(engine->contexts));
+    close_everything(engine, STILL_RUNNING);
 }
 
 /* The items of an output stay valid until the engine runs again. `take` empties it. */

@@ -10,6 +10,8 @@
  *   switches.c    what a new stack pointer does: unwinding, and fibres
  *   fibres.c      making fibres, and following stacks that move
  *   signals.c     interruptions, and their ends
+ *   traps.c       a whole machine's traps, and the frames of privileged code
+ *   tasks.c       a kernel's tasks on its CPUs
  *   contexts.c    making, finding and closing threads and contexts
  *   frames.h      pushing and popping, and the counts that go with it
  *   outputs.c     slices, call trees, stacks and syscalls
@@ -21,8 +23,19 @@
 
 #define NO_BLOCK UINT32_MAX
 #define NO_FUNCTION UINT32_MAX
+#define UNCLAIMED UINT32_MAX /* the thread id of a forked child that has not run yet */
 
 enum { MAX_SIGNAL = 64, MAX_STREAMS = 1 << 16, MAX_BLOCK_INSTRUCTIONS = 512 };
+
+/* A whole machine's recording starts with functions that only name frames. */
+enum { NAMED_SYSCALLS = 512 }; /* One more stands for all higher numbers. */
+enum {
+    STAND_IN_UNTRACED, /* the callers of a task that began before tracing did */
+    STAND_IN_INTERRUPT,
+    STAND_IN_EXCEPTION,
+    STAND_IN_SYSCALLS,
+    STAND_INS = STAND_IN_SYSCALLS + NAMED_SYSCALLS + 1,
+};
 
 enum exit_kind { EXIT_PLAIN, EXIT_CALL, EXIT_RETURN, EXIT_JUMP };
 enum {
@@ -39,6 +52,7 @@ enum {
     BLOCK_UNBOUNDED = 8,
     BLOCK_SECOND_SET = 16,
     BLOCK_JOINS = 32, /* the entry of a function that waits for a thread's end */
+    BLOCK_KERNEL = 64,
 };
 
 struct block {
@@ -84,12 +98,13 @@ enum {
     FRAME_SIGNAL = 2,  /* entered by an interruption, not by a call */
     FRAME_VISITOR = 4, /* a function that runs on a stack other than its own */
     FRAME_FOLDED = 8,  /* slices only: stands for all deeper frames */
-    FRAME_SYSCALL = 16,    /* slices only */
+    FRAME_SYSCALL = 16,    /* on a frame: a syscall's slice is given out in its stead */
     FRAME_BEGUN = 32,      /* its start was given out before */
     FRAME_UNFINISHED = 64, /* slices only: gives out just the start */
     FRAME_PINNED = 128,    /* its slice is wanted however short it is */
     FRAME_OUTERMOST = 256, /* the function's first activation on this stack */
     FRAME_JOINING = 512,   /* it began at a BLOCK_JOINS */
+    FRAME_PROBED = 1024,   /* its end is a kernel event */
     FRAME_LASTING = FRAME_GUESSED | FRAME_SIGNAL | FRAME_VISITOR | FRAME_JOINING,
 };
 
@@ -117,7 +132,8 @@ struct interruption {
     struct pending pending;
     struct place place;
     uint32_t depth; /* of the handler's frame */
-    uint32_t signal;
+    uint16_t signal;
+    uint8_t trap, in_user; /* 1 + its trap_kind, or 0 for a signal; the mode that it interrupted */
 };
 
 struct context_state {
@@ -131,7 +147,7 @@ struct context_state {
 };
 
 enum pause { RUNNING, PAUSED, RETURNED_FROM_SIGNAL };
-enum in_syscall { IN_NO_SYSCALL, IN_WAITING_SYSCALL, IN_LEAVING_SYSCALL };
+enum in_syscall { IN_NO_SYSCALL, IN_WAITING_SYSCALL, IN_LEAVING_SYSCALL, IN_TRACED_SYSCALL };
 
 struct thread_state {
     uint64_t clock, sp, owner;
@@ -143,6 +159,9 @@ struct thread_state {
     uint32_t last_block;
     uint32_t last_parked; /* a context's id */
     uint8_t exit, pause, has_registers, in_syscall;
+    uint16_t cpu; /* from 1; 0 while the kernel has it on none */
+    uint8_t is_system, in_user, has_seen_kernel, opens_probe;
+    uint8_t is_aside; /* asleep, or on a vCPU that waits for its turn */
 };
 
 /* ---- State that is rebuilt from the above ---- */
@@ -212,12 +231,12 @@ struct syscall {
     uint32_t data, data_words, stack, stack_depth, unused;
 };
 
-enum ending { STILL_RUNNING, ENDED_RUNNING, ENDED_IN_SYSCALL, ENDED_BY_SIGNAL };
+enum ending { STILL_RUNNING, ENDED_RUNNING, ENDED_IN_SYSCALL, ENDED_BY_SIGNAL, ENDED_BY_GAP };
 
 struct thread_end {
     uint64_t start, end, instructions, hash;
     uint32_t scope, pid, tid;
-    uint32_t ending, syscall, stack, stack_depth, unused;
+    uint32_t ending, syscall, stack, stack_depth, cpu;
 };
 
 struct context_info {
@@ -236,6 +255,14 @@ struct memory_access {
     uint16_t size, is_store;
 };
 
+enum kernel_event_kind { EVENT_RUNS, EVENT_LEAVES, EVENT_WAKES, EVENT_PROBE, EVENT_PROBE_END };
+
+struct kernel_event {
+    uint64_t time, values[PROBE_VALUES];
+    uint32_t scope, tid;
+    uint16_t cpu, kind, detail, unused;
+};
+
 struct options {
     uint64_t from, to; /* the window for slices, syscalls and accesses */
     uint64_t shortest; /* slices below this length are only kept in the tail */
@@ -250,7 +277,7 @@ struct totals {
     uint64_t floor; /* nothing that is still to come lies before this time */
     uint64_t instructions, uncertain_instructions, guessed_frames, gaps, slices;
     uint64_t stack_corrections; /* syscalls at which the computed stack pointer was off */
-    uint64_t blind_threads, tree_is_cut, is_damaged;
+    uint64_t switches, blind_threads, tree_is_cut, is_damaged;
 };
 
 struct engine {
@@ -283,6 +310,7 @@ struct engine {
     VECTOR(struct context_info) new_contexts;
     VECTOR(struct wall_time) wall_times;
     VECTOR(struct memory_access) accesses;
+    VECTOR(struct kernel_event) kernel_events;
     VECTOR(uint8_t) saved;
 };
 
@@ -293,6 +321,8 @@ const uint32_t *run_blocks(struct engine *, struct thread *, const uint32_t *, c
 void retire_block(struct engine *, struct thread *);
 void cut_block(struct engine *, struct thread *, uint32_t executed);
 bool find_instruction(const struct engine *, const struct block *, uint64_t pc, uint32_t *index);
+void replace_frame(struct engine *, struct thread *, uint32_t function, uint32_t region,
+                   bool is_call);
 void land(struct engine *, struct thread *, const struct block *);
 
 /* switches.c. True if the landing needs no more than a check of the top frame's function. */
@@ -308,9 +338,29 @@ bool resume_moved_stack(struct engine *, struct thread *, const struct block *);
 /* signals.c */
 void on_pause(struct engine *, struct thread *, struct place);
 void on_stack(struct engine *, struct thread *, struct stack, unsigned reasons);
+void finish_return(struct engine *, struct thread *, struct place);
+void go_on(struct engine *, struct thread *, uint64_t sp, uint32_t signal);
 void on_sigreturn(struct engine *, struct thread *);
 void set_stack_pointer(struct thread *, uint64_t sp);
 bool end_injected_call(struct engine *, struct thread *, const struct block *);
+
+/* traps.c */
+void on_trap(struct engine *, struct thread *, struct place, enum trap_kind);
+void on_resume(struct engine *, struct thread *, struct resume, unsigned detail);
+/* The outermost of the traps that the context is in, or NULL. */
+struct interruption *trap_from_user(const struct context *);
+unsigned end_trap(struct engine *, struct thread *, const struct interruption *);
+void forget_callers(struct engine *, struct thread *);
+void push_orphan(struct engine *, struct thread *, const struct block *);
+void land_privileged(struct engine *, struct thread *, const struct block *);
+
+/* tasks.c */
+void start_task(struct engine *, struct thread *, unsigned detail);
+void run_task(struct engine *, struct thread *, struct thread *before, unsigned cpu);
+void on_switch(struct engine *, struct thread *, uint32_t state, unsigned detail);
+void on_probe(struct engine *, struct thread *, struct probe_values, unsigned hook);
+void output_kernel_event(struct engine *, const struct thread *, enum kernel_event_kind,
+                         unsigned detail, struct probe_values);
 
 /* contexts.c */
 struct thread *thread_new(struct engine *, struct task);
@@ -328,11 +378,18 @@ void context_resume(struct engine *, struct thread *, struct context *);
 void context_close(struct engine *, struct context *);
 void inherit_frames(struct engine *, struct thread *, const struct frame *, size_t count);
 void unwind(struct engine *, struct thread *, size_t depth);
+void close_everything(struct engine *, enum ending);
 void forget_everything(struct engine *);
 
 INLINE uint64_t thread_instructions(const struct thread *thread)
 {
     return thread->state.clock - thread->start - thread->waited;
+}
+
+/* Such a thread goes on no earlier than the latest time that any has published. */
+INLINE bool is_waiting(const struct thread_state *state)
+{
+    return state->in_syscall == IN_WAITING_SYSCALL || state->is_aside;
 }
 
 /* outputs.c */

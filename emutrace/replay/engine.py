@@ -43,6 +43,7 @@ class Totals:
     gaps: int
     slices: int
     stack_corrections: int
+    switches: int
     blind_threads: int
     tree_is_cut: int
     is_damaged: int

@@ -11,12 +11,15 @@ static void on_task(struct engine *engine, struct task task, unsigned detail)
     struct thread *thread = NULL;
     FOR_EACH(each, engine->threads) {
         const struct task *known = &(*each)->state.task;
-        if (known->scope == task.scope && (known->tid == task.tid || !known->tid))
+        if (known->scope == task.scope && (known->tid == task.tid || known->tid == UNCLAIMED))
             thread = *each;
     }
-    bool is_new = !thread || !thread->state.task.tid;
-    if (!thread)
+    bool is_new = !thread || thread->state.task.tid == UNCLAIMED;
+    if (!thread) {
         thread_give_home(engine, thread = thread_new(engine, task), 0);
+        if (detail & TASK_IN_SYSTEM)
+            start_task(engine, thread, detail);
+    }
     thread->state.task = task;
     thread->state.has_registers = detail & TASK_HAS_REGISTERS;
     if (is_new) {
@@ -25,6 +28,8 @@ static void on_task(struct engine *engine, struct task task, unsigned detail)
         context_announce(engine, thread->context);
         engine->totals.blind_threads += !thread->state.has_registers;
     }
+    if (thread->state.is_system)
+        run_task(engine, thread, current_thread(engine), detail >> TASK_CPU_SHIFT);
     FOR_EACH(stream, engine->streams)
         if (*stream == thread)
             *stream = NULL;
@@ -76,7 +81,9 @@ static void on_syscall(struct engine *engine, struct thread *thread, struct sysc
     thread->was_corrected = thread->sp_was_off;
     engine->totals.stack_corrections += thread->was_corrected;
     state->syscall = entry;
-    state->in_syscall = leaves ? IN_LEAVING_SYSCALL : IN_WAITING_SYSCALL;
+    state->in_syscall = state->is_system ? IN_TRACED_SYSCALL
+                        : leaves         ? IN_LEAVING_SYSCALL
+                                         : IN_WAITING_SYSCALL;
     thread->syscall_data.count = 0;
     /* The syscall owns the instruction that made it, so that its slice has a length. */
     bool has_frames = thread->context->frames.count;
@@ -103,6 +110,8 @@ static void on_gap(struct engine *engine, struct thread *thread)
     unwind(engine, thread, 0);
     thread->context->interruptions.count = 0;
     state->pending = (struct pending){.from = state->pending.from};
+    if (state->is_system)
+        forget_callers(engine, thread);
     state->in_syscall = IN_NO_SYSCALL;
     state->pause = RUNNING;
     engine->totals.gaps++;
@@ -116,6 +125,8 @@ static void on_end(struct engine *engine, struct thread *thread, uint64_t host_n
     if (!how && state->pause != PAUSED && !(state->exit & EXIT_RETIRED))
         engine->totals.uncertain_instructions +=
             engine->blocks.items[state->last_block].instructions - 1;
+    if (state->is_system)
+        return; /* The machine has stopped; the task has not. */
     enum ending outside_syscall = how & END_BY_SIGNAL ? ENDED_BY_SIGNAL : ENDED_RUNNING;
     thread_close(engine, thread, state->in_syscall ? ENDED_IN_SYSCALL : outside_syscall);
 }
@@ -124,14 +135,21 @@ static void on_access(struct engine *engine, const struct thread *thread, uint32
                       uint64_t address)
 {
     const struct thread_state *state = &thread->state;
-    if (state->exit & EXIT_RETIRED || !engine->options.accesses)
+    if (!engine->options.accesses)
         return;
-    uint32_t index = detail >> 4, count = engine->blocks.items[state->last_block].instructions;
-    uint64_t time = state->clock - count + index;
-    if (index < count && time >= engine->options.from && time < engine->options.to)
+    /* QEMU leaves a block at an access to a device, and runs that instruction again unannounced. */
+    struct position position = state->pending.from;
+    uint64_t time = state->clock - 1;
+    if (!(state->exit & EXIT_RETIRED)) {
+        uint32_t count = engine->blocks.items[state->last_block].instructions;
+        position = (struct position){state->last_block, detail >> 4};
+        time = state->clock - count + position.instruction;
+    } else if (!state->is_system || position.block == NO_BLOCK) {
+        return;
+    }
+    if (time < state->clock && time >= engine->options.from && time < engine->options.to)
         PUSH(engine->accesses) = (struct memory_access){
-            time, address, {state->last_block, index}, state->task.tid, 1 << (detail >> 1 & 7),
-            detail & 1};
+            time, address, position, state->task.tid, 1 << (detail >> 1 & 7), detail & 1};
 }
 
 static uint64_t two_words(const uint32_t *words)
@@ -141,17 +159,40 @@ static uint64_t two_words(const uint32_t *words)
 
 #define PAYLOAD(type) (*(const type *)(record + 1))
 
+static void on_system_record(struct engine *engine, struct thread *thread, const uint32_t *record)
+{
+    uint32_t detail = HEADER_DETAIL(*record);
+    switch (HEADER_KIND(*record)) {
+    case REC_TRAP:
+        return on_trap(engine, thread, PAYLOAD(struct place), MIN(detail, TRAP_SYSCALL));
+    case REC_RESUME:
+        return on_resume(engine, thread, PAYLOAD(struct resume), detail);
+    case REC_SWITCH:
+        return on_switch(engine, thread, record[1], detail);
+    case REC_WAKE:
+        return output_kernel_event(engine, thread, EVENT_WAKES, detail,
+                                   (struct probe_values){{record[1], record[2]}});
+    case REC_PROBE:
+        return on_probe(engine, thread, PAYLOAD(struct probe_values), detail);
+    }
+}
+
 static void on_record(struct engine *engine, const uint32_t *record)
 {
     uint32_t kind = HEADER_KIND(*record), detail = HEADER_DETAIL(*record);
     if (kind == REC_STREAM)
         engine->stream = record[1] % MAX_STREAMS;
-    else if (kind == REC_TASK && PAYLOAD(struct task).tid)
+    else if (kind == REC_TASK && PAYLOAD(struct task).tid != UNCLAIMED &&
+             (!(detail & TASK_IN_SYSTEM) || engine->functions.count >= STAND_INS))
         on_task(engine, PAYLOAD(struct task), detail);
+    else if (kind == REC_GAP && detail & GAP_FOR_ALL)
+        engine->totals.gaps++, close_everything(engine, ENDED_BY_GAP);
     struct thread *thread = current_thread(engine);
     if (!thread)
         return;
     context_load(engine, thread->context);
+    if (thread->state.is_system && kind >= REC_TRAP && kind <= REC_PROBE)
+        return on_system_record(engine, thread, record);
     switch (kind) {
     case REC_ACCESS:
         return on_access(engine, thread, detail, PAYLOAD(struct access).address);

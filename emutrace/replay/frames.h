@@ -22,6 +22,16 @@ INLINE uint64_t return_address_of(const struct engine *engine, struct position c
     return block->address + block->size;
 }
 
+INLINE bool runs_in(const struct frame *frame, const struct block *block)
+{
+    return frame->function == block->function || frame->region == block->region;
+}
+
+INLINE bool is_stand_in(const struct thread *thread, const struct frame *frame)
+{
+    return thread->state.is_system && frame->function < STAND_INS;
+}
+
 /* Charges the top frame with what ran since the last time, and returns the context's count. */
 INLINE uint64_t account(struct engine *engine, struct thread *thread)
 {
@@ -118,8 +128,12 @@ INLINE void pop_frame(struct engine *engine, struct thread *thread)
         if (UNLIKELY(function->flags & FUNCTION_WATCHED) && depth)
             engine->callers.items[frame[-1].function].total += executed - frame->mark;
     }
-    if (engine->options.slices)
-        output_frame(engine, context, depth, thread->state.clock, 0);
+    if (engine->options.slices) {
+        if (UNLIKELY(frame->flags & FRAME_PROBED))
+            output_kernel_event(engine, thread, EVENT_PROBE_END, 0, (struct probe_values){{0}});
+        if (LIKELY(!(frame->flags & FRAME_SYSCALL)))
+            output_frame(engine, context, depth, thread->state.clock, 0);
+    }
 }
 
 INLINE void mark_guess(struct engine *engine, struct frame *frame)

@@ -30,6 +30,17 @@ class Ending(IntEnum):
     ENDED_RUNNING = 1
     ENDED_IN_SYSCALL = 2
     ENDED_BY_SIGNAL = 3
+    ENDED_BY_GAP = 4
+
+
+class EventKind(IntEnum):
+    """What a kernel event's thread did, and what its values then are."""
+
+    RUNS = 0
+    LEAVES = 1  # Its CPU: the kernel's word for its state.
+    WAKES = 2  # The other's scope and tid.
+    PROBE = 3  # What the hook whose number is the detail has read.
+    PROBE_END = 4
 
 
 def _struct(**groups: str) -> np.dtype[np.void]:
@@ -53,11 +64,12 @@ SYSCALL = _struct(
     u4="number has_returned scope pid tid data data_words stack stack_depth",
 )
 THREAD_END = _struct(
-    u8="start end instructions hash", u4="scope pid tid ending syscall stack stack_depth"
+    u8="start end instructions hash", u4="scope pid tid ending syscall stack stack_depth cpu"
 )
 CONTEXT_INFO = _struct(u4="id scope pid tid is_fibre")
 WALL_TIME = _struct(u8="time host_ns", u4="tid")
 MEMORY_ACCESS = _struct(u8="time address", u4="block instruction tid", u2="size is_store")
+KERNEL_EVENT = _struct(u8="time v0 v1 v2 v3", u4="scope tid", u2="cpu kind detail")
 
 OUTPUTS = {
     "functions": FUNCTION,
@@ -73,6 +85,7 @@ OUTPUTS = {
     "new_contexts": CONTEXT_INFO,
     "wall_times": WALL_TIME,
     "accesses": MEMORY_ACCESS,
+    "kernel_events": KERNEL_EVENT,
     "saved": np.dtype("u1"),
 }
 

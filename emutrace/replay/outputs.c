@@ -91,11 +91,13 @@ static void output_syscall_slice(struct engine *engine, struct thread *thread, u
 void output_syscall(struct engine *engine, struct thread *thread, const int64_t *result)
 {
     const struct thread_state *state = &thread->state;
+    const struct interruption *trap = trap_from_user(thread->context);
+    unsigned was_begun = trap ? end_trap(engine, thread, trap) & FRAME_BEGUN : 0;
     uint64_t start = state->syscall_start, end = state->clock, serial = engine->totals.slices;
     if (!clip(&engine->options, &start, &end))
         return;
     if (engine->options.slices)
-        output_syscall_slice(engine, thread, 0);
+        output_syscall_slice(engine, thread, was_begun);
     if (!engine->options.syscalls)
         return;
     struct syscall *syscall = &PUSH(engine->syscalls);
@@ -121,7 +123,7 @@ void output_thread_end(struct engine *engine, struct thread *thread, enum ending
         thread->start, state->clock, thread_instructions(thread), hash_result(thread->hash),
         state->task.scope, state->task.pid, state->task.tid, ending,
         state->in_syscall ? state->syscall.number : UINT32_MAX, engine->thread_stacks.count,
-        thread->context->frames.count, 0};
+        thread->context->frames.count, state->cpu};
     APPEND_STACK(engine->thread_stacks, thread);
 }
 
@@ -133,7 +135,7 @@ API void engine_begin_open_slices(struct engine *engine)
         struct context *context = *each;
         uint64_t now = context->runner ? context->runner->state.clock : context->state.left_at;
         size_t depth = MIN(context->frames.count, engine->options.fold_depth + 1);
-        while (context->state.tid && depth-- > 0) {
+        while (context->state.tid != UNCLAIMED && depth-- > 0) {
             struct frame *frame = &context->frames.items[depth];
             if (frame->flags & FRAME_BEGUN)
                 break;

@@ -22,7 +22,7 @@ static void note_move(struct thread *thread, unsigned how, uint64_t sp_before)
 }
 
 /* A function that has returned is not what the signal interrupts. */
-static void finish_return(struct engine *engine, struct thread *thread, struct place place)
+void finish_return(struct engine *engine, struct thread *thread, struct place place)
 {
     struct pending *pending = &thread->state.pending;
     if (pending->exit != EXIT_RETURN || thread->context->frames.count < 2)
@@ -34,13 +34,13 @@ static void finish_return(struct engine *engine, struct thread *thread, struct p
     }
 }
 
-static void resume(struct engine *engine, struct thread *thread, uint64_t sp, uint32_t signal)
+void go_on(struct engine *engine, struct thread *thread, uint64_t sp, uint32_t signal)
 {
     struct thread_state *state = &thread->state;
     if (state->pause != RUNNING && sp != state->pause_place.sp) {
         finish_return(engine, thread, state->pause_place);
-        PUSH(thread->context->interruptions) =
-            (struct interruption){state->pending, state->pause_place, NO_FRAME, signal};
+        PUSH(thread->context->interruptions) = (struct interruption){
+            state->pending, state->pause_place, NO_FRAME, .signal = signal <= MAX_SIGNAL ? signal : 0};
         state->pending = (struct pending){.exit = EXIT_SIGNAL, .from = state->pending.from,
                                           .after_sigreturn = state->pause == RETURNED_FROM_SIGNAL};
     }
@@ -51,7 +51,7 @@ static void resume(struct engine *engine, struct thread *thread, uint64_t sp, ui
 void on_pause(struct engine *engine, struct thread *thread, struct place place)
 {
     if (thread->state.pause == RETURNED_FROM_SIGNAL)
-        resume(engine, thread, place.sp, 0);
+        go_on(engine, thread, place.sp, 0);
     thread->state.pause = PAUSED;
     thread->state.pause_place = place;
     /* On a fault QEMU also passes here before it has wound the registers back; REC_LEFT follows. */
@@ -72,7 +72,7 @@ void on_stack(struct engine *engine, struct thread *thread, struct stack stack, 
     }
     thread->sp_was_off = thread->was_corrected = false;
     if (reasons & STACK_RESUMED)
-        resume(engine, thread, stack.sp, stack.signal <= MAX_SIGNAL ? stack.signal : 0);
+        go_on(engine, thread, stack.sp, stack.signal);
 }
 
 static void end_interruption(struct engine *engine, struct thread *thread)

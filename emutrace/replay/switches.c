@@ -29,11 +29,6 @@ static uint32_t frame_at(const struct context *context, uint64_t floor, uint64_t
     return NO_FRAME;
 }
 
-static bool runs_in(const struct frame *frame, const struct block *block)
-{
-    return frame->function == block->function || frame->region == block->region;
-}
-
 static bool follows_a_call(const struct engine *engine, const struct block *block)
 {
     FOR_EACH(other, engine->blocks)

@@ -16,13 +16,14 @@ bool find_instruction(const struct engine *engine, const struct block *block, ui
 }
 
 /* A tail call: the new function takes over the frame's place and its way back. */
-static void replace_frame(struct engine *engine, struct thread *thread, uint32_t function,
-                          uint32_t region, bool is_call)
+void replace_frame(struct engine *engine, struct thread *thread, uint32_t function, uint32_t region,
+                   bool is_call)
 {
     struct frame old = *top_frame(thread);
+    top_frame(thread)->flags &= ~FRAME_PROBED;
     pop_frame(engine, thread);
-    struct frame *frame =
-        push_frame(engine, thread, function, region, old.flags & FRAME_LASTING, is_call);
+    unsigned flags = old.flags & (FRAME_LASTING | FRAME_PROBED);
+    struct frame *frame = push_frame(engine, thread, function, region, flags, is_call);
     frame->return_address = old.return_address;
     frame->sp = old.sp;
     frame->caller = old.caller;
@@ -163,6 +164,9 @@ static void land_return_or_jump(struct engine *engine, struct thread *thread,
     } else if (is_handler_done(thread)) {
         top->region = block->region; /* The trampoline that calls sigreturn is the handler's. */
         return;
+    } else if (pending->exit == EXIT_RETURN && thread->context->frames.count == 2 &&
+               is_stand_in(thread, top - 1) && !top->return_address) {
+        replace_frame(engine, thread, block->function, block->region, false); /* an unseen caller */
     } else if (!state->has_registers) {
         unwind_by_address(engine, thread, block);
     } else if (pending->moved || pending->exit == EXIT_RETURN) {
@@ -182,16 +186,21 @@ void land(struct engine *engine, struct thread *thread, const struct block *bloc
     retire_block(engine, thread);
     if (block->flags & BLOCK_STUB && thread->context->frames.count)
         return;
-    while (end_injected_call(engine, thread, block))
+    bool is_privileged = state->is_system && !state->in_user;
+    while (!is_privileged && end_injected_call(engine, thread, block))
         ;
     if (pending->exit == EXIT_RETURN && !pending->through_stub &&
         block->address == return_address_of(engine, pending->from))
         pending->exit = EXIT_PLAIN; /* It was conditional, and not taken. */
-    if (!thread->context->frames.count) {
+    if (is_privileged) {
+        land_privileged(engine, thread, block);
+    } else if (!thread->context->frames.count) {
         thread->context->interruptions.count = 0;
         open_stack(engine, thread, block);
     } else if (pending->exit == EXIT_SIGNAL) {
         enter_handler(engine, thread, block);
+    } else if (is_stand_in(thread, top_frame(thread))) {
+        push_orphan(engine, thread, block);
     } else if (pending->exit == EXIT_CALL) {
         if (pending->moved)
             follow_stack_pointer(engine, thread, block);

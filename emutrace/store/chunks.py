@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from enum import Enum
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import zstandard
 
@@ -33,6 +33,7 @@ class Kind(bytes, Enum):
     EVENTS = b"EVTS"
     SOURCES = b"LINE"
     STACKS = b"STCK"
+    CONSOLE = b"CONS"
     SUMMARY = b"SUMM"
 
 
@@ -72,9 +73,10 @@ class Buffers:
 
 
 class ChunkWriter:
-    def __init__(self, output: Output) -> None:
+    def __init__(self, output: Output | BinaryIO, is_new: bool = True) -> None:
         self._output = output
-        output.write(SIGNATURE.pack(MAGIC, FORMAT_VERSION))
+        if is_new:
+            output.write(SIGNATURE.pack(MAGIC, FORMAT_VERSION))
 
     def write(self, kind: Kind, payload: bytes, time: int = 0) -> None:
         header = HEADER.pack(kind.value, len(payload), time, zlib.crc32(payload))

@@ -31,6 +31,10 @@ BLOCK = np.dtype(
 PACK_BLOCK = struct.Struct("<QIiHHBBHIIII").pack
 EXIT_SPLIT = 4
 STUB_REGION = 0xFFFFFFFE
+# A whole machine's first functions only name frames: these, and then its syscalls by number.
+STAND_IN_NAMES = ("(untraced callers)", "interrupt", "exception")
+NAMED_SYSCALLS = 512  # One more stands for all higher numbers.
+STAND_INS = len(STAND_IN_NAMES) + NAMED_SYSCALLS + 1
 UNBOUNDED_REGIONS = 0x80000000  # Plus the module: code with no known bounds is one region.
 
 
@@ -41,6 +45,7 @@ class BlockFlag(IntFlag):
     UNBOUNDED = 8
     SECOND_SET = 16  # Its instruction set is the architecture's second, such as Thumb.
     JOINS = 32  # It is the entry of a function that waits for a thread's end.
+    KERNEL = 64
 
 
 class Module(NamedTuple):
@@ -48,6 +53,7 @@ class Module(NamedTuple):
     path: str | None  # None for code in anonymous memory.
     build_id: str | None
     arch: str
+    space: str = "user"  # Or "kernel", or "firmware".
 
 
 class Function(NamedTuple):
@@ -101,6 +107,9 @@ class Code:
 
     def module_name(self, function: int) -> str:
         return self.modules[self.functions[function].module].name
+
+    def space(self, function: int) -> str:
+        return self.modules[self.functions[function].module].space
 
     def locate(self, block_id: int, instruction: int) -> tuple[int, Placement]:
         """Give the address of one instruction of a block, and how its file was loaded."""

@@ -24,7 +24,7 @@ class RecordingWriter:
         self, output: Output, code: Code, roster: Roster, has_accesses: bool, keep_last: int | None
     ) -> None:
         """With `keep_last`, events stay in memory, and only enough for so many instructions."""
-        self.file = ChunkWriter(output)
+        self._output, self.file = output, ChunkWriter(output)
         self._code, self._roster = code, roster
         self._saved = Extent()
         self._encoder = EventEncoder(has_accesses)
@@ -62,9 +62,20 @@ class RecordingWriter:
     def finish_events(self, time: int, instructions: int) -> None:
         self.flush(time)
         self._drop_old_segments(instructions)
-        while self._segments:
-            for chunk in self._segments.popleft().chunks:
-                self.file.write(*chunk)
+        self._write_segments(self.file)
+        self._segments.clear()
+
+    def copy_to(self, output: Output) -> ChunkWriter:
+        """Write all that has been flushed to another file too, which may then be added to."""
+        self._output.copy_to(output)
+        copy = ChunkWriter(output, is_new=False)
+        self._write_segments(copy)
+        return copy
+
+    def _write_segments(self, file: ChunkWriter) -> None:
+        for segment in self._segments:
+            for chunk in segment.chunks:
+                file.write(*chunk)
 
     def _add(self, kind: Kind, payload: bytes) -> None:
         if self._keep_last is None:

@@ -11,7 +11,7 @@ from emutrace.store import code as layout
 from emutrace.store.code import BlockFlag, Code, Function, Placement
 from emutrace.tracing.modules import OpenModule
 
-ENTRY, STUB, NAMED, UNBOUNDED, SECOND_SET, JOINS = (int(flag) for flag in BlockFlag)
+ENTRY, STUB, NAMED, UNBOUNDED, SECOND_SET, JOINS, KERNEL = (int(flag) for flag in BlockFlag)
 THREAD_JOINS = {
     "pthread_join",
     "pthread_tryjoin_np",
@@ -84,7 +84,7 @@ class Codebook:
             exit_bits |= layout.EXIT_SPLIT if tail_count else 0
 
         code = self._code
-        flags |= instruction_set * SECOND_SET
+        flags |= instruction_set * SECOND_SET | (code.modules[module.id].space == "kernel") * KERNEL
         code.block_table += layout.PACK_BLOCK(
             *(address, region, signed(stack_delta, 32), count, size, exit_bits, flags),
             *(tail_count, function, tail_function, len(code.pool)),

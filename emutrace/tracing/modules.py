@@ -1,12 +1,13 @@
 """The files whose code runs, opened for their names while they still exist."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Protocol
 
 from emutrace import symbols
-from emutrace.analysis.source_positions import source_tables
+from emutrace.analysis.source_positions import Sourced, source_tables
 from emutrace.arch import Arch
 from emutrace.store.code import Code, Module
 from emutrace.store.sources import SourceTable
@@ -16,14 +17,19 @@ ANONYMOUS = "[anonymous]"
 MAX_OPEN = 200  # Each holds a few descriptors.
 
 
+class Names(Protocol):
+    def function_at(self, address: int) -> tuple[symbols.Function | None, int]: ...
+
+
 @dataclass(eq=False)
 class OpenModule:
     id: int
     image: symbols.Image | None = None
-    perf_map: symbols.PerfMap | None = None
+    names: Names | None = None  # For code that is in no ELF file.
+    sourced: Sourced | None = None  # Likewise.
 
     def function_at(self, address: int) -> tuple[symbols.Function | None, int]:
-        names = self.image or self.perf_map
+        names = self.image or self.names
         return names.function_at(address) if names else (None, 2**64)
 
     def address_of(self, file_offset: int) -> int:
@@ -61,14 +67,28 @@ class Modules:
             self._open[key] = OpenModule(self._add(ANONYMOUS, None, None, arch), None, perf_map)
         return self._open[key]
 
+    def add(self, module: Module, names: Names | None, sourced: Sourced | None) -> OpenModule:
+        """Take in code of a machine that is no program's."""
+        self._code.modules.append(module)
+        opened = OpenModule(len(self._code.modules) - 1, None, names, sourced)
+        self._open[opened.id] = opened
+        return opened
+
+    def source_tables(self) -> list[SourceTable]:
+        """Give the positions of all code so far, and close nothing."""
+        return [*self._tables, *self._read_sources(self._open.values())]
+
+    def _read_sources(self, modules: Iterable[OpenModule]) -> Iterator[SourceTable]:
+        sources = {each.id: found for each in modules if (found := each.image or each.sourced)}
+        return source_tables(self._code, sources)
+
     def has_too_many(self) -> bool:
         return len(self._open) > MAX_OPEN
 
     def close_all_but(self, in_use: set[OpenModule]) -> None:
         """Close modules, having read the source positions of their code."""
         idle = {key: each for key, each in self._open.items() if each not in in_use}
-        images = {each.id: each.image for each in idle.values() if each.image}
-        self._tables += source_tables(self._code, images)
+        self._tables += self._read_sources(idle.values())
         self._close(list(idle))
 
     def close(self) -> None:
@@ -78,10 +98,6 @@ class Modules:
         for key in keys:
             if image := self._open.pop(key).image:
                 image.close()
-
-    def take_source_tables(self) -> list[SourceTable]:
-        tables, self._tables = self._tables, []
-        return tables
 
     def _add(self, name: str, path: str | None, build_id: str | None, arch: Arch) -> int:
         self._code.modules.append(Module(name, path, build_id, arch.name))

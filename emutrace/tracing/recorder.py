@@ -11,7 +11,7 @@ from emutrace.replay.engine import Engine
 from emutrace.replay.layouts import FunctionFlag
 from emutrace.store.events import Words
 from emutrace.store.writer import RecordingWriter
-from emutrace.tracing.request import RunRequest
+from emutrace.tracing.request import TraceOptions
 
 CHUNK_WORDS = 1 << 22
 FLUSH_SECONDS = 1.0  # The most that is lost if we are killed.
@@ -21,7 +21,7 @@ WORDS_PER_STATE_BYTE = 16  # Keeps checkpoints of very deep stacks rare.
 class Recorder:
     def __init__(
         self,
-        request: RunRequest,
+        request: TraceOptions,
         engine: Engine,
         writer: RecordingWriter,
         collect: Callable[[Engine], None],
@@ -39,6 +39,10 @@ class Recorder:
     def batch_words(self) -> int:
         return self._chunk_words
 
+    @property
+    def instructions(self) -> int:
+        return self._engine.totals().instructions
+
     def learn_code(self) -> None:
         self._engine.learn_code()
         self._flag_awaited()
@@ -53,11 +57,11 @@ class Recorder:
         if self._words_until_checkpoint <= 0 and self.has_started:
             self._checkpoint()
         elif self._writer.waiting_words >= CHUNK_WORDS:
-            self._flush()
+            self.flush()
 
     def flush_if_due(self) -> None:
         if time.monotonic() - self._flushed_at > FLUSH_SECONDS:
-            self._flush()
+            self.flush()
 
     def finish(self) -> None:
         totals = self._engine.totals()
@@ -112,7 +116,7 @@ class Recorder:
         self._words_until_checkpoint = max(self._chunk_words, len(state) * WORDS_PER_STATE_BYTE)
         self._flushed_at = time.monotonic()
 
-    def _flush(self) -> None:
+    def flush(self) -> None:
         self._writer.flush(self._engine.totals().time)
         self._flushed_at = time.monotonic()
 

@@ -14,15 +14,11 @@ from emutrace.guest.sysroot import find_sysroot
 from emutrace.record.command import Command, qemu_command
 
 
-@dataclass(frozen=True)
-class RunRequest:
-    """The options of `emutrace run`."""
+@dataclass(frozen=True, kw_only=True)
+class TraceOptions:
+    """The options of every command that records."""
 
-    command: tuple[str, ...]
-    arch: str | None = None
     output: Place = "trace"
-    sysroot: Place | None = None
-    qemu: Place | None = None
     mem: bool = False
     start_at: str | None = None
     stop_at: str | None = None
@@ -30,8 +26,6 @@ class RunRequest:
     timeout: float | None = None
     export: bool = True
     debug_dirs: Sequence[Place] = ()
-    environment: Mapping[str, str] | None = None  # By default, ours.
-    registers: bool = True  # Without them, stacks rest on return addresses alone.
 
     def __post_init__(self) -> None:
         if "" in (self.start_at, self.stop_at):
@@ -49,6 +43,18 @@ class RunRequest:
         if name.endswith("/") or Path(name).name in ("", ".."):
             return Path(name, "trace" + suffix)
         return Path(name.removesuffix(".emutrace").removesuffix(".pftrace") + suffix)
+
+
+@dataclass(frozen=True)
+class RunRequest(TraceOptions):
+    """The options of `emutrace run`."""
+
+    command: tuple[str, ...]
+    arch: str | None = None
+    sysroot: Place | None = None
+    qemu: Place | None = None
+    environment: Mapping[str, str] | None = None  # By default, ours.
+    registers: bool = True  # Without them, stacks rest on return addresses alone.
 
 
 class Launcher:

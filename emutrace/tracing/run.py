@@ -1,136 +1,54 @@
 """Traces a Linux program and its children under user-mode QEMU."""
 
 import time
-from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import asdict, dataclass
-from pathlib import Path
 
-from emutrace.analysis.overview import Census, take_census
 from emutrace.errors import EmutraceError
-from emutrace.export.perfetto import PerfettoWriter
-from emutrace.export.timeline import DEFAULT_MAX_SLICES, Exported, Timeline
-from emutrace.files import Output
 from emutrace.record.child import Child
-from emutrace.record.drain import Drain
-from emutrace.recording import Outcome, Recording
-from emutrace.replay.engine import Engine, Options
-from emutrace.store.chunks import Kind
-from emutrace.store.code import Code
-from emutrace.store.reader import RecordingReader
-from emutrace.store.roster import Roster
-from emutrace.store.writer import RecordingWriter
-from emutrace.tracing.codebook import Codebook
-from emutrace.tracing.modules import Modules
+from emutrace.recording import Outcome
 from emutrace.tracing.processes import Processes
-from emutrace.tracing.recorder import Recorder
 from emutrace.tracing.request import Launcher, RunRequest
+from emutrace.tracing.session import BUSY_WORDS, NAP_MILLISECONDS, Remark, RunResult, Session
 
-NAP_MILLISECONDS = 2
-BUSY_WORDS = 1 << 16  # After a round with more, the next follows at once.
 TIDY_SECONDS = 0.25
 ORPHAN_NOTICE_SECONDS = 1.0
 
-Remark = Callable[[str], None]
-
-
-@dataclass(frozen=True)
-class RunResult:
-    recording: Recording
-    trace: Path | None
-    exported: Exported | None
-
 
 def trace(request: RunRequest, remark: Remark = lambda text: None) -> RunResult:
-    """`remark` is told what the user should know while the guest runs."""
     launcher = Launcher(request)
-    with ExitStack() as stack:
-        file = stack.enter_context(Output(request.output_file(".emutrace")))
-        trace_path = request.output_file(".pftrace") if request.export else None
-        trace_file = stack.enter_context(Output(trace_path)) if trace_path else None
-        run = _Run(request, launcher, stack.enter_context(Drain()), file, trace_file, remark)
-        stack.callback(run.close)
-        exported = run.record()
-    recording = Recording(file.path)
-    if trace_path and not exported:
-        exported = recording.export(trace_path)
-    return RunResult(recording, trace_path, exported)
+    with ExitStack() as resources:
+        return _Run(request, launcher, Session(request, resources), remark).record()
 
 
 class _Run:
     def __init__(
-        self,
-        request: RunRequest,
-        launcher: Launcher,
-        drain: Drain,
-        file: Output,
-        trace_file: Output | None,
-        remark: Remark,
+        self, request: RunRequest, launcher: Launcher, session: Session, remark: Remark
     ) -> None:
-        self._request, self._launcher, self._drain = request, launcher, drain
-        self._file, self._trace_file, self._remark = file, trace_file, remark
-        self._code, self._roster = Code(), Roster()
-        self._modules = Modules(self._code, [Path(each) for each in request.debug_dirs])
+        self._request, self._launcher, self._remark = request, launcher, remark
+        self._session, self._drain, self._recorder = session, session.drain, session.recorder
         self._processes = Processes(
-            drain, launcher, self._roster, Codebook(self._code), self._modules
+            session.drain, launcher, session.roster, session.codebook, session.modules
         )
-        self._writer = RecordingWriter(file, self._code, self._roster, request.mem, request.last)
-
-        # If the recording starts with the program, the live engine's results are the recording's.
-        self._is_whole = request.start_at is None and request.last is None
-        self._census, self._timeline = Census(self._roster), None
-        options = Options()
-        if trace_file and self._is_whole:
-            writer = PerfettoWriter(trace_file, self._code, self._roster)
-            self._timeline = Timeline(writer, DEFAULT_MAX_SLICES)
-            options = self._timeline.configure(options)
-        self._engine = Engine(self._code, options)
-        self._recorder = Recorder(request, self._engine, self._writer, self._collect)
         self._timed_out = False
 
-    def record(self) -> Exported | None:
-        program = self._launcher.program
+    def record(self) -> RunResult:
+        program, qemu = self._launcher.program, self._launcher.qemu
         command = self._launcher.first_command(self._drain.plugin_arguments(program.arch))
-        self._write_head()
+        self._session.write_head(
+            mode="user", arch=program.arch.name, command=program.shown_argv, qemu=qemu.version
+        )
         with Child(command) as child:
             try:
                 self._follow(child)
             except EmutraceError:
                 self._let_finish(child)  # A full disk is no reason to kill the user's program.
                 raise
-            if not self._file.is_published and not self._timed_out:
+            if not self._session.code.block_table and not self._timed_out:
                 raise EmutraceError(
-                    f"{self._launcher.qemu.path} ended before {program.spelled} ran one "
+                    f"{qemu.path} ended before {program.spelled} ran one "
                     "instruction: see its message above, or run `emutrace doctor`"
                 )
-            self._file.publish()
-            self._file.restore_if_deleted()
-            self._finish_recording(child)
-        if not self._timeline or not self._trace_file:
-            return None
-        exported = self._timeline.finish(self._engine)
-        self._trace_file.publish()
-        return exported
-
-    def close(self) -> None:
-        self._modules.close()
-
-    def _write_head(self) -> None:
-        launcher = self._launcher
-        head = {
-            "mode": "user",
-            "arch": launcher.program.arch.name,
-            "command": launcher.program.shown_argv,
-            "qemu": launcher.qemu.version,
-            "accesses": self._request.mem,
-            "started_ns": time.monotonic_ns(),
-        }
-        self._writer.file.write_json(Kind.HEAD, head)
-
-    def _collect(self, engine: Engine) -> None:
-        self._census.collect(engine)
-        if self._timeline:
-            self._timeline.collect(engine)
+            return self._session.finish(self._outcome(child), self._processes.fatal_signals)
 
     def _follow(self, child: Child) -> None:
         """Drain until every process has ended, and once more."""
@@ -168,17 +86,9 @@ class _Run:
     def _drain_once(self) -> int:
         if self._recorder.has_stopped:
             return 0
-        if notes := self._drain.notes():
-            self._processes.read_notes(notes)
-            self._recorder.learn_code()
-            self._file.publish()
-        count = 0
-        for words in self._drain.events(self._recorder.batch_words):
-            self._recorder.add(words)
-            count += len(words)
+        count = self._session.drain_once(self._processes.read_notes)
         if self._recorder.has_stopped:
             self._drain.detach()
-            self._recorder.finish()  # The program may go on for days.
         return count
 
     def _let_finish(self, child: Child) -> None:
@@ -187,39 +97,11 @@ class _Run:
             child.poll()
             self._drain.sleep(NAP_MILLISECONDS)
 
-    def _finish_recording(self, child: Child) -> None:
-        file = self._writer.file
-        self._recorder.finish()
-        self._modules.close_all_but(set())
-        for table in self._modules.take_source_tables():
-            file.write(Kind.SOURCES, table.pack())
-        if self._is_whole:
-            census, engine = self._census, self._engine
-            engine.finish()
-            census.collect(engine)
-        else:
-            census, engine = take_census(RecordingReader(self._file.path), None)
-        file.write_json(Kind.STACKS, census.final_stacks(self._processes.fatal_signals))
-        summary = {
-            "outcome": asdict(self._outcome(child)),
-            "overview": asdict(census.overview(engine)),
-        }
-        file.write_json(Kind.SUMMARY, summary)
-
     def _outcome(self, child: Child) -> Outcome:
-        status, losses = self._drain.status(), list(self._processes.losses)
-        if status.damages:
-            losses.append("the guest overwrote the tracer's memory, so some events are missing")
-        if status.untraced_threads:
-            losses.append(f"{status.untraced_threads} threads past the 4,096th were not traced")
-        if status.untraced_execs:
-            losses.append("programs in another namespace or root, or as another user, ran untraced")
+        losses = list(self._processes.losses)
         if child.was_abandoned:
             losses.append("children that outlived the program were left running, untraced")
-        if unreached := self._recorder.unreached():
-            losses.append(unreached)
         assert child.status is not None
         signal = -child.status if child.status < 0 else None
         exit_status = 128 + signal if signal else child.status
-        stopped_at = self._request.stop_at if self._recorder.has_stopped else None
-        return Outcome(exit_status, signal, self._timed_out, tuple(losses), stopped_at)
+        return Outcome(exit_status, signal, self._timed_out, tuple(losses))

@@ -1,0 +1,35 @@
+"""emutrace ctl"""
+
+import click
+
+from emutrace.cli import options, recorded
+from emutrace.cli.output import plural, print_json
+from emutrace.tracing.machine import control
+from emutrace.tracing.machine.tracer import complete_snapshot
+from emutrace.tracing.request import TraceOptions
+from emutrace.tracing.session import RunResult
+
+
+@click.command()
+@options.output
+@options.as_json
+@click.argument("verb", type=click.Choice(["start", "stop", "snapshot", "status"]))
+def command(output: str, as_json: bool, verb: str) -> None:
+    """Steer a running `emutrace vm` or `emutrace qemu`, which has the same -o.
+
+    `snapshot` saves the trace so far as NAME.1.emutrace and NAME.1.pftrace, and so on.
+    """
+    answer = control.send(TraceOptions(output=output).output_file(".emutrace"), verb)
+    state = f"tracing is {'on' if answer['tracing'] else 'off'}"
+    lines = [f"{state}; {plural(answer['instructions'], 'instruction')} so far"]
+    if verb in ("start", "stop") and answer["tracing"] != (verb == "start"):
+        lines.append(f"it will {verb} when the guest next runs")
+    if verb == "snapshot":
+        recording = complete_snapshot(answer["recording"])
+        trace = recording.path.with_suffix(".pftrace")
+        lines += recorded.written(RunResult(recording, trace, recording.export(trace)))
+        answer["trace"] = str(trace)
+    if as_json:
+        print_json(answer)
+    else:
+        click.echo("\n".join(lines))

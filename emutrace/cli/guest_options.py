@@ -1,0 +1,72 @@
+"""The options that describe a VM's guest."""
+
+import os
+import re
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import click
+
+from emutrace.cli.recorded import in_order
+
+
+def _megabytes(ctx: click.Context, param: click.Parameter, value: str | None) -> int | None:
+    if value is None:
+        return None
+    found = re.fullmatch(r"(\d{1,9}(?:\.\d+)?) ?(?:([mg])i?b?)?", value.strip().lower())
+    if not found:
+        raise click.BadParameter(f"{value!r} is not a size such as 512M or 2G.")
+    return int(float(found[1]) * (1024 if found[2] == "g" else 1))
+
+
+def _variables(ctx: click.Context, param: click.Parameter, given: Sequence[str]) -> dict[str, str]:
+    pairs = [each.partition("=") for each in given]
+    for name, _, _ in pairs:
+        if not re.fullmatch(r"[A-Za-z_][A-Za-z_0-9]*", name):
+            raise click.BadParameter(f"{name!r} is not the name of a variable.")
+    return {
+        name: value if has_value else os.environ[name]
+        for name, has_value, value in pairs
+        if has_value or name in os.environ
+    }
+
+
+def _stdin(ctx: click.Context, param: click.Parameter, is_wanted: bool) -> bytes | None:
+    return sys.stdin.buffer.read() if is_wanted and not ctx.resilient_parsing else None
+
+
+of_vm: Callable[[Any], Any] = in_order(
+    click.option("--arch", metavar="A", help="x86_64, aarch64 or riscv64; by default PROGRAM's."),
+    click.option("--kernel", metavar="K", help="Boot this image instead of Debian's."),
+    click.option("--vmlinux", metavar="V", help="The kernel's ELF file, for names and lines."),
+    click.option("--initrd", metavar="I", help="Unpack this initramfs in the guest too."),
+    click.option("--append", default="", metavar="S", help="Add to the kernel's command line."),
+    click.option(
+        "--module", "modules", multiple=True, metavar="M", help="Load this module, or .ko file."
+    ),
+    click.option(
+        "--copy", "copies", multiple=True, metavar="SRC[:DST]", help="Copy a file or folder in."
+    ),
+    click.option(
+        *("-e", "--env", "variables"),
+        multiple=True,
+        callback=_variables,
+        metavar="NAME[=VALUE]",
+        help="Set a variable for the program, or pass one on.",
+    ),
+    click.option(
+        "-i",
+        "--stdin",
+        is_flag=True,
+        callback=_stdin,
+        help="Read stdin, and give it to the program.",
+    ),
+    click.option("--smp", type=int, default=1, metavar="N", help="The number of vCPUs."),
+    click.option(
+        "--memory", callback=_megabytes, metavar="SIZE", help="Such as 2G. [default: 512M]"
+    ),
+    click.option("--cpu", metavar="MODEL", help="QEMU's model of the processor."),
+    click.option("--sysroot", metavar="DIR", help="Where the program's loader and libraries are."),
+    click.option("--qemu", metavar="PATH", help="The system emulator to run."),
+)

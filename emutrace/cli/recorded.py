@@ -1,0 +1,119 @@
+"""What the commands that record share: their options, their summary and their exit status."""
+
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+from emutrace.analysis.stacks import CRASH_SIGNALS, ThreadStack
+from emutrace.cli import options, summary
+from emutrace.cli.output import export_notes, plural, quoted, remark, stack_lines, thread_heading
+from emutrace.recording import Recording
+from emutrace.text import printable
+from emutrace.tracing.session import RunResult
+
+TIMED_OUT, OWN_FAILURE = 124, 125
+MOST_STACKS, MOST_FRAMES, CONSOLE_LINES = 3, 24, 8
+# Options come before PROGRAM; all that follows is the guest's.
+SETTINGS = {"allow_interspersed_args": False}
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+
+
+def in_order(*decorators: Callable[[Command], Command]) -> Callable[[Command], Command]:
+    def decorate(command: Command) -> Command:
+        for decorator in reversed(decorators):
+            command = decorator(command)
+        return command
+
+    return decorate
+
+
+trace_options: Callable[[Any], Any] = in_order(
+    options.output,
+    click.option("--mem", is_flag=True, help="Record memory accesses too."),
+    click.option("--start-at", metavar="F", help="Start recording when F is first called."),
+    click.option(
+        "--stop-at", metavar="F", help="Stop recording at a call of F; the guest goes on."
+    ),
+    click.option(
+        "--last", type=options.Count(1), metavar="N", help="Keep the last N instructions."
+    ),
+    click.option("--timeout", type=float, metavar="S", help="End the guest after S seconds."),
+    click.option(
+        "--debug-dir", "debug_dirs", multiple=True, metavar="DIR", help="Seek debug files here too."
+    ),
+    click.option("--export/--no-export", default=True, help="Write the Perfetto trace (default)."),
+    click.option("-q", "--quiet", is_flag=True, help="Print no summary."),
+    click.option("--dry-run", is_flag=True, help="Print the QEMU command line and run nothing."),
+)
+
+
+def conclude(name: str, result: RunResult, quiet: bool) -> int:
+    """Print the summary, and give the exit status."""
+    if not quiet:
+        click.echo("\n".join(_summary(name, result)), err=True)
+    for caveat in summary.caveats(result.recording):
+        remark(caveat)
+    outcome = result.recording.outcome
+    if quiet and outcome.panic:
+        remark(f"{name} {summary.ending(outcome)}")
+    if outcome.timed_out and not outcome.panic:
+        return TIMED_OUT
+    return OWN_FAILURE if outcome.panic or outcome.exit_status is None else outcome.exit_status
+
+
+def _summary(name: str, result: RunResult) -> Iterator[str]:
+    recording = result.recording
+    yield printable(f"emutrace: {quoted(name)} {summary.ending(recording.outcome)}")
+    yield from _crash(recording)
+    if recording.outcome.exit_status is None and (lines := recording.console.splitlines()):
+        yield f"  the console's end (more: emutrace info --console {quoted(recording.path)}):"
+        yield from (f"    {printable(line)}" for line in lines[-CONSOLE_LINES:])
+    count = plural(recording.overview.instructions, "instruction")
+    yield f"  {count} in {summary.population(recording)}"
+    yield from (f"  {line}" for line in summary.spaces(recording.overview))
+    yield from (f"    {line}" for line in summary.hottest(recording))
+    yield from written(result)
+
+
+def written(result: RunResult) -> Iterator[str]:
+    recording = result.recording
+    yield f"  wrote {quoted(recording.path)} ({_size(recording.path)})"
+    if result.trace and result.exported:
+        slices = plural(result.exported.slices, "slice")
+        yield f"  wrote {quoted(result.trace)} ({_size(result.trace)}, {slices})"
+        yield from (f"    {note}" for note in export_notes(result.exported, recording))
+    yield f"  view it with: emutrace view {quoted(result.trace or recording.path)}"
+
+
+def _crash(recording: Recording) -> Iterator[str]:
+    stacks = recording.stacks()
+    shown = _worth_showing(recording, stacks)
+    for stack in shown:
+        yield f"  {thread_heading(stack)}:"
+        yield from (f"    {line}" for line in stack_lines(stack.frames, MOST_FRAMES))
+    if shown and len(stacks) > len(shown):
+        yield f"  for the other threads: emutrace stack {quoted(recording.path)}"
+
+
+def _worth_showing(recording: Recording, stacks: list[ThreadStack]) -> list[ThreadStack]:
+    outcome = recording.outcome
+    signals = (*CRASH_SIGNALS, outcome.signal or 0)
+    crashed = [each for each in stacks if each.took_fatal_signal and each.signal in signals]
+    is_cut_short = outcome.timed_out or outcome.stopped_at or outcome.panic
+    if crashed and not outcome.panic:
+        return crashed[:MOST_STACKS]
+    if not (is_cut_short or outcome.signal or outcome.exit_status is None):
+        return []
+    on_cpus = [each for each in stacks if each.cpu is not None]
+    others = [each for each in stacks if each.cpu is None]
+    if on_cpus:  # After a hang, they are likely idle, and it is the program that waits.
+        return on_cpus + ([] if outcome.panic else others[:1])
+    return others[:MOST_STACKS]
+
+
+def _size(path: Path) -> str:
+    size = path.stat().st_size
+    return f"{size / 1e6:,.1f} MB" if size >= 1e6 else f"{size / 1e3:.{size < 10_000:d}f} kB"

@@ -1,0 +1,46 @@
+"""The machine that `emutrace vm` emulates, as QEMU's options and the kernel's command line."""
+
+from dataclasses import dataclass
+
+from emutrace.arch import Arch
+
+# Self-tests and certificates, which take a fifth of the boot and which few guests miss.
+SKIPPED = "cryptomgr.notests initcall_blacklist=jent_mod_init,trace_eval_init"
+FAILURES_END_IT = "panic=-1 oops=panic"
+
+
+@dataclass(frozen=True)
+class Hardware:
+    arch: Arch
+    cpus: int
+    megabytes: int
+    shift: int  # An instruction takes 2**shift nanoseconds of the guest's time.
+    cpu_model: str | None
+    append: str
+
+    @property
+    def kernel_line(self) -> str:
+        """Addresses are the linker's and the same in every process, unless the user asks."""
+        assert self.arch.machine
+        fixed = "norandmaps" if "kaslr" in self.append.split() else "nokaslr norandmaps"
+        own = f"console={self.arch.machine.console} quiet {fixed} {FAILURES_END_IT} {SKIPPED}"
+        return f"{own} {self.append}".strip()
+
+    def options(self, seed: int) -> tuple[str, ...]:
+        """All but the files. Nothing here lets the host's time or chance into the guest."""
+        assert self.arch.machine
+        return (
+            *("-accel", "tcg", *self.arch.machine.options),
+            *(("-cpu", self.cpu_model) if self.cpu_model else ()),
+            *("-smp", str(self.cpus), "-m", str(self.megabytes)),
+            *("-nodefaults", "-no-user-config", "-nic", "none", "-display", "none"),
+            *("-icount", f"shift={self.shift},sleep=off", "-seed", str(seed)),
+            *("-rtc", "clock=vm,base=2020-01-01T00:00:00"),
+            *("-action", "reboot=shutdown,shutdown=pause"),
+            *("-global", "migration.announce-rounds=0"),
+            *("-serial", "chardev:console"),
+            *("-device", "virtio-serial-pci,ioeventfd=off,max_ports=3"),
+            *("-device", "virtserialport,chardev=out,nr=1"),
+            *("-device", "virtserialport,chardev=errors,nr=2"),
+            *("-append", self.kernel_line),
+        )

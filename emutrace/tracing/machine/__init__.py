@@ -1,0 +1,1 @@
+"""Traces a whole machine: `emutrace vm` and `emutrace qemu`."""

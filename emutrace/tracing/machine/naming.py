@@ -1,0 +1,149 @@
+"""Says whose code each block of a machine is: the kernel's, a module's, a program's or firmware."""
+
+from array import array
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from emutrace import syscalls, wire
+from emutrace.arch import Arch
+from emutrace.store.code import NAMED_SYSCALLS, STAND_IN_NAMES, Function, Module
+from emutrace.symbols.elf import Elf
+from emutrace.symbols.kernel import Kernel, LoadedModule, ModuleFinder
+from emutrace.tracing.codebook import Translation
+from emutrace.tracing.machine import hooks
+from emutrace.tracing.machine.known_files import PAGE, KnownFiles
+from emutrace.tracing.modules import OpenModule
+from emutrace.tracing.session import Session
+
+KERNEL_HALF = 1 << 63
+MOST_ATTEMPTS = 2000  # Blocks in which to recognize the kernel, before we take it for another.
+
+Place = tuple[OpenModule, int]  # With its base, as in a Mapping.
+
+
+@dataclass(frozen=True)
+class Software:
+    """What we know a machine to run."""
+
+    kernel: Kernel | None
+    programs: Sequence[Path] = ()  # Recognized by their bytes, wherever they are mapped.
+    fixed: Sequence[tuple[Path, Elf]] = ()  # Files that run at the addresses they were linked for.
+    sysroot: Path | None = None
+
+
+class Naming:
+    def __init__(self, session: Session, arch: Arch, software: Software) -> None:
+        assert arch.machine
+        self._session, self._arch, self._machine = session, arch, arch.machine
+        self._software, self._kernel = software, software.kernel
+        self._files = KnownFiles(software.programs, self._kernel.vdso() if self._kernel else None)
+        self._table = session.drain.system.kernel
+        self._core: Place | None = None
+        self._modules: ModuleFinder | None = None
+        self._attempts = 0
+        self._pages: dict[int, Place] = {}
+        self._translations: list[tuple[Place, Translation]] = []
+        self._unnamed = cache(self._add_unnamed)
+        self._loaded = cache(self._add_loaded)
+        self._file = cache(lambda path: session.modules.file(str(path), arch, software.sysroot))
+        self.ids = array("I")  # The recording's, by the plugin's.
+        self.losses = list(hooks.losses(self._kernel, arch.machine)) if self._kernel else []
+        if self._kernel and hooks.can_follow_tasks(self._kernel, arch.machine):
+            self._table.state = wire.KernelState.AWAITED
+        self._add_stand_ins()
+
+    @property
+    def has_kernel(self) -> bool:
+        return self._core is not None
+
+    @property
+    def has_given_up(self) -> bool:
+        return self._attempts >= MOST_ATTEMPTS
+
+    def on_block(self, block: Translation) -> None:
+        self._add(self._place_of(block), block)
+
+    def on_alias(self, first_id: int, page: int) -> None:
+        (module, base), first = self._translations[first_id]
+        block = first._replace(address=page + first.address % PAGE)
+        if max(block.address, first.address) >= KERNEL_HALF:
+            self.on_block(block)
+        else:  # What we last heard of that page may be of another process.
+            self._add((module, base + block.address - first.address if module.image else 0), block)
+
+    def on_page(self, address: int, content: bytes) -> None:
+        if found := self._files.find(content):
+            self._pages[address] = (self._file(found.path), address - found.offset)
+        else:
+            self._pages.pop(address, None)
+
+    def on_question(self, address: int, code: bytes) -> None:
+        """The vCPU waits, and reads memory for us."""
+        if self._modules is None:
+            self._seek_kernel(address, code)
+        elif loaded := self._modules.at(address, self._session.drain.read_guest):
+            self._pages[address - address % PAGE] = (self._loaded(loaded), 0)
+        else:
+            self._pages.pop(address - address % PAGE, None)
+
+    def _seek_kernel(self, address: int, code: bytes) -> None:
+        kernel, session = self._kernel, self._session
+        assert kernel
+        slide = kernel.slide_of(address, code)
+        if slide is None:
+            self._attempts += 1
+            if self.has_given_up:
+                self._table.state = wire.KernelState.NONE
+            return
+        slide = (slide + KERNEL_HALF) % 2**64 - KERNEL_HALF
+        module = Module("vmlinux", None, kernel.build_id, self._arch.name, "kernel")
+        self._core = (session.modules.add(module, kernel, kernel), slide)
+        self._modules = ModuleFinder(kernel, slide % 2**64)
+        session.roster.describe_machine(
+            release=kernel.release or "unknown",
+            probes=hooks.describe_kernel(kernel, self._machine, slide, self._table),
+            io_uring_operations=kernel.enumerators("io_uring_op"),
+        )
+
+    def _add(self, place: Place, block: Translation) -> None:
+        self._translations.append((place, block))
+        self.ids.append(self._session.codebook.block_id(self._arch, *place, block))
+
+    def _place_of(self, block: Translation) -> Place:
+        address = block.address
+        if self._core and self._table.text_start <= address < self._table.text_end:
+            return self._core
+        if place := self._pages.get(address - address % PAGE) or self._in_fixed_file(block):
+            return place
+        if address >= KERNEL_HALF:
+            return self._unnamed("[kernel]", "kernel" if self._core else "firmware"), 0
+        if not self._core or address in self._machine.firmware:
+            return self._unnamed("[firmware]", "firmware"), 0
+        return self._unnamed("[anonymous]", "user"), 0
+
+    def _in_fixed_file(self, block: Translation) -> Place | None:
+        code = block.raw[block.instructions :][: sum(block.raw[: block.instructions])]
+        for path, elf in self._software.fixed:
+            for load in elf.loads:
+                skip = block.address - load.address
+                if 0 <= skip < load.size and elf.loaded(block.address, len(code)) == code:
+                    return self._file(path), load.address - load.offset
+        return None
+
+    def _add_unnamed(self, name: str, space: str) -> OpenModule:
+        return self._session.modules.add(
+            Module(name, None, None, self._arch.name, space), None, None
+        )
+
+    def _add_loaded(self, loaded: LoadedModule) -> OpenModule:
+        module = Module(f"{loaded.name}.ko", None, None, self._arch.name, "kernel")
+        return self._session.modules.add(module, loaded, None)
+
+    def _add_stand_ins(self) -> None:
+        module = self._unnamed("", "kernel").id
+        calls = (f"sys_{syscalls.name(self._arch, number)}" for number in range(NAMED_SYSCALLS))
+        names = (*STAND_IN_NAMES, *calls, "sys_unknown")
+        self._session.code.functions += (Function(module, *each) for each in enumerate(names))
+        self._session.roster.describe_machine()

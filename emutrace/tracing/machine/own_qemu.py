@@ -1,0 +1,131 @@
+"""Traces a system emulator whose command line is the user's."""
+
+import os
+import socket
+from collections.abc import Sequence
+from contextlib import ExitStack, closing, suppress
+from pathlib import Path
+
+from emutrace.arch import Arch
+from emutrace.errors import EmutraceError
+from emutrace.guest.qemu import Qemu
+from emutrace.guest.system_qemu import arch_of, probe_system
+from emutrace.guest.vm_arches import require_vm_arch
+from emutrace.record.child import Child
+from emutrace.record.command import Command
+from emutrace.record.monitor import Monitor, monitor_options
+from emutrace.recording import Outcome
+from emutrace.symbols.elf import Elf
+from emutrace.symbols.kernel import Kernel
+from emutrace.tracing.machine.naming import Software
+from emutrace.tracing.machine.pilot import Pilot
+from emutrace.tracing.machine.request import QemuRequest
+from emutrace.tracing.machine.tracer import MachineTracer
+from emutrace.tracing.session import RunResult
+
+HARDWARE_ACCELERATORS = ("kvm", "hvf", "xen", "whpx", "nvmm")
+
+
+def trace_qemu(request: QemuRequest) -> RunResult:
+    qemu, arch = _find(request)
+    with ExitStack() as resources:
+        tracer = MachineTracer(request, arch, _software(request, arch, resources), resources)
+        tracer.system.wants_tracing = not request.paused
+        shown = [each.encode(errors="backslashreplace").decode() for each in request.command]
+        tracer.session.write_head(mode="system", arch=arch.name, command=shown, qemu=qemu.version)
+        qmp, far_qmp = map(resources.enter_context, socket.socketpair())
+        far_qmp.set_inheritable(True)
+        argv = _argv(qemu, request, tracer.plugin_options(qemu), far_qmp.fileno())
+        variables = {**os.environ, **qemu.environment}
+        child = resources.enter_context(
+            Child(Command(argv, tuple(f"{name}={value}" for name, value in variables.items())))
+        )
+        far_qmp.close()
+        monitor = resources.enter_context(Monitor(qmp))
+        pilot = Pilot(child, monitor, tracer.session.drain)
+        try:
+            pilot.fly(lambda: tracer.pump(monitor), lambda: False, request.timeout)
+        except EmutraceError:
+            tracer.session.drain.detach()  # A full disk is no reason to kill the user's machine.
+            pilot.fly(lambda: 0, lambda: False, request.timeout)
+            raise
+        assert child.status is not None
+        if child.status and not tracer.session.code.block_table and not request.paused:
+            raise EmutraceError(f"{qemu.path} ended before it ran anything: see its message above")
+        signal = -child.status if child.status < 0 else None
+        has_panicked = "panic" in tracer.notes.messages or "GUEST_PANICKED" in monitor.events
+        return tracer.finish(
+            Outcome(
+                128 + signal if signal else child.status,
+                signal,
+                pilot.timed_out,
+                panic="see its console" if has_panicked else None,
+            )
+        )
+
+
+def dry_run(request: QemuRequest) -> tuple[str, ...]:
+    qemu, _ = _find(request)
+    return _argv(qemu, request, ("-plugin", qemu.plugin_option(arena="ID", guest="0")), 3)
+
+
+def _find(request: QemuRequest) -> tuple[Qemu, Arch]:
+    if not request.command:
+        raise EmutraceError("no emulator was named: give `-- qemu-system-ARCH OPTIONS`")
+    given = _options(request.command)
+    settings = [*given.get("accel", ()), *given.get("machine", ()), *given.get("M", ())]
+    chosen = {each.removeprefix("accel=") for one in settings for each in one.split(",")}
+    if "enable-kvm" in given or any(each.startswith(HARDWARE_ACCELERATORS) for each in chosen):
+        raise EmutraceError("only emulated code can be traced: drop KVM from QEMU's options")
+    if "daemonize" in given:
+        raise EmutraceError("QEMU must stay in the foreground: drop -daemonize, and end with &")
+    qemu = probe_system(request.command[0])
+    return qemu, require_vm_arch(arch_of(qemu))
+
+
+def _options(command: Sequence[str]) -> dict[str, list[str]]:
+    """Give the word after each use of each option, which is its value if it takes one."""
+    found: dict[str, list[str]] = {}
+    for word, following in zip(command[1:], (*command[2:], ""), strict=False):
+        if word.startswith("-"):
+            found.setdefault(word.lstrip("-"), []).append(following)
+    return found
+
+
+def _argv(qemu: Qemu, request: QemuRequest, plugin: Sequence[str], qmp: int) -> tuple[str, ...]:
+    given = _options(request.command)
+    restored: tuple[str, ...] = ()
+    # Our monitor makes QEMU drop its default one, and with it the keys of Ctrl-A.
+    if "nographic" in given and not given.keys() & {
+        "nodefaults",
+        "monitor",
+        "mon",
+        "qmp",
+        "serial",
+    }:
+        restored = ("-serial", "mon:stdio")
+    ours = (*restored, *plugin, *monitor_options(qmp))
+    return (*qemu.command, *request.command[1:], *qemu.options, *ours)
+
+
+def _software(request: QemuRequest, arch: Arch, resources: ExitStack) -> Software:
+    """A Linux may be QEMU's -kernel, or among the symbols. Other ELF files name their own code."""
+    given = _options(request.command)
+    booted = [Path(each) for option in ("kernel", "bios") for each in given.get(option, ())[-1:]]
+    symbols = [Path(each) for each in request.symbols]
+    kernels, programs, fixed = [], [], []
+    for path in (*booted, *symbols):
+        if path in symbols and path.is_dir():
+            programs += [Path(top, name) for top, _, names in os.walk(path) for name in names]
+            continue
+        with suppress(EmutraceError), closing(Kernel.open(path)) as found:
+            if found.release and found.machine == arch.elf_machine:
+                kernels.append(path)
+                continue
+        if elf := Elf.open(path):
+            fixed.append((path, resources.enter_context(closing(elf))))
+            programs.append(path)
+        elif path in symbols:
+            raise EmutraceError(f"{path} is no ELF file, Linux kernel or folder: correct --symbols")
+    kernel = resources.enter_context(closing(Kernel.open(*kernels[:2]))) if kernels else None
+    return Software(kernel, programs, fixed)

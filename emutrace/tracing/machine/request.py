@@ -1,0 +1,52 @@
+"""The options of `emutrace vm` and `emutrace qemu`."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from emutrace.errors import EmutraceError
+from emutrace.files import Place
+from emutrace.tracing.request import TraceOptions
+
+MOST_CPUS = 8  # What Arm's default interrupt controller serves.
+LEAST_MEGABYTES, MOST_MEGABYTES = 128, 1 << 18
+
+
+@dataclass(frozen=True)
+class VmRequest(TraceOptions):
+    command: tuple[str, ...]
+    arch: str | None = None
+    qemu: Place | None = None
+    sysroot: Place | None = None
+    kernel: Place | None = None
+    vmlinux: Place | None = None
+    initrd: Place | None = None
+    append: str = ""
+    modules: Sequence[str] = ()
+    copies: Sequence[str] = ()
+    variables: Mapping[str, str] = field(default_factory=dict)  # To add to the guest's few.
+    stdin: bytes | None = None
+    smp: int = 1
+    memory: int | None = None  # In MiB.
+    cpu: str | None = None
+    seed: int | None = None
+    boot: bool = False
+    paused: bool = False  # Trace only what `emutrace ctl` asks for.
+    console: Place | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not 1 <= self.smp <= MOST_CPUS:
+            raise EmutraceError(f"--smp takes a number from 1 to {MOST_CPUS}")
+        if self.memory is not None and not LEAST_MEGABYTES <= self.memory <= MOST_MEGABYTES:
+            raise EmutraceError(f"--memory takes {LEAST_MEGABYTES}M to {MOST_MEGABYTES >> 10}G")
+        if self.seed is not None and not 0 <= self.seed < 2**63:
+            raise EmutraceError("--seed takes a whole number from 0 to 2^63 - 1")
+        if self.boot and self.paused:
+            raise EmutraceError("--boot traces from the start: choose it or --paused")
+
+
+@dataclass(frozen=True)
+class QemuRequest(TraceOptions):
+    command: tuple[str, ...]  # The emulator, and its options.
+    symbols: Sequence[Place] = ()
+    paused: bool = False

@@ -1,0 +1,93 @@
+"""What `vm` and `qemu` share: a recording of a machine, which `ctl` can steer."""
+
+import time
+from contextlib import ExitStack
+from dataclasses import replace
+from itertools import count
+
+from emutrace import wire
+from emutrace.analysis.overview import take_census
+from emutrace.arch import Arch
+from emutrace.errors import EmutraceError
+from emutrace.files import Place
+from emutrace.guest.qemu import Qemu
+from emutrace.record.monitor import Monitor
+from emutrace.recording import Outcome, Recording
+from emutrace.store.chunks import ChunkWriter
+from emutrace.store.reader import RecordingReader
+from emutrace.tracing.machine import control
+from emutrace.tracing.machine.naming import Software
+from emutrace.tracing.machine.notes import MachineNotes
+from emutrace.tracing.request import TraceOptions
+from emutrace.tracing.session import RunResult, Session, write_ending
+
+NUDGE_SECONDS = 0.5
+
+
+class MachineTracer:
+    def __init__(
+        self, options: TraceOptions, arch: Arch, software: Software, resources: ExitStack
+    ) -> None:
+        self._options, self._arch, self._software = options, arch, software
+        self._listener = control.Listener(options.output_file(".emutrace"), resources)
+        self.session = Session(options, resources)
+        self.notes = MachineNotes(self.session, arch, software)
+        self.system = self.session.drain.system
+        self._asked_at: float | None = None
+
+    def plugin_options(self, qemu: Qemu, **more: str) -> tuple[str, ...]:
+        arguments = self.session.drain.plugin_arguments(self._arch)
+        mem = str(int(self._options.mem))
+        return ("-plugin", qemu.plugin_option(**arguments, mem=mem, **more))
+
+    def pump(self, monitor: Monitor) -> int:
+        words = self.session.drain_once(self.notes.read)
+        if self.session.recorder.has_stopped:
+            self.system.wants_tracing, self.system.ignores_guest = False, True
+        else:
+            self.session.recorder.flush_if_due()
+        self._listener.serve(lambda verb: self._obey(verb, monitor))
+        if self._asked_at and time.monotonic() - self._asked_at > NUDGE_SECONDS:
+            self._asked_at = None
+            # A guest that takes no interrupts and touches no device gives the plugin no turn.
+            if self.system.wants_tracing != self.system.is_tracing and not monitor.is_paused:
+                monitor.ask("stop")
+                monitor.ask("cont")
+        return words
+
+    def finish(self, outcome: Outcome) -> RunResult:
+        naming, losses = self.notes.naming, list(outcome.losses)
+        losses += naming.losses
+        if self._software.kernel and not naming.has_kernel and not naming.losses:
+            losses.append(
+                "the given Linux kernel was never seen to run, so there is one track per vCPU"
+                if self.system.kernel.state == wire.KernelState.AWAITED or naming.has_given_up
+                else "this QEMU lets no plugin read memory, so there is one track per vCPU: use "
+                "a distribution's QEMU, or 9.2 or later"
+            )
+        if not self.session.code.block_table:
+            losses.append("tracing was never on: start it with `emutrace ctl start`")
+        return self.session.finish(replace(outcome, losses=tuple(losses)), self.notes.fatal_signals)
+
+    def _obey(self, verb: str, monitor: Monitor) -> control.Answer:
+        answer: control.Answer = {}
+        if verb in ("start", "stop"):
+            if self.session.recorder.has_stopped:
+                raise EmutraceError("the recording has ended at --stop-at: run it again without")
+            self.system.wants_tracing, self._asked_at = verb == "start", time.monotonic()
+        elif verb == "snapshot":
+            paths = (self._options.output_file(f".{number}.emutrace") for number in count(1))
+            path = next(each for each in paths if not each.exists())
+            self.session.save_so_far(path)
+            answer["recording"] = str(path.absolute())
+        state = {"tracing": bool(self.system.is_tracing), "paused": monitor.is_paused}
+        return {**answer, **state, "instructions": self.session.recorder.instructions}
+
+
+def complete_snapshot(path: Place) -> Recording:
+    """Add the stacks and the summary to what `ctl snapshot` saved, without holding the guest up."""
+    partial = Recording(path).path
+    census, engine = take_census(RecordingReader(partial), None)
+    with partial.open("ab") as file:
+        write_ending(ChunkWriter(file, is_new=False), census, engine, Outcome(), {})
+    return Recording(path)

@@ -1,0 +1,174 @@
+/* The callback per block in system mode, and what translation attaches to a block.
+ *
+ * QEMU reuses a translation wherever its physical page is mapped. So a block's key holds the
+ * virtual page at which it was described, and in another page it gets a second id: an alias. */
+#include <stdlib.h>
+
+#include "registers.h"
+#include "system.h"
+#include "translation.h"
+
+enum { ID_BITS = 28, PAGE_BITS = 12, REAL_MODE_LIMIT = 1 << 16 };
+#define ID_MASK ((1u << ID_BITS) - 1)
+
+struct alias {
+    uint64_t key; /* the first id, with the other page */
+    uint32_t id;
+};
+
+static __thread struct {
+    struct alias *items;
+    size_t count, capacity;
+} aliases __attribute__((tls_model("initial-exec")));
+
+/* Not a mutex: those are what traps.c watches. */
+static atomic_flag is_describing;
+
+static inline uint64_t key_of(uint32_t id, uint64_t address)
+{
+    return address >> PAGE_BITS << ID_BITS | id;
+}
+
+static inline uint64_t program_counter(const void *registers)
+{
+    return *(const uint64_t *)((const char *)registers + pc_offset);
+}
+
+static void before_block(unsigned vcpu, uint64_t key, void *registers);
+static void write_anywhere(uint64_t key);
+
+/* ---- What runs per block ---- */
+
+static void on_block(unsigned vcpu, void *data)
+{
+    void *registers = registers_of_caller();
+    uint64_t key = (uintptr_t)data;
+    struct ring *ring = &self.slot->events;
+    uint32_t *at = LOAD(ring->cursor);
+    if (__builtin_expect(at >= LOAD(ring->limit) || registers != self.registers, 0))
+        return before_block(vcpu, key, registers);
+    if (__builtin_expect(key_of(key & ID_MASK, program_counter(registers)) != key, 0))
+        return write_anywhere(key);
+    *at = key & ID_MASK;
+    PUBLISH(ring->cursor, at + 1);
+}
+
+/* ---- The slow paths ---- */
+
+static void begin_describing(void)
+{
+    while (atomic_flag_test_and_set(&is_describing))
+        usleep(20);
+    if (next_block_id >= ID_MASK - 1)
+        give_up("the guest has run more distinct blocks than a recording can name");
+}
+
+static struct alias *place_of(uint64_t key)
+{
+    size_t at = key * 0x9e3779b97f4a7c15ull >> 32;
+    while (aliases.items[at &= aliases.capacity - 1].key && aliases.items[at].key != key)
+        at++;
+    return &aliases.items[at];
+}
+
+static RARE void grow_aliases(void)
+{
+    struct alias *old = aliases.items, *end = old + aliases.capacity;
+    aliases.capacity = aliases.capacity ? 2 * aliases.capacity : 1 << 14;
+    if (!(aliases.items = calloc(aliases.capacity, sizeof *old)))
+        give_up("out of memory");
+    for (const struct alias *each = old; each != end; each++)
+        if (each->key)
+            *place_of(each->key) = *each;
+    free(old);
+}
+
+static uint32_t alias_of(uint32_t id, uint64_t pc)
+{
+    if (2 * aliases.count >= aliases.capacity)
+        grow_aliases();
+    struct alias *alias = place_of(key_of(id, pc));
+    if (!alias->key) {
+        struct alias_note note = {{.scope = scope}, pc - pc % PAGE, id};
+        begin_describing();
+        write_note(REC_ALIAS, 0, &note.note, sizeof note);
+        *alias = (struct alias){key_of(id, pc), next_block_id++};
+        atomic_flag_clear(&is_describing);
+        aliases.count++;
+    }
+    return alias->id;
+}
+
+static __attribute__((noinline)) void write_anywhere(uint64_t key)
+{
+    uint64_t pc = program_counter(self.registers);
+    uint32_t id = key & ID_MASK;
+    write_block(key_of(id, pc) == key || pc < REAL_MODE_LIMIT ? id : alias_of(id, pc));
+}
+
+static __attribute__((noinline)) void before_block(unsigned vcpu, uint64_t key, void *registers)
+{
+    enter_vcpu(vcpu, registers);
+    write_anywhere(key);
+    stream_update_limit();
+}
+
+static void on_last_instruction(UNUSED unsigned vcpu, void *key)
+{
+    write_anywhere((uintptr_t)key);
+}
+
+static void on_stack_write(UNUSED unsigned vcpu, void *reason)
+{
+    sample_next((uintptr_t)reason);
+}
+
+static RARE void locate_registers(unsigned vcpu, uint64_t address, void *registers)
+{
+    if (pc_offset < 0 && !registers_locate(registers, address, machine))
+        give_up("cannot find the guest's registers: system mode needs an x86-64 or Arm host");
+    enter_vcpu(vcpu, registers);
+}
+
+static void on_first_block(unsigned vcpu, void *address)
+{
+    if (!here.vcpu)
+        locate_registers(vcpu, (uintptr_t)address, registers_of_caller());
+}
+
+/* ---- Translation ---- */
+
+static void attach(struct qemu_block *block, run_callback *callback, uintptr_t data)
+{
+    qemu_plugin_register_vcpu_tb_exec_cb(block, callback, CALLBACK_PLAIN, (void *)data);
+}
+
+static void attach_translation(struct qemu_block *block, struct translation it)
+{
+    attach(block, on_block, key_of(it.body.id, it.body.address));
+    if (it.body.stack_writes)
+        attach(block, on_stack_write, it.body.stack_writes);
+    if (it.last)
+        qemu_plugin_register_vcpu_insn_exec_cb(it.last, on_last_instruction, CALLBACK_PLAIN,
+                                               (void *)key_of(it.tail.id, it.tail.address));
+    if (it.tail.stack_writes)
+        qemu_plugin_register_vcpu_insn_exec_cb(it.last, on_stack_write, CALLBACK_PLAIN,
+                                               (void *)(uintptr_t)it.tail.stack_writes);
+}
+
+void on_system_translation(struct qemu_block *block)
+{
+    if (!qemu_plugin_tb_n_insns(block))
+        return;
+    uint64_t address = qemu_plugin_insn_vaddr(qemu_plugin_tb_get_insn(block, 0));
+    if (!here.vcpu)
+        attach(block, on_first_block, address);
+    begin_describing();
+    note_page_of(block);
+    watch_hook(block, address, false);
+    if (is_tracing)
+        attach_translation(block, describe_block(block));
+    atomic_flag_clear(&is_describing);
+    watch_hook(block, address, true);
+    watch_last_instruction(block);
+}

@@ -1,0 +1,121 @@
+/* Callbacks on the first instruction of the kernel functions that the controller has named. */
+#include "guest_memory.h"
+#include "registers.h"
+#include "system.h"
+
+enum { SIGNAL_OF_EXIT = 0x7f };
+
+static uint64_t argument(unsigned index)
+{
+    return general_register(machine->call_registers[index % 2]);
+}
+
+static uint32_t state_of(uint64_t task)
+{
+    return kernel->task_state ? read_number(task + kernel->task_state, 4) : UINT32_MAX;
+}
+
+/* The next task gets the switch routine's block: it is parked in a call of that very function. */
+static void on_switch(uint64_t from, uint64_t to)
+{
+    struct kernel_task *old = find_task(from), *next = find_task(to);
+    if (next == here.vcpu->task && next != &here.vcpu->idle)
+        return; /* QEMU has begun the block again. */
+    here.vcpu->task = next;
+    if (is_tracing) {
+        uint32_t state = state_of(from);
+        announce_task(old);
+        write_stamp(0);
+        write_event(REC_SWITCH, old->is_dead * SWITCH_ENDS | old->was_killed * SWITCH_BY_SIGNAL,
+                    &state, sizeof state);
+        write_task();
+    }
+    if (old->is_dead && old != &here.vcpu->idle)
+        remove_task(old);
+}
+
+static void write_wake(struct kernel_task *task, unsigned detail)
+{
+    announce_task(task);
+    write_event(REC_WAKE, detail, &(struct wake){task->scope, task->tid}, sizeof(struct wake));
+    write_stamp(0);
+}
+
+static void on_exit_of_task(uint64_t status)
+{
+    struct kernel_task *task = here.vcpu->task;
+    struct note note = {.scope = task->scope};
+    task->was_killed = status & SIGNAL_OF_EXIT;
+    if (task->was_killed)
+        write_note(REC_DEATH, status & SIGNAL_OF_EXIT, &note, sizeof note);
+}
+
+static void write_probe(const struct hook *hook)
+{
+    struct probe_values found = {{0}};
+    for (int i = 0; i < PROBE_VALUES && hook->fields[i].size; i++) {
+        const struct field *field = &hook->fields[i];
+        uint64_t value = argument(field->argument);
+        for (int step = 0; step < field->steps && step < FIELD_STEPS && value; step++)
+            value = read_number(value + field->offsets[step],
+                                step + 1 == field->steps ? field->size : guest->word_size);
+        found.values[i] = value;
+    }
+    write_event(REC_PROBE, hook - kernel->hooks, &found, sizeof found);
+}
+
+static __attribute__((noinline)) void run_hook(unsigned vcpu, const struct hook *hook,
+                                               void *registers)
+{
+    enter_vcpu(vcpu, registers);
+    switch ((enum hook_role)hook->role) {
+    case HOOK_SWITCH:
+        return on_switch(argument(0), argument(1));
+    case HOOK_WAKE:
+        if (state_of(argument(0)) & argument(1))
+            write_wake(find_task(argument(0)), 0);
+        return;
+    case HOOK_NEW: {
+        struct kernel_task *child = add_child(argument(0));
+        if (is_tracing)
+            write_wake(child, WAKE_IS_NEW);
+        return;
+    }
+    case HOOK_EXIT:
+        return on_exit_of_task(argument(0));
+    case HOOK_DEAD:
+        here.vcpu->task->is_dead = true;
+        return;
+    case HOOK_PROBE:
+        return write_probe(hook);
+    case HOOK_PANIC:
+        return;
+    }
+}
+
+static void on_hook(unsigned vcpu, void *hook)
+{
+    run_hook(vcpu, hook, registers_of_caller());
+}
+
+/* What follows would only bury the stacks under the kernel's own report. */
+static void on_panic(UNUSED unsigned vcpu, UNUSED void *data)
+{
+    write_message("panic");
+    arena->system.wants_tracing = false;
+    follow_wish();
+}
+
+void watch_hook(struct qemu_block *block, uint64_t address, bool after_block)
+{
+    if (kernel->state != KERNEL_FOUND || !is_kernel_address(address))
+        return;
+    for (size_t i = 0; i < kernel->hook_count && i < KERNEL_HOOKS; i++) {
+        const struct hook *hook = &kernel->hooks[i];
+        bool only_records = hook->role == HOOK_WAKE || hook->role == HOOK_PROBE;
+        if (hook->address == address && (hook->role == HOOK_PANIC) == after_block &&
+            (is_tracing || !only_records))
+            qemu_plugin_register_vcpu_tb_exec_cb(block, after_block ? on_panic : on_hook,
+                                                 CALLBACK_PLAIN, (void *)hook);
+    }
+}

@@ -1,0 +1,119 @@
+/* Records Linux's syscalls from the registers on either side, and acts on those meant for us.
+ *
+ * A guest talks to us in two ways that a shell script can use, and that need no driver. It looks
+ * for a file under MESSAGES. Or it writes a block of FEED_BYTES, which we first fill from the feed:
+ * so input arrives at the same instruction in every run. */
+#include <string.h>
+
+#include "captures.h"
+#include "guest_memory.h"
+#include "system.h"
+#include "translation.h"
+
+#define MESSAGES "/.emutrace/"
+enum { FEED_BYTES = 65527, CLONE3_STACK = 5, MOST_NESTED_HANDLERS = 64 };
+
+static int feed = -1;
+
+void set_feed(int descriptor)
+{
+    feed = descriptor;
+}
+
+static void fill_from_feed(uint64_t buffer)
+{
+    static uint8_t bytes[FEED_BYTES];
+    ssize_t size = read(feed, bytes, sizeof bytes);
+    if (size > 0 && !write_virtual(buffer, bytes, size))
+        give_up("this QEMU can't write to the guest: use a distribution's, or 10.1 or later");
+    if (size < FEED_BYTES)
+        feed = -1;
+}
+
+static void read_message(uint64_t path)
+{
+    char text[256] = {0};
+    const char *word = text + strlen(MESSAGES);
+    if (guest_read(path, text, strlen(MESSAGES)) != strlen(MESSAGES) || strcmp(text, MESSAGES) ||
+        guest_string(path, text, sizeof text - 1) < 0)
+        return;
+    write_message(word);
+    if ((strcmp(word, "start") == 0 || strcmp(word, "stop") == 0) && !arena->system.ignores_guest) {
+        arena->system.wants_tracing = strcmp(word, "start") == 0;
+        follow_wish();
+    }
+}
+
+static bool shares_stack(enum syscall_role role, const uint64_t arguments[6], uint64_t sp)
+{
+    uint64_t stack = role == ROLE_CLONE ? arguments[1] : 0;
+    if (role == ROLE_CLONE3)
+        guest_word(arguments[0], CLONE3_STACK, &stack);
+    return role >= ROLE_FORK && role <= ROLE_CLONE3 && (!stack || stack == sp);
+}
+
+void begin_syscall(uint64_t instruction, uint64_t sp)
+{
+    if (is_kernel_address(instruction))
+        return;
+    struct kernel_task *task = here.vcpu->task;
+    uint64_t *arguments = task->syscall.arguments;
+    struct syscall_entry entry = {.number = general_register(machine->number_register)};
+    for (int i = 0; i < 6; i++)
+        entry.arguments[i] = arguments[i] = general_register(machine->syscall_registers[i]);
+    const struct syscall_rule *rule = rule_for(entry.number);
+    task->has_made_syscall = true;
+    if (rule->role == ROLE_STAT)
+        read_message(arguments[rule->captures[0].argument % 6]);
+    else if (rule->role == ROLE_WRITE && feed >= 0 && arguments[2] == FEED_BYTES)
+        fill_from_feed(arguments[1]);
+    if (!is_tracing || !here.vcpu->in_user)
+        return;
+
+    task->syscall.period = period;
+    task->syscall.number = entry.number;
+    task->syscall.instruction = instruction;
+    task->syscall.sp = sp;
+    task->syscall.shares_stack = shares_stack(rule->role, arguments, sp);
+    write_stamp(0);
+    write_event(REC_SYSCALL, 0, &entry, sizeof entry);
+    task->syscall.missed_captures = write_captures(rule, ALL_CAPTURES, false, arguments, 0);
+}
+
+/* If a signal handler starts instead, what the syscall left is in the handler's frame. */
+static int64_t result_of(const struct kernel_task *task, struct place place)
+{
+    uint64_t result = general_register(machine->result_register);
+    for (int i = 0; place.sp != task->syscall.sp && i < MOST_NESTED_HANDLERS; i++) {
+        result = read_number(place.sp + machine->saved_result, 8);
+        place = (struct place){read_number(place.sp + machine->saved_pc, 8),
+                               read_number(place.sp + machine->saved_sp, 8)};
+    }
+    if (place.sp != task->syscall.sp)
+        return 0; /* Only an exec leads to another stack. */
+    return place.pc % PAGE == task->syscall.instruction % PAGE ? RESULT_RESTART : (int64_t)result;
+}
+
+bool end_syscall(struct resume *resume, unsigned *detail)
+{
+    struct kernel_task *task = here.vcpu->task;
+    if (task->syscall.period != period)
+        return !task->is_kernels;
+    task->syscall.period = 0;
+    const struct syscall_rule *rule = rule_for(task->syscall.number);
+    bool is_exec = rule->role == ROLE_EXECVE || rule->role == ROLE_EXECVEAT;
+    resume->result =
+        rule->role == ROLE_SIGRETURN ? RESULT_SIGRETURN : result_of(task, resume->place);
+    if (is_exec && resume->result == 0)
+        return false;
+
+    *detail |= RESUME_FROM_SYSCALL;
+    write_stamp(0);
+    /* A page that was not in memory yet at the start is now. */
+    write_captures(rule, task->syscall.missed_captures, false, task->syscall.arguments, 0);
+    if (resume->result >= 0 || resume->result < -MAX_ERRNO)
+        write_captures(rule, ALL_CAPTURES, true, task->syscall.arguments, resume->result);
+    if (rule->role == ROLE_PRCTL)
+        announce_task(task);
+    return true;
+}

@@ -1,0 +1,112 @@
+/* What a whole machine adds to a stream of blocks.
+ *
+ *   control.c   installing, and turning tracing on and off
+ *   blocks.c    the callback per block, and translation
+ *   pages.c     telling the controller whose code a page holds
+ *   traps.c     vCPUs, exceptions, interrupts, and the returns from them
+ *   syscalls.c  Linux's syscalls, and those by which a guest talks to us
+ *   hooks.c     the kernel functions that switch, wake, make and end tasks
+ *   tasks.c     the table of tasks
+ *   memory.c    the guest's virtual memory
+ *
+ * While tracing is off, only syscall instructions and hooks have callbacks. */
+#pragma once
+
+#include "qemu_api.h"
+#include "stream.h"
+
+enum { TASK_NAME_BYTES = 16 };
+
+struct kernel_task {
+    uint64_t address; /* of its task_struct */
+    struct kernel_task *next;
+    uint32_t scope, pid, tid;
+    uint32_t born;    /* the period in which it was made */
+    char name[TASK_NAME_BYTES]; /* as last announced */
+    bool is_announced, is_dead, was_killed, has_made_syscall;
+    bool is_kernels; /* the kernel made it for itself, so it reaches user mode only by an exec */
+    struct {
+        uint32_t period; /* 0 outside a syscall */
+        uint32_t number, missed_captures;
+        uint64_t arguments[6];
+        uint64_t instruction, sp;
+        bool shares_stack; /* a child would go on in the caller's frames */
+    } syscall;
+};
+
+struct vcpu {
+    void *registers;
+    const void *thread; /* the host thread that runs it */
+    struct kernel_task *task, idle;
+    struct place before_lock;
+    uint32_t period; /* the last in which it ran */
+    bool in_user, was_in_user;
+};
+
+/* An instruction that has begun, and whose outcome shows only when the registers are next whole. */
+enum unsettled { SETTLED, MAKING_SYSCALL, RETURNING };
+
+struct vcpu_thread {
+    struct vcpu *vcpu;
+    uint64_t instruction;
+    uint8_t unsettled;
+    uint32_t period;
+};
+
+extern __thread struct vcpu_thread here __attribute__((tls_model("initial-exec")));
+extern struct vcpu vcpus[MAX_CPUS];
+extern const struct machine *machine;
+extern const struct kernel *kernel;
+extern bool is_tracing;
+extern uint32_t period; /* counts the times that tracing was turned on or off, from 1 */
+
+static inline bool is_kernel_address(uint64_t address)
+{
+    return address >> 63;
+}
+
+static inline uint64_t general_register(unsigned index)
+{
+    return ((const uint64_t *)((const char *)self.registers + machine->registers_offset))[index];
+}
+
+/* control.c */
+bool system_install(uint64_t id, const struct qemu_info *, int feed);
+/* Turns tracing on or off when the vCPUs next rest, if `wants_tracing` says so. */
+void follow_wish(void);
+void write_message(const char *text);
+_Noreturn void give_up(const char *reason);
+
+/* blocks.c */
+void on_system_translation(struct qemu_block *);
+
+/* pages.c. Before a block is described. */
+void note_page_of(struct qemu_block *);
+
+/* traps.c */
+bool watch_machine(void);
+void watch_last_instruction(struct qemu_block *);
+/* Between blocks: makes this the vCPU that the stream speaks of, and records what is still open. */
+void enter_vcpu(unsigned index, void *registers);
+void write_task(void);
+
+/* syscalls.c */
+void set_feed(int descriptor);
+void begin_syscall(uint64_t instruction, uint64_t sp);
+/* For a return to user mode. False if it was the start of a new program. */
+bool end_syscall(struct resume *, unsigned *detail);
+
+/* hooks.c */
+void watch_hook(struct qemu_block *, uint64_t address, bool after_block);
+
+/* tasks.c */
+struct kernel_task *find_task(uint64_t address);
+struct kernel_task *add_child(uint64_t address);
+void remove_task(struct kernel_task *);
+void announce_task(struct kernel_task *);
+void start_program(uint64_t sp);
+uint64_t read_number(uint64_t address, size_t size);
+
+/* memory.c */
+bool open_guest_memory(void);
+bool write_virtual(uint64_t address, void *bytes, size_t size);

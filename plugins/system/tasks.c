@@ -1,0 +1,169 @@
+/* The kernel's tasks, by the address of their task_struct, and what the controller hears of them. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "captures.h"
+#include "guest_memory.h"
+#include "system.h"
+
+enum { BUCKETS = 1 << 12, COMMAND_BYTES = 4096 };
+
+static struct kernel_task *buckets[BUCKETS];
+static pthread_mutex_t table_lock = PTHREAD_MUTEX_INITIALIZER;
+
+uint64_t read_number(uint64_t address, size_t size)
+{
+    uint64_t value = 0;
+    guest_read(address, &value, size < sizeof value ? size : sizeof value);
+    return value;
+}
+
+static struct kernel_task **link_to(uint64_t address)
+{
+    struct kernel_task **link = &buckets[address * 0x9e3779b97f4a7c15ull >> 52];
+    while (*link && (*link)->address != address)
+        link = &(*link)->next;
+    return link;
+}
+
+static void read_name(const struct kernel_task *task, char name[TASK_NAME_BYTES])
+{
+    memset(name, 0, TASK_NAME_BYTES);
+    if (kernel->task_name && task->address)
+        guest_read(task->address + kernel->task_name, name, TASK_NAME_BYTES - 1);
+}
+
+/* Without the kernel's types, tasks are numbered as they appear, and each counts as a process. */
+static void read_ids(struct kernel_task *task)
+{
+    static _Atomic uint32_t made_up;
+    if (kernel->task_tid) {
+        task->tid = read_number(task->address + kernel->task_tid, 4);
+        task->pid = read_number(task->address + kernel->task_pid, 4);
+    } else if (!task->tid) {
+        task->tid = task->pid = ++made_up;
+    }
+}
+
+static uint32_t scope_of_process(uint32_t pid)
+{
+    for (size_t i = 0; i < BUCKETS; i++)
+        for (const struct kernel_task *each = buckets[i]; each; each = each->next)
+            if (each->pid == pid && each->scope)
+                return each->scope;
+    return ++arena->scopes;
+}
+
+static struct kernel_task *add_task(uint64_t address)
+{
+    struct kernel_task **link = link_to(address);
+    if (!*link && !(*link = calloc(1, sizeof **link)))
+        give_up("out of memory");
+    **link = (struct kernel_task){.address = address, .next = (*link)->next};
+    read_ids(*link);
+    return *link;
+}
+
+static bool is_idle(uint64_t address)
+{
+    char name[TASK_NAME_BYTES];
+    if (kernel->task_tid)
+        return read_number(address + kernel->task_tid, 4) == 0;
+    read_name(&(struct kernel_task){.address = address}, name);
+    return strncmp(name, "swapper", strlen("swapper")) == 0;
+}
+
+struct kernel_task *find_task(uint64_t address)
+{
+    struct kernel_task *task = &here.vcpu->idle;
+    if (task->address == address)
+        return task;
+    pthread_mutex_lock(&table_lock);
+    if (*link_to(address)) {
+        task = *link_to(address);
+    } else if (is_idle(address)) {
+        task->address = address;
+    } else {
+        task = add_task(address);
+        task->scope = scope_of_process(task->pid);
+    }
+    pthread_mutex_unlock(&table_lock);
+    return task;
+}
+
+void remove_task(struct kernel_task *task)
+{
+    pthread_mutex_lock(&table_lock);
+    *link_to(task->address) = task->next;
+    pthread_mutex_unlock(&table_lock);
+    free(task);
+}
+
+static void note_scope(struct kernel_task *task, enum scope_origin origin, uint32_t parent,
+                       uint64_t arguments)
+{
+    struct PACKED {
+        struct scope_note scope;
+        char command[COMMAND_BYTES];
+    } note;
+    note.scope = (struct scope_note){{.scope = task->scope}, parent, task->pid};
+    ssize_t size = arguments ? read_strings(arguments, note.command, COMMAND_BYTES) : 0;
+    /* The detail also gives the bytes of padding, which look like empty arguments. */
+    unsigned detail = origin | (size > 0 ? -size & 3 : 0) << 2;
+    write_note(REC_SCOPE, detail, &note.scope.note, sizeof note.scope + (size > 0 ? size : 0));
+    task->is_announced = true;
+}
+
+void announce_task(struct kernel_task *task)
+{
+    struct name_note note = {{.scope = task->scope}, .tid = task->tid};
+    if (!task->is_announced)
+        note_scope(task, SCOPE_FOUND, 0, 0);
+    if (task == &here.vcpu->idle)
+        snprintf(note.name, sizeof note.name, kernel->state == KERNEL_NONE ? "vCPU %u" : "swapper/%u",
+                 (unsigned)(here.vcpu - vcpus));
+    else
+        read_name(task, note.name);
+    if (strcmp(note.name, task->name) != 0) {
+        memcpy(task->name, note.name, sizeof task->name);
+        write_note(REC_NAME, 0, &note.note, sizeof note);
+    }
+}
+
+struct kernel_task *add_child(uint64_t address)
+{
+    const struct kernel_task *parent = here.vcpu->task;
+    pthread_mutex_lock(&table_lock);
+    struct kernel_task *child = add_task(address);
+    pthread_mutex_unlock(&table_lock);
+    bool is_process = child->pid == child->tid;
+    child->scope = is_process ? ++arena->scopes : parent->scope;
+    if (!is_tracing)
+        return child;
+    /* A syscall that began before tracing did leaves the child with frames that we never saw. */
+    bool is_in_syscall = parent->syscall.period == period;
+    child->born = period;
+    child->is_kernels = is_process && !parent->has_made_syscall;
+    if (is_process)
+        note_scope(child, child->is_kernels ? SCOPE_OF_KERNEL : SCOPE_FORKED, parent->scope, 0);
+    if (is_process && is_in_syscall && parent->syscall.shares_stack)
+        write_event(REC_FORK, 0, &child->scope, sizeof child->scope);
+    else if (!child->is_kernels && !is_in_syscall)
+        child->born = 0;
+    return child;
+}
+
+void start_program(uint64_t sp)
+{
+    struct kernel_task *task = here.vcpu->task;
+    uint32_t before = task->scope, state = 0;
+    write_event(REC_SWITCH, SWITCH_ENDS | SWITCH_BY_EXEC, &state, sizeof state);
+    task->scope = ++arena->scopes;
+    task->born = period;
+    task->is_kernels = false;
+    task->name[0] = 0;
+    read_ids(task); /* A thread that execs takes its process's id. */
+    note_scope(task, SCOPE_EXECED, before, sp + guest->word_size);
+    write_task();
+}

@@ -1,0 +1,50 @@
+#include "translation.h"
+
+#include "instructions.h"
+#include "stream.h"
+
+enum { MAX_INSTRUCTIONS = 512 };
+
+bool record_accesses;
+uint32_t next_block_id;
+
+static struct definition define_block(struct qemu_block *block, size_t first, size_t count)
+{
+    struct PACKED {
+        struct block_note block;
+        uint8_t code[MAX_INSTRUCTIONS * (1 + MAX_INSTRUCTION_BYTES)];
+    } note;
+    uint64_t address = qemu_plugin_insn_vaddr(qemu_plugin_tb_get_insn(block, first));
+    note.block = (struct block_note){{.scope = scope}, address, count};
+    uint8_t *bytes = note.code + count;
+    for (size_t i = 0; i < count; i++) {
+        struct qemu_instruction *instruction = qemu_plugin_tb_get_insn(block, first + i);
+        size_t size = qemu_plugin_insn_size(instruction);
+        note.code[i] = size = size < MAX_INSTRUCTION_BYTES ? size : MAX_INSTRUCTION_BYTES;
+        qemu_copy_instruction(instruction, bytes, size);
+        bytes += size;
+        if (record_accesses)
+            watch_accesses(instruction, i);
+    }
+    /* QEMU 7.2 peeks at a page's last half-word, and adds it to the instruction before. */
+    bool may_have_peeked = (address + (bytes - note.code - count)) % PAGE == 0;
+    unsigned set = instruction_set_of(note.code, count, count - may_have_peeked);
+    if (set && may_have_peeked)
+        bytes -= trim_last_instruction(note.code, count, bytes);
+    write_note(REC_BLOCK, set, &note.block.note, bytes - (uint8_t *)&note);
+    return (struct definition){next_block_id++, address, stack_writes_in(note.code, count, set)};
+}
+
+struct translation describe_block(struct qemu_block *block)
+{
+    size_t count = qemu_plugin_tb_n_insns(block);
+    struct qemu_instruction *last = qemu_plugin_tb_get_insn(block, count - 1);
+    bool may_be_dropped =
+        count > 1 && qemu_plugin_insn_vaddr(last) % PAGE > PAGE - MAX_INSTRUCTION_BYTES;
+    struct translation result = {.body = define_block(block, 0, count - may_be_dropped)};
+    if (may_be_dropped) {
+        result.tail = define_block(block, count - 1, 1);
+        result.last = last;
+    }
+    return result;
+}
