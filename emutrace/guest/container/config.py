@@ -1,0 +1,60 @@
+"""An image's configuration. Its digest names the image, since it lists those of the layers."""
+
+import hashlib
+from dataclasses import dataclass
+
+from emutrace.arch import ALL, Arch
+from emutrace.guest.container.documents import field, parse, text, texts
+
+# Images name architectures as Go does.
+GO_NAMES = frozenset({"amd64", "arm64", "riscv64", "arm", "386", "s390x"})
+
+
+def go_name(arch: Arch) -> str:
+    (name,) = GO_NAMES.intersection((arch.name, *arch.aliases))
+    return name
+
+
+@dataclass(frozen=True)
+class Config:
+    raw: bytes
+    os: str
+    architecture: str
+    variant: str
+    layer_digests: tuple[str, ...]  # Of the uncompressed layers, lowest first.
+    variables: tuple[str, ...]
+    entrypoint: tuple[str, ...]
+    default_command: tuple[str, ...]
+    working_directory: str
+    user: str
+
+    @classmethod
+    def parse(cls, raw: bytes) -> "Config":
+        document = parse(raw, "its configuration")
+        process = field(document, "config", {})
+        return cls(
+            raw=raw,
+            os=text(document, "os"),
+            architecture=text(document, "architecture"),
+            variant=text(document, "variant"),
+            layer_digests=texts(field(document, "rootfs", {}), "diff_ids"),
+            variables=texts(process, "Env"),
+            entrypoint=texts(process, "Entrypoint"),
+            default_command=texts(process, "Cmd"),
+            working_directory=text(process, "WorkingDir"),
+            user=text(process, "User"),
+        )
+
+    @property
+    def digest(self) -> str:
+        return f"sha256:{hashlib.sha256(self.raw).hexdigest()}"
+
+    @property
+    def platform(self) -> str:
+        return "/".join(filter(None, (self.os, self.architecture, self.variant)))
+
+    @property
+    def arch(self) -> Arch | None:
+        """None if we can't run it."""
+        known = (arch for arch in ALL if self.architecture in (arch.name, *arch.aliases))
+        return next(known, None) if self.os == "linux" else None

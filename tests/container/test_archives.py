@@ -1,0 +1,213 @@
+"""Finding the image in an archive, checking it, and unpacking it only once."""
+
+import bz2
+import gzip
+import json
+import lzma
+import platform
+import subprocess
+import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+import zstandard
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from emutrace.arch import ALL, by_name
+from emutrace.errors import EmutraceError, ProgramNotFound
+from emutrace.guest.container import BadImage, User, open_image
+from emutrace.guest.container.config import go_name
+from tests.support import images
+from tests.support.images import Layout, file, saved, symlink, tar, write_archive, write_folder
+
+LAYER = tar(file("greeting", b"hello"))
+
+
+def greeting(image):
+    return image.locate("greeting").read_text()
+
+
+@pytest.mark.parametrize("write", [write_archive, write_folder])
+@pytest.mark.parametrize("packing", ["", "gzip", "zstd"])
+def test_oci_layouts_open(write, packing):
+    layout = Layout()
+    image = open_image(write("oci", layout.files(layout.image(LAYER, b"", packing=packing))))
+    assert (greeting(image), image.arch.name) == ("hello", "aarch64")
+    assert image.digest == images.digest(images.config([LAYER, b""]))
+
+
+@pytest.mark.parametrize("compress", [gzip, zstandard, lzma, bz2])
+def test_a_compressed_archive_is_read_once_until_it_changes(compress):
+    for text in ("first", "the second"):
+        plain = Path(saved(tar(file("greeting", text.encode())))).read_bytes()
+        Path("packed").write_bytes(compress.compress(plain))
+        first, second = [], []
+        assert greeting(open_image("packed", None, first.append)) == text
+        assert greeting(open_image("packed", None, second.append)) == text
+        assert first and not second
+
+
+def test_an_archive_may_come_through_a_pipe():
+    with subprocess.Popen(["cat", saved(LAYER)], stdout=subprocess.PIPE) as cat:
+        assert greeting(open_image(f"/dev/fd/{cat.stdout.fileno()}")) == "hello"
+
+
+def test_one_digest_is_unpacked_once_from_any_source_even_side_by_side():
+    layout, steps = Layout(), []
+    sources = [saved(LAYER), write_folder("oci", layout.files(layout.image(LAYER)))] * 3
+    with ThreadPoolExecutor(len(sources)) as pool:
+        roots = set(pool.map(lambda ref: open_image(ref, None, steps.append).root, sources))
+    assert len(roots) == steps.count("unpacking layer 1 of 1") == 1
+
+
+def test_docker_save_links_a_repeated_layer():
+    files = images.docker_files(LAYER, tar(file(".wh.greeting")), LAYER)
+    del files["2/layer.tar"]
+    members = [file(f"./{name}", contents) for name, contents in files.items()]
+    Path("image.tar").write_bytes(tar(*members, symlink("2/layer.tar", "../0/layer.tar")))
+    assert greeting(open_image("image.tar")) == "hello"
+
+
+def test_a_large_file_is_not_held_in_memory():
+    layout, size = Layout(), 64 << 20
+    top = layout.image(tar(file("large", bytes(size))), packing="zstd")
+    ref = write_archive("image.tar", layout.files(top))
+    tracemalloc.start()
+    image = open_image(ref)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert image.locate("large").stat().st_size == size > 2 * peak
+    image.locate("large").unlink()  # Pytest would keep it.
+
+
+def index_of(*platforms):
+    layout = Layout()
+    each = [layout.image(tar(file("greeting", p.encode())), platform=p) for p in platforms]
+    not_pulled = {**each[0], "digest": images.digest(b"absent")}
+    unknown = layout.blob("unknown", b"\xff")
+    return write_archive("image.tar", layout.files(layout.index(not_pulled, unknown, *each)))
+
+
+def test_an_index_is_chosen_from_by_architecture():
+    others = ("unknown/unknown", "windows/amd64", "linux/arm/v6", "linux/amd64/v3")
+    ref = index_of(*others, *(f"linux/{go_name(arch)}" for arch in ALL))
+    for arch in ALL:
+        assert greeting(open_image(ref, arch.name)) == f"linux/{go_name(arch)}"
+    assert open_image(ref).arch is by_name(platform.machine())
+    assert open_image(index_of("unknown/unknown", "linux/s390x")).arch.name == "s390x"
+
+
+@pytest.mark.parametrize(
+    ("platforms", "arch", "complaint"),
+    [
+        (["linux/s390x", "linux/riscv64"], None, "linux/riscv64, linux/s390x: choose one with"),
+        (["linux/s390x"], "arm64", "for linux/s390x, not aarch64"),
+        (["linux/ppc64le"], None, "linux/ppc64le, which is not supported"),
+    ],
+)
+def test_a_missing_architecture_is_told_with_those_there_are(platforms, arch, complaint):
+    with pytest.raises(EmutraceError, match=complaint):
+        open_image(index_of(*platforms), arch)
+
+
+def test_two_images_in_one_archive_are_not_guessed_between():
+    layout = Layout()
+    one, other = layout.image(LAYER), layout.image(LAYER, Cmd=["other"])
+    assert greeting(open_image(write_archive("two-tags", layout.files(one, one)))) == "hello"
+    with pytest.raises(EmutraceError, match="several images for linux/arm64"):
+        open_image(write_archive("two-images", layout.files(one, other)))
+
+
+def test_every_blob_is_checked_against_its_digest():
+    layout = Layout()
+    oci, docker = layout.files(layout.index(layout.image(LAYER))), images.docker_files(LAYER)
+    for files, names in ((oci, layout.blobs), (docker, docker.keys() - {"manifest.json"})):
+        for name in names:
+            with pytest.raises(BadImage, match="does not match its digest"):
+                open_image(write_archive("image.tar", {**files, name: files[name] + b"\0"}))
+
+
+@pytest.mark.parametrize(
+    ("contents", "complaint"),
+    [
+        (b"", "cut short or damaged"),
+        (b"text" * 300, "cut short or damaged"),
+        (gzip.compress(LAYER)[:-20], "cut short or damaged"),
+        (LAYER, "not `docker export`"),
+        (tar(file("manifest.json", b"{")), "is not JSON"),
+        (tar(file("manifest.json", b"[]")), "holds no image"),
+        (tar(file("manifest.json", b'[{"Config": "../../etc/passwd"}]')), "lacks"),
+    ],
+    ids=range(7),
+)
+def test_what_is_no_image_is_refused(contents, complaint):
+    Path("image.tar").write_bytes(contents)
+    with pytest.raises(BadImage, match=complaint):
+        open_image("image.tar")
+
+
+KEYS = st.sampled_from(["config", "Env", "Cmd", "User", "WorkingDir", "rootfs", "diff_ids", "os"])
+VALUES = st.recursive(
+    st.none() | st.integers() | st.sampled_from(["", "a=b", "\0", "\ud800", "../x", "linux"]),
+    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(KEYS, inner, max_size=3),
+    max_leaves=4,
+)
+
+
+@settings(suppress_health_check=list(HealthCheck))
+@given(st.dictionaries(KEYS, VALUES, max_size=2), st.dictionaries(KEYS, VALUES, max_size=2))
+def test_any_configuration_opens_or_is_refused_in_our_words(top, process):
+    stated = {**json.loads(images.config([LAYER], **process)), **top}
+    listed = [{"Config": "config", "Layers": ["layer"]}]
+    documents = {"config": stated, "manifest.json": listed}
+    files = {name: json.dumps(value).encode() for name, value in documents.items()}
+    try:
+        image = open_image(write_archive("image.tar", {**files, "layer": LAYER}))
+        assert "\0" not in "".join((*image.environment.values(), *image.command(["given"])))
+    except EmutraceError as error:
+        assert ": " in str(error)
+
+
+def test_a_name_goes_to_the_engine_even_if_a_folder_has_it():
+    Path("debian").mkdir()
+    with pytest.raises(EmutraceError, match=r"no Docker engine answers \(No such file"):
+        open_image("debian")
+    with pytest.raises(EmutraceError, match="check the path"):
+        open_image("debian.tar")
+    with pytest.raises(EmutraceError, match="neither a file nor an image's name"):
+        open_image("a/../../containers?all")
+
+
+@pytest.mark.parametrize(
+    ("process", "words", "entrypoint", "expected"),
+    [
+        ({"Cmd": ["a", "b"]}, [], None, "a b"),
+        ({"Cmd": ["a", "b"]}, ["c"], None, "c"),
+        ({"Entrypoint": ["e", "f"], "Cmd": ["a"]}, [], None, "e f a"),
+        ({"Entrypoint": ["e", "f"], "Cmd": ["a"]}, ["c"], None, "e f c"),
+        ({"Entrypoint": ["e", "f"], "Cmd": ["a"]}, [], "g", "g"),
+        ({"Entrypoint": ["e", "f"], "Cmd": ["a"]}, ["c"], "", "c"),
+        ({"Entrypoint": [""], "Cmd": ["a"]}, [], None, "a"),
+    ],
+)
+def test_the_command_is_that_of_docker_run(process, words, entrypoint, expected):
+    assert " ".join(open_image(saved(LAYER, **process)).command(words, entrypoint)) == expected
+
+
+def test_an_image_that_states_nothing_gets_dockers_defaults():
+    image = open_image(saved(LAYER, WorkingDir="/"))
+    assert (image.user, image.working_directory) == (User(0, 0, "/"), None)
+    assert image.environment.keys() == {"PATH", "HOME"}
+    with pytest.raises(ProgramNotFound, match="give a PROGRAM"):
+        image.command([])
+
+
+def test_the_user_is_looked_up_in_the_image():
+    accounts = tar(file("etc/passwd", b"bad\nci:x:7:8::/home/ci:\n"), file("etc/group", b"g:x:9:"))
+    expected = {"ci": (7, 8, "/home/ci"), "7:g": (7, 9, "/home/ci"), "5:6": (5, 6, "/")}
+    for stated, user in expected.items():
+        assert open_image(saved(accounts, User=stated)).user == User(*user)
+    with pytest.raises(BadImage, match="user nobody, which it does not define"):
+        _ = open_image(saved(accounts, User="nobody")).user
