@@ -2,6 +2,7 @@
 
 import os
 import signal
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from signal import Signals
 from types import TracebackType
@@ -26,13 +27,7 @@ class Child:
         self.was_abandoned = False  # The user asked us to stop after it had ended.
         self._mask = signal.pthread_sigmask(signal.SIG_BLOCK, RELAYED)
         try:
-            self.pid = os.posix_spawn(
-                command.argv[0],
-                command.argv,
-                dict(variable.partition("=")[::2] for variable in command.environment),
-                setsigmask=self._mask,
-                setsigdef=(signal.SIGPIPE, signal.SIGXFSZ),  # Python ignores these.
-            )
+            self.pid = (command.spawn or _spawn)(command.argv, command.environment, self._mask)
         except OSError as error:
             signal.pthread_sigmask(signal.SIG_SETMASK, self._mask)
             raise EmutraceError(
@@ -82,3 +77,13 @@ class Child:
         if info.si_signo == signal.SIGHUP and os.getsid(0) == os.getpid():
             return False
         return info.si_signo in FROM_TERMINAL
+
+
+def _spawn(argv: Sequence[str], environment: Sequence[str], blocked: Iterable[int]) -> int:
+    return os.posix_spawn(
+        argv[0],
+        list(argv),
+        dict(variable.partition("=")[::2] for variable in environment),
+        setsigmask=blocked,
+        setsigdef=(signal.SIGPIPE, signal.SIGXFSZ),  # Python ignores these.
+    )
