@@ -22,7 +22,7 @@ def open(path: Place, symbols: Place | Sequence[Place] = ()) -> "Recording":
     return Recording(path, symbols)
 
 
-def run(command: Place | Sequence[Place], **options: Any) -> "Recording":
+def run(command: Place | Sequence[Place] = (), **options: Any) -> "Recording":
     """Trace a program, given alone or with its arguments. The options are those of
     `emutrace.tracing.request.RunRequest`. The guest's exit status is in `Recording.outcome`."""
     from emutrace.tracing.request import RunRequest

@@ -9,9 +9,11 @@ import click
 
 from emutrace.analysis.stacks import CRASH_SIGNALS
 from emutrace.cli import options, summary
+from emutrace.cli.image_options import image_options
 from emutrace.cli.output import export_notes, plural, quoted, remark, stack_lines, thread_heading
 from emutrace.recording import Recording
-from emutrace.tracing.request import Launcher, RunRequest
+from emutrace.tracing.launchers import open_launcher
+from emutrace.tracing.request import RunRequest
 from emutrace.tracing.run import RunResult, trace
 
 TIMED_OUT = 124
@@ -24,6 +26,7 @@ MOST_STACKS, MOST_FRAMES = 3, 24
     "-o", "--output", default="trace", metavar="NAME", help="Write NAME.emutrace and NAME.pftrace."
 )
 @click.option("--sysroot", metavar="DIR", help="Where the guest's loader and libraries are.")
+@image_options
 @click.option("--qemu", metavar="PATH", help="The user-mode QEMU to run.")
 @click.option("--mem", is_flag=True, help="Record memory accesses too.")
 @click.option("--start-at", metavar="F", help="Start recording when function F is first called.")
@@ -43,16 +46,19 @@ MOST_STACKS, MOST_FRAMES = 3, 24
 @click.option("--export/--no-export", default=True, help="Write the Perfetto trace (the default).")
 @click.option("-q", "--quiet", is_flag=True, help="Print no summary.")
 @click.option("--dry-run", is_flag=True, help="Print the QEMU command line and run nothing.")
-@click.argument("command", metavar="PROGRAM [ARGS]...", nargs=-1, required=True)
+@click.argument("command", metavar="PROGRAM [ARGS]...", nargs=-1)
 def command(quiet: bool, dry_run: bool, **given: Any) -> int:
     """Trace a Linux program and its children.
 
     Options come before PROGRAM; all that follows is the program's. The exit status is the
     program's too, or 124 after --timeout and 125 if emutrace itself fails.
     """
+    if not given["command"] and given["image"] is None:
+        raise click.UsageError("Missing argument 'PROGRAM [ARGS]...'.")
     request = RunRequest(**given, environment=_original_environment())
     if dry_run:
-        click.echo(quoted(*Launcher(request).first_command({"arena": "ID", "guest": "0"}).argv))
+        with open_launcher(request, remark) as launcher:
+            click.echo(quoted(*launcher.first_command({"arena": "ID", "guest": "0"}).argv))
         return 0
     result = trace(request, remark)
     if not quiet:
@@ -71,7 +77,9 @@ def _original_environment() -> dict[str, str]:
 
 def _summary(request: RunRequest, result: RunResult) -> Iterator[str]:
     recording = result.recording
-    yield f"emutrace: {quoted(request.command[0])} {summary.ending(recording.outcome)}"
+    in_image = request.image is not None  # Its entry point may have come first.
+    name = recording.info(with_fingerprint=False)["command"][0] if in_image else request.command[0]
+    yield f"emutrace: {quoted(name)} {summary.ending(recording.outcome)}"
     yield from _crash(request, recording)
     count = plural(recording.overview.instructions, "instruction")
     yield f"  {count} in {summary.population(recording)}"

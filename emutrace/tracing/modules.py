@@ -1,7 +1,7 @@
 """The files whose code runs, opened for their names while they still exist."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -32,21 +32,23 @@ class OpenModule:
 
 
 class Modules:
-    def __init__(self, code: Code, debug_dirs: Sequence[Path]) -> None:
-        self._code, self._debug_dirs = code, debug_dirs
+    def __init__(
+        self, code: Code, debug_dirs: Sequence[Path], on_host: Callable[[str], Path] = Path
+    ) -> None:
+        self._code, self._debug_dirs, self._on_host = code, debug_dirs, on_host
         self._open: dict[object, OpenModule] = {}
         self._tables: list[SourceTable] = []
 
     def file(self, path: str, arch: Arch, sysroot: Path | None) -> OpenModule:
         """A file that was rebuilt under the same name is another module."""
         try:
-            status = Path(path).stat()
+            status = self._on_host(path).stat()
             key: object = (path, status.st_ino, status.st_size, status.st_mtime_ns)
         except OSError:
             key = path
         if key not in self._open:
             roots = [*self._debug_dirs, *([sysroot] if sysroot else [])]
-            image = symbols.Image.open(Path(path), roots)
+            image = symbols.Image.open(self._on_host(path), roots)
             shown = from_guest(os.fsencode(path))
             build_id = image.build_id if image else None
             self._open[key] = OpenModule(self._add(Path(shown).name, shown, build_id, arch), image)
@@ -54,7 +56,7 @@ class Modules:
 
     def anonymous(self, arch: Arch, pid: int) -> OpenModule:
         """Code with no file: a JIT's, which it may name in a perf map, or QEMU's trampolines."""
-        names = Path(f"/tmp/perf-{pid}.map")
+        names = self._on_host(f"/tmp/perf-{pid}.map")
         key = (arch.name, names if names.exists() else None)
         if key not in self._open:
             perf_map = symbols.PerfMap(names) if key[1] else None

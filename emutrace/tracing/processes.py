@@ -164,7 +164,7 @@ class Processes:
     def _on_exec(self, live: _LiveScope, request: ExecRequest) -> Command | None:
         """Whatever we decline goes to the host's execve, which fails as it would have."""
         locate = partial(
-            host_processes.locate, live.pid, live.image.program.path, live.image.sysroot
+            self._launcher.locate, live.pid, live.image.program.path, live.image.sysroot
         )
         try:
             program = resolve_exec(request.path, request.argv or ("",), locate)
@@ -172,7 +172,7 @@ class Processes:
             return None
         try:
             _require_same_privileges(program.path)
-            program = host_processes.as_seen_after_exec(program, live.pid)
+            program = self._launcher.as_seen_after_exec(program, live.pid)
             image = _Image(program, self._launcher.sysroot_for(program))
             arguments = self._drain.plugin_arguments(program.arch)
             command = self._launcher.command(program, image.sysroot, request.environment, arguments)

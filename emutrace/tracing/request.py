@@ -12,6 +12,7 @@ from emutrace.guest.program import Program, find_program
 from emutrace.guest.qemu import Qemu, find_qemu
 from emutrace.guest.sysroot import find_sysroot
 from emutrace.record.command import Command, qemu_command
+from emutrace.tracing import host_processes
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,10 @@ class RunRequest:
     debug_dirs: Sequence[Place] = ()
     environment: Mapping[str, str] | None = None  # By default, ours.
     registers: bool = True  # Without them, stacks rest on return addresses alone.
+    image: Place | None = None  # Its variables replace `environment`.
+    entrypoint: str | None = None
+    workdir: str | None = None
+    env: Sequence[str] = ()  # NAME=VALUE, or a NAME to take from `environment`.
 
     def __post_init__(self) -> None:
         if "" in (self.start_at, self.stop_at):
@@ -43,6 +48,23 @@ class RunRequest:
         for folder in self.debug_dirs:
             if not Path(folder).is_dir():
                 raise EmutraceError(f"{os.fspath(folder)} is not a folder: correct --debug-dir")
+        if self.image is None and (self.entrypoint, self.workdir) != (None, None):
+            raise EmutraceError("--entrypoint and --workdir are for an image: give --image too")
+        if self.image is not None and self.sysroot is not None:
+            raise EmutraceError("an image brings its own libraries: leave out --sysroot")
+        if isinstance(self.env, str | Mapping) or any(e[:1] in ("", "=") for e in self.env):
+            raise EmutraceError("--env takes NAME or NAME=VALUE, once for each variable")
+
+    def own_variables(self) -> Mapping[str, str]:
+        return os.environ if self.environment is None else self.environment
+
+    def added_variables(self) -> dict[str, str]:
+        own, parts = self.own_variables(), (each.partition("=") for each in self.env)
+        return {
+            name: value if equals else own[name]
+            for name, equals, value in parts
+            if equals or name in own
+        }
 
     def output_file(self, suffix: str) -> Path:
         name = os.fspath(self.output)
@@ -57,7 +79,7 @@ class Launcher:
     def __init__(self, request: RunRequest) -> None:
         self._request = request
         self._qemus: dict[Arch, Qemu] = {}
-        self.program = find_program(request.command, request.arch)
+        self.program = self._find_program()
         self.sysroot = self.sysroot_for(self.program)
         self.qemu = self._qemu_for(self.program.arch)
 
@@ -65,10 +87,7 @@ class Launcher:
         return find_sysroot(program, self._chosen(self._request.sysroot, program.arch))
 
     def first_command(self, drain_arguments: Mapping[str, str]) -> Command:
-        given = self._request.environment
-        variables = [
-            f"{name}={value}" for name, value in (os.environ if given is None else given).items()
-        ]
+        variables = [f"{name}={value}" for name, value in self._environment().items()]
         return self.command(self.program, self.sysroot, variables, drain_arguments)
 
     def command(
@@ -78,12 +97,32 @@ class Launcher:
         environment: Sequence[str],
         drain_arguments: Mapping[str, str],
     ) -> Command:
+        arguments = self._plugin_arguments(drain_arguments)
+        return qemu_command(self._qemu_for(program.arch), program, sysroot, environment, arguments)
+
+    def locate(self, pid: int, own_program: Path, sysroot: Path | None, path: str) -> str:
+        return host_processes.locate(pid, own_program, sysroot, path)
+
+    def as_seen_after_exec(self, program: Program, pid: int) -> Program:
+        return host_processes.as_seen_after_exec(program, pid)
+
+    def on_host(self, path: str) -> Path:
+        """Give our way to a file that QEMU knows by this absolute path."""
+        return Path(path)
+
+    def _find_program(self) -> Program:
+        return find_program(self._request.command, self._request.arch)
+
+    def _environment(self) -> Mapping[str, str]:
+        return {**self._request.own_variables(), **self._request.added_variables()}
+
+    def _plugin_arguments(self, drain_arguments: Mapping[str, str]) -> dict[str, str]:
         arguments = dict(drain_arguments)
         if self._request.mem:
             arguments["mem"] = "1"
         if not self._request.registers:
             arguments["registers"] = "0"
-        return qemu_command(self._qemu_for(program.arch), program, sysroot, environment, arguments)
+        return arguments
 
     def _qemu_for(self, arch: Arch) -> Qemu:
         if arch not in self._qemus:

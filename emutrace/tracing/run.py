@@ -21,6 +21,7 @@ from emutrace.store.reader import RecordingReader
 from emutrace.store.roster import Roster
 from emutrace.store.writer import RecordingWriter
 from emutrace.tracing.codebook import Codebook
+from emutrace.tracing.launchers import open_launcher
 from emutrace.tracing.modules import Modules
 from emutrace.tracing.processes import Processes
 from emutrace.tracing.recorder import Recorder
@@ -43,8 +44,8 @@ class RunResult:
 
 def trace(request: RunRequest, remark: Remark = lambda text: None) -> RunResult:
     """`remark` is told what the user should know while the guest runs."""
-    launcher = Launcher(request)
     with ExitStack() as stack:
+        launcher = stack.enter_context(open_launcher(request, remark))
         file = stack.enter_context(Output(request.output_file(".emutrace")))
         trace_path = request.output_file(".pftrace") if request.export else None
         trace_file = stack.enter_context(Output(trace_path)) if trace_path else None
@@ -70,7 +71,8 @@ class _Run:
         self._request, self._launcher, self._drain = request, launcher, drain
         self._file, self._trace_file, self._remark = file, trace_file, remark
         self._code, self._roster = Code(), Roster()
-        self._modules = Modules(self._code, [Path(each) for each in request.debug_dirs])
+        debug_dirs = [Path(each) for each in request.debug_dirs]
+        self._modules = Modules(self._code, debug_dirs, launcher.on_host)
         self._processes = Processes(
             drain, launcher, self._roster, Codebook(self._code), self._modules
         )

@@ -1,0 +1,85 @@
+"""The files of a guest that runs in an image, as we reach them from outside."""
+
+import os
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from emutrace.errors import EmutraceError, ProgramNotFound
+from emutrace.guest.container import CHECKOUT, ContainerImage, paths
+from emutrace.guest.program import Program
+from emutrace.record.namespace import Namespace
+
+
+class ImageFiles:
+    def __init__(self, image: ContainerImage, namespace: Namespace) -> None:
+        self._image, self._namespace, self._root = image, namespace, namespace.root
+
+    def locate_at_start(self, path: str) -> str:
+        absolute = os.path.join(self._namespace.working_directory, path)  # noqa: PTH118
+        return str(paths.locate_under(self._root, absolute))
+
+    def look_up(self, name: str, search_path: str) -> str:
+        """Find a command as a shell would, and give it as it would be passed to execve."""
+        if "/" in name:
+            places = [name]
+        else:
+            places = [f"{folder.rstrip('/') or '.'}/{name}" for folder in search_path.split(":")]
+        is_there = os.path.lexists if "/" in name else os.path.isfile
+        found = [each for each in places if is_there(self.locate_at_start(each))]
+        if not found:
+            raise ProgramNotFound(f"{name}: not found in the image: {self._advice(name)}")
+        runnable = (each for each in found if os.access(self.locate_at_start(each), os.X_OK))
+        return next(runnable, found[0])
+
+    def locate(self, pid: int, own_program: Path, path: str) -> str:
+        """Give our way to the file that a process means by `path`."""
+
+        def read_link(link: str) -> str | None:
+            if link in ("/proc/self", "/proc/thread-self"):
+                return str(pid)
+            if link == f"/proc/{pid}/exe":
+                return self._guest_path(own_program)
+            # Links in /proc give their targets as that process's namespace names them.
+            return paths.link_under(self._root, link)
+
+        absolute = path if path.startswith("/") else f"/proc/{pid}/cwd/{path}"
+        resolved = paths.resolve(absolute, read_link)
+        if resolved.endswith(" (deleted)") and path.startswith(("/proc/", "/dev/fd/")):
+            return f"/proc/{pid}/fd/{Path(path).name}"
+        return f"{self._root}{resolved}"
+
+    def as_seen_after_exec(self, program: Program) -> Program:
+        """Name the program so that the next QEMU finds it, when descriptors may be closed."""
+        if not program.path.is_relative_to(self._root):
+            raise EmutraceError("its file has no name, which QEMU needs")
+        is_fleeting = program.spelled.startswith(("/proc/", "/dev/"))
+        return replace(program, spelled=self._guest_path(program.path)) if is_fleeting else program
+
+    def on_host(self, path: str) -> Path:
+        """Prefer a file's own place on the host, where its debug files may lie beside it."""
+        live = Path(f"{self._root}{path}")
+        with suppress(OSError, EmutraceError):
+            live = paths.locate_under(self._root, path)
+            if Path(path).is_relative_to(CHECKOUT):
+                original = self._namespace.checkout / Path(path).relative_to(CHECKOUT)
+            else:
+                original = self._image.locate(path)
+            if _version(original) == _version(live):
+                return original
+        return live
+
+    def _guest_path(self, located: Path) -> str:
+        return f"/{located.relative_to(self._root)}"
+
+    def _advice(self, name: str) -> str:
+        own = os.path.relpath(name, self._namespace.checkout)
+        if not own.startswith("../") and os.path.lexists(own):
+            return f"for the one in this folder, write {CHECKOUT}/{own}"
+        return f"check the name; this folder is {CHECKOUT} there"
+
+
+def _version(path: Path) -> tuple[int, int]:
+    """An overlay keeps these until a file is written, but may renumber its inode."""
+    status = path.stat()
+    return status.st_size, status.st_ctime_ns

@@ -1,0 +1,88 @@
+"""Starts a program, and each one that it starts, inside a container image."""
+
+import posixpath
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import replace
+from pathlib import Path
+
+from emutrace.arch import Arch, by_name
+from emutrace.errors import EmutraceError, ProgramNotFound
+from emutrace.guest.container import CHECKOUT, ContainerImage
+from emutrace.guest.container.portable_qemu import copy_qemu
+from emutrace.guest.elf import is_elf_for
+from emutrace.guest.program import Program, resolve_exec
+from emutrace.guest.qemu import Qemu
+from emutrace.record.command import Command, qemu_command
+from emutrace.record.namespace import TOOLS, Namespace
+from emutrace.tracing.image_files import ImageFiles
+from emutrace.tracing.request import Launcher, RunRequest
+
+
+class ImageLauncher(Launcher):
+    def __init__(
+        self,
+        request: RunRequest,
+        image: ContainerImage,
+        resources: ExitStack,
+        remark: Callable[[str], None],
+    ) -> None:
+        self._image = image
+        self._copies: dict[Arch, Qemu] = {}
+        chosen = None if request.workdir is None else posixpath.join(CHECKOUT, request.workdir)
+        folder = chosen or image.working_directory or CHECKOUT
+        self._namespace = resources.enter_context(closing(Namespace(image, folder)))
+        self._files = ImageFiles(image, self._namespace)
+        if not self._namespace.is_writable:
+            remark(f"this host has no overlay to offer: only {CHECKOUT} and /tmp can be written")
+        if not Path(self._files.locate_at_start(".")).is_dir():
+            raise EmutraceError(f"{folder} is no folder in the image: name one with --workdir")
+        super().__init__(request)
+
+    def sysroot_for(self, program: Program) -> Path:
+        """QEMU needs none in there, but debug files are sought in it."""
+        loader = program.loader
+        if loader and not is_elf_for(Path(self._files.locate_at_start(loader)), program.arch):
+            raise ProgramNotFound(
+                f"{program.spelled} needs the {program.arch.name} loader {loader}, which the image "
+                "lacks: build it for this image, or link it statically"
+            )
+        return self._image.root
+
+    def command(
+        self,
+        program: Program,
+        sysroot: Path | None,
+        environment: Sequence[str],
+        drain_arguments: Mapping[str, str],
+    ) -> Command:
+        qemu, arguments = self._copy_for(program.arch), self._plugin_arguments(drain_arguments)
+        # An image's QEMU_VERSION, say, is not meant for our QEMU, which would print its own.
+        hidden = [name for name in self._image.environment if name.startswith("QEMU_")]
+        command = qemu_command(qemu, program, None, environment, arguments, hidden)
+        return replace(command, spawn=self._namespace.spawn)
+
+    def locate(self, pid: int, own_program: Path, sysroot: Path | None, path: str) -> str:
+        return self._files.locate(pid, own_program, path)
+
+    def as_seen_after_exec(self, program: Program, pid: int) -> Program:
+        return self._files.as_seen_after_exec(program)
+
+    def on_host(self, path: str) -> Path:
+        return self._files.on_host(path)
+
+    def _find_program(self) -> Program:
+        request = self._request
+        words = self._image.command(request.command, request.entrypoint)
+        spelled = self._files.look_up(words[0], self._environment()["PATH"])
+        wanted = None if request.arch is None else by_name(request.arch)
+        return resolve_exec(spelled, words, self._files.locate_at_start, wanted)
+
+    def _environment(self) -> Mapping[str, str]:
+        return {**self._image.environment, **self._request.added_variables()}
+
+    def _copy_for(self, arch: Arch) -> Qemu:
+        if arch not in self._copies:
+            folder = self._namespace.tools / arch.name
+            self._copies[arch] = copy_qemu(self._qemu_for(arch), folder, f"{TOOLS}/{arch.name}")
+        return self._copies[arch]

@@ -1,0 +1,21 @@
+"""Choosing how a request's programs are started: on the host's files, or in an image."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from os import fspath
+
+from emutrace.tracing.request import Launcher, RunRequest
+
+
+@contextmanager
+def open_launcher(request: RunRequest, remark: Callable[[str], None]) -> Iterator[Launcher]:
+    if request.image is None:
+        yield Launcher(request)
+        return
+    # Imported here, so that other runs don't wait for tarfile and the rest.
+    from emutrace.guest.container import open_image
+    from emutrace.tracing.image_launcher import ImageLauncher
+
+    image = open_image(fspath(request.image), request.arch, remark)
+    with ExitStack() as resources:
+        yield ImageLauncher(request, image, resources, remark)
