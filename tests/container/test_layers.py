@@ -142,6 +142,13 @@ def test_a_malformed_layer_is_refused_and_leaves_nothing(layer, complaint, cache
     assert all(each.name.endswith("-lock") for each in (cache / "images").iterdir())
 
 
+def test_a_bad_header_is_not_taken_for_the_end_of_a_layer():
+    layer = tar(file("first"), file("second"))
+    with pytest.raises(BadImage, match="layer 1 is cut short or damaged"):
+        open_image(saved(layer.replace(b"second", b"SECOND")))
+    assert names(open_image(saved(layer[:1024]))) == "/first /second"  # The end mark is optional.
+
+
 @pytest.mark.parametrize(("limit", "value"), [("MAX_ENTRIES", 3), ("MAX_BYTES", 25_000)])
 def test_limits_count_all_layers_together(limit, value, monkeypatch):
     monkeypatch.setattr(limits, limit, value)

@@ -57,6 +57,8 @@ class LayerReader:
             else:
                 entry = _entry(path, member)
                 yield Change(path, Node(entry, self._spool_contents(tar, member)))
+        if any(plain.latest):  # tarfile takes a bad header for the end.
+            raise tarfile.ReadError("bad tar header")
 
     def _spool_contents(self, tar: tarfile.TarFile, member: tarfile.TarInfo) -> int | None:
         source = tar.extractfile(member) if member.isreg() else None

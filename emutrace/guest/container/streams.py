@@ -42,7 +42,7 @@ class Checked:
     def __init__(self, source: Readable, digest: str | None = None) -> None:
         self._source, self._digest, self._position = source, digest, 0
         self._hash = hashlib.new(require_digest(digest).partition(":")[0]) if digest else None
-        self._peeked = b""
+        self._peeked = self.latest = b""
 
     def peek(self, size: int) -> bytes:
         self._peeked += self._source.read(size - len(self._peeked))
@@ -59,6 +59,7 @@ class Checked:
         require_at_most(self._position, limits.MAX_BYTES, "bytes")
         if self._hash:
             self._hash.update(data)
+        self.latest = data
         return data
 
     def tell(self) -> int:
