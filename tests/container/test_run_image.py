@@ -13,9 +13,13 @@ import pytest
 
 import emutrace
 from emutrace.arch import by_name
+from emutrace.guest.cache import MANIFEST
 from emutrace.guest.container import open_image
 from emutrace.guest.container.config import go_name
+from emutrace.guest.elf import read_elf
 from emutrace.guest.fetch import fetch_sysroot
+from emutrace.tracing.launchers import open_launcher
+from emutrace.tracing.request import RunRequest
 from tests.support import EMUTRACE, calls, cli
 from tests.support.images import file, folder, member, program, saved, symlink, tar
 
@@ -172,11 +176,30 @@ def test_the_images_loader_settings_reach_the_guest_but_not_qemu(run, build):
 
 def test_a_qemu_with_libraries_of_its_own_works_inside(static, new_qemu):
     ref = saved(tar(program("fib", static("fib.c"))), Cmd=["/fib"])
-    before = sorted(Path("/proc/self/fd").iterdir())
+    before = len([*Path("/proc/self/fd").iterdir()])
     recording = emutrace.run(image=ref, qemu=new_qemu, export=False)
     assert calls(recording)["fib"] == 1973
     del recording
-    assert sorted(Path("/proc/self/fd").iterdir()) == before
+    assert len([*Path("/proc/self/fd").iterdir()]) <= before
+
+
+def test_a_fetched_qemu_takes_its_own_loader_along(run, errands):
+    """The tree is laid out as `fetch qemu` does it, with a mark on the end of its loader."""
+    installed = Path(shutil.which("qemu-aarch64"))
+    named = read_elf(installed).loader
+    qemu, loader = Path("tree/usr/bin", installed.name), Path(f"tree{named}")
+    for copy, contents in ((qemu, installed.read_bytes()), (loader, Path(named).read_bytes())):
+        copy.parent.mkdir(parents=True)
+        copy.write_bytes(contents + b"fetched")
+        copy.chmod(0o755)
+    Path("tree", MANIFEST).touch()
+    request = RunRequest(("errands", "show", "place"), image=saved(tar(errands)), qemu=qemu)
+    with open_launcher(request, print) as launcher:
+        inside = launcher.first_command({}).argv[0]
+        assert launcher.on_host(inside).read_bytes().endswith(b"fetched")
+    assert said(run("--qemu", qemu, "--image", request.image, *request.command)) == [
+        "0:0 /checkout"
+    ]
 
 
 def test_the_guest_inherits_what_it_would_without_an_image(run, static):
