@@ -204,8 +204,8 @@ def test_a_fetched_qemu_takes_its_own_loader_along(run, errands):
 
 def test_the_guest_inherits_what_it_would_without_an_image(run, static):
     shutil.copy(static("process/mirror.c"), "mirror")
-    before = ("env", "-i", f"PATH={os.environ['PATH']}", "env", "--ignore-signal=USR2")
-    before += ("--block-signal=USR1", f"EMUTRACE_CACHE={os.environ['EMUTRACE_CACHE']}")
+    kept = [f"{name}={os.environ[name]}" for name in ("PATH", "PYTHONPATH", "EMUTRACE_CACHE")]
+    before = ("env", "-i", "--ignore-signal=USR2", "--block-signal=USR1", *kept)
     seen = []
     for options in ([], ["--image", saved(tar())]):
         result = run("-q", *options, "./mirror", "", "a b", before=before, stdin=None, input="in")
