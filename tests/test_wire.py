@@ -8,6 +8,7 @@ import numpy as np
 
 from emutrace import syscalls, wire
 from emutrace.arch import Exit, StackWrite
+from emutrace.arch.base import Crossing
 from emutrace.replay import layouts
 from emutrace.replay.engine import Totals
 from emutrace.store import code, events
@@ -15,6 +16,7 @@ from tests.support import CHECKOUT
 
 RENAMED = {"block": "position.block", "instruction": "position.instruction"}
 RENAMED |= {f"a{index}": f"arguments[{index}]" for index in range(6)}
+RENAMED |= {f"v{index}": f"values[{index}]" for index in range(4)}
 
 
 def constants(prefix, enum):
@@ -46,6 +48,14 @@ def test_c_and_python_agree():
         **constants("FUNCTION_", layouts.FunctionFlag),
         **constants("", layouts.Ending),
         **constants("BLOCK_", code.BlockFlag),
+        **constants("EVENT_", layouts.EventKind),
+        **constants("SCOPE_", wire.Origin),
+        **constants("HOOK_", wire.HookRole),
+        **constants("KERNEL_", wire.KernelState),
+        **constants("VERDICT_", Crossing),
+        **{name: getattr(wire, name) for name in ("SWITCH_ENDS", "WAKE_IS_NEW")},
+        "STAND_INS": code.STAND_INS,
+        "STAND_IN_SYSCALLS": len(code.STAND_IN_NAMES),
         "EXIT_CALL": Exit.CALL,
         "EXIT_RETURN": Exit.RETURN,
         "EXIT_JUMP": Exit.INDIRECT_JUMP,
@@ -61,9 +71,15 @@ def test_c_and_python_agree():
         "offsetof(struct mailbox, text)": wire.MAILBOX_TEXT_AT,
         **{
             f"sizeof(struct {name}_note)": getattr(wire, f"{name.upper()}_NOTE").size
-            for name in ("scope", "map", "block", "name", "exec")
+            for name in ("scope", "map", "block", "name", "exec", "alias", "page")
         },
         **struct_layout("guest", wire.Guest),
+        **struct_layout("system", wire.System),
+        **struct_layout("machine", wire.Machine),
+        **struct_layout("kernel", wire.Kernel),
+        **struct_layout("hook", wire.Hook),
+        **struct_layout("field", wire.Field),
+        **struct_layout("question", wire.Question),
         **struct_layout("capture", wire.Capture),
         **struct_layout("pattern", wire.Pattern),
         **struct_layout("options", layouts.OptionsStruct, start="from", end="to"),

@@ -1,14 +1,14 @@
 """The options that describe a VM's guest."""
 
-import os
 import re
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import click
 
-from emutrace.cli.recorded import in_order
+from emutrace.cli.image_options import image_options
+from emutrace.cli.options import in_order
 
 
 def _megabytes(ctx: click.Context, param: click.Parameter, value: str | None) -> int | None:
@@ -18,18 +18,6 @@ def _megabytes(ctx: click.Context, param: click.Parameter, value: str | None) ->
     if not found:
         raise click.BadParameter(f"{value!r} is not a size such as 512M or 2G.")
     return int(float(found[1]) * (1024 if found[2] == "g" else 1))
-
-
-def _variables(ctx: click.Context, param: click.Parameter, given: Sequence[str]) -> dict[str, str]:
-    pairs = [each.partition("=") for each in given]
-    for name, _, _ in pairs:
-        if not re.fullmatch(r"[A-Za-z_][A-Za-z_0-9]*", name):
-            raise click.BadParameter(f"{name!r} is not the name of a variable.")
-    return {
-        name: value if has_value else os.environ[name]
-        for name, has_value, value in pairs
-        if has_value or name in os.environ
-    }
 
 
 def _stdin(ctx: click.Context, param: click.Parameter, is_wanted: bool) -> bytes | None:
@@ -48,13 +36,7 @@ of_vm: Callable[[Any], Any] = in_order(
     click.option(
         "--copy", "copies", multiple=True, metavar="SRC[:DST]", help="Copy a file or folder in."
     ),
-    click.option(
-        *("-e", "--env", "variables"),
-        multiple=True,
-        callback=_variables,
-        metavar="NAME[=VALUE]",
-        help="Set a variable for the program, or pass one on.",
-    ),
+    image_options,
     click.option(
         "-i",
         "--stdin",

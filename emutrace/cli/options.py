@@ -1,9 +1,10 @@
 """Options and arguments that several commands share."""
 
 import re
+from collections.abc import Callable
 from decimal import Decimal
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import click
 
@@ -27,6 +28,18 @@ class Count(click.ParamType):  # type: ignore[type-arg]  # Generic only in recen
         if count < self._least:
             self.fail(f"it must be at least {self._least}.", param, ctx)
         return int(count)
+
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+
+
+def in_order(*decorators: Callable[[Command], Command]) -> Callable[[Command], Command]:
+    def decorate(command: Command) -> Command:
+        for decorator in reversed(decorators):
+            command = decorator(command)
+        return command
+
+    return decorate
 
 
 recording = click.argument("path", metavar="REC", type=click.Path(path_type=Path, readable=False))

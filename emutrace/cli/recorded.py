@@ -1,8 +1,8 @@
 """What the commands that record share: their options, their summary and their exit status."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import click
 
@@ -11,6 +11,7 @@ from emutrace.cli import options, summary
 from emutrace.cli.output import export_notes, plural, quoted, remark, stack_lines, thread_heading
 from emutrace.recording import Recording
 from emutrace.text import printable
+from emutrace.tracing.request import ProgramRequest
 from emutrace.tracing.session import RunResult
 
 TIMED_OUT, OWN_FAILURE = 124, 125
@@ -18,19 +19,7 @@ MOST_STACKS, MOST_FRAMES, CONSOLE_LINES = 3, 24, 8
 # Options come before PROGRAM; all that follows is the guest's.
 SETTINGS = {"allow_interspersed_args": False}
 
-Command = TypeVar("Command", bound=Callable[..., Any])
-
-
-def in_order(*decorators: Callable[[Command], Command]) -> Callable[[Command], Command]:
-    def decorate(command: Command) -> Command:
-        for decorator in reversed(decorators):
-            command = decorator(command)
-        return command
-
-    return decorate
-
-
-trace_options: Callable[[Any], Any] = in_order(
+trace_options: Callable[[Any], Any] = options.in_order(
     options.output,
     click.option("--mem", is_flag=True, help="Record memory accesses too."),
     click.option("--start-at", metavar="F", help="Start recording when F is first called."),
@@ -50,8 +39,19 @@ trace_options: Callable[[Any], Any] = in_order(
 )
 
 
-def conclude(name: str, result: RunResult, quiet: bool) -> int:
+def require_program(given: Mapping[str, Any]) -> None:
+    if not given["command"] and given["image"] is None:
+        raise click.UsageError("Missing argument 'PROGRAM [ARGS]...'.")
+
+
+def name_of(request: ProgramRequest) -> str | None:
+    """An image's entry point may come before what the user typed."""
+    return request.command[0] if request.image is None else None
+
+
+def conclude(name: str | None, result: RunResult, quiet: bool) -> int:
     """Print the summary, and give the exit status."""
+    name = name or result.recording.info(with_fingerprint=False)["command"][0]
     if not quiet:
         click.echo("\n".join(_summary(name, result)), err=True)
     for caveat in summary.caveats(result.recording):

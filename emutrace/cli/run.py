@@ -7,8 +7,10 @@ from typing import Any
 import click
 
 from emutrace.cli import recorded
+from emutrace.cli.image_options import image_options
 from emutrace.cli.output import quoted, remark
-from emutrace.tracing.request import Launcher, RunRequest
+from emutrace.tracing.launchers import open_launcher
+from emutrace.tracing.request import RunRequest
 from emutrace.tracing.run import trace
 
 
@@ -29,21 +31,24 @@ class RunCommand(click.Command):
 @click.command(cls=RunCommand, context_settings=recorded.SETTINGS)
 @click.option("--arch", metavar="A", help="Check that PROGRAM is for this architecture.")
 @click.option("--sysroot", metavar="DIR", help="Where the guest's loader and libraries are.")
+@image_options
 @click.option("--qemu", metavar="PATH", help="The user-mode QEMU to run.")
 @click.option("--system", is_flag=True, expose_value=False, help="Be `emutrace vm` instead.")
 @recorded.trace_options
-@click.argument("command", metavar="PROGRAM [ARGS]...", nargs=-1, required=True)
+@click.argument("command", metavar="PROGRAM [ARGS]...", nargs=-1)
 def command(quiet: bool, dry_run: bool, **given: Any) -> int:
     """Trace a Linux program and its children.
 
     Options come before PROGRAM; all that follows is the program's. The exit status is the
     program's too, or 124 after --timeout and 125 if emutrace itself fails.
     """
+    recorded.require_program(given)
     request = RunRequest(**given, environment=_original_environment())
     if dry_run:
-        click.echo(quoted(*Launcher(request).first_command({"arena": "ID", "guest": "0"}).argv))
+        with open_launcher(request, remark) as launcher:
+            click.echo(quoted(*launcher.first_command({"arena": "ID", "guest": "0"}).argv))
         return 0
-    return recorded.conclude(request.command[0], trace(request, remark), quiet)
+    return recorded.conclude(recorded.name_of(request), trace(request, remark), quiet)
 
 
 def _original_environment() -> dict[str, str]:

@@ -18,15 +18,16 @@ from emutrace.tracing.machine.request import VmRequest
 @click.option("--console", metavar="FILE", help="Write the kernel's console here as it comes.")
 @click.option("--system", is_flag=True, hidden=True)
 @recorded.trace_options
-@click.argument("command", metavar="PROGRAM [ARGS]...", nargs=-1, required=True)
+@click.argument("command", metavar="PROGRAM [ARGS]...", nargs=-1)
 def command(quiet: bool, dry_run: bool, system: bool, **given: Any) -> int:
     """Boot Linux, and trace its kernel and all processes while it runs a program.
 
     PROGRAM is a file of yours, which is copied in with its libraries, or a busybox command. The
     exit status is the program's, 124 after --timeout, and 125 after a panic or if emutrace fails.
     """
+    recorded.require_program(given)
     request = VmRequest(**given)
     if dry_run:
         click.echo(quoted(*vm.dry_run(request, remark)))
         return 0
-    return recorded.conclude(request.command[0], vm.trace_vm(request, remark), quiet)
+    return recorded.conclude(recorded.name_of(request), vm.trace_vm(request, remark), quiet)

@@ -6,6 +6,7 @@ from contextlib import ExitStack
 from emutrace.errors import EmutraceError
 from emutrace.record.child import Child
 from emutrace.recording import Outcome
+from emutrace.tracing.launchers import open_launcher
 from emutrace.tracing.processes import Processes
 from emutrace.tracing.request import Launcher, RunRequest
 from emutrace.tracing.session import BUSY_WORDS, NAP_MILLISECONDS, Remark, RunResult, Session
@@ -15,9 +16,10 @@ ORPHAN_NOTICE_SECONDS = 1.0
 
 
 def trace(request: RunRequest, remark: Remark = lambda text: None) -> RunResult:
-    launcher = Launcher(request)
     with ExitStack() as resources:
-        return _Run(request, launcher, Session(request, resources), remark).record()
+        launcher = resources.enter_context(open_launcher(request, remark))
+        session = Session(request, resources, launcher.on_host)
+        return _Run(request, launcher, session, remark).record()
 
 
 class _Run:

@@ -38,7 +38,10 @@ class RunResult:
 
 
 class Session:
-    def __init__(self, options: TraceOptions, resources: ExitStack) -> None:
+    def __init__(
+        self, options: TraceOptions, resources: ExitStack, on_host: Callable[[str], Path] = Path
+    ) -> None:
+        """`on_host` gives our way to a file that the guest's QEMU names."""
         self._options = options
         self.file = resources.enter_context(Output(options.output_file(".emutrace")))
         self._trace_file = None
@@ -47,7 +50,7 @@ class Session:
         self.drain = resources.enter_context(Drain())
         self.code, self.roster = Code(), Roster()
         self.codebook = Codebook(self.code)
-        self.modules = Modules(self.code, [Path(each) for each in options.debug_dirs])
+        self.modules = Modules(self.code, [Path(each) for each in options.debug_dirs], on_host)
         resources.callback(self.modules.close)
         self.writer = RecordingWriter(self.file, self.code, self.roster, options.mem, options.last)
 

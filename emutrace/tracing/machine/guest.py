@@ -77,7 +77,7 @@ def prepare_guest(request: VmRequest, resources: ExitStack, remark: Remark) -> G
     init = (native.IMAGES / "init").read_bytes()
     files = [cache.file_identity(each) for each in (image, busybox, initrd) if each]
     identity = json.dumps([*files, *(each.identity for each in drivers), init.decode()])
-    launch = Launch(payload, modules, request.variables, request.stdin, request.seed)
+    launch = Launch(payload, modules, request.added_variables(), request.stdin, request.seed)
     megabytes = request.memory or _megabytes_for(launch.size, initrd)
     shift = shift_for(request.seed)
     return Guest(

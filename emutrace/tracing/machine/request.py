@@ -1,29 +1,26 @@
 """The options of `emutrace vm` and `emutrace qemu`."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 from emutrace.errors import EmutraceError
 from emutrace.files import Place
-from emutrace.tracing.request import TraceOptions
+from emutrace.tracing.request import ProgramRequest, TraceOptions
 
 MOST_CPUS = 8  # What Arm's default interrupt controller serves.
 LEAST_MEGABYTES, MOST_MEGABYTES = 128, 1 << 18
 
 
-@dataclass(frozen=True)
-class VmRequest(TraceOptions):
-    command: tuple[str, ...]
-    arch: str | None = None
-    qemu: Place | None = None
-    sysroot: Place | None = None
+@dataclass(frozen=True, kw_only=True)
+class VmRequest(ProgramRequest):
+    """The guest gets no variable of ours but those that `env` names."""
+
     kernel: Place | None = None
     vmlinux: Place | None = None
     initrd: Place | None = None
     append: str = ""
     modules: Sequence[str] = ()
     copies: Sequence[str] = ()
-    variables: Mapping[str, str] = field(default_factory=dict)  # To add to the guest's few.
     stdin: bytes | None = None
     smp: int = 1
     memory: int | None = None  # In MiB.
