@@ -34,7 +34,8 @@ def test_flat_report(invoke, fib):
     report = json.loads(invoke("report", "--json", fib)[1])
     first = report["functions"][0]
     own = first["self"]
-    assert first == {"name": "fib", "module": "fib", "calls": 1973, "self": own, "total": own}
+    counts = {"calls": 1973, "self": own, "total": own}
+    assert first == {"name": "fib", "module": "fib", "space": "user", **counts}
     assert sum(each["self"] for each in report["functions"]) == report["instructions"]
     head, row, rest = invoke("report", "-n", "1", "--sort", "total", fib)[1].splitlines()
     assert head.split() == ["self", "%", "total", "%", "calls", "function"]
