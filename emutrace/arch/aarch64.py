@@ -53,7 +53,8 @@ STACK_WRITES = (
 )
 
 MACHINE = Machine(
-    options=("-machine", "virt", "-cpu", "cortex-a57"),
+    board="virt",
+    cpu="cortex-a57",
     console="ttyAMA0",
     switch_function="cpu_switch_to",
     exit_code=bytes.fromhex("a80b80d2 010000d4"),  # mov x8, #93; svc #0

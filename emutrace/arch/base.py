@@ -64,7 +64,8 @@ class Crossing(IntEnum):
 class Machine:
     """The privileged side of an architecture. A register is its index among the general ones."""
 
-    options: tuple[str, ...]  # For QEMU: a board and a processor.
+    board: str
+    cpu: str
     console: str
     switch_function: str  # Linux's, which takes the two tasks.
     exit_code: bytes  # A whole Linux program that does nothing.
@@ -81,6 +82,9 @@ class Machine:
     saved_sp: int
     saved_result: int
     syscall_jumps: bool = False  # QEMU does not treat a syscall as an exception.
+    cpu_flags: str = ""  # To follow any model's name.
+    # The first CPU's timer register, if QEMU's snapshots forget that the timers were running.
+    timer_register: int | None = None
     firmware: range = range(0)  # Where code runs that stays beneath the kernel.
 
 

@@ -67,7 +67,8 @@ STACK_WRITES = (
 )
 
 MACHINE = Machine(
-    options=("-machine", "virt"),
+    board="virt",
+    cpu="rv64",
     console="ttyS0",
     switch_function="__switch_to",
     exit_code=bytes.fromhex("9308d005 73000000"),  # li a7, 93; ecall
@@ -85,6 +86,8 @@ MACHINE = Machine(
     saved_pc=304,
     saved_sp=320,
     saved_result=384,
+    cpu_flags=",sstc=off",  # Its other timer, which is forgotten too.
+    timer_register=0x2004000,
     firmware=range(0x80000000, 0x80200000),
 )
 

@@ -87,7 +87,8 @@ STACK_WRITES = (
 )
 
 MACHINE = Machine(
-    options=("-machine", "pc", "-cpu", "qemu64,+rdrand"),  # Without rdrand, it ignores -seed.
+    board="pc",
+    cpu="qemu64,+rdrand",  # Without rdrand, it ignores -seed.
     console="ttyS0",
     switch_function="__switch_to_asm",
     exit_code=bytes.fromhex("b83c000000 31ff 0f05"),  # mov eax, 60; xor edi, edi; syscall

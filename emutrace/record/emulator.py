@@ -14,7 +14,7 @@ from emutrace.errors import EmutraceError, MachineFailed
 from emutrace.guest.qemu import Qemu
 from emutrace.record.child import ENDING
 from emutrace.record.monitor import monitor_options
-from emutrace.text import from_guest
+from emutrace.text import from_guest, signal_name
 
 PR_SET_PDEATHSIG = 1
 LAST_LINES = 15
@@ -92,6 +92,12 @@ class Emulator:
 
     def kill(self) -> None:
         self._process.kill()
+
+    @property
+    def death(self) -> str:
+        status = self.status or 0
+        how = f"was killed by {signal_name(-status)}" if status < 0 else f"failed ({status})"
+        return f"{self._qemu.path} {how}: see its last lines, or try another with --qemu"
 
     def failure(self, message: str) -> MachineFailed:
         lines = (self.console.tail(1 << 14) + "\n" + self._said.tail(1 << 12)).splitlines()

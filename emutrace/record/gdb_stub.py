@@ -1,23 +1,39 @@
-"""A breakpoint through QEMU's gdb stub: the one way to stop a machine at an exact instruction."""
+"""The two things that only QEMU's gdb stub can do to a paused machine."""
 
+import re
 import socket
+from contextlib import ExitStack
 
 from emutrace.record.monitor import socket_options
 
-
-def stub_options(descriptor: int) -> tuple[str, ...]:
-    return (*socket_options("stub", descriptor), "-gdb", "chardev:stub")
+PATIENCE_SECONDS = 60
 
 
-def set_breakpoint(stub: socket.socket, address: int) -> bool:
-    """False if QEMU has gone. The machine must be paused."""
-    packet = b"Z0,%x,4" % address
-    answer = b""
-    try:
-        stub.sendall(b"$%s#%02x" % (packet, sum(packet) % 256))
-        while b"$OK#" not in answer and (more := stub.recv(64)):
-            answer += more
-        stub.sendall(b"+")
-    except OSError:
-        return False
-    return b"$OK#" in answer
+class GdbStub:
+    """Each method raises OSError if QEMU has gone."""
+
+    def __init__(self, resources: ExitStack) -> None:
+        self._socket, self.far_end = map(resources.enter_context, socket.socketpair())
+        self._socket.settimeout(PATIENCE_SECONDS)
+        self.options = (*socket_options("stub", self.far_end.fileno()), "-gdb", "chardev:stub")
+
+    def set_breakpoint(self, address: int) -> None:
+        """The one way to stop a machine at an exact instruction."""
+        self._ask(b"Z0,%x,4" % address)
+
+    def rewrite(self, address: int, size: int) -> None:
+        """Write to a device's register what it holds."""
+        self._ask(b"Qqemu.PhyMemMode:1")
+        place = b"%x,%x" % (address, size)
+        self._ask(b"M%s:%s" % (place, self._ask(b"m" + place)))
+
+    def _ask(self, packet: bytes) -> bytes:
+        self._socket.sendall(b"$%s#%02x" % (packet, sum(packet) % 256))
+        received = b""
+        while not (answer := re.search(rb"\$(OK|[0-9a-f]+|E\d\d|)#..", received)):
+            more = self._socket.recv(256)
+            if not more:
+                raise ConnectionResetError
+            received += more
+        self._socket.sendall(b"+")
+        return answer[1]

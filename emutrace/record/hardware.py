@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from emutrace.arch import Arch
+from emutrace.arch import Arch, Machine
 
 # Self-tests and certificates, which take a fifth of the boot and which few guests miss.
 SKIPPED = "cryptomgr.notests initcall_blacklist=jent_mod_init,trace_eval_init"
@@ -19,19 +19,23 @@ class Hardware:
     append: str
 
     @property
+    def machine(self) -> Machine:
+        assert self.arch.machine
+        return self.arch.machine
+
+    @property
     def kernel_line(self) -> str:
         """Addresses are the linker's and the same in every process, unless the user asks."""
-        assert self.arch.machine
         fixed = "norandmaps" if "kaslr" in self.append.split() else "nokaslr norandmaps"
-        own = f"console={self.arch.machine.console} quiet {fixed} {FAILURES_END_IT} {SKIPPED}"
+        own = f"console={self.machine.console} quiet {fixed} {FAILURES_END_IT} {SKIPPED}"
         return f"{own} {self.append}".strip()
 
     def options(self, seed: int) -> tuple[str, ...]:
         """All but the files. Nothing here lets the host's time or chance into the guest."""
-        assert self.arch.machine
+        machine = self.machine
         return (
-            *("-accel", "tcg", *self.arch.machine.options),
-            *(("-cpu", self.cpu_model) if self.cpu_model else ()),
+            *("-accel", "tcg", "-machine", machine.board),
+            *("-cpu", (self.cpu_model or machine.cpu) + machine.cpu_flags),
             *("-smp", str(self.cpus), "-m", str(self.megabytes)),
             *("-nodefaults", "-no-user-config", "-nic", "none", "-display", "none"),
             *("-icount", f"shift={self.shift},sleep=off", "-seed", str(seed)),

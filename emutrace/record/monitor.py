@@ -10,9 +10,9 @@ from threading import Thread
 from types import TracebackType
 from typing import Any
 
-from qemu.qmp import QMPClient, QMPError
+from qemu.qmp import ExecuteError, QMPClient, QMPError
 
-__all__ = ["Monitor", "QMPError"]
+__all__ = ["ExecuteError", "Monitor"]
 
 logging.getLogger("qemu.qmp").addHandler(logging.NullHandler())  # A lost QEMU is ours to report.
 

@@ -1,7 +1,7 @@
 /* Records Linux's syscalls from the registers on either side, and acts on those meant for us.
  *
  * A guest talks to us in two ways that a shell script can use, and that need no driver. It looks
- * for a file under MESSAGES. Or it writes a block of FEED_BYTES, which we first fill from the feed:
+ * for a file under MESSAGES. Or it writes FEED_BYTES to stdout, which we first fill from the feed:
  * so input arrives at the same instruction in every run. */
 #include <string.h>
 
@@ -65,7 +65,7 @@ void begin_syscall(uint64_t instruction, uint64_t sp)
     task->has_made_syscall = true;
     if (rule->role == ROLE_STAT)
         read_message(arguments[rule->captures[0].argument % 6]);
-    else if (rule->role == ROLE_WRITE && feed >= 0 && arguments[2] == FEED_BYTES)
+    else if (rule->role == ROLE_WRITE && feed >= 0 && arguments[0] == 1 && arguments[2] == FEED_BYTES)
         fill_from_feed(arguments[1]);
     if (!is_tracing || !here.vcpu->in_user)
         return;
@@ -113,7 +113,5 @@ bool end_syscall(struct resume *resume, unsigned *detail)
     write_captures(rule, task->syscall.missed_captures, false, task->syscall.arguments, 0);
     if (resume->result >= 0 || resume->result < -MAX_ERRNO)
         write_captures(rule, ALL_CAPTURES, true, task->syscall.arguments, resume->result);
-    if (rule->role == ROLE_PRCTL)
-        announce_task(task);
     return true;
 }

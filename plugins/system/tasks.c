@@ -41,7 +41,7 @@ static void read_ids(struct kernel_task *task)
     if (kernel->task_tid) {
         task->tid = read_number(task->address + kernel->task_tid, 4);
         task->pid = read_number(task->address + kernel->task_pid, 4);
-    } else if (!task->tid) {
+    } else {
         task->tid = task->pid = ++made_up;
     }
 }
@@ -125,7 +125,8 @@ void announce_task(struct kernel_task *task)
                  (unsigned)(here.vcpu - vcpus));
     else
         read_name(task, note.name);
-    if (strcmp(note.name, task->name) != 0) {
+    /* In user mode the kernel's memory is out of reach; the next switch will tell. */
+    if (note.name[0] && strcmp(note.name, task->name) != 0) {
         memcpy(task->name, note.name, sizeof task->name);
         write_note(REC_NAME, 0, &note.note, sizeof note);
     }
@@ -163,7 +164,7 @@ void start_program(uint64_t sp)
     task->born = period;
     task->is_kernels = false;
     task->name[0] = 0;
-    read_ids(task); /* A thread that execs takes its process's id. */
+    task->tid = task->pid; /* even if another thread made the exec */
     note_scope(task, SCOPE_EXECED, before, sp + guest->word_size);
     write_task();
 }

@@ -7,14 +7,13 @@ from typing import BinaryIO, cast
 
 from emutrace.files import Output
 from emutrace.record.emulator import Emulator, Stream, scratch_file
-from emutrace.record.monitor import Monitor
 from emutrace.recording import Outcome
 from emutrace.store.chunks import Kind
-from emutrace.text import signal_name
 from emutrace.tracing.machine import console, snapshots
 from emutrace.tracing.machine.guest import Guest, prepare_guest
 from emutrace.tracing.machine.pilot import Pilot
 from emutrace.tracing.machine.request import VmRequest
+from emutrace.tracing.machine.start_up import StartUp
 from emutrace.tracing.machine.tracer import MachineTracer
 from emutrace.tracing.session import Remark, RunResult
 
@@ -40,10 +39,11 @@ def trace_vm(request: VmRequest, remark: Remark = lambda text: None) -> RunResul
         tracer.system.wants_tracing, tracer.system.ignores_guest = request.boot, request.paused
         _write_head(tracer, request, guest)
 
-        emulator = Emulator(guest.qemu, resources)
         plugin = tracer.plugin_options(guest.qemu, feed=str(feed.fileno()))
-        emulator.start((*options, *plugin), [feed.fileno()])
-        monitor = resources.enter_context(Monitor(emulator.qmp))
+        machine = StartUp(guest, (*options, *plugin), [feed.fileno()], resources)
+        emulator, monitor = machine.emulator, machine.monitor
+        if not request.boot:
+            machine.restart_timers()
         monitor.ask("cont")
         relay = _Relay(emulator, log)
 
@@ -58,7 +58,7 @@ def trace_vm(request: VmRequest, remark: Remark = lambda text: None) -> RunResul
             request.timeout,
         )
         relay.pass_on()
-        return _conclude(tracer, emulator, pilot, guest)
+        return _conclude(tracer, emulator, pilot)
 
 
 def dry_run(request: VmRequest, remark: Remark) -> tuple[str, ...]:
@@ -111,7 +111,7 @@ def _write_head(tracer: MachineTracer, request: VmRequest, guest: Guest) -> None
     )
 
 
-def _conclude(tracer: MachineTracer, emulator: Emulator, pilot: Pilot, guest: Guest) -> RunResult:
+def _conclude(tracer: MachineTracer, emulator: Emulator, pilot: Pilot) -> RunResult:
     text, messages = emulator.console.tail(console.KEPT_BYTES), tracer.notes.messages
     machine = tracer.session.roster.machine
     assert machine
@@ -132,7 +132,7 @@ def _conclude(tracer: MachineTracer, emulator: Emulator, pilot: Pilot, guest: Gu
     if "no-room" in messages:
         failure = "the guest had no room for its files: give it more with --memory"
     elif not pilot.has_quit and emulator.status:
-        failure = f"{guest.qemu.path} died ({_how(emulator.status)}): see its last lines"
+        failure = emulator.death
     if failure and not tracer.session.code.block_table:
         raise emulator.failure(failure)
     tracer.session.writer.file.write_json(Kind.CONSOLE, text)
@@ -140,7 +140,3 @@ def _conclude(tracer: MachineTracer, emulator: Emulator, pilot: Pilot, guest: Gu
     if failure:
         raise emulator.failure(f"{failure}; {result.recording.path} holds the run until then")
     return result
-
-
-def _how(status: int) -> str:
-    return signal_name(-status) if status < 0 else f"status {status}"
