@@ -72,6 +72,7 @@ MACHINE = Machine(
     saved_pc=568,
     saved_sp=560,
     saved_result=312,
+    trampoline="tramp_vectors",
 )
 
 ARCH = Arch(

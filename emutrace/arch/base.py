@@ -85,6 +85,7 @@ class Machine:
     cpu_flags: str = ""  # To follow any model's name.
     # The first CPU's timer register, if QEMU's snapshots forget that the timers were running.
     timer_register: int | None = None
+    trampoline: str | None = None  # Linux maps the pages from this symbol on a second time.
     firmware: range = range(0)  # Where code runs that stays beneath the kernel.
 
 

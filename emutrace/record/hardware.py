@@ -14,7 +14,9 @@ class Hardware:
     arch: Arch
     cpus: int
     megabytes: int
-    shift: int  # An instruction takes 2**shift nanoseconds of the guest's time.
+    # An instruction takes 2**shift nanoseconds of the guest's time. With None, the guest has the
+    # host's time and a thread per vCPU, and no run repeats.
+    shift: int | None
     cpu_model: str | None
     append: str
 
@@ -31,14 +33,15 @@ class Hardware:
         return f"{own} {self.append}".strip()
 
     def options(self, seed: int) -> tuple[str, ...]:
-        """All but the files. Nothing here lets the host's time or chance into the guest."""
+        """All but the files. With a shift, none lets the host's time or chance into the guest."""
         machine = self.machine
         return (
             *("-accel", "tcg", "-machine", machine.board),
             *("-cpu", (self.cpu_model or machine.cpu) + machine.cpu_flags),
             *("-smp", str(self.cpus), "-m", str(self.megabytes)),
             *("-nodefaults", "-no-user-config", "-nic", "none", "-display", "none"),
-            *("-icount", f"shift={self.shift},sleep=off", "-seed", str(seed)),
+            *(() if self.shift is None else ("-icount", f"shift={self.shift},sleep=off")),
+            *("-seed", str(seed)),
             *("-rtc", "clock=vm,base=2020-01-01T00:00:00"),
             *("-action", "reboot=shutdown,shutdown=pause"),
             *("-global", "migration.announce-rounds=0"),

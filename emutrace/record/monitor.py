@@ -83,4 +83,4 @@ def socket_options(name: str, descriptor: int) -> tuple[str, ...]:
 
 
 def monitor_options(descriptor: int) -> tuple[str, ...]:
-    return (*socket_options("emutrace", descriptor), "-mon", "chardev=emutrace,mode=control")
+    return (*socket_options("emutrace", descriptor), "-qmp", "chardev:emutrace")

@@ -5,7 +5,6 @@
 #include "system.h"
 
 __thread struct vcpu_thread here;
-struct vcpu vcpus[MAX_CPUS];
 const struct machine *machine;
 const struct kernel *kernel;
 bool is_tracing;

@@ -17,13 +17,13 @@ struct byte_array { /* GLib's */
 static struct byte_array *(*new_array)(void);
 static bool (*plugin_read)(uint64_t address, struct byte_array *, size_t size);
 static bool (*plugin_write)(uint64_t address, struct byte_array *);
-static void *(*cpu_by_index)(int index);
-static int (*debug_access)(void *cpu, uint64_t address, void *bytes, size_t size, bool is_write);
+void *(*cpu_by_index)(int index);
+static int (*debug_access)(const void *cpu, uint64_t address, void *, size_t, bool is_write);
 
 static bool as_debugger(uint64_t address, void *bytes, size_t size, bool is_write)
 {
-    return debug_access && cpu_by_index &&
-           debug_access(cpu_by_index(here.vcpu - vcpus), address, bytes, size, is_write) == 0;
+    return debug_access && here.vcpu->object &&
+           debug_access(here.vcpu->object, address, bytes, size, is_write) == 0;
 }
 
 static bool read_within_page(uint64_t address, void *buffer, size_t size)

@@ -3,7 +3,8 @@
  *   control.c   installing, and turning tracing on and off
  *   blocks.c    the callback per block, and translation
  *   pages.c     telling the controller whose code a page holds
- *   traps.c     vCPUs, exceptions, interrupts, and the returns from them
+ *   vcpus.c     telling vCPUs apart
+ *   traps.c     exceptions, interrupts, and the returns from them
  *   syscalls.c  Linux's syscalls, and those by which a guest talks to us
  *   hooks.c     the kernel functions that switch, wake, make and end tasks
  *   tasks.c     the table of tasks
@@ -36,6 +37,7 @@ struct kernel_task {
 
 struct vcpu {
     void *registers;
+    const void *object; /* QEMU's own, if it can be had */
     const void *thread; /* the host thread that runs it */
     struct kernel_task *task, idle;
     struct place before_lock;
@@ -54,7 +56,6 @@ struct vcpu_thread {
 };
 
 extern __thread struct vcpu_thread here __attribute__((tls_model("initial-exec")));
-extern struct vcpu vcpus[MAX_CPUS];
 extern const struct machine *machine;
 extern const struct kernel *kernel;
 extern bool is_tracing;
@@ -83,6 +84,11 @@ void on_system_translation(struct qemu_block *);
 /* pages.c. Before a block is described. */
 void note_page_of(struct qemu_block *);
 
+/* vcpus.c */
+extern struct vcpu vcpus[MAX_CPUS];
+extern _Atomic unsigned vcpu_count;
+struct vcpu *find_vcpu(unsigned given_index, void *registers);
+
 /* traps.c */
 bool watch_machine(void);
 void watch_last_instruction(struct qemu_block *);
@@ -108,5 +114,6 @@ void start_program(uint64_t sp);
 uint64_t read_number(uint64_t address, size_t size);
 
 /* memory.c */
+extern void *(*cpu_by_index)(int index); /* NULL if QEMU does not export it */
 bool open_guest_memory(void);
 bool write_virtual(uint64_t address, void *bytes, size_t size);

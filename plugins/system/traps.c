@@ -21,7 +21,6 @@ static __thread struct {
     bool is_in_syscall;          /* the next trap is one */
 } watch __attribute__((tls_model("initial-exec")));
 
-static _Atomic unsigned vcpu_count;
 static uint64_t syscall_vector; /* where a syscall jumps to, if it does */
 
 void write_task(void)
@@ -114,25 +113,10 @@ static void switch_vcpu(struct vcpu *vcpu, struct place place)
     vcpu->period = period;
 }
 
-static RARE void meet_vcpu(unsigned index, void *registers)
-{
-    if (index >= MAX_CPUS)
-        give_up("the guest has more than 256 vCPUs");
-    struct vcpu *vcpu = &vcpus[index];
-    vcpu->idle = (struct kernel_task){.scope = ++arena->scopes, .born = 1};
-    vcpu->task = &vcpu->idle;
-    vcpu->registers = registers;
-    vcpu->thread = &here;
-    for (unsigned count = vcpu_count;
-         count <= index && !atomic_compare_exchange_weak(&vcpu_count, &count, index + 1);)
-        ;
-}
-
 static void adopt_vcpu(unsigned index, void *registers)
 {
-    if (index >= MAX_CPUS || !vcpus[index].registers)
-        meet_vcpu(index, registers);
-    switch_vcpu(&vcpus[index], registers_place(registers));
+    bool is_same = here.vcpu && here.vcpu->registers == registers;
+    switch_vcpu(is_same ? here.vcpu : find_vcpu(index, registers), registers_place(registers));
 }
 
 void enter_vcpu(unsigned index, void *registers)
@@ -193,7 +177,8 @@ void watch_last_instruction(struct qemu_block *block)
 
 static void on_siglongjmp(sigjmp_buf target, int value)
 {
-    if (here.period == period && leaves_block(target)) {
+    if (here.period == period && leaves_block(target) &&
+        (const void *)target >= here.vcpu->object) {
         struct place place = registers_place(self.registers);
         if (here.unsettled == RETURNING && place.pc == here.instruction)
             here.unsettled = SETTLED; /* The return itself failed. */

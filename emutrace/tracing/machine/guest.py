@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 import shutil
 import struct
 from collections.abc import Callable, Sequence
@@ -21,7 +22,7 @@ from emutrace.guest.kernel_modules import KernelModule, resolve_modules
 from emutrace.guest.kernels import fetch_busybox, fetch_kernel, modules_of
 from emutrace.guest.payload import Payload, plan_payload
 from emutrace.guest.qemu import Qemu
-from emutrace.guest.system_qemu import find_system_qemu
+from emutrace.guest.system_qemu import fetched_system_qemu, find_system_qemu
 from emutrace.guest.vm_arches import VM_ARCHES, vm_arch
 from emutrace.record.hardware import Hardware
 from emutrace.symbols.kernel import Kernel
@@ -32,6 +33,11 @@ from emutrace.tracing.session import Remark
 
 HANDSHAKE = 0x2E_7E7E_0078  # The entry of a program that init runs. No other code lies there.
 PORT_MODULES = ("virtio_pci", "virtio_console")
+FAIR_SUITE = "trixie"
+WILL_NOT_REPEAT = (
+    "with several vCPUs, this QEMU's runs do not repeat: for one whose runs do, run "
+    f"`emutrace fetch qemu --system --suite {FAIR_SUITE}`"
+)
 BASE_MEGABYTES, LEAST_MEGABYTES = 256, 512
 
 
@@ -64,7 +70,7 @@ def prepare_guest(request: VmRequest, resources: ExitStack, remark: Remark) -> G
     plan = partial(plan_payload, request.command, copies=request.copies, sysroot=sysroot)
     payload = plan(request.arch) if kernel is None else _plan_for(kernel, request, plan)
     arch = payload.arch
-    qemu = find_system_qemu(arch, Path(request.qemu) if request.qemu else None)
+    qemu = _choose_qemu(request, arch)
     image = image or fetch_kernel(arch, progress=remark)
     kernel = kernel or open_kernel(image)
     busybox, folder = fetch_busybox(arch, remark), modules_of(image)
@@ -79,7 +85,7 @@ def prepare_guest(request: VmRequest, resources: ExitStack, remark: Remark) -> G
     identity = json.dumps([*files, *(each.identity for each in drivers), init.decode()])
     launch = Launch(payload, modules, request.added_variables(), request.stdin, request.seed)
     megabytes = request.memory or _megabytes_for(launch.size, initrd)
-    shift = shift_for(request.seed)
+    shift = shift_for(request.seed) if request.smp == 1 or _takes_turns_fairly(qemu) else None
     return Guest(
         qemu,
         Hardware(arch, request.smp, megabytes, shift, request.cpu, request.append),
@@ -89,6 +95,20 @@ def prepare_guest(request: VmRequest, resources: ExitStack, remark: Remark) -> G
         partial(_write_initramfs, arch, initrd, busybox, init, drivers),
         launch,
     )
+
+
+def _choose_qemu(request: VmRequest, arch: Arch) -> Qemu:
+    qemu = find_system_qemu(arch, Path(request.qemu) if request.qemu else None)
+    if request.smp > 1 and not request.qemu and not _takes_turns_fairly(qemu):
+        newer = fetched_system_qemu(arch, FAIR_SUITE)
+        return find_system_qemu(arch, newer) if newer.exists() else qemu
+    return qemu
+
+
+def _takes_turns_fairly(qemu: Qemu) -> bool:
+    """With icount, an older QEMU lets a busy vCPU starve the later ones. Nothing but the version
+    tells."""
+    return [int(each) for each in re.findall(r"\d+", qemu.version)[:2]] >= [8, 1]
 
 
 def _plan_for(kernel: Kernel, request: VmRequest, plan: Callable[[str], Payload]) -> Payload:

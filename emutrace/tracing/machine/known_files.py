@@ -42,9 +42,8 @@ class KnownFiles:
             if candidate.read() == page:
                 return candidate
         # The kernel fits its vDSO to the processor.
-        given = np.frombuffer(page, np.uint8)
         for candidate, original in self._vdso_pages:
-            if np.count_nonzero(given != np.frombuffer(original, np.uint8)) <= MOST_PATCHED_BYTES:
+            if differences(page, original) <= MOST_PATCHED_BYTES:
                 return candidate
         return None
 
@@ -60,6 +59,11 @@ class KnownFiles:
     def _vdso_pages(self) -> list[tuple[FilePage, bytes]]:
         pages = _code_pages(self._vdso) if self._vdso else ()
         return [each for each in pages if PAGE - each[1].count(0) > 2 * MOST_PATCHED_BYTES]
+
+
+def differences(page: bytes, other: bytes) -> int:
+    one, two = (np.frombuffer(each.ljust(PAGE, b"\0"), np.uint8) for each in (page, other))
+    return int(np.count_nonzero(one != two))
 
 
 def _code_pages(path: Path) -> Iterator[tuple[FilePage, bytes]]:

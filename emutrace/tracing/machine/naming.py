@@ -13,12 +13,13 @@ from emutrace.symbols.elf import Elf
 from emutrace.symbols.kernel import Kernel, LoadedModule, ModuleFinder
 from emutrace.tracing.codebook import Translation
 from emutrace.tracing.machine import hooks
-from emutrace.tracing.machine.known_files import PAGE, KnownFiles
+from emutrace.tracing.machine.known_files import PAGE, KnownFiles, differences
 from emutrace.tracing.modules import OpenModule
 from emutrace.tracing.session import Session
 
 KERNEL_HALF = 1 << 63
 MOST_ATTEMPTS = 2000  # Blocks in which to recognize the kernel, before we take it for another.
+TRAMPOLINE_PAGES = 3
 
 Place = tuple[OpenModule, int]  # With its base, as in a Mapping.
 
@@ -81,12 +82,26 @@ class Naming:
 
     def on_question(self, address: int, code: bytes) -> None:
         """The vCPU waits, and reads memory for us."""
+        page = address - address % PAGE
         if self._modules is None:
             self._seek_kernel(address, code)
         elif loaded := self._modules.at(address, self._session.drain.read_guest):
-            self._pages[address - address % PAGE] = (self._loaded(loaded), 0)
+            self._pages[page] = (self._loaded(loaded), 0)
+        elif place := self._as_trampoline(page):
+            self._pages[page] = place
         else:
-            self._pages.pop(address - address % PAGE, None)
+            self._pages.pop(page, None)
+
+    def _as_trampoline(self, page: int) -> Place | None:
+        """With page-table isolation, traps enter through a second mapping of a few pages."""
+        kernel, symbol = self._kernel, self._machine.trampoline
+        first = kernel.address_of(symbol) if kernel and symbol else None
+        content = first and self._session.drain.read_guest(page, PAGE)
+        if not (kernel and first and content and self._core):
+            return None
+        linked = range(first, first + TRAMPOLINE_PAGES * PAGE, PAGE)
+        fewest, best = min((differences(content, kernel.code_at(at, PAGE)), at) for at in linked)
+        return (self._core[0], page - best) if fewest < PAGE // 4 else None
 
     def _seek_kernel(self, address: int, code: bytes) -> None:
         kernel, session = self._kernel, self._session

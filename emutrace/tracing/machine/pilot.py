@@ -31,7 +31,7 @@ class Pilot:
         """QEMU's own count, if it was we who ended it."""
         count = self._count
         is_known = count and count.done() and not count.cancelled() and not count.exception()
-        return count.result()["icount"] if count and is_known else None
+        return (count.result()["icount"] or None) if count and is_known else None
 
     @property
     def has_quit(self) -> bool:

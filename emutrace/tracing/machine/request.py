@@ -1,5 +1,6 @@
 """The options of `emutrace vm` and `emutrace qemu`."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -38,6 +39,9 @@ class VmRequest(ProgramRequest):
             raise EmutraceError(f"--memory takes {LEAST_MEGABYTES}M to {MOST_MEGABYTES >> 10}G")
         if self.seed is not None and not 0 <= self.seed < 2**63:
             raise EmutraceError("--seed takes a whole number from 0 to 2^63 - 1")
+        for name in self.added_variables():
+            if not re.fullmatch(r"[A-Za-z_][A-Za-z_0-9]*", name):
+                raise EmutraceError(f"{name!r} is not the name of a variable: correct --env")
         if self.boot and self.paused:
             raise EmutraceError("--boot traces from the start: choose it or --paused")
 

@@ -10,7 +10,7 @@ from emutrace.record.emulator import Emulator, Stream, scratch_file
 from emutrace.recording import Outcome
 from emutrace.store.chunks import Kind
 from emutrace.tracing.machine import console, snapshots
-from emutrace.tracing.machine.guest import Guest, prepare_guest
+from emutrace.tracing.machine.guest import WILL_NOT_REPEAT, Guest, prepare_guest
 from emutrace.tracing.machine.pilot import Pilot
 from emutrace.tracing.machine.request import VmRequest
 from emutrace.tracing.machine.start_up import StartUp
@@ -26,6 +26,8 @@ NO_PORTS = (
 def trace_vm(request: VmRequest, remark: Remark = lambda text: None) -> RunResult:
     with ExitStack() as resources:
         guest = prepare_guest(request, resources, remark)
+        if guest.hardware.shift is None:
+            remark(WILL_NOT_REPEAT)
         tracer = MachineTracer(request, guest.hardware.arch, guest.software, resources)
         log = resources.enter_context(Output(Path(request.console))) if request.console else None
         if request.boot:

@@ -1,0 +1,178 @@
+"""`emutrace vm` as a user meets it: streams, statuses, crashes, panics, hangs and bad input."""
+
+import json
+import os
+import select
+import signal
+import subprocess
+from pathlib import Path
+
+import pytest
+
+import emutrace
+from tests.support import EMUTRACE, cli
+from tests.support.machines import kernel_image
+
+ARM = ("vm", "--arch", "aarch64")
+
+
+def children_of(pid):
+    return Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
+
+
+def test_streams_status_and_files_come_back_apart_from_the_console(tmp_path):
+    Path("my data").write_bytes(bytes(range(256)) * 4000)
+    script = 'cat "my data" -; echo "$WORD" >/dev/stderr; echo log >/dev/console; sleep 99 & exit 7'
+    options = ("-q", "-i", "--copy", "my data", "-e", "WORD=it's é", "--console", "console.txt")
+    scratch = tmp_path / "scratch"
+    scratch.mkdir()
+    variables = {**os.environ, "TMPDIR": str(scratch)}
+    done = cli(*ARM, *options, "sh", "-c", script, input=b"in", text=False, env=variables)
+    assert (done.returncode, done.stdout) == (7, Path("my data").read_bytes() + b"in")
+    assert done.stderr.decode().splitlines()[-1] == "it's é"
+    assert "log" in Path("console.txt").read_text().split()
+    assert "log" in cli("info", "--console", "trace.emutrace").stdout.split()
+    assert list(scratch.iterdir()) == []
+
+
+def test_a_second_run_skips_the_boot_and_behaves_the_same(tmp_path, monkeypatch):
+    arguments = (
+        *ARM,
+        "--append",
+        f"unique={os.urandom(8).hex()}",
+        "sh",
+        "-c",
+        "date; head -c9 /dev/urandom | md5sum",
+    )
+    cold, warm = (cli(arguments[0], "-o", name, *arguments[1:]) for name in ("cold", "warm"))
+    assert ("booting" in cold.stderr, "booting" in warm.stderr) == (True, False)
+    assert cold.stdout == warm.stdout and "2020" in cold.stdout
+    assert emutrace.open("cold.emutrace").fingerprint == emutrace.open("warm.emutrace").fingerprint
+
+
+def test_run_with_system_is_vm():
+    assert "-icount" in cli("run", "--smp", "1", "--system", "--dry-run", "true").stdout
+    assert "-icount" not in cli("run", "--dry-run", "true", "--system").stdout
+
+
+def test_a_crash_shows_the_programs_stack(build):
+    done = cli("vm", build("process/crash.c", "aarch64", "-O1"), "segv")
+    assert done.returncode == 128 + signal.SIGSEGV
+    assert "was killed by SIGSEGV" in done.stderr
+    innermost = next(line for line in done.stderr.splitlines() if "#0" in line)
+    assert "crash.c:" in innermost
+
+
+@pytest.mark.parametrize("guest", ["x86_64", "aarch64"])
+def test_a_panic_shows_each_cpus_stack(vm, guest):
+    script = "echo c >/proc/sysrq-trigger"
+    recording = vm(guest, "sh", "-c", script, qemu="11.1", smp=2)
+    assert recording.outcome.panic == "sysrq triggered crash"
+    on_cpus = [stack for stack in recording.stacks() if stack.cpu is not None]
+    assert [stack.cpu for stack in on_cpus] == [0, 1]
+    (ours,) = ([f.function for f in s.frames] for s in on_cpus if s.syscall == "write")
+    assert ours[-3:] == ["__handle_sysrq", "sysrq_handle_crash", "panic"]
+    assert all(f"{name}+0x" in recording.console for name in ours[ours.index("sys_write") + 2 :])
+
+
+def test_a_panic_is_emutraces_status():
+    done = cli(*ARM, "sh", "-c", "echo c >/proc/sysrq-trigger")
+    assert done.returncode == 125
+    assert "kernel panic: sysrq triggered crash" in done.stderr and "CPU 0" in done.stderr
+
+
+def test_a_hang_shows_who_waits_where():
+    cli(*ARM, "true")
+    done = cli(*ARM, "--timeout", "4", "--no-export", "sh", "-c", "mkfifo f; read x <f")
+    assert done.returncode == 124
+    assert "CPU 0" in done.stderr and "wait_for_partner" in done.stderr
+
+
+def started(*options):
+    command = [*EMUTRACE, *ARM, *options, "sh", "-c", "echo up; while :; do :; done"]
+    process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+    assert process.stdout.readline() == "up\n"
+    (qemu,) = map(int, children_of(process.pid))
+    return process, qemu
+
+
+def test_an_interrupt_keeps_the_recording():
+    process, _ = started("--no-export")
+    process.send_signal(signal.SIGINT)
+    process.communicate()
+    assert process.returncode == 130 and emutrace.open("trace.emutrace").complete
+
+
+def test_a_qemu_that_dies():
+    process, qemu = started("--no-export")
+    os.kill(qemu, signal.SIGKILL)
+    _, errors = process.communicate()
+    assert process.returncode == 125 and "was killed by SIGKILL" in errors
+    assert emutrace.open("trace.emutrace").overview.instructions > 500_000
+
+
+def test_qemu_dies_with_emutrace():
+    process, qemu = started()
+    watched = os.pidfd_open(qemu)
+    process.kill()
+    process.communicate()
+    assert select.select([watched], [], [], 60)[0]
+    os.close(watched)
+
+
+def test_ctl_steers_a_running_guest():
+    process, _ = started("--paused", "--last", "1M")
+    with process:
+        try:
+            assert cli("ctl", "status").stdout == "tracing is off; 0 instructions so far\n"
+            assert "another emutrace" in cli(*ARM, "true").stderr
+            for verb in ("start", "stop", "start"):
+                assert json.loads(cli("ctl", "--json", verb).stdout)["tracing"] == (verb == "start")
+            assert "trace.1.pftrace" in cli("ctl", "snapshot").stdout
+        finally:
+            process.terminate()
+    for name in ("trace.1.emutrace", "trace.emutrace"):
+        recording = emutrace.open(name)
+        assert recording.complete and recording.overview.instructions >= 1_000_000
+        assert recording.stacks()[0].frames[0].function == "(untraced callers)"
+    assert "no `emutrace vm`" in cli("ctl", "status").stderr
+
+
+@pytest.mark.parametrize(
+    ("options", "said"),
+    [
+        (("--arch", "x86_64", "--kernel", "ARM", "true"), "is for aarch64, not x86_64"),
+        (("--kernel", "ARM", "/usr/bin/ls"), "is for aarch64, and /usr/bin/ls for x86_64"),
+        (("--kernel", "/etc/passwd", "true"), "/etc/passwd"),
+        (("--kernel", "missing", "true"), "missing"),
+        (("--arch", "s390x", "true"), "there is no VM for s390x"),
+        (("--smp", "0", "true"), "--smp takes"),
+        (("--memory", "lots", "true"), "not a size"),
+        (("--initrd", "missing", "true"), "correct --initrd"),
+        (("-e", "a b=c", "true"), "is not the name of a variable"),
+    ],
+)
+def test_bad_input(options, said):
+    done = cli("vm", *(kernel_image("aarch64") if each == "ARM" else each for each in options))
+    assert (done.returncode, len(done.stderr.splitlines())) == (125, 1) and said in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("options", "said", "shown"),
+    [
+        (("--append", "rdinit=/missing"), "panicked while booting", "Kernel panic"),
+        (("--append", "rdinit=/bin/sh loglevel=7", "--timeout", "3"), "did not boot in 3 s", ""),
+        (("--cpu", "z80"), "failed (1)", "z80"),
+    ],
+)
+def test_a_guest_that_never_boots(options, said, shown):
+    done = cli(*ARM, *options, "true")
+    _, message, *last_lines = done.stderr.splitlines()
+    assert done.returncode == 125 and said in message
+    assert shown in "".join(last_lines) and not Path("trace.emutrace").exists()
+
+
+def test_an_initrd_of_the_users(tmp_path):
+    Path("note").write_text("mine\n")
+    subprocess.run("echo note | cpio -o -H newc --quiet | gzip >initrd", shell=True, check=True)
+    assert cli(*ARM, "--initrd", "initrd", "cat", "/note").stdout == "mine\n"

@@ -1,0 +1,113 @@
+"""`emutrace qemu`, on command lines that users already have."""
+
+import subprocess
+from pathlib import Path
+
+import pytest
+
+import emutrace
+from emutrace import arch
+from emutrace.guest import cpio
+from emutrace.guest.kernels import fetch_busybox
+from tests.support import call_trees, calls, cli
+from tests.support.machines import kernel_image, paths_to, system_qemu
+from tests.support.perfetto import loaded
+
+BOARDS = {
+    "riscv64": (0x80000000, "-mcmodel=medany", ("-M", "virt", "-bios", "none")),
+    "aarch64": (0x40100000, "-mgeneral-regs-only", ("-M", "virt", "-cpu", "cortex-a57")),
+}
+QUIET = ("-nodefaults", "-nic", "none", "-display", "none")
+BARE_TREE = (
+    """main
+  set_up
+  wait_for_ticks
+"""
+    + """    interrupt
+      vector
+        on_timer
+"""
+    * 3
+    + """  trap
+    exception
+      vector"""
+)
+
+
+def bare_metal(build, guest, *flags):
+    address, flag, board = BOARDS[guest]
+    linking = (
+        "-nostdlib",
+        "-static",
+        "-no-pie",
+        "-fno-pie",
+        f"-Wl,-Ttext={address:#x},--build-id=none",
+    )
+    return build("machine/bare.c", guest, "-O1", flag, *linking, *flags), (*board, *QUIET)
+
+
+@pytest.mark.parametrize("version", [None, "11.1"])
+@pytest.mark.parametrize("guest", BOARDS)
+def test_bare_metal(build, guest, version):
+    program, board = bare_metal(build, guest)
+    qemu = (system_qemu(guest, version), *board, "-icount", "shift=0")
+    done = cli("qemu", "--symbols", program, "--", *qemu, "-kernel", program)
+    assert done.returncode == 0, done.stderr
+    recording = emutrace.open("trace.emutrace")
+    assert call_trees(recording, set(BARE_TREE.split())) == [BARE_TREE]
+    assert recording.stacks()[0].frames[-1].file.endswith("bare.c")
+    with loaded("trace.pftrace") as query:
+        tracks = "select distinct track.name from slice join track on track.id = track_id"
+        assert query(tracks) == [{"name": "vCPU 0"}]
+
+
+def test_firmware_with_no_names_has_a_track_per_vcpu():
+    qemu = (system_qemu("x86_64"), *QUIET, "-smp", "2", "-boot", "reboot-timeout=0", "-no-reboot")
+    assert cli("qemu", "--", *qemu).returncode == 0
+    recording = emutrace.open("trace.emutrace")
+    assert [each.name for each in recording.stacks()] == ["vCPU 0", "vCPU 1"]
+    assert recording.overview.spaces["firmware"] == recording.overview.instructions > 100_000
+
+
+def test_a_linux_of_the_users_is_recognized(build):
+    busybox = fetch_busybox(arch.by_name("aarch64"))
+    Path("root").mkdir()
+    Path("root/fib").write_bytes(build("fib.c", "aarch64", "-static", "-O1").read_bytes())
+    init = b"#!/busybox sh\n/fib 10\n/busybox poweroff -f\n"
+    files = {"/init": init, "/busybox": busybox, "/fib": Path("root/fib")}
+    with Path("initrd").open("wb") as file:
+        cpio.write_archive(file, {k: cpio.regular_file(v, 0o755) for k, v in files.items()})
+    board = (*BOARDS["aarch64"][2], "-nic", "none", "-nographic", "-smp", "2", "-m", "256")
+    linux = ("-kernel", kernel_image("aarch64"), "-initrd", "initrd", "-append", "panic=-1")
+    command = ("--", system_qemu("aarch64"), *board, *linux, "-no-reboot")
+    done = cli("qemu", "--no-export", "--symbols", "root", *command, stdin=subprocess.DEVNULL)
+    assert done.returncode == 0 and "Power down" in done.stdout
+    recording = emutrace.open("trace.emutrace")
+    assert (calls(recording)["fib"], recording.overview.guessed_frames) == (177, 0)
+    assert any("start_kernel" in path for path in paths_to(recording, "rest_init"))
+    assert ("/fib", "10") in [process.command for process in recording.overview.processes]
+
+
+def test_a_timeout_shows_where_it_spins(build):
+    program, board = bare_metal(build, "riscv64", "-DFOREVER")
+    qemu = (system_qemu("riscv64"), *board, "-kernel", program)
+    done = cli("qemu", "--timeout", "2", "--last", "10k", "--", *qemu)
+    assert done.returncode == 124 and "main at" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("words", "said"),
+    [
+        (("--", "qemu-system-x86_64", "-enable-kvm"), "drop KVM"),
+        (("--", "qemu-system-x86_64", "-M", "q35,accel=kvm"), "drop KVM"),
+        (("--", "qemu-system-x86_64", "-daemonize"), "drop -daemonize"),
+        (("--", "qemu-system-x86_64", "-frobnicate"), "ended before it ran anything"),
+        (("--", "qemu-aarch64"), "user-mode emulator"),
+        (("--", "no-such-qemu"), "no executable file"),
+        (("--symbols", "/etc/passwd", "--", "qemu-system-x86_64"), "correct --symbols"),
+    ],
+)
+def test_bad_input(words, said):
+    done = cli("qemu", *words)
+    assert done.returncode == 125 and said in done.stderr.splitlines()[-1]
+    assert not Path("trace.emutrace").exists()

@@ -1,0 +1,49 @@
+"""Guests for tests, and what their recordings hold. All share the user's cache of downloads."""
+
+from pathlib import Path
+
+import numpy as np
+
+from emutrace import arch
+from emutrace.guest.kernels import fetch_kernel
+from emutrace.guest.system_qemu import fetch_system_qemu, fetched_system_qemu, find_system_qemu
+from emutrace.replay.engine import Options
+from emutrace.replay.playback import Playback
+from emutrace.store.reader import RecordingReader
+
+QEMU_SUITES = {"10.0": "trixie", "11.1": "trixie-backports"}
+KERNEL_SUITES = {"6.1": "bookworm", "6.12": "trixie"}
+
+
+def system_qemu(guest, version=None) -> Path:
+    """Without a version, the one that is installed: 7.2 on Debian 12."""
+    if version is None:
+        return find_system_qemu(arch.by_name(guest)).path
+    fetch_system_qemu(QEMU_SUITES[version])
+    return fetched_system_qemu(arch.by_name(guest), QEMU_SUITES[version])
+
+
+def kernel_image(guest, release="6.12") -> Path:
+    return fetch_kernel(arch.by_name(guest), KERNEL_SUITES[release])
+
+
+def kernel_events(recording):
+    playback = Playback(RecordingReader(recording.path), Options(slices=True, shortest=1 << 60))
+    return np.concatenate([playback.engine.take("kernel_events") for _ in playback.steps()])
+
+
+def paths_to(recording, name):
+    """Give the callers' names, outermost first, of each place in the call tree that has `name`."""
+
+    def walk(nodes, above):
+        for node in nodes:
+            if node.name == name:
+                yield above
+            yield from walk(node.children, (*above, node.name))
+
+    return list(walk(recording.tree(min_percent=0, max_depth=200), ()))
+
+
+def in_order(wanted, names):
+    rest = iter(names)
+    return all(each in rest for each in wanted)
