@@ -9,8 +9,10 @@ from emutrace.files import Place
 
 if TYPE_CHECKING:
     from emutrace.recording import Recording
+    from emutrace.tracing.hunt.hunt import Hunt
+    from emutrace.tracing.hunt.replay import Replay
 
-__all__ = ["EmutraceError", "Recording", "open", "run", "vm"]
+__all__ = ["EmutraceError", "Recording", "hunt", "open", "replay", "run", "vm"]
 
 # NumPy is imported on first use, so that `emutrace --help` and `doctor` start quickly.
 
@@ -38,6 +40,26 @@ def vm(command: Place | Sequence[Place] = (), **options: Any) -> "Recording":
     from emutrace.tracing.machine.vm import trace_vm
 
     return trace_vm(VmRequest(_words(command), **options)).recording
+
+
+def hunt(command: Place | Sequence[Place] = (), **options: Any) -> "Hunt":
+    """Seek a seed under which a program fails. The options are those of
+    `emutrace.tracing.hunt.hunt.HuntRequest`."""
+    from emutrace.tracing.hunt import hunt as hunting
+
+    return hunting.hunt(hunting.HuntRequest(_words(command), **options))
+
+
+def replay(bundle: Place, qemu: Place | None = None, **options: Any) -> "Replay":
+    """Trace a bundle's failure again. The options are `output`, `mem` and `export`."""
+    from contextlib import ExitStack
+
+    from emutrace.tracing.hunt import replay as replaying
+    from emutrace.tracing.request import TraceOptions
+
+    with ExitStack() as resources:
+        opened = replaying.unbundle(bundle, qemu, resources)
+        return replaying.replay(opened, TraceOptions(**options), lambda text: None)
 
 
 def _words(command: Place | Sequence[Place]) -> tuple[str, ...]:

@@ -20,6 +20,10 @@ class MachineFailed(EmutraceError):
         super().__init__(message)
         self.last_lines = last_lines
 
+    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
+        """A cluster's worker may raise it."""
+        return type(self), (str(self), self.last_lines)
+
 
 class BadRecording(EmutraceError):
     """A file is no recording, is damaged, or comes from a later release."""

@@ -64,7 +64,7 @@ def by_space(functions: Iterable[FunctionCost]) -> dict[str, int]:
     sums = Counter[str]()
     for each in functions:
         sums[each.space] += each.self
-    return dict(sums.most_common())
+    return dict((+sums).most_common())
 
 
 def flat_profile(reader: RecordingReader, progress: Progress | None) -> list[FunctionCost]:

@@ -72,7 +72,7 @@ MACHINE = Machine(
     saved_pc=568,
     saved_sp=560,
     saved_result=312,
-    trampoline="tramp_vectors",
+    trampoline=rb"[\x20-\x3f]\x20\x18\xd5",  # msr ttbr1_el1
 )
 
 ARCH = Arch(

@@ -85,7 +85,10 @@ class Machine:
     cpu_flags: str = ""  # To follow any model's name.
     # The first CPU's timer register, if QEMU's snapshots forget that the timers were running.
     timer_register: int | None = None
-    trampoline: str | None = None  # Linux maps the pages from this symbol on a second time.
+    # With page-table isolation, traps pass through pages outside the kernel's code, which have no
+    # symbols. This pattern of bytes, which switches the tables, gives them away.
+    trampoline: bytes | None = None
+    firmware_files: tuple[str, ...] = ()  # What QEMU loads for the board.
     firmware: range = range(0)  # Where code runs that stays beneath the kernel.
 
 

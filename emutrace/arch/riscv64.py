@@ -88,6 +88,7 @@ MACHINE = Machine(
     saved_result=384,
     cpu_flags=",sstc=off",  # Its other timer, which is forgotten too.
     timer_register=0x2004000,
+    firmware_files=("opensbi-riscv64-generic-fw_dynamic.bin",),
     firmware=range(0x80000000, 0x80200000),
 )
 

@@ -112,6 +112,7 @@ MACHINE = Machine(
     saved_sp=168,
     saved_result=152,
     syscall_jumps=True,
+    firmware_files=("bios-256k.bin", "kvmvapic.bin", "linuxboot_dma.bin", "pvh.bin"),
 )
 
 ARCH = Arch(

@@ -15,6 +15,8 @@ COMMANDS = (
     "vm",
     "qemu",
     "ctl",
+    "hunt",
+    "replay",
     "info",
     "report",
     "stack",
@@ -25,7 +27,7 @@ COMMANDS = (
     "fetch",
 )
 # These pass the guest's exit status on, so their own failures need statuses that stand apart.
-GUEST_COMMANDS = ("run", "vm", "qemu")
+GUEST_COMMANDS = ("run", "vm", "qemu", "replay")
 
 
 class Commands(click.Group):

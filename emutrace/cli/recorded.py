@@ -67,7 +67,7 @@ def conclude(name: str | None, result: RunResult, quiet: bool) -> int:
 def _summary(name: str, result: RunResult) -> Iterator[str]:
     recording = result.recording
     yield printable(f"emutrace: {quoted(name)} {summary.ending(recording.outcome)}")
-    yield from _crash(recording)
+    yield from last_stacks(recording)
     if recording.outcome.exit_status is None and (lines := recording.console.splitlines()):
         yield f"  the console's end (more: emutrace info --console {quoted(recording.path)}):"
         yield from (f"    {printable(line)}" for line in lines[-CONSOLE_LINES:])
@@ -88,7 +88,7 @@ def written(result: RunResult) -> Iterator[str]:
     yield f"  view it with: emutrace view {quoted(result.trace or recording.path)}"
 
 
-def _crash(recording: Recording) -> Iterator[str]:
+def last_stacks(recording: Recording) -> Iterator[str]:
     stacks = recording.stacks()
     shown = _worth_showing(recording, stacks)
     for stack in shown:
@@ -109,8 +109,13 @@ def _worth_showing(recording: Recording, stacks: list[ThreadStack]) -> list[Thre
         return []
     on_cpus = [each for each in stacks if each.cpu is not None]
     others = [each for each in stacks if each.cpu is None]
+    if on_cpus and outcome.panic:
+        return on_cpus
     if on_cpus:  # After a hang, they are likely idle, and it is the program that waits.
-        return on_cpus + ([] if outcome.panic else others[:1])
+        waiting = [each for each in others[:MOST_STACKS] if each.pid == others[0].pid > 0]
+        if outcome.timed_out and recording.info(with_fingerprint=False).get("seed") is not None:
+            on_cpus = [each for each in on_cpus if each.name != "init"]  # It only kept the time.
+        return on_cpus + waiting
     return others[:MOST_STACKS]
 
 

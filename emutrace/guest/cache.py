@@ -1,6 +1,8 @@
 """The user's cache of fetched file trees. Reading it takes no lock and writes nothing."""
 
 import os
+import time
+from contextlib import suppress
 from pathlib import Path
 
 from emutrace.arch import Arch
@@ -47,6 +49,19 @@ def packages_in(tree: Path) -> frozenset[str]:
         return frozenset((tree / MANIFEST).read_text().split())
     except (FileNotFoundError, NotADirectoryError):
         return frozenset()
+
+
+def mark_used(path: Path) -> None:
+    """By its time of access, since `file_identity` counts the other."""
+    with suppress(OSError):
+        os.utime(path, ns=(time.time_ns(), path.stat().st_mtime_ns))
+
+
+def forget_the_oldest(folder: Path, kept: int) -> None:
+    with suppress(OSError):
+        for old in sorted(folder.glob("[!.]*"), key=lambda each: -each.stat().st_atime)[kept:]:
+            old.unlink()
+            old.with_name(f".{old.name}-lock").unlink(missing_ok=True)
 
 
 def file_identity(path: Path) -> str:

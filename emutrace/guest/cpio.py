@@ -8,12 +8,14 @@ import stat
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
-from typing import BinaryIO
+from typing import IO
 
 from emutrace.errors import EmutraceError
 
 MAX_FILE_BYTES = 0xFFFFFFFF  # A header's fields have eight hexadecimal digits.
 MTIME = 1577836800  # The start of 2020, which is where a guest's clock starts.
+MAGIC = b"070701"
+HEADER_BYTES, TRAILER_BYTES = 110, 124
 PIECE_BYTES = 1 << 20
 
 
@@ -25,6 +27,11 @@ class Entry:
     content: bytes | Path = b""
     size: int = 0
     device: tuple[int, int] = (0, 0)
+    owner: tuple[int, int] = (0, 0)
+    mtime: int = MTIME
+    # Hard links share an inode's number, and give their count. Only the last has the content.
+    inode: int | None = None
+    links: int = 1
 
     @property
     def is_folder(self) -> bool:
@@ -63,7 +70,7 @@ def block_device(major: int, minor: int, permissions: int = 0o660) -> Entry:
     return Entry(stat.S_IFBLK | permissions, device=(major, minor))
 
 
-def write_archive(file: BinaryIO, entries: Mapping[str, Entry]) -> None:
+def write_archive(file: IO[bytes], entries: Mapping[str, Entry]) -> None:
     """Write the entries, keyed by absolute path, and the folders that lead to them."""
     for header, entry in _members(entries):
         file.write(header)
@@ -81,6 +88,22 @@ def archive_size(entries: Mapping[str, Entry]) -> int:
     return sum(len(header) + entry.size + len(_padding(entry.size)) for header, entry in members)
 
 
+def regular_files_in(archive: IO[bytes]) -> Iterator[tuple[str, int]]:
+    """Give each one's name and size, with `archive` at its content. Stop at any damage."""
+    while (header := archive.read(HEADER_BYTES)).startswith(MAGIC):
+        try:
+            mode, size, name_size = (int(header[at : at + 8], 16) for at in (14, 54, 94))
+        except ValueError:
+            return
+        if size < 0 or not 0 < name_size <= 1 << 16:
+            return
+        name = archive.read(name_size + len(_padding(HEADER_BYTES + name_size)))
+        start = archive.tell()
+        if stat.S_ISREG(mode):
+            yield os.fsdecode(name.partition(b"\0")[0]), size
+        archive.seek(start + size + len(_padding(size)))
+
+
 def _members(entries: Mapping[str, Entry]) -> Iterator[tuple[bytes, Entry]]:
     complete = {PurePosixPath(name).parts[1:]: entry for name, entry in entries.items()}
     for name in entries:
@@ -96,10 +119,11 @@ def _members(entries: Mapping[str, Entry]) -> Iterator[tuple[bytes, Entry]]:
 
 
 def _header(name: bytes, inode: int, entry: Entry) -> bytes:
-    owner, links, host_device, checksum = (0, 0), 1, (0, 0), 0
-    fields = (inode, entry.mode, *owner, links, MTIME, entry.size, *host_device, *entry.device)
+    host_device, checksum = (0, 0), 0
+    facts = (entry.mode, *entry.owner, entry.links, entry.mtime, entry.size)
+    fields = (entry.inode or inode, *facts, *host_device, *entry.device)
     numbers = b"".join(b"%08X" % number for number in (*fields, len(name) + 1, checksum))
-    header = b"070701" + numbers + name + b"\0"
+    header = MAGIC + numbers + name + b"\0"
     return header + _padding(len(header))
 
 

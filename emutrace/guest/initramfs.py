@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import BinaryIO
+from typing import IO
 
 from emutrace.guest import cpio
 from emutrace.guest.kernel_modules import KernelModule
@@ -24,7 +24,7 @@ HOSTS = b"127.0.0.1 localhost\n::1 localhost\n"
 
 
 def write_initramfs(
-    file: BinaryIO, busybox: Path, init: bytes, modules: Sequence[KernelModule]
+    file: IO[bytes], busybox: Path, init: bytes, modules: Sequence[KernelModule]
 ) -> None:
     """Write it uncompressed. The modules' names sort in the order that they are given in."""
     entries = {

@@ -25,10 +25,6 @@ class KernelModule:
         """A key that changes whenever the module does, and costs no reading."""
         return cache.file_identity(self.path)
 
-    @property
-    def is_compressed(self) -> bool:
-        return self.path.suffix in (".xz", ".zst", ".gz")
-
     def read(self) -> bytes:
         """Give the ELF file, decompressed."""
         return self._image

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import BinaryIO
+from typing import IO
 
 from emutrace.arch import Arch
 from emutrace.errors import EmutraceError, ProgramNotFound
@@ -32,7 +32,7 @@ class Payload:
         """Exactly the bytes that `write` writes."""
         return cpio.archive_size(self.entries)
 
-    def write(self, file: BinaryIO) -> None:
+    def write(self, file: IO[bytes]) -> None:
         """Write an archive for `cpio -idu` to unpack at the guest's root."""
         cpio.write_archive(file, self.entries)
 
@@ -42,7 +42,6 @@ def plan_payload(
     arch_name: str | None = None,
     copies: Sequence[str] = (),
     sysroot: Path | None = None,
-    modules: Sequence[KernelModule] = (),
 ) -> Payload:
     """Decide on every file, and read none in full. It may fetch busybox, to learn its applets."""
     wanted = None if arch_name is None else vm_arch(arch_name)
@@ -58,8 +57,6 @@ def plan_payload(
     main = CommandPlacer(tree, wanted, sysroot).place(command[0])
     arch = require_vm_arch(main.program.arch)
     _add_libraries(tree, main, copied, sysroot)
-    for module in modules:
-        _add_module(tree, module, arch)
     return Payload(arch, (main.path, *command[1:]), tree.host_files(), tree.entries)
 
 
@@ -68,13 +65,13 @@ def module_path(module: KernelModule) -> str:
     return f"/lib/modules/{module.name}.ko"
 
 
-def _add_module(tree: FileTree, module: KernelModule, arch: Arch) -> None:
-    if not module.is_for(arch):
-        raise EmutraceError(
-            f"{module.path} is not for {arch.name}: build it for the guest's kernel"
-        )
-    content = module.read() if module.is_compressed else module.path
-    tree.add(module_path(module), cpio.regular_file(content))
+def module_entries(modules: Sequence[KernelModule], arch: Arch) -> dict[str, cpio.Entry]:
+    for module in modules:
+        if not module.is_for(arch):
+            raise EmutraceError(
+                f"{module.path} is not for {arch.name}: build it for the guest's kernel"
+            )
+    return {module_path(each): cpio.regular_file(each.read()) for each in modules}
 
 
 def _add_libraries(

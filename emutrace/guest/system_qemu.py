@@ -1,5 +1,6 @@
 """Finding a system emulator that loads the plugin."""
 
+import os
 import re
 import shutil
 from dataclasses import replace
@@ -27,6 +28,7 @@ __all__ = [
     "fetch_system_qemu",
     "fetched_system_qemu",
     "find_system_qemu",
+    "firmware_file",
     "probe_system",
 ]
 
@@ -71,6 +73,11 @@ def probe_system(path: Path | str) -> Qemu:
     except NoUsableQemu as refusal:
         advice = f"name another emulator; to get one, {remedies.for_system_qemu().advice}"
         raise NoUsableQemu(refusal.reason, advice) from None
+
+
+def firmware_file(qemu: Qemu, name: str) -> Path | None:
+    folders = os.fsdecode(qemu.call("-L", "help").stdout).splitlines()
+    return next((Path(each, name) for each in folders if Path(each, name).is_file()), None)
 
 
 def arch_of(qemu: Qemu) -> Arch:

@@ -1,6 +1,7 @@
 """The system emulator of `emutrace vm`. All its files are nameless, and it dies when we do."""
 
 import ctypes
+import hashlib
 import os
 import signal
 import socket
@@ -17,7 +18,7 @@ from emutrace.record.monitor import monitor_options
 from emutrace.text import from_guest, signal_name
 
 PR_SET_PDEATHSIG = 1
-LAST_LINES = 15
+LAST_LINES = 25
 _prctl = ctypes.CDLL(None).prctl
 
 
@@ -33,6 +34,13 @@ class Stream:
         new = os.pread(self.file.fileno(), 1 << 20, self._taken)
         self._taken += len(new)
         return new
+
+    def digest(self) -> str:
+        digest, at = hashlib.blake2b(digest_size=8), 0
+        while piece := os.pread(self.file.fileno(), 1 << 20, at):
+            digest.update(piece)
+            at += len(piece)
+        return digest.hexdigest()
 
     def tail(self, size: int) -> str:
         start = max(0, os.fstat(self.file.fileno()).st_size - size)

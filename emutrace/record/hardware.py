@@ -4,9 +4,16 @@ from dataclasses import dataclass
 
 from emutrace.arch import Arch, Machine
 
-# Self-tests and certificates, which take a fifth of the boot and which few guests miss.
+# Slow steps of the boot that few guests miss.
 SKIPPED = "cryptomgr.notests initcall_blacklist=jent_mod_init,trace_eval_init"
 FAILURES_END_IT = "panic=-1 oops=panic"
+
+
+def kernel_line(arch: Arch, append: str) -> str:
+    """Addresses are the linker's and the same in every process, unless the user asks."""
+    assert arch.machine
+    fixed = "norandmaps" if "kaslr" in append.split() else "nokaslr norandmaps"
+    return f"console={arch.machine.console} quiet {fixed} {FAILURES_END_IT} {SKIPPED} {append}"
 
 
 @dataclass(frozen=True)
@@ -18,19 +25,12 @@ class Hardware:
     # host's time and a thread per vCPU, and no run repeats.
     shift: int | None
     cpu_model: str | None
-    append: str
+    kernel_line: str
 
     @property
     def machine(self) -> Machine:
         assert self.arch.machine
         return self.arch.machine
-
-    @property
-    def kernel_line(self) -> str:
-        """Addresses are the linker's and the same in every process, unless the user asks."""
-        fixed = "norandmaps" if "kaslr" in self.append.split() else "nokaslr norandmaps"
-        own = f"console={self.machine.console} quiet {fixed} {FAILURES_END_IT} {SKIPPED}"
-        return f"{own} {self.append}".strip()
 
     def options(self, seed: int) -> tuple[str, ...]:
         """All but the files. With a shift, none lets the host's time or chance into the guest."""

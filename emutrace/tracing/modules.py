@@ -45,7 +45,7 @@ class Modules:
         self._open: dict[object, OpenModule] = {}
         self._tables: list[SourceTable] = []
 
-    def file(self, path: str, arch: Arch, sysroot: Path | None) -> OpenModule:
+    def file(self, path: str, arch: Arch, sysroot: Path | None, space: str = "user") -> OpenModule:
         """A file that was rebuilt under the same name is another module."""
         try:
             status = self._on_host(path).stat()
@@ -57,7 +57,8 @@ class Modules:
             image = symbols.Image.open(self._on_host(path), roots)
             shown = from_guest(os.fsencode(path))
             build_id = image.build_id if image else None
-            self._open[key] = OpenModule(self._add(Path(shown).name, shown, build_id, arch), image)
+            module = Module(Path(shown).name, shown, build_id, arch.name, space)
+            self._open[key] = OpenModule(self._add(module), image)
         return self._open[key]
 
     def anonymous(self, arch: Arch, pid: int) -> OpenModule:
@@ -66,13 +67,14 @@ class Modules:
         key = (arch.name, names if names.exists() else None)
         if key not in self._open:
             perf_map = symbols.PerfMap(names) if key[1] else None
-            self._open[key] = OpenModule(self._add(ANONYMOUS, None, None, arch), None, perf_map)
+            self._open[key] = OpenModule(
+                self._add(Module(ANONYMOUS, None, None, arch.name)), None, perf_map
+            )
         return self._open[key]
 
     def add(self, module: Module, names: Names | None, sourced: Sourced | None) -> OpenModule:
         """Take in code of a machine that is no program's."""
-        self._code.modules.append(module)
-        opened = OpenModule(len(self._code.modules) - 1, None, names, sourced)
+        opened = OpenModule(self._add(module), None, names, sourced)
         self._open[opened.id] = opened
         return opened
 
@@ -101,6 +103,6 @@ class Modules:
             if image := self._open.pop(key).image:
                 image.close()
 
-    def _add(self, name: str, path: str | None, build_id: str | None, arch: Arch) -> int:
-        self._code.modules.append(Module(name, path, build_id, arch.name))
+    def _add(self, module: Module) -> int:
+        self._code.modules.append(module)
         return len(self._code.modules) - 1

@@ -13,6 +13,7 @@ uint32_t period = 1;
 static uint64_t plugin;
 static struct qemu_info qemu;
 static atomic_bool is_resetting;
+static bool is_on; /* tracing, or pretending to */
 
 void give_up(const char *reason)
 {
@@ -44,6 +45,12 @@ static void on_exit_of_qemu(void)
     mark_boundary(true);
 }
 
+void end_qemu(void)
+{
+    mark_boundary(true);
+    _exit(0);
+}
+
 static void subscribe(void)
 {
     qemu_subscribe(plugin, &qemu, (struct qemu_events){.translate = on_system_translation,
@@ -55,6 +62,8 @@ static void after_reset(void)
     static bool has_traced;
     bool is_wanted = arena->system.wants_tracing && !arena->detached;
     has_traced |= is_tracing;
+    is_on = is_wanted;
+    is_wanted &= !arena->system.pretends;
     if (is_wanted != is_tracing) {
         period++;
         stream_open();
@@ -72,7 +81,7 @@ static void after_reset(void)
 void follow_wish(void)
 {
     bool is_wanted = LOAD(arena->system.wants_tracing) && !LOAD(arena->detached);
-    if (is_wanted != is_tracing && !atomic_exchange(&is_resetting, true))
+    if (is_wanted != is_on && !atomic_exchange(&is_resetting, true))
         qemu_plugin_reset(plugin, after_reset, NULL);
 }
 
@@ -81,7 +90,7 @@ bool system_install(uint64_t id, const struct qemu_info *info, int feed)
     plugin = id, qemu = *info;
     machine = &arena->system.machine;
     kernel = &arena->system.kernel;
-    arena->system.is_tracing = is_tracing = arena->system.wants_tracing;
+    arena->system.is_tracing = is_tracing = is_on = arena->system.wants_tracing;
     if (!watch_machine()) {
         fputs("emutrace: this QEMU hides its traps: use one that is linked dynamically\n", stderr);
         return false;

@@ -30,6 +30,15 @@ static void fill_from_feed(uint64_t buffer)
         feed = -1;
 }
 
+static void on_tick(void)
+{
+    static uint32_t ticks;
+    if (++ticks == arena->system.tick_limit) {
+        write_message("timeout");
+        end_qemu();
+    }
+}
+
 static void read_message(uint64_t path)
 {
     char text[256] = {0};
@@ -37,6 +46,8 @@ static void read_message(uint64_t path)
     if (guest_read(path, text, strlen(MESSAGES)) != strlen(MESSAGES) || strcmp(text, MESSAGES) ||
         guest_string(path, text, sizeof text - 1) < 0)
         return;
+    if (strcmp(word, "tick") == 0)
+        return on_tick();
     write_message(word);
     if ((strcmp(word, "start") == 0 || strcmp(word, "stop") == 0) && !arena->system.ignores_guest) {
         arena->system.wants_tracing = strcmp(word, "start") == 0;

@@ -76,6 +76,8 @@ bool system_install(uint64_t id, const struct qemu_info *, int feed);
 /* Turns tracing on or off when the vCPUs next rest, if `wants_tracing` says so. */
 void follow_wish(void);
 void write_message(const char *text);
+/* At once, so that the run ends at the same instruction every time. Only between blocks. */
+_Noreturn void end_qemu(void);
 _Noreturn void give_up(const char *reason);
 
 /* blocks.c */

@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -11,7 +12,7 @@ from emutrace.guest import cpio
 from emutrace.guest.initramfs import write_initramfs
 from emutrace.guest.kernel_modules import resolve_modules
 from emutrace.guest.kernels import fetch_busybox, fetch_kernel, modules_of
-from emutrace.guest.payload import plan_payload
+from emutrace.guest.payload import module_entries, plan_payload
 from emutrace.guest.system_qemu import fetch_system_qemu, fetched_system_qemu, find_system_qemu
 
 MACHINES = {
@@ -92,7 +93,8 @@ def test_a_dynamic_cpp_program_runs(name, kernel_suite, qemu_suite):
         compiler = [f"{arch.triplet}-g++", "-xc++", "-", *flags.split()]
         subprocess.run(compiler, input=source, text=True, check=True)
     modules = resolve_modules(modules_of(fetch_kernel(arch, kernel_suite)), ["overlay"])
-    payload = plan_payload(["app/bin/main", "!"], None, [], None, modules)
+    payload = plan_payload(["app/bin/main", "!"])
+    payload = replace(payload, entries={**payload.entries, **module_entries(modules, arch)})
     commands = f"""{" ".join(payload.argv)}
         insmod /lib/modules/overlay.ko && grep -o overlay /proc/filesystems
         ls /dev | grep -c vport"""

@@ -11,7 +11,7 @@ from emutrace.arch import by_name
 from emutrace.errors import EmutraceError
 from emutrace.guest.initramfs import write_initramfs
 from emutrace.guest.kernel_modules import resolve_modules
-from emutrace.guest.payload import plan_payload
+from emutrace.guest.payload import module_entries
 
 KERNEL = Path("kernel")
 COMPRESSORS = {".xz": lzma.compress, ".gz": gzip.compress, ".zst": zstandard.compress}
@@ -90,11 +90,10 @@ def test_damaged_and_absent_files_are_refused(name, module):
         names(None, [name])
 
 
-def test_a_payload_takes_only_modules_of_its_architecture(module, compile_c):
+def test_a_payload_takes_only_modules_of_its_architecture(module):
     module("mine.ko")
     modules = resolve_modules(None, ["mine.ko"])
-    payload = plan_payload(["/bin/true"], modules=modules)
-    assert payload.files["/lib/modules/mine.ko"].samefile("mine.ko")
-    foreign = compile_c(by_name("aarch64"), "foreign", "-static")
+    entries = module_entries(modules, by_name("x86_64"))
+    assert entries["/lib/modules/mine.ko"].content == Path("mine.ko").read_bytes()
     with pytest.raises(EmutraceError, match=r"mine\.ko is not for aarch64"):
-        plan_payload([str(foreign)], modules=modules)
+        module_entries(modules, by_name("aarch64"))

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import select
 import signal
 import subprocess
@@ -11,8 +12,9 @@ import pytest
 
 import emutrace
 from tests.support import EMUTRACE, cli
-from tests.support.machines import kernel_image
+from tests.support.machines import in_order, kernel_image
 
+NAME = r"\] +([\w.]+?)(?:\.cold)?\+0x"  # In the kernel's own backtrace.
 ARM = ("vm", "--arch", "aarch64")
 
 
@@ -72,7 +74,8 @@ def test_a_panic_shows_each_cpus_stack(vm, guest):
     assert [stack.cpu for stack in on_cpus] == [0, 1]
     (ours,) = ([f.function for f in s.frames] for s in on_cpus if s.syscall == "write")
     assert ours[-3:] == ["__handle_sysrq", "sysrq_handle_crash", "panic"]
-    assert all(f"{name}+0x" in recording.console for name in ours[ours.index("sys_write") + 2 :])
+    callers = ours[ours.index("sys_write") + 1 : -2]  # It misnames calls that never return.
+    assert in_order(reversed(callers), re.findall(NAME, recording.console))
 
 
 def test_a_panic_is_emutraces_status():

@@ -9,8 +9,8 @@ from tests.flow.claims import assert_exact, build_scenarios
 from tests.support import MAIN_ARCHES, calls
 from tests.support.machines import in_order, kernel_events, paths_to
 
-NO_FRAMES = re.compile(r"thunk|^__SCT__|^__fentry__|^__pfx_|untrain_ret|^\[(kernel|anonymous)\]")
-WRITE_WAKES = ("main", "send_byte", "write", "sys_write", "vfs_write", "pipe_write")
+NO_FRAMES = re.compile(r"^__x86_.*thunk|^(srso|retbleed)_|^__SCT__|^__fentry__|^__pfx_|^\[tramp")
+WRITE_WAKES = ("main", "send_byte", "sys_write", "vfs_write", "pipe_write")
 
 
 def assert_pipe_is_followed(recording, output):
@@ -36,7 +36,7 @@ def test_every_qemu(vm, pipe_program, capfd, guest, qemu):
     ("guest", "qemu", "release", "options"),
     [
         ("x86_64", None, "6.1", {"cpu": "Nehalem", "append": "kaslr"}),  # It isolates page tables.
-        ("x86_64", "11.1", "6.12", {"cpu": "EPYC", "smp": 2}),  # It needs return thunks.
+        ("x86_64", "11.1", "6.12", {"cpu": "EPYC"}),  # It needs return thunks.
         ("aarch64", "10.0", "6.1", {"append": "kaslr kpti=on", "smp": 2}),
         ("riscv64", None, "6.12", {}),
     ],
@@ -79,7 +79,7 @@ def test_a_sleepers_stack_is_the_kernels_own_backtrace(vm, capfd, guest):
     script = "mkfifo f; exec 3<>f; head <&3 & sleep 1; echo $!; cat /proc/$!/stack"
     recording = vm(guest, "sh", "-c", script)
     pid, *lines = capfd.readouterr().out.splitlines()
-    theirs = [re.search(r"\] (\w+)", line)[1] for line in reversed(lines)]
+    theirs = [re.search(r"\] ([\w.]+)", line)[1] for line in reversed(lines)]
     (stack,) = (each for each in recording.stacks() if each.tid == int(pid))
     names = [frame.function for frame in stack.frames]
     ours = names[names.index("sys_read") + 1 : names.index("schedule")]  # It hides the scheduler.

@@ -14,7 +14,11 @@ from tests.support.machines import kernel_image, paths_to, system_qemu
 from tests.support.perfetto import loaded
 
 BOARDS = {
-    "riscv64": (0x80000000, "-mcmodel=medany", ("-M", "virt", "-bios", "none")),
+    "riscv64": (
+        0x80000000,
+        "-mcmodel=medany -mno-relax -march=rv64imac_zicsr -mabi=lp64",
+        ("-M", "virt", "-bios", "none"),
+    ),
     "aarch64": (0x40100000, "-mgeneral-regs-only", ("-M", "virt", "-cpu", "cortex-a57")),
 }
 QUIET = ("-nodefaults", "-nic", "none", "-display", "none")
@@ -35,7 +39,7 @@ BARE_TREE = (
 
 
 def bare_metal(build, guest, *flags):
-    address, flag, board = BOARDS[guest]
+    address, flags_of_board, board = BOARDS[guest]
     linking = (
         "-nostdlib",
         "-static",
@@ -43,7 +47,10 @@ def bare_metal(build, guest, *flags):
         "-fno-pie",
         f"-Wl,-Ttext={address:#x},--build-id=none",
     )
-    return build("machine/bare.c", guest, "-O1", flag, *linking, *flags), (*board, *QUIET)
+    return build("machine/bare.c", guest, "-O1", *flags_of_board.split(), *linking, *flags), (
+        *board,
+        *QUIET,
+    )
 
 
 @pytest.mark.parametrize("version", [None, "11.1"])
@@ -51,7 +58,7 @@ def bare_metal(build, guest, *flags):
 def test_bare_metal(build, guest, version):
     program, board = bare_metal(build, guest)
     qemu = (system_qemu(guest, version), *board, "-icount", "shift=0")
-    done = cli("qemu", "--symbols", program, "--", *qemu, "-kernel", program)
+    done = cli("qemu", "--timeout", "60", "--symbols", program, "--", *qemu, "-kernel", program)
     assert done.returncode == 0, done.stderr
     recording = emutrace.open("trace.emutrace")
     assert call_trees(recording, set(BARE_TREE.split())) == [BARE_TREE]

@@ -34,7 +34,8 @@ def test_perfetto_has_scheduling_arrows_and_interrupts(vm, pipe_program, guest):
         assert values(UNDER.format("pipe_write", "sys_write"))[0] >= 40
         assert values(UNDER.format("handle_mm_fault", "exception"))[0] > 50
         categories = set(values("select distinct category from slice"))
-        assert {"kernel", "syscall", "fault", "interrupt", "irq", "softirq"} <= categories
+        assert {"kernel", "syscall", "fault", "interrupt", "irq"} <= categories
+        assert "TIMER" in values("select name from slice where category = 'irq'")  # A softirq.
         assert any(
             "timer" in name for name in values("select name from slice where category = 'irq'")
         )
@@ -70,9 +71,12 @@ def test_io_uring(vm, build, capfd, guest, release):
     assert magic == "ELF"
     assert not [call for call in recording.syscalls("read") if call.args["fd"] == int(file)]
     with loaded("trace.pftrace") as query:
-        (work,) = query("""select name, extract_arg(arg_set_id, 'debug.fd') fd,
-            extract_arg(arg_set_id, 'debug.user_data') data from slice where category = 'io_uring'""")
-    assert work == {"name": "READ", "fd": int(file), "data": 4242}
+        work = query(
+            """select distinct name, extract_arg(arg_set_id, 'debug.fd') fd,
+            extract_arg(arg_set_id, 'debug.user_data') data
+            from slice where category = 'io_uring'"""
+        )
+    assert work == [{"name": "READ", "fd": int(file), "data": 4242}]
 
 
 @pytest.mark.parametrize("guest", MAIN_ARCHES)
@@ -93,7 +97,8 @@ def test_the_same_library_at_other_addresses(vm, pipe_program, capfd):
     script = "echo 2 >/proc/sys/kernel/randomize_va_space; ./pipe; ./pipe"
     recording = vm("aarch64", "sh", "-c", script, copies=[str(program)])
     writes = [call for call in recording.syscalls("write", stacks=True) if "rounds" in call.text]
-    first, second = ([frame.address for frame in call.frames] for call in writes[::2][:2])
+    writes = [call for call in writes if call.frames[0].module == "pipe"]
+    first, second = ([frame.address for frame in call.frames] for call in writes)
     assert [frame.function for frame in writes[0].frames][:2] == ["_start", "__libc_start_main"]
     assert first != second and [a % 4096 for a in first] == [a % 4096 for a in second]
     assert (calls(recording)["send_byte"], recording.overview.guessed_frames) == (80, 0)

@@ -86,10 +86,6 @@ class Kernel:
         """The slide modulo 2**64, if code that ran at a run-time address proves it."""
         return self._slides.slide_of(address, code)
 
-    def code_at(self, address: int, size: int) -> bytes:
-        """The instructions as they were linked, before the kernel patched them."""
-        return self._slides.code_at(address, size)
-
     def offset_of(self, struct: str, path: str) -> tuple[int, int] | None:
         """The byte offset and size of a member, such as "cqe.user_data". None for a bit field."""
         return self._layouts.offset_of(struct, path)

@@ -26,15 +26,6 @@ class SlideFinder:
                 return (address - origin) % ADDRESS_SPACE if is_unique else None
         return None
 
-    def code_at(self, address: int, size: int) -> bytes:
-        offset = 0
-        for part in self._parts:
-            if address in part:
-                start = offset + address - part.start
-                return self._code[start : start + min(size, part.stop - address)]
-            offset += len(part)
-        return b""
-
     def _origins(self, address: int) -> Iterator[tuple[int, int]]:
         step, offset = self._machine.slide_step, 0
         for part in self._parts:

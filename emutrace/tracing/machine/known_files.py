@@ -3,21 +3,25 @@
 So names need nothing of the kernel's memory management, and hold across fork, exec and mmap.
 """
 
+import io
 import zlib
-from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from contextlib import closing
+from collections.abc import Iterator, Sequence
+from contextlib import closing, suppress
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from elftools.elf.constants import P_FLAGS
+from numpy.typing import NDArray
 
+from emutrace.errors import EmutraceError
+from emutrace.files import Output
 from emutrace.symbols.elf import Elf
 
 PAGE = 4096
 MOST_PATCHED_BYTES = PAGE // 16
+ROW = np.dtype([("checksum", "<u4"), ("file", "<u4"), ("offset", "<u8")])
 
 
 class FilePage(NamedTuple):
@@ -33,37 +37,49 @@ class FilePage(NamedTuple):
             return b""
 
 
-class KnownFiles:
-    def __init__(self, files: Iterable[Path], vdso: Path | None) -> None:
-        self._files, self._vdso = files, vdso
+class FileSet:
+    def __init__(self, files: Sequence[Path], index: Path | None = None) -> None:
+        """`index` is where to keep what was read, for files that never change."""
+        self._files, self._index = files, index
 
     def find(self, page: bytes) -> FilePage | None:
-        for candidate in self._by_checksum.get(zlib.crc32(page), ()):
-            if candidate.read() == page:
-                return candidate
-        # The kernel fits its vDSO to the processor.
-        for candidate, original in self._vdso_pages:
-            if differences(page, original) <= MOST_PATCHED_BYTES:
-                return candidate
-        return None
+        rows = self._rows[self._rows["checksum"] == zlib.crc32(page)].tolist()
+        candidates = (FilePage(self._files[file], offset) for _, file, offset in rows)
+        return next((each for each in candidates if each.read() == page), None)
 
     @cached_property
-    def _by_checksum(self) -> dict[int, list[FilePage]]:
-        found = defaultdict(list)
-        for path in dict.fromkeys(self._files):
-            for place, content in _code_pages(path):
-                found[zlib.crc32(content)].append(place)
-        return found
+    def _rows(self) -> NDArray[Any]:
+        with suppress(OSError, ValueError, EOFError):
+            if self._index and (rows := np.load(self._index))["file"].max() < len(self._files):
+                return np.asarray(rows)
+        found = (
+            (zlib.crc32(content), number, place.offset)
+            for number, path in enumerate(self._files)
+            for place, content in _code_pages(path)
+        )
+        rows = np.fromiter(found, ROW)
+        if self._index:
+            with suppress(OSError, EmutraceError):  # A cache that is read-only only costs time.
+                self._index.parent.mkdir(exist_ok=True)
+                with Output(self._index) as output, io.BytesIO() as packed:
+                    np.save(packed, rows)
+                    output.write(packed.getvalue())
+                    output.publish()
+        return rows
 
-    @cached_property
-    def _vdso_pages(self) -> list[tuple[FilePage, bytes]]:
-        pages = _code_pages(self._vdso) if self._vdso else ()
-        return [each for each in pages if PAGE - each[1].count(0) > 2 * MOST_PATCHED_BYTES]
 
+class KnownFiles:
+    def __init__(self, sets: Sequence[FileSet], vdso: Path | None) -> None:
+        self._sets = sets
+        pages = _code_pages(vdso) if vdso else ()
+        self._vdso = [each for each in pages if PAGE - each[1].count(0) > 2 * MOST_PATCHED_BYTES]
 
-def differences(page: bytes, other: bytes) -> int:
-    one, two = (np.frombuffer(each.ljust(PAGE, b"\0"), np.uint8) for each in (page, other))
-    return int(np.count_nonzero(one != two))
+    def find(self, page: bytes) -> FilePage | None:
+        given = np.frombuffer(page, np.uint8)
+        for candidate, original in self._vdso:  # The kernel fits it to the processor.
+            if np.count_nonzero(given != np.frombuffer(original, np.uint8)) <= MOST_PATCHED_BYTES:
+                return candidate
+        return next(filter(None, (each.find(page) for each in self._sets)), None)
 
 
 def _code_pages(path: Path) -> Iterator[tuple[FilePage, bytes]]:

@@ -1,53 +1,46 @@
-"""What init receives after the handshake: the files, and the script that starts the program."""
+"""What init receives after the handshake: the files, and the scripts that start the program."""
 
+import io
 import os
 import shlex
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import BinaryIO
 
 from emutrace.guest import cpio
 from emutrace.guest.kernel_modules import KernelModule
-from emutrace.guest.payload import Payload, module_path
+from emutrace.guest.payload import module_path
+from emutrace.tracing.machine import seeds
 
-DEFAULT_SHIFT = 3
-SCRIPT, INPUT = "/emutrace/run", "/emutrace/input"
-LAST_FILE = "/~complete"  # It tells init that all before it had room.
-
-
-def shift_for(seed: int | None) -> int:
-    return DEFAULT_SHIFT
+FEED_BYTES = 65527  # As in init, and in the plugin.
+SCRIPT, INPUT, VARIATION = "/emutrace/run", "/emutrace/input", "/emutrace/vary"
+LAST_FILE = {"/~complete": cpio.regular_file(b"")}  # It tells init that all before it had room.
 
 
-@dataclass(frozen=True)
-class Launch:
-    payload: Payload
-    modules: Sequence[KernelModule]
-    variables: Mapping[str, str]
-    stdin: bytes | None
-    seed: int | None
+def exports(variables: Mapping[str, str]) -> list[str]:
+    return [f"export {shlex.quote(f'{name}={value}')}" for name, value in variables.items()]
 
-    @property
-    def size(self) -> int:
-        return self.payload.size + len(self.stdin or b"")
 
-    def write(self, file: BinaryIO, traces_to_the_end: bool) -> None:
-        script = os.fsencode(self._script(traces_to_the_end))
-        own = {SCRIPT: script, INPUT: self.stdin or b"", LAST_FILE: b""}
-        entries = {path: cpio.regular_file(content) for path, content in own.items()}
-        cpio.write_archive(file, {**self.payload.entries, **entries})
+def launch_files(
+    preparations: Sequence[str],
+    argv: Sequence[str],
+    modules: Sequence[KernelModule],
+    stdin: bytes | None,
+) -> dict[str, cpio.Entry]:
+    lines = [
+        f"input={'/dev/null' if stdin is None else INPUT}",
+        "launch() {",
+        *(f"insmod {shlex.quote(module_path(each))} || exit 125" for each in modules),
+        *preparations,
+        "tell start",
+        f"exec {shlex.join(argv)}",
+        "}",
+    ]
+    script = os.fsencode("".join(f"{line}\n" for line in lines))
+    return {SCRIPT: cpio.regular_file(script), INPUT: cpio.regular_file(stdin or b"")}
 
-    def _script(self, traces_to_the_end: bool) -> str:
-        steps = [
-            *(f"insmod {shlex.quote(module_path(each))} || exit 125" for each in self.modules),
-            "cd /work",
-            *(f"export {shlex.quote(f'{name}={value}')}" for name, value in self.variables.items()),
-            "tell start",
-            f"exec {shlex.join(self.payload.argv)}",
-        ]
-        lines = [
-            f"input={'/dev/null' if self.stdin is None else INPUT}",
-            f"at_end={'end' if traces_to_the_end else 'stop'}",
-            *("launch() {", *steps, "}"),
-        ]
-        return "".join(f"{line}\n" for line in lines)
+
+def last_archive(seed: int | None, traces_to_the_end: bool = False) -> bytes:
+    """Give all that differs between the runs of one guest. It replaces the payload's trailer."""
+    script = f"at_end={'end' if traces_to_the_end else 'stop'}\n{seeds.variation(seed)}"
+    archive = io.BytesIO()
+    cpio.write_archive(archive, {VARIATION: cpio.regular_file(script.encode()), **LAST_FILE})
+    return archive.getvalue()

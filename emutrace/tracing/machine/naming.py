@@ -1,27 +1,37 @@
 """Says whose code each block of a machine is: the kernel's, a module's, a program's or firmware."""
 
+import re
 from array import array
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from emutrace import syscalls, wire
+from emutrace import symbols, syscalls, wire
 from emutrace.arch import Arch
 from emutrace.store.code import NAMED_SYSCALLS, STAND_IN_NAMES, Function, Module
 from emutrace.symbols.elf import Elf
 from emutrace.symbols.kernel import Kernel, LoadedModule, ModuleFinder
 from emutrace.tracing.codebook import Translation
 from emutrace.tracing.machine import hooks
-from emutrace.tracing.machine.known_files import PAGE, KnownFiles, differences
+from emutrace.tracing.machine.known_files import PAGE, FileSet, KnownFiles
 from emutrace.tracing.modules import OpenModule
 from emutrace.tracing.session import Session
 
 KERNEL_HALF = 1 << 63
 MOST_ATTEMPTS = 2000  # Blocks in which to recognize the kernel, before we take it for another.
-TRAMPOLINE_PAGES = 3
 
 Place = tuple[OpenModule, int]  # With its base, as in a Mapping.
+
+
+class _Trampoline:
+    name = "[trampoline]"
+
+    def function_at(self, address: int) -> tuple[symbols.Function, int]:
+        return symbols.Function(self.name, 0, stub=True), 2**64
+
+
+TRAMPOLINE = _Trampoline()
 
 
 @dataclass(frozen=True)
@@ -29,7 +39,7 @@ class Software:
     """What we know a machine to run."""
 
     kernel: Kernel | None
-    programs: Sequence[Path] = ()  # Recognized by their bytes, wherever they are mapped.
+    programs: Sequence[FileSet] = ()  # Recognized by their bytes, wherever they are mapped.
     fixed: Sequence[tuple[Path, Elf]] = ()  # Files that run at the addresses they were linked for.
     sysroot: Path | None = None
 
@@ -48,7 +58,7 @@ class Naming:
         self._translations: list[tuple[Place, Translation]] = []
         self._unnamed = cache(self._add_unnamed)
         self._loaded = cache(self._add_loaded)
-        self._file = cache(lambda path: session.modules.file(str(path), arch, software.sysroot))
+        self._file = cache(self._add_file)
         self.ids = array("I")  # The recording's, by the plugin's.
         self.losses = list(hooks.losses(self._kernel, arch.machine)) if self._kernel else []
         if self._kernel and hooks.can_follow_tasks(self._kernel, arch.machine):
@@ -87,21 +97,15 @@ class Naming:
             self._seek_kernel(address, code)
         elif loaded := self._modules.at(address, self._session.drain.read_guest):
             self._pages[page] = (self._loaded(loaded), 0)
-        elif place := self._as_trampoline(page):
-            self._pages[page] = place
+        elif self._is_trampoline(page):
+            self._pages[page] = (self._loaded(TRAMPOLINE), 0)
         else:
             self._pages.pop(page, None)
 
-    def _as_trampoline(self, page: int) -> Place | None:
-        """With page-table isolation, traps enter through a second mapping of a few pages."""
-        kernel, symbol = self._kernel, self._machine.trampoline
-        first = kernel.address_of(symbol) if kernel and symbol else None
-        content = first and self._session.drain.read_guest(page, PAGE)
-        if not (kernel and first and content and self._core):
-            return None
-        linked = range(first, first + TRAMPOLINE_PAGES * PAGE, PAGE)
-        fewest, best = min((differences(content, kernel.code_at(at, PAGE)), at) for at in linked)
-        return (self._core[0], page - best) if fewest < PAGE // 4 else None
+    def _is_trampoline(self, page: int) -> bool:
+        pattern = self._machine.trampoline
+        content = pattern and self._session.drain.read_guest(page, PAGE)
+        return bool(pattern and content and re.search(pattern, content))
 
     def _seek_kernel(self, address: int, code: bytes) -> None:
         kernel, session = self._kernel, self._session
@@ -147,13 +151,18 @@ class Naming:
                     return self._file(path), load.address - load.offset
         return None
 
+    def _add_file(self, path: Path) -> OpenModule:
+        space = "user" if self._core else "firmware"
+        return self._session.modules.file(str(path), self._arch, self._software.sysroot, space)
+
     def _add_unnamed(self, name: str, space: str) -> OpenModule:
         return self._session.modules.add(
             Module(name, None, None, self._arch.name, space), None, None
         )
 
-    def _add_loaded(self, loaded: LoadedModule) -> OpenModule:
-        module = Module(f"{loaded.name}.ko", None, None, self._arch.name, "kernel")
+    def _add_loaded(self, loaded: LoadedModule | _Trampoline) -> OpenModule:
+        name = loaded.name if loaded is TRAMPOLINE else f"{loaded.name}.ko"
+        module = Module(name, None, None, self._arch.name, "kernel")
         return self._session.modules.add(module, loaded, None)
 
     def _add_stand_ins(self) -> None:

@@ -17,6 +17,7 @@ from emutrace.record.monitor import Monitor, monitor_options
 from emutrace.recording import Outcome
 from emutrace.symbols.elf import Elf
 from emutrace.symbols.kernel import Kernel
+from emutrace.tracing.machine.known_files import FileSet
 from emutrace.tracing.machine.naming import Software
 from emutrace.tracing.machine.pilot import Pilot
 from emutrace.tracing.machine.request import QemuRequest
@@ -128,4 +129,4 @@ def _software(request: QemuRequest, arch: Arch, resources: ExitStack) -> Softwar
         elif path in symbols:
             raise EmutraceError(f"{path} is no ELF file, Linux kernel or folder: correct --symbols")
     kernel = resources.enter_context(closing(Kernel.open(*kernels[:2]))) if kernels else None
-    return Software(kernel, programs, fixed)
+    return Software(kernel, [FileSet(programs)], fixed)

@@ -38,7 +38,11 @@ class Pilot:
         return self._count is not None
 
     def fly(
-        self, pump: Callable[[], int], is_over: Callable[[], bool], timeout: float | None
+        self,
+        pump: Callable[[], int],
+        is_over: Callable[[], bool],
+        timeout: float | None,
+        nap: int = NAP_MILLISECONDS,
     ) -> None:
         """`pump` does one round of work, and says how many words of events it found."""
         began = progressed = time.monotonic()
@@ -57,7 +61,7 @@ class Pilot:
                 if self.timed_out or is_over():
                     self._quit()
             if words < BUSY_WORDS:
-                self._drain.sleep(NAP_MILLISECONDS)
+                self._drain.sleep(nap)
 
     def _quit(self) -> None:
         self._monitor.ask("stop")

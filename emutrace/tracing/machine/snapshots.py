@@ -1,15 +1,15 @@
 """Boots a guest as far as init's handshake, and keeps that moment for every later run."""
 
 import mmap
-import os
 import tempfile
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from pathlib import Path
-from typing import IO, BinaryIO, cast
+from typing import IO
 
 from emutrace.errors import EmutraceError
 from emutrace.files import Output
 from emutrace.guest import cache, publish
+from emutrace.record.drain import Drain
 from emutrace.record.emulator import path_to, scratch_file
 from emutrace.tracing.machine.guest import HANDSHAKE, Guest
 from emutrace.tracing.machine.start_up import StartUp
@@ -22,7 +22,7 @@ ENDED = ("completed", "failed")
 
 def boot_options(guest: Guest, resources: ExitStack) -> tuple[str, ...]:
     initramfs = scratch_file(resources)
-    guest.write_initramfs(cast(BinaryIO, initramfs))
+    guest.initramfs(initramfs)
     initramfs.flush()
     files = ("-kernel", str(guest.kernel_file), "-initrd", path_to(initramfs))
     return (*guest.hardware.options(BOOT_SEED), *files)
@@ -30,9 +30,16 @@ def boot_options(guest: Guest, resources: ExitStack) -> tuple[str, ...]:
 
 def restore_options(guest: Guest, snapshot: IO[bytes]) -> tuple[str, ...]:
     """The kernel only gives the board the shape that it had: the snapshot holds all memory."""
-    options = guest.hardware.options(guest.launch.seed or 0)
+    options = guest.hardware.options(guest.seed or 0)
     files = ("-kernel", str(guest.kernel_file))
     return (*options, *files, "-incoming", f"exec:cat {path_to(snapshot)}")
+
+
+def plugin_options(guest: Guest, drain: Drain, **more: str) -> tuple[str, ...]:
+    return (
+        "-plugin",
+        guest.qemu.plugin_option(**drain.plugin_arguments(guest.hardware.arch), **more),
+    )
 
 
 def open_snapshot(
@@ -51,15 +58,19 @@ def open_snapshot(
                 _boot_and_save(guest, output, timeout)
                 _mark_as_running(Path(output.handle))
                 output.publish()
-            _forget_the_oldest(path.parent)
-    with suppress(OSError):
-        os.utime(path)
+            cache.forget_the_oldest(path.parent, KEPT_SNAPSHOTS)
+    cache.mark_used(path)
     return resources.enter_context(path.open("rb"))
 
 
 def _boot_and_save(guest: Guest, output: Output, patience: float | None) -> None:
     with ExitStack() as resources:
-        machine = StartUp(guest, boot_options(guest, resources), (), resources, patience)
+        options, descriptors = boot_options(guest, resources), []
+        if guest.image:  # Only the plugin can hand it over.
+            descriptors.append(guest.feed(resources, image=True, payload=False).fileno())
+            drain = resources.enter_context(Drain())
+            options += plugin_options(guest, drain, feed=str(descriptors[0]))
+        machine = StartUp(guest, options, descriptors, resources, patience)
         machine.run_to(HANDSHAKE)
         machine.be_patient()
         machine.ask("migrate-set-parameters", **{"max-bandwidth": 1 << 40})
@@ -80,11 +91,3 @@ def _mark_as_running(snapshot: Path) -> None:
         if at < 0:
             raise EmutraceError("this QEMU's snapshots have an unknown form: try another --qemu")
         content[at : at + 8] = b"running\0"
-
-
-def _forget_the_oldest(folder: Path) -> None:
-    with suppress(OSError):
-        by_use = sorted(folder.glob("[!.]*"), key=lambda each: -each.stat().st_mtime)
-        for old in by_use[KEPT_SNAPSHOTS:]:
-            old.unlink()
-            old.with_name(f".{old.name}-lock").unlink()

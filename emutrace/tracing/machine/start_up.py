@@ -14,6 +14,7 @@ from emutrace.tracing.machine.console import panic_in
 from emutrace.tracing.machine.guest import Guest
 
 BOOT_SECONDS = 180.0
+IMAGE_FACTOR = 5
 POLL_SECONDS = 0.005
 
 
@@ -28,7 +29,10 @@ class StartUp:
         resources: ExitStack,
         patience: float | None = None,
     ) -> None:
-        self._guest, self._patience = guest, patience or BOOT_SECONDS
+        self._guest, self._patience = (
+            guest,
+            patience or BOOT_SECONDS * (IMAGE_FACTOR if guest.image else 1),
+        )
         self._deadline = time.monotonic() + self._patience
         self.emulator, self._stub = Emulator(guest.qemu, resources), GdbStub(resources)
         far_end = self._stub.far_end
@@ -88,6 +92,8 @@ class StartUp:
         emulator = self.emulator
         if panic := panic_in(emulator.console.tail(1 << 16)):
             message = f"the kernel panicked while booting ({panic}): trace how with --boot"
+        elif "no room for the image" in emulator.console.tail(1 << 12):
+            message = "the guest had no room for the image: give it more with --memory"
         elif emulator.status:
             message = emulator.death
         else:

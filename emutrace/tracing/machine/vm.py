@@ -1,72 +1,75 @@
-"""Boots a Linux guest, or restores a booted one, and traces it while it runs a program."""
+"""Traces a Linux guest while it runs a program."""
 
 from contextlib import ExitStack
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
-from typing import BinaryIO, cast
 
-from emutrace.files import Output
-from emutrace.record.emulator import Emulator, Stream, scratch_file
-from emutrace.recording import Outcome
+from emutrace.errors import MachineFailed
+from emutrace.files import Output, Place
+from emutrace.record.emulator import Emulator, Stream
 from emutrace.store.chunks import Kind
-from emutrace.tracing.machine import console, snapshots
-from emutrace.tracing.machine.guest import WILL_NOT_REPEAT, Guest, prepare_guest
-from emutrace.tracing.machine.pilot import Pilot
+from emutrace.tracing.machine import snapshots
+from emutrace.tracing.machine.assembly import WILL_NOT_REPEAT, assemble_guest
+from emutrace.tracing.machine.guest import Guest
 from emutrace.tracing.machine.request import VmRequest
-from emutrace.tracing.machine.start_up import StartUp
+from emutrace.tracing.machine.run import Behaviour, GuestRun
 from emutrace.tracing.machine.tracer import MachineTracer
-from emutrace.tracing.session import Remark, RunResult
+from emutrace.tracing.request import TraceOptions
+from emutrace.tracing.session import NAP_MILLISECONDS, Remark, RunResult
 
-NO_PORTS = (
-    "the kernel lacks virtio-console, so the program's output went to the console: build it with "
-    "CONFIG_VIRTIO_PCI and CONFIG_VIRTIO_CONSOLE, or see it with --console"
-)
+STDOUT, STDERR = 1, 2
 
 
-def trace_vm(request: VmRequest, remark: Remark = lambda text: None) -> RunResult:
+@dataclass(frozen=True)
+class VmResult(RunResult):
+    behaviour: Behaviour
+
+
+def trace_vm(request: VmRequest, remark: Remark = lambda text: None) -> VmResult:
     with ExitStack() as resources:
-        guest = prepare_guest(request, resources, remark)
+        guest = assemble_guest(request, resources, remark)
         if guest.hardware.shift is None:
             remark(WILL_NOT_REPEAT)
-        tracer = MachineTracer(request, guest.hardware.arch, guest.software, resources)
-        log = resources.enter_context(Output(Path(request.console))) if request.console else None
-        if request.boot:
-            options = snapshots.boot_options(guest, resources)
-        else:
-            snapshot = snapshots.open_snapshot(guest, resources, request.timeout, remark)
-            options = snapshots.restore_options(guest, snapshot)
-        feed = scratch_file(resources)
-        guest.launch.write(cast(BinaryIO, feed), traces_to_the_end=request.boot)
-        feed.seek(0)
-        tracer.system.wants_tracing, tracer.system.ignores_guest = request.boot, request.paused
-        _write_head(tracer, request, guest)
+        return trace_guest(
+            guest, request, remark, boot=request.boot, paused=request.paused, log=request.console
+        )
 
-        plugin = tracer.plugin_options(guest.qemu, feed=str(feed.fileno()))
-        machine = StartUp(guest, (*options, *plugin), [feed.fileno()], resources)
-        emulator, monitor = machine.emulator, machine.monitor
-        if not request.boot:
-            machine.restart_timers()
-        monitor.ask("cont")
-        relay = _Relay(emulator, log)
+
+def trace_guest(
+    guest: Guest,
+    options: TraceOptions,
+    remark: Remark,
+    *,
+    boot: bool = False,
+    paused: bool = False,
+    log: Place | None = None,
+    is_silent: bool = False,
+) -> VmResult:
+    """Unless `is_silent`, the program's output becomes ours. `log` gets the console's."""
+    with ExitStack() as resources:
+        tracer = MachineTracer(options, guest.hardware.arch, guest.software, resources)
+        tracer.system.wants_tracing, tracer.system.ignores_guest = boot, paused
+        log_file = resources.enter_context(Output(Path(log))) if log else None
+        plugin, drain = partial(tracer.plugin_options, guest.qemu), tracer.session.drain
+        run = GuestRun(
+            guest, drain, plugin, resources, timeout=options.timeout, remark=remark, is_boot=boot
+        )
+        _write_head(tracer, guest)
+        relay = _Relay(run.emulator, log_file, is_silent)
 
         def pump() -> int:
             relay.pass_on()
-            return tracer.pump(monitor)
+            return tracer.pump(run.monitor)
 
-        pilot = Pilot(emulator, monitor, tracer.session.drain)
-        pilot.fly(
-            pump,
-            lambda: "SHUTDOWN" in monitor.events or bool(emulator.interrupted_by) or relay.is_cut,
-            request.timeout,
-        )
-        relay.pass_on()
-        return _conclude(tracer, emulator, pilot)
+        run.complete(pump, lambda: relay.is_cut, NAP_MILLISECONDS)
+        return _conclude(tracer, run)
 
 
 def dry_run(request: VmRequest, remark: Remark) -> tuple[str, ...]:
     """Give the command line of a cold boot."""
     with ExitStack() as resources:
-        guest = prepare_guest(request, resources, remark)
+        guest = assemble_guest(request, resources, remark)
         files = ("-kernel", str(guest.kernel_file), "-initrd", "INITRAMFS")
         plugin = ("-plugin", guest.qemu.plugin_option(arena="ID", guest="0", feed="FD"))
         options = (*guest.hardware.options(snapshots.BOOT_SEED), *files, *plugin)
@@ -76,69 +79,60 @@ def dry_run(request: VmRequest, remark: Remark) -> tuple[str, ...]:
 class _Relay:
     """Passes the program's output on to ours, and the console's to its file."""
 
-    def __init__(self, emulator: Emulator, log: Output | None) -> None:
+    def __init__(self, emulator: Emulator, log: Output | None, is_silent: bool) -> None:
         self._emulator, self._log = emulator, log
+        self._streams = {} if is_silent else {STDOUT: emulator.out, STDERR: emulator.errors}
         self.is_cut = False  # Nobody reads it any more.
         if log:
             log.publish()
 
     def pass_on(self) -> None:
         try:
-            self._copy(self._emulator.out, 1)
-            self._copy(self._emulator.errors, 2)
+            for descriptor, stream in self._streams.items():
+                _copy(stream, descriptor)
             while self._log and (more := self._emulator.console.take()):
                 self._log.write(more)
         except BrokenPipeError:
             self.is_cut = True
 
-    def _copy(self, stream: Stream, descriptor: int) -> None:
-        while more := stream.take():
-            with open(descriptor, "wb", closefd=False) as file:
-                file.write(more)
+
+def _copy(stream: Stream, descriptor: int) -> None:
+    while more := stream.take():
+        with open(descriptor, "wb", closefd=False) as file:
+            file.write(more)
 
 
-def _write_head(tracer: MachineTracer, request: VmRequest, guest: Guest) -> None:
+def _write_head(tracer: MachineTracer, guest: Guest) -> None:
     hardware, kernel = guest.hardware, guest.software.kernel
     tracer.session.write_head(
         mode="system",
         arch=hardware.arch.name,
-        command=[each.encode(errors="backslashreplace").decode() for each in request.command],
+        command=guest.command,
         qemu=guest.qemu.version,
         machine={
             "kernel": kernel and kernel.release,
             "cpus": hardware.cpus,
-            "seed": request.seed,
+            "seed": guest.seed,
             "shift": hardware.shift,
         },
     )
 
 
-def _conclude(tracer: MachineTracer, emulator: Emulator, pilot: Pilot) -> RunResult:
-    text, messages = emulator.console.tail(console.KEPT_BYTES), tracer.notes.messages
-    machine = tracer.session.roster.machine
-    assert machine
-    outcome = Outcome(
-        timed_out=pilot.timed_out,
-        losses=(NO_PORTS,) * ("no-ports" in messages),
-        panic=console.panic_in(text) or ("no message" if "panic" in messages else None),
-        icount=pilot.icount,
-    )
-    statuses = [int(each[5:]) for each in messages if each[:5] == "exit/" and each[5:].isdecimal()]
-    if statuses:
-        signal = tracer.notes.signal_that_ended(machine.program)
-        outcome = replace(outcome, exit_status=statuses[-1], signal=signal, panic=None)
-    elif signal := emulator.interrupted_by:
-        outcome = replace(outcome, exit_status=128 + signal, signal=signal)
-
-    failure = ""
-    if "no-room" in messages:
-        failure = "the guest had no room for its files: give it more with --memory"
-    elif not pilot.has_quit and emulator.status:
-        failure = emulator.death
-    if failure and not tracer.session.code.block_table:
-        raise emulator.failure(failure)
-    tracer.session.writer.file.write_json(Kind.CONSOLE, text)
-    result = tracer.finish(replace(outcome, losses=outcome.losses + (failure,) * bool(failure)))
+def _conclude(tracer: MachineTracer, run: GuestRun) -> VmResult:
+    session, messages = tracer.session, tracer.notes.messages
+    behaviour, failure = run.behaviour(messages), run.failure(messages)
+    if failure and not session.code.block_table:
+        raise failure
+    assert session.roster.machine
+    outcome = behaviour.outcome
+    signal = tracer.notes.signal_that_ended(session.roster.machine.program)
+    if signal and outcome.exit_status == 128 + signal:
+        outcome = replace(outcome, signal=signal)
     if failure:
-        raise emulator.failure(f"{failure}; {result.recording.path} holds the run until then")
-    return result
+        outcome = replace(outcome, losses=(*outcome.losses, str(failure)))
+    session.writer.file.write_json(Kind.CONSOLE, behaviour.console)
+    result = tracer.finish(outcome)
+    if failure:
+        message = f"{failure}; {result.recording.path} holds the run until then"
+        raise MachineFailed(message, failure.last_lines)
+    return VmResult(result.recording, result.trace, result.exported, behaviour)

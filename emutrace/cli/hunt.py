@@ -1,0 +1,126 @@
+"""emutrace hunt"""
+
+import re
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import click
+
+from emutrace.cli import guest_options, recorded
+from emutrace.cli.output import print_json, quoted, remark
+from emutrace.files import Output
+from emutrace.tracing.hunt import reports
+from emutrace.tracing.hunt.hunt import DEFAULT_SEEDS, Hunt, HuntRequest, hunt
+from emutrace.tracing.hunt.search import Trial
+from emutrace.tracing.machine import vm
+
+FOUND = 1
+LOGGED_EVERY = 25  # Seeds, where there is no terminal.
+
+
+def _seeds(ctx: click.Context, param: click.Parameter, value: str | None) -> range:
+    if value is None:
+        return DEFAULT_SEEDS
+    found = re.fullmatch(r"\s*(\d{1,19})\s*(?:(?::|-|\.\.)\s*(\d{1,19}))?\s*", value)
+    if not found:
+        raise click.BadParameter(f"{value!r} is not a range such as 1:500.")
+    return range(int(found[1]), int(found[2] or found[1]) + 1)
+
+
+@click.command(context_settings=recorded.SETTINGS)
+@click.option("--seeds", callback=_seeds, metavar="FROM:TO", help="Both ends too. [default: 1:100]")
+@click.option("-j", "--jobs", type=int, metavar="N", help="Seeds at a time. [default: the cores]")
+@click.option("--scheduler", metavar="ADDRESS", help="Run the seeds on this Dask cluster.")
+@click.option("--all", "exhaustive", is_flag=True, help="Try every seed, for the failure rate.")
+@click.option("--junit", metavar="FILE", help="Write JUnit XML, with a test case for each seed.")
+@click.option("--markdown", metavar="FILE", help="Write a summary in Markdown.")
+@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@guest_options.of_vm
+@recorded.trace_options
+@click.argument("command", metavar="PROGRAM [ARGS]...", nargs=-1)
+def command(
+    quiet: bool, dry_run: bool, as_json: bool, junit: str | None, markdown: str | None, **given: Any
+) -> int:
+    """Run a program in a VM under one seed after another, until it fails.
+
+    It then traces that seed and a passing one, and writes NAME.bundle for `emutrace replay`.
+    --timeout is for each seed, and is 60 by default. The exit status is 1 if a seed failed.
+    """
+    recorded.require_program(given)
+    request = HuntRequest(**given)
+    if dry_run:
+        click.echo(quoted(*vm.dry_run(request, remark)))
+        return 0
+    with ExitStack() as resources:
+        # Opened first, so that a wrong path does not cost the hunt.
+        xml, text = (
+            resources.enter_context(Output(Path(p))) if p else None for p in (junit, markdown)
+        )
+        with ExitStack() as display:
+            found = hunt(request, remark, _progress(request, display, quiet))
+        divergence = _divergence(found)
+        for output, content in (
+            (xml, reports.as_junit(found)),
+            (text, reports.as_markdown(found, divergence).encode()),
+        ):
+            if output:
+                output.write(content)
+                output.publish()
+    for doubt in found.doubts:
+        remark(doubt)
+    if as_json:
+        print_json(reports.as_json(found))
+    else:
+        click.echo("\n".join(_lines(request, found, divergence)))
+    return FOUND if found.failures else 0
+
+
+def _progress(request: HuntRequest, display: ExitStack, quiet: bool) -> Callable[[Trial], None]:
+    total, counts = request.seeds[-1] - request.seeds[0] + 1, [0, 0]
+    bar: Any = None
+    if sys.stderr.isatty() and not quiet:
+        from rich.console import Console
+        from rich.progress import MofNCompleteColumn, Progress
+
+        columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+        bar = display.enter_context(
+            Progress(*columns, console=Console(stderr=True), transient=True)
+        )
+        task = bar.add_task("Hunting", total=total)
+
+    def on_trial(trial: Trial) -> None:
+        counts[trial.behaviour.has_failed] += 1
+        if bar:
+            bar.update(task, advance=1, description=f"Hunting, {counts[True]} failed")
+        elif not quiet and (trial.behaviour.has_failed or sum(counts) % LOGGED_EVERY == 0):
+            remark(f"seed {trial.seed}: {reports.verdict(trial)} ({sum(counts):,} of {total:,})")
+
+    return on_trial
+
+
+def _divergence(found: Hunt) -> list[str]:
+    return []
+
+
+def _lines(request: HuntRequest, found: Hunt, divergence: list[str]) -> Iterator[str]:
+    if not found.failing or request.exhaustive:
+        yield reports.rate(found)
+    if not found.failing:
+        yield "for more chances, widen --seeds, or add --smp 2"
+        return
+    first = found.failures[0]
+    yield f"seed {first.seed} fails: {reports.verdict(first)}"
+    yield from (f"  | {line}" for line in reports.output_lines(first))
+    yield from recorded.last_stacks(found.failing.recording)
+    yield from recorded.written(found.failing)
+    if found.passing:
+        yield f"seed {found.passing_seed} passes"
+        yield from recorded.written(found.passing)
+        yield from divergence
+    else:
+        yield f"no seed passed ({reports.rate(found)}), so this may be no matter of chance"
+    if found.bundle:
+        yield f"to run the failure again, anywhere: emutrace replay {quoted(found.bundle)}"

@@ -1,0 +1,54 @@
+"""emutrace replay"""
+
+from contextlib import ExitStack
+
+import click
+
+from emutrace.cli import options, recorded
+from emutrace.cli.output import remark
+from emutrace.tracing.hunt.replay import replay, unbundle
+from emutrace.tracing.request import TraceOptions
+
+
+@click.command()
+@click.argument("bundle", metavar="BUNDLE")
+@options.output
+@click.option("--mem", is_flag=True, help="Record memory accesses too.")
+@click.option(
+    "--gdb", "port", type=click.IntRange(1, 65535), metavar="PORT", help="Then wait for gdb here."
+)
+@click.option("--qemu", metavar="PATH", help="The system emulator to run.")
+@click.option("--export/--no-export", default=True, help="Write the Perfetto trace (default).")
+@click.option("-q", "--quiet", is_flag=True, help="Print no summary.")
+def command(
+    bundle: str,
+    output: str,
+    mem: bool,
+    port: int | None,
+    qemu: str | None,
+    export: bool,
+    quiet: bool,
+) -> int:
+    """Run the failure that `emutrace hunt` found again, traced.
+
+    The exit status is the program's, as for `emutrace vm`, or 125 if the run was not the same.
+    """
+    with ExitStack() as resources:
+        opened = unbundle(bundle, qemu, resources)
+        again = replay(opened, TraceOptions(output=output, mem=mem, export=export), remark)
+        status = recorded.conclude(None, again.result, quiet)
+        if again.differences:
+            cause = again.other_qemu or "the bundle was changed, or this QEMU is another build"
+            remark(
+                f"this is NOT the bundle's run: its {', '.join(again.differences)} changed; "
+                f"{cause} (see `emutrace fetch qemu --system --help`)"
+            )
+            return recorded.OWN_FAILURE
+        if not quiet:
+            checked = again.result.recording.fingerprint
+            remark(f"the same ending and output as in the bundle; fingerprint {checked}")
+        if port:
+            from emutrace.tracing.hunt.debugging import debug
+
+            debug(opened, again.result, port, remark)
+        return status

@@ -1,0 +1,135 @@
+"""A hunt from start to end: the search, then the traces of a failing and a passing seed."""
+
+import os
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from emutrace.errors import EmutraceError
+from emutrace.files import Output
+from emutrace.record.emulator import scratch_file
+from emutrace.tracing.hunt.bundle import PIECE_BYTES, write_bundle
+from emutrace.tracing.hunt.manifest import LONGEST_TIMEOUT, Expected
+from emutrace.tracing.hunt.search import Trial, Workers, cluster_workers, local_workers, trials
+from emutrace.tracing.machine.assembly import WILL_NOT_REPEAT, assemble_guest
+from emutrace.tracing.machine.guest import Guest
+from emutrace.tracing.machine.request import VmRequest
+from emutrace.tracing.machine.seeds import shift_for
+from emutrace.tracing.machine.vm import VmResult, trace_guest
+from emutrace.tracing.session import Remark
+
+DEFAULT_SEEDS = range(1, 101)
+DEFAULT_TIMEOUT = 60.0
+SEEDS_FOR_A_PASS = 12  # How many more to try, when the first seed of all fails.
+MOST_JOBS = 1024
+
+
+@dataclass(frozen=True, kw_only=True)
+class HuntRequest(VmRequest):
+    """The options of `emutrace hunt`."""
+
+    seeds: range = DEFAULT_SEEDS
+    jobs: int | None = None  # By default, one for each core.
+    scheduler: str | None = None
+    exhaustive: bool = False  # Go on past the first failure.
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not self.seeds or self.seeds[0] < 0 or self.seeds[-1] >= 2**63:
+            raise EmutraceError("--seeds takes FROM:TO, from 0 up, with FROM no more than TO")
+        if self.jobs is not None and not 1 <= self.jobs <= MOST_JOBS:
+            raise EmutraceError(f"--jobs takes a number from 1 to {MOST_JOBS}")
+        if self.jobs and self.scheduler:
+            raise EmutraceError("a cluster's workers set the pace: leave out --jobs")
+        if (self.timeout or 0) > LONGEST_TIMEOUT:
+            raise EmutraceError(f"a hunt's --timeout is at most {LONGEST_TIMEOUT} seconds a seed")
+
+
+@dataclass(frozen=True)
+class Hunt:
+    command: tuple[str, ...]
+    trials: list[Trial] = field(default_factory=list)  # In the order of their seeds.
+    failing: VmResult | None = None
+    passing: VmResult | None = None
+    passing_seed: int | None = None
+    bundle: Path | None = None
+    doubts: tuple[str, ...] = ()
+
+    @property
+    def failures(self) -> list[Trial]:
+        return [each for each in self.trials if each.behaviour.has_failed]
+
+
+def hunt(
+    request: HuntRequest,
+    remark: Remark = lambda text: None,
+    progress: Callable[[Trial], None] = lambda trial: None,
+) -> Hunt:
+    timeout = request.timeout or DEFAULT_TIMEOUT
+    with ExitStack() as resources:
+        bundle = resources.enter_context(Output(request.output_file(".bundle")))
+        guest = assemble_guest(request, resources, remark)
+        if guest.hardware.shift is None:
+            raise EmutraceError(WILL_NOT_REPEAT)
+        guest = guest.with_fixed_payload(resources)
+        jobs = request.jobs or len(os.sched_getaffinity(0))
+        with (
+            cluster_workers(guest, timeout, request.scheduler)
+            if request.scheduler
+            else local_workers(guest, timeout, jobs, remark)
+        ) as workers:
+            found = Hunt(guest.command, _search(workers, request, progress))
+        if not found.failures:
+            return found
+        return _trace(found, guest, replace(request, timeout=timeout), bundle, remark)
+
+
+def _search(
+    workers: Workers, request: HuntRequest, progress: Callable[[Trial], None]
+) -> list[Trial]:
+    done: list[Trial] = []
+    verdicts = set()
+    for trial in trials(workers, request.seeds):
+        done.append(trial)
+        progress(trial)
+        verdicts.add(trial.behaviour.has_failed)
+        has_enough = len(verdicts) == 2 or (True in verdicts and len(done) > SEEDS_FOR_A_PASS)
+        if has_enough and not request.exhaustive:
+            break
+    return done
+
+
+def _trace(found: Hunt, guest: Guest, request: HuntRequest, bundle: Output, remark: Remark) -> Hunt:
+    assert request.timeout
+    trial = found.failures[0]
+    failing_guest = guest.with_seed(trial.seed, request.timeout)
+    failing = trace_guest(failing_guest, request, remark, is_silent=True)
+    found = replace(found, failing=failing)
+    if differences := trial.behaviour.differences(failing.behaviour):
+        doubt = f"seed {trial.seed} did not repeat when traced: its {' and '.join(differences)}"
+        found = replace(found, doubts=(f"{doubt} changed",))
+    if failing.behaviour.has_failed:
+        is_whole = (request.start_at, request.stop_at, request.last) == (None, None, None)
+        expected = Expected(failing.behaviour, failing.recording.fingerprint if is_whole else None)
+        _save(failing_guest, request.timeout, expected, bundle)
+        found = replace(found, bundle=bundle.path)
+
+    passes = [each.seed for each in found.trials if not each.behaviour.has_failed]
+    if passes:  # One with the same clock differs the least.
+        seed = min(passes, key=lambda each: shift_for(each) != shift_for(trial.seed))
+        options = replace(request, output=request.output_file(".passing"))
+        passing = trace_guest(
+            guest.with_seed(seed, request.timeout), options, remark, is_silent=True
+        )
+        found = replace(found, passing=passing, passing_seed=seed)
+    return found
+
+
+def _save(guest: Guest, timeout: float, expected: Expected, output: Output) -> None:
+    with ExitStack() as resources:
+        write_bundle(packed := scratch_file(resources), guest, timeout, expected)
+        packed.seek(0)
+        while piece := packed.read(PIECE_BYTES):
+            output.write(piece)
+    output.publish()

@@ -1,0 +1,178 @@
+"""Puts a guest together from the user's options, the cache and our init."""
+
+import json
+import math
+import re
+import struct
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack, closing
+from functools import partial
+from pathlib import Path
+from typing import IO
+
+from emutrace import native
+from emutrace.arch import Arch
+from emutrace.errors import EmutraceError
+from emutrace.guest import cache, cpio
+from emutrace.guest.initramfs import write_initramfs
+from emutrace.guest.kernel_modules import KernelModule, resolve_modules
+from emutrace.guest.kernels import fetch_busybox, fetch_kernel, modules_of
+from emutrace.guest.payload import module_entries
+from emutrace.guest.qemu import Qemu
+from emutrace.guest.system_qemu import fetched_system_qemu, find_system_qemu
+from emutrace.guest.vm_arches import VM_ARCHES, vm_arch
+from emutrace.record.hardware import Hardware, kernel_line
+from emutrace.symbols.kernel import Kernel
+from emutrace.tracing.machine import launch, seeds
+from emutrace.tracing.machine.contents import Contents, host_files, plan_contents
+from emutrace.tracing.machine.guest import HANDSHAKE, Guest, copy_from
+from emutrace.tracing.machine.known_files import FileSet
+from emutrace.tracing.machine.naming import Software
+from emutrace.tracing.machine.request import VmRequest
+from emutrace.tracing.session import Remark
+
+PORT_MODULES = ("virtio_pci", "virtio_console")
+FAIR_SUITE = "trixie"
+WILL_NOT_REPEAT = (
+    "with several vCPUs, this QEMU's runs do not repeat: for one whose runs do, run "
+    f"`emutrace fetch qemu --system --suite {FAIR_SUITE}`"
+)
+BASE_MEGABYTES, LEAST_MEGABYTES = 384, 512
+
+
+def assemble_guest(request: VmRequest, resources: ExitStack, remark: Remark) -> Guest:
+    vmlinux = Path(request.vmlinux) if request.vmlinux else None
+
+    def open_kernel(path: Path) -> Kernel:
+        return resources.enter_context(closing(Kernel.open(path, vmlinux)))
+
+    file = Path(request.kernel) if request.kernel else None
+    kernel = open_kernel(file) if file else None
+    contents = _plan_for(kernel, request, remark)
+    arch, image = contents.arch, contents.image
+    qemu = _choose_qemu(request, arch)
+    file = file or fetch_kernel(arch, progress=remark)
+    kernel = kernel or open_kernel(file)
+    busybox, folder = fetch_busybox(arch, remark), modules_of(file)
+    modules = resolve_modules(folder, request.modules)
+    payload = {
+        **contents.payload,
+        **module_entries(modules, arch),
+        **launch.launch_files(contents.preparations, contents.argv, modules, request.stdin),
+    }
+
+    initrd, own = _checked_initrd(request), _own_files(contents)
+    drivers = resolve_modules(folder, PORT_MODULES, optional=True)
+    init = (native.IMAGES / "init").read_bytes()
+    parts = [cache.file_identity(each) for each in (file, busybox, initrd) if each]
+    parts += [*(each.identity for each in drivers), init.decode(), image.digest if image else ""]
+    files = [FileSet([busybox, *host_files(payload)])]
+    if image:
+        index = cache.cache_folder() / "pages" / f"{image.digest.rpartition(':')[2]}.npy"
+        files.append(FileSet(host_files(contents.image_entries), index))
+    sysroot = image.root if image else Path(request.sysroot) if request.sysroot else None
+    megabytes = request.memory or _megabytes_for(initrd, payload, contents.image_entries)
+    shift = seeds.DEFAULT_SHIFT if request.smp == 1 or takes_turns_fairly(qemu) else None
+    line = kernel_line(arch, request.append)
+    guest = Guest(
+        tuple(each.encode(errors="backslashreplace").decode() for each in contents.shown_command),
+        qemu,
+        Hardware(arch, request.smp, megabytes, shift, request.cpu, line),
+        kernel.bootable(),
+        Software(kernel, files, sysroot=sysroot),
+        json.dumps(parts),
+        partial(_write_initramfs, initrd, busybox, init, drivers, own),
+        partial(cpio.write_archive, entries=contents.image_entries) if image else None,
+        partial(cpio.write_archive, entries=payload),
+        vmlinux,
+    )
+    return guest.with_seed(request.seed, request.timeout, request.boot)
+
+
+def takes_turns_fairly(qemu: Qemu) -> bool:
+    """With icount, an older QEMU lets a busy vCPU starve the later ones. Only its version tells."""
+    return [int(each) for each in re.findall(r"\d+", qemu.version)[:2]] >= [8, 1]
+
+
+def _choose_qemu(request: VmRequest, arch: Arch) -> Qemu:
+    qemu = find_system_qemu(arch, Path(request.qemu) if request.qemu else None)
+    if request.smp > 1 and not request.qemu and not takes_turns_fairly(qemu):
+        newer = fetched_system_qemu(arch, FAIR_SUITE)
+        return find_system_qemu(arch, newer) if newer.exists() else qemu
+    return qemu
+
+
+def _plan_for(kernel: Kernel | None, request: VmRequest, remark: Remark) -> Contents:
+    if kernel is None:
+        return plan_contents(request, request.arch, remark)
+    found = next((each for each in VM_ARCHES if each.elf_machine == kernel.machine), None)
+    if found is None:
+        names = ", ".join(each.name for each in VM_ARCHES)
+        raise EmutraceError(f"{request.kernel} is for none of {names}: give a kernel that is")
+    if request.arch and vm_arch(request.arch) is not found:
+        raise EmutraceError(
+            f"{request.kernel} is for {found.name}, not {vm_arch(request.arch).name}: "
+            "leave out --arch, or give another kernel"
+        )
+    try:
+        return plan_contents(request, found.name, remark)
+    except EmutraceError:
+        other = plan_contents(request, None, remark).arch
+        if other is found:
+            raise
+        raise EmutraceError(
+            f"{request.kernel} is for {found.name}, and {request.image or request.command[0]} for "
+            f"{other.name}: give a kernel and a program for the same architecture"
+        ) from None
+
+
+def _checked_initrd(request: VmRequest) -> Path | None:
+    if request.initrd and not Path(request.initrd).is_file():
+        raise EmutraceError(f"{request.initrd} is no file: correct --initrd")
+    return Path(request.initrd) if request.initrd else None
+
+
+def _megabytes_for(initrd: Path | None, *archives: Mapping[str, cpio.Entry]) -> int:
+    """Files take memory. A power of two, so that few snapshots serve all runs."""
+    files = sum(each.size + 4096 for archive in archives for each in archive.values())
+    files += 5 * initrd.stat().st_size if initrd else 0
+    needed = BASE_MEGABYTES + (5 * files // 4 >> 20)
+    return max(LEAST_MEGABYTES, 1 << (needed - 1).bit_length())
+
+
+def _own_files(contents: Contents) -> dict[str, cpio.Entry]:
+    files = {"/emutrace/handshake": cpio.regular_file(_handshake(contents.arch), 0o755)}
+    if contents.image:
+        blocks = math.ceil(cpio.archive_size(contents.image_entries) / launch.FEED_BYTES)
+        files["/emutrace/image-blocks"] = cpio.regular_file(b"%d" % blocks)
+    return files
+
+
+def _write_initramfs(
+    initrd: Path | None,
+    busybox: Path,
+    init: bytes,
+    drivers: Sequence[KernelModule],
+    own: Mapping[str, cpio.Entry],
+    file: IO[bytes],
+) -> None:
+    """Linux unpacks one archive after the other, so ours goes over the user's."""
+    if initrd:
+        copy_from(initrd, file)
+        file.write(bytes(8 - file.tell() % 4))
+    write_initramfs(file, busybox, init, drivers)
+    cpio.write_archive(file, own)
+
+
+def _handshake(arch: Arch) -> bytes:
+    """The smallest ELF program: a header, one segment, and code that exits."""
+    assert arch.machine
+    header, segment = struct.Struct("<7s9xHHIQQQIHHHHHH"), struct.Struct("<IIQQQQQQ")
+    start, code = HANDSHAKE - header.size - segment.size, arch.machine.exit_code
+    size = header.size + segment.size + len(code)
+    sizes = (header.size, segment.size, 1, 0, 0, 0)
+    return (
+        header.pack(b"\x7fELF\2\1\1", 2, arch.elf_machine, 1, HANDSHAKE, header.size, 0, 0, *sizes)
+        + segment.pack(1, 5, 0, start, start, size, size, 1 << 16)
+        + code
+    )

@@ -1,0 +1,141 @@
+"""One run of a `vm` guest, traced or not, from its snapshot or its boot until its QEMU has gone."""
+
+from collections.abc import Callable, Collection, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from functools import partial
+from threading import Event
+
+from emutrace import wire
+from emutrace.errors import MachineFailed
+from emutrace.record.drain import Drain
+from emutrace.recording import Outcome
+from emutrace.tracing.machine import console, snapshots
+from emutrace.tracing.machine.guest import Guest
+from emutrace.tracing.machine.notes import message_in
+from emutrace.tracing.machine.pilot import Pilot
+from emutrace.tracing.machine.start_up import StartUp
+from emutrace.tracing.session import Remark
+
+# With a limit in the guest's time, ours only catches a kernel that no longer ticks.
+BACKSTOP_FACTOR, BACKSTOP_SECONDS = 10, 60
+UNTRACED_NAP_MILLISECONDS = 10
+KEPT_OUTPUT_BYTES = 1 << 16
+NO_PORTS = (
+    "the kernel lacks virtio-console, so the program's output went to the console: build it with "
+    "CONFIG_VIRTIO_PCI and CONFIG_VIRTIO_CONSOLE, or see it with --console"
+)
+
+
+@dataclass(frozen=True)
+class Behaviour:
+    """What a run did, as far as it shows without a trace."""
+
+    outcome: Outcome
+    digest: str  # Of all its stdout and stderr.
+    stdout: str  # The end of each.
+    stderr: str
+    console: str
+
+    @property
+    def has_failed(self) -> bool:
+        return self.outcome.exit_status != 0
+
+    def differences(self, other: "Behaviour") -> list[str]:
+        def facts(each: Behaviour) -> dict[str, object]:
+            outcome = each.outcome
+            ending = (outcome.exit_status, outcome.timed_out, outcome.panic)
+            return {"ending": ending, "output": each.digest, "instruction count": outcome.icount}
+
+        return [name for name, value in facts(self).items() if facts(other)[name] != value]
+
+
+class GuestRun:
+    def __init__(
+        self,
+        guest: Guest,
+        drain: Drain,
+        plugin: Callable[..., Sequence[str]],
+        resources: ExitStack,
+        *,
+        timeout: float | None,
+        remark: Remark,
+        is_boot: bool = False,
+    ) -> None:
+        """`plugin` gives QEMU's options for it, given any further arguments."""
+        self._drain, self._timeout = drain, timeout
+        if guest.tick_limit and timeout:
+            self._timeout = timeout * BACKSTOP_FACTOR + BACKSTOP_SECONDS
+        if is_boot:
+            options = snapshots.boot_options(guest, resources)
+        else:
+            patience = None if guest.tick_limit else timeout
+            snapshot = snapshots.open_snapshot(guest, resources, patience, remark)
+            options = snapshots.restore_options(guest, snapshot)
+        feed = guest.feed(resources, image=is_boot, payload=True).fileno()
+        drain.system.tick_limit = guest.tick_limit
+        machine = StartUp(guest, (*options, *plugin(feed=str(feed))), [feed], resources)
+        if not is_boot:
+            machine.restart_timers()
+        self.emulator, self.monitor = machine.emulator, machine.monitor
+        self._pilot = Pilot(self.emulator, self.monitor, drain)
+
+    def complete(self, pump: Callable[[], int], is_unwanted: Callable[[], bool], nap: int) -> None:
+        def is_over() -> bool:
+            has_ended = "SHUTDOWN" in self.monitor.events
+            return has_ended or bool(self.emulator.interrupted_by) or is_unwanted()
+
+        self.monitor.ask("cont")
+        self._pilot.fly(pump, is_over, self._timeout, nap)
+
+    def failure(self, messages: Collection[str]) -> MachineFailed | None:
+        """Say so if the run tells nothing about the program."""
+        if "no-room" in messages:
+            return self.emulator.failure(
+                "the guest had no room for its files: give it more with --memory"
+            )
+        if not self._pilot.has_quit and self.emulator.status:
+            return self.emulator.failure(self.emulator.death)
+        return None
+
+    def behaviour(self, messages: Collection[str]) -> Behaviour:
+        emulator, pilot = self.emulator, self._pilot
+        text = emulator.console.tail(console.KEPT_BYTES)
+        outcome = Outcome(
+            timed_out=pilot.timed_out or "timeout" in messages,
+            losses=(NO_PORTS,) * ("no-ports" in messages),
+            panic=console.panic_in(text) or ("no message" if "panic" in messages else None),
+            icount=pilot.icount,
+        )
+        statuses = [each[5:] for each in messages if each[:5] == "exit/" and each[5:].isdecimal()]
+        if statuses:
+            outcome = replace(outcome, exit_status=int(statuses[-1]), panic=None, timed_out=False)
+        elif signal := emulator.interrupted_by:
+            outcome = replace(outcome, exit_status=128 + signal, signal=signal)
+        streams = (emulator.out, emulator.errors)
+        digest = "".join(each.digest() for each in streams)
+        stdout, stderr = (each.tail(KEPT_OUTPUT_BYTES) for each in streams)
+        return Behaviour(outcome, digest, stdout, stderr, text)
+
+
+def run_untraced(guest: Guest, timeout: float | None, remark: Remark, given_up: Event) -> Behaviour:
+    """It executes the same instructions as a traced run."""
+    messages: dict[str, None] = {}
+    with ExitStack() as resources:
+        drain = resources.enter_context(Drain())
+        drain.system.pretends = True
+
+        def pump() -> int:
+            for kind, _, payload in wire.records(drain.notes()):
+                if kind == wire.Kind.MESSAGE:
+                    messages[message_in(payload)[1]] = None
+            return 0
+
+        plugin = partial(snapshots.plugin_options, guest, drain)
+        run = GuestRun(guest, drain, plugin, resources, timeout=timeout, remark=remark)
+        run.complete(pump, given_up.is_set, UNTRACED_NAP_MILLISECONDS)
+        if run.emulator.interrupted_by:
+            raise KeyboardInterrupt
+        if failure := run.failure(messages):
+            raise failure
+        return run.behaviour(messages)
