@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from emutrace.tracing.hunt.hunt import Hunt
     from emutrace.tracing.hunt.replay import Replay
 
-__all__ = ["EmutraceError", "Recording", "hunt", "open", "replay", "run", "vm"]
+__all__ = ["EmutraceError", "Recording", "hunt", "open", "replay_bundle", "run", "vm"]
 
 # NumPy is imported on first use, so that `emutrace --help` and `doctor` start quickly.
 
@@ -50,7 +50,7 @@ def hunt(command: Place | Sequence[Place] = (), **options: Any) -> "Hunt":
     return hunting.hunt(hunting.HuntRequest(_words(command), **options))
 
 
-def replay(bundle: Place, qemu: Place | None = None, **options: Any) -> "Replay":
+def replay_bundle(bundle: Place, qemu: Place | None = None, **options: Any) -> "Replay":
     """Trace a bundle's failure again. The options are `output`, `mem` and `export`."""
     from contextlib import ExitStack
 

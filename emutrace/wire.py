@@ -183,7 +183,9 @@ class Question(ctypes.Structure):
 
 class System(ctypes.Structure):
     _fields_ = (
-        *_words("wants_tracing", "is_tracing", "ignores_guest", "pretends", "tick_limit"),
+        *_words(
+            "wants_tracing", "is_tracing", "ignores_guest", "pretends", "hurries", "tick_limit"
+        ),
         ("machine", Machine),
         ("kernel", Kernel),
         ("question", Question),

@@ -155,8 +155,9 @@ struct question {
 
 struct system {
     _Atomic uint32_t wants_tracing, is_tracing;
-    uint32_t ignores_guest; /* when it asks to start or stop tracing */
+    uint32_t ignores_guest; /* when it asks to start or stop tracing, or to end */
     uint32_t pretends;      /* never traces, but disturbs QEMU at the same moments as if it did */
+    uint32_t hurries;       /* end QEMU when init is done, not when the machine has shut down */
     uint32_t tick_limit;    /* end QEMU at the guest's tick of this number, unless it is 0 */
     struct machine machine;
     struct kernel kernel;

@@ -19,6 +19,7 @@ struct qemu_info {
     const char *target;
     int oldest_api, api;
     bool whole_system;
+    int vcpus; /* in system mode */
 };
 
 typedef void run_callback(unsigned vcpu, void *data);

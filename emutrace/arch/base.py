@@ -82,12 +82,14 @@ class Machine:
     saved_sp: int
     saved_result: int
     syscall_jumps: bool = False  # QEMU does not treat a syscall as an exception.
+    options: tuple[str, ...] = ()  # Any more for QEMU.
     cpu_flags: str = ""  # To follow any model's name.
     # The first CPU's timer register, if QEMU's snapshots forget that the timers were running.
     timer_register: int | None = None
     # With page-table isolation, traps pass through pages outside the kernel's code, which have no
     # symbols. This pattern of bytes, which switches the tables, gives them away.
     trampoline: bytes | None = None
+    kernel_adds_devices: bool = False  # QEMU needs -kernel even to restore a snapshot.
     firmware_files: tuple[str, ...] = ()  # What QEMU loads for the board.
     firmware: range = range(0)  # Where code runs that stays beneath the kernel.
 

@@ -112,7 +112,9 @@ MACHINE = Machine(
     saved_sp=168,
     saved_result=152,
     syscall_jumps=True,
-    firmware_files=("bios-256k.bin", "kvmvapic.bin", "linuxboot_dma.bin", "pvh.bin"),
+    options=("-global", "apic.vapic=off"),  # It is for Windows, and hangs a step backwards.
+    kernel_adds_devices=True,
+    firmware_files=("bios-256k.bin", "linuxboot_dma.bin", "pvh.bin"),
 )
 
 ARCH = Arch(

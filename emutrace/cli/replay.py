@@ -6,6 +6,7 @@ import click
 
 from emutrace.cli import options, recorded
 from emutrace.cli.output import remark
+from emutrace.tracing.hunt.debugging import debug, listen
 from emutrace.tracing.hunt.replay import replay, unbundle
 from emutrace.tracing.request import TraceOptions
 
@@ -34,6 +35,7 @@ def command(
     The exit status is the program's, as for `emutrace vm`, or 125 if the run was not the same.
     """
     with ExitStack() as resources:
+        listener = resources.enter_context(listen(port)) if port else None
         opened = unbundle(bundle, qemu, resources)
         again = replay(opened, TraceOptions(output=output, mem=mem, export=export), remark)
         status = recorded.conclude(None, again.result, quiet)
@@ -47,8 +49,6 @@ def command(
         if not quiet:
             checked = again.result.recording.fingerprint
             remark(f"the same ending and output as in the bundle; fingerprint {checked}")
-        if port:
-            from emutrace.tracing.hunt.debugging import debug
-
-            debug(opened, again.result, port, remark)
+        if listener:
+            debug(opened.guest, again.result, listener, remark)
         return status

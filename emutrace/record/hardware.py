@@ -33,10 +33,10 @@ class Hardware:
         return self.arch.machine
 
     def options(self, seed: int) -> tuple[str, ...]:
-        """All but the files. With a shift, none lets the host's time or chance into the guest."""
+        """All but the kernel. With a shift, none lets the host's time or chance into the guest."""
         machine = self.machine
         return (
-            *("-accel", "tcg", "-machine", machine.board),
+            *("-accel", "tcg", "-machine", machine.board, *machine.options),
             *("-cpu", (self.cpu_model or machine.cpu) + machine.cpu_flags),
             *("-smp", str(self.cpus), "-m", str(self.megabytes)),
             *("-nodefaults", "-no-user-config", "-nic", "none", "-display", "none"),
@@ -49,5 +49,4 @@ class Hardware:
             *("-device", "virtio-serial-pci,ioeventfd=off,max_ports=3"),
             *("-device", "virtserialport,chardev=out,nr=1"),
             *("-device", "virtserialport,chardev=errors,nr=2"),
-            *("-append", self.kernel_line),
         )

@@ -81,6 +81,8 @@ static void after_reset(void)
 void follow_wish(void)
 {
     bool is_wanted = LOAD(arena->system.wants_tracing) && !LOAD(arena->detached);
+    if (arena->system.pretends && qemu.vcpus == 1)
+        return; /* Only the turns of several vCPUs are disturbed, and translating again is slow. */
     if (is_wanted != is_on && !atomic_exchange(&is_resetting, true))
         qemu_plugin_reset(plugin, after_reset, NULL);
 }

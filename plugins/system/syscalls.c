@@ -14,6 +14,8 @@
 enum { FEED_BYTES = 65527, CLONE3_STACK = 5, MOST_NESTED_HANDLERS = 64 };
 
 static int feed = -1;
+static off_t fed, payload_start = -1;
+static bool is_fed_up;
 
 void set_feed(int descriptor)
 {
@@ -23,11 +25,20 @@ void set_feed(int descriptor)
 static void fill_from_feed(uint64_t buffer)
 {
     static uint8_t bytes[FEED_BYTES];
-    ssize_t size = read(feed, bytes, sizeof bytes);
+    ssize_t size = pread(feed, bytes, sizeof bytes, fed);
     if (size > 0 && !write_virtual(buffer, bytes, size))
         give_up("this QEMU can't write to the guest: use a distribution's, or 10.1 or later");
-    if (size < FEED_BYTES)
-        feed = -1;
+    fed += FEED_BYTES;
+    is_fed_up = size < FEED_BYTES;
+}
+
+/* A debugger that steps backwards makes QEMU run this part of init again. */
+static void start_payload(void)
+{
+    if (payload_start < 0)
+        payload_start = fed;
+    fed = payload_start;
+    is_fed_up = false;
 }
 
 static void on_tick(void)
@@ -35,7 +46,8 @@ static void on_tick(void)
     static uint32_t ticks;
     if (++ticks == arena->system.tick_limit) {
         write_message("timeout");
-        end_qemu();
+        if (!arena->system.ignores_guest)
+            end_qemu();
     }
 }
 
@@ -48,7 +60,11 @@ static void read_message(uint64_t path)
         return;
     if (strcmp(word, "tick") == 0)
         return on_tick();
+    if (strcmp(word, "payload") == 0)
+        return start_payload();
     write_message(word);
+    if (strcmp(word, "done") == 0 && arena->system.hurries)
+        end_qemu();
     if ((strcmp(word, "start") == 0 || strcmp(word, "stop") == 0) && !arena->system.ignores_guest) {
         arena->system.wants_tracing = strcmp(word, "start") == 0;
         follow_wish();
@@ -76,7 +92,8 @@ void begin_syscall(uint64_t instruction, uint64_t sp)
     task->has_made_syscall = true;
     if (rule->role == ROLE_STAT)
         read_message(arguments[rule->captures[0].argument % 6]);
-    else if (rule->role == ROLE_WRITE && feed >= 0 && arguments[0] == 1 && arguments[2] == FEED_BYTES)
+    else if (rule->role == ROLE_WRITE && feed >= 0 && !is_fed_up && arguments[0] == 1 &&
+             arguments[2] == FEED_BYTES)
         fill_from_feed(arguments[1]);
     if (!is_tracing || !here.vcpu->in_user)
         return;

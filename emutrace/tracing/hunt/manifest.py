@@ -87,10 +87,10 @@ def _expected(given: "_Fields") -> Expected:
         exit_status=ending.get("exit_status", int | None),
         timed_out=ending.get("timed_out", bool),
         panic=ending.get("panic", str | None),
-        icount=ending.get("icount", int | None),
     )
-    texts = map(seen.text, ("digest", "stdout", "stderr", "console"))
-    return Expected(Behaviour(outcome, *texts), given.get("fingerprint", str | None))
+    digest, stdout, stderr, console = map(seen.text, ("digest", "stdout", "stderr", "console"))
+    behaviour = Behaviour(outcome, digest, stdout, stderr, console, seen.get("icount", int | None))
+    return Expected(behaviour, given.get("fingerprint", str | None))
 
 
 class _Fields:

@@ -38,11 +38,12 @@ class Workers:
 def try_seed(guest: Guest, seed: int, timeout: float, remark: Remark, given_up: Event) -> Trial:
     began = time.monotonic()
     seen = run_untraced(guest.with_seed(seed, timeout), timeout, remark, given_up)
-    kept = KEPT_CHARACTERS * seen.has_failed  # There may be millions of trials.
-    ends = {
-        name: getattr(seen, name)[-kept:] * bool(kept) for name in ("stdout", "stderr", "console")
-    }
-    return Trial(seed, replace(seen, **ends), time.monotonic() - began)
+    stdout, stderr, console = (  # There may be millions of trials.
+        each[-KEPT_CHARACTERS:] if seen.has_failed else ""
+        for each in (seen.stdout, seen.stderr, seen.console)
+    )
+    seen = replace(seen, stdout=stdout, stderr=stderr, console=console)
+    return Trial(seed, seen, time.monotonic() - began)
 
 
 def trials(workers: Workers, seeds: Iterable[int]) -> Iterator[Trial]:

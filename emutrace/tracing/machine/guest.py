@@ -47,7 +47,7 @@ class Guest:
     @property
     def snapshot_key(self) -> str:
         qemu = (cache.file_identity(self.qemu.path), self.qemu.banner)
-        facts = (*qemu, self.identity, self.hardware.options(0))
+        facts = (*qemu, self.identity, self.hardware.options(0), self.hardware.kernel_line)
         return hashlib.blake2b(json.dumps(facts).encode(), digest_size=16).hexdigest()
 
     def with_seed(self, seed: int | None, timeout: float | None, is_boot: bool = False) -> "Guest":
@@ -79,5 +79,4 @@ class Guest:
             file.truncate(file.seek(-cpio.TRAILER_BYTES, os.SEEK_CUR))
             file.write(self.last_archive)
         file.flush()
-        os.lseek(file.fileno(), 0, os.SEEK_SET)
         return file

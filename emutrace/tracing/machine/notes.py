@@ -19,6 +19,10 @@ def message_in(payload: bytes) -> tuple[int, str]:
     return scope, from_guest(payload[wire.DEATH_NOTE.size :].rstrip(b"\0"))
 
 
+def messages_in(notes: bytes) -> list[str]:
+    return [message_in(each)[1] for kind, _, each in wire.records(notes) if kind == Kind.MESSAGE]
+
+
 class MachineNotes:
     def __init__(self, session: Session, arch: Arch, software: Software) -> None:
         self._arch, self._drain, self._roster = arch, session.drain, session.roster

@@ -6,13 +6,12 @@ from dataclasses import dataclass, replace
 from functools import partial
 from threading import Event
 
-from emutrace import wire
 from emutrace.errors import MachineFailed
 from emutrace.record.drain import Drain
 from emutrace.recording import Outcome
 from emutrace.tracing.machine import console, snapshots
 from emutrace.tracing.machine.guest import Guest
-from emutrace.tracing.machine.notes import message_in
+from emutrace.tracing.machine.notes import messages_in
 from emutrace.tracing.machine.pilot import Pilot
 from emutrace.tracing.machine.start_up import StartUp
 from emutrace.tracing.session import Remark
@@ -36,18 +35,24 @@ class Behaviour:
     stdout: str  # The end of each.
     stderr: str
     console: str
+    # With several vCPUs, the others run on for a while after one has ended the machine.
+    icount: int | None = None
 
     @property
     def has_failed(self) -> bool:
         return self.outcome.exit_status != 0
 
     def differences(self, other: "Behaviour") -> list[str]:
-        def facts(each: Behaviour) -> dict[str, object]:
-            outcome = each.outcome
-            ending = (outcome.exit_status, outcome.timed_out, outcome.panic)
-            return {"ending": ending, "output": each.digest, "instruction count": outcome.icount}
+        def ending(each: Behaviour) -> tuple[object, ...]:
+            return each.outcome.exit_status, each.outcome.timed_out, each.outcome.panic
 
-        return [name for name, value in facts(self).items() if facts(other)[name] != value]
+        has_changed = {
+            "ending": ending(self) != ending(other),
+            "output": self.digest != other.digest,
+            "instruction count": None not in (self.icount, other.icount)
+            and self.icount != other.icount,
+        }
+        return [name for name, changed in has_changed.items() if changed]
 
 
 class GuestRun:
@@ -63,7 +68,7 @@ class GuestRun:
         is_boot: bool = False,
     ) -> None:
         """`plugin` gives QEMU's options for it, given any further arguments."""
-        self._drain, self._timeout = drain, timeout
+        self._cpus, self._timeout = guest.hardware.cpus, timeout
         if guest.tick_limit and timeout:
             self._timeout = timeout * BACKSTOP_FACTOR + BACKSTOP_SECONDS
         if is_boot:
@@ -115,20 +120,22 @@ class GuestRun:
         streams = (emulator.out, emulator.errors)
         digest = "".join(each.digest() for each in streams)
         stdout, stderr = (each.tail(KEPT_OUTPUT_BYTES) for each in streams)
-        return Behaviour(outcome, digest, stdout, stderr, text)
+        return Behaviour(
+            outcome, digest, stdout, stderr, text, pilot.icount if self._cpus == 1 else None
+        )
 
 
-def run_untraced(guest: Guest, timeout: float | None, remark: Remark, given_up: Event) -> Behaviour:
-    """It executes the same instructions as a traced run."""
+def run_untraced(
+    guest: Guest, timeout: float | None, remark: Remark, given_up: Event, counts: bool = False
+) -> Behaviour:
+    """It executes the same instructions as a traced run. If it `counts` them, it takes longer."""
     messages: dict[str, None] = {}
     with ExitStack() as resources:
         drain = resources.enter_context(Drain())
-        drain.system.pretends = True
+        drain.system.pretends, drain.system.hurries = True, not counts
 
         def pump() -> int:
-            for kind, _, payload in wire.records(drain.notes()):
-                if kind == wire.Kind.MESSAGE:
-                    messages[message_in(payload)[1]] = None
+            messages.update(dict.fromkeys(messages_in(drain.notes())))
             return 0
 
         plugin = partial(snapshots.plugin_options, guest, drain)

@@ -24,15 +24,23 @@ def boot_options(guest: Guest, resources: ExitStack) -> tuple[str, ...]:
     initramfs = scratch_file(resources)
     guest.initramfs(initramfs)
     initramfs.flush()
-    files = ("-kernel", str(guest.kernel_file), "-initrd", path_to(initramfs))
-    return (*guest.hardware.options(BOOT_SEED), *files)
+    return cold_options(guest, path_to(initramfs))
+
+
+def cold_options(guest: Guest, initramfs: str) -> tuple[str, ...]:
+    files = ("-kernel", str(guest.kernel_file), "-initrd", initramfs)
+    return (*guest.hardware.options(BOOT_SEED), *files, "-append", guest.hardware.kernel_line)
+
+
+def board_options(guest: Guest) -> tuple[str, ...]:
+    """For a snapshot, which holds all memory. Loading a kernel takes time."""
+    hardware = guest.hardware
+    kernel = ("-kernel", str(guest.kernel_file), "-append", hardware.kernel_line)
+    return (*hardware.options(guest.seed or 0), *kernel * hardware.machine.kernel_adds_devices)
 
 
 def restore_options(guest: Guest, snapshot: IO[bytes]) -> tuple[str, ...]:
-    """The kernel only gives the board the shape that it had: the snapshot holds all memory."""
-    options = guest.hardware.options(guest.seed or 0)
-    files = ("-kernel", str(guest.kernel_file))
-    return (*options, *files, "-incoming", f"exec:cat {path_to(snapshot)}")
+    return (*board_options(guest), "-incoming", f"exec:cat {path_to(snapshot)}")
 
 
 def plugin_options(guest: Guest, drain: Drain, **more: str) -> tuple[str, ...]:
@@ -80,8 +88,7 @@ def _boot_and_save(guest: Guest, output: Output, patience: float | None) -> None
             raise machine.emulator.failure(
                 f"cannot write a snapshot to {output.path.parent}: free some space"
             )
-        machine.monitor.ask("quit")  # It first waits for the last bytes to be written.
-        machine.wait_until(lambda: machine.emulator.status is not None)
+        machine.quit()  # It first waits for the last bytes to be written.
 
 
 def _mark_as_running(snapshot: Path) -> None:

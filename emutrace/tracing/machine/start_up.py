@@ -47,12 +47,15 @@ class StartUp:
         if "SHUTDOWN" in self.monitor.events:
             raise self._why_it_ended()
 
+    def finish_restoring(self) -> None:
+        self.wait_until(lambda: self.ask("query-status")["status"] != "inmigrate")
+
     def restart_timers(self) -> None:
         """For a machine that is being restored."""
         hardware = self._guest.hardware
         first = hardware.machine.timer_register
         if first is not None:
-            self.wait_until(lambda: self.ask("query-status")["status"] != "inmigrate")
+            self.finish_restoring()
             for address in range(first, first + 8 * hardware.cpus, 8):
                 self._use_stub(partial(self._stub.rewrite, address, 8))
 
@@ -63,6 +66,15 @@ class StartUp:
             raise self.emulator.failure(f"QEMU refused {command} ({error}): try another --qemu")
         self.wait_until(lambda: not error)  # Else QEMU is on its way out.
         return answer.result()
+
+    def monitor_command(self, line: str) -> None:
+        """For what only QEMU's monitor for people can do."""
+        if "Error" in (said := self.ask("human-monitor-command", **{"command-line": line})):
+            raise self.emulator.failure(f"QEMU refused {line} ({said.strip()}): try another --qemu")
+
+    def quit(self) -> None:
+        self.monitor.ask("quit")
+        self.wait_until(lambda: self.emulator.status is not None)
 
     def wait_until(self, is_done: Callable[[], bool]) -> None:
         while not is_done():

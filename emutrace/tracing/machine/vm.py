@@ -62,7 +62,9 @@ def trace_guest(
             relay.pass_on()
             return tracer.pump(run.monitor)
 
-        run.complete(pump, lambda: relay.is_cut, NAP_MILLISECONDS)
+        run.complete(
+            pump, lambda: relay.is_cut or "timeout" in tracer.notes.messages, NAP_MILLISECONDS
+        )
         return _conclude(tracer, run)
 
 
@@ -70,9 +72,8 @@ def dry_run(request: VmRequest, remark: Remark) -> tuple[str, ...]:
     """Give the command line of a cold boot."""
     with ExitStack() as resources:
         guest = assemble_guest(request, resources, remark)
-        files = ("-kernel", str(guest.kernel_file), "-initrd", "INITRAMFS")
         plugin = ("-plugin", guest.qemu.plugin_option(arena="ID", guest="0", feed="FD"))
-        options = (*guest.hardware.options(snapshots.BOOT_SEED), *files, *plugin)
+        options = (*snapshots.cold_options(guest, "INITRAMFS"), *plugin)
         return Emulator(guest.qemu, resources).command(options)
 
 
