@@ -143,9 +143,13 @@ const uint32_t *run_blocks(struct engine *engine, struct thread *thread, const u
 {
     struct run run;
     for (const uint32_t *goal = at; at == goal && at < end;) {
-        goal = MIN(end, at + RUN_BLOCKS);
+        const uint32_t *first = at;
+        bool counts = engine->options.block_counts;
+        goal = MIN(end, at + (counts && !is_clear_of_edges(engine, thread, RUN_BLOCKS) ? 1 : RUN_BLOCKS));
         at = scan_as_needed(engine, thread, &run, at, goal);
         land_all(engine, thread, &run);
+        if (counts)
+            count_blocks(engine, thread, first, at);
     }
     return at;
 }

@@ -138,6 +138,8 @@ static void count_last_block(struct engine *engine, struct thread *thread)
     const struct block *block = &engine->blocks.items[thread->state.last_block];
     thread->start -= block->instructions;
     thread->bias -= block->instructions;
+    if (engine->options.block_counts)
+        count_blocks(engine, thread, &thread->state.last_block, &thread->state.last_block + 1);
     if (engine->options.fingerprint)
         thread->hash = engine->hash_steps.items[thread->state.last_block].value;
 }

@@ -2,6 +2,7 @@
 #include "frames.h"
 
 #define OUTPUTS(X)                                                                            \
+    X(block_runs) X(partial_runs)                                                             \
     X(functions) X(callers) X(nodes) X(slices) X(tail) X(syscalls) X(syscall_data)            \
     X(syscall_stacks) X(thread_ends) X(thread_stacks) X(new_contexts) X(wall_times) X(accesses) \
     X(kernel_events) X(saved)
@@ -53,6 +54,8 @@ API bool engine_define(struct engine *engine, const struct block *blocks, size_t
         PUSH(engine->steps) =
             (struct step){(uint64_t)block->stack_delta << 32 | block->instructions, block->region,
                           block->exit == EXIT_PLAIN ? block->region : NO_REGION};
+        if (engine->options.block_counts)
+            PUSH(engine->block_runs) = 0;
         if (engine->options.fingerprint)
             PUSH(engine->hash_steps) = hash_instructions(engine, block, block->instructions);
     }

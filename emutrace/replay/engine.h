@@ -15,6 +15,7 @@
  *   contexts.c    making, finding and closing threads and contexts
  *   frames.h      pushing and popping, and the counts that go with it
  *   outputs.c     slices, call trees, stacks and syscalls
+ *   block_counts.c  how often each block ran
  *   checkpoint.c  saved state */
 #pragma once
 
@@ -207,6 +208,13 @@ struct node {
     uint32_t parent, function;
 };
 
+/* Instructions of a block that ran once more, or once less, than the whole of it. */
+struct partial_run {
+    uint32_t id; /* the block's */
+    uint16_t first, end;
+    int32_t runs;
+};
+
 struct slice {
     uint64_t start, end;
     uint64_t serial; /* in the order of their ends */
@@ -269,7 +277,8 @@ struct options {
     uint64_t tail;     /* how many of the last slices to keep: 0 or a power of two */
     uint64_t pins;     /* how many slices may yet be pinned by the syscalls beneath them */
     uint64_t fold_depth, tree_nodes;
-    uint8_t slices, syscalls, syscall_stacks, wall_times, accesses, fingerprint, unused[2];
+    uint8_t slices, syscalls, syscall_stacks, wall_times, accesses, fingerprint;
+    uint8_t block_counts;
 };
 
 struct totals {
@@ -298,6 +307,8 @@ struct engine {
     struct context *loaded;            /* whose functions are marked active */
 
     VECTOR(struct caller) callers;
+    VECTOR(uint64_t) block_runs;
+    VECTOR(struct partial_run) partial_runs;
     VECTOR(struct node) nodes;
     VECTOR(uint32_t) node_index;
     VECTOR(struct slice) slices;
@@ -316,6 +327,11 @@ struct engine {
 
 /* blocks.c. Runs until a record comes, or a function at which to stop. */
 const uint32_t *run_blocks(struct engine *, struct thread *, const uint32_t *, const uint32_t *end);
+
+/* block_counts.c */
+bool is_clear_of_edges(const struct engine *, const struct thread *, size_t blocks);
+void count_blocks(struct engine *, const struct thread *, const uint32_t *, const uint32_t *end);
+void uncount_rest(struct engine *, const struct thread *, uint32_t executed);
 
 /* transfers.c */
 void retire_block(struct engine *, struct thread *);

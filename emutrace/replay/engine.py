@@ -31,6 +31,7 @@ class Options:
     wall_times: bool = False
     accesses: bool = False
     fingerprint: bool = False
+    block_counts: bool = False
 
 
 @dataclass(frozen=True)

@@ -56,6 +56,7 @@ def _struct(**groups: str) -> np.dtype[np.void]:
 FUNCTION = _struct(u8="calls self total flags")
 CALLER = _struct(u8="calls total")
 NODE = _struct(u8="calls self", u4="parent function")
+PARTIAL_RUN = _struct(u4="id", u2="first end", i4="runs")
 SLICE = _struct(u8="start end serial", u4="name context", u2="depth flags", u4_="signal")
 STACK_ENTRY = _struct(u4="block instruction function", u2="flags signal")
 SYSCALL = _struct(
@@ -74,6 +75,8 @@ KERNEL_EVENT = _struct(u8="time v0 v1 v2 v3", u4="scope tid", u2="cpu kind detai
 OUTPUTS = {
     "functions": FUNCTION,
     "callers": CALLER,
+    "block_runs": np.dtype("<i8"),
+    "partial_runs": PARTIAL_RUN,
     "nodes": NODE,
     "slices": SLICE,
     "tail": SLICE,
@@ -101,4 +104,5 @@ class OptionsStruct(ctypes.Structure):
             for name in ("slices", "syscalls", "syscall_stacks", "wall_times", "accesses")
         ),
         ("fingerprint", ctypes.c_uint8),
+        ("block_counts", ctypes.c_uint8),
     ]

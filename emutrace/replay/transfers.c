@@ -62,6 +62,8 @@ void retire_block(struct engine *engine, struct thread *thread)
 void cut_block(struct engine *engine, struct thread *thread, uint32_t executed)
 {
     const struct block *block = &engine->blocks.items[thread->state.last_block];
+    if (engine->options.block_counts)
+        uncount_rest(engine, thread, executed);
     thread->state.clock -= block->instructions - executed;
     if (engine->options.fingerprint)
         thread->hash = hash_append(thread->hash_before, hash_instructions(engine, block, executed));
