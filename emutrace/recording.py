@@ -25,7 +25,8 @@ from emutrace.analysis.stacks import StackNamer, ThreadStack
 from emutrace.analysis.syscall_log import Syscall, syscall_log
 from emutrace.errors import BadRecording, EmutraceError
 from emutrace.export import choose_format
-from emutrace.export.timeline import DEFAULT_MAX_SLICES, Clock, Exported, export_timeline
+from emutrace.export.job import Job
+from emutrace.export.timeline import Clock, Exported
 from emutrace.files import Output, Place
 from emutrace.replay.engine import Engine, Options
 from emutrace.replay.layouts import END_OF_TIME, Ending
@@ -65,8 +66,10 @@ class Recording:
             raise BadRecording(f"{self.path} is a pipe: save the recording to a file first")
         self._reader = RecordingReader(self.path)
         self._summary = self._reader.last_json(Kind.SUMMARY)
-        for place in [symbols] if isinstance(symbols, str | os.PathLike) else symbols:
-            add_symbols(self._reader, Path(place))
+        places = [symbols] if isinstance(symbols, str | os.PathLike) else symbols
+        self._symbols = tuple(map(Path, places))
+        for place in self._symbols:
+            add_symbols(self._reader, place)
 
     @property
     def complete(self) -> bool:
@@ -181,17 +184,20 @@ class Recording:
         max_slices: int | None = None,
         clock: Clock = "instructions",
     ) -> Exported:
-        """Write a trace. By default a window is written in full, and a whole run within a
-        million slices; `max_slices=0` lifts the limit."""
-        target, reader = Path(path), self._reader
-        make_writer, window = choose_format(format, target), Options(*self._window(start, end))
+        """Write a file for a viewer, in the format that is named or else that its ending says.
+
+        By default a window is written in full, and a whole run within the format's limit;
+        `max_slices=0` lifts that.
+        """
+        target, window = Path(path), Options(*self._window(start, end))
+        chosen = choose_format(format, target, clock)
         if target.exists() and self.path.exists() and target.samefile(self.path):
             raise EmutraceError(f"{target} is the recording itself: choose another name with -o")
         if max_slices is None and start is None and end is None:
-            max_slices = DEFAULT_MAX_SLICES
+            max_slices = chosen.limit
         with Output(target) as output:
-            writer = make_writer(output, reader.code, reader.roster)
-            exported = export_timeline(reader, writer, window, max_slices, clock, self.progress)
+            job = Job(self._reader, output, window, max_slices, clock, self._symbols, self.progress)
+            exported = chosen.write(job)
             output.publish()
         return exported
 

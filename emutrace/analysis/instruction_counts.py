@@ -66,14 +66,18 @@ def instruction_counts(
     progress: Progress | None = None,
 ) -> InstructionCounts:
     """Count the executions at times from `start` up to `end`. One that faulted counts."""
-    lengths = reader.code.blocks()["instructions"].astype(np.int64)
+    return count_during(Playback(reader, Options(start, end, block_counts=True)), progress)
+
+
+def count_during(playback: Playback, progress: Progress | None) -> InstructionCounts:
+    """Play one with the option `block_counts`, whose other outputs may be wanted too."""
+    lengths = playback.engine.code.blocks()["instructions"].astype(np.int64)
     firsts = np.cumsum(lengths) - lengths
     changes = np.zeros(lengths.sum() + 1, np.int64)
-    playback = Playback(reader, Options(start, end, block_counts=True))
     for _ in playback.steps(progress):
         playback.engine.take("thread_stacks")
         parts = playback.engine.take("partial_runs")
         np.add.at(changes, firsts[parts["id"]] + parts["first"], parts["runs"])
         np.subtract.at(changes, firsts[parts["id"]] + parts["end"], parts["runs"])
     whole = np.repeat(playback.engine.peek("block_runs"), lengths)
-    return InstructionCounts(reader.code, whole + np.cumsum(changes)[:-1])
+    return InstructionCounts(playback.engine.code, whole + np.cumsum(changes)[:-1])

@@ -1,7 +1,7 @@
 """Fills in the names and source positions that a recording lacks, from files of the same builds."""
 
 import os
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Generator
 from contextlib import closing
 from pathlib import Path
 
@@ -19,7 +19,7 @@ def add_symbols(reader: RecordingReader, place: Path) -> None:
         raise EmutraceError(f"{place}: no such file or folder: correct --symbols")
     code, has_matched = reader.code, False
     build_ids = {each.build_id for each in code.modules if each.build_id}
-    for image in _images(place, build_ids):
+    for image in images_in(place, build_ids):
         has_matched = True
         modules = {n for n, each in enumerate(code.modules) if each.build_id == image.build_id}
         _name_functions(code, modules, image)
@@ -32,7 +32,7 @@ def add_symbols(reader: RecordingReader, place: Path) -> None:
         )
 
 
-def _images(place: Path, build_ids: Collection[str]) -> Iterator[Image]:
+def images_in(place: Path, build_ids: Collection[str]) -> Generator[Image, None, None]:
     inside = (Path(folder, name) for folder, _, names in os.walk(place) for name in names)
     folder, files = (place, sorted(inside)) if place.is_dir() else (place.parent, [place])
     for file in files:

@@ -132,7 +132,8 @@ def export_notes(exported: Exported, recording: Recording) -> Iterator[str]:
             f"{plural(exported.shortest, 'instruction')}; for any stretch in full: "
             f"emutrace export {quoted(recording.path)} --from T --to T -o part.pftrace"
         )
+    yield from exported.notes
     if exported.folded:
         yield f"frames more than {FOLD_DEPTH} deep are folded into one slice"
-    if exported.slices > PERFETTO_STRUGGLES:
+    if exported.unit == "slice" and exported.slices > PERFETTO_STRUGGLES:
         yield "Perfetto's UI may not load so many slices: narrow the window, or use --max-slices"

@@ -1,23 +1,70 @@
-"""Traces for viewers, one module per format."""
+"""Files for other tools, one module per format. Each has `export(job) -> Exported`."""
 
-from collections.abc import Callable
+from dataclasses import dataclass
+from importlib import import_module
 from pathlib import Path
 
 from emutrace.errors import EmutraceError
-from emutrace.export.perfetto import PerfettoWriter
-from emutrace.export.timeline import TimelineWriter
-from emutrace.files import Output
-from emutrace.store.code import Code
-from emutrace.store.roster import Roster
+from emutrace.export.job import Job
+from emutrace.export.timeline import DEFAULT_MAX_SLICES, Exported
 
-Format = Callable[[Output, Code, Roster], TimelineWriter]
-
-FORMATS: dict[str, Format] = {"perfetto": PerfettoWriter}
+DEFAULT_MAX_STACKS = 200_000
 
 
-def choose_format(name: str | None, path: Path) -> Format:
-    if path.suffix == ".emutrace":
-        raise EmutraceError(f"{path} is a name for a recording: end the trace's in .pftrace")
-    if (name := name or "perfetto") not in FORMATS:
+@dataclass(frozen=True)
+class Format:
+    name: str  # Also that of its module.
+    endings: tuple[str, ...]
+    limit: int | None = None  # For a whole run, unless the user gives one.
+    has_time: bool = False
+
+    def write(self, job: Job) -> Exported:
+        exported: Exported = import_module(f"{__name__}.{self.name}").export(job)
+        return exported
+
+
+FORMATS = {
+    each.name: each
+    for each in (
+        Format("perfetto", (".pftrace", ".perfetto-trace"), DEFAULT_MAX_SLICES, has_time=True),
+        Format("chrome", (".json",), DEFAULT_MAX_SLICES, has_time=True),
+        Format("fxt", (".fxt",), DEFAULT_MAX_SLICES, has_time=True),
+        Format("speedscope", (".speedscope.json",), DEFAULT_MAX_SLICES, has_time=True),
+        Format("firefox", (".firefox.json",), DEFAULT_MAX_SLICES, has_time=True),
+        Format("pprof", (".pprof", ".pb.gz"), DEFAULT_MAX_STACKS),
+        Format("folded", (".folded", ".collapsed"), DEFAULT_MAX_STACKS),
+        Format("flamegraph", (".svg",), DEFAULT_MAX_STACKS),
+        Format("callgrind", (".callgrind",)),
+        Format("lcov", (".lcov", ".info")),
+    )
+}
+
+
+def format_named(name: str) -> Format:
+    if name not in FORMATS:
         raise EmutraceError(f"unknown format {name!r}: choose one of {', '.join(FORMATS)}")
     return FORMATS[name]
+
+
+def choose_format(name: str | None, path: Path, clock: str) -> Format:
+    if path.suffix == ".emutrace":
+        raise EmutraceError(f"{path} is a name for a recording: end the trace's in .pftrace")
+    chosen = format_named(name) if name else _format_of(path)
+    if clock not in ("instructions", "wall"):
+        raise EmutraceError(f"unknown clock {clock!r}: choose instructions or wall")
+    if clock == "wall" and not chosen.has_time:
+        raise EmutraceError(f"{chosen.name} counts instructions, not time: leave out --clock")
+    return chosen
+
+
+def _format_of(path: Path) -> Format:
+    name = path.name.lower()
+    if name.startswith("callgrind.out"):  # As KCachegrind expects.
+        return FORMATS["callgrind"]
+    endings = {ending: each for each in FORMATS.values() for ending in each.endings}
+    if fitting := [ending for ending in endings if name.endswith(ending)]:
+        return endings[max(fitting, key=len)]
+    if not path.suffix:
+        return FORMATS["perfetto"]
+    known = ", ".join(each.endings[0] for each in FORMATS.values())
+    raise EmutraceError(f"no format ends in {path.suffix}: name one with -f, or use {known}")

@@ -33,9 +33,8 @@ class SliceBudget:
     def configure(self, options: Options) -> Options:
         return replace(options, tail=self._tail, pins=self._limit // 20)
 
-    def collect(self, engine: Engine) -> None:
+    def collect(self, engine: Engine, syscalls: SyscallBatch) -> None:
         self._append(engine.take("slices"))
-        syscalls = SyscallBatch.take(engine)
         if len(syscalls.rows) or not self._syscalls:
             self._syscalls.append(syscalls)
             self._syscall_count += len(syscalls.rows)
@@ -52,7 +51,6 @@ class SliceBudget:
 
     def finish(self, engine: Engine) -> tuple[Slices, SyscallBatch]:
         """Give the chosen slices in the order of their ends, and their syscalls."""
-        self.collect(engine)
         if self.shortest or self._count > self._limit:
             self._thin_out(engine)
             count = engine.totals().slices

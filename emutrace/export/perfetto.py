@@ -4,6 +4,7 @@ that an event needs only a time step and a name's number."""
 import ctypes
 import json
 import zlib
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from ctypes import POINTER, c_size_t, c_uint64, c_void_p
 from dataclasses import dataclass, field
@@ -14,8 +15,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from emutrace import arch, native, syscalls
+from emutrace.analysis.program_events import Event
 from emutrace.analysis.syscall_log import SyscallBatch
 from emutrace.export.budget import Slices
+from emutrace.export.job import Job
 from emutrace.export.perfetto_fields import (
     CATEGORIES,
     CLOCK_ID,
@@ -49,12 +52,14 @@ from emutrace.export.perfetto_fields import (
     TRACK_THREAD,
     TRACK_UUID,
     annotation,
+    fibre_uuid,
     idle_uuid,
     thread_uuid,
 )
 from emutrace.export.perfetto_kernel import KernelTracks
+from emutrace.export.perfetto_program import write_program_events
 from emutrace.export.protobuf import fixed64, message, number, string
-from emutrace.export.timeline import Track
+from emutrace.export.timeline import FOLDED_NAME, Exported, Track
 from emutrace.files import Output
 from emutrace.replay.layouts import FrameFlag
 from emutrace.store.code import STAND_INS, Code
@@ -66,7 +71,6 @@ if TYPE_CHECKING:
 
 STATE_CLEARED, BOOT_CLOCK, OWN_CLOCK = 1, 6, 64
 RUN_BYTES = 400_000  # A compressed packet should stay under 512 KiB.
-FOLDED_NAME = "(deeper frames)"
 FOLDED_ID, FIRST_SYSCALL_ID = 1, 1 << 31
 FORKS = ("clone", "clone3", "fork", "vfork")
 # By id. A machine's stand-in functions start with the one that has none.
@@ -117,6 +121,9 @@ class PerfettoWriter:
     def write_kernel_events(self, events: NDArray[Any]) -> None:
         self._kernel.write(events)
 
+    def write_program_events(self, events: Sequence[Event]) -> None:
+        write_program_events(events, partial(self._packet, 2))
+
     def finish(self) -> None:
         """Threads and processes are described last, when their last programs are known."""
         latest = self._roster.latest_scopes()
@@ -150,7 +157,7 @@ class PerfettoWriter:
         thread = (track.pid, track.tid)
         is_new_thread = thread not in self._threads and not track.is_fibre and bool(track.pid)
         if track.is_fibre:
-            uuid = 1 << 62 | track.id
+            uuid = fibre_uuid(track.id)
             name = string(TRACK_NAME, f"fibre {track.id}")
             self._describe(uuid, name, number(TRACK_PARENT, thread_uuid(track.pid, 0)))
         elif not track.pid:  # A CPU's idle task, or a CPU with no known kernel.
@@ -264,3 +271,7 @@ def _marks(flags: int, signal: int) -> bytes:
         return string(CATEGORIES, "guessed") + annotation("guessed", "the stack here is a guess")
     named = annotation("signal", signal_name(signal)) if signal else b""
     return string(CATEGORIES, "signal") + named
+
+
+def export(job: Job) -> Exported:
+    return job.play(PerfettoWriter(job.output, job.reader.code, job.reader.roster))

@@ -1,5 +1,5 @@
 /* Turns one track's slices into Perfetto packets that begin and end them. */
-#include "replay/engine.h"
+#include "edges.h"
 
 /* Tags, which hold the field numbers of perfetto_trace.proto. */
 enum {
@@ -78,44 +78,22 @@ static uint8_t *put_begin(uint8_t *out, struct track *track, const struct slice 
     return out + extra;
 }
 
-/* The slices come in the order of their ends, so a slice begins just before its first descendant.
- * Fills `opener` with, for each slice, the outermost one that begins there, and `inner` with the
- * next one further in. */
-static void link_beginnings(const struct slice *slices, size_t count, uint32_t *opener,
-                            uint32_t *inner)
-{
-    VECTOR(uint32_t) open = {0}; /* the first descendants of slices whose parent has not come yet */
-    for (size_t i = 0; i < count; i++) {
-        uint32_t first = i;
-        while (open.count && slices[opener[LAST(open)]].depth > slices[i].depth)
-            first = open.items[--open.count];
-        opener[i] = UINT32_MAX;
-        inner[i] = opener[first];
-        opener[first] = i;
-        PUSH(open) = first;
-    }
-    free(open.items);
-}
-
 /* `out` needs 64 bytes a slice, and room for the extras. Packets are cut into runs of about
  * `run_bytes`; `cuts` gets the offset at which each ends. Returns the number of runs. */
 API size_t perfetto_encode(struct track *track, const struct slice *slices, size_t count,
                            const struct labels *labels, uint8_t *output, size_t run_bytes,
                            uint64_t *cuts)
 {
-    uint32_t *opener = checked(malloc((2 * count + 1) * sizeof *opener)), *inner = opener + count;
-    link_beginnings(slices, count, opener, inner);
+    uint32_t *edges = checked(malloc((2 * count + 1) * sizeof *edges));
+    size_t edge_count = order_edges(slices, count, edges), runs = 0, run_start = 0;
     uint8_t *out = output;
-    size_t runs = 0, run_start = 0;
-    for (size_t i = 0; i < count; i++) {
-        for (uint32_t begun = opener[i]; begun != UINT32_MAX; begun = inner[begun])
-            if (!(slices[begun].flags & FRAME_BEGUN))
-                out = put_begin(out, track, slices, labels, begun);
-        if (!(slices[i].flags & FRAME_UNFINISHED))
-            out = put_end(out, track, slices, labels, i);
-        if ((size_t)(out - output) - run_start >= run_bytes || i + 1 == count)
+    for (size_t i = 0; i < edge_count; i++) {
+        out = edges[i] & EDGE_ENDS ? put_end(out, track, slices, labels, edges[i] >> 1)
+                                   : put_begin(out, track, slices, labels, edges[i] >> 1);
+        if ((size_t)(out - output) - run_start >= run_bytes)
             cuts[runs++] = run_start = out - output;
     }
-    free(opener);
+    cuts[runs++] = out - output;
+    free(edges);
     return runs;
 }

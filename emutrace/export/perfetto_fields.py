@@ -1,8 +1,8 @@
-"""The field numbers of Perfetto's messages, and the pieces that its two writers share."""
+"""The field numbers of Perfetto's messages, and the pieces that its writers share."""
 
 from functools import lru_cache
 
-from emutrace.export.protobuf import message, number, string
+from emutrace.export.protobuf import double, message, number, string
 from emutrace.text import printable
 
 # By message.
@@ -17,14 +17,19 @@ PID, TID, COMMAND_LINE, THREAD_NAME, PROCESS_NAME = 1, 2, 2, 5, 6
 EVENT_CATEGORIES, EVENT_NAMES, NAME_ID, NAME = 1, 2, 1, 2
 ANNOTATIONS, EVENT_TYPE, EVENT_TRACK, CATEGORIES, EVENT_NAME = 4, 9, 11, 22, 23
 FLOW_IDS, ENDING_FLOW_IDS = 47, 48
-ANNOTATION_INT, ANNOTATION_STRING, ANNOTATION_NAME = 4, 6, 10
+TRACK_COUNTER, COUNTER_VALUE = 8, 44
+ANNOTATION_INT, ANNOTATION_DOUBLE, ANNOTATION_STRING, ANNOTATION_NAME = 4, 5, 6, 10
 
-BEGIN, END, INSTANT = 1, 2, 3  # Types of event.
+BEGIN, END, INSTANT, COUNTER = 1, 2, 3, 4  # Types of event.
 
 
 def thread_uuid(pid: int, tid: int) -> int:
     """With a `tid` of 0, that of the process's track."""
     return pid << 32 | tid
+
+
+def fibre_uuid(fibre: int) -> int:
+    return 1 << 62 | fibre
 
 
 def idle_uuid(scope: int) -> int:
@@ -33,7 +38,9 @@ def idle_uuid(scope: int) -> int:
 
 
 @lru_cache(1 << 14, typed=True)
-def annotation(name: str, value: int | str) -> bytes:
+def annotation(name: str, value: int | float | str) -> bytes:
+    if isinstance(value, float):
+        return message(ANNOTATIONS, string(ANNOTATION_NAME, name), double(ANNOTATION_DOUBLE, value))
     text = printable(str(value))  # Perfetto would end it at a NUL.
     is_small = isinstance(value, int) and -(2**63) <= value < 2**63
     encoded = number(ANNOTATION_INT, int(value)) if is_small else string(ANNOTATION_STRING, text)

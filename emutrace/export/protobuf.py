@@ -1,6 +1,8 @@
 """Just enough of protobuf's encoding. The generated classes take longer to import than a short
 run takes to trace."""
 
+import struct
+
 _ONE_BYTE = [bytes([value]) for value in range(0x80)]
 
 
@@ -22,6 +24,10 @@ def number(field: int, value: int) -> bytes:
 
 def fixed64(field: int, value: int) -> bytes:
     return varint(field << 3 | 1) + value.to_bytes(8, "little")
+
+
+def double(field: int, value: float) -> bytes:
+    return varint(field << 3 | 1) + struct.pack("<d", value)
 
 
 def message(field: int, *parts: bytes) -> bytes:

@@ -1,21 +1,27 @@
 """Feeds the engine's slices to a writer: all of them as they come, or those within a budget."""
 
+from collections import deque
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
+from emutrace.analysis.program_events import Event, EventReader
 from emutrace.analysis.syscall_log import SyscallBatch
 from emutrace.export.budget import SliceBudget, Slices
 from emutrace.export.wall_clock import WallClock
 from emutrace.replay.engine import Engine, Options
-from emutrace.replay.layouts import FrameFlag
+from emutrace.replay.layouts import END_OF_TIME, FrameFlag
 from emutrace.replay.playback import Playback, Progress
 from emutrace.store.reader import RecordingReader
+from emutrace.store.roster import Roster
 
 DEFAULT_MAX_SLICES = 1_000_000
+EVENT_SHARE = 4  # The program's own events may add one part in so many to a budget.
 FOLD_DEPTH = 500  # Perfetto corrupts a track that is more than 512 deep.
+FOLDED_NAME = "(deeper frames)"
 
 Clock = Literal["instructions", "wall"]
 
@@ -38,39 +44,55 @@ class TimelineWriter(Protocol):
     def write_kernel_events(self, events: NDArray[Any]) -> None:
         """Take more of a machine's layouts.KERNEL_EVENT."""
 
+    def write_program_events(self, events: Sequence[Event]) -> None:
+        """Take all of them: by time, and a span before those inside it."""
+
     def finish(self) -> None: ...
 
 
 @dataclass(frozen=True)
 class Exported:
-    slices: int
-    left_out: int  # To stay within the budget.
-    shortest: int  # All slices of at least this many instructions are there.
-    folded: int  # Slices that stand for frames too deep to show.
+    slices: int  # Or what else `unit` says.
+    left_out: int = 0  # To stay within the budget.
+    shortest: int = 0  # All slices of at least this many instructions are there.
+    folded: int = 0  # Slices that stand for frames too deep to show.
+    unit: str = "slice"
+    notes: tuple[str, ...] = ()  # What else the file lacks.
 
 
 class Timeline:
     def __init__(
-        self, writer: TimelineWriter, max_slices: int | None, wall: WallClock | None = None
+        self,
+        writer: TimelineWriter,
+        roster: Roster,
+        max_slices: int | None,
+        wall: WallClock | None = None,
     ) -> None:
         self._writer, self._wall = writer, wall
         self._budget = SliceBudget(max_slices) if max_slices else None
         self._tracks: dict[int, Track] = {}
-        self._written = self._folded = 0
+        self._written = self._folded = self._event_count = 0
+        self._event_reader = EventReader(roster)
+        self._events = deque[Event](maxlen=max_slices // EVENT_SHARE + 1 if max_slices else None)
+        self._earliest = END_OF_TIME
+        self._window = Options()
 
     def configure(self, options: Options) -> Options:
         """Ask the engine for what the timeline needs."""
+        self._window = options
         options = replace(options, slices=True, syscalls=True, fold_depth=FOLD_DEPTH)
         return self._budget.configure(options) if self._budget else options
 
     def collect(self, engine: Engine) -> None:
         for row in engine.take("new_contexts").tolist():
             self._tracks[row[0]] = Track(*row)
+        syscalls = SyscallBatch.take(engine)
+        self._keep(self._event_reader.read(syscalls))
         if self._budget:
-            self._budget.collect(engine)
+            self._budget.collect(engine, syscalls)
         else:
             engine.begin_open_slices()
-            self._write(engine.take("slices"), SyscallBatch.take(engine))
+            self._write(engine.take("slices"), syscalls)
             self._write_kernel_events(engine.take("kernel_events"))
 
     def finish(self, engine: Engine) -> Exported:
@@ -79,10 +101,26 @@ class Timeline:
         if self._budget:
             self._write(*self._budget.finish(engine))
             self._write_kernel_events(self._budget.kernel_events())
+        self._keep(self._event_reader.finish(min(engine.totals().time, self._window.end)))
+        self._write_program_events()
         self._writer.finish()
         left_out = engine.totals().slices - self._written
         shortest = self._budget.shortest if self._budget else 0
-        return Exported(self._written, left_out, shortest, self._folded)
+        lost = self._event_count - len(self._events)
+        notes = (f"left out the first {lost:,} of the program's own events",) * bool(lost)
+        return Exported(self._written, left_out, shortest, self._folded, notes=notes)
+
+    def _keep(self, events: list[Event]) -> None:
+        self._events += events
+        self._event_count += len(events)
+
+    def _write_program_events(self) -> None:
+        # Of spans that began before the trace did, the one that ended last is outermost.
+        events = [each.from_time(self._earliest) for each in reversed(self._events)]
+        events.sort(key=lambda each: (each.time, -each.end))
+        self._writer.write_program_events(
+            self._wall.convert_events(events) if self._wall else events
+        )
 
     def _write_kernel_events(self, events: NDArray[Any]) -> None:
         if len(events):
@@ -94,6 +132,7 @@ class Timeline:
         ended = slices["flags"][slices["flags"] & FrameFlag.UNFINISHED == 0]
         self._written += len(ended)
         self._folded += int(np.count_nonzero(ended & FrameFlag.FOLDED))
+        self._earliest = int(slices["start"].min(initial=self._earliest))
         for group in _by_context(slices):
             track = self._tracks[int(group["context"][0])]
             if self._wall:
@@ -118,7 +157,8 @@ def export_timeline(
     clock: Clock,
     progress: Progress | None,
 ) -> Exported:
-    timeline = Timeline(writer, max_slices, WallClock(reader, window) if clock == "wall" else None)
+    wall = WallClock(reader, window) if clock == "wall" else None
+    timeline = Timeline(writer, reader.roster, max_slices, wall)
     playback = Playback(reader, timeline.configure(window))
     for _ in playback.steps(progress):
         playback.engine.take("thread_stacks")

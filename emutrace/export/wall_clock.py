@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
+from emutrace.analysis.program_events import Event
 from emutrace.export.budget import Slices
 from emutrace.replay.engine import Options
 from emutrace.replay.layouts import END_OF_TIME
@@ -33,6 +34,14 @@ class WallClock:
         """Put the slices' starts and ends in nanoseconds since the run began."""
         for edge in ("start", "end"):
             slices[edge] = self.nanoseconds(tid, slices[edge])
+
+    def convert_events(self, events: list[Event]) -> list[Event]:
+        times = np.array([(each.time, each.end) for each in events], np.uint64)
+        tids = np.array([each.tid for each in events])
+        for tid in np.unique(tids).tolist():
+            times[tids == tid] = self.nanoseconds(tid, times[tids == tid])
+        pairs = zip(events, times.tolist(), strict=True)
+        return [replace(each, time=time, end=end) for each, (time, end) in pairs]
 
     def nanoseconds(self, tid: int, times: NDArray[np.uint64]) -> NDArray[np.uint64]:
         tid = 0 if self._is_shared else tid

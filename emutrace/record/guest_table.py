@@ -16,7 +16,7 @@ ROLES = {
     "clone": Role.CLONE,
     "clone3": Role.CLONE3,
     "rt_sigreturn": Role.SIGRETURN,
-    **dict.fromkeys(("stat", "newfstatat", "statx", "access", "faccessat"), Role.STAT),
+    **dict.fromkeys(syscalls.LOOK_UPS, Role.STAT),
     "write": Role.WRITE,
 }
 

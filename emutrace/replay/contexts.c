@@ -95,9 +95,11 @@ void context_park(struct thread *thread, uint64_t sp)
     thread->context = NULL;
 }
 
-void thread_wait_until(struct thread *thread, uint64_t time)
+void thread_wait_until(struct engine *engine, struct thread *thread, uint64_t time)
 {
     if (time > thread->state.clock) {
+        if (engine->options.clips_counts && thread->context)
+            account(engine, thread); /* It takes what it charges to have run without a break. */
         thread->waited += time - thread->state.clock;
         thread->bias += time - thread->state.clock;
         thread->state.clock = time;
@@ -106,7 +108,7 @@ void thread_wait_until(struct thread *thread, uint64_t time)
 
 void context_resume(struct engine *engine, struct thread *thread, struct context *context)
 {
-    thread_wait_until(thread, context->state.left_at);
+    thread_wait_until(engine, thread, context->state.left_at);
     thread->context = context;
     thread->bias = thread->state.clock - context->state.executed;
     context->runner = thread;
@@ -258,7 +260,7 @@ void close_everything(struct engine *engine, enum ending ending)
     while (engine->threads.count) {
         struct thread *thread = LAST(engine->threads);
         if (is_waiting(&thread->state))
-            thread_wait_until(thread, engine->published);
+            thread_wait_until(engine, thread, engine->published);
         thread_close(engine, thread, ending);
     }
     while (engine->contexts.count)

@@ -2,7 +2,7 @@
 #include "frames.h"
 
 #define OUTPUTS(X)                                                                            \
-    X(block_runs) X(partial_runs)                                                             \
+    X(block_runs) X(partial_runs) X(call_sites)                                               \
     X(functions) X(callers) X(nodes) X(slices) X(tail) X(syscalls) X(syscall_data)            \
     X(syscall_stacks) X(thread_ends) X(thread_stacks) X(new_contexts) X(wall_times) X(accesses) \
     X(kernel_events) X(saved)
@@ -22,7 +22,7 @@ API void engine_free(struct engine *engine)
 #define FREE(name) free(engine->name.items);
     OUTPUTS(FREE)
     FREE(blocks) FREE(steps) FREE(hash_steps) FREE(code) FREE(streams) FREE(threads)
-    FREE(contexts) FREE(node_index)
+    FREE(contexts) FREE(node_index) FREE(site_index) FREE(tree_roots)
     free(engine);
 }
 

@@ -16,6 +16,7 @@
  *   frames.h      pushing and popping, and the counts that go with it
  *   outputs.c     slices, call trees, stacks and syscalls
  *   block_counts.c  how often each block ran
+ *   call_graph.c  calls by their sites
  *   checkpoint.c  saved state */
 #pragma once
 
@@ -106,6 +107,7 @@ enum {
     FRAME_OUTERMOST = 256, /* the function's first activation on this stack */
     FRAME_JOINING = 512,   /* it began at a BLOCK_JOINS */
     FRAME_PROBED = 1024,   /* its end is a kernel event */
+    FRAME_CALLED = 2048,   /* it counts as a call: it was neither inherited nor found */
     FRAME_LASTING = FRAME_GUESSED | FRAME_SIGNAL | FRAME_VISITOR | FRAME_JOINING,
 };
 
@@ -172,6 +174,7 @@ struct context {
     VECTOR(struct frame) frames;
     VECTOR(struct interruption) interruptions;
     uint64_t accounted; /* instructions that some function's `self` already has */
+    uint64_t clipped;   /* of those, how many lay outside the window */
     uint64_t high;      /* its key in engine.contexts */
     uint32_t last_outermost;
     struct thread *runner;
@@ -201,6 +204,12 @@ struct function {
 /* How often a function called a watched one, and what that cost. */
 struct caller {
     uint64_t calls, total;
+};
+
+struct call_site {
+    uint64_t calls, total;
+    struct position position;
+    uint32_t caller, callee;
 };
 
 struct node {
@@ -236,7 +245,8 @@ struct syscall {
     int64_t result;
     uint32_t number, has_returned;
     uint32_t scope, pid, tid;
-    uint32_t data, data_words, stack, stack_depth, unused;
+    uint32_t data, data_words, stack, stack_depth;
+    uint32_t fibre; /* its context's id, or 0 on the thread's own stack */
 };
 
 enum ending { STILL_RUNNING, ENDED_RUNNING, ENDED_IN_SYSCALL, ENDED_BY_SIGNAL, ENDED_BY_GAP };
@@ -278,7 +288,8 @@ struct options {
     uint64_t pins;     /* how many slices may yet be pinned by the syscalls beneath them */
     uint64_t fold_depth, tree_nodes;
     uint8_t slices, syscalls, syscall_stacks, wall_times, accesses, fingerprint;
-    uint8_t block_counts;
+    uint8_t block_counts, call_sites;
+    uint8_t clips_counts; /* functions, nodes and call sites count only what is in the window */
 };
 
 struct totals {
@@ -309,6 +320,9 @@ struct engine {
     VECTOR(struct caller) callers;
     VECTOR(uint64_t) block_runs;
     VECTOR(struct partial_run) partial_runs;
+    VECTOR(struct call_site) call_sites;
+    VECTOR(uint32_t) site_index;
+    VECTOR(uint32_t) tree_roots; /* a node for each scope */
     VECTOR(struct node) nodes;
     VECTOR(uint32_t) node_index;
     VECTOR(struct slice) slices;
@@ -332,6 +346,10 @@ const uint32_t *run_blocks(struct engine *, struct thread *, const uint32_t *, c
 bool is_clear_of_edges(const struct engine *, const struct thread *, size_t blocks);
 void count_blocks(struct engine *, const struct thread *, const uint32_t *, const uint32_t *end);
 void uncount_rest(struct engine *, const struct thread *, uint32_t executed);
+
+/* call_graph.c */
+void count_call_site(struct engine *, const struct frame *, uint64_t cost);
+uint32_t tree_root(const struct engine *, uint32_t scope);
 
 /* transfers.c */
 void retire_block(struct engine *, struct thread *);
@@ -381,7 +399,7 @@ void output_kernel_event(struct engine *, const struct thread *, enum kernel_eve
 /* contexts.c */
 struct thread *thread_new(struct engine *, struct task);
 void thread_give_home(struct engine *, struct thread *, uint64_t high);
-void thread_wait_until(struct thread *, uint64_t time);
+void thread_wait_until(struct engine *, struct thread *, uint64_t time);
 void thread_fork(struct engine *, struct thread *parent, uint32_t scope);
 void thread_close(struct engine *, struct thread *, enum ending);
 struct context *context_new(struct engine *, const struct thread *, uint64_t high, bool is_fibre);

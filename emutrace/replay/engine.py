@@ -32,6 +32,8 @@ class Options:
     accesses: bool = False
     fingerprint: bool = False
     block_counts: bool = False
+    call_sites: bool = False
+    clips_counts: bool = False
 
 
 @dataclass(frozen=True)
@@ -62,6 +64,7 @@ _define = native.function(
 )
 _flag = native.function("engine_flag", None, c_void_p, c_uint32, c_uint64, c_bool)
 _set_shortest = native.function("engine_set_shortest", None, c_void_p, c_uint64)
+_set_tree_root = native.function("engine_set_tree_root", None, c_void_p, c_uint32, c_uint32)
 _run = native.function("engine_run", c_size_t, c_void_p, c_void_p, c_size_t, c_size_t)
 _totals = native.function("engine_totals", None, c_void_p, c_void_p)
 _begin_open_slices = native.function("engine_begin_open_slices", None, c_void_p)
@@ -105,6 +108,10 @@ class Engine:
 
     def set_shortest(self, length: int) -> None:
         _set_shortest(self._engine, length)
+
+    def set_tree_root(self, scope: int, label: int) -> None:
+        """Hang a scope's stacks under a node that has `label` for its function."""
+        _set_tree_root(self._engine, scope, label)
 
     def totals(self) -> Totals:
         values = _TotalsStruct()

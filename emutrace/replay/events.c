@@ -52,7 +52,7 @@ static void on_stamp(struct engine *engine, struct thread *thread, struct stamp 
 {
     engine->published = MAX(engine->published, thread->state.clock);
     if (why & STAMP_JOINS || (why & STAMP_SIBLING && is_joining(thread->context)))
-        thread_wait_until(thread, engine->published);
+        thread_wait_until(engine, thread, engine->published);
     if (engine->options.wall_times && stamp.host_ns)
         PUSH(engine->wall_times) =
             (struct wall_time){thread->state.clock, stamp.host_ns, thread->state.task.tid, 0};

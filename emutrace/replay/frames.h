@@ -32,19 +32,31 @@ INLINE bool is_stand_in(const struct thread *thread, const struct frame *frame)
     return thread->state.is_system && frame->function < STAND_INS;
 }
 
+INLINE uint64_t within(const struct options *options, uint64_t time)
+{
+    return MIN(MAX(time, options->from), options->to);
+}
+
 /* Charges the top frame with what ran since the last time, and returns the context's count. */
 INLINE uint64_t account(struct engine *engine, struct thread *thread)
 {
     struct context *context = thread->context;
     uint64_t executed = thread->state.clock - thread->bias;
+    uint64_t cost = executed - context->accounted;
+    if (UNLIKELY(engine->options.clips_counts)) {
+        uint64_t now = thread->state.clock;
+        uint64_t inside = within(&engine->options, now) - within(&engine->options, now - cost);
+        context->clipped += cost - inside;
+        cost = inside;
+    }
     if (LIKELY(context->frames.count)) {
         const struct frame *top = top_frame(thread);
-        engine->functions.items[top->function].self += executed - context->accounted;
+        engine->functions.items[top->function].self += cost;
         if (engine->options.tree_nodes)
-            engine->nodes.items[top->node].self += executed - context->accounted;
+            engine->nodes.items[top->node].self += cost;
     }
     context->accounted = executed;
-    return executed;
+    return executed - context->clipped;
 }
 
 /* Fills in what follows from the function; the caller sets where the frame returns to. */
@@ -56,6 +68,8 @@ INLINE struct frame *push_frame(struct engine *engine, struct thread *thread, ui
     size_t depth = context->frames.count;
     struct frame *frame = &PUSH(context->frames);
     struct function *function = &engine->functions.items[id];
+    if (UNLIKELY(engine->options.clips_counts))
+        is_call &= thread->state.clock >= engine->options.from && thread->state.clock < engine->options.to;
     function->calls += is_call;
     frame->previous_outermost = context->last_outermost;
     if (!(function->flags & FUNCTION_ACTIVE)) {
@@ -67,10 +81,11 @@ INLINE struct frame *push_frame(struct engine *engine, struct thread *thread, ui
     frame->mark = executed;
     frame->function = id;
     frame->region = region;
-    frame->flags = flags;
+    frame->flags = flags | (is_call ? FRAME_CALLED : 0);
     frame->signal = 0;
     if (UNLIKELY(engine->options.tree_nodes)) {
-        frame->node = tree_child(engine, depth ? frame[-1].node : 0, id);
+        uint32_t parent = depth ? frame[-1].node : tree_root(engine, context->state.scope);
+        frame->node = tree_child(engine, parent, id);
         engine->nodes.items[frame->node].calls += is_call;
     }
     if (UNLIKELY(function->flags & FUNCTION_WATCHED) && depth)
@@ -120,6 +135,8 @@ INLINE void pop_frame(struct engine *engine, struct thread *thread)
     uint64_t executed = account(engine, thread);
     size_t depth = --context->frames.count;
     const struct frame *frame = &context->frames.items[depth];
+    if (UNLIKELY(engine->options.call_sites) && depth)
+        count_call_site(engine, frame, executed - frame->mark);
     if (frame->flags & FRAME_OUTERMOST) {
         struct function *function = &engine->functions.items[frame->function];
         function->total += executed - frame->mark;

@@ -18,6 +18,7 @@ class FrameFlag(IntFlag):
     BEGUN = 32
     UNFINISHED = 64
     PINNED = 128
+    CALLED = 2048
 
 
 class FunctionFlag(IntFlag):
@@ -55,6 +56,7 @@ def _struct(**groups: str) -> np.dtype[np.void]:
 
 FUNCTION = _struct(u8="calls self total flags")
 CALLER = _struct(u8="calls total")
+CALL_SITE = _struct(u8="calls total", u4="block instruction caller callee")
 NODE = _struct(u8="calls self", u4="parent function")
 PARTIAL_RUN = _struct(u4="id", u2="first end", i4="runs")
 SLICE = _struct(u8="start end serial", u4="name context", u2="depth flags", u4_="signal")
@@ -62,7 +64,7 @@ STACK_ENTRY = _struct(u4="block instruction function", u2="flags signal")
 SYSCALL = _struct(
     u8="serial start end a0 a1 a2 a3 a4 a5",
     i8="result",
-    u4="number has_returned scope pid tid data data_words stack stack_depth",
+    u4="number has_returned scope pid tid data data_words stack stack_depth fibre",
 )
 THREAD_END = _struct(
     u8="start end instructions hash", u4="scope pid tid ending syscall stack stack_depth cpu"
@@ -77,6 +79,7 @@ OUTPUTS = {
     "callers": CALLER,
     "block_runs": np.dtype("<i8"),
     "partial_runs": PARTIAL_RUN,
+    "call_sites": CALL_SITE,
     "nodes": NODE,
     "slices": SLICE,
     "tail": SLICE,
@@ -104,5 +107,5 @@ class OptionsStruct(ctypes.Structure):
             for name in ("slices", "syscalls", "syscall_stacks", "wall_times", "accesses")
         ),
         ("fingerprint", ctypes.c_uint8),
-        ("block_counts", ctypes.c_uint8),
+        *((name, ctypes.c_uint8) for name in ("block_counts", "call_sites", "clips_counts")),
     ]

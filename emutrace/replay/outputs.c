@@ -107,7 +107,8 @@ void output_syscall(struct engine *engine, struct thread *thread, const int64_t 
         .has_returned = result != NULL,
         .scope = state->task.scope, .pid = state->task.pid, .tid = state->task.tid,
         .data = engine->syscall_data.count, .data_words = thread->syscall_data.count,
-        .stack = engine->syscall_stacks.count};
+        .stack = engine->syscall_stacks.count,
+        .fibre = thread->context->state.is_fibre ? thread->context->state.id : 0};
     memcpy(syscall->arguments, state->syscall.arguments, sizeof syscall->arguments);
     EXTEND(engine->syscall_data, thread->syscall_data.items, thread->syscall_data.count);
     if (engine->options.syscall_stacks) {

@@ -38,7 +38,7 @@ void run_task(struct engine *engine, struct thread *thread, struct thread *befor
 {
     if (before && before != thread)
         set_aside(engine, before);
-    thread_wait_until(thread, engine->published);
+    thread_wait_until(engine, thread, engine->published);
     thread->state.is_aside = false;
     if (thread->state.cpu != cpu + 1) {
         thread->state.cpu = cpu + 1;

@@ -215,7 +215,7 @@ void land(struct engine *engine, struct thread *thread, const struct block *bloc
     }
     if (block->flags & BLOCK_JOINS) {
         top_frame(thread)->flags |= FRAME_JOINING;
-        thread_wait_until(thread, engine->published);
+        thread_wait_until(engine, thread, engine->published);
     }
     pending->exit = EXIT_PLAIN;
     pending->moved = pending->through_stub = pending->after_sigreturn = 0;

@@ -126,6 +126,13 @@ class Image:
             found = [levels or go.sources_at(at) for at, levels in zip(plain, found, strict=True)]
         return [found[place] for place in places.tolist()]
 
+    def position_starts(self) -> list[int]:
+        """Each address in all of the code at which the source position may change."""
+        with suppress(*DAMAGE):
+            if reader := self._dwarf_reader():
+                return list(reader.position_starts())
+        return []
+
     def close(self) -> None:
         self._open_files.close()
 

@@ -6,7 +6,29 @@ from typing import TYPE_CHECKING
 from emutrace.syscalls.capture import Capture, Size, captures
 from emutrace.syscalls.tables import name, names
 
-__all__ = ["Capture", "Decoded", "Size", "captures", "decode", "name", "names", "select"]
+# The calls by which a guest can send us a message: each looks for a file, and does nothing else.
+LOOK_UPS = (
+    "stat",
+    "stat64",
+    "newfstatat",
+    "fstatat64",
+    "statx",
+    "access",
+    "faccessat",
+    "faccessat2",
+)
+
+__all__ = [
+    "LOOK_UPS",
+    "Capture",
+    "Decoded",
+    "Size",
+    "captures",
+    "decode",
+    "name",
+    "names",
+    "select",
+]
 
 if TYPE_CHECKING:
     from emutrace.syscalls.decoding import Decoded, decode

@@ -60,7 +60,7 @@ class Session:
         outputs = Options()
         if self._trace_file and self._is_whole:
             writer = PerfettoWriter(self._trace_file, self.code, self.roster)
-            self._timeline = Timeline(writer, DEFAULT_MAX_SLICES)
+            self._timeline = Timeline(writer, self.roster, DEFAULT_MAX_SLICES)
             outputs = self._timeline.configure(outputs)
         self._engine = Engine(self.code, outputs)
         self.recorder = Recorder(options, self._engine, self.writer, self._collect)

@@ -44,6 +44,12 @@ class DwarfReader:
             found = positions.sources(distinct)
             yield from zip(firsts.tolist(), (lasts + 1).tolist(), found, strict=True)
 
+    def position_starts(self) -> Iterator[int]:
+        for unit in np.unique(self._unit_index().values).tolist():
+            if unit != NOWHERE and (positions := self._positions(unit)):
+                starts, levels = positions.innermost
+                yield from starts[levels != NOWHERE].tolist()
+
     def _is_live(self, start: int, end: int) -> bool:
         """Linkers leave the addresses of discarded functions at zero or at the very top."""
         in_code = start < self._code_ends[bisect_right(self._code_starts, start)]

@@ -1,0 +1,107 @@
+"""Callgrind's format: the executions of each instruction, and the cost of each call site."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from emutrace.analysis.instruction_counts import count_during
+from emutrace.export.job import Job
+from emutrace.export.timeline import Exported
+from emutrace.replay.engine import Engine
+from emutrace.replay.layouts import NO_BLOCK
+from emutrace.replay.playback import Playback
+from emutrace.store.reader import RecordingReader
+from emutrace.text import printable
+
+UNKNOWN = "???"
+
+Calls = dict[tuple[int, int], list[int]]  # By address and callee: how many, and their cost.
+
+
+def export(job: Job) -> Exported:
+    options = replace(job.window, block_counts=True, call_sites=True, clips_counts=True)
+    playback = Playback(job.reader, options)
+    rows = count_during(playback, job.progress).by_address()
+    costs: dict[int, list[tuple[int, int]]] = defaultdict(list)  # By function.
+    for function, address, count in rows[["function", "address", "count"]].tolist():
+        costs[function].append((address, count))
+    calls, speller = _calls(playback.engine), _Speller(job.reader, costs)
+    head = ["# callgrind format", "version: 1", "creator: emutrace", f"cmd: {job.title}"]
+    head += ["positions: instr line", "events: Ir", f"summary: {rows['count'].sum()}"]
+    job.write_text(f"{line}\n" for line in head)
+    functions = sorted(costs.keys() | calls.keys())
+    job.write_text(
+        f"{line}\n"
+        for each in functions
+        for line in speller.lines(each, costs.get(each, []), calls[each])
+    )
+    return Exported(len(functions), unit="function")
+
+
+def _calls(engine: Engine) -> dict[int, Calls]:
+    """By caller. Several blocks may hold the same site."""
+    code, sites = engine.code, engine.peek("call_sites")
+    found: dict[int, Calls] = defaultdict(lambda: defaultdict(lambda: [0, 0]))
+    wanted = sites[np.flatnonzero(sites["calls"] | sites["total"])]
+    for calls, total, block, instruction, caller, callee in wanted.tolist():
+        module, address, _ = code.functions[caller]
+        if block != NO_BLOCK:
+            loaded, placement = code.locate(block, instruction)
+            if placement.module == module:
+                address = (loaded - placement.bias) % 2**64
+        sums = found[caller][address, callee]
+        sums[0] += calls
+        sums[1] += total
+    return found
+
+
+class _Speller:
+    def __init__(self, reader: RecordingReader, costs: dict[int, list[tuple[int, int]]]) -> None:
+        self._code, self._sources, self._costs = reader.code, reader.sources, costs
+        self._ids: dict[str, dict[str, int]] = defaultdict(dict)
+
+    def lines(self, function: int, costs: list[tuple[int, int]], calls: Calls) -> Iterator[str]:
+        module, (_, file, _) = self._code.functions[function].module, self._home(function)
+        yield ""
+        yield from self._identify(function, file, "ob", "fl", "fn")
+        own = ((address, -1, 0, count) for address, count in costs)
+        made = ((*site, *sums) for site, sums in calls.items())
+        for address, callee, count, cost in sorted([*own, *made]):
+            here, line = self._position(module, address)
+            if here != file:  # Inlined code.
+                file = here
+                yield f"fi={self._name('file', file)}"
+            if callee >= 0:
+                entry, its_file, its_line = self._home(callee)
+                yield from self._identify(callee, its_file, "cob", "cfi", "cfn")
+                # With no calls, readers take the cost for the caller's own.
+                yield f"calls={max(count, 1)} {entry:#x} {its_line}"
+            yield f"{address:#x} {line} {cost}"
+
+    def _identify(self, function: int, file: str, *keys: str) -> Iterator[str]:
+        module = self._code.modules[self._code.functions[function].module]
+        names = module.path or module.name, file, self._code.function_name(function)
+        for key, kind, name in zip(keys, ("module", "file", "function"), names, strict=True):
+            yield f"{key}={self._name(kind, name)}"
+
+    def _home(self, function: int) -> tuple[int, str, int]:
+        """Positions are known only for code that ran, which the entry may not have."""
+        module, entry, _ = self._code.functions[function]
+        ran = [address for address, _ in self._costs.get(function, ())[:1]]
+        table = self._sources.get(module)
+        chain = table.at(max([entry, *ran])) if table and ran else ()
+        return (entry, chain[0].file or UNKNOWN, chain[0].line) if chain else (entry, UNKNOWN, 0)
+
+    def _position(self, module: int, address: int) -> tuple[str, int]:
+        chain = self._sources[module].at(address) if module in self._sources else ()
+        return (chain[-1].file or UNKNOWN, chain[-1].line) if chain else (UNKNOWN, 0)
+
+    def _name(self, kind: str, text: str) -> str:
+        """Spell it out once. The number in front also keeps any text from passing for syntax."""
+        ids = self._ids[kind]
+        if text in ids:
+            return f"({ids[text]})"
+        ids[text] = len(ids) + 1
+        return f"({ids[text]}) {printable(text) or UNKNOWN}"

@@ -1,0 +1,25 @@
+"""Folded stacks, as flamegraph.pl reads them: `program;outer;inner COUNT` on each line."""
+
+from collections import Counter
+
+from emutrace.export.job import Job
+from emutrace.export.stack_tree import Place, stack_tree
+from emutrace.export.timeline import Exported
+
+KERNEL_MARK = "_[k]"  # By which flame graph tools colour a kernel's frames.
+
+
+def export(job: Job) -> Exported:
+    tree = stack_tree(job)
+    paths: list[str] = []
+    counts = Counter[str]()
+    for node in tree.nodes:
+        above = "" if node.parent is None else f"{paths[node.parent]};"
+        paths.append(above + _spell(node.place))
+        counts[paths[-1]] += node.own
+    job.write_text(f"{path} {count}\n" for path, count in sorted(counts.items()) if count)
+    return tree.exported
+
+
+def _spell(place: Place) -> str:
+    return place.name.replace(";", ":") + KERNEL_MARK * (place.space == "kernel")

@@ -1,0 +1,187 @@
+"""A timeline in the terms that most viewers share: lanes, on which named slices begin and end."""
+
+import json
+from abc import ABC, abstractmethod
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from ctypes import c_size_t, c_void_p
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from emutrace import arch, native, syscalls
+from emutrace.analysis.program_events import Event, Value
+from emutrace.analysis.syscall_log import SyscallBatch
+from emutrace.export.budget import Slices
+from emutrace.export.job import Job
+from emutrace.export.span_edges import Edge, nested_edges
+from emutrace.export.timeline import FOLDED_NAME, Track
+from emutrace.replay.layouts import FrameFlag
+from emutrace.store.code import STAND_IN_NAMES, STAND_INS
+from emutrace.text import printable, signal_name
+
+MADE_UP_IDS = 1 << 23  # Linux's pids end at half of this.
+IDLE_PID = MADE_UP_IDS  # Viewers take pid 0 for none.
+NAMING_FLAGS = FrameFlag.SYSCALL | FrameFlag.FOLDED | FrameFlag.GUESSED | FrameFlag.SIGNAL
+
+Args = Mapping[str, Value]
+
+_order_edges = native.function("order_edges", c_size_t, c_void_p, c_size_t, c_void_p)
+
+
+class Label(NamedTuple):
+    name: str  # Printable, like all text that is given out here.
+    category: str
+    module: str = ""
+
+
+@dataclass(eq=False)
+class Lane:
+    """A thread. Fibres, idle tasks and a program's own events pose as further ones."""
+
+    pid: int
+    tid: int
+    name: str
+    time: int = 0  # Of its latest edge.
+
+
+@dataclass(frozen=True)
+class Edges:
+    """Begins and ends, in order."""
+
+    times: NDArray[np.uint64]
+    ends: NDArray[np.bool_]
+    labels: NDArray[np.int64]  # Indexes of `LaneWriter.labels`.
+    args: Mapping[int, Args]  # By index. A syscall that was begun early has them at its end.
+
+
+class LaneWriter(ABC):
+    """A TimelineWriter, which leaves only the spelling to each format."""
+
+    def __init__(self, job: Job) -> None:
+        self.job, self._code, self._roster = job, job.reader.code, job.reader.roster
+        self.labels: list[Label] = []
+        self.lanes: dict[tuple[object, ...], Lane] = {}
+        self.processes: dict[int, str] = {}
+        self._label_ids: dict[Label, int] = {}
+        self._ids_by_key: dict[tuple[str, int], int] = {}
+
+    @abstractmethod
+    def write_edges(self, lane: Lane, edges: Edges) -> None: ...
+
+    @abstractmethod
+    def write_moment(self, lane: Lane, event: Event) -> None:
+        """Take a mark or a counter's value."""
+
+    @abstractmethod
+    def finish(self) -> None:
+        """Only now do lanes and processes have their last names."""
+
+    def write(self, track: Track, slices: Slices, syscalls: SyscallBatch) -> None:
+        order = np.empty(2 * len(slices), np.uint32)
+        order = order[: _order_edges(slices.ctypes.data, len(slices), order.ctypes.data)]
+        if not len(order):
+            return
+        lane, which, ends = self._lane_of(track), order >> 1, (order & 1).astype(bool)
+        times = np.where(ends, slices["end"][which], slices["start"][which])
+        # A fault may pull an end back to before a begin that is already written.
+        times = np.maximum.accumulate(np.maximum(times, np.uint64(lane.time)))
+        lane.time = int(times[-1])
+        details, args = self._details(slices, syscalls), {}
+        for index in np.flatnonzero(np.isin(which, list(details))).tolist():
+            if found := details.pop(int(which[index]), None):
+                args[index] = found
+        self.write_edges(lane, Edges(times, ends, self._label_slices(track, slices)[which], args))
+
+    def write_kernel_events(self, events: NDArray[Any]) -> None:  # noqa: B027
+        """Only Perfetto's own format gets tracks for CPUs."""
+
+    def write_program_events(self, events: Sequence[Event]) -> None:
+        spans: dict[Lane, list[Edge]] = defaultdict(list)
+        for edge in nested_edges(events):
+            if (event := edge[1]).kind == "span":
+                spans[self._lane_beside(event)].append(edge)
+        for lane, edges in spans.items():
+            times, named, ends = zip(*edges, strict=True)
+            labels = [self._intern(Label(printable(each.name), "program")) for each in named]
+            args = {n: shown(each.shown_args) for n, each in enumerate(named) if not ends[n]}
+            columns = np.array(times, np.uint64), np.array(ends), np.array(labels)
+            self.write_edges(lane, Edges(*columns, {n: each for n, each in args.items() if each}))
+        for event in events:
+            if event.kind != "span":
+                self.write_moment(self._lane_beside(event), event)
+
+    def _lane_of(self, track: Track) -> Lane:
+        roster, name = self._roster, self._roster.thread_name(track.scope, track.tid)
+        self.processes[track.pid or IDLE_PID] = printable(
+            roster.program_name(track.scope) if track.pid else "CPUs"
+        )
+        if track.is_fibre:
+            return self._lane(("fibre", track.id), track.pid or IDLE_PID, None, f"fibre {track.id}")
+        if not track.pid:
+            return self._lane(("idle", track.scope), IDLE_PID, None, name)
+        return self._lane((track.pid, track.tid), track.pid, track.tid, name)
+
+    def _lane_beside(self, event: Event) -> Lane:
+        name = "events of " + (f"fibre {event.fibre}" if event.fibre else f"thread {event.tid}")
+        return self._lane((event.pid, name), event.pid or IDLE_PID, None, name)
+
+    def _lane(self, key: tuple[object, ...], pid: int, tid: int | None, name: str) -> Lane:
+        lane = self.lanes.setdefault(key, Lane(pid, tid or MADE_UP_IDS + 1 + len(self.lanes), ""))
+        lane.name = printable(name)
+        return lane
+
+    def _label_slices(self, track: Track, slices: Slices) -> NDArray[np.int64]:
+        guest = self._roster.scopes[track.scope].arch
+        keys = (slices["flags"] & NAMING_FLAGS).astype(np.int64) << 32 | slices["name"]
+        distinct, places = np.unique(keys, return_inverse=True)
+        for key in distinct.tolist():
+            if (guest, key) not in self._ids_by_key:
+                label = self._label(guest, *divmod(key, 1 << 32))
+                self._ids_by_key[guest, key] = self._intern(label)
+        return np.array([self._ids_by_key[guest, key] for key in distinct.tolist()])[places]
+
+    def _label(self, guest: str, flags: int, name: int) -> Label:
+        if flags & FrameFlag.SYSCALL:
+            return Label(f"sys_{syscalls.name(arch.by_name(guest), name)}", "syscall")
+        if flags & FrameFlag.FOLDED:
+            return Label(FOLDED_NAME, "user")
+        category = self._code.space(name)
+        if flags:
+            category = "guessed" if flags & FrameFlag.GUESSED else "signal"
+        elif self._roster.machine and name < STAND_INS:
+            category = ("user", "interrupt", "fault", "syscall")[min(name, len(STAND_IN_NAMES))]
+        function, module = self._code.function_name(name), self._code.module_name(name)
+        return Label(printable(function), category, printable(module))
+
+    def _intern(self, label: Label) -> int:
+        if label not in self._label_ids:
+            self._label_ids[label] = len(self.labels)
+            self.labels.append(label)
+        return self._label_ids[label]
+
+    def _details(self, slices: Slices, batch: SyscallBatch) -> dict[int, Args]:
+        details: dict[int, Args] = {}
+        places = np.flatnonzero(slices["flags"] & FrameFlag.SYSCALL).tolist()
+        for index, call in zip(places, batch.decoded(self._roster), strict=True):
+            outcome = {"result": call.result, "error": call.error}
+            details[index] = shown(call.args | {k: v for k, v in outcome.items() if v is not None})
+        for index in np.flatnonzero(slices["signal"]).tolist():
+            if not slices["flags"][index] & FrameFlag.BEGUN:
+                details[index] = {"signal": signal_name(int(slices["signal"][index]))}
+        return details
+
+
+def shown(args: Mapping[str, object]) -> Args:
+    """Keep the numbers that every viewer can hold exactly, and make the rest printable text."""
+    return {printable(key): _shown(value) for key, value in args.items()}
+
+
+def _shown(value: object) -> Value:
+    if isinstance(value, float) or (isinstance(value, int) and abs(value) <= 2**53):
+        return value
+    if value is None:
+        return "NULL"
+    return printable(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))

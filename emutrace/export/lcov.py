@@ -1,0 +1,38 @@
+"""LCOV's tracefile: line and function coverage, with no instrumented build."""
+
+from collections.abc import Iterator
+
+from emutrace.analysis.coverage import FileCoverage, coverage
+from emutrace.export.job import Job
+from emutrace.export.timeline import Exported
+from emutrace.text import printable
+
+
+def export(job: Job) -> Exported:
+    found = coverage(job.reader, job.window, job.symbols, job.progress)
+    for name in sorted(found.files):
+        job.write_text(f"{line}\n" for line in _record(name, found.files[name]))
+    notes = tuple(
+        f"only the lines of {name} that ran are listed: for the rest, give --symbols with the "
+        "very file that ran, which needs DWARF and a build id"
+        for name in found.partly_known
+    )
+    return Exported(len(found.files), unit="source file", notes=notes)
+
+
+def _record(name: str, file: FileCoverage) -> Iterator[str]:
+    yield f"SF:{printable(name)}"
+    functions = sorted((line, each) for each, line in file.first_lines.items())
+    yield from (f"FN:{line},{_spell(each)}" for line, each in functions)
+    yield from (f"FNDA:{file.calls[each]},{_spell(each)}" for _, each in functions)
+    yield f"FNF:{len(functions)}"
+    yield f"FNH:{sum(file.calls[each] > 0 for _, each in functions)}"
+    yield from (f"DA:{line},{count}" for line, count in sorted(file.lines.items()))
+    yield f"LF:{len(file.lines)}"
+    yield f"LH:{sum(count > 0 for count in file.lines.values())}"
+    yield "end_of_record"
+
+
+def _spell(function: str) -> str:
+    """A comma would end the name."""
+    return printable(function).replace(",", ";")

@@ -1,0 +1,128 @@
+"""All stacks of a window merged into one tree, for the formats that have no time axis."""
+
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from emutrace.analysis.profile import OTHER_PATHS, TREE_NODES
+from emutrace.export.job import Job
+from emutrace.export.timeline import FOLD_DEPTH, FOLDED_NAME, Exported
+from emutrace.replay.layouts import NO_FUNCTION
+from emutrace.replay.playback import Playback
+from emutrace.store.reader import RecordingReader
+from emutrace.text import printable
+
+FIRST_PROGRAM = 1 << 31  # Labels from here on are no functions.
+SMALL_CALLS = "(small calls)"
+
+
+class Place(NamedTuple):
+    """A function, a program, or a stand-in for what was merged. The text is printable."""
+
+    name: str
+    space: str  # "user", "kernel", "firmware", "program" or "merged".
+    module: int | None = None
+    file: str = ""
+    line: int = 0
+
+
+@dataclass
+class Node:
+    parent: int | None  # It comes earlier. A node with none is a program.
+    place: Place
+    calls: int
+    own: int
+    total: int
+
+
+@dataclass(frozen=True)
+class StackTree:
+    nodes: list[Node]
+    notes: tuple[str, ...]
+
+    @property
+    def exported(self) -> Exported:
+        return Exported(sum(each.own > 0 for each in self.nodes), unit="stack", notes=self.notes)
+
+
+def stack_tree(job: Job) -> StackTree:
+    """A function that calls itself directly stays one node."""
+    reader, programs = job.reader, dict[str, int]()
+    playback = Playback(reader, replace(job.window, tree_nodes=TREE_NODES, clips_counts=True))
+    for scope in reader.roster.scopes:
+        number = programs.setdefault(reader.roster.program_name(scope), len(programs))
+        playback.engine.set_tree_root(scope, FIRST_PROGRAM + number)
+    rows = playback.run(job.progress).peek("nodes")
+    totals = _totals(rows)
+    least = _least_kept(totals, job.limit)
+    names = list(programs)
+
+    @cache
+    def place(label: int) -> Place:
+        if label == NO_FUNCTION:
+            return Place(OTHER_PATHS, "merged")
+        if label >= FIRST_PROGRAM:
+            return Place(printable(names[label - FIRST_PROGRAM]), "program")
+        return _function(reader, label)
+
+    nodes: list[Node] = []
+    found: dict[int, tuple[int | None, int]] = {0: (None, -1)}  # By row: its node, and its depth.
+    kept = np.flatnonzero(totals >= least)[1:]
+    for row, (calls, own, above, label), total in zip(
+        kept.tolist(), rows[kept].tolist(), totals[kept].tolist(), strict=True
+    ):
+        if above in found and found[above][1] < FOLD_DEPTH:
+            found[row] = len(nodes), found[above][1] + 1
+            nodes.append(Node(found[above][0], place(label), calls, own, total))
+    merged = _stand_in_for_the_rest(
+        nodes, {n for n, depth in found.values() if depth == FOLD_DEPTH}
+    )
+    notes = {
+        SMALL_CALLS: f"stacks of under {least:,} instructions are merged into {SMALL_CALLS}; "
+        "--max-slices 0 keeps them",
+        FOLDED_NAME: f"frames more than {FOLD_DEPTH} deep are merged into {FOLDED_NAME}",
+    }
+    cut = [f"there are over {TREE_NODES:,} stacks, so later ones end in {OTHER_PATHS}"]
+    return StackTree(
+        nodes, (*map(notes.__getitem__, merged), *cut * playback.engine.totals().tree_is_cut)
+    )
+
+
+def _totals(rows: NDArray[np.void]) -> NDArray[np.int64]:
+    parents, totals = rows["parent"].tolist(), rows["self"].tolist()
+    for row in range(len(rows) - 1, 0, -1):
+        totals[parents[row]] += totals[row]
+    return np.array(totals, np.int64)
+
+
+def _least_kept(totals: NDArray[np.int64], limit: int | None) -> int:
+    excess = len(totals) - 1 - limit if limit else 0
+    return int(np.partition(totals, excess - 1)[excess - 1]) + 1 if excess > 0 else 1
+
+
+def _stand_in_for_the_rest(nodes: list[Node], deepest: set[int | None]) -> list[str]:
+    """Give each node a child for those that it lost, so that it still adds up. Name the kinds."""
+    rest = [each.total - each.own for each in nodes]
+    for node in nodes:
+        if node.parent is not None:
+            rest[node.parent] -= node.total
+    for index, cost in enumerate(rest):
+        if cost > 0:
+            place = Place(FOLDED_NAME if index in deepest else SMALL_CALLS, "merged")
+            nodes.append(Node(index, place, 0, cost, cost))
+    return sorted({each.place.name for each in nodes[len(rest) :]})
+
+
+def _function(reader: RecordingReader, function: int) -> Place:
+    code = reader.code
+    module, entry, _ = code.functions[function]
+    name = printable(code.function_name(function))
+    table = reader.sources.get(module)
+    # A function that began before the recording may have no position at its entry.
+    chain = table.at(entry) if table else ()
+    if chain and chain[0].function == code.functions[function].name:
+        return Place(name, code.space(function), module, printable(chain[0].file), chain[0].line)
+    return Place(name, code.space(function), module)
