@@ -1,18 +1,22 @@
 """Trace every call and syscall of an unmodified Linux program, on stock QEMU."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from emutrace.errors import EmutraceError
 from emutrace.files import Place
 
 if TYPE_CHECKING:
+    from emutrace.analysis.program_events import Event
     from emutrace.recording import Recording
+    from emutrace.tracing.live import Batch
 
-__all__ = ["EmutraceError", "Recording", "open", "run", "vm"]
+__all__ = ["Batch", "EmutraceError", "Event", "Recording", "open", "run", "vm"]
 
 # NumPy is imported on first use, so that `emutrace --help` and `doctor` start quickly.
+_LAZY = {"Batch": "tracing.live", "Event": "analysis.program_events", "Recording": "recording"}
 
 
 def open(path: Place, symbols: Place | Sequence[Place] = ()) -> "Recording":
@@ -22,22 +26,33 @@ def open(path: Place, symbols: Place | Sequence[Place] = ()) -> "Recording":
     return Recording(path, symbols)
 
 
-def run(command: Place | Sequence[Place] = (), **options: Any) -> "Recording":
+def run(
+    command: Place | Sequence[Place] = (),
+    *,
+    on_batch: "Callable[[Batch], object] | None" = None,
+    **options: Any,
+) -> "Recording":
     """Trace a program, given alone or with its arguments. The options are those of
-    `emutrace.tracing.request.RunRequest`. The guest's exit status is in `Recording.outcome`."""
+    `emutrace.tracing.request.RunRequest`. The guest's exit status is in `Recording.outcome`.
+    `on_batch` is told what the guest does while it runs."""
     from emutrace.tracing.request import RunRequest
     from emutrace.tracing.run import trace
 
-    return trace(RunRequest(_words(command), **options)).recording
+    return trace(RunRequest(_words(command), on_batch=on_batch, **options)).recording
 
 
-def vm(command: Place | Sequence[Place] = (), **options: Any) -> "Recording":
+def vm(
+    command: Place | Sequence[Place] = (),
+    *,
+    on_batch: "Callable[[Batch], object] | None" = None,
+    **options: Any,
+) -> "Recording":
     """Trace a Linux guest while it runs a program. The options are those of
     `emutrace.tracing.machine.request.VmRequest`."""
     from emutrace.tracing.machine.request import VmRequest
     from emutrace.tracing.machine.vm import trace_vm
 
-    return trace_vm(VmRequest(_words(command), **options)).recording
+    return trace_vm(VmRequest(_words(command), on_batch=on_batch, **options)).recording
 
 
 def _words(command: Place | Sequence[Place]) -> tuple[str, ...]:
@@ -46,8 +61,6 @@ def _words(command: Place | Sequence[Place]) -> tuple[str, ...]:
 
 
 def __getattr__(name: str) -> object:
-    if name != "Recording":
+    if name not in _LAZY:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from emutrace.recording import Recording
-
-    return Recording
+    return getattr(import_module(f"{__name__}.{_LAZY[name]}"), name)

@@ -7,9 +7,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
+from emutrace.analysis.access_batches import AccessReader
+from emutrace.analysis.calls import Calls, Functions, call_batches
 from emutrace.analysis.fingerprint import fingerprint
 from emutrace.analysis.later_symbols import add_symbols
 from emutrace.analysis.overview import Census, Overview, take_census
@@ -21,6 +22,7 @@ from emutrace.analysis.profile import (
     callers,
     flat_profile,
 )
+from emutrace.analysis.program_events import Event, program_events
 from emutrace.analysis.stacks import StackNamer, ThreadStack
 from emutrace.analysis.syscall_log import Syscall, syscall_log
 from emutrace.errors import BadRecording, EmutraceError
@@ -33,10 +35,6 @@ from emutrace.replay.layouts import END_OF_TIME, Ending
 from emutrace.replay.playback import Playback, Progress
 from emutrace.store.chunks import Kind
 from emutrace.store.reader import RecordingReader
-
-ACCESS = np.dtype(
-    [("time", "u8"), ("pc", "u8"), ("address", "u8"), ("tid", "u4"), ("size", "u2"), ("store", "?")]
-)
 
 
 @dataclass(frozen=True)
@@ -166,13 +164,27 @@ class Recording:
         """Give memory accesses in batches, with the fields of ACCESS."""
         if not self.has_accesses:
             raise EmutraceError(f"{self.path} has no memory accesses: record it with --mem")
-        addresses, firsts = self._reader.code.instruction_addresses()
+        access_reader = AccessReader(self._reader.code)
         playback = Playback(self._reader, Options(*self._window(start, end), accesses=True))
         for _ in playback.steps(self.progress):
-            if len(rows := playback.engine.take("accesses")):
-                pc = addresses[firsts[rows["block"]] + rows["instruction"]]
-                rest = (rows[name] for name in ("address", "tid", "size", "is_store"))
-                yield np.asarray(np.rec.fromarrays([rows["time"], pc, *rest], ACCESS))
+            if len(batch := access_reader.take(playback.engine)):
+                yield batch
+
+    @property
+    def functions(self) -> Functions:
+        """Names for the `function` of a call."""
+        return Functions(self._reader.code)
+
+    def calls(
+        self, function: str | None = None, *, start: int | None = None, end: int | None = None
+    ) -> Iterator[Calls]:
+        """Give calls in batches, with the fields of `analysis.calls.CALL`, each as it ends."""
+        window = Options(*self._window(start, end))
+        return call_batches(self._reader, window, function, self.progress)
+
+    def events(self, start: int | None = None, end: int | None = None) -> Iterator[Event]:
+        """Give the program's own spans, marks and counters, each as it ends."""
+        return program_events(self._reader, *self._window(start, end), self.progress)
 
     def export(
         self,

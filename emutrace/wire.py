@@ -100,6 +100,28 @@ ANSWER_BYTES = 1 << 16
 SWITCH_ENDS = WAKE_IS_NEW = 1
 
 
+GAP_ASKS_START, GAP_ASKS_STOP, GAP_RESTORES, DATA_OF_STATE = 2, 4, 8, 0x1FFF
+STATE_PIECE = 16384  # The bytes in one record.
+
+
+def header(kind: Kind, detail: int, words: int = 0) -> int:
+    return 1 << 31 | kind << 26 | detail << 13 | words
+
+
+ASKS_START, ASKS_STOP = header(Kind.GAP, GAP_ASKS_START), header(Kind.GAP, GAP_ASKS_STOP)
+
+
+def splice(state: bytes) -> bytes:
+    """Give the records that make the engine go on from a saved state."""
+    out = bytearray()
+    for at in range(0, len(state), STATE_PIECE):
+        piece = state[at : at + STATE_PIECE]
+        padded = piece + bytes(-len(piece) % WORD.size)
+        out += WORD.pack(header(Kind.DATA, DATA_OF_STATE, 1 + len(padded) // WORD.size))
+        out += WORD.pack(len(piece)) + padded
+    return bytes(out + WORD.pack(header(Kind.GAP, GAP_RESTORES)))
+
+
 def records(words: bytes) -> Iterator[tuple[int, int, bytes]]:
     """Give the kind, detail and payload of each record in a row that holds no block ids."""
     at = 0

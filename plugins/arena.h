@@ -78,7 +78,7 @@ enum syscall_role {
     ROLE_CLONE,
     ROLE_CLONE3,
     ROLE_SIGRETURN,
-    ROLE_STAT, /* its first capture is a path */
+    ROLE_STAT, /* in user mode too: its first capture is a path, which may be a message */
     ROLE_WRITE,
 };
 
@@ -155,7 +155,7 @@ struct question {
 
 struct system {
     _Atomic uint32_t wants_tracing, is_tracing;
-    _Atomic uint32_t ignores_guest; /* when it asks to start or stop tracing */
+    _Atomic uint32_t ignores_guest; /* so many of its next requests to start or stop tracing */
     struct machine machine;
     struct kernel kernel;
     struct question question;

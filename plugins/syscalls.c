@@ -5,6 +5,7 @@
 
 #include "captures.h"
 #include "guest_memory.h"
+#include "messages.h"
 #include "stream.h"
 #include "user_mode.h"
 
@@ -16,6 +17,19 @@ static void make_siblings_join(void)
     FOR_EACH_SIBLING(slot) {
         slot->must_join = true;
         slot->events.limit = NULL;
+    }
+}
+
+/* The note comes first, so that the controller looks out for the event. */
+static void pass_on_request(const struct syscall_rule *rule)
+{
+    char text[MESSAGE_BYTES];
+    const char *word = message_in(rule, arguments, text);
+    bool starts = word && strcmp(word, "start") == 0;
+    if (starts || (word && strcmp(word, "stop") == 0)) {
+        struct note note = {.scope = scope};
+        write_note(REC_MESSAGE, 0, &note, sizeof note);
+        write_event(REC_GAP, starts ? GAP_ASKS_START : GAP_ASKS_STOP, "", 0);
     }
 }
 
@@ -61,6 +75,8 @@ void on_syscall_return(int64_t number, int64_t result)
             thread_note_name();
     }
     write_event(REC_RESULT, 0, &result, sizeof result);
+    if (result != RESULT_RESTART)
+        pass_on_request(rule);
     if (result == RESULT_SIGRETURN) {
         self.sample |= STACK_RESUMED;
         stream_update_limit();

@@ -21,7 +21,7 @@ enum record_kind {
     REC_DATA,    /* a byte count, then the bytes behind an argument; detail: see DATA_DETAIL */
     REC_RESULT,  /* a signed 64-bit result */
     REC_FORK,    /* the scope of a child that inherits this thread's frames */
-    REC_GAP,     /* this thread ran untraced for a while; detail: GAP_FOR_ALL */
+    REC_GAP,     /* this thread ran untraced for a while; detail: GAP_* */
     /* In system mode only. */
     REC_TRAP,   /* struct place: where the vCPU was when it left for a vector; detail: TRAP_* */
     REC_RESUME, /* struct resume: where a return from a trap led; detail: RESUME_* */
@@ -75,6 +75,10 @@ enum {
     TASK_IN_USER = 8,
     TASK_CPU_SHIFT = 4,
     GAP_FOR_ALL = 1,
+    GAP_ASKS_START = 2, /* not yet a gap, but the program's request; the controller takes it out */
+    GAP_ASKS_STOP = 4,
+    GAP_RESTORES = 8,       /* all threads go on from the state in the records before it */
+    DATA_OF_STATE = 0x1fff, /* a piece of that state */
     RESUME_IN_USER = 1,
     RESUME_FROM_SYSCALL = 2,
     SWITCH_ENDS = 1,     /* the thread is never seen again */

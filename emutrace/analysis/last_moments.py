@@ -30,6 +30,8 @@ class LastMoments:
         self._scopes_left: set[int] = set()  # Of their own will.
 
     def add(self, moment: Moment) -> None:
+        if moment.ending == Ending.ENDED_BY_GAP:
+            return
         has_left = moment.syscall in LEAVING
         if has_left and moment.syscall != "exit":
             self._scopes_left.add(moment.scope)

@@ -86,6 +86,9 @@ class Census:
             frames, place = stacks[at : at + depth].tolist(), cpu - 1 if cpu else None
             self._last_moments.add(Moment(scope_id, pid, tid, ending, syscall, place, frames))
 
+    def take_last_moments_of(self, other: "Census") -> None:
+        self._last_moments = other._last_moments
+
     def final_stacks(self, fatal_signals: Mapping[int, int]) -> list[dict[str, Any]]:
         return [vars(each) for each in self._last_moments.ranked(fatal_signals)]
 

@@ -19,8 +19,10 @@ COMMANDS = (
     "report",
     "stack",
     "syscalls",
+    "events",
     "export",
     "view",
+    "header",
     "doctor",
     "fetch",
 )

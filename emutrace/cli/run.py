@@ -34,6 +34,7 @@ class RunCommand(click.Command):
 @image_options
 @click.option("--qemu", metavar="PATH", help="The user-mode QEMU to run.")
 @click.option("--system", is_flag=True, expose_value=False, help="Be `emutrace vm` instead.")
+@click.option("--paused", is_flag=True, help="Record nothing until the program asks for it.")
 @recorded.trace_options
 @click.argument("command", metavar="PROGRAM [ARGS]...", nargs=-1)
 def command(quiet: bool, dry_run: bool, **given: Any) -> int:

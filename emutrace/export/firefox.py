@@ -136,8 +136,14 @@ class FirefoxWriter(LaneWriter):
             return strings.setdefault(text, len(strings))
 
         markers = [
-            (intern(label.name), start / PER_MILLISECOND, end and end / PER_MILLISECOND)
-            + (INSTANT if end is None else INTERVAL, CATEGORIES[label.category], data)
+            (
+                intern(label.name),
+                start / PER_MILLISECOND,
+                end and end / PER_MILLISECOND,
+                INSTANT if end is None else INTERVAL,
+                CATEGORIES[label.category],
+                data,
+            )
             for label, start, end, data in sorted(thread.markers, key=lambda each: each[1])
         ]
         frames = {label: n for n, label in enumerate(dict.fromkeys(n for _, n in thread.stacks))}

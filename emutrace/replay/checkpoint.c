@@ -208,7 +208,7 @@ static void start_frames(struct engine *engine)
     }
 }
 
-/* For an engine that has run nothing yet. False if the state is damaged. */
+/* For an engine that has no threads. False if the state is damaged. */
 API bool engine_restore(struct engine *engine, const uint8_t *state, size_t size)
 {
     struct input whole = {state, state + size}, *input = &whole;

@@ -22,7 +22,7 @@ API void engine_free(struct engine *engine)
 #define FREE(name) free(engine->name.items);
     OUTPUTS(FREE)
     FREE(blocks) FREE(steps) FREE(hash_steps) FREE(code) FREE(streams) FREE(threads)
-    FREE(contexts) FREE(node_index) FREE(site_index) FREE(tree_roots)
+    FREE(contexts) FREE(node_index) FREE(site_index) FREE(tree_roots) FREE(spliced_state)
     free(engine);
 }
 

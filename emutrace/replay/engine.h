@@ -17,6 +17,7 @@
  *   outputs.c     slices, call trees, stacks and syscalls
  *   block_counts.c  how often each block ran
  *   call_graph.c  calls by their sites
+ *   pauses.c      going on after the program stopped its recording
  *   checkpoint.c  saved state */
 #pragma once
 
@@ -289,6 +290,7 @@ struct options {
     uint64_t fold_depth, tree_nodes;
     uint8_t slices, syscalls, syscall_stacks, wall_times, accesses, fingerprint;
     uint8_t block_counts, call_sites;
+    uint8_t heeds_requests; /* stop at a GAP_ASKS_START or GAP_ASKS_STOP */
     uint8_t clips_counts; /* functions, nodes and call sites count only what is in the window */
 };
 
@@ -337,6 +339,7 @@ struct engine {
     VECTOR(struct memory_access) accesses;
     VECTOR(struct kernel_event) kernel_events;
     VECTOR(uint8_t) saved;
+    VECTOR(uint8_t) spliced_state;
 };
 
 /* blocks.c. Runs until a record comes, or a function at which to stop. */
@@ -346,6 +349,15 @@ const uint32_t *run_blocks(struct engine *, struct thread *, const uint32_t *, c
 bool is_clear_of_edges(const struct engine *, const struct thread *, size_t blocks);
 void count_blocks(struct engine *, const struct thread *, const uint32_t *, const uint32_t *end);
 void uncount_rest(struct engine *, const struct thread *, uint32_t executed);
+
+/* pauses.c, and checkpoint.c */
+bool on_pause_record(struct engine *, const uint32_t *record);
+API bool engine_restore(struct engine *, const uint8_t *state, size_t size);
+
+INLINE bool is_request(uint32_t word)
+{
+    return word == HEADER(REC_GAP, GAP_ASKS_START, 0) || word == HEADER(REC_GAP, GAP_ASKS_STOP, 0);
+}
 
 /* call_graph.c */
 void count_call_site(struct engine *, const struct frame *, uint64_t cost);

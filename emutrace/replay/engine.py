@@ -33,6 +33,7 @@ class Options:
     fingerprint: bool = False
     block_counts: bool = False
     call_sites: bool = False
+    heeds_requests: bool = False
     clips_counts: bool = False
 
 

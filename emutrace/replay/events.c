@@ -180,6 +180,8 @@ static void on_system_record(struct engine *engine, struct thread *thread, const
 static void on_record(struct engine *engine, const uint32_t *record)
 {
     uint32_t kind = HEADER_KIND(*record), detail = HEADER_DETAIL(*record);
+    if ((kind == REC_GAP || kind == REC_DATA) && on_pause_record(engine, record))
+        return;
     if (kind == REC_STREAM)
         engine->stream = record[1] % MAX_STREAMS;
     else if (kind == REC_TASK && PAYLOAD(struct task).tid != UNCLAIMED &&
@@ -233,6 +235,8 @@ API size_t engine_run(struct engine *engine, const uint32_t *words, size_t count
                 break;
         } else if (*at < engine->blocks.count) {
             at++; /* The record that named the stream's thread was lost in a gap. */
+        } else if (engine->options.heeds_requests && is_request(*at)) {
+            break;
         } else if (is_event_header(*at) && HEADER_WORDS(*at) < words + count - at) {
             on_record(engine, at);
             at += 1 + HEADER_WORDS(*at);

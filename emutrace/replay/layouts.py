@@ -107,5 +107,6 @@ class OptionsStruct(ctypes.Structure):
             for name in ("slices", "syscalls", "syscall_stacks", "wall_times", "accesses")
         ),
         ("fingerprint", ctypes.c_uint8),
-        *((name, ctypes.c_uint8) for name in ("block_counts", "call_sites", "clips_counts")),
+        *((name, ctypes.c_uint8) for name in ("block_counts", "call_sites")),
+        *((name, ctypes.c_uint8) for name in ("heeds_requests", "clips_counts")),
     ]

@@ -53,6 +53,7 @@ class Processes:
         self._latest: dict[int, int] = {}  # The scope of each pid.
         self._execs: dict[int, _Image] = {}  # By pid: answered, but not yet back in the trace.
         self._gone: list[int] = []
+        self.has_requests = False  # To start or stop the recording.
         self.losses: dict[str, None] = {}
         self.fatal_signals: dict[int, int] = {}  # By scope, where QEMU or we sent one.
 
@@ -116,6 +117,9 @@ class Processes:
         elif kind == Kind.DEATH:
             (scope,) = wire.DEATH_NOTE.unpack(payload)
             self.fatal_signals[self._roster.scopes[scope].id] = detail
+        elif kind == Kind.MESSAGE:
+            (scope,) = wire.DEATH_NOTE.unpack(payload)
+            self.has_requests = True
         elif kind == Kind.NAME:
             scope, tid, name = wire.NAME_NOTE.unpack(payload)
             self._roster.name_thread(

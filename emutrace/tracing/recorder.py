@@ -6,6 +6,9 @@ The engine sees the run from its start, so the stack is right wherever the windo
 import time
 from collections.abc import Callable
 
+import numpy as np
+
+from emutrace import wire
 from emutrace.analysis.profile import no_such_function
 from emutrace.replay.engine import Engine
 from emutrace.replay.layouts import FunctionFlag
@@ -28,6 +31,9 @@ class Recorder:
     ) -> None:
         self._request, self._engine, self._writer, self._collect = request, engine, writer, collect
         self.has_started, self.has_stopped = request.start_at is None, False
+        self.expects_requests = False  # The program has asked to start or stop, or soon will.
+        self.is_paused = self.was_paused = self._has_stored = False
+        self._paused_at = self._unstored = 0  # In instructions.
         self._awaited = request.start_at or request.stop_at
         self._flagged: list[int] = []
         self._functions_seen = 0
@@ -43,6 +49,10 @@ class Recorder:
     def instructions(self) -> int:
         return self._engine.totals().instructions
 
+    @property
+    def _stored_instructions(self) -> int:
+        return (self._paused_at if self.is_paused else self.instructions) - self._unstored
+
     def learn_code(self) -> None:
         self._engine.learn_code()
         self._flag_awaited()
@@ -51,13 +61,39 @@ class Recorder:
         while len(words) and not self.has_stopped:
             taken = self._run(words)
             if taken < len(words):
-                self._on_awaited(words[taken : taken + 1])
+                if words[taken] == wire.ASKS_STOP:
+                    self.pause()
+                elif words[taken] == wire.ASKS_START:
+                    self._resume()
+                else:
+                    self._on_awaited(words[taken : taken + 1])
                 taken += 1
             words = words[taken:]
-        if self._words_until_checkpoint <= 0 and self.has_started:
+        if self._words_until_checkpoint <= 0 and self._is_storing:
             self._checkpoint()
         elif self._writer.waiting_words >= CHUNK_WORDS:
             self.flush()
+
+    def pause(self) -> None:
+        if not self.is_paused:
+            self.is_paused = self.was_paused = True
+            self._paused_at = self.instructions
+
+    def _resume(self) -> None:
+        if self.is_paused:
+            self.is_paused = False
+            self._unstored += self.instructions - self._paused_at
+            self._begin_storing()
+
+    @property
+    def _is_storing(self) -> bool:
+        return self.has_started and not self.is_paused
+
+    def _begin_storing(self) -> None:
+        if self._is_storing and self._has_stored:
+            self._writer.add_events(np.frombuffer(wire.splice(self._engine.save()), np.uint32))
+        elif self._is_storing:
+            self._checkpoint()
 
     def flush_if_due(self) -> None:
         if time.monotonic() - self._flushed_at > FLUSH_SECONDS:
@@ -65,10 +101,12 @@ class Recorder:
 
     def finish(self) -> None:
         totals = self._engine.totals()
-        self._writer.finish_events(totals.time, totals.instructions)
+        self._writer.finish_events(totals.time, self._stored_instructions)
 
     def unreached(self) -> str | None:
         """Say so if the function to start or stop at was never called."""
+        if self.is_paused and not self._has_stored:
+            return "--paused: the program never asked to start: have it call emutrace_start()"
         if self._awaited is None:
             return None
         option = "--stop-at" if self.has_started else "--start-at"
@@ -77,12 +115,13 @@ class Recorder:
         return f"{option}: {no_such_function(self._engine.code, self._awaited)}"
 
     def _run(self, words: Words) -> int:
-        if self.has_started and not self._flagged:
+        self._has_stored |= self._is_storing
+        if self._is_storing and not self._flagged and not self.expects_requests:
             taken = len(words)
             self._engine.run(self._writer.add_events(words))
         else:
             taken = self._engine.run(words)
-            if self.has_started:
+            if self._is_storing:
                 self._writer.add_events(words[:taken])
         self._collect(self._engine)
         self._words_until_checkpoint -= taken
@@ -96,8 +135,8 @@ class Recorder:
         if self.has_started:
             self.has_stopped, self._awaited = True, None
         else:
-            self._checkpoint()
             self.has_started, self._awaited = True, self._request.stop_at
+            self._begin_storing()
         self._run(first_block)
         self._flag_awaited()
 
@@ -112,7 +151,8 @@ class Recorder:
 
     def _checkpoint(self) -> None:
         state, totals = self._engine.save(), self._engine.totals()
-        self._writer.add_checkpoint(state, totals.time, totals.instructions)
+        self._writer.add_checkpoint(state, totals.time, self._stored_instructions)
+        self._has_stored = True
         self._words_until_checkpoint = max(self._chunk_words, len(state) * WORDS_PER_STATE_BYTE)
         self._flushed_at = time.monotonic()
 

@@ -1,9 +1,10 @@
 """What to trace, and the QEMU command lines that follow from it."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from emutrace.arch import Arch
 from emutrace.errors import EmutraceError
@@ -13,6 +14,9 @@ from emutrace.guest.qemu import Qemu, find_qemu
 from emutrace.guest.sysroot import find_sysroot
 from emutrace.record.command import Command, qemu_command
 from emutrace.tracing import host_processes
+
+if TYPE_CHECKING:
+    from emutrace.tracing.live import Batch
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,6 +31,7 @@ class TraceOptions:
     timeout: float | None = None
     export: bool = True
     debug_dirs: Sequence[Place] = ()
+    on_batch: "Callable[[Batch], object] | None" = None  # Called while the guest runs.
 
     def __post_init__(self) -> None:
         if "" in (self.start_at, self.stop_at):
@@ -35,6 +40,8 @@ class TraceOptions:
             raise EmutraceError("--last takes a count of at least 1")
         if self.timeout is not None and not self.timeout > 0:
             raise EmutraceError("--timeout takes a number of seconds above 0")
+        if self.on_batch is not None and not callable(self.on_batch):
+            raise EmutraceError("on_batch takes a function of one argument, the batch")
         for folder in self.debug_dirs:
             if not Path(folder).is_dir():
                 raise EmutraceError(f"{os.fspath(folder)} is not a folder: correct --debug-dir")
@@ -86,6 +93,7 @@ class ProgramRequest(TraceOptions):
 class RunRequest(ProgramRequest):
     """The options of `emutrace run`."""
 
+    paused: bool = False  # Record nothing until the program asks for it.
     registers: bool = True  # Without them, stacks rest on return addresses alone.
 
 

@@ -32,6 +32,8 @@ class _Run:
             session.drain, launcher, session.roster, session.codebook, session.modules
         )
         self._timed_out = False
+        if request.paused:
+            self._recorder.pause()
 
     def record(self) -> RunResult:
         program, qemu = self._launcher.program, self._launcher.qemu
@@ -88,10 +90,14 @@ class _Run:
     def _drain_once(self) -> int:
         if self._recorder.has_stopped:
             return 0
-        count = self._session.drain_once(self._processes.read_notes)
+        count = self._session.drain_once(self._read_notes)
         if self._recorder.has_stopped:
             self._drain.detach()
         return count
+
+    def _read_notes(self, notes: bytes) -> None:
+        self._processes.read_notes(notes)
+        self._recorder.expects_requests = self._processes.has_requests
 
     def _let_finish(self, child: Child) -> None:
         self._drain.detach()

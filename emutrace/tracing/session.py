@@ -20,6 +20,7 @@ from emutrace.store.roster import Roster
 from emutrace.store.sources import SourceTable
 from emutrace.store.writer import RecordingWriter
 from emutrace.tracing.codebook import Codebook
+from emutrace.tracing.live import WatchedWriter
 from emutrace.tracing.modules import Modules
 from emutrace.tracing.recorder import Recorder
 from emutrace.tracing.request import TraceOptions
@@ -52,12 +53,14 @@ class Session:
         self.codebook = Codebook(self.code)
         self.modules = Modules(self.code, [Path(each) for each in options.debug_dirs], on_host)
         resources.callback(self.modules.close)
-        self.writer = RecordingWriter(self.file, self.code, self.roster, options.mem, options.last)
+        stored = (self.file, self.code, self.roster, options.mem, options.last)
+        watcher = options.on_batch
+        self.writer = WatchedWriter(watcher, *stored) if watcher else RecordingWriter(*stored)
 
         # If the recording starts with the program, the live engine's results are the recording's.
         self._is_whole = options.start_at is None and options.last is None
         self._census, self._timeline = Census(self.roster), None
-        outputs = Options()
+        outputs = Options(heeds_requests=True)
         if self._trace_file and self._is_whole:
             writer = PerfettoWriter(self._trace_file, self.code, self.roster)
             self._timeline = Timeline(writer, self.roster, DEFAULT_MAX_SLICES)
@@ -98,12 +101,14 @@ class Session:
         self.file.restore_if_deleted()
         self.recorder.finish()
         _write_sources(self.writer.file, self.modules.source_tables())
-        if self._is_whole:
-            census, engine = self._census, self._engine
-            engine.finish()
-            census.collect(engine)
-        else:
+        census, engine = self._census, self._engine
+        engine.finish()
+        census.collect(engine)
+        if not self._is_whole or self.recorder.was_paused:
+            self._timeline = None
             census, engine = take_census(RecordingReader(self.file.path), None)
+        if self.recorder.is_paused:  # The stacks at a crash are worth having all the same.
+            census.take_last_moments_of(self._census)
         stopped_at = self._options.stop_at if self.recorder.has_stopped else None
         outcome = replace(outcome, losses=(*outcome.losses, *self._losses()), stopped_at=stopped_at)
         write_ending(self.writer.file, census, engine, outcome, fatal_signals)

@@ -1,16 +1,16 @@
 /* Records Linux's syscalls from the registers on either side, and acts on those meant for us.
  *
  * A guest talks to us in two ways that a shell script can use, and that need no driver. It looks
- * for a file under MESSAGES. Or it writes FEED_BYTES to stdout, which we first fill from the feed:
+ * for a file (messages.h). Or it writes FEED_BYTES to stdout, which we first fill from the feed:
  * so input arrives at the same instruction in every run. */
 #include <string.h>
 
 #include "captures.h"
 #include "guest_memory.h"
+#include "messages.h"
 #include "system.h"
 #include "translation.h"
 
-#define MESSAGES "/.emutrace/"
 enum { FEED_BYTES = 65527, CLONE3_STACK = 5, MOST_NESTED_HANDLERS = 64 };
 
 static int feed = -1;
@@ -30,15 +30,18 @@ static void fill_from_feed(uint64_t buffer)
         feed = -1;
 }
 
-static void read_message(uint64_t path)
+static void read_message(const struct syscall_rule *rule, const uint64_t arguments[6])
 {
-    char text[256] = {0};
-    const char *word = text + strlen(MESSAGES);
-    if (guest_read(path, text, strlen(MESSAGES)) != strlen(MESSAGES) || strcmp(text, MESSAGES) ||
-        guest_string(path, text, sizeof text - 1) < 0)
+    char text[MESSAGE_BYTES];
+    const char *word = message_in(rule, arguments, text);
+    if (!word)
         return;
     write_message(word);
-    if ((strcmp(word, "start") == 0 || strcmp(word, "stop") == 0) && !arena->system.ignores_guest) {
+    if (strcmp(word, "start") != 0 && strcmp(word, "stop") != 0)
+        return;
+    if (arena->system.ignores_guest) {
+        arena->system.ignores_guest--;
+    } else {
         arena->system.wants_tracing = strcmp(word, "start") == 0;
         follow_wish();
     }
@@ -64,7 +67,7 @@ void begin_syscall(uint64_t instruction, uint64_t sp)
     const struct syscall_rule *rule = rule_for(entry.number);
     task->has_made_syscall = true;
     if (rule->role == ROLE_STAT)
-        read_message(arguments[rule->captures[0].argument % 6]);
+        read_message(rule, arguments);
     else if (rule->role == ROLE_WRITE && feed >= 0 && arguments[0] == 1 && arguments[2] == FEED_BYTES)
         fill_from_feed(arguments[1]);
     if (!is_tracing || !here.vcpu->in_user)

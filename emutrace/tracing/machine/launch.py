@@ -47,7 +47,7 @@ class Launch:
         ]
         lines = [
             f"input={'/dev/null' if self.stdin is None else INPUT}",
-            f"at_end={'end' if traces_to_the_end else 'stop'}",
+            f"at_end={'done' if traces_to_the_end else 'stop'}",
             *("launch() {", *steps, "}"),
         ]
         return "".join(f"{line}\n" for line in lines)

@@ -28,7 +28,7 @@ class VmRequest(ProgramRequest):
     cpu: str | None = None
     seed: int | None = None
     boot: bool = False
-    paused: bool = False  # Trace only what `emutrace ctl` asks for.
+    paused: bool = False  # Trace only what `emutrace ctl` or the program asks for.
     console: Place | None = None
 
     def __post_init__(self) -> None:

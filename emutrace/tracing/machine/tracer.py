@@ -43,7 +43,7 @@ class MachineTracer:
     def pump(self, monitor: Monitor) -> int:
         words = self.session.drain_once(self.notes.read)
         if self.session.recorder.has_stopped:
-            self.system.wants_tracing, self.system.ignores_guest = False, True
+            self.system.wants_tracing, self.system.ignores_guest = False, 2**32 - 1
         else:
             self.session.recorder.flush_if_due()
         self._listener.serve(lambda verb: self._obey(verb, monitor))
@@ -66,7 +66,9 @@ class MachineTracer:
                 "a distribution's QEMU, or 9.2 or later"
             )
         if not self.session.code.block_table:
-            losses.append("tracing was never on: start it with `emutrace ctl start`")
+            losses.append(
+                "tracing was never on: start it with `emutrace ctl start` or emutrace_start()"
+            )
         return self.session.finish(replace(outcome, losses=tuple(losses)), self.notes.fatal_signals)
 
     def _obey(self, verb: str, monitor: Monitor) -> control.Answer:

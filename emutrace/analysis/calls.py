@@ -1,0 +1,109 @@
+"""Every call, as NumPy batches."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import overload
+
+import numpy as np
+from numpy.typing import NDArray
+
+from emutrace.analysis.profile import no_such_function
+from emutrace.errors import EmutraceError
+from emutrace.replay.engine import Engine, Options
+from emutrace.replay.layouts import FrameFlag
+from emutrace.replay.playback import Playback, Progress
+from emutrace.store.code import Code
+from emutrace.store.reader import RecordingReader
+
+CALL = np.dtype(
+    [
+        *((name, "u8") for name in ("start", "end")),
+        *((name, "u4") for name in ("function", "pid", "tid", "fibre")),
+        ("depth", "u2"),
+        ("called", "?"),
+        ("guessed", "?"),
+    ]
+)
+_OWNER = np.dtype([(name, "u4") for name in ("pid", "tid", "fibre")])
+
+Calls = NDArray[np.void]
+
+
+@dataclass(frozen=True)
+class Function:
+    name: str
+    module: str
+    space: str  # "user", "kernel" or "firmware".
+
+
+class Functions(Sequence[Function]):
+    """By the `function` of a call."""
+
+    def __init__(self, code: Code) -> None:
+        self._code = code
+
+    def __len__(self) -> int:
+        return len(self._code.functions)
+
+    @overload
+    def __getitem__(self, index: int) -> Function: ...
+
+    @overload
+    def __getitem__(self, index: slice) -> list[Function]: ...
+
+    def __getitem__(self, index: int | slice) -> Function | list[Function]:
+        if isinstance(index, slice):
+            return [self[each] for each in range(len(self))[index]]
+        code = self._code
+        return Function(code.function_name(index), code.module_name(index), code.space(index))
+
+    def named(self, name: str) -> list[int]:
+        """Several files may have a function of one name."""
+        return [each for each in range(len(self)) if self._code.function_name(each) == name]
+
+
+class CallReader:
+    def __init__(self) -> None:
+        self._owners = np.zeros(0, _OWNER)  # By context.
+
+    def take(self, engine: Engine) -> Calls:
+        for context, _, pid, tid, is_fibre in engine.take("new_contexts").tolist():
+            if context >= len(self._owners):
+                self._owners = np.append(self._owners, np.zeros(context + 1, _OWNER))
+            self._owners[context] = pid, tid, context if is_fibre else 0
+        engine.take("kernel_events")
+        slices = engine.take("slices")
+        slices = slices.compress(slices["flags"] & FrameFlag.SYSCALL == 0)
+        calls = np.empty(len(slices), CALL)
+        for name in ("start", "end", "depth"):
+            calls[name] = slices[name]
+        for name in ("pid", "tid", "fibre"):
+            calls[name] = self._owners[name][slices["context"]]
+        calls["function"] = slices["name"]
+        calls["called"] = slices["flags"] & FrameFlag.CALLED
+        calls["guessed"] = slices["flags"] & FrameFlag.GUESSED
+        return calls
+
+
+def call_batches(
+    reader: RecordingReader, window: Options, function: str | None, progress: Progress | None
+) -> Iterator[Calls]:
+    """A bad name fails at once, not at the first batch."""
+    wanted = None if function is None else Functions(reader.code).named(function)
+    if function is not None and not wanted:
+        raise EmutraceError(no_such_function(reader.code, function))
+    playback = Playback(reader, replace(window, slices=True, clips_counts=True))
+    return _batches(playback, wanted, progress)
+
+
+def _batches(
+    playback: Playback, wanted: list[int] | None, progress: Progress | None
+) -> Iterator[Calls]:
+    call_reader = CallReader()
+    for _ in playback.steps(progress):
+        playback.engine.take("thread_stacks")
+        calls = call_reader.take(playback.engine)
+        if wanted is not None:
+            calls = calls.compress(np.isin(calls["function"], wanted))
+        if len(calls):
+            yield calls

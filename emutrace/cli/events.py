@@ -1,0 +1,34 @@
+"""emutrace events"""
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+
+import click
+
+from emutrace.analysis.program_events import Event
+from emutrace.cli import options
+from emutrace.cli.output import opened, remark
+from emutrace.text import printable
+
+
+@click.command()
+@options.recording
+@options.start
+@options.end
+@options.as_json
+def command(path: Path, start: int | None, end: int | None, as_json: bool) -> None:
+    """List the program's own spans, marks and counters, each as it ends."""
+    is_empty = True
+    with opened(path, None) as recording:
+        for event in recording.events(start, end):
+            is_empty = False
+            click.echo(json.dumps(asdict(event)) if as_json else _line(event))
+    if is_empty:
+        remark("the program announced nothing here: `emutrace header` shows how it can")
+
+
+def _line(event: Event) -> str:
+    length = f" ({event.end - event.time:,} long)" if event.kind == "span" else ""
+    args = "".join(f" {key}={value}" for key, value in event.shown_args.items())
+    return printable(f"{event.time:>12} {event.tid:>7} {event.kind:<7} {event.name}{args}{length}")
