@@ -25,7 +25,7 @@ lint: .venv/dev native ## Check style, types and layers
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: native ## Measure speed, size and memory (about an hour; try ARGS=--help)
+bench: .venv/dev native ## Measure speed, size and memory (about an hour; try ARGS=--help)
 	scripts/install-packages sqlite3 python3 gzip valgrind
 	$(BIN)/emutrace doctor --arch aarch64 >/dev/null || $(BIN)/emutrace fetch qemu
 	$(BIN)/python -m benchmarks $(ARGS)

@@ -6,6 +6,7 @@ from statistics import median
 
 import click
 
+from benchmarks.export_speed import export_table
 from benchmarks.measure import EVERY_ROUND, ONCE, Bench, Result
 from benchmarks.workloads import WORKLOADS, Workload
 from emutrace.arch import by_name
@@ -51,6 +52,7 @@ def main(
         cells = (each[row] for each in columns.values())
         click.echo(f"| {row} | {targets.get(row, '')} | {' | '.join(cells)} |")
     click.echo(f"\n{long_run}")
+    click.echo("\n".join(["", *export_table(arches[-1], rounds)]))
 
 
 main()

@@ -87,6 +87,8 @@ class EventReader:
         self._open: dict[tuple[int, ...], list[Event]] = defaultdict(list)  # By stack.
 
     def read(self, batch: SyscallBatch) -> list[Event]:
+        if not len(batch.rows):
+            return []
         return [event for each in self._messages(batch) for event in self._act_on(*each)]
 
     def finish(self, time: int) -> list[Event]:

@@ -65,7 +65,9 @@ class _Speller:
     def lines(self, function: int, costs: list[tuple[int, int]], calls: Calls) -> Iterator[str]:
         module, (_, file, _) = self._code.functions[function].module, self._home(function)
         yield ""
-        yield from self._identify(function, file, "ob", "fl", "fn")
+        yield f"ob={self._module(function)}"
+        yield f"fl={self._name('file', file)}"
+        yield f"fn={self._function(function)}"
         own = ((address, -1, 0, count) for address, count in costs)
         made = ((*site, *sums) for site, sums in calls.items())
         for address, callee, count, cost in sorted([*own, *made]):
@@ -75,16 +77,20 @@ class _Speller:
                 yield f"fi={self._name('file', file)}"
             if callee >= 0:
                 entry, its_file, its_line = self._home(callee)
-                yield from self._identify(callee, its_file, "cob", "cfi", "cfn")
+                yield f"cob={self._module(callee)}"
+                if its_file != file:  # callgrind_annotate would take it for another file.
+                    yield f"cfi={self._name('file', its_file)}"
+                yield f"cfn={self._function(callee)}"
                 # With no calls, readers take the cost for the caller's own.
                 yield f"calls={max(count, 1)} {entry:#x} {its_line}"
             yield f"{address:#x} {line} {cost}"
 
-    def _identify(self, function: int, file: str, *keys: str) -> Iterator[str]:
+    def _module(self, function: int) -> str:
         module = self._code.modules[self._code.functions[function].module]
-        names = module.path or module.name, file, self._code.function_name(function)
-        for key, kind, name in zip(keys, ("module", "file", "function"), names, strict=True):
-            yield f"{key}={self._name(kind, name)}"
+        return self._name("module", module.path or module.name)
+
+    def _function(self, function: int) -> str:
+        return self._name("function", self._code.function_name(function))
 
     def _home(self, function: int) -> tuple[int, str, int]:
         """Positions are known only for code that ran, which the entry may not have."""

@@ -3,9 +3,7 @@ that an event needs only a time step and a name's number."""
 
 import ctypes
 import json
-import zlib
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from ctypes import POINTER, c_size_t, c_uint64, c_void_p
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
@@ -18,6 +16,7 @@ from emutrace import arch, native, syscalls
 from emutrace.analysis.program_events import Event
 from emutrace.analysis.syscall_log import SyscallBatch
 from emutrace.export.budget import Slices
+from emutrace.export.deflater import Deflater
 from emutrace.export.job import Job
 from emutrace.export.perfetto_fields import (
     CATEGORIES,
@@ -95,7 +94,10 @@ class _Sequence:
 
 class PerfettoWriter:
     def __init__(self, output: Output, code: Code, roster: Roster) -> None:
-        self._output, self._code, self._roster = output, code, roster
+        self._code, self._roster = code, roster
+        self._deflater = Deflater(
+            lambda packed: output.write(message(PACKET, message(COMPRESSED_PACKETS, packed)))
+        )
         self._sequences: dict[int, _Sequence] = {}
         self._threads: dict[tuple[int, int], int] = {}  # To the last scope seen.
         self._waiting = bytearray()
@@ -138,11 +140,10 @@ class PerfettoWriter:
             name = string(THREAD_NAME, self._roster.thread_name(scope, tid))
             self._describe(thread_uuid(pid, tid), _thread(pid, tid, name))
         self._compress([self._waiting])
+        self._deflater.finish()
 
     def _compress(self, runs: list[bytearray | memoryview]) -> None:
-        with ThreadPoolExecutor(2) as pool:
-            for packed in pool.map(lambda run: zlib.compress(run, 1), runs):
-                self._output.write(message(PACKET, message(COMPRESSED_PACKETS, packed)))
+        self._deflater.add(runs)
         self._waiting = bytearray()
 
     def _packet(self, sequence: int, *fields: bytes) -> None:
@@ -208,10 +209,14 @@ class PerfettoWriter:
         self, track: Track, sequence: _Sequence, slices: Slices
     ) -> NDArray[np.uint32]:
         ids: NDArray[np.uint32] = slices["name"] + np.uint32(FOLDED_ID + 1)
-        ids[slices["flags"] & FrameFlag.FOLDED != 0] = FOLDED_ID
-        is_syscall = slices["flags"] & FrameFlag.SYSCALL != 0
-        ids[is_syscall] = slices["name"][is_syscall] | FIRST_SYSCALL_ID
-        new = sorted(set(np.unique(ids).tolist()) - sequence.names)
+        odd = np.flatnonzero(slices["flags"] & (FrameFlag.FOLDED | FrameFlag.SYSCALL).value)
+        ids[odd] = 0
+        is_used = np.zeros(len(self._code.functions) + FOLDED_ID + 1, bool)  # Quicker than a sort.
+        is_used[ids] = True
+        is_used[0] = False
+        is_syscall = slices["flags"][odd] & FrameFlag.SYSCALL != 0
+        ids[odd] = np.where(is_syscall, slices["name"][odd] | FIRST_SYSCALL_ID, FOLDED_ID)
+        new = sorted({*np.flatnonzero(is_used).tolist(), *ids[odd].tolist()} - sequence.names)
         sequence.names.update(new)
         guest = self._roster.scopes[track.scope].arch
         for at in range(0, len(new), 256):
@@ -233,7 +238,7 @@ class PerfettoWriter:
     ) -> tuple[NDArray[np.uint64], NDArray[np.uint8]]:
         """Encode what only a few slices have: arguments, categories and arrows."""
         calls, extras = batch.decoded(self._roster), {}
-        special = np.flatnonzero(slices["flags"] & HAS_EXTRAS)
+        special = np.flatnonzero(slices["flags"] & HAS_EXTRAS.value)
         details = slices[["flags", "signal"]][special].tolist()
         for index, (flags, signal) in zip(special.tolist(), details, strict=True):
             is_syscall = flags & FrameFlag.SYSCALL.value

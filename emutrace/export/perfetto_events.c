@@ -30,16 +30,22 @@ static size_t varint_size(uint64_t value)
     return (70 - __builtin_clzll(value | 1)) / 7;
 }
 
-static uint8_t *put_field(uint8_t *out, uint8_t tag, uint64_t value)
+INLINE uint8_t *put_field(uint8_t *out, uint8_t tag, uint64_t value)
 {
     *out++ = tag;
+    if (LIKELY(value < 1 << 14)) { /* One byte or two, with no branch to mispredict. */
+        unsigned is_long = value > 0x7f;
+        out[0] = (value & 0x7f) | is_long << 7;
+        out[1] = value >> 7;
+        return out + 1 + is_long;
+    }
     for (; value > 0x7f; value >>= 7)
         *out++ = value | 0x80;
     *out++ = value;
     return out;
 }
 
-static uint8_t *put_packet(uint8_t *out, struct track *track, uint64_t time, size_t event_size)
+INLINE uint8_t *put_packet(uint8_t *out, struct track *track, uint64_t time, size_t event_size)
 {
     uint64_t step = time > track->time ? time - track->time : 0;
     track->time += step;
@@ -51,18 +57,19 @@ static uint8_t *put_packet(uint8_t *out, struct track *track, uint64_t time, siz
 }
 
 /* What a syscall did is only known at its end, which may come after its begin was written. */
-static uint8_t *put_end(uint8_t *out, struct track *track, const struct slice *slices,
+INLINE uint8_t *put_end(uint8_t *out, struct track *track, const struct slice *slices,
                         const struct labels *labels, size_t index)
 {
     unsigned flags = slices[index].flags;
     uint64_t first = index ? labels->extra_ends[index - 1] : 0;
     size_t extra = flags & FRAME_SYSCALL && flags & FRAME_BEGUN ? labels->extra_ends[index] - first : 0;
     out = put_field(put_packet(out, track, slices[index].end, 2 + extra), EVENT_TYPE, SLICE_END);
-    memcpy(out, labels->extras + first, extra);
+    if (UNLIKELY(extra))
+        memcpy(out, labels->extras + first, extra);
     return out + extra;
 }
 
-static uint8_t *put_begin(uint8_t *out, struct track *track, const struct slice *slices,
+INLINE uint8_t *put_begin(uint8_t *out, struct track *track, const struct slice *slices,
                           const struct labels *labels, size_t index)
 {
     uint64_t first = index ? labels->extra_ends[index - 1] : 0;
@@ -74,26 +81,31 @@ static uint8_t *put_begin(uint8_t *out, struct track *track, const struct slice 
         out = put_field(out, EVENT_CATEGORY_ID, category);
     out = put_field(out, EVENT_TYPE, SLICE_BEGIN);
     out = put_field(out, EVENT_NAME_ID, name);
-    memcpy(out, labels->extras + first, extra);
+    if (UNLIKELY(extra))
+        memcpy(out, labels->extras + first, extra);
     return out + extra;
 }
 
 /* `out` needs 64 bytes a slice, and room for the extras. Packets are cut into runs of about
  * `run_bytes`; `cuts` gets the offset at which each ends. Returns the number of runs. */
-API size_t perfetto_encode(struct track *track, const struct slice *slices, size_t count,
-                           const struct labels *labels, uint8_t *output, size_t run_bytes,
+API size_t perfetto_encode(struct track *given, const struct slice *slices, size_t count,
+                           const struct labels *columns, uint8_t *output, size_t run_bytes,
                            uint64_t *cuts)
 {
+    /* Copies, which the compiler knows that the output can't overlap. */
+    struct track track = *given;
+    const struct labels labels = *columns;
     uint32_t *edges = checked(malloc((2 * count + 1) * sizeof *edges));
     size_t edge_count = order_edges(slices, count, edges), runs = 0, run_start = 0;
     uint8_t *out = output;
     for (size_t i = 0; i < edge_count; i++) {
-        out = edges[i] & EDGE_ENDS ? put_end(out, track, slices, labels, edges[i] >> 1)
-                                   : put_begin(out, track, slices, labels, edges[i] >> 1);
+        out = edges[i] & EDGE_ENDS ? put_end(out, &track, slices, &labels, edges[i] >> 1)
+                                   : put_begin(out, &track, slices, &labels, edges[i] >> 1);
         if ((size_t)(out - output) - run_start >= run_bytes)
             cuts[runs++] = run_start = out - output;
     }
     cuts[runs++] = out - output;
+    *given = track;
     free(edges);
     return runs;
 }

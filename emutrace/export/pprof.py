@@ -2,6 +2,7 @@
 
 import gzip
 from collections.abc import Iterator
+from pathlib import PurePath
 
 from emutrace.export.job import Job
 from emutrace.export.protobuf import message, number, string, varint
@@ -18,14 +19,14 @@ SAMPLE_LOCATIONS, SAMPLE_VALUES, LOCATION_LINE = 1, 2, 4
 
 def export(job: Job) -> Exported:
     tree = stack_tree(job)
-    profile = b"".join(_Profile(job.reader.code.modules).fields(tree))
+    profile = b"".join(_Profile(job.reader.code.modules, job.reader.head["command"]).fields(tree))
     job.output.write(gzip.compress(profile, 3, mtime=0))
     return tree.exported
 
 
 class _Profile:
-    def __init__(self, modules: list[Module]) -> None:
-        self._modules = modules
+    def __init__(self, modules: list[Module], command: list[str]) -> None:
+        self._modules, self._programs = modules, [PurePath(each).name for each in command[:1]]
         self._strings = {"": 0}
         self._places: dict[Place, int] = {}  # Each is one location, in one function, of this id.
 
@@ -44,7 +45,9 @@ class _Profile:
         yield from (string(STRING_TABLE, text) for text in self._strings)
 
     def _describe_code(self) -> Iterator[bytes]:
-        for module in sorted({each.module for each in self._places if each.module is not None}):
+        used = {each.module for each in self._places if each.module is not None}
+        # The first mapping counts as the program.
+        for module in sorted(used, key=lambda n: (self._modules[n].name not in self._programs, n)):
             name, path, build_id, *_ = self._modules[module]
             names = self._string(printable(path or name)), self._string(build_id or "")
             # Saying that it has its names and lines keeps pprof from looking for the file.

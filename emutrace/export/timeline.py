@@ -129,20 +129,21 @@ class Timeline:
             self._writer.write_kernel_events(events)
 
     def _write(self, slices: Slices, syscalls: SyscallBatch) -> None:
-        ended = slices["flags"][slices["flags"] & FrameFlag.UNFINISHED == 0]
-        self._written += len(ended)
-        self._folded += int(np.count_nonzero(ended & FrameFlag.FOLDED))
-        self._earliest = int(slices["start"].min(initial=self._earliest))
+        marks = slices["flags"] & (FrameFlag.UNFINISHED | FrameFlag.FOLDED).value
+        self._written += len(marks) - int(np.count_nonzero(marks & FrameFlag.UNFINISHED.value))
+        self._folded += int(np.count_nonzero(marks == FrameFlag.FOLDED.value))
+        if self._earliest == END_OF_TIME:
+            self._earliest = int(slices["start"].min(initial=END_OF_TIME))
         for group in _by_context(slices):
             track = self._tracks[int(group["context"][0])]
             if self._wall:
                 self._wall.convert(track.tid, group)
-            serials = group["serial"][group["flags"] & FrameFlag.SYSCALL != 0]
+            serials = group["serial"][np.flatnonzero(group["flags"] & FrameFlag.SYSCALL.value)]
             self._writer.write(track, group, syscalls.with_serials(serials))
 
 
 def _by_context(slices: Slices) -> list[NDArray[Any]]:
-    contexts = slices["context"]
+    contexts = np.ascontiguousarray(slices["context"])
     if not len(slices) or contexts.min() == contexts.max():
         return [slices] if len(slices) else []
     order = np.argsort(contexts, kind="stable")
