@@ -40,10 +40,10 @@ def find_program(variable: str, *names: str) -> str:
 
 def ui_dir() -> Path:
     """Return the folder that holds the UI's index.html and, one level down, its bundles."""
-    return _cached(f"perfetto-{PERFETTO_VERSION}", _unpack_ui)
+    return cached(f"perfetto-{PERFETTO_VERSION}", _unpack_ui)
 
 
-def _cached(name: str, build: Callable[[Path], Path]) -> Path:
+def cached(name: str, build: Callable[[Path], Path]) -> Path:
     root = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "pftools"
     target = root / name
     if not target.is_dir():

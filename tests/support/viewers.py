@@ -1,0 +1,67 @@
+"""The real consumers of the exported formats."""
+
+import json
+import os
+import re
+import subprocess
+import tarfile
+import tempfile
+from contextlib import contextmanager
+from pathlib import Path
+
+from tests.support.perfetto.download import cached
+
+SPEEDSCOPE = "speedscope@1.25.0"
+FIREFOX_PROFILER = "@firefox-devtools/profiler-cli@0.10.0"
+CHROMIUM = (
+    *("chromium", "--headless", "--no-sandbox", "--no-first-run", "--enable-unsafe-swiftshader"),
+    *("--disable-background-networking", "--host-resolver-rules=MAP * ~NOTFOUND"),
+    "--window-size=1200,2000",
+    "--virtual-time-budget=60000",  # Virtual time waits for the page, however slow the machine.
+)
+
+
+def output_of(*command, **options):
+    """A consumer must also have nothing to complain of."""
+    done = subprocess.run(command, capture_output=True, text=True, timeout=300, **options)
+    assert (done.returncode, done.stderr) == (0, "")
+    return done.stdout
+
+
+def npm_package(wanted):
+    """Unpack it without its dependencies, and run none of its scripts."""
+
+    def unpack(scratch):
+        subprocess.run(["npm", "pack", "--silent", wanted], cwd=scratch, check=True)
+        with tarfile.open(next(scratch.glob("*.tgz"))) as archive:
+            archive.extractall(scratch)
+        return scratch / "package"
+
+    return cached(re.sub(r"\W+", "-", wanted).strip("-"), unpack)
+
+
+def rendered(path, fragment=""):
+    """Give a page's markup after its scripts have run."""
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as profile:
+        url = Path(path).absolute().as_uri() + fragment
+        command = [*CHROMIUM, f"--user-data-dir={profile}", "--dump-dom", url]
+        return subprocess.run(
+            command, capture_output=True, text=True, timeout=300, check=True
+        ).stdout
+
+
+@contextmanager
+def firefox_profiler(path):
+    """Yield a function that puts a question to the profiler's own command line."""
+    program = "node", npm_package(FIREFOX_PROFILER) / "dist/profiler-cli.js"
+    with tempfile.TemporaryDirectory() as folder:
+        settings = {"PROFILER_CLI_SESSION_DIR": folder, "PROFILER_CLI_LOAD_TIMEOUT_MS": "250000"}
+
+        def ask(*words):
+            return output_of(*program, *words, env=os.environ | settings)
+
+        try:
+            ask("load", path)
+            yield lambda *words: json.loads(ask(*words, "--json"))
+        finally:
+            ask("stop", "--all")
