@@ -25,6 +25,7 @@ class FileCoverage:
 
 @dataclass
 class Coverage:
+    has_sources: bool  # Some are on this machine, and only those are listed.
     files: dict[str, FileCoverage] = field(default_factory=lambda: defaultdict(FileCoverage))
     partly_known: list[str] = field(default_factory=list)  # Modules with only the lines that ran.
 
@@ -56,7 +57,7 @@ def coverage(
     playback = Playback(reader, replace(window, block_counts=True, clips_counts=True))
     rows = count_during(playback, progress).by_address()
     at_hand = {n for n, table in reader.sources.items() if any(map(_exists, _own_files(table)))}
-    found = Coverage()
+    found = Coverage(has_sources=bool(at_hand))
     for number in sorted(at_hand or reader.sources):
         table, module = reader.sources[number], reader.code.modules[number]
         ran = rows[["address", "count"]][rows["module"] == number].tolist()

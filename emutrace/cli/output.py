@@ -133,6 +133,8 @@ def export_notes(exported: Exported, recording: Recording) -> Iterator[str]:
             f"emutrace export {quoted(recording.path)} --from T --to T -o part.pftrace"
         )
     yield from exported.notes
+    if not exported.slices and not exported.left_out:
+        yield "nothing was recorded at those times: `emutrace info` gives the range"
     if exported.folded:
         yield f"frames more than {FOLD_DEPTH} deep are folded into one slice"
     if exported.unit == "slice" and exported.slices > PERFETTO_STRUGGLES:

@@ -17,6 +17,8 @@ def export(job: Job) -> Exported:
         "very file that ran, which needs DWARF and a build id"
         for name in found.partly_known
     )
+    if not found.has_sources:
+        notes += ("none of these source files is on this machine: was the program built with -g?",)
     return Exported(len(found.files), unit="source file", notes=notes)
 
 
