@@ -30,12 +30,23 @@ static void fill_from_feed(uint64_t buffer)
         feed = -1;
 }
 
+static void on_tick(void)
+{
+    static uint32_t ticks;
+    if (++ticks == arena->system.tick_limit) {
+        write_message("timeout");
+        end_qemu();
+    }
+}
+
 static void read_message(const struct syscall_rule *rule, const uint64_t arguments[6])
 {
     char text[MESSAGE_BYTES];
     const char *word = message_in(rule, arguments, text);
     if (!word)
         return;
+    if (strcmp(word, "tick") == 0)
+        return on_tick();
     write_message(word);
     if (strcmp(word, "start") != 0 && strcmp(word, "stop") != 0)
         return;
