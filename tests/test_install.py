@@ -28,3 +28,5 @@ def test_a_wheel_built_from_the_source_archive_traces_a_program(build, tmp_path)
     assert emutrace("run", "--arch", "arm64", program).stdout == "610\n"
     assert "1,973  fib" in emutrace("report", "trace.emutrace").stdout
     assert 'write(1, "610\\n", 4) = 4' in emutrace("syscalls", "trace.emutrace").stdout
+    assert "emutrace_begin" in emutrace("header").stdout
+    assert "wrote trace.svg" in emutrace("export", "trace.emutrace", "-f", "flamegraph").stderr

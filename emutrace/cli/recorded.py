@@ -111,6 +111,8 @@ def _worth_showing(recording: Recording, stacks: list[ThreadStack]) -> list[Thre
     others = [each for each in stacks if each.cpu is None]
     if on_cpus and outcome.panic:
         return on_cpus
+    if on_cpus and outcome.signal in CRASH_SIGNALS and not is_cut_short:
+        return []  # Tracing was off at the crash, so these are the stacks of another moment.
     if on_cpus:  # After a hang, they are likely idle, and it is the program that waits.
         waiting = [each for each in others[:MOST_STACKS] if each.pid == others[0].pid > 0]
         if outcome.timed_out and recording.info(with_fingerprint=False).get("seed") is not None:

@@ -109,8 +109,9 @@ def test_only_what_lies_between_start_and_stop_is_kept_with_whole_stacks(announc
 
 
 def test_a_machine_starts_and_stops_for_its_program(announcer):
-    command, kernel = [announcer("aarch64"), "phases"], kernel_image("aarch64")
-    recording = emutrace.vm(command, kernel=kernel, paused=True, export=False)
+    done = cli("vm", "--kernel", kernel_image("aarch64"), "--paused", announcer("aarch64"), "crash")
+    assert "killed by SIGABRT" in done.stderr and "#0" not in done.stderr
+    recording = emutrace.open("trace.emutrace")
     counts = calls(recording)
     assert (counts["wanted"], "unwanted" in counts, "main" in counts) == (3, False, False)
     assert [each.name for each in recording.events()] == ["round"] * 3
