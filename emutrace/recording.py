@@ -7,9 +7,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
+from emutrace.analysis.access_batches import AccessReader
+from emutrace.analysis.calls import Calls, Functions, call_batches
 from emutrace.analysis.fingerprint import fingerprint
 from emutrace.analysis.later_symbols import add_symbols
 from emutrace.analysis.overview import Census, Overview, take_census
@@ -21,21 +22,19 @@ from emutrace.analysis.profile import (
     callers,
     flat_profile,
 )
+from emutrace.analysis.program_events import Event, program_events
 from emutrace.analysis.stacks import StackNamer, ThreadStack
 from emutrace.analysis.syscall_log import Syscall, syscall_log
 from emutrace.errors import BadRecording, EmutraceError
 from emutrace.export import choose_format
-from emutrace.export.timeline import DEFAULT_MAX_SLICES, Clock, Exported, export_timeline
+from emutrace.export.job import Job
+from emutrace.export.timeline import Clock, Exported
 from emutrace.files import Output, Place
 from emutrace.replay.engine import Engine, Options
 from emutrace.replay.layouts import END_OF_TIME, Ending
 from emutrace.replay.playback import Playback, Progress
 from emutrace.store.chunks import Kind
 from emutrace.store.reader import RecordingReader
-
-ACCESS = np.dtype(
-    [("time", "u8"), ("pc", "u8"), ("address", "u8"), ("tid", "u4"), ("size", "u2"), ("store", "?")]
-)
 
 
 @dataclass(frozen=True)
@@ -65,8 +64,10 @@ class Recording:
             raise BadRecording(f"{self.path} is a pipe: save the recording to a file first")
         self._reader = RecordingReader(self.path)
         self._summary = self._reader.last_json(Kind.SUMMARY)
-        for place in [symbols] if isinstance(symbols, str | os.PathLike) else symbols:
-            add_symbols(self._reader, Path(place))
+        places = [symbols] if isinstance(symbols, str | os.PathLike) else symbols
+        self._symbols = tuple(map(Path, places))
+        for place in self._symbols:
+            add_symbols(self._reader, place)
 
     @property
     def complete(self) -> bool:
@@ -163,13 +164,27 @@ class Recording:
         """Give memory accesses in batches, with the fields of ACCESS."""
         if not self.has_accesses:
             raise EmutraceError(f"{self.path} has no memory accesses: record it with --mem")
-        addresses, firsts = self._reader.code.instruction_addresses()
+        access_reader = AccessReader(self._reader.code)
         playback = Playback(self._reader, Options(*self._window(start, end), accesses=True))
         for _ in playback.steps(self.progress):
-            if len(rows := playback.engine.take("accesses")):
-                pc = addresses[firsts[rows["block"]] + rows["instruction"]]
-                rest = (rows[name] for name in ("address", "tid", "size", "is_store"))
-                yield np.asarray(np.rec.fromarrays([rows["time"], pc, *rest], ACCESS))
+            if len(batch := access_reader.take(playback.engine)):
+                yield batch
+
+    @property
+    def functions(self) -> Functions:
+        """Names for the `function` of a call."""
+        return Functions(self._reader.code)
+
+    def calls(
+        self, function: str | None = None, *, start: int | None = None, end: int | None = None
+    ) -> Iterator[Calls]:
+        """Give calls in batches, with the fields of `analysis.calls.CALL`, each as it ends."""
+        window = Options(*self._window(start, end))
+        return call_batches(self._reader, window, function, self.progress)
+
+    def events(self, start: int | None = None, end: int | None = None) -> Iterator[Event]:
+        """Give the program's own spans, marks and counters, each as it ends."""
+        return program_events(self._reader, *self._window(start, end), self.progress)
 
     def export(
         self,
@@ -181,17 +196,20 @@ class Recording:
         max_slices: int | None = None,
         clock: Clock = "instructions",
     ) -> Exported:
-        """Write a trace. By default a window is written in full, and a whole run within a
-        million slices; `max_slices=0` lifts the limit."""
-        target, reader = Path(path), self._reader
-        make_writer, window = choose_format(format, target), Options(*self._window(start, end))
+        """Write a file for a viewer, in the format that is named or else that its ending says.
+
+        By default a window is written in full, and a whole run within the format's limit;
+        `max_slices=0` lifts that.
+        """
+        target, window = Path(path), Options(*self._window(start, end))
+        chosen = choose_format(format, target, clock)
         if target.exists() and self.path.exists() and target.samefile(self.path):
             raise EmutraceError(f"{target} is the recording itself: choose another name with -o")
         if max_slices is None and start is None and end is None:
-            max_slices = DEFAULT_MAX_SLICES
+            max_slices = chosen.limit
         with Output(target) as output:
-            writer = make_writer(output, reader.code, reader.roster)
-            exported = export_timeline(reader, writer, window, max_slices, clock, self.progress)
+            job = Job(self._reader, output, window, max_slices, clock, self._symbols, self.progress)
+            exported = chosen.write(job)
             output.publish()
         return exported
 

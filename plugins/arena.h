@@ -78,7 +78,7 @@ enum syscall_role {
     ROLE_CLONE,
     ROLE_CLONE3,
     ROLE_SIGRETURN,
-    ROLE_STAT, /* its first capture is a path */
+    ROLE_STAT, /* in user mode too: its first capture is a path, which may be a message */
     ROLE_WRITE,
 };
 
@@ -155,10 +155,11 @@ struct question {
 
 struct system {
     _Atomic uint32_t wants_tracing, is_tracing;
-    uint32_t ignores_guest; /* when it asks to start or stop tracing, or to end */
+    uint32_t ignores_guest; /* so many of its next requests to start or stop tracing */
     uint32_t pretends;      /* never traces, but disturbs QEMU at the same moments as if it did */
     uint32_t hurries;       /* end QEMU when init is done, not when the machine has shut down */
     uint32_t tick_limit;    /* end QEMU at the guest's tick of this number, unless it is 0 */
+    uint32_t lingers;       /* only tell of that tick, and leave the end to the controller */
     struct machine machine;
     struct kernel kernel;
     struct question question;

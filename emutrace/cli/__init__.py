@@ -21,8 +21,10 @@ COMMANDS = (
     "report",
     "stack",
     "syscalls",
+    "events",
     "export",
     "view",
+    "header",
     "doctor",
     "fetch",
 )

@@ -62,6 +62,8 @@ void retire_block(struct engine *engine, struct thread *thread)
 void cut_block(struct engine *engine, struct thread *thread, uint32_t executed)
 {
     const struct block *block = &engine->blocks.items[thread->state.last_block];
+    if (engine->options.block_counts)
+        uncount_rest(engine, thread, executed);
     thread->state.clock -= block->instructions - executed;
     if (engine->options.fingerprint)
         thread->hash = hash_append(thread->hash_before, hash_instructions(engine, block, executed));
@@ -213,7 +215,7 @@ void land(struct engine *engine, struct thread *thread, const struct block *bloc
     }
     if (block->flags & BLOCK_JOINS) {
         top_frame(thread)->flags |= FRAME_JOINING;
-        thread_wait_until(thread, engine->published);
+        thread_wait_until(engine, thread, engine->published);
     }
     pending->exit = EXIT_PLAIN;
     pending->moved = pending->through_stub = pending->after_sigreturn = 0;

@@ -68,7 +68,7 @@ def _start(
     patience: float | None = None,
 ) -> tuple[StartUp, Drain]:
     drain = resources.enter_context(Drain())
-    drain.system.pretends, drain.system.ignores_guest = True, guest.hardware.cpus == 1
+    drain.system.pretends = drain.system.lingers = True
     feed = guest.feed(resources, image=False, payload=True).fileno()
     plugin = snapshots.plugin_options(guest, drain, feed=str(feed))
     return StartUp(guest, (*options, *plugin), [feed, *descriptors], resources, patience), drain
