@@ -16,7 +16,7 @@ demo: native ## Trace an Arm program, and report on it
 	$(BIN)/emutrace run --arch aarch64 -o build/demo build/wordcount README.md docs/setup.md docs/names.md
 	$(BIN)/emutrace report build/demo.emutrace --tree --min-percent 5
 
-test: test-packages lint $(NEW_QEMU) ## Run the linters and all tests
+test: test-packages lint $(NEW_QEMU) build/actionlint ## Run the linters and all tests
 	$(BIN)/pytest -n auto $(ARGS)
 
 lint: .venv/dev native ## Check style, types and layers
@@ -56,3 +56,6 @@ $(BIN)/python: | demo-packages
 $(NEW_QEMU):
 	! command -v micromamba || micromamba create -qy -p $(CURDIR)/$@ -c conda-forge \
 		qemu-execve-aarch64=10.2.2
+
+build/actionlint:
+	! command -v micromamba || micromamba create -qy -p $(CURDIR)/$@ -c conda-forge actionlint

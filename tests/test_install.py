@@ -11,7 +11,7 @@ from tests.support import CHECKOUT
 def test_a_wheel_built_from_the_source_archive_traces_a_program(build, tmp_path):
     source, site = tmp_path / "source", tmp_path / "site"
     clutter = shutil.ignore_patterns(".*", "build", "*.so", "*.egg-info", "__pycache__")
-    shutil.copytree(CHECKOUT, source, ignore=clutter)
+    shutil.copytree(CHECKOUT, source, symlinks=True, ignore=clutter)
     subprocess.run([sys.executable, "-m", "build", "-o", "dist", source], check=True)
     (wheel,) = (tmp_path / "dist").glob("*.whl")
     shutil.rmtree(source)
@@ -28,5 +28,6 @@ def test_a_wheel_built_from_the_source_archive_traces_a_program(build, tmp_path)
     assert emutrace("run", "--arch", "arm64", program).stdout == "610\n"
     assert "1,973  fib" in emutrace("report", "trace.emutrace").stdout
     assert 'write(1, "610\\n", 4) = 4' in emutrace("syscalls", "trace.emutrace").stdout
+    assert (site / "emutrace/images/init").read_bytes() == (CHECKOUT / "images/init").read_bytes()
     assert "emutrace_begin" in emutrace("header").stdout
     assert "wrote trace.svg" in emutrace("export", "trace.emutrace", "-f", "flamegraph").stderr

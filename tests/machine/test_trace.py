@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import emutrace
+from emutrace.symbols.kernel import Kernel
 from tests.support import MAIN_ARCHES, calls, cli
 from tests.support.machines import paths_to
 from tests.support.perfetto import loaded
@@ -141,3 +142,26 @@ def test_report_splits_kernel_from_user(vm, pipe_program):
     assert "% kernel" in cli("report", "trace.emutrace").stdout.splitlines()[0]
     info = emutrace.open("trace.emutrace").info()
     assert (info["mode"], info["kernel"][:5]) == ("system", "6.12.")
+
+
+def test_a_kernel_without_types_says_what_is_lost(vm, pipe_program, monkeypatch):
+    """Only a task's name can then be found, from init_task."""
+    known = Kernel.offset_of
+    monkeypatch.setattr(
+        Kernel, "offset_of", lambda self, *path: known(self, *path) if path[1] == "comm" else None
+    )
+    recording = vm("aarch64", pipe_program("aarch64"), export=True)
+    (loss,) = recording.outcome.losses
+    assert "pids are made up" in loss and recording.overview.guessed_frames == 0
+    assert not any("send_byte" in path for path in paths_to(recording, "await_byte"))
+    with loaded("trace.pftrace") as query:
+        assert len(query("select utid from thread where name = 'pipe'")) == 2
+
+
+def test_a_kernel_without_symbols_says_what_is_lost(vm, pipe_program, monkeypatch):
+    monkeypatch.setattr(Kernel, "address_of", lambda self, name: None)
+    recording = vm("aarch64", pipe_program("aarch64"))
+    (loss,) = recording.outcome.losses
+    assert "one track per vCPU" in loss and recording.outcome.exit_status == 0
+    assert [each.name for each in recording.stacks()] == ["vCPU 0"]
+    assert calls(recording)["send_byte"] == 40

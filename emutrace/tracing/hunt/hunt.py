@@ -1,6 +1,7 @@
 """A hunt from start to end: the search, then the traces of a failing and a passing seed."""
 
 import os
+import re
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
@@ -22,6 +23,7 @@ from emutrace.tracing.session import Remark
 DEFAULT_SEEDS = range(1, 101)
 DEFAULT_TIMEOUT = 60.0
 SEEDS_FOR_A_PASS = 12  # How many more to try, when the first seed of all fails.
+ADDRESS = r"((tcp|tls|ws|wss)://)?[^/\s]+:\d{1,5}"
 MOST_JOBS = 1024
 
 
@@ -40,6 +42,8 @@ class HuntRequest(VmRequest):
             raise EmutraceError("--seeds takes FROM:TO, from 0 up, with FROM no more than TO")
         if self.jobs is not None and not 1 <= self.jobs <= MOST_JOBS:
             raise EmutraceError(f"--jobs takes a number from 1 to {MOST_JOBS}")
+        if self.scheduler is not None and not re.fullmatch(ADDRESS, self.scheduler):
+            raise EmutraceError(f"{self.scheduler!r} is no tcp://HOST:PORT: correct --scheduler")
         if self.jobs and self.scheduler:
             raise EmutraceError("a cluster's workers set the pace: leave out --jobs")
         if (self.timeout or 0) > LONGEST_TIMEOUT:

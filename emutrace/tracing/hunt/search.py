@@ -1,6 +1,7 @@
 """Runs seeds untraced, several at a time: on this machine, or on a Dask cluster."""
 
 import io
+import logging
 import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator
@@ -83,6 +84,7 @@ def cluster_workers(guest: Guest, timeout: float, address: str) -> Iterator[Work
         raise EmutraceError(
             "--scheduler needs Dask: install emutrace with its extra, `pip install '.[dask]'`"
         ) from None
+    logging.getLogger("distributed").setLevel(logging.CRITICAL)  # We report its failures.
     try:
         client: Any = Client(address, timeout=CONNECT_SECONDS, set_as_default=False)  # type: ignore[no-untyped-call]
         client.wait_for_workers(1, timeout=CONNECT_SECONDS)

@@ -1,0 +1,45 @@
+"""The same seed gives the same instructions, and another seed another run."""
+
+from contextlib import ExitStack
+from threading import Event
+
+import pytest
+
+from emutrace.guest import cache
+from emutrace.tracing.machine.assembly import assemble_guest
+from emutrace.tracing.machine.request import VmRequest
+from emutrace.tracing.machine.run import run_untraced
+from emutrace.tracing.machine.seeds import SHIFTS
+from emutrace.tracing.machine.vm import trace_guest
+from tests.support.machines import system_qemu
+
+SCRIPT = "./pipe & ./pipe; wait; head -c8 /dev/urandom | md5sum; cat /proc/uptime"
+
+
+def ignore(text):
+    pass
+
+
+@pytest.mark.parametrize(
+    ("guest", "version", "smp"),
+    [("x86_64", None, 1), ("riscv64", None, 1), ("aarch64", "10.0", 2)],
+)
+def test_a_seed_repeats_cold_warm_and_untraced(example, guest, version, smp):
+    request = VmRequest(
+        ("sh", "-c", SCRIPT),
+        **{"arch": guest, "qemu": system_qemu(guest, version), "smp": smp, "seed": 4},
+        **{"copies": [str(example("pipe", guest))], "append": "snapshot=mine", "export": False},
+    )
+    with ExitStack() as resources:
+        seeded, runs = assemble_guest(request, resources, ignore), []
+        for is_cold in (True, True, False):
+            if is_cold:
+                (cache.cache_folder() / "snapshots" / seeded.snapshot_key).unlink(missing_ok=True)
+            traced = trace_guest(seeded, request, ignore, is_silent=True)
+            runs.append((traced.recording.fingerprint, traced.behaviour.stdout))
+        untraced = run_untraced(seeded, None, ignore, Event(), counts=True)
+        other = run_untraced(seeded.with_seed(4 + len(SHIFTS), None), None, ignore, Event())
+    assert len(set(runs)) == 1
+    assert untraced.differences(traced.behaviour) == [] and untraced.outcome.exit_status == 0
+    assert (untraced.icount is not None) == (smp == 1)
+    assert untraced.stdout.splitlines()[2] != other.stdout.splitlines()[2]  # The random bytes.

@@ -1,0 +1,172 @@
+"""Hunts for real races, and their bundles."""
+
+import json
+import os
+import shlex
+import shutil
+import socket
+import subprocess
+import zipfile
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+
+import emutrace
+from tests.support import CHECKOUT, EMUTRACE, cli
+from tests.support.machines import system_qemu
+
+
+@pytest.fixture(scope="module")
+def race(example, tmp_path_factory):
+    """The folder of a hunt for the race, whose program has gone since."""
+    folder = tmp_path_factory.mktemp("race")
+    shutil.copy(example("race"), folder)
+    reports = ("--json", "--junit", "hunt.xml", "--markdown", "hunt.md")
+    variables = {**os.environ, "PYTHONPATH": str(CHECKOUT)}
+    done = cli("hunt", "--seeds", "1:50", *reports, "./race", cwd=folder, env=variables)
+    assert done.returncode == 1, done.stderr
+    (folder / "race").unlink()
+    (folder / "hunt.json").write_text(done.stdout)
+    return folder
+
+
+def test_the_race_is_found_with_a_passing_seed_beside_it(race):
+    found = json.loads((race / "hunt.json").read_text())
+    assert found["doubts"] == [] and found["failures"][0]["reason"] == "exit status 1"
+    failing, passing = (
+        emutrace.open(race / found[f"{n}_recording"]) for n in ("failing", "passing")
+    )
+    assert (failing.outcome.exit_status, passing.outcome.exit_status) == (1, 0)
+    callers = (each.callers("snprintf") for each in (failing, passing))
+    pays = [next(one.calls for one in each if one.name == "teller") for each in callers]
+    assert pays == [61, 60]
+
+    suite = ElementTree.parse(race / "hunt.xml").find("testsuite")
+    assert int(suite.get("tests")) == found["seeds_tried"] == len(suite)
+    assert suite.find("testcase/failure").text == "balance: -100"
+    assert "emutrace replay trace.bundle" in (race / "hunt.md").read_text()
+
+
+def test_replay_needs_neither_the_files_nor_a_cache(race, tmp_path):
+    variables = {**os.environ, "EMUTRACE_CACHE": str(tmp_path / "empty")}
+    first = emutrace.open(race / "trace.emutrace").fingerprint
+    for options in ((), ("--mem",)):
+        done = cli("replay", *options, race / "trace.bundle", env=variables)
+        assert (done.returncode, done.stdout) == (1, "balance: -100\n"), done.stderr
+        again = emutrace.open("trace.emutrace")
+        assert (again.fingerprint, again.has_accesses) == (first, bool(options))
+        assert "teller" in [each.name for each in again.profile()]
+
+
+def test_another_qemu_is_not_passed_off_as_the_same(race):
+    done = cli("replay", "-q", "--qemu", system_qemu("aarch64", "11.1"), race / "trace.bundle")
+    assert done.returncode == 125
+    assert "NOT the bundle's run" in done.stderr and "this is 11.1" in done.stderr
+
+
+def edited(bundle, change):
+    with zipfile.ZipFile(bundle) as old, zipfile.ZipFile("edited.bundle", "w") as new:
+        members = {name: old.read(name) for name in old.namelist()}
+        manifest = json.loads(members["manifest.json"])
+        change(manifest, members)
+        for name, content in {**members, "manifest.json": json.dumps(manifest)}.items():
+            new.writestr(name, content)
+    return "edited.bundle"
+
+
+@pytest.mark.parametrize(
+    ("change", "said"),
+    [
+        (lambda m, _: m["hardware"].update(cpu_model="max -netdev user,id=n"), "cpu_model"),
+        (lambda m, _: m["hardware"].update(cpus="1,sockets=2"), "cpus"),
+        (lambda m, _: m["hardware"].update(shift="3,rrfile=/tmp/x"), "shift"),
+        (lambda m, _: m["hardware"].update(arch="../x86_64"), "unknown architecture"),
+        (lambda m, _: m["digests"].update(kernel="../../../etc/passwd"), "kernel"),
+        (
+            lambda m, f: (m["digests"].update({"../x": "0" * 32}), f.update({"../x": b""})),
+            "members",
+        ),
+        (lambda m, _: m["digests"].update(payload="0" * 32), "payload"),
+        (lambda m, _: m.update(timeout=float("inf")), "timeout"),
+        (lambda m, _: m.update(format_version=99), "upgrade emutrace"),
+        (lambda m, _: m.pop("hardware"), "hardware"),
+        (lambda m, f: f.pop("initramfs"), "members"),
+    ],
+)
+def test_a_bundle_is_only_data(race, change, said):
+    done = cli("replay", edited(race / "trace.bundle", change))
+    assert (done.returncode, len(done.stderr.splitlines())) == (125, 1) and said in done.stderr
+
+
+def test_a_changed_expectation_is_a_divergence(race):
+    bundle = edited(race / "trace.bundle", lambda m, _: m["expected"].update(fingerprint="0"))
+    done = cli("replay", "-q", "--no-export", bundle)
+    assert done.returncode == 125 and "its fingerprint changed" in done.stderr
+
+
+def test_files_that_are_no_bundles(race):
+    Path("cut").write_bytes((race / "trace.bundle").read_bytes()[:100_000])
+    for name in ("cut", race / "trace.emutrace", "missing", "."):
+        done = cli("replay", name)
+        assert (done.returncode, len(done.stderr.splitlines())) == (125, 1)
+        assert "`emutrace hunt` wrote" in done.stderr
+
+
+def test_gdb_goes_back_to_the_last_write(race):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = str(free.getsockname()[1])
+    command = [*EMUTRACE, "replay", "-q", "--no-export", "--gdb", port, race / "trace.bundle"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        try:
+            line = next(line for line in process.stderr if "gdb" in line)
+            steps = ("break race.c:42", "continue", "watch balance", "reverse-continue")
+            steps += ("reverse-stepi", "frame", "p balance", "kill")
+            gdb = shlex.split(line.partition("ends it: ")[2])
+            words = [word for step in steps for word in ("-ex", step)]
+            done = subprocess.run(
+                [*gdb, "-batch", *words], capture_output=True, text=True, timeout=250
+            )
+        finally:
+            process.terminate()
+    assert "balance -= AMOUNT" in done.stdout and "$1 = 0" in done.stdout
+
+
+def test_a_lost_wakeup_is_found_and_replays(example):
+    done = cli("hunt", "--seeds", "1:50", "--timeout", "5", "--no-export", example("lost_wakeup"))
+    assert done.returncode == 1
+    assert "fails: timed out" in done.stdout and "await_job at" in done.stdout
+    again = emutrace.replay_bundle("trace.bundle", output="again", export=False)
+    assert (again.differences, again.result.recording.outcome.timed_out) == ([], True)
+
+
+def test_no_seed_fails_a_correct_program(build):
+    done = cli("hunt", "--seeds", "1:6", build("machine/switches.c", "aarch64", "-O2"))
+    assert (done.returncode, done.stdout.splitlines()[0]) == (0, "0 of 6 seeds failed (0.0%)")
+    assert not list(Path().iterdir())
+
+
+def test_a_panic_fails_every_seed_and_guest_text_stays_text():
+    script = r"printf '\033[2J</failure>```\n'; sleep 1; echo c >/proc/sysrq-trigger"
+    reports = ("--junit", "hunt.xml", "--markdown", "hunt.md", "--no-export")
+    done = cli("hunt", "--arch", "aarch64", "--all", "--seeds", "3:3", *reports, "sh", "-c", script)
+    assert done.returncode == 1 and "kernel panic: sysrq" in done.stdout and "100.0%" in done.stdout
+    assert "\x1b" not in done.stdout + Path("hunt.md").read_text()
+    assert "````\n" in Path("hunt.md").read_text()
+    assert ElementTree.parse("hunt.xml").find("testsuite/testcase/failure") is not None
+    assert cli("replay", "-q", "--no-export", "trace.bundle").stderr.count("NOT") == 0
+
+
+@pytest.mark.parametrize(
+    ("options", "said"),
+    [
+        (("--seeds", "9:1"), "FROM no more than TO"),
+        (("--seeds", "many"), "not a range"),
+        (("--jobs", "0"), "--jobs takes"),
+        (("--junit", "missing/hunt.xml"), "cannot write"),
+        (("--scheduler", "somewhere"), "correct --scheduler"),
+    ],
+)
+def test_bad_input(options, said):
+    done = cli("hunt", *options, "true")
+    assert (done.returncode, len(done.stderr.splitlines())) == (2, 1) and said in done.stderr

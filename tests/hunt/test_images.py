@@ -1,0 +1,52 @@
+"""`vm`, `hunt` and `replay` in an arm64 container image."""
+
+import shutil
+from pathlib import Path
+
+import emutrace
+from emutrace import arch
+from emutrace.guest.kernels import fetch_busybox
+from tests.support import cli, images
+
+
+def tools():
+    busybox = fetch_busybox(arch.by_name("aarch64"))
+    return (
+        *map(images.folder, ("usr", "usr/bin", "etc", "app")),
+        images.symlink("bin", "/usr/bin"),
+        images.program("usr/bin/busybox", busybox),
+        *(images.hard_link(f"usr/bin/{name}", "usr/bin/busybox") for name in ("sh", "stat")),
+    )
+
+
+def test_the_guest_has_the_images_files_and_the_checkout():
+    Path("note").write_text("mine\n")
+    Path("old.emutrace").touch()
+    secret = images.file("etc/secret", b"x", 0o640, uid=7, gid=8)
+    first = images.tar(*tools(), secret, images.file("etc/gone"))
+    settings = {
+        "User": "7:8",
+        "WorkingDir": "/app",
+        "Env": ["FROM=image"],
+        "Entrypoint": ["sh", "-c"],
+    }
+    image = images.saved(first, images.tar(images.file("etc/.wh.gone")), **settings)
+    script = """echo $FROM $ADDED $(pwd) $(id -u); stat -c '%u %a' /etc/secret; stat -c %h /bin/sh
+        ls /etc /checkout; cat /checkout/note; echo x >/checkout/new >/dev/stderr; exit 3"""
+    done = cli("vm", "-q", "--no-export", "--image", image, "-e", "ADDED=1", script)
+    expected = "image 1 /app 7\n7 640\n3\n/checkout:\nnote\n\n/etc:\nsecret\nmine\n"
+    assert (done.returncode, done.stdout, done.stderr.splitlines()[-1]) == (3, expected, "x")
+    assert not Path("new").exists()
+
+
+def test_a_failing_test_in_an_arm_image_reproduces(example, tmp_path):
+    test = images.program("app/test", example("race", "aarch64", "-static"))
+    image = images.saved(images.tar(*tools(), test), Cmd=["/app/test"])
+    found = emutrace.hunt(image=image, seeds=range(3, 51, 3), export=False)
+    assert found.failures[0].behaviour.stdout == "balance: -100\n" and not found.doubts
+    assert "teller" in [each.name for each in found.failing.recording.profile()]
+    shutil.move(found.bundle, "kept")
+    Path(image).unlink()
+    again = emutrace.replay_bundle("kept", export=False)
+    assert (again.differences, again.result.recording.outcome.exit_status) == ([], 1)
+    assert "teller" in [each.name for each in again.result.recording.profile()]
