@@ -29,6 +29,8 @@ bench: .venv/dev native ## Measure speed, size and memory (about an hour; try AR
 	scripts/install-packages sqlite3 python3 gzip valgrind
 	$(BIN)/emutrace doctor --arch aarch64 >/dev/null || $(BIN)/emutrace fetch qemu
 	$(BIN)/python -m benchmarks $(ARGS)
+	$(BIN)/emutrace doctor --vm >/dev/null || $(BIN)/emutrace fetch qemu --system
+	$(BIN)/python -m benchmarks.machines
 
 native: .venv/built ## Compile the plugin and the engine in place
 

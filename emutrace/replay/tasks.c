@@ -6,9 +6,9 @@ void output_kernel_event(struct engine *engine, const struct thread *thread,
 {
     const struct options *options = &engine->options;
     const struct thread_state *state = &thread->state;
-    /* Who runs when a window opens was settled before it. */
+    /* Who runs or sleeps when a window opens was settled before it. */
     if (!options->slices || state->clock >= options->to ||
-        (state->clock < options->from && kind != EVENT_RUNS))
+        (state->clock < options->from && kind != EVENT_RUNS && kind != EVENT_LEAVES))
         return;
     struct kernel_event *event = &PUSH(engine->kernel_events);
     *event = (struct kernel_event){
