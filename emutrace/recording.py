@@ -7,12 +7,18 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
+from emutrace.analysis.access_batches import access_batches
+from emutrace.analysis.annotation import Annotated, annotate
+from emutrace.analysis.contents import DEFAULT_BYTES, Contents, contents
+from emutrace.analysis.counters import MemoryCounter, memory_counters, watched_targets
 from emutrace.analysis.fingerprint import fingerprint
+from emutrace.analysis.instruction_log import Choice, Instruction, InstructionLog
 from emutrace.analysis.later_symbols import add_symbols
+from emutrace.analysis.moment import stacks_at
 from emutrace.analysis.overview import Census, Overview, take_census
+from emutrace.analysis.places import Places
 from emutrace.analysis.profile import (
     Caller,
     FunctionCost,
@@ -23,19 +29,19 @@ from emutrace.analysis.profile import (
 )
 from emutrace.analysis.stacks import StackNamer, ThreadStack
 from emutrace.analysis.syscall_log import Syscall, syscall_log
+from emutrace.analysis.unseen import access_gaps
+from emutrace.analysis.writes import Write, who_wrote
 from emutrace.errors import BadRecording, EmutraceError
 from emutrace.export import choose_format
+from emutrace.export.perfetto_memory import write_counters
 from emutrace.export.timeline import DEFAULT_MAX_SLICES, Clock, Exported, export_timeline
+from emutrace.export.wall_clock import WallClock
 from emutrace.files import Output, Place
 from emutrace.replay.engine import Engine, Options
 from emutrace.replay.layouts import END_OF_TIME, Ending
-from emutrace.replay.playback import Playback, Progress
+from emutrace.replay.playback import Progress
 from emutrace.store.chunks import Kind
 from emutrace.store.reader import RecordingReader
-
-ACCESS = np.dtype(
-    [("time", "u8"), ("pc", "u8"), ("address", "u8"), ("tid", "u4"), ("size", "u2"), ("store", "?")]
-)
 
 
 @dataclass(frozen=True)
@@ -110,6 +116,7 @@ class Recording:
             "qemu": head["qemu"],
             **head.get("machine", {}),
             "accesses": self.has_accesses,
+            **({"cpu": head["cpu"]} if head.get("cpu") else {}),
             "complete": self.complete,
             **asdict(self.outcome),
             **asdict(self.overview),
@@ -129,8 +136,11 @@ class Recording:
     def callers(self, function: str) -> list[Caller]:
         return callers(self._reader, function, self.progress)
 
-    def stacks(self) -> list[ThreadStack]:
-        """Give the threads' stacks at the crash, or at the end. A thread that crashed is first."""
+    def stacks(self, at: int | None = None) -> list[ThreadStack]:
+        """Give the threads' stacks at a time. Without one, give them at the crash or at the end;
+        a thread that crashed is then first."""
+        if at is not None:
+            return stacks_at(self._reader, self._moment(at))
         stored = self._reader.last_json(Kind.STACKS) if self.complete else None
         namer, roster = StackNamer(self._reader), self._reader.roster
         return [
@@ -160,16 +170,81 @@ class Recording:
         return syscall_log(self._reader, options, only, self.progress)
 
     def accesses(self, start: int | None = None, end: int | None = None) -> Iterator[NDArray[Any]]:
-        """Give memory accesses in batches, with the fields of ACCESS."""
-        if not self.has_accesses:
-            raise EmutraceError(f"{self.path} has no memory accesses: record it with --mem")
-        addresses, firsts = self._reader.code.instruction_addresses()
-        playback = Playback(self._reader, Options(*self._window(start, end), accesses=True))
-        for _ in playback.steps(self.progress):
-            if len(rows := playback.engine.take("accesses")):
-                pc = addresses[firsts[rows["block"]] + rows["instruction"]]
-                rest = (rows[name] for name in ("address", "tid", "size", "is_store"))
-                yield np.asarray(np.rec.fromarrays([rows["time"], pc, *rest], ACCESS))
+        """Give memory accesses in batches, with the fields of access_batches.ACCESS."""
+        self._require_accesses()
+        return access_batches(self._reader, *self._window(start, end), self.progress)
+
+    def access_gaps(self) -> list[str]:
+        """Say which accesses the recording is known to lack."""
+        return list(access_gaps(self._reader)) if self.has_accesses else []
+
+    @property
+    def orders_threads(self) -> bool:
+        """True if only one thread ran at a time, so that all accesses are in their true order."""
+        return bool(self._reader.head.get("machine", {}).get("cpus") == 1)
+
+    def dump(
+        self,
+        start: int | None = None,
+        end: int | None = None,
+        *,
+        tid: int | None = None,
+        pid: int | None = None,
+        function: str | None = None,
+        address: str | int | None = None,
+    ) -> Iterator[Instruction]:
+        """Give the instructions that ran. `address` is a place that they lie in or access."""
+        window = Options(*self._window(start, end), accesses=self.has_accesses)
+        threads = (thread.tid for each in self.overview.processes for thread in each.threads)
+        if tid is not None and tid not in threads:
+            raise EmutraceError(f"no thread {tid} ran: `emutrace info` lists those that did")
+        scopes = None if pid is None else self._places.scopes_of(pid)
+        targets = [] if address is None else self._places.find(str(address))
+        choice = Choice(tid, scopes, function, targets)
+        return iter(InstructionLog(self._reader, self._places, window, choice))
+
+    def who_wrote(
+        self,
+        place: str | int,
+        at: int | None = None,
+        *,
+        size: int | None = None,
+        pid: int | None = None,
+    ) -> Iterator[Write]:
+        """Give the writes to SYMBOL[+OFFSET][:SIZE] or an address up to a time, newest first."""
+        self._require_accesses()
+        targets = self._places.find(str(place), size, pid)
+        end = END_OF_TIME if at is None else self._moment(at) + 1
+        return who_wrote(self._reader, self._places, targets, end, self.progress)
+
+    def memory(
+        self,
+        place: str | int,
+        at: int | None = None,
+        *,
+        size: int | None = None,
+        pid: int | None = None,
+    ) -> Contents:
+        """Give the known bytes of a place just after the instruction at a time, or at the end."""
+        self._require_accesses()
+        targets = self._places.find(str(place), size, pid, unsized=DEFAULT_BYTES)
+        time = self._moment(self.overview.end if at is None else at)
+        return contents(self._reader, targets, time, self.progress)
+
+    def lines(self, function: str | None = None) -> list[Annotated]:
+        """Give exact counts by source line and instruction, for each function by falling cost."""
+        return list(annotate(self._reader, function, self.progress))
+
+    def memory_counters(
+        self, watch: Sequence[str] = (), start: int | None = None, end: int | None = None
+    ) -> Iterator[MemoryCounter]:
+        """Give mapped memory, memory traffic and the watched variables over time."""
+        if watch:
+            self._require_accesses()
+        watched = watched_targets(self._places, watch) if watch else {}
+        first, last = self._window(start, end)
+        first = max(first, self.overview.start) if self.complete else first
+        return memory_counters(self._reader, first, last, watched, self.progress)
 
     def export(
         self,
@@ -180,6 +255,7 @@ class Recording:
         end: int | None = None,
         max_slices: int | None = None,
         clock: Clock = "instructions",
+        watch: Sequence[str] = (),
     ) -> Exported:
         """Write a trace. By default a window is written in full, and a whole run within a
         million slices; `max_slices=0` lifts the limit."""
@@ -189,15 +265,37 @@ class Recording:
             raise EmutraceError(f"{target} is the recording itself: choose another name with -o")
         if max_slices is None and start is None and end is None:
             max_slices = DEFAULT_MAX_SLICES
+        counters = self.memory_counters(watch, start, end)
         with Output(target) as output:
             writer = make_writer(output, reader.code, reader.roster)
             exported = export_timeline(reader, writer, window, max_slices, clock, self.progress)
+            if clock == "wall":
+                counters = WallClock(reader, window).convert_counters(counters)
+            write_counters(output, counters)
             output.publish()
         return exported
 
     @cached_property
     def _census(self) -> tuple[Census, Engine]:
         return take_census(self._reader, self.progress)
+
+    @cached_property
+    def _places(self) -> Places:
+        return Places(self._reader)
+
+    def _require_accesses(self) -> None:
+        if not self.has_accesses:
+            raise EmutraceError(f"{self.path} has no memory accesses: record it with --mem")
+
+    def _moment(self, time: int) -> int:
+        """The end stands for the last instruction."""
+        known = self.overview
+        if not known.start <= time <= known.end:
+            raise EmutraceError(
+                f"{self.path} covers the times {known.start} to {known.end}: "
+                "choose --at within them"
+            )
+        return max(min(time, known.end - 1), 0)
 
     def _window(self, start: int | None, end: int | None) -> tuple[int, int]:
         first, last = start or 0, END_OF_TIME if end is None else min(end, END_OF_TIME)

@@ -18,23 +18,24 @@ class Kind(IntEnum):
     RESULT = 8
     FORK = 9
     GAP = 10
-    TRAP = 11
-    RESUME = 12
-    SWITCH = 13
-    WAKE = 14
-    PROBE = 15
-    STREAM = 16
-    END = 17
-    SCOPE = 18
-    MAP = 19
-    BLOCK = 20
-    NAME = 21
-    EXEC = 22
-    DEATH = 23
-    ALIAS = 24
-    PAGE = 25
-    QUESTION = 26
-    MESSAGE = 27
+    MEMORY = 11
+    TRAP = 12
+    RESUME = 13
+    SWITCH = 14
+    WAKE = 15
+    PROBE = 16
+    STREAM = 17
+    END = 18
+    SCOPE = 19
+    MAP = 20
+    BLOCK = 21
+    NAME = 22
+    EXEC = 23
+    DEATH = 24
+    ALIAS = 25
+    PAGE = 26
+    QUESTION = 27
+    MESSAGE = 28
 
 
 class Role(IntEnum):
@@ -124,6 +125,23 @@ class SyscallRule(ctypes.Structure):
     _fields_ = (("role", ctypes.c_uint32), ("captures", Capture * 4))
 
 
+class MemoryEffect(ctypes.Structure):
+    _fields_ = [
+        *((name, ctypes.c_uint32) for name in ("number", "unit", "command")),
+        *((name, ctypes.c_uint8) for name in ("kind", "argument", "length_argument", "selector")),
+    ]
+
+
+class MemoryRules(ctypes.Structure):
+    _fields_ = (
+        ("low", ctypes.c_uint64),
+        ("span", ctypes.c_uint64),
+        ("zeroing", Pattern),
+        ("zeroed_bytes", ctypes.c_uint32),
+        ("effects", MemoryEffect * 192),
+    )
+
+
 class Guest(ctypes.Structure):
     _fields_ = (
         ("word_size", ctypes.c_uint32),
@@ -134,6 +152,7 @@ class Guest(ctypes.Structure):
         ("long_prefix", ctypes.c_uint32),
         ("stack_writes", Pattern * 32 * 2),
         ("syscalls", SyscallRule * GUEST_SYSCALLS),
+        ("memory", MemoryRules),
     )
 
 

@@ -94,6 +94,37 @@ struct pattern {
     uint32_t mask, value, verdict;
 };
 
+enum effect_kind { /* emutrace/syscalls/effects.tsv explains them */
+    EFFECT_FIXED = 1,
+    EFFECT_IF_FOUND,
+    EFFECT_RESULT,
+    EFFECT_IOVEC,
+    EFFECT_MESSAGE,
+    EFFECT_SIZED,
+    EFFECT_BITS,
+    EFFECT_POLL,
+    EFFECT_MAPS, /* From here on, they store nothing. */
+    EFFECT_UNMAPS,
+    EFFECT_REMAPS,
+    EFFECT_DISCARDS,
+    EFFECT_BREAK,
+};
+
+/* It holds if argument `selector` equals `command`, or if there is no such argument. */
+struct memory_effect {
+    uint32_t number, unit, command;
+    uint8_t kind, argument, length_argument, selector;
+};
+
+enum { MEMORY_EFFECTS = 192 };
+
+struct memory_rules {
+    uint64_t low, span; /* only accesses that touch low ... low + span are recorded */
+    struct pattern zeroing; /* an instruction that clears an aligned block, with no callback */
+    uint32_t zeroed_bytes;
+    struct memory_effect effects[MEMORY_EFFECTS];
+};
+
 /* All that the plugin knows about a guest architecture. */
 struct guest {
     uint32_t word_size, big_endian, return_slot;
@@ -101,6 +132,7 @@ struct guest {
     uint32_t long_prefix; /* see instructions.c */
     struct pattern stack_writes[2][GUEST_PATTERNS]; /* by instruction set */
     struct syscall_rule syscalls[GUEST_SYSCALLS];
+    struct memory_rules memory;
 };
 
 /* ---- System mode ---- */

@@ -74,22 +74,22 @@ bool leaves_block(const void *jump_buffer)
     return self.registers && (uintptr_t)self.registers - (uintptr_t)jump_buffer < VCPU_HEADER_BYTES;
 }
 
-static uint64_t load_near_sp(ptrdiff_t registers)
+uint64_t registers_near_sp(ptrdiff_t registers)
 {
     return load(self.registers, sp_offset + registers * (ptrdiff_t)guest->word_size);
 }
 
 uint64_t registers_signal(void)
 {
-    return load_near_sp(guest->signal_register);
+    return registers_near_sp(guest->signal_register);
 }
 
 struct stack registers_stack(void)
 {
-    struct stack stack = {.sp = load_near_sp(0)};
+    struct stack stack = {.sp = registers_near_sp(0)};
     if (self.sample & STACK_RESUMED)
         stack.signal = registers_signal();
     if (self.sample & STACK_SWITCHED && guest->owner_register)
-        stack.owner = load_near_sp(guest->owner_register);
+        stack.owner = registers_near_sp(guest->owner_register);
     return stack;
 }

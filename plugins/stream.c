@@ -3,10 +3,13 @@
 #include <string.h>
 #include <sys/shm.h>
 
+#include "accesses.h"
+
 enum {
     SEGMENT_WORDS = 1 << 16, /* between two stamps of a thread that makes no syscall */
     PATIENCE_MS = 100,       /* between checks that the controller still lives */
     CLAIM_ATTEMPTS = 100,
+    STAMP_ROOM = STAMP_WORDS + 1 + WORDS(sizeof(struct memory_change)),
 };
 
 static struct slot no_slot;
@@ -144,6 +147,10 @@ static void append(struct ring *ring, uint32_t header, const void *payload, size
 
 static void append_stamp(unsigned detail)
 {
+    struct memory_change traffic;
+    if (take_traffic(&traffic))
+        append(&self.slot->events, HEADER(REC_MEMORY, MEMORY_TRAFFIC, WORDS(sizeof traffic)),
+               &traffic, sizeof traffic);
     struct stamp stamp = {arena->sequence++, host_time()};
     append(&self.slot->events, HEADER(REC_STAMP, detail, STAMP_WORDS - 1), &stamp, sizeof stamp);
 }
@@ -162,12 +169,14 @@ void stream_update_limit(void)
 /* Leaves room for `words`. Each new segment of the ring starts with a stamp. */
 static bool reserve_events(uint32_t words)
 {
+    if (self.zeroing)
+        finish_zeroing();
     if (!self.traced)
         return false;
     struct ring *ring = &self.slot->events;
     if (atomic_load_explicit(&ring->cursor, memory_order_relaxed) + words < ring->room)
         return true;
-    if (!make_room(ring, STAMP_WORDS + words))
+    if (!make_room(ring, STAMP_ROOM + words))
         return false;
     append_stamp(0);
     stream_update_limit();
@@ -190,13 +199,15 @@ void write_block(uint32_t id)
 
 void write_event(enum record_kind kind, unsigned detail, const void *payload, size_t size)
 {
+    if (kind == REC_LEFT)
+        self.zeroing = 0; /* It faulted. */
     if (reserve_events(1 + WORDS(size)))
         append(&self.slot->events, HEADER(kind, detail, WORDS(size)), payload, size);
 }
 
 void write_stamp(unsigned detail)
 {
-    if (reserve_events(STAMP_WORDS))
+    if (reserve_events(STAMP_ROOM))
         append_stamp(detail);
 }
 

@@ -3,9 +3,11 @@
 #include <string.h>
 #include <sys/prctl.h>
 
+#include "accesses.h"
 #include "captures.h"
 #include "guest_memory.h"
 #include "stream.h"
+#include "translation.h"
 #include "user_mode.h"
 
 static __thread uint64_t arguments[6] __attribute__((tls_model("initial-exec")));
@@ -32,6 +34,8 @@ void on_syscall(int64_t number, const uint64_t given[6])
     bool leaves = rule->role >= ROLE_EXECVE && rule->role <= ROLE_EXIT_GROUP;
     write_event(REC_SYSCALL, leaves ? SYSCALL_LEAVES : 0, &entry, sizeof entry);
     write_captures(rule, ALL_CAPTURES, false, arguments, 0);
+    if (record_accesses)
+        before_effects(number, arguments);
 
     if (rule->role == ROLE_EXIT) {
         thread_note_name();
@@ -55,6 +59,7 @@ void on_syscall_return(int64_t number, int64_t result)
     if (result >= 0 || result < -MAX_ERRNO) {
         result = guest_unsigned(result);
         write_captures(rule, ALL_CAPTURES, true, arguments, result);
+        write_effects(number, arguments, result, record_accesses);
         if (rule->role >= ROLE_MMAP && rule->role <= ROLE_MMAP_INDIRECT)
             note_mmap(rule->role, arguments, result);
         else if (rule->role == ROLE_PRCTL && arguments[0] == PR_SET_NAME)

@@ -1,5 +1,6 @@
 #include "translation.h"
 
+#include "accesses.h"
 #include "instructions.h"
 #include "stream.h"
 
@@ -22,9 +23,9 @@ static struct definition define_block(struct qemu_block *block, size_t first, si
         size_t size = qemu_plugin_insn_size(instruction);
         note.code[i] = size = size < MAX_INSTRUCTION_BYTES ? size : MAX_INSTRUCTION_BYTES;
         qemu_copy_instruction(instruction, bytes, size);
-        bytes += size;
         if (record_accesses)
-            watch_accesses(instruction, i);
+            watch_accesses(instruction, i, bytes, size);
+        bytes += size;
     }
     /* QEMU 7.2 peeks at a page's last half-word, and adds it to the instruction before. */
     bool may_have_peeked = (address + (bytes - note.code - count)) % PAGE == 0;

@@ -23,6 +23,3 @@ extern bool record_accesses;
 extern uint32_t next_block_id;
 
 struct translation describe_block(struct qemu_block *);
-
-/* accesses.c */
-void watch_accesses(struct qemu_instruction *, size_t index);

@@ -22,6 +22,7 @@ enum record_kind {
     REC_RESULT,  /* a signed 64-bit result */
     REC_FORK,    /* the scope of a child that inherits this thread's frames */
     REC_GAP,     /* this thread ran untraced for a while; detail: GAP_FOR_ALL */
+    REC_MEMORY,  /* struct memory_change; detail: its memory_change_kind */
     /* In system mode only. */
     REC_TRAP,   /* struct place: where the vCPU was when it left for a vector; detail: TRAP_* */
     REC_RESUME, /* struct resume: where a return from a trap led; detail: RESUME_* */
@@ -58,9 +59,12 @@ enum record_kind {
 
 #define ACCESS_DETAIL(instruction, size_log2, is_store) \
     ((instruction) << 4 | (size_log2) << 1 | (is_store))
+#define ACCESS_SIZE(detail) (1u << ((detail) >> 1 & 3))
+#define ACCESS_MASK(detail) (~0ull >> (64 - 8 * ACCESS_SIZE(detail)))
 #define DATA_DETAIL(argument, size, on_return) ((argument) << 4 | (size) << 1 | (on_return))
 
 enum {
+    ACCESS_UNKNOWN = 8,  /* its value could not be read */
     STAMP_JOINS = 1,     /* the thread may have waited for any earlier stamp */
     STAMP_SIBLING = 2,   /* another thread of its process has ended */
     END_AT_BOUNDARY = 1, /* its last block is known to have run to the end */
@@ -92,6 +96,19 @@ enum { RESULT_RESTART = -512, RESULT_SIGRETURN = -513 };
 
 struct PACKED access {
     uint64_t address;
+    uint64_t value; /* up to 8 bytes, the one at the lowest address in the low bits */
+};
+
+enum memory_change_kind {
+    MEMORY_TRAFFIC, /* the bytes loaded and stored since the last such record */
+    MEMORY_MAPPED,  /* an address and a size, as for the next two */
+    MEMORY_UNMAPPED,
+    MEMORY_DISCARDED,
+    MEMORY_BREAK, /* the heap's end */
+};
+
+struct PACKED memory_change {
+    uint64_t first, second;
 };
 
 struct PACKED stamp {
@@ -152,6 +169,7 @@ static inline bool is_event_header(uint32_t word)
         [REC_STREAM] = sizeof(uint32_t),      [REC_END] = sizeof(uint64_t),
         [REC_TRAP] = sizeof(struct place),    [REC_RESUME] = sizeof(struct resume),
         [REC_SWITCH] = sizeof(uint32_t),      [REC_WAKE] = sizeof(struct wake),
+        [REC_MEMORY] = sizeof(struct memory_change),
         [REC_PROBE] = sizeof(struct probe_values),
     };
     uint32_t kind = HEADER_KIND(word), bytes = 4 * HEADER_WORDS(word);

@@ -9,6 +9,7 @@ from emutrace.analysis.source_positions import source_tables
 from emutrace.errors import EmutraceError
 from emutrace.store.code import Code
 from emutrace.store.reader import RecordingReader
+from emutrace.store.variables import VariableTable
 from emutrace.symbols import Image
 
 
@@ -25,6 +26,8 @@ def add_symbols(reader: RecordingReader, place: Path) -> None:
         _name_functions(code, modules, image)
         lacking = dict.fromkeys(modules - reader.sources.keys(), image)
         reader.sources.update((table.module, table) for table in source_tables(code, lacking))
+        if reader.head["accesses"]:
+            reader.variables.update((n, VariableTable.build(n, image.variables())) for n in modules)
     if not has_matched:
         raise EmutraceError(
             f"no build id in {place} is that of code in {reader.file.path}: give the files of the "

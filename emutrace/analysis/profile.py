@@ -78,6 +78,18 @@ def no_such_function(code: Code, name: str) -> str:
     return f"no function {name} ran" + (f": did you mean {' or '.join(near)}?" if near else "")
 
 
+def goes_by(name: str, wanted: str) -> bool:
+    """The compiler's clones of a function, such as f.constprop.0, go by its name too."""
+    return name == wanted or name.startswith(tuple(f"{wanted}.{s}." for s in ("isra", "constprop")))
+
+
+def functions_called(code: Code, name: str) -> list[int]:
+    found = [each for each in range(len(code.functions)) if goes_by(code.function_name(each), name)]
+    if not found:
+        raise EmutraceError(f"{no_such_function(code, name)} (`emutrace report` lists them)")
+    return found
+
+
 def callers(reader: RecordingReader, name: str, progress: Progress | None) -> list[Caller]:
     code = reader.code
     wanted = [each for each in range(len(code.functions)) if code.function_name(each) == name]

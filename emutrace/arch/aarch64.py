@@ -1,6 +1,7 @@
 """64-bit Arm."""
 
 from emutrace.arch.base import (
+    AccessQuirks,
     Arch,
     Crossing,
     Effect,
@@ -74,6 +75,19 @@ MACHINE = Machine(
     saved_result=312,
 )
 
+QUIRKS = AccessQuirks(
+    unseen=(
+        (0x9E000000, 0x84000000),  # SVE's loads and stores
+        (0xFE000000, 0xE0000000),  # SME's
+        (0xFB200C00, 0x19000400),  # cpy and set
+        (0xFFFFFFE0, 0xD50B7480),  # dc gzva
+    ),
+    plain_cpus=("neoverse-n1", "cortex-a72"),
+    zeroing=(0xFFFFFFE0, 0xD50B7420),  # dc zva
+    zeroed_bytes=64,
+    zeroed_bytes_by_cpu=(("max", 512), ("any", 512), ("a64fx", 256)),
+)
+
 ARCH = Arch(
     name="aarch64",
     aliases=("arm64", "armv8"),
@@ -83,9 +97,10 @@ ARCH = Arch(
     elf_machine=183,
     bits=64,
     byte_order="little",
-    instruction_sets=(InstructionSet(classify, STACK_WRITES),),
+    instruction_sets=(InstructionSet(classify, STACK_WRITES, "ARM64"),),
     return_slot=0,
     signal_register=-31,
     goroutine_register=-3,
     machine=MACHINE,
+    quirks=QUIRKS,
 )

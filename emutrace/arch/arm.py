@@ -157,8 +157,8 @@ ARCH = Arch(
     bits=32,
     byte_order="little",
     instruction_sets=(
-        InstructionSet(classify_a32, A32_STACK_WRITES),
-        InstructionSet(classify_thumb, THUMB_STACK_WRITES),
+        InstructionSet(classify_a32, A32_STACK_WRITES, "ARM ARM"),
+        InstructionSet(classify_thumb, THUMB_STACK_WRITES, "ARM THUMB"),
     ),
     return_slot=0,
     signal_register=-13,

@@ -1,7 +1,7 @@
 """What emutrace needs to know about a guest architecture."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Literal, NamedTuple
 
@@ -45,6 +45,7 @@ class Pattern(NamedTuple):
 class InstructionSet:
     classify: Callable[[bytes], Effect]
     stack_writes: tuple[Pattern, ...]  # For the plugin; the first match decides.
+    capstone: str  # Its names for the family and the modes.
 
     def stack_write(self, instruction: bytes) -> StackWrite:
         """Give the plugin's verdict on one instruction."""
@@ -89,6 +90,17 @@ class Machine:
 
 
 @dataclass(frozen=True)
+class AccessQuirks:
+    """Where QEMU touches memory and tells no plugin. A pair is a Pattern's mask and value."""
+
+    unseen: tuple[tuple[int, int], ...] = ()
+    plain_cpus: tuple[str, ...] = ()  # Models on which libraries avoid those, best first.
+    zeroing: tuple[int, int] = (0, 0)  # Clears an aligned block; its low bits name the register.
+    zeroed_bytes: int = 0
+    zeroed_bytes_by_cpu: tuple[tuple[str, int], ...] = ()  # In user mode, where they differ.
+
+
+@dataclass(frozen=True)
 class Arch:
     name: str
     aliases: tuple[str, ...]
@@ -106,6 +118,7 @@ class Arch:
     # A second instruction set has 2-byte instructions, and 4-byte ones that start this high.
     long_prefix: int = 0
     machine: Machine | None = None  # Without one, only its programs can be traced.
+    quirks: AccessQuirks = field(default_factory=AccessQuirks)
 
 
 def signed(value: int, bits: int) -> int:

@@ -1,6 +1,7 @@
 """64-bit RISC-V."""
 
 from emutrace.arch.base import (
+    AccessQuirks,
     Arch,
     Crossing,
     Effect,
@@ -91,6 +92,15 @@ MACHINE = Machine(
     firmware=range(0x80000000, 0x80200000),
 )
 
+QUIRKS = AccessQuirks(
+    unseen=(
+        (0x705F, 0x0007),  # vector loads and stores of bytes,
+        (0x505F, 0x5007),  # of half-words and double words,
+        (0x705F, 0x6007),  # and of words
+        (0xFFF07FFF, 0x0040200F),  # cbo.zero
+    )
+)
+
 ARCH = Arch(
     name="riscv64",
     aliases=("rv64", "riscv", "riscv64gc"),
@@ -100,9 +110,10 @@ ARCH = Arch(
     elf_machine=243,
     bits=64,
     byte_order="little",
-    instruction_sets=(InstructionSet(classify, STACK_WRITES),),
+    instruction_sets=(InstructionSet(classify, STACK_WRITES, "RISCV RISCV64 RISCVC"),),
     return_slot=0,
     signal_register=8,
     goroutine_register=25,
     machine=MACHINE,
+    quirks=QUIRKS,
 )

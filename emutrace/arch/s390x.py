@@ -1,6 +1,15 @@
 """64-bit IBM Z. The stack pointer is r15, and r14 holds the return address."""
 
-from emutrace.arch.base import Arch, Effect, Exit, InstructionSet, Pattern, StackWrite, signed
+from emutrace.arch.base import (
+    AccessQuirks,
+    Arch,
+    Effect,
+    Exit,
+    InstructionSet,
+    Pattern,
+    StackWrite,
+    signed,
+)
 
 LINK = 14
 
@@ -57,6 +66,14 @@ STACK_WRITES = (
     _bytes("FDF0", "C0F0", StackWrite.ADJUST),  # nilf and slgfi
 )
 
+# mvcl, mvcle, mvc, nc, oc and xc; mvst and mvpg
+QUIRKS = AccessQuirks(
+    unseen=(
+        *((0xFF, opcode) for opcode in (0x0E, 0xA8, 0xD2, 0xD4, 0xD6, 0xD7)),
+        *((0xFFFF, opcode) for opcode in (0x55B2, 0x54B2)),
+    )
+)
+
 ARCH = Arch(
     name="s390x",
     aliases=("zarch",),
@@ -66,9 +83,10 @@ ARCH = Arch(
     elf_machine=22,
     bits=64,
     byte_order="big",
-    instruction_sets=(InstructionSet(classify, STACK_WRITES),),
+    instruction_sets=(InstructionSet(classify, STACK_WRITES, "SYSZ BIG_ENDIAN"),),
     return_slot=0,
     signal_register=-13,
     goroutine_register=-2,
     mmap_is_indirect=True,
+    quirks=QUIRKS,
 )

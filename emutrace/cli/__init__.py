@@ -19,6 +19,9 @@ COMMANDS = (
     "report",
     "stack",
     "syscalls",
+    "dump",
+    "who-wrote",
+    "memory",
     "export",
     "view",
     "doctor",
@@ -35,7 +38,8 @@ class Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
-        command: click.Command = importlib.import_module(f"{__name__}.{cmd_name}").command
+        module = importlib.import_module(f"{__name__}.{cmd_name.replace('-', '_')}")
+        command: click.Command = module.command
         return command
 
     def invoke(self, ctx: click.Context) -> object:

@@ -17,6 +17,7 @@ from emutrace.cli.output import export_notes, opened, plural, quoted, remark
 @options.end
 @options.max_slices
 @options.clock
+@options.watch
 @options.symbols
 def command(path: Path, output: str | None, symbols: tuple[str, ...], **choices: Any) -> None:
     """Write a trace for a viewer.

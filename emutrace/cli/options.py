@@ -30,6 +30,22 @@ class Count(click.ParamType):  # type: ignore[type-arg]  # Generic only in recen
         return int(count)
 
 
+class AddressRange(click.ParamType):  # type: ignore[type-arg]
+    """START-END, or START:SIZE."""
+
+    name = "range"
+
+    def convert(
+        self, value: Any, param: click.Parameter | None, ctx: click.Context | None
+    ) -> range:
+        number = r"(0x[0-9a-f]{1,16}|0|[1-9]\d{0,19})"
+        match = re.fullmatch(rf"{number}([-:+]){number}", str(value).strip().lower())
+        if not match:
+            self.fail(f"{value!r} is not a range such as 0x4000-0x5000 or 0x4000:64.", param, ctx)
+        first, second = int(match[1], 0), int(match[3], 0)
+        return range(first, second if match[2] == "-" else first + second)
+
+
 Command = TypeVar("Command", bound=Callable[..., Any])
 
 
@@ -55,6 +71,12 @@ output = click.option(
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 start = click.option("--from", "start", type=Count(), metavar="T", help="Start at this time.")
 end = click.option("--to", "end", type=Count(), metavar="T", help="End at this time.")
+at = click.option("--at", type=Count(), metavar="T", help="At this time instead of at the end.")
+size = click.option("--size", type=Count(1), metavar="N", help="Take so many bytes of PLACE.")
+pid = click.option("--pid", type=int, metavar="PID", help="Only this process.")
+watch = click.option(
+    "--watch", multiple=True, metavar="PLACE", help="Draw this variable as a counter."
+)
 max_slices = click.option(
     "--max-slices",
     type=Count(),

@@ -21,7 +21,21 @@ SETTINGS = {"allow_interspersed_args": False}
 
 trace_options: Callable[[Any], Any] = options.in_order(
     options.output,
-    click.option("--mem", is_flag=True, help="Record memory accesses too."),
+    click.option("--mem", is_flag=True, help="Record memory accesses too, with their values."),
+    click.option(
+        "--mem-function",
+        "mem_functions",
+        multiple=True,
+        metavar="F",
+        help="Record only the accesses that F makes itself.",
+    ),
+    click.option(
+        "--mem-range",
+        type=options.AddressRange(),
+        metavar="START-END",
+        help="Record only the accesses to these addresses.",
+    ),
+    options.watch,
     click.option("--start-at", metavar="F", help="Start recording when F is first called."),
     click.option(
         "--stop-at", metavar="F", help="Stop recording at a call of F; the guest goes on."

@@ -8,6 +8,7 @@ import click
 
 from emutrace.analysis.profile import Caller, FunctionCost, TreeNode
 from emutrace.cli import options, summary
+from emutrace.cli.annotated import report_lines
 from emutrace.cli.output import labelled, opened, percent, print_json, table
 
 DEFAULT_ROWS = 30
@@ -17,6 +18,9 @@ DEFAULT_ROWS = 30
 @options.recording
 @click.option("--tree", is_flag=True, help="Show the call tree.")
 @click.option("--callers", "callee", metavar="F", help="Show who called function F.")
+@click.option("--lines", is_flag=True, help="Annotate source, or else assembly, with counts.")
+@click.option("--asm", "as_assembly", is_flag=True, help="Annotate assembly in any case.")
+@click.option("--function", metavar="F", help="Annotate only F.")
 @click.option(
     "--sort",
     type=click.Choice(["self", "total", "calls"]),
@@ -52,6 +56,9 @@ def command(
     path: Path,
     tree: bool,
     callee: str | None,
+    lines: bool,
+    as_assembly: bool,
+    function: str | None,
     sort: str,
     limit: int | None,
     min_percent: float,
@@ -68,6 +75,12 @@ def command(
         raise click.UsageError("Choose --tree or --callers, not both.", click.get_current_context())
     if space and (tree or callee is not None):
         raise click.UsageError(f"--{space} is for the flat report.", click.get_current_context())
+    if lines or as_assembly or function is not None:
+        if tree or space or callee is not None:
+            problem = "--lines goes with none of --tree, --callers, --kernel and --user."
+            raise click.UsageError(problem, click.get_current_context())
+        with opened(path, "Replaying", symbols) as recording:
+            return report_lines(recording, function, as_assembly, limit, as_json)
     rows: Sequence[FunctionCost | Caller]
     with opened(path, "Replaying", symbols) as recording:
         if tree:

@@ -11,20 +11,23 @@ from emutrace.text import printable
 
 @click.command()
 @options.recording
+@options.at
 @options.symbols
 @options.as_json
-def command(path: Path, symbols: tuple[str, ...], as_json: bool) -> None:
-    """Show each thread's stack at the crash, or at the end."""
+def command(path: Path, at: int | None, symbols: tuple[str, ...], as_json: bool) -> None:
+    """Show each thread's stack at the crash, at the end, or at any other time."""
     with opened(path, "Replaying", symbols) as recording:
-        stacks, outcome = recording.stacks(), recording.outcome
+        stacks, outcome = recording.stacks(at), recording.outcome
     if as_json:
         threads = [
             {**vars(each), "frames": [frame_json(frame) for frame in each.frames]}
             for each in stacks
         ]
-        print_json({"signal": outcome.signal, "threads": threads})
+        print_json({"signal": outcome.signal, "time": at, "threads": threads})
         return
-    if outcome.stopped_at:
+    if at is not None:
+        click.echo(f"at {at}" + ("" if stacks else ", no thread was traced"))
+    elif outcome.stopped_at:
         click.echo(printable(f"the recording stopped at a call of {outcome.stopped_at}"))
     else:
         click.echo(printable(f"the program {summary.ending(outcome)}"))

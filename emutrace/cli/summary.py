@@ -46,6 +46,7 @@ def hottest(recording: Recording) -> Iterator[str]:
 def caveats(recording: Recording) -> Iterator[str]:
     overview = recording.overview
     yield from recording.outcome.losses
+    yield from recording.access_gaps()
     if not overview.exact_stacks:
         yield "the stack pointer was not recorded, so stacks rest on return addresses alone"
     if overview.guessed_frames:

@@ -1,10 +1,12 @@
 """Host time. It is known at each stamp, and spread evenly over the instructions in between."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
 
+from emutrace.analysis.counters import MemoryCounter
 from emutrace.export.budget import Slices
 from emutrace.replay.engine import Options
 from emutrace.replay.layouts import END_OF_TIME
@@ -33,6 +35,11 @@ class WallClock:
         """Put the slices' starts and ends in nanoseconds since the run began."""
         for edge in ("start", "end"):
             slices[edge] = self.nanoseconds(tid, slices[edge])
+
+    def convert_counters(self, counters: Iterable[MemoryCounter]) -> Iterator[MemoryCounter]:
+        """A process goes by its first thread's stamps."""
+        for each in counters:
+            yield replace(each, times=self.nanoseconds(each.pid or 0, each.times))
 
     def nanoseconds(self, tid: int, times: NDArray[np.uint64]) -> NDArray[np.uint64]:
         tid = 0 if self._is_shared else tid

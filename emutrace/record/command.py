@@ -27,10 +27,13 @@ def qemu_command(
     environment: Sequence[str],
     plugin_arguments: Mapping[str, str],
     hidden_from_qemu: Collection[str] = (),
+    cpu: str | None = None,
 ) -> Command:
     hidden = {*LOADER_VARIABLES, *hidden_from_qemu}
     for_guest = [variable for variable in environment if _is_for_guest_only(variable, hidden)]
     options = ["-plugin", qemu.plugin_option(**plugin_arguments), "-0", program.argv[0]]
+    if cpu:
+        options += ["-cpu", cpu]
     if sysroot:
         options += ["-L", str(sysroot)]
     for variable in for_guest:

@@ -25,6 +25,7 @@ struct reader {
 struct source {
     struct reader events, code;
     uint32_t scope;
+    uint32_t last_block; /* the recording's id */
     bool is_dead;
 };
 
@@ -47,6 +48,7 @@ struct drain {
     struct source sources[ARENA_SLOTS];
     VECTOR(uint32_t) waiting; /* sources with something to give in this round */
     VECTOR(struct id_table) tables;
+    VECTOR(uint8_t) muted; /* by the recording's block id: its accesses are left out */
     VECTOR(struct found_note) found;
     VECTOR(uint32_t) unsorted;
     VECTOR(uint32_t) notes;
@@ -119,6 +121,7 @@ API void drain_close(struct drain *drain)
     shmdt(drain->arena);
     free(drain->waiting.items);
     free(drain->tables.items);
+    free(drain->muted.items);
     free(drain->found.items);
     free(drain->unsorted.items);
     free(drain->notes.items);
@@ -172,6 +175,12 @@ API void drain_set_ids(struct drain *drain, uint32_t scope, const uint32_t *ids,
 {
     GROW_TO(drain->tables, (size_t)scope + 1);
     drain->tables.items[scope] = (struct id_table){ids, count};
+}
+
+/* Adds a flag for each of the recording's next blocks. */
+API void drain_mute(struct drain *drain, const uint8_t *flags, size_t count)
+{
+    EXTEND(drain->muted, flags, count);
 }
 
 API bool drain_has_scope(struct drain *drain, uint32_t scope)
@@ -334,18 +343,21 @@ static uint32_t *copy_piece(struct drain *drain, struct source *source, uint32_t
     const uint32_t *start = reader->words + reader->tail, *at = start;
     const uint32_t *end = start + readable(reader), *stop = MIN(end, start + room);
     bool is_damaged = false, has_accesses = false;
+    const uint8_t *muted = drain->muted.items;
+    uint32_t last = source->last_block, muted_count = drain->muted.count;
     while (at < stop) {
         while (!has_accesses && stop - at > GROUP_WORDS && copy_group(at, out, table))
-            at += GROUP_WORDS, out += GROUP_WORDS;
+            at += GROUP_WORDS, out += GROUP_WORDS, last = out[-1];
         uint32_t word = *at;
         if (word < table.count) {
-            *out++ = table.ids[word];
+            *out++ = last = table.ids[word];
             at++;
         } else if ((word & ~ACCESS_DETAIL_MASK) == ACCESS_HEADER && end - at >= ACCESS_WORDS) {
             __builtin_prefetch(at + 256);
             *out = word;
             memcpy(out + 1, at + 1, sizeof(struct access));
-            out += ACCESS_WORDS, at += ACCESS_WORDS;
+            out += last < muted_count && muted[last] ? 0 : ACCESS_WORDS;
+            at += ACCESS_WORDS;
             has_accesses = true;
         } else {
             uint32_t words = 1 + HEADER_WORDS(word), kind = HEADER_KIND(word);
@@ -359,6 +371,7 @@ static uint32_t *copy_piece(struct drain *drain, struct source *source, uint32_t
             out += words, at += words;
         }
     }
+    source->last_block = last;
     reader->tail = at - reader->words;
     if (is_damaged || reader->tail == reader->size) {
         skip_damage(drain, reader);
@@ -392,7 +405,7 @@ static uint32_t *end_stream(struct drain *drain, uint32_t index, uint32_t *out)
 API size_t drain_events(struct drain *drain, uint32_t *output, size_t capacity)
 {
     uint32_t *out = output, *full = output + capacity - RECORD_MAX_WORDS - 2 * MARGIN_WORDS;
-    for (uint32_t index; out < full && next_stream(drain, &index);) {
+    for (uint32_t index = 0; out < full && next_stream(drain, &index);) {
         size_t room = full - out;
         if (index != drain->stream) {
             *out++ = HEADER(REC_STREAM, 0, 1);

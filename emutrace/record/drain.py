@@ -13,7 +13,12 @@ from numpy.typing import NDArray
 from emutrace import native, wire
 from emutrace.arch import Arch
 from emutrace.errors import EmutraceError
-from emutrace.record.guest_table import describe_guest, describe_machine
+from emutrace.record.guest_table import (
+    AccessRules,
+    describe_guest,
+    describe_machine,
+    describe_memory,
+)
 
 SMALLEST_BATCH, LARGEST_BATCH = 1 << 14, 1 << 16  # In words. The largest still fits in cache.
 
@@ -34,6 +39,7 @@ _system = native.function("drain_system", POINTER(wire.System), c_void_p)
 _read_guest = native.function("drain_read_guest", c_bool, c_void_p)
 _answer = native.function("drain_answer", None, c_void_p)
 _set_ids = native.function("drain_set_ids", None, c_void_p, c_uint32, c_void_p, c_size_t)
+_mute = native.function("drain_mute", None, c_void_p, ctypes.c_char_p, c_size_t)
 _has_scope = native.function("drain_has_scope", c_bool, c_void_p, c_uint32)
 _sleep = native.function("drain_sleep", None, c_void_p, c_long)
 _begin = native.function("drain_begin", c_void_p, c_void_p, POINTER(c_size_t))
@@ -50,6 +56,7 @@ class Drain:
                 f"cannot get shared memory ({os.strerror(ctypes.get_errno())}): it needs 1.2 GB "
                 "of address space; check `ulimit -v` and `ipcs -l`"
             )
+        self.access_rules = AccessRules()
         self._guests: list[Arch] = []
         self._ids: dict[int, array[int]] = {}
         self._batch = np.empty(LARGEST_BATCH, np.uint32)
@@ -71,7 +78,9 @@ class Drain:
     def plugin_arguments(self, arch: Arch) -> dict[str, str]:
         """Give what a plugin needs to find this drain and its description of the guest."""
         if arch not in self._guests:
-            describe_guest(arch, _guest(self._drain, len(self._guests)).contents)
+            table = _guest(self._drain, len(self._guests)).contents
+            describe_guest(arch, table)
+            describe_memory(arch, self.access_rules, table.memory)
             if arch.machine:
                 describe_machine(arch.machine, self.system.machine)
             self._guests.append(arch)
@@ -85,6 +94,10 @@ class Drain:
         """Say what each of a scope's block ids is called in the recording."""
         self._ids[scope] = ids
         _set_ids(self._drain, scope, *ids.buffer_info())
+
+    def mute(self, flags: bytes) -> None:
+        """Say for each of the recording's next blocks whether to leave its accesses out."""
+        _mute(self._drain, flags, len(flags))
 
     def forget(self, scope: int) -> None:
         _set_ids(self._drain, scope, None, 0)

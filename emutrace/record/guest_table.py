@@ -1,7 +1,10 @@
 """Puts an architecture into the tables that drive the plugin."""
 
+from dataclasses import dataclass
+
 from emutrace import syscalls, wire
 from emutrace.arch import Arch, Machine
+from emutrace.syscalls.effects import effects
 from emutrace.wire import Role
 
 ROLES = {
@@ -40,6 +43,21 @@ def describe_guest(arch: Arch, guest: wire.Guest) -> None:
             guest.syscalls[number].captures[index] = wire.Capture(
                 each.limit, each.argument, each.size, each.length_argument, each.on_return
             )
+
+
+@dataclass(frozen=True)
+class AccessRules:
+    span: range = range(2**64)  # Only accesses that touch it are recorded.
+    user_cpu: str | None = None  # The model that the user chose for user mode.
+
+
+def describe_memory(arch: Arch, rules: AccessRules, table: wire.MemoryRules) -> None:
+    table.low, table.span = rules.span.start, rules.span.stop - 1 - rules.span.start
+    quirks, model = arch.quirks, (rules.user_cpu or "").partition(",")[0]
+    table.zeroing = wire.Pattern(*quirks.zeroing)
+    table.zeroed_bytes = dict(quirks.zeroed_bytes_by_cpu).get(model, quirks.zeroed_bytes)
+    for index, effect in enumerate(effects(arch)):
+        table.effects[index] = wire.MemoryEffect(*effect)
 
 
 def describe_machine(machine: Machine, table: wire.Machine) -> None:

@@ -16,6 +16,8 @@
  *   frames.h      pushing and popping, and the counts that go with it
  *   outputs.c     slices, call trees, stacks and syscalls
  *   block_counts.c  how often each block ran
+ *   memory.c      accesses, and what else is known of memory
+ *   inspection.c  single blocks, and stacks at a moment
  *   checkpoint.c  saved state */
 #pragma once
 
@@ -186,6 +188,7 @@ struct thread {
     uint64_t sp_before;    /* with sp_was_off: what the last piece of evidence replaced */
     bool sp_was_off;
     bool was_corrected;    /* at the last syscall, which totals.stack_corrections counted */
+    bool is_past_moment;   /* see inspection.c */
     int64_t hash, hash_before;
 };
 
@@ -257,10 +260,35 @@ struct wall_time {
 };
 
 struct memory_access {
-    uint64_t time, address;
+    uint64_t time, address, value;
     struct position position;
-    uint32_t tid;
-    uint16_t size, is_store;
+    uint32_t scope, tid;
+    uint32_t syscall; /* the one that stored it, if any */
+    uint8_t size, is_store, has_value;
+};
+
+/* Besides a memory_change_kind: the scope ran code of a placement, or forked another scope. */
+enum { NOTE_PLACEMENT = 16, NOTE_FORK };
+
+struct memory_note {
+    uint64_t time, first, second;
+    uint32_t scope, kind;
+};
+
+enum { INSPECT_RUNS = 1, INSPECT_MOMENT = 2, INSPECT_ACCESS_STACKS = 4 };
+
+/* Instructions that ran in a row. */
+struct block_run {
+    uint64_t time;
+    struct position position;
+    uint32_t scope, tid;
+    uint32_t accesses;   /* how many of the next ones are its */
+    uint16_t count;
+    uint8_t is_resumed; /* it was given before, and only brings accesses that came late */
+};
+
+struct seen_stack {
+    uint32_t scope, pid, tid, syscall, first, depth, cpu;
 };
 
 enum kernel_event_kind { EVENT_RUNS, EVENT_LEAVES, EVENT_WAKES, EVENT_PROBE, EVENT_PROBE_END };
@@ -279,6 +307,7 @@ struct options {
     uint64_t fold_depth, tree_nodes;
     uint8_t slices, syscalls, syscall_stacks, wall_times, accesses, fingerprint;
     uint8_t block_counts;
+    uint8_t memory_notes, placements;
 };
 
 struct totals {
@@ -321,6 +350,11 @@ struct engine {
     VECTOR(struct context_info) new_contexts;
     VECTOR(struct wall_time) wall_times;
     VECTOR(struct memory_access) accesses;
+    VECTOR(struct memory_note) memory_notes;
+    VECTOR(uint32_t) last_runners; /* by block: a scope */
+    VECTOR(struct block_run) runs;
+    VECTOR(struct seen_stack) seen_stacks;
+    VECTOR(struct stack_entry) seen_frames;
     VECTOR(struct kernel_event) kernel_events;
     VECTOR(uint8_t) saved;
 };
@@ -412,6 +446,16 @@ INLINE bool is_waiting(const struct thread_state *state)
 uint32_t tree_child(struct engine *, uint32_t parent, uint32_t function);
 void output_syscall(struct engine *, struct thread *, const int64_t *result);
 void output_thread_end(struct engine *, struct thread *, enum ending);
+/* Outermost first. Each frame is at the last instruction that it ran. */
+void describe_stack(const struct thread *, struct stack_entry *);
+
+/* events.c */
+API size_t engine_run(struct engine *, const uint32_t *words, size_t count, size_t enough);
+
+/* memory.c */
+void on_access(struct engine *, const struct thread *, uint32_t detail, struct access);
+void output_memory_note(struct engine *, const struct thread *, unsigned kind, struct memory_change);
+void note_placements(struct engine *, const struct thread *, const uint32_t *, const uint32_t *end);
 
 /* fingerprint.c */
 struct hash_step hash_instructions(const struct engine *, const struct block *, uint32_t count);

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from emutrace import native
-from emutrace.replay.layouts import END_OF_TIME, OUTPUTS, FunctionFlag, OptionsStruct
+from emutrace.replay.layouts import END_OF_TIME, OUTPUTS, FunctionFlag, Inspect, OptionsStruct
 from emutrace.store.code import BLOCK, Code, Extent
 from emutrace.store.events import Words
 
@@ -32,6 +32,8 @@ class Options:
     accesses: bool = False
     fingerprint: bool = False
     block_counts: bool = False
+    memory_notes: bool = False
+    placements: bool = False
 
 
 @dataclass(frozen=True)
@@ -63,6 +65,10 @@ _define = native.function(
 _flag = native.function("engine_flag", None, c_void_p, c_uint32, c_uint64, c_bool)
 _set_shortest = native.function("engine_set_shortest", None, c_void_p, c_uint64)
 _run = native.function("engine_run", c_size_t, c_void_p, c_void_p, c_size_t, c_size_t)
+_inspect = native.function(
+    "engine_inspect", c_size_t, c_void_p, c_void_p, c_size_t, c_size_t, c_uint32
+)
+_keep_last_run = native.function("engine_keep_last_run", None, c_void_p)
 _totals = native.function("engine_totals", None, c_void_p, c_void_p)
 _begin_open_slices = native.function("engine_begin_open_slices", None, c_void_p)
 _finish = native.function("engine_finish", None, c_void_p)
@@ -78,6 +84,7 @@ class Engine:
         self._release = _free  # The module's globals may be gone by the time of __del__.
         self._known = Extent()
         self.code = code
+        self.inspects = Inspect(0)  # What to look at closely; see inspection.c.
 
     def __del__(self) -> None:
         self._release(self._engine)
@@ -95,7 +102,8 @@ class Engine:
         """Replay, and say how many words that took. It stops just before a function flagged
         STOPS is entered, and at the first whole record past `enough` words."""
         count = len(words)
-        taken: int = _run(self._engine, words.ctypes.data, count, min(enough or count, count))
+        given = (self._engine, words.ctypes.data, count, min(enough or count, count))
+        taken: int = _inspect(*given, self.inspects) if self.inspects else _run(*given)
         if taken < count and self.totals().is_damaged:
             raise DamagedInput
         return taken
@@ -113,6 +121,10 @@ class Engine:
 
     def begin_open_slices(self) -> None:
         _begin_open_slices(self._engine)
+
+    def keep_last_run(self) -> None:
+        """Empty the runs and their accesses but for the last, which may yet change."""
+        _keep_last_run(self._engine)
 
     def finish(self) -> None:
         """End every frame and thread that is still open."""

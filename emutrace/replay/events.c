@@ -131,27 +131,6 @@ static void on_end(struct engine *engine, struct thread *thread, uint64_t host_n
     thread_close(engine, thread, state->in_syscall ? ENDED_IN_SYSCALL : outside_syscall);
 }
 
-static void on_access(struct engine *engine, const struct thread *thread, uint32_t detail,
-                      uint64_t address)
-{
-    const struct thread_state *state = &thread->state;
-    if (!engine->options.accesses)
-        return;
-    /* QEMU leaves a block at an access to a device, and runs that instruction again unannounced. */
-    struct position position = state->pending.from;
-    uint64_t time = state->clock - 1;
-    if (!(state->exit & EXIT_RETIRED)) {
-        uint32_t count = engine->blocks.items[state->last_block].instructions;
-        position = (struct position){state->last_block, detail >> 4};
-        time = state->clock - count + position.instruction;
-    } else if (!state->is_system || position.block == NO_BLOCK) {
-        return;
-    }
-    if (time < state->clock && time >= engine->options.from && time < engine->options.to)
-        PUSH(engine->accesses) = (struct memory_access){
-            time, address, position, state->task.tid, 1 << (detail >> 1 & 7), detail & 1};
-}
-
 static uint64_t two_words(const uint32_t *words)
 {
     return words[0] | (uint64_t)words[1] << 32;
@@ -195,7 +174,10 @@ static void on_record(struct engine *engine, const uint32_t *record)
         return on_system_record(engine, thread, record);
     switch (kind) {
     case REC_ACCESS:
-        return on_access(engine, thread, detail, PAYLOAD(struct access).address);
+        return on_access(engine, thread, detail, PAYLOAD(struct access));
+    case REC_MEMORY:
+        return output_memory_note(engine, thread, MIN(detail, MEMORY_BREAK),
+                                  PAYLOAD(struct memory_change));
     case REC_STAMP:
         return on_stamp(engine, thread, PAYLOAD(struct stamp), detail);
     case REC_STACK:
@@ -212,6 +194,7 @@ static void on_record(struct engine *engine, const uint32_t *record)
     case REC_RESULT:
         return on_result(engine, thread, two_words(record + 1));
     case REC_FORK:
+        output_memory_note(engine, thread, NOTE_FORK, (struct memory_change){record[1], 0});
         return thread_fork(engine, thread, record[1]);
     case REC_GAP:
         return on_gap(engine, thread);
@@ -228,7 +211,10 @@ API size_t engine_run(struct engine *engine, const uint32_t *words, size_t count
         struct thread *thread = current_thread(engine);
         if (thread && *at < engine->blocks.count) {
             context_load(engine, thread->context);
+            const uint32_t *first = at;
             at = run_blocks(engine, thread, at, end);
+            if (engine->options.placements)
+                note_placements(engine, thread, first, at);
             if (at < end && *at < engine->blocks.count)
                 break;
         } else if (*at < engine->blocks.count) {

@@ -43,6 +43,25 @@ class EventKind(IntEnum):
     PROBE_END = 4
 
 
+class MemoryChange(IntEnum):
+    """What a memory note says, and what its two values then are."""
+
+    TRAFFIC = 0  # The bytes loaded and stored since the thread's last such note.
+    MAPPED = 1  # An address and a size, as for the next two.
+    UNMAPPED = 2
+    DISCARDED = 3
+    BREAK = 4  # The heap's end.
+
+
+NOTE_PLACEMENT, NOTE_FORK = 16, 17  # With a placement whose code ran, or the child's scope.
+
+
+class Inspect(IntFlag):
+    RUNS = 1
+    MOMENT = 2
+    ACCESS_STACKS = 4
+
+
 def _struct(**groups: str) -> np.dtype[np.void]:
     """Lay out fields as C does. Each keyword is a NumPy type code, with an optional suffix."""
     fields = [
@@ -69,7 +88,14 @@ THREAD_END = _struct(
 )
 CONTEXT_INFO = _struct(u4="id scope pid tid is_fibre")
 WALL_TIME = _struct(u8="time host_ns", u4="tid")
-MEMORY_ACCESS = _struct(u8="time address", u4="block instruction tid", u2="size is_store")
+MEMORY_ACCESS = _struct(
+    u8="time address value", u4="block instruction scope tid syscall", u1="size is_store has_value"
+)
+MEMORY_NOTE = _struct(u8="time first second", u4="scope kind")
+BLOCK_RUN = _struct(
+    u8="time", u4="block instruction scope tid accesses", u2="count", u1="is_resumed"
+)
+SEEN_STACK = _struct(u4="scope pid tid syscall first depth cpu")
 KERNEL_EVENT = _struct(u8="time v0 v1 v2 v3", u4="scope tid", u2="cpu kind detail")
 
 OUTPUTS = {
@@ -88,6 +114,10 @@ OUTPUTS = {
     "new_contexts": CONTEXT_INFO,
     "wall_times": WALL_TIME,
     "accesses": MEMORY_ACCESS,
+    "memory_notes": MEMORY_NOTE,
+    "runs": BLOCK_RUN,
+    "seen_stacks": SEEN_STACK,
+    "seen_frames": STACK_ENTRY,
     "kernel_events": KERNEL_EVENT,
     "saved": np.dtype("u1"),
 }
@@ -105,4 +135,6 @@ class OptionsStruct(ctypes.Structure):
         ),
         ("fingerprint", ctypes.c_uint8),
         ("block_counts", ctypes.c_uint8),
+        ("memory_notes", ctypes.c_uint8),
+        ("placements", ctypes.c_uint8),
     ]

@@ -47,8 +47,7 @@ uint32_t tree_child(struct engine *engine, uint32_t parent, uint32_t function)
     return *bucket ? *bucket : add_node(engine, bucket, parent, function);
 }
 
-/* Outermost first. Each frame is at the last instruction that it ran. */
-static void describe_stack(const struct thread *thread, struct stack_entry *entries)
+void describe_stack(const struct thread *thread, struct stack_entry *entries)
 {
     const struct frame *frames = thread->context->frames.items;
     for (size_t i = 0, count = thread->context->frames.count; i < count; i++)

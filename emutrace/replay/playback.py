@@ -7,6 +7,7 @@ from threading import Event
 
 from emutrace.errors import BadRecording
 from emutrace.replay.engine import DamagedInput, Engine, Options
+from emutrace.store.events import EVERYTHING
 from emutrace.store.reader import RecordingReader, Stretch
 
 Progress = Callable[[float], None]  # Told the fraction that is done.
@@ -28,6 +29,7 @@ class Playback:
         self._checkpoint, self._chunks = stretch or reader.seek(options.start)
         self._hands_over = hands_over
         self.engine = Engine(reader.code, options)
+        self.sieve = EVERYTHING  # Which accesses to replay, if the options ask for any.
         try:
             self.engine.learn_code()
         except DamagedInput:
@@ -40,7 +42,7 @@ class Playback:
         try:
             if chunk:
                 engine.restore(reader.file.parts(chunk)[0])
-            decoded = reader.events(self._chunks, self._options.accesses)
+            decoded = reader.events(self._chunks, self.sieve if self._options.accesses else None)
             for done, words in enumerate(decoded):
                 chunk = self._chunks[done]
                 while len(words) and engine.totals().floor <= self._options.end:

@@ -1,29 +1,42 @@
 /* Takes memory accesses out of a row of events, and puts them back.
  *
  * A site is "the nth access after this block". Each site predicts whether an access comes, of what
- * kind, and that it lies one more stride on. The first column lists where the kind was wrong; the
- * second has one varint per access, which is 0 when the address was right. */
+ * kind, that it lies one more stride on, and that a store repeats its value. A load is predicted
+ * from a small copy of the memory seen so far. The surprises list where the kind was wrong. The
+ * other columns have, per access, a byte with two lengths, and as many bytes of the two errors. */
 #include "native.h"
 #include "wire.h"
 
-enum { SITE_BITS = 16, NO_ACCESS = 0, VARINT_MAX_BYTES = 10 };
+enum { SITE_BITS = 15, SHADOW_BITS = 17, NO_ACCESS = 0, MOST_RANGES = 16 };
 
 struct site {
-    uint64_t address;
+    uint64_t address, value;
     int32_t stride;
     uint32_t header;
 };
 
 struct predictor {
     struct site sites[1 << SITE_BITS];
+    uint64_t shadow[1 << SHADOW_BITS];
     uint32_t next;
     uint64_t right_in_a_row;
 };
 
+enum { SURPRISES, LENGTHS, ADDRESSES, VALUES, ACCESS_COLUMNS };
+
+/* Errors are read and written as whole words, so those columns need 8 bytes of slack. */
 struct columns {
     uint32_t *events;
-    uint8_t *surprises, *addresses;
-    size_t event_words, surprise_bytes, address_bytes;
+    uint8_t *bytes[ACCESS_COLUMNS];
+    size_t event_words, sizes[ACCESS_COLUMNS];
+};
+
+/* Which accesses to put back: those that touch any range, or all if there is none. */
+struct sieve {
+    uint32_t stores_only, count;
+    struct {
+        uint64_t start, size;
+    } ranges[MOST_RANGES];
 };
 
 API size_t predictor_size(void)
@@ -56,20 +69,62 @@ INLINE uint64_t get_varint(const uint8_t **at, const uint8_t *end)
     return value;
 }
 
+/* Unlike a varint, this takes no branch. Returns the length. */
+INLINE unsigned put_error(uint8_t **out, uint64_t error)
+{
+    unsigned length = ((63 ^ __builtin_clzll(error | 1)) >> 3) + (error != 0);
+    memcpy(*out, &error, sizeof error);
+    *out += length;
+    return length;
+}
+
+INLINE uint64_t get_error(const uint8_t **at, unsigned length)
+{
+    static const uint64_t MASKS[16] = {0,           0xff,         0xffff,         0xffffff,
+                                       0xffffffff,  0xffffffffff, 0xffffffffffff, ~0ull >> 8, ~0ull};
+    uint64_t error;
+    memcpy(&error, *at, sizeof error);
+    *at += length;
+    return error & MASKS[length];
+}
+
 /* A stride is only worth keeping while it is short; a long jump says nothing about the next. */
-INLINE void learn(struct site *site, uint64_t address)
+INLINE void learn_address(struct site *site, uint64_t address)
 {
     int64_t step = address - site->address;
     site->stride = (uint64_t)step + 64 <= 128 ? step : 0;
     site->address = address;
 }
 
-/* The columns must hold `count` words, 12 * count bytes and 4 * count bytes. */
-API void split_accesses(struct predictor *predictor, const uint32_t *words, size_t count,
-                        struct columns *columns)
+struct guess {
+    uint64_t *word, remembered, mask, value;
+    unsigned shift;
+};
+
+INLINE struct guess guess_value(struct predictor *predictor, const struct site *site,
+                                uint32_t header)
+{
+    uint32_t detail = HEADER_DETAIL(header);
+    struct guess guess = {.word = &predictor->shadow[site->address / 8 % (1 << SHADOW_BITS)],
+                          .mask = ACCESS_MASK(detail), .shift = site->address % 8 * 8};
+    guess.remembered = *guess.word >> guess.shift;
+    guess.value = guess.remembered ^ ((guess.remembered ^ site->value) & -(uint64_t)(detail & 1));
+    return guess;
+}
+
+INLINE void learn_value(struct site *site, struct guess guess, uint64_t value)
+{
+    *guess.word ^= ((guess.remembered ^ value) & guess.mask) << guess.shift;
+    site->value = value;
+}
+
+/* The events must hold `count` words, the surprises 12 * count bytes, and the rest 2 * count. */
+API void split_accesses(struct predictor *restrict predictor, const uint32_t *restrict words,
+                        size_t count, struct columns *columns)
 {
     uint32_t *events = columns->events, next = predictor->next;
-    uint8_t *surprises = columns->surprises, *addresses = columns->addresses;
+    uint8_t *surprises = columns->bytes[SURPRISES], *lengths = columns->bytes[LENGTHS];
+    uint8_t *addresses = columns->bytes[ADDRESSES], *values = columns->bytes[VALUES];
     uint64_t right = predictor->right_in_a_row;
     for (const uint32_t *at = words, *end = words + count; at < end;) {
         uint32_t word = *at;
@@ -85,10 +140,13 @@ API void split_accesses(struct predictor *predictor, const uint32_t *words, size
             right = 0;
         }
         if (is_access) {
-            uint64_t address = ((const struct access *)(at + 1))->address;
-            int64_t error = address - site->address - site->stride;
-            addresses = put_varint(addresses, (uint64_t)error << 1 ^ error >> 63);
-            learn(site, address);
+            struct access access = *(const struct access *)(at + 1);
+            int64_t error = access.address - site->address - site->stride;
+            learn_address(site, access.address);
+            struct guess guess = guess_value(predictor, site, word);
+            learn_value(site, guess, access.value & guess.mask);
+            unsigned length = put_error(&addresses, (uint64_t)error << 1 ^ error >> 63);
+            *lengths++ = length | put_error(&values, (access.value ^ guess.value) & guess.mask) << 4;
             at += ACCESS_WORDS, next++;
         } else {
             *events++ = *at++;
@@ -100,36 +158,54 @@ API void split_accesses(struct predictor *predictor, const uint32_t *words, size
     predictor->next = next;
     predictor->right_in_a_row = right;
     columns->event_words = events - columns->events;
-    columns->surprise_bytes = surprises - columns->surprises;
-    columns->address_bytes = addresses - columns->addresses;
+    const uint8_t *ends[] = {surprises, lengths, addresses, values};
+    for (int i = 0; i < ACCESS_COLUMNS; i++)
+        columns->sizes[i] = ends[i] - columns->bytes[i];
+}
+
+INLINE bool passes(const struct sieve *sieve, uint32_t detail, uint64_t address)
+{
+    bool is_touched = !sieve->count;
+    for (uint32_t i = 0; i < sieve->count; i++)
+        is_touched |= (address - sieve->ranges[i].start < sieve->ranges[i].size) |
+                      (sieve->ranges[i].start - address < ACCESS_SIZE(detail));
+    return is_touched & ((detail & 1) >= sieve->stores_only);
 }
 
 /* Undoes the splits of one chunk, with a fresh predictor. Returns the number of words. */
-API size_t merge_accesses(struct predictor *predictor, const struct columns *columns,
-                          uint32_t *words, size_t capacity)
+API size_t merge_accesses(struct predictor *restrict predictor, const struct columns *columns,
+                          const struct sieve *sieve, uint32_t *restrict words, size_t capacity)
 {
     const uint32_t *event = columns->events, *events_end = event + columns->event_words;
-    const uint8_t *surprise = columns->surprises, *address = columns->addresses;
-    const uint8_t *surprises_end = surprise + columns->surprise_bytes;
-    const uint8_t *addresses_end = address + columns->address_bytes;
+    const uint8_t *ends[ACCESS_COLUMNS];
+    for (int i = 0; i < ACCESS_COLUMNS; i++)
+        ends[i] = columns->bytes[i] + columns->sizes[i];
+    const uint8_t *surprise = columns->bytes[SURPRISES], *length = columns->bytes[LENGTHS];
+    const uint8_t *address = columns->bytes[ADDRESSES], *value = columns->bytes[VALUES];
     uint32_t *out = words, *out_end = words + capacity, next = 0;
     /* Counts down to the next surprise; after the last it starts from 0 and never gets there. */
-    uint64_t countdown = get_varint(&surprise, surprises_end);
+    uint64_t countdown = get_varint(&surprise, ends[SURPRISES]);
     while (out < out_end) {
         struct site *site = &predictor->sites[next % (1 << SITE_BITS)];
         if (--countdown == 0) {
-            uint32_t kind = get_varint(&surprise, surprises_end);
+            uint32_t kind = get_varint(&surprise, ends[SURPRISES]);
             site->header = kind ? ACCESS_HEADER | ((kind - 1) << 13 & ACCESS_DETAIL_MASK) : 0;
-            countdown = get_varint(&surprise, surprises_end);
+            countdown = get_varint(&surprise, ends[SURPRISES]);
         }
         if (site->header != NO_ACCESS) {
-            if (out_end - out < ACCESS_WORDS || address == addresses_end)
+            if (out_end - out < ACCESS_WORDS || length == ends[LENGTHS] ||
+                address > ends[ADDRESSES] || value > ends[VALUES])
                 break;
-            uint64_t code = get_varint(&address, addresses_end);
-            learn(site, site->address + site->stride + (code >> 1 ^ -(code & 1)));
-            *out = site->header;
-            ((struct access *)(out + 1))->address = site->address;
-            out += ACCESS_WORDS, next++;
+            uint64_t code = get_error(&address, *length & 15);
+            learn_address(site, site->address + site->stride + (code >> 1 ^ -(code & 1)));
+            struct guess guess = guess_value(predictor, site, site->header);
+            learn_value(site, guess, (get_error(&value, *length++ >> 4) ^ guess.value) & guess.mask);
+            if (passes(sieve, HEADER_DETAIL(site->header), site->address)) {
+                *out = site->header;
+                *(struct access *)(out + 1) = (struct access){site->address, site->value};
+                out += ACCESS_WORDS;
+            }
+            next++;
         } else {
             if (event == events_end)
                 break;
@@ -137,7 +213,8 @@ API size_t merge_accesses(struct predictor *predictor, const struct columns *col
             if (size > events_end - event || size > out_end - out)
                 break;
             next = first_site(*event);
-            while (size--)
+            *out++ = *event++;
+            while (--size)
                 *out++ = *event++;
         }
     }

@@ -23,6 +23,7 @@ HEADER = struct.Struct("<4sIQI")  # Kind, size, time, the payload's CRC; then th
 CRC = struct.Struct("<I")
 PART = struct.Struct("<II")  # Packed and unpacked size; then one zstd frame.
 LARGEST_PART = 1 << 30
+SLACK = 8  # After a part, for decoders that read whole words.
 
 
 class Kind(bytes, Enum):
@@ -32,6 +33,8 @@ class Kind(bytes, Enum):
     CHECKPOINT = b"CHCK"
     EVENTS = b"EVTS"
     SOURCES = b"LINE"
+    VARIABLES = b"VARS"
+    MEMORY = b"MEMO"
     STACKS = b"STCK"
     CONSOLE = b"CONS"
     SUMMARY = b"SUMM"
@@ -67,8 +70,8 @@ class Buffers:
         self._buffers: dict[int | str, mmap.mmap] = {}
 
     def get(self, name: int | str, size: int) -> memoryview:
-        if name not in self._buffers or len(self._buffers[name]) < size:
-            self._buffers[name] = mmap.mmap(-1, 2 * size + 1, mmap.MAP_PRIVATE)
+        if name not in self._buffers or len(self._buffers[name]) < size + SLACK:
+            self._buffers[name] = mmap.mmap(-1, 2 * size + SLACK, mmap.MAP_PRIVATE)
         return memoryview(self._buffers[name])[:size]
 
 

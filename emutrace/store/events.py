@@ -2,7 +2,8 @@
 
 import ctypes
 from collections.abc import Sequence
-from ctypes import POINTER, c_size_t, c_void_p
+from ctypes import POINTER, c_size_t, c_uint32, c_uint64, c_void_p
+from dataclasses import dataclass
 
 import numpy as np
 import zstandard
@@ -13,7 +14,9 @@ from emutrace.store import chunks
 
 Words = NDArray[np.uint32]
 
-ACCESS_WORDS = 3
+ACCESS_WORDS = 5
+ACCESS_COLUMNS = 4
+MOST_RANGES = 16
 # Programs repeat long runs of blocks, far apart; short matches only get in the way.
 BLOCK_PARAMETERS = zstandard.ZstdCompressionParameters(
     strategy=zstandard.STRATEGY_FAST, window_log=22, hash_log=16, min_match=7
@@ -21,16 +24,39 @@ BLOCK_PARAMETERS = zstandard.ZstdCompressionParameters(
 ACCESS_PARAMETERS = zstandard.ZstdCompressionParameters.from_level(1)
 
 
+@dataclass(frozen=True)
+class Sieve:
+    """Which accesses to decode: those that touch any of the ranges, or all if there is none."""
+
+    ranges: Sequence[range] = ()
+    stores_only: bool = False
+
+
+EVERYTHING = Sieve()
+
+
 class Columns(ctypes.Structure):
-    _fields_ = [
-        *((name, c_void_p) for name in ("events", "surprises", "addresses")),
-        *((name, c_size_t) for name in ("event_words", "surprise_bytes", "address_bytes")),
-    ]
+    _fields_ = (
+        ("events", c_void_p),
+        ("bytes", c_void_p * ACCESS_COLUMNS),
+        ("event_words", c_size_t),
+        ("sizes", c_size_t * ACCESS_COLUMNS),
+    )
+
+
+class SieveStruct(ctypes.Structure):
+    _fields_ = (
+        ("stores_only", c_uint32),
+        ("count", c_uint32),
+        ("ranges", c_uint64 * 2 * MOST_RANGES),
+    )
 
 
 PREDICTOR_BYTES = native.function("predictor_size", c_size_t)()
 _split = native.function("split_accesses", None, c_void_p, c_void_p, c_size_t, POINTER(Columns))
-_merge = native.function("merge_accesses", c_size_t, c_void_p, POINTER(Columns), c_void_p, c_size_t)
+_merge = native.function(
+    "merge_accesses", c_size_t, c_void_p, POINTER(Columns), POINTER(SieveStruct), c_void_p, c_size_t
+)
 _narrow = native.function("narrow_words", c_size_t, c_void_p, c_size_t, c_void_p)
 _widen = native.function("widen_words", c_size_t, c_void_p, c_size_t, c_void_p)
 
@@ -57,7 +83,7 @@ class _Column:
 class EventEncoder:
     def __init__(self, has_accesses: bool) -> None:
         self._events = _Column(BLOCK_PARAMETERS)
-        self._accesses = [_Column(ACCESS_PARAMETERS) for _ in range(2 * has_accesses)]
+        self._accesses = [_Column(ACCESS_PARAMETERS) for _ in range(ACCESS_COLUMNS * has_accesses)]
         self._predictor = np.zeros(PREDICTOR_BYTES if has_accesses else 0, np.uint8)
         self._others = np.empty(0, np.uint32)
         self.words = 0
@@ -77,18 +103,20 @@ class EventEncoder:
         return b"".join(column.finish() for column in (self._events, *self._accesses))
 
     def _take_accesses(self, words: Words) -> Words:
-        count, (surprises, addresses) = len(words), self._accesses
+        count, (surprises, *rest) = len(words), self._accesses
         if len(self._others) < count:
             self._others = np.empty(count, np.uint32)
-        rooms = (surprises.room_for(12 * count), addresses.room_for(4 * count))
-        out = Columns(self._others.ctypes.data, *rooms)
+        rooms = (surprises.room_for(12 * count), *(each.room_for(2 * count + 8) for each in rest))
+        out = Columns(self._others.ctypes.data, rooms)
         _split(self._predictor.ctypes.data, words.ctypes.data, count, out)
-        surprises.size += out.surprise_bytes
-        addresses.size += out.address_bytes
+        for column, size in zip(self._accesses, out.sizes, strict=True):
+            column.size += size
         return self._others[: out.event_words]
 
 
-def decode_events(parts: Sequence[memoryview], buffers: chunks.Buffers) -> Words:
+def decode_events(
+    parts: Sequence[memoryview], buffers: chunks.Buffers, sieve: Sieve = EVERYTHING
+) -> Words:
     """Given only the first part, leave the accesses out. The words are in `buffers`."""
 
     def room(name: str, count: int) -> Words:
@@ -97,10 +125,18 @@ def decode_events(parts: Sequence[memoryview], buffers: chunks.Buffers) -> Words
     halves, *accesses = (np.frombuffer(each, np.uint8) for each in parts)
     events = room("events", len(halves) // 2)
     events = events[: _widen(halves.ctypes.data, len(events), events.ctypes.data)]
-    if len(accesses) != 2:
+    if len(accesses) != ACCESS_COLUMNS:
         return events
     words = room("merged", len(events) + ACCESS_WORDS * len(accesses[1]))
     predictor = np.zeros(PREDICTOR_BYTES, np.uint8)
-    columns: list[NDArray[np.generic]] = [events, *accesses]
-    given = Columns(*(each.ctypes.data for each in columns), *(len(each) for each in columns))
-    return words[: _merge(predictor.ctypes.data, given, words.ctypes.data, len(words))]
+    starts, sizes = zip(*((each.ctypes.data, len(each)) for each in accesses), strict=True)
+    given = Columns(events.ctypes.data, starts, len(events), sizes)
+    ranges = tuple((each.start, each.stop - each.start) for each in _few(sieve.ranges))
+    wanted = SieveStruct(sieve.stores_only, len(ranges), ranges)
+    return words[: _merge(predictor.ctypes.data, given, wanted, words.ctypes.data, len(words))]
+
+
+def _few(ranges: Sequence[range]) -> Sequence[range]:
+    if len(ranges) <= MOST_RANGES:
+        return ranges
+    return [range(min(each.start for each in ranges), max(each.stop for each in ranges))]

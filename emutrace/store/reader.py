@@ -10,9 +10,13 @@ from typing import Any, NamedTuple
 from emutrace.errors import BadRecording
 from emutrace.store.chunks import Buffers, Chunk, ChunkReader, Kind
 from emutrace.store.code import Code
-from emutrace.store.events import Words, decode_events
+from emutrace.store.events import EVERYTHING, Sieve, Words, decode_events
+from emutrace.store.memory_facts import MemoryFacts
 from emutrace.store.roster import Roster
 from emutrace.store.sources import SourceTable
+from emutrace.store.variables import VariableTable
+
+MOST_JOINED = 16
 
 
 class Stretch(NamedTuple):
@@ -55,6 +59,16 @@ class RecordingReader:
         tables = (SourceTable.unpack(self.file.parts(c)) for c in self.file.of_kind(Kind.SOURCES))
         return {table.module: table for table in tables}
 
+    @cached_property
+    def variables(self) -> dict[int, VariableTable]:
+        found = (self.file.parts(chunk) for chunk in self.file.of_kind(Kind.VARIABLES))
+        return {table.module: table for table in map(VariableTable.unpack, found)}
+
+    @cached_property
+    def memory_facts(self) -> MemoryFacts:
+        found = self.file.of_kind(Kind.MEMORY)
+        return MemoryFacts.unpack(self.file.parts(found[-1])) if found else MemoryFacts()
+
     def seek(self, time: int) -> Stretch:
         """Give what to replay for `time` and on."""
         stretches = self._stretches()
@@ -67,6 +81,16 @@ class RecordingReader:
         size = math.ceil(len(stretches) / most)
         return [_joined(stretches[at : at + size]) for at in range(0, len(stretches), size)]
 
+    def backwards(self, time: int) -> Iterator[tuple[Stretch, float]]:
+        """Cut all events into stretches that start ever earlier, and grow as they go back. The
+        first holds `time` and all after it. Each comes with the fraction that is then done."""
+        stretches = self._stretches()
+        first = start = max(i for i, each in enumerate(stretches) if not i or each.time < time)
+        end, size = len(stretches), 1
+        while end:
+            yield _joined(stretches[first:end]), 1 - first / (start + 1)
+            first, end, size = max(first - size, 0), first, min(2 * size, MOST_JOINED)
+
     def _stretches(self) -> list[Stretch]:
         stretches: list[Stretch] = []
         for chunk in self.file.chunks:
@@ -77,13 +101,14 @@ class RecordingReader:
                 stretches[-1].events.append(chunk)
         return stretches or [Stretch(None, [])]
 
-    def events(self, chunks: list[Chunk], with_accesses: bool) -> Iterator[Words]:
-        """Decode each chunk on a second thread while the caller works on the one before."""
+    def events(self, chunks: list[Chunk], sieve: Sieve | None) -> Iterator[Words]:
+        """Decode each chunk on a second thread while the caller works on the one before. Without
+        a sieve, leave all accesses out."""
         buffers = (Buffers(), Buffers())
 
         def decode(index: int) -> Words:
-            parts = self.file.unpack(chunks[index], buffers[index % 2], 3 if with_accesses else 1)
-            return decode_events(parts, buffers[index % 2])
+            parts = self.file.unpack(chunks[index], buffers[index % 2], None if sieve else 1)
+            return decode_events(parts, buffers[index % 2], sieve or EVERYTHING)
 
         with ThreadPoolExecutor(1) as pool:
             ahead = pool.submit(decode, 0) if chunks else None

@@ -2,7 +2,7 @@
 
 import os
 from bisect import bisect_right
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, suppress
 from functools import cache, cached_property
 from pathlib import Path
@@ -21,6 +21,7 @@ from emutrace.symbols.stubs import StubSections
 from emutrace.symbols.symbol_rows import dynamic_symbols, static_symbols
 from emutrace.symbols.symbol_table import SymbolTable
 from emutrace.symbols.unwind import ArmIndex, EhFrame
+from emutrace.symbols.variables import Variable, variables_in
 
 PAGE = 4096
 
@@ -125,6 +126,11 @@ class Image:
         if go := self._go:
             found = [levels or go.sources_at(at) for at, levels in zip(plain, found, strict=True)]
         return [found[place] for place in places.tolist()]
+
+    def variables(self) -> Iterator[Variable]:
+        for elf in filter(None, (self._elf, self._debug_file)):
+            with suppress(*DAMAGE):
+                yield from variables_in(elf)
 
     def close(self) -> None:
         self._open_files.close()

@@ -59,7 +59,9 @@ class ImageLauncher(Launcher):
         qemu, arguments = self._copy_for(program.arch), self._plugin_arguments(drain_arguments)
         # An image's QEMU_VERSION, say, is not meant for our QEMU, which would print its own.
         hidden = [name for name in self._image.environment if name.startswith("QEMU_")]
-        command = qemu_command(qemu, program, None, environment, arguments, hidden)
+        command = qemu_command(
+            qemu, program, None, environment, arguments, hidden, self.cpu_for(program.arch)
+        )
         return replace(command, spawn=self._namespace.spawn)
 
     def locate(self, pid: int, own_program: Path, sysroot: Path | None, path: str) -> str:

@@ -4,13 +4,14 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 from emutrace import symbols
 from emutrace.analysis.source_positions import Sourced, source_tables
 from emutrace.arch import Arch
 from emutrace.store.code import Code, Module
 from emutrace.store.sources import SourceTable
+from emutrace.store.variables import VariableTable
 from emutrace.text import from_guest
 
 ANONYMOUS = "[anonymous]"
@@ -19,6 +20,11 @@ MAX_OPEN = 200  # Each holds a few descriptors.
 
 class Names(Protocol):
     def function_at(self, address: int) -> tuple[symbols.Function | None, int]: ...
+
+
+@runtime_checkable
+class HasVariables(Protocol):
+    def variables(self) -> Iterable[tuple[int, int, str]]: ...
 
 
 @dataclass(eq=False)
@@ -44,6 +50,8 @@ class Modules:
         self._code, self._debug_dirs, self._on_host = code, debug_dirs, on_host
         self._open: dict[object, OpenModule] = {}
         self._tables: list[SourceTable] = []
+        self.keeps_variables = False
+        self._variables: list[VariableTable] = []
 
     def file(self, path: str, arch: Arch, sysroot: Path | None) -> OpenModule:
         """A file that was rebuilt under the same name is another module."""
@@ -80,6 +88,14 @@ class Modules:
         """Give the positions of all code so far, and close nothing."""
         return [*self._tables, *self._read_sources(self._open.values())]
 
+    def variable_tables(self) -> list[VariableTable]:
+        return [*self._variables, *self._read_variables(self._open.values())]
+
+    def _read_variables(self, modules: Iterable[OpenModule]) -> Iterator[VariableTable]:
+        for each in modules if self.keeps_variables else ():
+            if isinstance(found := each.image or each.names, HasVariables):
+                yield VariableTable.build(each.id, found.variables())
+
     def _read_sources(self, modules: Iterable[OpenModule]) -> Iterator[SourceTable]:
         sources = {each.id: found for each in modules if (found := each.image or each.sourced)}
         return source_tables(self._code, sources)
@@ -91,6 +107,7 @@ class Modules:
         """Close modules, having read the source positions of their code."""
         idle = {key: each for key, each in self._open.items() if each not in in_use}
         self._tables += self._read_sources(idle.values())
+        self._variables += self._read_variables(idle.values())
         self._close(list(idle))
 
     def close(self) -> None:

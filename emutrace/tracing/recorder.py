@@ -6,7 +6,7 @@ The engine sees the run from its start, so the stack is right wherever the windo
 import time
 from collections.abc import Callable
 
-from emutrace.analysis.profile import no_such_function
+from emutrace.analysis.profile import goes_by, no_such_function
 from emutrace.replay.engine import Engine
 from emutrace.replay.layouts import FunctionFlag
 from emutrace.store.events import Words
@@ -105,7 +105,7 @@ class Recorder:
         code = self._engine.code
         if self._awaited is not None:
             for function in range(self._functions_seen, len(code.functions)):
-                if _is_called(code.function_name(function), self._awaited):
+                if goes_by(code.function_name(function), self._awaited):
                     self._engine.flag(function, FunctionFlag.STOPS)
                     self._flagged.append(function)
             self._functions_seen = len(code.functions)
@@ -119,8 +119,3 @@ class Recorder:
     def flush(self) -> None:
         self._writer.flush(self._engine.totals().time)
         self._flushed_at = time.monotonic()
-
-
-def _is_called(name: str, wanted: str) -> bool:
-    """The compiler's clones of a function, such as f.constprop.0, go by its name too."""
-    return name == wanted or name.startswith(tuple(f"{wanted}.{s}." for s in ("isra", "constprop")))

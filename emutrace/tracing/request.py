@@ -20,7 +20,10 @@ class TraceOptions:
     """The options of every command that records."""
 
     output: Place = "trace"
-    mem: bool = False
+    mem: bool = False  # Each of the next three implies it.
+    mem_functions: Sequence[str] = ()  # Only the accesses that these make themselves.
+    mem_range: range | None = None  # Only those that touch these addresses.
+    watch: Sequence[str] = ()  # Variables to draw as counters.
     start_at: str | None = None
     stop_at: str | None = None
     last: int | None = None
@@ -29,6 +32,13 @@ class TraceOptions:
     debug_dirs: Sequence[Place] = ()
 
     def __post_init__(self) -> None:
+        if isinstance(self.mem_functions, str) or isinstance(self.watch, str):
+            raise EmutraceError("`mem_functions` and `watch` take a list of names")
+        span = self.mem_range
+        if span is not None and not 0 <= span.start < span.stop <= 2**64:
+            raise EmutraceError("--mem-range is empty or lies past all addresses: correct it")
+        if self.mem_functions or self.watch or span is not None:
+            object.__setattr__(self, "mem", True)
         if "" in (self.start_at, self.stop_at):
             raise EmutraceError("--start-at and --stop-at take the name of a function")
         if self.last is not None and self.last < 1:
@@ -95,6 +105,7 @@ class Launcher:
     def __init__(self, request: RunRequest) -> None:
         self._request = request
         self._qemus: dict[Arch, Qemu] = {}
+        self._cpus: dict[Arch, str | None] = {}
         self.program = self._find_program()
         self.sysroot = self.sysroot_for(self.program)
         self.qemu = self._qemu_for(self.program.arch)
@@ -114,7 +125,21 @@ class Launcher:
         drain_arguments: Mapping[str, str],
     ) -> Command:
         arguments = self._plugin_arguments(drain_arguments)
-        return qemu_command(self._qemu_for(program.arch), program, sysroot, environment, arguments)
+        qemu, cpu = self._qemu_for(program.arch), self.cpu_for(program.arch)
+        return qemu_command(qemu, program, sysroot, environment, arguments, cpu=cpu)
+
+    def cpu_for(self, arch: Arch) -> str | None:
+        """With --mem, prefer a model on which QEMU reports all that libraries access."""
+        if not self._request.mem or not arch.quirks.plain_cpus:
+            return None
+        if arch not in self._cpus:
+            models = self._qemu_for(arch).call("-cpu", "help").stdout.decode().split()
+            self._cpus[arch] = next((m for m in arch.quirks.plain_cpus if m in models), None)
+        return self.chosen_cpu or self._cpus[arch]
+
+    @property
+    def chosen_cpu(self) -> str | None:
+        return {**self._request.own_variables(), **self._request.added_variables()}.get("QEMU_CPU")
 
     def locate(self, pid: int, own_program: Path, sysroot: Path | None, path: str) -> str:
         return host_processes.locate(pid, own_program, sysroot, path)

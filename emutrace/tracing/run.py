@@ -2,6 +2,7 @@
 
 import time
 from contextlib import ExitStack
+from dataclasses import replace
 
 from emutrace.errors import EmutraceError
 from emutrace.record.child import Child
@@ -35,9 +36,16 @@ class _Run:
 
     def record(self) -> RunResult:
         program, qemu = self._launcher.program, self._launcher.qemu
+        self._drain.access_rules = replace(
+            self._drain.access_rules, user_cpu=self._launcher.chosen_cpu
+        )
         command = self._launcher.first_command(self._drain.plugin_arguments(program.arch))
         self._session.write_head(
-            mode="user", arch=program.arch.name, command=program.shown_argv, qemu=qemu.version
+            mode="user",
+            arch=program.arch.name,
+            command=program.shown_argv,
+            qemu=qemu.version,
+            cpu=self._launcher.cpu_for(program.arch) or self._launcher.chosen_cpu,
         )
         with Child(command) as child:
             try:

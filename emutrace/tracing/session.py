@@ -6,20 +6,26 @@ from contextlib import ExitStack
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
+from emutrace.analysis.counters import watched_targets
 from emutrace.analysis.overview import Census, take_census
+from emutrace.analysis.places import Places
+from emutrace.errors import EmutraceError
 from emutrace.export.perfetto import PerfettoWriter
+from emutrace.export.perfetto_memory import write_counters
 from emutrace.export.timeline import DEFAULT_MAX_SLICES, Exported, Timeline
 from emutrace.files import Output
 from emutrace.record.drain import Drain
+from emutrace.record.guest_table import AccessRules
 from emutrace.recording import Outcome, Recording
 from emutrace.replay.engine import Engine, Options
 from emutrace.store.chunks import ChunkWriter, Kind
 from emutrace.store.code import Code
 from emutrace.store.reader import RecordingReader
 from emutrace.store.roster import Roster
-from emutrace.store.sources import SourceTable
 from emutrace.store.writer import RecordingWriter
+from emutrace.tracing.access_filter import FunctionFilter
 from emutrace.tracing.codebook import Codebook
+from emutrace.tracing.memory_log import MemoryLog
 from emutrace.tracing.modules import Modules
 from emutrace.tracing.recorder import Recorder
 from emutrace.tracing.request import TraceOptions
@@ -53,11 +59,16 @@ class Session:
         self.modules = Modules(self.code, [Path(each) for each in options.debug_dirs], on_host)
         resources.callback(self.modules.close)
         self.writer = RecordingWriter(self.file, self.code, self.roster, options.mem, options.last)
+        self.modules.keeps_variables = options.mem
+        if options.mem_range is not None:
+            self.drain.access_rules = AccessRules(options.mem_range)
+        self._function_filter = FunctionFilter(options.mem_functions, self.code, self.drain)
+        self._memory = MemoryLog()
 
         # If the recording starts with the program, the live engine's results are the recording's.
         self._is_whole = options.start_at is None and options.last is None
         self._census, self._timeline = Census(self.roster), None
-        outputs = Options()
+        outputs = Options(memory_notes=True, placements=options.mem)
         if self._trace_file and self._is_whole:
             writer = PerfettoWriter(self._trace_file, self.code, self.roster)
             self._timeline = Timeline(writer, DEFAULT_MAX_SLICES)
@@ -67,6 +78,9 @@ class Session:
 
     def write_head(self, **facts: object) -> None:
         head = {**facts, "accesses": self._options.mem, "started_ns": time.monotonic_ns()}
+        span = self._options.mem_range
+        head["mem_functions"] = list(self._options.mem_functions)
+        head["mem_range"] = None if span is None else [span.start, span.stop]
         self.writer.file.write_json(Kind.HEAD, head)
 
     def drain_once(self, read_notes: Callable[[bytes], None]) -> int:
@@ -75,6 +89,7 @@ class Session:
         if notes := self.drain.notes():
             read_notes(notes)
             self.recorder.learn_code()
+            self._function_filter.learn_code()
             if self.code.block_table:
                 self.file.publish()
         count = 0
@@ -89,7 +104,7 @@ class Session:
         """Write a recording that lacks only what `write_ending` adds."""
         self.recorder.flush()
         with Output(path) as output:
-            _write_sources(self.writer.copy_to(output), self.modules.source_tables())
+            self._write_tables(self.writer.copy_to(output))
             output.publish()
 
     def finish(self, outcome: Outcome, fatal_signals: Mapping[int, int]) -> RunResult:
@@ -97,7 +112,7 @@ class Session:
         self.file.publish()
         self.file.restore_if_deleted()
         self.recorder.finish()
-        _write_sources(self.writer.file, self.modules.source_tables())
+        self._write_tables(self.writer.file)
         if self._is_whole:
             census, engine = self._census, self._engine
             engine.finish()
@@ -105,7 +120,9 @@ class Session:
         else:
             census, engine = take_census(RecordingReader(self.file.path), None)
         stopped_at = self._options.stop_at if self.recorder.has_stopped else None
-        outcome = replace(outcome, losses=(*outcome.losses, *self._losses()), stopped_at=stopped_at)
+        watch, problems = self._check_watched()
+        losses = (*outcome.losses, *self._losses(), *problems)
+        outcome = replace(outcome, losses=losses, stopped_at=stopped_at)
         write_ending(self.writer.file, census, engine, outcome, fatal_signals)
 
         recording = Recording(self.file.path)
@@ -113,12 +130,32 @@ class Session:
             return RunResult(recording, None, None)
         if self._timeline:
             exported = self._timeline.finish(self._engine)
+            write_counters(self._trace_file, recording.memory_counters(watch))
             self._trace_file.publish()
         else:
-            exported = recording.export(self._trace_file.path)
+            exported = recording.export(self._trace_file.path, watch=watch)
         return RunResult(recording, self._trace_file.path, exported)
 
+    def _write_tables(self, file: ChunkWriter) -> None:
+        for sources in self.modules.source_tables():
+            file.write(Kind.SOURCES, sources.pack())
+        for variables in self.modules.variable_tables():
+            file.write(Kind.VARIABLES, variables.pack())
+        file.write(Kind.MEMORY, self._memory.facts().pack())
+
+    def _check_watched(self) -> tuple[list[str], list[str]]:
+        """Give the variables that can be drawn, and why the others cannot. The run is not lost."""
+        good, problems = [], []
+        for name in self._options.watch:
+            try:
+                watched_targets(Places(RecordingReader(self.file.path)), [name])
+                good.append(name)
+            except EmutraceError as error:
+                problems.append(f"{name} is not drawn: {error}")
+        return good, problems
+
     def _collect(self, engine: Engine) -> None:
+        self._memory.collect(engine)
         self._census.collect(engine)
         if self._timeline:
             self._timeline.collect(engine)
@@ -133,6 +170,7 @@ class Session:
             yield "programs in another namespace or root, or as another user, ran untraced"
         if unreached := self.recorder.unreached():
             yield unreached
+        yield from self._function_filter.unmet()
 
 
 def write_ending(
@@ -145,8 +183,3 @@ def write_ending(
     file.write_json(Kind.STACKS, census.final_stacks(fatal_signals))
     summary = {"outcome": asdict(outcome), "overview": asdict(census.overview(engine))}
     file.write_json(Kind.SUMMARY, summary)
-
-
-def _write_sources(file: ChunkWriter, tables: Iterable[SourceTable]) -> None:
-    for table in tables:
-        file.write(Kind.SOURCES, table.pack())

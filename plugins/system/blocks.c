@@ -4,6 +4,7 @@
  * virtual page at which it was described, and in another page it gets a second id: an alias. */
 #include <stdlib.h>
 
+#include "accesses.h"
 #include "registers.h"
 #include "system.h"
 #include "translation.h"
@@ -108,6 +109,8 @@ static __attribute__((noinline)) void write_anywhere(uint64_t key)
 
 static __attribute__((noinline)) void before_block(unsigned vcpu, uint64_t key, void *registers)
 {
+    if (self.zeroing)
+        finish_zeroing(); /* while the registers are still that vCPU's */
     enter_vcpu(vcpu, registers);
     write_anywhere(key);
     stream_update_limit();

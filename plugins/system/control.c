@@ -2,6 +2,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "accesses.h"
 #include "system.h"
 
 __thread struct vcpu_thread here;
@@ -89,6 +90,7 @@ bool system_install(uint64_t id, const struct qemu_info *info, int feed)
     }
     if (!open_guest_memory())
         arena->system.kernel.state = KERNEL_NONE;
+    open_machine_values();
     set_feed(feed);
     subscribe();
     return true;

@@ -5,6 +5,7 @@
  * so input arrives at the same instruction in every run. */
 #include <string.h>
 
+#include "accesses.h"
 #include "captures.h"
 #include "guest_memory.h"
 #include "system.h"
@@ -111,7 +112,9 @@ bool end_syscall(struct resume *resume, unsigned *detail)
     write_stamp(0);
     /* A page that was not in memory yet at the start is now. */
     write_captures(rule, task->syscall.missed_captures, false, task->syscall.arguments, 0);
-    if (resume->result >= 0 || resume->result < -MAX_ERRNO)
+    if (resume->result >= 0 || resume->result < -MAX_ERRNO) {
         write_captures(rule, ALL_CAPTURES, true, task->syscall.arguments, resume->result);
+        write_effects(task->syscall.number, task->syscall.arguments, resume->result, false);
+    }
     return true;
 }

@@ -8,6 +8,7 @@
  *   hooks.c     the kernel functions that switch, wake, make and end tasks
  *   tasks.c     the table of tasks
  *   memory.c    the guest's virtual memory
+ *   values.c    what an access loaded or stored
  *
  * While tracing is off, only syscall instructions and hooks have callbacks. */
 #pragma once

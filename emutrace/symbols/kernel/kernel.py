@@ -1,8 +1,9 @@
 """One Linux kernel: its names, its types, and a file that boots it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, suppress
 from functools import cached_property
+from itertools import pairwise
 from mmap import ACCESS_READ, mmap
 from pathlib import Path
 
@@ -17,6 +18,7 @@ from emutrace.symbols.kernel.survey import Facts, Survey, survey, unreadable
 from emutrace.symbols.kernel.symbols import NameIndex
 from emutrace.symbols.model import Function, Source
 from emutrace.symbols.symbol_table import COLD_SUFFIX
+from emutrace.symbols.variables import Variable
 from emutrace.text import from_guest
 
 
@@ -61,6 +63,16 @@ class Kernel:
     def address_of(self, name: str) -> int | None:
         """Of a function or variable, but never of a clone that takes other arguments."""
         return self._names.address_of(name.encode())
+
+    def variables(self) -> Iterator[Variable]:
+        """kallsyms has no sizes, so each reaches to the next symbol."""
+        symbols = sorted((address, name) for name, address in self._names.starting(b""))
+        starts = sorted({address for address, _ in symbols})
+        ends = dict(pairwise(starts))
+        for address, name in symbols:
+            is_code = any(start <= address < end for start, end in self._facts.code)
+            if address >= self.text[0] and not is_code:
+                yield Variable(address, ends.get(address, address + 1) - address, from_guest(name))
 
     def functions_starting(self, prefix: str) -> dict[str, int]:
         """The entries of the functions whose names begin so, aliases included."""

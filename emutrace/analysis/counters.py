@@ -1,0 +1,149 @@
+"""Values over time, for each process: mapped memory, memory traffic, and watched variables."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from emutrace.analysis.contents import bytes_of
+from emutrace.analysis.places import KERNEL_HALF, Places, Target
+from emutrace.analysis.values import guest_named
+from emutrace.errors import EmutraceError
+from emutrace.replay.engine import Options
+from emutrace.replay.playback import Playback, Progress
+from emutrace.store.events import Sieve
+from emutrace.store.memory_facts import SAMPLE, Samples, Series, thinned
+from emutrace.store.reader import RecordingReader
+
+NAMES = {
+    Series.MAPPED: "mapped memory",
+    Series.LOADED: "memory loaded",
+    Series.STORED: "memory stored",
+}
+MOST_SAMPLES, MOST_WATCHED_SAMPLES = 10_000, 100_000
+WIDEST = 8
+WHOLE_MACHINE = 0  # As a scope.
+
+
+@dataclass(frozen=True)
+class MemoryCounter:
+    name: str
+    pid: int | None  # None for a kernel's variable, or its idle tasks' traffic.
+    counts_bytes: bool
+    times: NDArray[np.uint64]
+    values: NDArray[np.int64]
+
+
+def watched_targets(places: Places, names: Sequence[str]) -> dict[str, list[Target]]:
+    found = {name: places.find(name) for name in names}
+    for name, targets in found.items():
+        if (size := max(each.size for each in targets)) > WIDEST:
+            raise EmutraceError(
+                f"--watch takes a number of up to {WIDEST} bytes, and {name} has {size:,}: "
+                f"name a part of it, such as {name}+8:4"
+            )
+    return found
+
+
+def memory_counters(
+    reader: RecordingReader,
+    start: int,
+    end: int,
+    watched: Mapping[str, Sequence[Target]],
+    progress: Progress | None = None,
+) -> Iterator[MemoryCounter]:
+    samples = _within(reader.memory_facts.samples, start, end)
+    yield from _counters(reader, thinned(samples, MOST_SAMPLES), dict(NAMES.items()), True)
+    if watched:
+        named = [(name, target) for name, targets in watched.items() for target in targets]
+        series = [list(watched).index(name) for name, _ in named]
+        samples = _watch(reader, [target for _, target in named], series, start, end, progress)
+        yield from _counters(reader, samples, dict(enumerate(watched)), False)
+
+
+def _within(samples: Samples, start: int, end: int) -> Samples:
+    """Mappings made before the window still hold in it. `samples` are sorted as by `thinned`."""
+    samples = samples[samples["time"] < end]
+    keys, is_early = samples[["scope", "series"]], samples["time"] < start
+    is_last_early = is_early & np.append((keys[1:] != keys[:-1]) | ~is_early[1:], True)[: len(keys)]
+    kept = samples[~is_early | is_last_early]
+    kept["time"] = np.maximum(kept["time"], start)
+    return np.asarray(kept)
+
+
+def _counters(
+    reader: RecordingReader, samples: Samples, names: Mapping[Any, str], counts_bytes: bool
+) -> Iterator[MemoryCounter]:
+    scopes, which = np.unique(samples["scope"], return_inverse=True)
+    known = (reader.roster.scopes.get(each) for each in scopes.tolist())
+    pids = np.array([each.pid if each else -1 for each in known], np.int64)[which]
+    pids[samples["scope"] == WHOLE_MACHINE] = 0
+    order = np.lexsort((samples["time"], samples["series"], pids))
+    order = order[pids[order] >= 0]  # A fork may have failed.
+    changes = np.diff(pids[order]) | np.diff(samples["series"][order])
+    for group in np.split(order, np.flatnonzero(changes) + 1) if len(order) else ():
+        own, pid = samples[group], int(pids[group[0]])
+        name = names[int(own["series"][0])]
+        yield MemoryCounter(name, pid or None, counts_bytes, own["time"], own["value"])
+
+
+def _watch(
+    reader: RecordingReader,
+    targets: Sequence[Target],
+    series: Sequence[int],
+    start: int,
+    end: int,
+    progress: Progress | None,
+) -> Samples:
+    playback = Playback(reader, Options(start, end, accesses=True))
+    playback.sieve = Sieve([each.span for each in targets])
+    variables: dict[tuple[int, int], _Variable] = {}
+    batches, count = [np.empty(0, SAMPLE)], 0
+    for _ in playback.steps(progress):
+        playback.engine.take("thread_stacks")
+        accesses = playback.engine.take("accesses")
+        for index, target in enumerate(targets):
+            own = accesses[target.holds(accesses) & (accesses["has_value"] != 0)]
+            if reader.roster.machine and target.start >= KERNEL_HALF:
+                own["scope"] = WHOLE_MACHINE
+            for scope in np.unique(own["scope"]).tolist():
+                known = reader.roster.scopes.get(scope)
+                guest = guest_named(known.arch if known else reader.head["arch"])
+                variable = variables.setdefault((index, scope), _Variable(target, guest.byte_order))
+                batches.append(variable.changes(own[own["scope"] == scope]))
+                batches[-1]["scope"], batches[-1]["series"] = scope, series[index]
+                count += len(batches[-1])
+        if count > 4 * MOST_WATCHED_SAMPLES:
+            batches, count = [thinned(np.concatenate(batches), MOST_WATCHED_SAMPLES)], 0
+    return thinned(np.concatenate(batches), MOST_WATCHED_SAMPLES)
+
+
+class _Variable:
+    """A signed integer, which accesses may show piece by piece."""
+
+    def __init__(self, target: Target, byte_order: str) -> None:
+        self._target, self._is_reversed = target, byte_order == "big"
+        self._bytes = np.full(target.size, -1, np.int64)  # -1 while it is not known.
+        self._value: int | None = None
+
+    def changes(self, accesses: NDArray[Any]) -> Samples:
+        rows, offsets, values = bytes_of(accesses, self._target)
+        size = self._target.size
+        table = np.full((len(accesses) + 1, size), -1, np.int64)
+        table[0], table[rows + 1, offsets] = self._bytes, values
+        latest = np.maximum.accumulate((table >= 0) * np.arange(len(table))[:, None])
+        table = table[latest, np.arange(size)][1:]
+        self._bytes, is_known = table[-1], (table >= 0).all(axis=1)
+        digits = table[is_known][:, ::-1] if self._is_reversed else table[is_known]
+        numbers = (digits << 8 * np.arange(WIDEST - size, WIDEST)).sum(axis=1) >> 8 * (
+            WIDEST - size
+        )
+        samples = np.zeros(len(numbers), SAMPLE)
+        samples["time"], samples["value"] = accesses["time"][is_known], numbers
+        if not len(numbers):
+            return samples
+        is_new = np.append(int(numbers[0]) != self._value, numbers[1:] != numbers[:-1])
+        self._value = int(numbers[-1])
+        return np.asarray(samples[is_new])

@@ -1,0 +1,119 @@
+"""The instructions that ran, one by one, with their accesses."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from emutrace.analysis.disassembly import Disassembled, Disassembler
+from emutrace.analysis.places import Places, Target, in_any
+from emutrace.analysis.profile import functions_called
+from emutrace.analysis.values import as_number, stored_bytes, syscall_name
+from emutrace.replay.engine import Options
+from emutrace.replay.layouts import Inspect
+from emutrace.replay.playback import Playback
+from emutrace.store.reader import RecordingReader
+
+
+@dataclass(frozen=True)
+class Access:
+    address: int
+    size: int
+    store: bool
+    value: int | None
+    symbol: str | None
+    syscall: str | None  # The one that stored it.
+
+
+@dataclass(frozen=True)
+class Instruction:
+    time: int
+    pid: int
+    tid: int
+    code: Disassembled
+    accesses: tuple[Access, ...]
+    # It was given before, and other threads ran, or it waited, until these accesses.
+    resumed: bool = False
+
+
+@dataclass(frozen=True)
+class Choice:
+    """Which instructions to give. Each condition that is set must hold."""
+
+    tid: int | None = None
+    scopes: frozenset[int] | None = None
+    function: str | None = None
+    targets: Sequence[Target] = ()  # It lies in one, or accesses one.
+
+
+class InstructionLog:
+    def __init__(
+        self, reader: RecordingReader, places: Places, window: Options, choice: Choice
+    ) -> None:
+        self._reader, self._places, self._window, self._choice = reader, places, window, choice
+        self._disassembler, self._blocks = Disassembler(reader), reader.code.blocks()
+        named = functions_called(reader.code, choice.function) if choice.function else []
+        self._names = {reader.code.function_name(each) for each in named}
+        self._in_function = np.isin(self._blocks["function"], named) | (
+            np.isin(self._blocks["tail_function"], named) & (self._blocks["tail_instructions"] > 0)
+        )
+
+    def __iter__(self) -> Iterator[Instruction]:
+        playback = Playback(self._reader, self._window)
+        engine = playback.engine
+        engine.inspects = Inspect.RUNS
+        for _ in playback.steps():
+            engine.take("thread_stacks")
+            runs, accesses = engine.peek("runs")[:-1], engine.peek("accesses")
+            engine.keep_last_run()
+            yield from self._expand(runs, accesses[: runs["accesses"].sum()])
+        yield from self._expand(engine.take("runs"), engine.take("accesses"))
+
+    def _expand(self, runs: NDArray[Any], accesses: NDArray[Any]) -> Iterator[Instruction]:
+        ends = np.cumsum(runs["accesses"], dtype=np.int64)
+        is_hit = in_any(self._choice.targets, accesses) if self._choice.targets else None
+        for index in np.flatnonzero(self._may_match(runs, is_hit)).tolist():
+            time, block, first, scope, tid, count, length, resumed = runs[index].tolist()
+            own, part = defaultdict(list), slice(ends[index] - count, ends[index])
+            for row in accesses[part].tolist():
+                own[row[0]].append(self._access(row))
+            hit_times = () if is_hit is None else set(accesses["time"][part][is_hit[part]].tolist())
+            pid = self._reader.roster.scopes[scope].pid
+            for when, code in enumerate(self._disassembler.block(block)[first:][:length], time):
+                if self._matches(when, scope, code, when in hit_times):
+                    yield Instruction(when, pid, tid, code, tuple(own.get(when, ())), bool(resumed))
+
+    def _may_match(self, runs: NDArray[Any], is_hit: NDArray[np.bool_] | None) -> NDArray[np.bool_]:
+        choice, kept = self._choice, np.ones(len(runs), bool)
+        if choice.tid is not None:
+            kept &= runs["tid"] == choice.tid
+        if choice.scopes is not None:
+            kept &= np.isin(runs["scope"], [*choice.scopes])
+        if choice.function:
+            kept &= self._in_function[runs["block"]]
+        if is_hit is not None:
+            starts, sizes = (self._blocks[name][runs["block"]] for name in ("address", "size"))
+            near = np.logical_or.reduce([each.touches(starts, sizes) for each in choice.targets])
+            near[np.repeat(np.arange(len(runs)), runs["accesses"])[is_hit]] = True
+            kept &= near
+        return kept
+
+    def _matches(self, time: int, scope: int, code: Disassembled, has_hit: bool) -> bool:
+        if not self._window.start <= time < self._window.end:
+            return False
+        if self._names and code.function not in self._names:
+            return False
+        targets = self._choice.targets
+        lies_in = (code.address in t.span and scope in (t.scopes or (scope,)) for t in targets)
+        return not targets or has_hit or any(lies_in)
+
+    def _access(self, row: tuple[int, ...]) -> Access:
+        _, address, value, _, _, scope, _, number, size, is_store, has_value = row
+        roster, data = self._reader.roster, stored_bytes(value, size) if has_value else None
+        return Access(
+            *(address, size, bool(is_store), as_number(roster, scope, data)),
+            *(self._places.name_at(scope, address), syscall_name(roster, scope, number)),
+        )

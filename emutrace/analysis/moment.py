@@ -1,0 +1,44 @@
+"""Every thread's stack at a moment."""
+
+from emutrace.analysis.stacks import StackNamer, ThreadStack
+from emutrace.analysis.values import syscall_name
+from emutrace.replay.engine import Options
+from emutrace.replay.layouts import Ending, Inspect
+from emutrace.replay.playback import Playback
+from emutrace.store.reader import RecordingReader
+
+
+def stacks_at(reader: RecordingReader, time: int) -> list[ThreadStack]:
+    """A running thread is at the instruction with this time. Those come first."""
+    playback, roster, namer = (
+        Playback(reader, Options(time, time + 1)),
+        reader.roster,
+        StackNamer(reader),
+    )
+    engine = playback.engine
+    engine.inspects = Inspect.MOMENT
+    for _ in playback.steps():
+        pass
+
+    found = {}
+    # Who waited from before the moment until the replay's end was never seen to pass it.
+    entries = engine.take("thread_stacks")
+    for start, end, _, _, scope, pid, tid, ending, number, *rest in engine.take(
+        "thread_ends"
+    ).tolist():
+        if start <= time and (time < end or ending == Ending.STILL_RUNNING):
+            found[scope, pid, tid] = (number, entries[rest[0] : rest[0] + rest[1]], rest[2])
+    entries = engine.take("seen_frames")
+    for scope, pid, tid, number, first, depth, cpu in engine.take("seen_stacks").tolist():
+        found[scope, pid, tid] = (number, entries[first : first + depth], cpu)
+
+    stacks = [
+        ThreadStack(
+            *(pid, tid, roster.thread_name(scope, tid), False, None),
+            *(syscall_name(roster, scope, number), namer.frames(raw.tolist())),
+            cpu - 1 if cpu else None,
+        )
+        for (scope, pid, tid), (number, raw, cpu) in found.items()
+        if scope in roster.scopes and len(raw)
+    ]
+    return sorted(stacks, key=lambda s: (s.cpu is None, s.cpu or 0, bool(s.syscall), s.pid, s.tid))

@@ -1,0 +1,148 @@
+"""Turns SYMBOL[+OFFSET][:SIZE] or an address into bytes of some processes, and back."""
+
+import difflib
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from emutrace.errors import EmutraceError
+from emutrace.store.reader import RecordingReader
+
+NUMBER = r"0[xX][0-9a-fA-F]{1,16}|\d{1,20}"
+SYNTAX = re.compile(rf"(.+?)(?:\s*\+\s*({NUMBER}))?(?::({NUMBER}))?", re.DOTALL)
+# What compilers add to keep statics apart, and Rust to tell versions apart.
+DECORATION = re.compile(r"(\.\d+|\.lto_priv\.\d+|::h[0-9a-f]{16})$")
+ADDRESSES = 2**64
+KERNEL_HALF = 1 << 63
+
+
+@dataclass(frozen=True)
+class Target:
+    start: int
+    size: int
+    scopes: frozenset[int] | None = None  # Those in which it lies there; None for all.
+    module: str = ""
+
+    @property
+    def span(self) -> range:
+        return range(self.start, self.start + self.size)
+
+    def touches(self, starts: NDArray[Any], sizes: NDArray[Any]) -> NDArray[np.bool_]:
+        start = np.uint64(self.start)
+        return np.asarray((starts - start < np.uint64(self.size)) | (start - starts < sizes))
+
+    def holds(self, accesses: NDArray[Any]) -> NDArray[np.bool_]:
+        found = self.touches(accesses["address"], accesses["size"])
+        return found if self.scopes is None else found & np.isin(accesses["scope"], [*self.scopes])
+
+
+def in_any(targets: Sequence[Target], accesses: NDArray[Any]) -> NDArray[np.bool_]:
+    return np.asarray(np.logical_or.reduce([each.holds(accesses) for each in targets]))
+
+
+def number(text: str) -> int:
+    return int(text, 16 if text[:2] in ("0x", "0X") else 10)
+
+
+class Places:
+    def __init__(self, reader: RecordingReader) -> None:
+        self._reader, self._code = reader, reader.code
+        self._scopes: dict[int, set[int]] = defaultdict(set)  # By placement.
+        for scope, placement in reader.memory_facts.placements:
+            self._scopes[placement].add(scope)
+        self.name_at = lru_cache(1 << 16)(self._name_at)
+
+    def find(
+        self, place: str, size: int | None = None, pid: int | None = None, unsized: int = 1
+    ) -> list[Target]:
+        """A symbol alone stands for all its bytes. An address, or an offset, has `unsized`."""
+        parts = SYNTAX.fullmatch(place.strip())
+        if not parts:
+            raise EmutraceError("give a place: SYMBOL, SYMBOL+OFFSET or an address such as 0x4000")
+        name, offset, given = parts.groups()
+        size = number(given) if size is None and given else size
+        found = [Target(number(name), unsized)] if re.fullmatch(NUMBER, name) else self._named(name)
+        if offset:
+            found = [
+                replace(each, start=each.start + number(offset), size=unsized) for each in found
+            ]
+        if size is not None:
+            found = [replace(each, size=size) for each in found]
+        if any(each.size < 1 or each.start + each.size >= ADDRESSES for each in found):
+            raise EmutraceError(f"{place} is empty or lies past all addresses: correct its size")
+        return found if pid is None else self._in_process(found, pid, place)
+
+    def scopes_of(self, pid: int) -> frozenset[int]:
+        scopes = frozenset(s.id for s in self._reader.roster.scopes.values() if s.pid == pid)
+        if not scopes:
+            raise EmutraceError(f"no process {pid} ran: `emutrace info` lists those that did")
+        return scopes
+
+    def _in_process(self, found: list[Target], pid: int, place: str) -> list[Target]:
+        own = self.scopes_of(pid)
+        narrowed = (replace(each, scopes=own & (each.scopes or own)) for each in found)
+        if not (kept := [each for each in narrowed if each.scopes]):
+            raise EmutraceError(f"process {pid} has no {place}: choose another --pid")
+        return kept
+
+    def _named(self, name: str) -> list[Target]:
+        for is_exact in (True, False):
+            found = [
+                target
+                for module, address, size, known in self._symbols()
+                if known == name or (not is_exact and _short(known, name))
+                for target in self._placed(module, address, size)
+            ]
+            if found:
+                return list(dict.fromkeys(found))
+        raise EmutraceError(self._unknown(name))
+
+    def _symbols(self) -> Iterator[tuple[int, int, int, str]]:
+        for module, table in self._reader.variables.items():
+            rows = zip(table.addresses.tolist(), table.sizes.tolist(), table.names, strict=True)
+            yield from ((module, *row) for row in rows)
+        for module, entry, name in self._code.functions:
+            if name:
+                yield module, entry, 1, name
+
+    def _placed(self, module: int, address: int, size: int) -> Iterator[Target]:
+        known = self._code.modules[module]
+        for index, placement in enumerate(self._code.placements):
+            if placement.module == module:
+                scopes = frozenset(self._scopes[index]) or None  # The kernel's is in all.
+                yield Target((address + placement.bias) % ADDRESSES, size, scopes, known.name)
+
+    def _unknown(self, name: str) -> str:
+        names = {DECORATION.sub("", symbol[3]) for symbol in self._symbols()}
+        variables = {n for table in self._reader.variables.values() for n in table.names}
+        containing = sorted((each for each in names if name in each), key=lambda n: (len(n), n))
+        near = difflib.get_close_matches(name, variables & names or names) or containing[:3]
+        near = near or difflib.get_close_matches(name, names)
+        if near:
+            return f"the recording has no symbol {name}: did you mean {' or '.join(near)}?"
+        return (
+            f"the recording has no symbol {name}: for a local, thread-local or heap variable, or "
+            "in a stripped program or a cut-off recording, give an address such as 0x4000"
+        )
+
+    def _name_at(self, scope: int, address: int) -> str | None:
+        for index, (module, bias) in enumerate(self._code.placements):
+            table = self._reader.variables.get(module)
+            is_there = table and (scope in self._scopes[index] or not self._scopes[index])
+            if table and is_there and (found := table.at((address - bias) % ADDRESSES)):
+                return f"{found[0]}+{found[1]}" if found[1] else found[0]
+        return None
+
+
+def _short(known: str, name: str) -> bool:
+    """Whether it is the name without its namespace, package or number."""
+    if name not in known:
+        return False
+    plain = DECORATION.sub("", known)
+    return plain == name or plain.endswith((f"::{name}", f".{name}"))

@@ -1,0 +1,51 @@
+"""emutrace memory"""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from emutrace.analysis.contents import Contents
+from emutrace.cli import options
+from emutrace.cli.output import opened, plural, print_json, remark
+from emutrace.cli.who_wrote import THREAD_ORDER
+
+ROW_BYTES = 16
+
+
+@click.command()
+@options.recording
+@click.argument("place")
+@options.at
+@options.size
+@options.pid
+@options.symbols
+@options.as_json
+def command(path: Path, place: str, symbols: tuple[str, ...], as_json: bool, **given: Any) -> None:
+    """Show the bytes of PLACE at a moment, as far as loads and stores have shown them.
+
+    PLACE is SYMBOL[+OFFSET] or an address. It needs a recording made with --mem.
+    """
+    with opened(path, "Searching", symbols) as recording:
+        found, gaps = recording.memory(place, **given), recording.access_gaps()
+        is_unordered = len(found.tids) > 1 and not recording.orders_threads
+    cells = [
+        f"{b:02x}" if known else "??" for b, known in zip(found.data, found.known, strict=True)
+    ]
+    if as_json:
+        where = {"time": found.time, "pid": found.pid, "address": f"{found.address:#x}"}
+        print_json({**where, "size": len(cells), "bytes": "".join(cells), "gaps": gaps})
+    else:
+        _print(found, cells)
+    for note in [*gaps, *[THREAD_ORDER] * is_unordered]:
+        remark(note)
+
+
+def _print(found: Contents, cells: list[str]) -> None:
+    owner = "the kernel" if found.pid is None else f"process {found.pid}"
+    known = f"{sum(found.known):,} of {plural(len(cells), 'byte')} known"
+    click.secho(f"at {found.time}, in {owner}: {known}", bold=True)
+    for at in range(0, len(cells), ROW_BYTES):
+        text = "".join(chr(b) if 32 <= b < 127 else "." for b in found.data[at : at + ROW_BYTES])
+        row = " ".join(cells[at : at + ROW_BYTES])
+        click.echo(f"{found.address + at:#x}  {row:<{3 * ROW_BYTES}} {text}")

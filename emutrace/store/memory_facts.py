@@ -1,0 +1,60 @@
+"""What a recording knows of its processes' memory without a replay."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from enum import IntEnum
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from emutrace.store import chunks
+
+SAMPLE = np.dtype([("time", "<u8"), ("value", "<i8"), ("scope", "<u4"), ("series", "<u4")])
+
+Samples = NDArray[Any]
+
+
+class Series(IntEnum):
+    MAPPED = 0
+    LOADED = 1  # So far, as is the next.
+    STORED = 2
+
+
+@dataclass
+class MemoryFacts:
+    placements: set[tuple[int, int]] = field(default_factory=set)  # A scope, and code that it ran.
+    forks: dict[int, tuple[int, int]] = field(default_factory=dict)  # The parent's scope, and when.
+    starts: dict[int, int] = field(default_factory=dict)  # When each scope was first seen.
+    samples: Samples = field(default_factory=lambda: np.empty(0, SAMPLE))
+
+    def pack(self) -> bytes:
+        tables = {
+            "placements": sorted(self.placements),
+            "forks": list(self.forks.items()),
+            "starts": list(self.starts.items()),
+        }
+        return chunks.pack(chunks.to_json(tables), self.samples.tobytes())
+
+    @classmethod
+    def unpack(cls, parts: Sequence[bytes]) -> "MemoryFacts":
+        tables = json.loads(parts[0])
+        return cls(
+            {(scope, placement) for scope, placement in tables["placements"]},
+            {child: (parent, time) for child, (parent, time) in tables["forks"]},
+            dict(tables["starts"]),
+            np.frombuffer(parts[1], SAMPLE),
+        )
+
+
+def thinned(samples: Samples, most: int) -> Samples:
+    """Sort by scope, series and time. Past `most`, keep each one's last in every step of time."""
+    samples = samples[np.lexsort((samples["time"], samples["series"], samples["scope"]))]
+    span = int(np.ptp(samples["time"])) if len(samples) else 0
+    step = span // (4 * most) + 1
+    while len(samples) > most and step <= 2 * span:
+        keys = np.stack([samples["scope"], samples["series"], samples["time"] // np.uint64(step)])
+        samples = samples[np.append((keys[:, 1:] != keys[:, :-1]).any(axis=0), True)]
+        step *= 2
+    return samples

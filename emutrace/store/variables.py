@@ -1,0 +1,41 @@
+"""The names of a module's variables. Only a recording of accesses has them."""
+
+import json
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from emutrace.store import chunks
+
+
+@dataclass(frozen=True)
+class VariableTable:
+    module: int
+    addresses: NDArray[np.uint64]  # The linker's, rising.
+    sizes: NDArray[np.uint64]
+    names: Sequence[str]
+
+    @classmethod
+    def build(cls, module: int, variables: Iterable[tuple[int, int, str]]) -> "VariableTable":
+        rows = sorted(set(variables))
+        numbers = np.array([row[:2] for row in rows], np.uint64).reshape(-1, 2)
+        return cls(module, numbers[:, 0], numbers[:, 1], [row[2] for row in rows])
+
+    def at(self, address: int) -> tuple[str, int] | None:
+        """Give the variable that holds a byte, and the byte's offset in it."""
+        index = int(np.searchsorted(self.addresses, np.uint64(address), "right")) - 1
+        if index < 0 or (offset := address - int(self.addresses[index])) >= self.sizes[index]:
+            return None
+        return self.names[index], offset
+
+    def pack(self) -> bytes:
+        tables = chunks.to_json({"module": self.module, "names": self.names})
+        steps = np.diff(self.addresses, prepend=np.uint64(0))
+        return chunks.pack(tables, steps.tobytes(), self.sizes.tobytes())
+
+    @classmethod
+    def unpack(cls, parts: Sequence[bytes]) -> "VariableTable":
+        tables, addresses = json.loads(parts[0]), np.cumsum(np.frombuffer(parts[1], "<u8"))
+        return cls(tables["module"], addresses, np.frombuffer(parts[2], "<u8"), tables["names"])

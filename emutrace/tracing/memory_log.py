@@ -1,0 +1,77 @@
+"""Follows what is mapped, and how much is loaded and stored, while the guest runs."""
+
+from bisect import bisect_left, bisect_right
+from collections import defaultdict
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from emutrace.replay.engine import Engine
+from emutrace.replay.layouts import NOTE_FORK, NOTE_PLACEMENT, MemoryChange
+from emutrace.store.memory_facts import SAMPLE, MemoryFacts, Series, thinned
+
+MOST_SAMPLES = 1 << 17
+
+
+@dataclass
+class _Space:
+    """What a process has mapped since its exec."""
+
+    edges: list[int] = field(default_factory=list)  # Starts and ends, in turn.
+    size: int = 0
+    heap: tuple[int, int] | None = None
+
+    @property
+    def total(self) -> int:
+        return self.size + (max(self.heap[1] - self.heap[0], 0) if self.heap else 0)
+
+    def cover(self, start: int, end: int, is_mapped: bool) -> None:
+        first, last = bisect_left(self.edges, start), bisect_right(self.edges, end)
+        before = [start] * (first % 2) + self.edges[first:last] + [end] * (last % 2)
+        self.size += (end - start) * is_mapped - (sum(before[1::2]) - sum(before[::2]))
+        self.edges[first:last] = [start] * (first % 2 != is_mapped) + [end] * (
+            last % 2 != is_mapped
+        )
+
+
+class MemoryLog:
+    def __init__(self) -> None:
+        self._facts = MemoryFacts()
+        self._spaces: dict[int, _Space] = defaultdict(_Space)
+        self._traffic: dict[tuple[int, Series], int] = defaultdict(int)
+        self._new: list[tuple[int, int, int, int]] = []
+
+    def collect(self, engine: Engine) -> None:
+        for time, first, second, scope, kind in engine.take("memory_notes").tolist():
+            if kind == NOTE_PLACEMENT:
+                self._facts.placements.add((scope, first))
+                self._facts.starts.setdefault(scope, time)
+            elif kind == NOTE_FORK:
+                self._on_fork(time, scope, first)
+            elif kind == MemoryChange.TRAFFIC:
+                for series, more in ((Series.LOADED, first), (Series.STORED, second)):
+                    self._traffic[scope, series] += more
+                    self._new.append((time, self._traffic[scope, series] % 2**63, scope, series))
+            elif kind != MemoryChange.DISCARDED:
+                self._on_mapping(time, scope, kind, first, second)
+        if len(self._new) > MOST_SAMPLES // 4:
+            self.facts()
+
+    def facts(self) -> MemoryFacts:
+        samples = np.concatenate([self._facts.samples, np.array(self._new, SAMPLE)])
+        self._facts.samples, self._new = thinned(samples, MOST_SAMPLES), []
+        return self._facts
+
+    def _on_fork(self, time: int, parent: int, child: int) -> None:
+        self._facts.forks[child] = (parent, time)
+        space = self._spaces[parent]
+        self._spaces[child] = replace(space, edges=space.edges[:])
+        self._new.append((time, space.total % 2**63, child, Series.MAPPED))
+
+    def _on_mapping(self, time: int, scope: int, kind: int, address: int, size: int) -> None:
+        space = self._spaces[scope]
+        if kind == MemoryChange.BREAK:
+            space.heap = (space.heap[0] if space.heap else address, address)
+        else:
+            space.cover(address, address + size, kind == MemoryChange.MAPPED)
+        self._new.append((time, space.total % 2**63, scope, Series.MAPPED))
