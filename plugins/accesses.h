@@ -17,7 +17,5 @@ void before_effects(uint32_t number, const uint64_t arguments[6]);
 /* For a syscall that succeeded. In system mode, the kernel's own stores say what it wrote. */
 void write_effects(uint32_t number, const uint64_t arguments[6], uint64_t result, bool with_stores);
 
-/* system/values.c */
-void open_machine_values(void);
-/* Just after an access. False if there is no way to tell. */
+/* system/values.c. Just after an access. False if there is no way to tell. */
 bool machine_value(uint32_t access, uint64_t address, size_t size, uint64_t value[2]);

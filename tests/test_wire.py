@@ -12,6 +12,7 @@ from emutrace.arch.base import Crossing
 from emutrace.replay import layouts
 from emutrace.replay.engine import Totals
 from emutrace.store import code, events
+from emutrace.syscalls.effects import EffectKind
 from tests.support import CHECKOUT
 
 RENAMED = {"block": "position.block", "instruction": "position.instruction"}
@@ -53,6 +54,12 @@ def test_c_and_python_agree():
         **constants("HOOK_", wire.HookRole),
         **constants("KERNEL_", wire.KernelState),
         **constants("VERDICT_", Crossing),
+        **constants("EFFECT_", EffectKind),
+        **constants("MEMORY_", layouts.MemoryChange),
+        **constants("INSPECT_", layouts.Inspect),
+        **{name: getattr(layouts, name) for name in ("NOTE_PLACEMENT", "NOTE_FORK")},
+        **struct_layout("memory_rules", wire.MemoryRules),
+        **struct_layout("memory_effect", wire.MemoryEffect),
         **{name: getattr(wire, name) for name in ("SWITCH_ENDS", "WAKE_IS_NEW")},
         "STAND_INS": code.STAND_INS,
         "STAND_IN_SYSCALLS": len(code.STAND_IN_NAMES),

@@ -1,4 +1,4 @@
-"""Turns SYMBOL[+OFFSET][:SIZE] or an address into bytes of some processes, and back."""
+"""Turns [FILE!]SYMBOL[+OFFSET][:SIZE] or an address into bytes of some processes, and back."""
 
 import difflib
 import re
@@ -16,6 +16,7 @@ from emutrace.store.reader import RecordingReader
 
 NUMBER = r"0[xX][0-9a-fA-F]{1,16}|\d{1,20}"
 SYNTAX = re.compile(rf"(.+?)(?:\s*\+\s*({NUMBER}))?(?::({NUMBER}))?", re.DOTALL)
+QUALIFIED = re.compile(r"[\w.+-]+!\w")
 # What compilers add to keep statics apart, and Rust to tell versions apart.
 DECORATION = re.compile(r"(\.\d+|\.lto_priv\.\d+|::h[0-9a-f]{16})$")
 ADDRESSES = 2**64
@@ -91,16 +92,23 @@ class Places:
             raise EmutraceError(f"process {pid} has no {place}: choose another --pid")
         return kept
 
-    def _named(self, name: str) -> list[Target]:
+    def _named(self, given: str) -> list[Target]:
+        """A program's name hides the kernel's."""
+        file, _, name = given.partition("!") if QUALIFIED.match(given) else ("", "", given)
+        modules = self._code.modules
         for is_exact in (True, False):
             found = [
-                target
+                (modules[module].space != "user", target)
                 for module, address, size, known in self._symbols()
                 if known == name or (not is_exact and _short(known, name))
+                if file in ("", modules[module].name)
                 for target in self._placed(module, address, size)
             ]
             if found:
-                return list(dict.fromkeys(found))
+                only_kernel = all(in_kernel for in_kernel, _ in found)
+                return list(dict.fromkeys(t for in_kernel, t in found if in_kernel == only_kernel))
+        if file and any(symbol[3] == name for symbol in self._symbols()):
+            raise EmutraceError(f"no file {file} has a symbol {name}: leave `{file}!` out")
         raise EmutraceError(self._unknown(name))
 
     def _symbols(self) -> Iterator[tuple[int, int, int, str]]:

@@ -67,7 +67,8 @@ def _json(each: Instruction) -> dict[str, object]:
 
 def _line(each: Instruction) -> str:
     code = each.code
-    place = f"{code.function}{code.offset:+#x}" if code.offset else code.function
+    has_name = not code.function.startswith(f"{code.module}+0x")
+    place = f"{code.function}{code.offset:+#x}" if code.offset and has_name else code.function
     text = f"{code.text} (resumed)" if each.resumed else code.text
     columns = (
         f"{each.time:>10} {each.tid:>6}  {code.address:#x}  {place:<24}  {source_of(code):<16}"

@@ -32,6 +32,13 @@ def _aarch64_addresses(code: bytes, address: int) -> Iterator[int]:
             yield pages[word >> 5 & 31] + (word >> 10 & 0xFFF)
 
 
+def _riscv_addresses(code: bytes, address: int) -> Iterator[int]:
+    for at in range(0, len(code) - 7, 2):
+        high, low = struct.unpack_from("<II", code, at)
+        if high & 0x7F == 0x17 and low & 0xF807F == 0x13 | (high >> 7 & 31) << 15:  # auipc, addi
+            yield address + at + signed(high & 0xFFFFF000, 32) + signed(low >> 20, 12)
+
+
 def _s390x_addresses(code: bytes, address: int) -> Iterator[int]:
     for at in range(0, len(code) - 5, 2):
         if code[at] == 0xC0 and not code[at + 1] & 0xF:  # larl
@@ -42,6 +49,7 @@ MACHINES = {
     "EM_386": Machine(stub_code=re.compile(rb"\x8b[\x04\x0c\x14\x1c\x2c\x34\x3c]\x24\xc3")),
     "EM_AARCH64": Machine(addresses_taken=_aarch64_addresses),
     "EM_ARM": Machine(mode_bits=1),
+    "EM_RISCV": Machine(addresses_taken=_riscv_addresses),
     "EM_S390": Machine(addresses_taken=_s390x_addresses),
     "EM_X86_64": Machine(addresses_taken=_x86_64_addresses),
 }

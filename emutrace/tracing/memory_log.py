@@ -14,7 +14,7 @@ MOST_SAMPLES = 1 << 17
 
 
 @dataclass
-class _Space:
+class MappedPages:
     """What a process has mapped since its exec."""
 
     edges: list[int] = field(default_factory=list)  # Starts and ends, in turn.
@@ -37,7 +37,7 @@ class _Space:
 class MemoryLog:
     def __init__(self) -> None:
         self._facts = MemoryFacts()
-        self._spaces: dict[int, _Space] = defaultdict(_Space)
+        self._spaces: dict[int, MappedPages] = defaultdict(MappedPages)
         self._traffic: dict[tuple[int, Series], int] = defaultdict(int)
         self._new: list[tuple[int, int, int, int]] = []
 

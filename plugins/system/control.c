@@ -2,7 +2,6 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "accesses.h"
 #include "system.h"
 
 __thread struct vcpu_thread here;

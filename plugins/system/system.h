@@ -108,6 +108,12 @@ void announce_task(struct kernel_task *);
 void start_program(uint64_t sp);
 uint64_t read_number(uint64_t address, size_t size);
 
+/* values.c */
+void open_machine_values(void);
+/* QEMU 7.2 leaves the callbacks of a block's last instruction armed. It would blame it for what a
+ * trap pushes, and crash if its translation has been dropped by then. */
+void end_helper_accesses(const struct vcpu *);
+
 /* memory.c */
 bool open_guest_memory(void);
 bool write_virtual(uint64_t address, void *bytes, size_t size);

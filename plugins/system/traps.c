@@ -222,8 +222,10 @@ static void before_lock(void)
                            !is_kernel_address(place.pc);
     if (here.period == period && (is_back_in_user || here.unsettled == MAKING_SYSCALL))
         settle(place);
-    FOR_EACH_OWN_VCPU(vcpu)
+    FOR_EACH_OWN_VCPU(vcpu) {
         vcpu->before_lock = registers_place(vcpu->registers);
+        end_helper_accesses(vcpu);
+    }
 }
 
 static void after_lock(void)

@@ -8,11 +8,16 @@ from emutrace.store.events import EventEncoder, decode_events
 from emutrace.wire import Kind as Event
 from tests.support.events import record
 
+
+def access(detail, address, value):
+    return record(Event.ACCESS, detail, "QQ", address, value % 256 ** (1 << (detail >> 1 & 3)))
+
+
 WORD, ADDRESS = st.integers(0, 2**32 - 1), st.integers(0, 2**64 - 1) | st.integers(4000, 4100)
 EVENTS = st.one_of(
     st.integers(0, 4).map(lambda block: [block]),
     st.sampled_from([0xDFFF, 0xE000, 0xFFFF, 0x1FFEFFFF, 0x1FFF0000]).map(lambda block: [block]),
-    st.builds(record, st.just(Event.ACCESS), st.sampled_from([0, 7, 8191]), st.just("Q"), ADDRESS),
+    st.builds(access, st.sampled_from([0, 1, 2, 5, 6, 7, 8191]), ADDRESS, ADDRESS),
     st.builds(record, st.just(Event.DATA), st.just(0), st.just("II"), WORD, WORD),
 )
 CHUNKS = st.lists(st.lists(st.lists(EVENTS, min_size=1), min_size=1, max_size=3), max_size=3)
@@ -56,5 +61,5 @@ def test_long_runs_of_small_ids_survive_a_large_one_anywhere(tmp_path):
 
 
 def test_a_walk_over_an_array_takes_next_to_no_room(tmp_path):
-    walk = [e for i in range(50_000) for e in ([3], record(Event.ACCESS, 6, "Q", 2**40 + 8 * i))]
+    walk = [e for i in range(50_000) for e in ([3], access(7, 2**40 + 8 * i, 5))]
     assert store(tmp_path / "walk", [[walk]]).chunks[0].size < 500

@@ -22,6 +22,10 @@ def check(recording, program, guest, printed):
         own = accesses[(accesses["address"] >= base) & (accesses["address"] < base + 12)]
         expected = [(base + offset, size, store) for offset, size, store, _ in ROUND]
         assert own[["address", "size", "store"]].tolist() == expected * 20000
+        assert own["value"][:5].astype("<u8").tobytes() == b"".join(
+            value.to_bytes(size, arch.by_name(guest).byte_order).ljust(8, b"\0")
+            for value, (_, size, *_) in zip((1, 2, 3, 2, 2), ROUND, strict=True)
+        )
         assert set(own["tid"]) == {thread.tid}
         assert (own["time"][1:] > own["time"][:-1]).all()
         pcs = own["pc"][:5].tolist()
