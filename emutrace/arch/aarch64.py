@@ -73,6 +73,7 @@ MACHINE = Machine(
     saved_pc=568,
     saved_sp=560,
     saved_result=312,
+    trampoline="tramp_vectors",
 )
 
 QUIRKS = AccessQuirks(
