@@ -123,8 +123,7 @@ static void on_access(UNUSED unsigned vcpu, uint32_t access, uint64_t address, v
         return;
     uint64_t value;
     memcpy(&value, on_host(address), sizeof value);
-    write_access((uintptr_t)header | DETAIL_BITS(kind.detail), address,
-                 value & ACCESS_MASK(kind.detail));
+    write_access((uintptr_t)header | DETAIL_BITS(kind.detail), address, value);
 }
 
 static void on_machine_access(UNUSED unsigned vcpu, uint32_t access, uint64_t address, void *data)
@@ -140,7 +139,7 @@ static void on_machine_access(UNUSED unsigned vcpu, uint32_t access, uint64_t ad
     if (!machine_value(access, address, kind.size, value))
         header |= DETAIL_BITS(ACCESS_UNKNOWN);
     if (kind.size <= WIDEST)
-        write_access(header | DETAIL_BITS(kind.detail), address, *value & ACCESS_MASK(kind.detail));
+        write_access(header | DETAIL_BITS(kind.detail), address, *value);
     else
         write_pieces(header | DETAIL_BITS(kind.is_store), address, (uint8_t *)value, kind.size);
 }

@@ -96,7 +96,7 @@ enum { RESULT_RESTART = -512, RESULT_SIGRETURN = -513 };
 
 struct PACKED access {
     uint64_t address;
-    uint64_t value; /* up to 8 bytes, the one at the lowest address in the low bits */
+    uint64_t value; /* the lowest address in the low bits; past the size, anything */
 };
 
 enum memory_change_kind {

@@ -4,6 +4,7 @@ import ctypes
 import os
 from array import array
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from ctypes import POINTER, c_bool, c_long, c_size_t, c_uint32, c_void_p
 from types import TracebackType
 
@@ -21,6 +22,7 @@ from emutrace.record.guest_table import (
 )
 
 SMALLEST_BATCH, LARGEST_BATCH = 1 << 14, 1 << 16  # In words. The largest still fits in cache.
+BATCH_AHEAD = 1 << 19  # Enough to pay for waking a thread.
 
 
 class Status(ctypes.Structure):
@@ -60,6 +62,7 @@ class Drain:
         self._guests: list[Arch] = []
         self._ids: dict[int, array[int]] = {}
         self._batch = np.empty(LARGEST_BATCH, np.uint32)
+        self._pair, self._reader = np.empty((2, BATCH_AHEAD), np.uint32), ThreadPoolExecutor(1)
         self.system: wire.System = _system(self._drain).contents  # For a whole machine.
 
     def __enter__(self) -> "Drain":
@@ -68,6 +71,7 @@ class Drain:
     def __exit__(
         self, kind: type | None, error: BaseException | None, trace: TracebackType | None
     ) -> None:
+        self._reader.shutdown()
         _close(self._drain)
 
     def status(self) -> Status:
@@ -111,6 +115,19 @@ class Drain:
         capacity = min(max(batch_words, SMALLEST_BATCH), LARGEST_BATCH)
         while count := _events(self._drain, self._batch.ctypes.data, capacity):
             yield self._batch[:count]
+
+    def events_ahead(self, batch_words: int) -> Iterator[NDArray[np.uint32]]:
+        """As `events`, for the flood that accesses make: another thread takes the next batch."""
+        capacity = min(max(batch_words, SMALLEST_BATCH), BATCH_AHEAD)
+        batch, spare = self._pair
+        count = _events(self._drain, batch.ctypes.data, capacity)
+        while count:
+            ahead = self._reader.submit(_events, self._drain, spare.ctypes.data, capacity)
+            try:
+                yield batch[:count]
+            finally:
+                count = ahead.result()
+            batch, spare = spare, batch
 
     def read_guest(self, address: int, size: int) -> bytes | None:
         """Read a machine's virtual memory, between a vCPU's question and our `answer`."""

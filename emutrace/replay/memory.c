@@ -21,8 +21,8 @@ void on_access(struct engine *engine, const struct thread *thread, uint32_t deta
     }
     if (time < state->clock && time >= engine->options.from && time < engine->options.to)
         PUSH(engine->accesses) = (struct memory_access){
-            .time = time, .address = access.address, .value = access.value, .position = position,
-            .scope = state->task.scope, .tid = state->task.tid,
+            .time = time, .address = access.address, .value = access.value & ACCESS_MASK(detail),
+            .position = position, .scope = state->task.scope, .tid = state->task.tid,
             .syscall = is_syscalls ? state->syscall.number : UINT32_MAX,
             .size = ACCESS_SIZE(detail), .is_store = detail & 1,
             .has_value = !(detail & ACCESS_UNKNOWN)};

@@ -7,7 +7,7 @@
 #include "native.h"
 #include "wire.h"
 
-enum { SITE_BITS = 15, SHADOW_BITS = 17, NO_ACCESS = 0, MOST_RANGES = 16 };
+enum { SITE_BITS = 15, SHADOW_BITS = 15, NO_ACCESS = 0, MOST_RANGES = 16 };
 
 struct site {
     uint64_t address, value;
@@ -69,6 +69,10 @@ INLINE uint64_t get_varint(const uint8_t **at, const uint8_t *end)
     return value;
 }
 
+/* By a number of bytes. */
+static const uint64_t MASKS[16] = {0,          0xff,         0xffff,         0xffffff,
+                                   0xffffffff, 0xffffffffff, 0xffffffffffff, ~0ull >> 8, ~0ull};
+
 /* Unlike a varint, this takes no branch. Returns the length. */
 INLINE unsigned put_error(uint8_t **out, uint64_t error)
 {
@@ -80,8 +84,6 @@ INLINE unsigned put_error(uint8_t **out, uint64_t error)
 
 INLINE uint64_t get_error(const uint8_t **at, unsigned length)
 {
-    static const uint64_t MASKS[16] = {0,           0xff,         0xffff,         0xffffff,
-                                       0xffffffff,  0xffffffffff, 0xffffffffffff, ~0ull >> 8, ~0ull};
     uint64_t error;
     memcpy(&error, *at, sizeof error);
     *at += length;
@@ -106,7 +108,7 @@ INLINE struct guess guess_value(struct predictor *predictor, const struct site *
 {
     uint32_t detail = HEADER_DETAIL(header);
     struct guess guess = {.word = &predictor->shadow[site->address / 8 % (1 << SHADOW_BITS)],
-                          .mask = ACCESS_MASK(detail), .shift = site->address % 8 * 8};
+                          .mask = MASKS[ACCESS_SIZE(detail)], .shift = site->address % 8 * 8};
     guess.remembered = *guess.word >> guess.shift;
     guess.value = guess.remembered ^ ((guess.remembered ^ site->value) & -(uint64_t)(detail & 1));
     return guess;
@@ -118,15 +120,22 @@ INLINE void learn_value(struct site *site, struct guess guess, uint64_t value)
     site->value = value;
 }
 
-/* The events must hold `count` words, the surprises 12 * count bytes, and the rest 2 * count. */
-API void split_accesses(struct predictor *restrict predictor, const uint32_t *restrict words,
-                        size_t count, struct columns *columns)
+struct errors {
+    uint64_t address, value;
+};
+
+struct splitting {
+    uint32_t *events;
+    uint8_t *surprises, *lengths, *addresses, *values;
+};
+
+/* Takes whole records until it has reached `stop`. Returns where it got to. */
+INLINE const uint32_t *predict(struct predictor *restrict predictor, const uint32_t *restrict at,
+                               const uint32_t *stop, struct splitting *out, struct errors **errors)
 {
-    uint32_t *events = columns->events, next = predictor->next;
-    uint8_t *surprises = columns->bytes[SURPRISES], *lengths = columns->bytes[LENGTHS];
-    uint8_t *addresses = columns->bytes[ADDRESSES], *values = columns->bytes[VALUES];
+    uint32_t next = predictor->next;
     uint64_t right = predictor->right_in_a_row;
-    for (const uint32_t *at = words, *end = words + count; at < end;) {
+    while (at < stop) {
         uint32_t word = *at;
         bool is_access = (word & ~ACCESS_DETAIL_MASK) == ACCESS_HEADER;
         struct site *site = &predictor->sites[next % (1 << SITE_BITS)];
@@ -134,8 +143,8 @@ API void split_accesses(struct predictor *restrict predictor, const uint32_t *re
         if (LIKELY(site->header == header)) {
             right++;
         } else {
-            surprises = put_varint(surprises, right + 1);
-            surprises = put_varint(surprises, is_access ? HEADER_DETAIL(word) + 1 : 0);
+            out->surprises = put_varint(out->surprises, right + 1);
+            out->surprises = put_varint(out->surprises, is_access ? HEADER_DETAIL(word) + 1 : 0);
             site->header = header;
             right = 0;
         }
@@ -145,22 +154,65 @@ API void split_accesses(struct predictor *restrict predictor, const uint32_t *re
             learn_address(site, access.address);
             struct guess guess = guess_value(predictor, site, word);
             learn_value(site, guess, access.value & guess.mask);
-            unsigned length = put_error(&addresses, (uint64_t)error << 1 ^ error >> 63);
-            *lengths++ = length | put_error(&values, (access.value ^ guess.value) & guess.mask) << 4;
+            *(*errors)++ = (struct errors){(uint64_t)error << 1 ^ error >> 63,
+                                           (access.value ^ guess.value) & guess.mask};
             at += ACCESS_WORDS, next++;
         } else {
-            *events++ = *at++;
+            *out->events++ = *at++;
             for (uint32_t left = word & RECORD_FLAG ? HEADER_WORDS(word) : 0; left; left--)
-                *events++ = *at++;
+                *out->events++ = *at++;
             next = first_site(word);
         }
     }
     predictor->next = next;
     predictor->right_in_a_row = right;
-    columns->event_words = events - columns->events;
-    const uint8_t *ends[] = {surprises, lengths, addresses, values};
+    return at;
+}
+
+/* Packing is a pass of its own, since stores to computed places hold up the predictor's loads. */
+INLINE void split(struct predictor *predictor, const uint32_t *at, size_t count,
+                  struct columns *columns)
+{
+    enum { GROUP = 512 };
+    uint8_t **starts = columns->bytes;
+    struct splitting out = {columns->events, starts[SURPRISES], starts[LENGTHS], starts[ADDRESSES],
+                            starts[VALUES]};
+    for (const uint32_t *end = at + count; at < end;) {
+        struct errors group[GROUP], *filled = group;
+        at = predict(predictor, at, at + MIN(end - at, GROUP * ACCESS_WORDS), &out, &filled);
+        for (const struct errors *each = group; each < filled; each++) {
+            struct errors errors = *each;
+            unsigned length = put_error(&out.addresses, errors.address);
+            *out.lengths++ = length | put_error(&out.values, errors.value) << 4;
+        }
+    }
+    columns->event_words = out.events - columns->events;
+    const uint8_t *ends[] = {out.surprises, out.lengths, out.addresses, out.values};
     for (int i = 0; i < ACCESS_COLUMNS; i++)
-        columns->sizes[i] = ends[i] - columns->bytes[i];
+        columns->sizes[i] = ends[i] - starts[i];
+}
+
+/* Counting leading zeros is slow on AMD's processors without these. */
+#ifdef __x86_64__
+#define HAS_BIT_INSTRUCTIONS __builtin_cpu_supports("bmi2")
+__attribute__((target("lzcnt,bmi,bmi2")))
+#else
+#define HAS_BIT_INSTRUCTIONS false
+#endif
+static void split_quickly(struct predictor *predictor, const uint32_t *words, size_t count,
+                          struct columns *columns)
+{
+    split(predictor, words, count, columns);
+}
+
+/* The events must hold `count` words, the surprises 12 * count bytes, and the rest 2 * count. */
+API void split_accesses(struct predictor *predictor, const uint32_t *words, size_t count,
+                        struct columns *columns)
+{
+    if (HAS_BIT_INSTRUCTIONS)
+        split_quickly(predictor, words, count, columns);
+    else
+        split(predictor, words, count, columns);
 }
 
 INLINE bool passes(const struct sieve *sieve, uint32_t detail, uint64_t address)

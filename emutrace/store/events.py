@@ -1,7 +1,7 @@
 """The codec for events. Each chunk starts afresh, so it decodes without the others."""
 
 import ctypes
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from ctypes import POINTER, c_size_t, c_uint32, c_uint64, c_void_p
 from dataclasses import dataclass
 
@@ -75,9 +75,12 @@ class _Column:
             self._bytes[: self.size] = old[: self.size]
         return self._bytes.ctypes.data + self.size
 
-    def finish(self) -> bytes:
+    def take(self) -> bytes:
         size, self.size = self.size, 0
-        return chunks.part(self._compressor.compress(self._bytes[:size].data), size)
+        return self._bytes[:size].tobytes()
+
+    def compress(self, data: bytes) -> bytes:
+        return chunks.part(self._compressor.compress(data), len(data))
 
 
 class EventEncoder:
@@ -98,9 +101,15 @@ class EventEncoder:
 
     def finish(self) -> bytes:
         """Give the chunk's payload, and start the next."""
+        return self.cut()()
+
+    def cut(self) -> Callable[[], bytes]:
+        """Start the next chunk. Another thread may ask for this one's payload, before the next
+        cut."""
         self._predictor.fill(0)
         self.words = 0
-        return b"".join(column.finish() for column in (self._events, *self._accesses))
+        taken = [(column, column.take()) for column in (self._events, *self._accesses)]
+        return lambda: b"".join(column.compress(data) for column, data in taken)
 
     def _take_accesses(self, words: Words) -> Words:
         count, (surprises, *rest) = len(words), self._accesses

@@ -1,6 +1,8 @@
 """Appends to a recording, so that whatever is on disk at any moment can be opened."""
 
 from collections import deque
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
 from emutrace.files import Output
@@ -31,6 +33,9 @@ class RecordingWriter:
         self._time = 0
         self._keep_last = keep_last
         self._segments = deque([_Segment(0)])
+        # Accesses make so many bytes that compressing them is worth a core of its own.
+        self._compressor = ThreadPoolExecutor(1) if has_accesses else None
+        self._unwritten: Callable[[], None] | None = None
 
     @property
     def waiting_words(self) -> int:
@@ -42,18 +47,37 @@ class RecordingWriter:
 
     def flush(self, time: int) -> None:
         """End the chunk of events. `time` is the latest that they have reached."""
+        self._catch_up()
+        if self._encoder.words:
+            self._add(Kind.EVENTS, self._encoder.finish())
+        self._time = time
+
+    def _catch_up(self) -> None:
+        if unwritten := self._unwritten:
+            self._unwritten = None
+            unwritten()
         if self._saved != self._code.extent:
             self.file.write(Kind.CODE, self._code.pack_since(self._saved))
             self._saved = self._code.extent
         if self._roster.unsaved:
             self.file.write_json(Kind.NOTES, self._roster.unsaved)
             self._roster.unsaved.clear()
-        if self._encoder.words:
-            self._add(Kind.EVENTS, self._encoder.finish())
-        self._time = time
 
     def add_checkpoint(self, state: bytes, time: int, instructions: int) -> None:
-        self.flush(time)
+        if not self._compressor or not self._encoder.words:
+            self.flush(time)
+            return self._add_state(state, instructions)
+        self._catch_up()
+        payload = self._compressor.submit(self._encoder.cut())
+
+        def write() -> None:
+            self._add(Kind.EVENTS, payload.result())
+            self._time = time
+            self._add_state(state, instructions)
+
+        self._unwritten = write
+
+    def _add_state(self, state: bytes, instructions: int) -> None:
         if self._keep_last is not None:
             self._segments.append(_Segment(instructions))
             self._drop_old_segments(instructions)

@@ -19,19 +19,17 @@ struct qemu_value {
 static struct qemu_value (*plugin_value)(uint32_t access);
 static const void *(*host_address)(void *registers, uint64_t address, int purpose, int mmu_index);
 static void (*disable_helpers)(void *cpu);
-static void *(*cpu_by_index)(int index);
 
 void end_helper_accesses(const struct vcpu *vcpu)
 {
-    void *cpu = record_accesses && disable_helpers ? cpu_by_index(vcpu - vcpus) : NULL;
+    void *cpu = record_accesses && disable_helpers && cpu_by_index ? cpu_by_index(vcpu - vcpus) : NULL;
     if (cpu)
         disable_helpers(cpu);
 }
 
 void open_machine_values(void)
 {
-    cpu_by_index = dlsym(RTLD_DEFAULT, "qemu_get_cpu");
-    disable_helpers = cpu_by_index ? dlsym(RTLD_DEFAULT, "qemu_plugin_disable_mem_helpers") : NULL;
+    disable_helpers = dlsym(RTLD_DEFAULT, "qemu_plugin_disable_mem_helpers");
     plugin_value = dlsym(RTLD_DEFAULT, "qemu_plugin_mem_get_value");
     host_address = dlsym(RTLD_DEFAULT, "tlb_vaddr_to_host");
 }
