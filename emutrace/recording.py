@@ -9,8 +9,9 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from emutrace.analysis.access_batches import access_batches
+from emutrace.analysis.access_batches import AccessReader
 from emutrace.analysis.annotation import Annotated, annotate
+from emutrace.analysis.calls import Calls, Functions, call_batches
 from emutrace.analysis.contents import DEFAULT_BYTES, Contents, contents
 from emutrace.analysis.counters import MemoryCounter, memory_counters, watched_targets
 from emutrace.analysis.fingerprint import fingerprint
@@ -27,19 +28,19 @@ from emutrace.analysis.profile import (
     callers,
     flat_profile,
 )
+from emutrace.analysis.program_events import Event, program_events
 from emutrace.analysis.stacks import StackNamer, ThreadStack
 from emutrace.analysis.syscall_log import Syscall, syscall_log
 from emutrace.analysis.unseen import access_gaps
 from emutrace.analysis.writes import Write, who_wrote
 from emutrace.errors import BadRecording, EmutraceError
 from emutrace.export import choose_format
-from emutrace.export.perfetto_memory import write_counters
-from emutrace.export.timeline import DEFAULT_MAX_SLICES, Clock, Exported, export_timeline
-from emutrace.export.wall_clock import WallClock
+from emutrace.export.job import Job
+from emutrace.export.timeline import Clock, Exported
 from emutrace.files import Output, Place
 from emutrace.replay.engine import Engine, Options
 from emutrace.replay.layouts import END_OF_TIME, Ending
-from emutrace.replay.playback import Progress
+from emutrace.replay.playback import Playback, Progress
 from emutrace.store.chunks import Kind
 from emutrace.store.reader import RecordingReader
 
@@ -71,8 +72,10 @@ class Recording:
             raise BadRecording(f"{self.path} is a pipe: save the recording to a file first")
         self._reader = RecordingReader(self.path)
         self._summary = self._reader.last_json(Kind.SUMMARY)
-        for place in [symbols] if isinstance(symbols, str | os.PathLike) else symbols:
-            add_symbols(self._reader, Path(place))
+        places = [symbols] if isinstance(symbols, str | os.PathLike) else symbols
+        self._symbols = tuple(map(Path, places))
+        for place in self._symbols:
+            add_symbols(self._reader, place)
 
     @property
     def complete(self) -> bool:
@@ -170,13 +173,33 @@ class Recording:
         return syscall_log(self._reader, options, only, self.progress)
 
     def accesses(self, start: int | None = None, end: int | None = None) -> Iterator[NDArray[Any]]:
-        """Give memory accesses in batches, with the fields of access_batches.ACCESS."""
+        """Give memory accesses in batches, with the fields of ACCESS."""
         self._require_accesses()
-        return access_batches(self._reader, *self._window(start, end), self.progress)
+        access_reader = AccessReader(self._reader.code, self._reader.roster)
+        playback = Playback(self._reader, Options(*self._window(start, end), accesses=True))
+        for _ in playback.steps(self.progress):
+            if len(batch := access_reader.take(playback.engine)):
+                yield batch
+
+    @property
+    def functions(self) -> Functions:
+        """Names for the `function` of a call."""
+        return Functions(self._reader.code)
+
+    def calls(
+        self, function: str | None = None, *, start: int | None = None, end: int | None = None
+    ) -> Iterator[Calls]:
+        """Give calls in batches, with the fields of `analysis.calls.CALL`, each as it ends."""
+        window = Options(*self._window(start, end))
+        return call_batches(self._reader, window, function, self.progress)
+
+    def events(self, start: int | None = None, end: int | None = None) -> Iterator[Event]:
+        """Give the program's own spans, marks and counters, each as it ends."""
+        return program_events(self._reader, *self._window(start, end), self.progress)
 
     def access_gaps(self) -> list[str]:
         """Say which accesses the recording is known to lack."""
-        return list(access_gaps(self._reader)) if self.has_accesses else []
+        return list(access_gaps(self._reader, self.overview.gaps)) if self.has_accesses else []
 
     @property
     def orders_threads(self) -> bool:
@@ -257,21 +280,23 @@ class Recording:
         clock: Clock = "instructions",
         watch: Sequence[str] = (),
     ) -> Exported:
-        """Write a trace. By default a window is written in full, and a whole run within a
-        million slices; `max_slices=0` lifts the limit."""
-        target, reader = Path(path), self._reader
-        make_writer, window = choose_format(format, target), Options(*self._window(start, end))
+        """Write a file for a viewer, in the format that is named or else that its ending says.
+
+        By default a window is written in full, and a whole run within the format's limit;
+        `max_slices=0` lifts that.
+        """
+        target, window = Path(path), Options(*self._window(start, end))
+        chosen = choose_format(format, target, clock)
         if target.exists() and self.path.exists() and target.samefile(self.path):
             raise EmutraceError(f"{target} is the recording itself: choose another name with -o")
         if max_slices is None and start is None and end is None:
-            max_slices = DEFAULT_MAX_SLICES
+            max_slices = chosen.limit
+        if watch and chosen.name != "perfetto":
+            raise EmutraceError("--watch draws in a Perfetto trace: end the file in .pftrace")
         counters = self.memory_counters(watch, start, end)
         with Output(target) as output:
-            writer = make_writer(output, reader.code, reader.roster)
-            exported = export_timeline(reader, writer, window, max_slices, clock, self.progress)
-            if clock == "wall":
-                counters = WallClock(reader, window).convert_counters(counters)
-            write_counters(output, counters)
+            given = (self._reader, output, window, max_slices, clock, self._symbols, self.progress)
+            exported = chosen.write(Job(*given, counters))
             output.publish()
         return exported
 

@@ -1,15 +1,12 @@
-"""Memory accesses in bulk."""
-
-from collections.abc import Iterator
-from typing import Any
+"""Memory accesses, as NumPy batches."""
 
 import numpy as np
 from numpy.typing import NDArray
 
-from emutrace.replay.engine import Options
+from emutrace.replay.engine import Engine
 from emutrace.replay.layouts import NO_SYSCALL
-from emutrace.replay.playback import Playback, Progress
-from emutrace.store.reader import RecordingReader
+from emutrace.store.code import Code
+from emutrace.store.roster import Roster
 
 # `value` has the byte with the lowest address in its low bits, whatever the guest's byte order.
 ACCESS = np.dtype(
@@ -21,21 +18,22 @@ ACCESS = np.dtype(
 )
 
 
-def access_batches(
-    reader: RecordingReader, start: int, end: int, progress: Progress | None
-) -> Iterator[NDArray[Any]]:
-    addresses, firsts = reader.code.instruction_addresses()
-    scopes = reader.roster.scopes
-    pids = np.zeros(max(scopes, default=0) + 1, np.uint32)
-    pids[list(scopes)] = [each.pid for each in scopes.values()]
-    playback = Playback(reader, Options(start, end, accesses=True))
-    for _ in playback.steps(progress):
-        playback.engine.take("thread_stacks")
-        if len(rows := playback.engine.take("accesses")):
-            batch = np.empty(len(rows), ACCESS)
-            for name in ("time", "address", "value", "tid", "size", "has_value"):
-                batch[name] = rows[name]
-            batch["pc"] = addresses[firsts[rows["block"]] + rows["instruction"]]
-            batch["pid"] = pids.take(rows["scope"], mode="clip")
-            batch["store"], batch["by_syscall"] = rows["is_store"], rows["syscall"] != NO_SYSCALL
-            yield batch
+class AccessReader:
+    def __init__(self, code: Code, roster: Roster) -> None:
+        self._code, self._scopes = code, roster.scopes
+        self._addresses, self._firsts = np.empty(0, np.uint64), np.empty(0, np.int64)
+
+    def take(self, engine: Engine) -> NDArray[np.void]:
+        rows = engine.take("accesses")
+        if len(rows) and rows["block"].max() >= len(self._firsts):  # A live run's code grows.
+            self._addresses, self._firsts = self._code.instruction_addresses()
+        batch = np.empty(len(rows), ACCESS)
+        for name in ("time", "address", "value", "tid", "size", "has_value"):
+            batch[name] = rows[name]
+        batch["pc"] = self._addresses[self._firsts[rows["block"]] + rows["instruction"]]
+        batch["store"], batch["by_syscall"] = rows["is_store"], rows["syscall"] != NO_SYSCALL
+        scopes = rows["scope"].astype(np.int64)
+        firsts = np.flatnonzero(np.diff(scopes, prepend=-1))
+        pids = [self._scopes[each].pid for each in scopes[firsts].tolist()]
+        batch["pid"] = np.repeat(pids, np.diff(firsts, append=len(rows)))
+        return batch

@@ -11,8 +11,10 @@ from emutrace.store.reader import RecordingReader
 MOST_NAMED = 5
 
 
-def access_gaps(reader: RecordingReader) -> Iterator[str]:
+def access_gaps(reader: RecordingReader, pauses: int) -> Iterator[str]:
     head = reader.head
+    if pauses:
+        yield "the accesses of untraced stretches are missing"
     if functions := head.get("mem_functions"):
         yield f"only the accesses of {', '.join(functions)} were recorded"
     if span := head.get("mem_range"):

@@ -21,11 +21,13 @@ COMMANDS = (
     "report",
     "stack",
     "syscalls",
+    "events",
     "dump",
     "who-wrote",
     "memory",
     "export",
     "view",
+    "header",
     "doctor",
     "fetch",
 )

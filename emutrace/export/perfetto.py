@@ -3,8 +3,7 @@ that an event needs only a time step and a name's number."""
 
 import ctypes
 import json
-import zlib
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterable, Sequence
 from ctypes import POINTER, c_size_t, c_uint64, c_void_p
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
@@ -14,8 +13,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from emutrace import arch, native, syscalls
+from emutrace.analysis.counters import MemoryCounter
+from emutrace.analysis.program_events import Event
 from emutrace.analysis.syscall_log import SyscallBatch
 from emutrace.export.budget import Slices
+from emutrace.export.deflater import Deflater
+from emutrace.export.job import Job
 from emutrace.export.perfetto_fields import (
     CATEGORIES,
     CLOCK_ID,
@@ -49,12 +52,16 @@ from emutrace.export.perfetto_fields import (
     TRACK_THREAD,
     TRACK_UUID,
     annotation,
+    fibre_uuid,
     idle_uuid,
     thread_uuid,
 )
 from emutrace.export.perfetto_kernel import KernelTracks
+from emutrace.export.perfetto_memory import write_counters
+from emutrace.export.perfetto_program import write_program_events
 from emutrace.export.protobuf import fixed64, message, number, string
-from emutrace.export.timeline import Track
+from emutrace.export.timeline import FOLDED_NAME, Exported, Track
+from emutrace.export.wall_clock import WallClock
 from emutrace.files import Output
 from emutrace.replay.layouts import FrameFlag
 from emutrace.store.code import STAND_INS, Code
@@ -66,7 +73,6 @@ if TYPE_CHECKING:
 
 STATE_CLEARED, BOOT_CLOCK, OWN_CLOCK = 1, 6, 64
 RUN_BYTES = 400_000  # A compressed packet should stay under 512 KiB.
-FOLDED_NAME = "(deeper frames)"
 FOLDED_ID, FIRST_SYSCALL_ID = 1, 1 << 31
 FORKS = ("clone", "clone3", "fork", "vfork")
 # By id. A machine's stand-in functions start with the one that has none.
@@ -91,13 +97,17 @@ class _Sequence:
 
 class PerfettoWriter:
     def __init__(self, output: Output, code: Code, roster: Roster) -> None:
-        self._output, self._code, self._roster = output, code, roster
+        self._code, self._roster = code, roster
+        self._deflater = Deflater(
+            lambda packed: output.write(message(PACKET, message(COMPRESSED_PACKETS, packed)))
+        )
         self._sequences: dict[int, _Sequence] = {}
         self._threads: dict[tuple[int, int], int] = {}  # To the last scope seen.
         self._waiting = bytearray()
         self._categories = np.empty(0, np.uint8)  # By function.
         self._kernel = KernelTracks(roster, partial(self._packet, 2))
         self._name_entry = lru_cache(None)(self._encode_name)
+        self.counters: Iterable[MemoryCounter] = ()  # Read at the finish.
 
     def write(self, track: Track, slices: Slices, syscalls: SyscallBatch) -> None:
         sequence = self._sequences.get(track.id) or self._open_sequence(track)
@@ -117,8 +127,12 @@ class PerfettoWriter:
     def write_kernel_events(self, events: NDArray[Any]) -> None:
         self._kernel.write(events)
 
+    def write_program_events(self, events: Sequence[Event]) -> None:
+        write_program_events(events, partial(self._packet, 2))
+
     def finish(self) -> None:
         """Threads and processes are described last, when their last programs are known."""
+        write_counters(self.counters, {pid for pid, _ in self._threads}, partial(self._packet, 2))
         latest = self._roster.latest_scopes()
         for pid, scope in {pid: scope for (pid, _), scope in self._threads.items()}.items():
             last = latest[self._roster.scopes[scope].process]
@@ -131,11 +145,10 @@ class PerfettoWriter:
             name = string(THREAD_NAME, self._roster.thread_name(scope, tid))
             self._describe(thread_uuid(pid, tid), _thread(pid, tid, name))
         self._compress([self._waiting])
+        self._deflater.finish()
 
     def _compress(self, runs: list[bytearray | memoryview]) -> None:
-        with ThreadPoolExecutor(2) as pool:
-            for packed in pool.map(lambda run: zlib.compress(run, 1), runs):
-                self._output.write(message(PACKET, message(COMPRESSED_PACKETS, packed)))
+        self._deflater.add(runs)
         self._waiting = bytearray()
 
     def _packet(self, sequence: int, *fields: bytes) -> None:
@@ -150,7 +163,7 @@ class PerfettoWriter:
         thread = (track.pid, track.tid)
         is_new_thread = thread not in self._threads and not track.is_fibre and bool(track.pid)
         if track.is_fibre:
-            uuid = 1 << 62 | track.id
+            uuid = fibre_uuid(track.id)
             name = string(TRACK_NAME, f"fibre {track.id}")
             self._describe(uuid, name, number(TRACK_PARENT, thread_uuid(track.pid, 0)))
         elif not track.pid:  # A CPU's idle task, or a CPU with no known kernel.
@@ -201,10 +214,14 @@ class PerfettoWriter:
         self, track: Track, sequence: _Sequence, slices: Slices
     ) -> NDArray[np.uint32]:
         ids: NDArray[np.uint32] = slices["name"] + np.uint32(FOLDED_ID + 1)
-        ids[slices["flags"] & FrameFlag.FOLDED != 0] = FOLDED_ID
-        is_syscall = slices["flags"] & FrameFlag.SYSCALL != 0
-        ids[is_syscall] = slices["name"][is_syscall] | FIRST_SYSCALL_ID
-        new = sorted(set(np.unique(ids).tolist()) - sequence.names)
+        odd = np.flatnonzero(slices["flags"] & (FrameFlag.FOLDED | FrameFlag.SYSCALL).value)
+        ids[odd] = 0
+        is_used = np.zeros(len(self._code.functions) + FOLDED_ID + 1, bool)  # Quicker than a sort.
+        is_used[ids] = True
+        is_used[0] = False
+        is_syscall = slices["flags"][odd] & FrameFlag.SYSCALL != 0
+        ids[odd] = np.where(is_syscall, slices["name"][odd] | FIRST_SYSCALL_ID, FOLDED_ID)
+        new = sorted({*np.flatnonzero(is_used).tolist(), *ids[odd].tolist()} - sequence.names)
         sequence.names.update(new)
         guest = self._roster.scopes[track.scope].arch
         for at in range(0, len(new), 256):
@@ -226,7 +243,7 @@ class PerfettoWriter:
     ) -> tuple[NDArray[np.uint64], NDArray[np.uint8]]:
         """Encode what only a few slices have: arguments, categories and arrows."""
         calls, extras = batch.decoded(self._roster), {}
-        special = np.flatnonzero(slices["flags"] & HAS_EXTRAS)
+        special = np.flatnonzero(slices["flags"] & HAS_EXTRAS.value)
         details = slices[["flags", "signal"]][special].tolist()
         for index, (flags, signal) in zip(special.tolist(), details, strict=True):
             is_syscall = flags & FrameFlag.SYSCALL.value
@@ -264,3 +281,11 @@ def _marks(flags: int, signal: int) -> bytes:
         return string(CATEGORIES, "guessed") + annotation("guessed", "the stack here is a guess")
     named = annotation("signal", signal_name(signal)) if signal else b""
     return string(CATEGORIES, "signal") + named
+
+
+def export(job: Job) -> Exported:
+    writer = PerfettoWriter(job.output, job.reader.code, job.reader.roster)
+    writer.counters = job.counters
+    if job.clock == "wall":
+        writer.counters = WallClock(job.reader, job.window).convert_counters(job.counters)
+    return job.play(writer)

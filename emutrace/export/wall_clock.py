@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from emutrace.analysis.counters import MemoryCounter
+from emutrace.analysis.program_events import Event
 from emutrace.export.budget import Slices
 from emutrace.replay.engine import Options
 from emutrace.replay.layouts import END_OF_TIME
@@ -40,6 +41,14 @@ class WallClock:
         """A process goes by its first thread's stamps."""
         for each in counters:
             yield replace(each, times=self.nanoseconds(each.pid or 0, each.times))
+
+    def convert_events(self, events: list[Event]) -> list[Event]:
+        times = np.array([(each.time, each.end) for each in events], np.uint64)
+        tids = np.array([each.tid for each in events])
+        for tid in np.unique(tids).tolist():
+            times[tids == tid] = self.nanoseconds(tid, times[tids == tid])
+        pairs = zip(events, times.tolist(), strict=True)
+        return [replace(each, time=time, end=end) for each, (time, end) in pairs]
 
     def nanoseconds(self, tid: int, times: NDArray[np.uint64]) -> NDArray[np.uint64]:
         tid = 0 if self._is_shared else tid

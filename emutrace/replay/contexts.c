@@ -95,9 +95,11 @@ void context_park(struct thread *thread, uint64_t sp)
     thread->context = NULL;
 }
 
-void thread_wait_until(struct thread *thread, uint64_t time)
+void thread_wait_until(struct engine *engine, struct thread *thread, uint64_t time)
 {
     if (time > thread->state.clock) {
+        if (engine->options.clips_counts && thread->context)
+            account(engine, thread); /* It takes what it charges to have run without a break. */
         thread->waited += time - thread->state.clock;
         thread->bias += time - thread->state.clock;
         thread->state.clock = time;
@@ -106,7 +108,7 @@ void thread_wait_until(struct thread *thread, uint64_t time)
 
 void context_resume(struct engine *engine, struct thread *thread, struct context *context)
 {
-    thread_wait_until(thread, context->state.left_at);
+    thread_wait_until(engine, thread, context->state.left_at);
     thread->context = context;
     thread->bias = thread->state.clock - context->state.executed;
     context->runner = thread;
@@ -221,6 +223,8 @@ void thread_close(struct engine *engine, struct thread *thread, enum ending endi
     bool has_run = thread->state.task.tid != UNCLAIMED, wants_slices = engine->options.slices;
     if (has_run)
         output_thread_end(engine, thread, ending);
+    if (ending == ENDED_BY_GAP) /* Anything may be written unseen. */
+        output_memory_note(engine, thread, MEMORY_DISCARDED, (struct memory_change){0, UINT64_MAX});
     if (thread->state.in_syscall)
         output_syscall(engine, thread, NULL);
     engine->options.slices &= has_run; /* A fork may fail. */
@@ -258,7 +262,7 @@ void close_everything(struct engine *engine, enum ending ending)
     while (engine->threads.count) {
         struct thread *thread = LAST(engine->threads);
         if (is_waiting(&thread->state))
-            thread_wait_until(thread, engine->published);
+            thread_wait_until(engine, thread, engine->published);
         thread_close(engine, thread, ending);
     }
     while (engine->contexts.count)

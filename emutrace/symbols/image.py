@@ -132,6 +132,13 @@ class Image:
             with suppress(*DAMAGE):
                 yield from variables_in(elf)
 
+    def position_starts(self) -> list[int]:
+        """Each address in all of the code at which the source position may change."""
+        with suppress(*DAMAGE):
+            if reader := self._dwarf_reader():
+                return list(reader.position_starts())
+        return []
+
     def close(self) -> None:
         self._open_files.close()
 

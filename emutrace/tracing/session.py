@@ -11,7 +11,6 @@ from emutrace.analysis.overview import Census, take_census
 from emutrace.analysis.places import Places
 from emutrace.errors import EmutraceError
 from emutrace.export.perfetto import PerfettoWriter
-from emutrace.export.perfetto_memory import write_counters
 from emutrace.export.timeline import DEFAULT_MAX_SLICES, Exported, Timeline
 from emutrace.files import Output
 from emutrace.record.drain import Drain
@@ -25,6 +24,7 @@ from emutrace.store.roster import Roster
 from emutrace.store.writer import RecordingWriter
 from emutrace.tracing.access_filter import FunctionFilter
 from emutrace.tracing.codebook import Codebook
+from emutrace.tracing.live import WatchedWriter
 from emutrace.tracing.memory_log import MemoryLog
 from emutrace.tracing.modules import Modules
 from emutrace.tracing.recorder import Recorder
@@ -58,7 +58,9 @@ class Session:
         self.codebook = Codebook(self.code)
         self.modules = Modules(self.code, [Path(each) for each in options.debug_dirs], on_host)
         resources.callback(self.modules.close)
-        self.writer = RecordingWriter(self.file, self.code, self.roster, options.mem, options.last)
+        stored = (self.file, self.code, self.roster, options.mem, options.last)
+        watcher = options.on_batch
+        self.writer = WatchedWriter(watcher, *stored) if watcher else RecordingWriter(*stored)
         self.modules.keeps_variables = options.mem
         if options.mem_range is not None:
             self.drain.access_rules = AccessRules(options.mem_range)
@@ -68,10 +70,10 @@ class Session:
         # If the recording starts with the program, the live engine's results are the recording's.
         self._is_whole = options.start_at is None and options.last is None
         self._census, self._timeline = Census(self.roster), None
-        outputs = Options(memory_notes=True, placements=options.mem)
+        outputs = Options(heeds_requests=True, memory_notes=True, placements=options.mem)
         if self._trace_file and self._is_whole:
-            writer = PerfettoWriter(self._trace_file, self.code, self.roster)
-            self._timeline = Timeline(writer, DEFAULT_MAX_SLICES)
+            writer = self._perfetto = PerfettoWriter(self._trace_file, self.code, self.roster)
+            self._timeline = Timeline(writer, self.roster, DEFAULT_MAX_SLICES)
             outputs = self._timeline.configure(outputs)
         self._engine = Engine(self.code, outputs)
         self.recorder = Recorder(options, self._engine, self.writer, self._collect)
@@ -114,12 +116,14 @@ class Session:
         self.file.restore_if_deleted()
         self.recorder.finish()
         self._write_tables(self.writer.file)
-        if self._is_whole:
-            census, engine = self._census, self._engine
-            engine.finish()
-            census.collect(engine)
-        else:
+        census, engine = self._census, self._engine
+        engine.finish()
+        census.collect(engine)
+        if not self._is_whole or self.recorder.was_paused:
+            self._timeline = None
             census, engine = take_census(RecordingReader(self.file.path), None)
+        if self.recorder.is_paused:  # The stacks at a crash are worth having all the same.
+            census.take_last_moments_of(self._census)
         stopped_at = self._options.stop_at if self.recorder.has_stopped else None
         watch, problems = self._check_watched()
         losses = (*outcome.losses, *self._losses(), *problems)
@@ -130,8 +134,8 @@ class Session:
         if not self._trace_file:
             return RunResult(recording, None, None)
         if self._timeline:
+            self._perfetto.counters = recording.memory_counters(watch)
             exported = self._timeline.finish(self._engine)
-            write_counters(self._trace_file, recording.memory_counters(watch))
             self._trace_file.publish()
         else:
             exported = recording.export(self._trace_file.path, watch=watch)

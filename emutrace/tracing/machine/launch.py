@@ -40,7 +40,7 @@ def launch_files(
 
 def last_archive(seed: int | None, traces_to_the_end: bool = False) -> bytes:
     """Give all that differs between the runs of one guest. It replaces the payload's trailer."""
-    script = f"at_end={'end' if traces_to_the_end else 'stop'}\n{seeds.variation(seed)}"
+    script = f"at_end={'done' if traces_to_the_end else 'stop'}\n{seeds.variation(seed)}"
     archive = io.BytesIO()
     cpio.write_archive(archive, {VARIATION: cpio.regular_file(script.encode()), **LAST_FILE})
     return archive.getvalue()
