@@ -8,6 +8,7 @@ import click
 
 from benchmarks.export_speed import export_table
 from benchmarks.measure import EVERY_ROUND, ONCE, Bench, Result
+from benchmarks.queries import query_table
 from benchmarks.workloads import WORKLOADS, Workload
 from emutrace.arch import by_name
 
@@ -30,7 +31,7 @@ def column(result: Result) -> dict[str, str]:
 @click.option("--program", "programs", multiple=True, type=click.Choice(list(WORKLOADS)))
 @click.option("--seconds", default=10.0, help="The least that plain QEMU should take.")
 @click.option("--rounds", default=3, type=click.IntRange(1))
-@click.option("--quick", is_flag=True, help="Leave out --mem, callgrind and the long run.")
+@click.option("--quick", is_flag=True, help="Leave out --mem, callgrind, queries and the long run.")
 def main(
     arches: tuple[str, ...], programs: tuple[str, ...], seconds: float, rounds: int, quick: bool
 ) -> None:
@@ -53,6 +54,8 @@ def main(
         click.echo(f"| {row} | {targets.get(row, '')} | {' | '.join(cells)} |")
     click.echo(f"\n{long_run}")
     click.echo("\n".join(["", *export_table(arches[-1], rounds)]))
+    if not quick:
+        click.echo("\n".join(["", *query_table()]))
 
 
 main()

@@ -43,7 +43,7 @@ def questions(path: Path, fraction: float) -> dict[str, tuple[object, ...]]:
     }
 
 
-def rows() -> Iterator[str]:
+def query_table() -> Iterator[str]:
     yield "| | target | ratio | seconds |\n|---|---:|---:|---|"
     with tempfile.TemporaryDirectory() as folder:
         short, long, full = (Path(folder, f"{name}.emutrace") for name in ("short", "long", "full"))
@@ -73,10 +73,5 @@ def _side_by_side(first: tuple[object, ...], second: tuple[object, ...]) -> tupl
     return median(pair[0] for pair in pairs), median(pair[1] for pair in pairs)
 
 
-def print_table() -> None:
-    for row in rows():
-        click.echo(row)
-
-
 if __name__ == "__main__":
-    print_table()
+    click.echo("\n".join(query_table()))
