@@ -1,5 +1,6 @@
 """Values over time, for each process: mapped memory, memory traffic, and watched variables."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -42,7 +43,7 @@ def watched_targets(places: Places, names: Sequence[str]) -> dict[str, list[Targ
         if (size := max(each.size for each in targets)) > WIDEST:
             raise EmutraceError(
                 f"--watch takes a number of up to {WIDEST} bytes, and {name} has {size:,}: "
-                f"name a part of it, such as {name}+8:4"
+                f"name a part of it, such as {name}:8 or {name}+8:4"
             )
     return found
 
@@ -76,16 +77,19 @@ def _within(samples: Samples, start: int, end: int) -> Samples:
 def _counters(
     reader: RecordingReader, samples: Samples, names: Mapping[Any, str], counts_bytes: bool
 ) -> Iterator[MemoryCounter]:
-    scopes, which = np.unique(samples["scope"], return_inverse=True)
-    known = (reader.roster.scopes.get(each) for each in scopes.tolist())
-    pids = np.array([each.pid if each else -1 for each in known], np.int64)[which]
-    pids[samples["scope"] == WHOLE_MACHINE] = 0
-    order = np.lexsort((samples["time"], samples["series"], pids))
-    order = order[pids[order] >= 0]  # A fork may have failed.
-    changes = np.diff(pids[order]) | np.diff(samples["series"][order])
-    for group in np.split(order, np.flatnonzero(changes) + 1) if len(order) else ():
-        own, pid = samples[group], int(pids[group[0]])
-        name = names[int(own["series"][0])]
+    known, groups = reader.roster.scopes, defaultdict(list)
+    keys = samples[["scope", "series"]]
+    for own in np.split(samples, np.flatnonzero(keys[1:] != keys[:-1]) + 1) if len(keys) else ():
+        scope, name = int(own["scope"][0]), names[int(own["series"][0])]
+        if scope == WHOLE_MACHINE:
+            groups[name, 0].append(own)
+        elif scope in known:  # A fork may have failed.
+            pid = known[scope].pid
+            groups[name if pid else f"{name}, {reader.roster.thread_name(scope, 0)}", pid].append(
+                own
+            )
+    for (name, pid), programs in groups.items():
+        own = np.concatenate(programs)
         yield MemoryCounter(name, pid or None, counts_bytes, own["time"], own["value"])
 
 

@@ -1,16 +1,14 @@
 """The instructions of a recording's blocks, as text, with their functions and source lines."""
 
-from dataclasses import dataclass
 from functools import cache, lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from emutrace.analysis.values import guest_named
 from emutrace.store.code import BlockFlag
 from emutrace.store.reader import RecordingReader
 
 
-@dataclass(frozen=True)
-class Disassembled:
+class Disassembled(NamedTuple):
     address: int
     data: bytes
     text: str

@@ -3,7 +3,8 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from itertools import islice
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +18,8 @@ from emutrace.replay.layouts import Inspect
 from emutrace.replay.playback import Playback
 from emutrace.store.reader import RecordingReader
 
+ROWS_AT_ONCE = 1024
+
 
 @dataclass(frozen=True)
 class Access:
@@ -28,8 +31,7 @@ class Access:
     syscall: str | None  # The one that stored it.
 
 
-@dataclass(frozen=True)
-class Instruction:
+class Instruction(NamedTuple):
     time: int
     pid: int
     tid: int
@@ -47,6 +49,11 @@ class Choice:
     scopes: frozenset[int] | None = None
     function: str | None = None
     targets: Sequence[Target] = ()  # It lies in one, or accesses one.
+
+
+def _lazily(rows: NDArray[Any]) -> Iterator[tuple[int, ...]]:
+    for at in range(0, len(rows), ROWS_AT_ONCE):
+        yield from rows[at : at + ROWS_AT_ONCE].tolist()
 
 
 class InstructionLog:
@@ -73,20 +80,24 @@ class InstructionLog:
         yield from self._expand(engine.take("runs"), engine.take("accesses"))
 
     def _expand(self, runs: NDArray[Any], accesses: NDArray[Any]) -> Iterator[Instruction]:
-        ends = np.cumsum(runs["accesses"], dtype=np.int64)
-        is_hit = in_any(self._choice.targets, accesses) if self._choice.targets else None
-        for index in np.flatnonzero(self._may_match(runs, is_hit)).tolist():
-            time, block, first, scope, tid, count, length, resumed = runs[index].tolist()
-            own, part = defaultdict(list), slice(ends[index] - count, ends[index])
-            for row in accesses[part].tolist():
-                own[row[0]].append(self._access(row))
-            hit_times = () if is_hit is None else set(accesses["time"][part][is_hit[part]].tolist())
+        targets, counts = self._choice.targets, runs["accesses"]
+        is_hit = in_any(targets, accesses) if targets else np.ones(len(accesses), bool)
+        kept = self._may_match(runs, is_hit)
+        own = np.repeat(kept, counts)
+        rows = zip(_lazily(accesses[own]), is_hit[own], strict=True)
+        for time, block, first, scope, tid, count, length, resumed in _lazily(runs[kept]):
+            made, hit_times = defaultdict(list), set()
+            for row, hits in islice(rows, count):
+                made[row[0]].append(self._access(row))
+                hit_times.add(row[0] if hits else None)
             pid = self._reader.roster.scopes[scope].pid
             for when, code in enumerate(self._disassembler.block(block)[first:][:length], time):
                 if self._matches(when, scope, code, when in hit_times):
-                    yield Instruction(when, pid, tid, code, tuple(own.get(when, ())), bool(resumed))
+                    yield Instruction(
+                        when, pid, tid, code, tuple(made.get(when, ())), bool(resumed)
+                    )
 
-    def _may_match(self, runs: NDArray[Any], is_hit: NDArray[np.bool_] | None) -> NDArray[np.bool_]:
+    def _may_match(self, runs: NDArray[Any], is_hit: NDArray[np.bool_]) -> NDArray[np.bool_]:
         choice, kept = self._choice, np.ones(len(runs), bool)
         if choice.tid is not None:
             kept &= runs["tid"] == choice.tid
@@ -94,7 +105,7 @@ class InstructionLog:
             kept &= np.isin(runs["scope"], [*choice.scopes])
         if choice.function:
             kept &= self._in_function[runs["block"]]
-        if is_hit is not None:
+        if choice.targets:
             starts, sizes = (self._blocks[name][runs["block"]] for name in ("address", "size"))
             near = np.logical_or.reduce([each.touches(starts, sizes) for each in choice.targets])
             near[np.repeat(np.arange(len(runs)), runs["accesses"])[is_hit]] = True
@@ -107,8 +118,9 @@ class InstructionLog:
         if self._names and code.function not in self._names:
             return False
         targets = self._choice.targets
-        lies_in = (code.address in t.span and scope in (t.scopes or (scope,)) for t in targets)
-        return not targets or has_hit or any(lies_in)
+        if not targets or has_hit:
+            return True
+        return any(code.address in t.span and scope in (t.scopes or (scope,)) for t in targets)
 
     def _access(self, row: tuple[int, ...]) -> Access:
         _, address, value, _, _, scope, _, number, size, is_store, has_value = row

@@ -10,24 +10,18 @@ from emutrace.store.reader import RecordingReader
 
 def stacks_at(reader: RecordingReader, time: int) -> list[ThreadStack]:
     """A running thread is at the instruction with this time. Those come first."""
-    playback, roster, namer = (
-        Playback(reader, Options(time, time + 1)),
-        reader.roster,
-        StackNamer(reader),
-    )
-    engine = playback.engine
+    playback = Playback(reader, Options(time, time + 1))
+    engine, roster, namer = playback.engine, reader.roster, StackNamer(reader)
     engine.inspects = Inspect.MOMENT
     for _ in playback.steps():
         pass
 
     found = {}
     # Who waited from before the moment until the replay's end was never seen to pass it.
-    entries = engine.take("thread_stacks")
-    for start, end, _, _, scope, pid, tid, ending, number, *rest in engine.take(
-        "thread_ends"
-    ).tolist():
+    ends, entries = engine.take("thread_ends").tolist(), engine.take("thread_stacks")
+    for start, end, _, _, scope, pid, tid, ending, number, first, depth, cpu in ends:
         if start <= time and (time < end or ending == Ending.STILL_RUNNING):
-            found[scope, pid, tid] = (number, entries[rest[0] : rest[0] + rest[1]], rest[2])
+            found[scope, pid, tid] = (number, entries[first : first + depth], cpu)
     entries = engine.take("seen_frames")
     for scope, pid, tid, number, first, depth, cpu in engine.take("seen_stacks").tolist():
         found[scope, pid, tid] = (number, entries[first : first + depth], cpu)

@@ -127,11 +127,13 @@ class Places:
                 yield Target((address + placement.bias) % ADDRESSES, size, scopes, known.name)
 
     def _unknown(self, name: str) -> str:
-        names = {DECORATION.sub("", symbol[3]) for symbol in self._symbols()}
         variables = {n for table in self._reader.variables.values() for n in table.names}
-        containing = sorted((each for each in names if name in each), key=lambda n: (len(n), n))
-        near = difflib.get_close_matches(name, variables & names or names) or containing[:3]
-        near = near or difflib.get_close_matches(name, names)
+        near: list[str] = []
+        for names in (variables, {each.name for each in self._code.functions if each.name}):
+            plain = {DECORATION.sub("", each) for each in names}
+            plain |= {re.split(r"::|\.", each)[-1] for each in plain}
+            containing = sorted((each for each in plain if name in each), key=lambda n: (len(n), n))
+            near = near or difflib.get_close_matches(name, plain) or containing[:3]
         if near:
             return f"the recording has no symbol {name}: did you mean {' or '.join(near)}?"
         return (

@@ -1,6 +1,8 @@
 """emutrace dump"""
 
+import json
 import sys
+from functools import lru_cache
 from itertools import islice
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -10,7 +12,7 @@ import click
 from emutrace.analysis.disassembly import Disassembled
 from emutrace.analysis.instruction_log import Access, Instruction
 from emutrace.cli import options
-from emutrace.cli.output import opened, print_json, remark
+from emutrace.cli.output import opened, remark
 from emutrace.text import printable
 
 
@@ -36,11 +38,11 @@ def command(
         instructions = recording.dump(**choice)
         for gap in recording.access_gaps():
             remark(gap)
-        for each in islice(instructions, limit or None):
-            if as_json:
-                print_json(_json(each))
-            else:
-                sys.stdout.write(_line(each) + "\n")
+        lines = map(_json if as_json else _line, islice(instructions, limit or None))
+        # A narrow filter may find little, and that should not wait.
+        at_once = 1 if any(choice[n] is not None for n in ("function", "address")) else 256
+        while some := list(islice(lines, at_once)):
+            sys.stdout.write("\n".join(some) + "\n")
 
 
 def code_json(code: Disassembled) -> dict[str, object]:
@@ -59,22 +61,24 @@ def source_of(code: Disassembled) -> str:
     return f"{PurePosixPath(code.file).name}:{code.line}" if code.file else ""
 
 
-def _json(each: Instruction) -> dict[str, object]:
+def _json(each: Instruction) -> str:
     accesses = [{**vars(access), "address": f"{access.address:#x}"} for access in each.accesses]
     who = {"time": each.time, "pid": each.pid, "tid": each.tid}
-    return {**who, **code_json(each.code), "accesses": accesses, "resumed": each.resumed}
+    rest = {"accesses": accesses, "resumed": each.resumed}
+    return json.dumps({**who, **code_json(each.code), **rest})
 
 
 def _line(each: Instruction) -> str:
-    code = each.code
+    line = f"{each.time:>10} {each.tid:>6}  {_columns(each.code, each.resumed)}"
+    return (line + printable("; ".join(map(_access, each.accesses)))).rstrip()
+
+
+@lru_cache(1 << 16)
+def _columns(code: Disassembled, resumed: bool) -> str:
     has_name = not code.function.startswith(f"{code.module}+0x")
     place = f"{code.function}{code.offset:+#x}" if code.offset and has_name else code.function
-    text = f"{code.text} (resumed)" if each.resumed else code.text
-    columns = (
-        f"{each.time:>10} {each.tid:>6}  {code.address:#x}  {place:<24}  {source_of(code):<16}"
-    )
-    accesses = "; ".join(map(_access, each.accesses))
-    return printable(f"{columns}  {text:<36}  {accesses}".rstrip())
+    text = f"{code.text} (resumed)" if resumed else code.text
+    return printable(f"{code.address:#x}  {place:<24}  {source_of(code):<16}  {text:<36}  ")
 
 
 def _access(access: Access) -> str:

@@ -192,7 +192,8 @@ struct thread {
     uint64_t sp_before;    /* with sp_was_off: what the last piece of evidence replaced */
     bool sp_was_off;
     bool was_corrected;    /* at the last syscall, which totals.stack_corrections counted */
-    bool is_past_moment;   /* see inspection.c */
+    bool is_past_moment;   /* this and the next: see inspection.c */
+    uint16_t cpu_last_seen;
     int64_t hash, hash_before;
 };
 

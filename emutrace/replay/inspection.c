@@ -39,6 +39,8 @@ static void watch_moment(struct engine *engine, struct thread *thread, bool is_n
     const struct thread_state *state = &thread->state;
     uint64_t moment = engine->options.from;
     bool was_past = thread->is_past_moment;
+    uint16_t cpu_before = thread->cpu_last_seen;
+    thread->cpu_last_seen = state->cpu;
     thread->is_past_moment = state->clock > moment;
     if (was_past || !thread->is_past_moment || thread->start > moment)
         return;
@@ -50,7 +52,7 @@ static void watch_moment(struct engine *engine, struct thread *thread, bool is_n
     }
     output_stack(engine, thread, at);
     if (!is_new_block)
-        LAST(engine->seen_stacks).cpu = 0; /* It has only now woken. */
+        LAST(engine->seen_stacks).cpu = cpu_before; /* It may only now have woken. */
 }
 
 static void output_run(struct engine *engine, const struct thread *thread, uint64_t time,

@@ -29,9 +29,8 @@ class MappedPages:
         first, last = bisect_left(self.edges, start), bisect_right(self.edges, end)
         before = [start] * (first % 2) + self.edges[first:last] + [end] * (last % 2)
         self.size += (end - start) * is_mapped - (sum(before[1::2]) - sum(before[::2]))
-        self.edges[first:last] = [start] * (first % 2 != is_mapped) + [end] * (
-            last % 2 != is_mapped
-        )
+        changes = ((start, first % 2), (end, last % 2))
+        self.edges[first:last] = [edge for edge, was_mapped in changes if was_mapped != is_mapped]
 
 
 class MemoryLog:
@@ -39,10 +38,13 @@ class MemoryLog:
         self._facts = MemoryFacts()
         self._spaces: dict[int, MappedPages] = defaultdict(MappedPages)
         self._traffic: dict[tuple[int, Series], int] = defaultdict(int)
+        self._latest: dict[int, int] = {}
         self._new: list[tuple[int, int, int, int]] = []
 
     def collect(self, engine: Engine) -> None:
         for time, first, second, scope, kind in engine.take("memory_notes").tolist():
+            # A process's threads each have a clock, but its counters must not go back in time.
+            latest = self._latest[scope] = max(time, self._latest.get(scope, 0))
             if kind == NOTE_PLACEMENT:
                 self._facts.placements.add((scope, first))
                 self._facts.starts.setdefault(scope, time)
@@ -51,9 +53,9 @@ class MemoryLog:
             elif kind == MemoryChange.TRAFFIC:
                 for series, more in ((Series.LOADED, first), (Series.STORED, second)):
                     self._traffic[scope, series] += more
-                    self._new.append((time, self._traffic[scope, series] % 2**63, scope, series))
+                    self._new.append((latest, self._traffic[scope, series] % 2**63, scope, series))
             elif kind != MemoryChange.DISCARDED:
-                self._on_mapping(time, scope, kind, first, second)
+                self._on_mapping(latest, scope, kind, first, second)
         if len(self._new) > MOST_SAMPLES // 4:
             self.facts()
 
