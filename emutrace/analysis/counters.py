@@ -15,7 +15,7 @@ from emutrace.errors import EmutraceError
 from emutrace.replay.engine import Options
 from emutrace.replay.playback import Playback, Progress
 from emutrace.store.events import Sieve
-from emutrace.store.memory_facts import SAMPLE, Samples, Series, thinned
+from emutrace.store.memory_facts import SAMPLE, Samples, Series, thinned, within
 from emutrace.store.reader import RecordingReader
 
 NAMES = {
@@ -55,23 +55,13 @@ def memory_counters(
     watched: Mapping[str, Sequence[Target]],
     progress: Progress | None = None,
 ) -> Iterator[MemoryCounter]:
-    samples = _within(reader.memory_facts.samples, start, end)
+    samples = within(reader.memory_facts.samples, start, end)
     yield from _counters(reader, thinned(samples, MOST_SAMPLES), dict(NAMES.items()), True)
     if watched:
         named = [(name, target) for name, targets in watched.items() for target in targets]
         series = [list(watched).index(name) for name, _ in named]
         samples = _watch(reader, [target for _, target in named], series, start, end, progress)
         yield from _counters(reader, samples, dict(enumerate(watched)), False)
-
-
-def _within(samples: Samples, start: int, end: int) -> Samples:
-    """Mappings made before the window still hold in it. `samples` are sorted as by `thinned`."""
-    samples = samples[samples["time"] < end]
-    keys, is_early = samples[["scope", "series"]], samples["time"] < start
-    is_last_early = is_early & np.append((keys[1:] != keys[:-1]) | ~is_early[1:], True)[: len(keys)]
-    kept = samples[~is_early | is_last_early]
-    kept["time"] = np.maximum(kept["time"], start)
-    return np.asarray(kept)
 
 
 def _counters(

@@ -58,3 +58,13 @@ def thinned(samples: Samples, most: int) -> Samples:
         samples = samples[np.append((keys[:, 1:] != keys[:, :-1]).any(axis=0), True)]
         step *= 2
     return samples
+
+
+def within(samples: Samples, start: int, end: int) -> Samples:
+    """Mappings made before the window still hold in it. `samples` are sorted as by `thinned`."""
+    samples = samples[samples["time"] < end]
+    keys, is_early = samples[["scope", "series"]], samples["time"] < start
+    is_last_early = is_early & np.append((keys[1:] != keys[:-1]) | ~is_early[1:], True)[: len(keys)]
+    kept = samples[~is_early | is_last_early]
+    kept["time"] = np.maximum(kept["time"], start)
+    return np.asarray(kept)

@@ -18,6 +18,7 @@ class _Segment:
     """A checkpoint and the events that follow it: enough to replay alone."""
 
     first_instruction: int
+    time: int = 0
     chunks: list[tuple[Kind, bytes, int]] = field(default_factory=list)
 
 
@@ -32,6 +33,7 @@ class RecordingWriter:
         self._encoder = EventEncoder(has_accesses)
         self._time = 0
         self._keep_last = keep_last
+        self.dropped_until = 0  # The time before which `keep_last` has left no events.
         self._segments = deque([_Segment(0)])
         # Accesses make so many bytes that compressing them is worth a core of its own.
         self._compressor = ThreadPoolExecutor(1) if has_accesses else None
@@ -79,7 +81,7 @@ class RecordingWriter:
 
     def _add_state(self, state: bytes, instructions: int) -> None:
         if self._keep_last is not None:
-            self._segments.append(_Segment(instructions))
+            self._segments.append(_Segment(instructions, self._time))
             self._drop_old_segments(instructions)
         self._add(Kind.CHECKPOINT, chunks.pack(state))
 
@@ -111,3 +113,4 @@ class RecordingWriter:
         segments, needed = self._segments, self._keep_last or 0
         while len(segments) > 1 and instructions - segments[1].first_instruction >= needed:
             segments.popleft()
+            self.dropped_until = segments[0].time

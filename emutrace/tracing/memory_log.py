@@ -7,8 +7,8 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from emutrace.replay.engine import Engine
-from emutrace.replay.layouts import NOTE_FORK, NOTE_PLACEMENT, MemoryChange
-from emutrace.store.memory_facts import SAMPLE, MemoryFacts, Series, thinned
+from emutrace.replay.layouts import END_OF_TIME, NOTE_FORK, NOTE_PLACEMENT, MemoryChange
+from emutrace.store.memory_facts import SAMPLE, MemoryFacts, Series, thinned, within
 
 MOST_SAMPLES = 1 << 17
 
@@ -41,7 +41,7 @@ class MemoryLog:
         self._latest: dict[int, int] = {}
         self._new: list[tuple[int, int, int, int]] = []
 
-    def collect(self, engine: Engine) -> None:
+    def collect(self, engine: Engine, since: int) -> None:
         for time, first, second, scope, kind in engine.take("memory_notes").tolist():
             # A process's threads each have a clock, but its counters must not go back in time.
             latest = self._latest[scope] = max(time, self._latest.get(scope, 0))
@@ -57,11 +57,15 @@ class MemoryLog:
             elif kind != MemoryChange.DISCARDED:
                 self._on_mapping(latest, scope, kind, first, second)
         if len(self._new) > MOST_SAMPLES // 4:
-            self.facts()
+            self.facts(since)
 
-    def facts(self) -> MemoryFacts:
+    def facts(self, since: int) -> MemoryFacts:
+        """Forget the samples that events before `since` would need."""
         samples = np.concatenate([self._facts.samples, np.array(self._new, SAMPLE)])
-        self._facts.samples, self._new = thinned(samples, MOST_SAMPLES), []
+        self._facts.samples, self._new = (
+            within(thinned(samples, MOST_SAMPLES), since, END_OF_TIME),
+            [],
+        )
         return self._facts
 
     def _on_fork(self, time: int, parent: int, child: int) -> None:

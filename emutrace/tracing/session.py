@@ -146,7 +146,7 @@ class Session:
             file.write(Kind.SOURCES, sources.pack())
         for variables in self.modules.variable_tables():
             file.write(Kind.VARIABLES, variables.pack())
-        file.write(Kind.MEMORY, self._memory.facts().pack())
+        file.write(Kind.MEMORY, self._memory.facts(self.writer.dropped_until).pack())
 
     def _check_watched(self) -> tuple[list[str], list[str]]:
         """Give the variables that can be drawn, and why the others cannot. The run is not lost."""
@@ -160,7 +160,7 @@ class Session:
         return good, problems
 
     def _collect(self, engine: Engine) -> None:
-        self._memory.collect(engine)
+        self._memory.collect(engine, self.writer.dropped_until)
         self._census.collect(engine)
         if self._timeline:
             self._timeline.collect(engine)
