@@ -15,7 +15,17 @@ if TYPE_CHECKING:
     from emutrace.tracing.hunt.replay import Replay
     from emutrace.tracing.live import Batch
 
-__all__ = ["Batch", "EmutraceError", "Event", "Recording", "hunt", "open", "replay_bundle", "run", "vm"]
+__all__ = [
+    "Batch",
+    "EmutraceError",
+    "Event",
+    "Recording",
+    "hunt",
+    "open",
+    "replay_bundle",
+    "run",
+    "vm",
+]
 
 # NumPy is imported on first use, so that `emutrace --help` and `doctor` start quickly.
 _LAZY = {"Batch": "tracing.live", "Event": "analysis.program_events", "Recording": "recording"}
