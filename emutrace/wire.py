@@ -225,7 +225,13 @@ class Question(ctypes.Structure):
 class System(ctypes.Structure):
     _fields_ = (
         *_words(
-            "wants_tracing", "is_tracing", "ignores_guest", "pretends", "hurries", "tick_limit"
+            "wants_tracing",
+            "is_tracing",
+            "ignores_guest",
+            "pretends",
+            "hurries",
+            "tick_limit",
+            "lingers",
         ),
         ("machine", Machine),
         ("kernel", Kernel),

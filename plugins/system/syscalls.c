@@ -47,7 +47,7 @@ static void on_tick(void)
     static uint32_t ticks;
     if (++ticks == arena->system.tick_limit) {
         write_message("timeout");
-        if (!arena->system.ignores_guest)
+        if (!arena->system.lingers)
             end_qemu();
     }
 }
