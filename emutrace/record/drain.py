@@ -110,15 +110,17 @@ class Drain:
     def has_threads(self, scope: int) -> bool:
         return bool(_has_scope(self._drain, scope))
 
-    def events(self, batch_words: int) -> Iterator[NDArray[np.uint32]]:
+    def events(self, batch_words: int, has_accesses: bool) -> Iterator[NDArray[np.uint32]]:
         """Give the round's events in batches of whole records. Each overwrites the last."""
+        if has_accesses and batch_words > LARGEST_BATCH:
+            yield from self._events_ahead(min(batch_words, BATCH_AHEAD))
+            return
         capacity = min(max(batch_words, SMALLEST_BATCH), LARGEST_BATCH)
         while count := _events(self._drain, self._batch.ctypes.data, capacity):
             yield self._batch[:count]
 
-    def events_ahead(self, batch_words: int) -> Iterator[NDArray[np.uint32]]:
-        """As `events`, for the flood that accesses make: another thread takes the next batch."""
-        capacity = min(max(batch_words, SMALLEST_BATCH), BATCH_AHEAD)
+    def _events_ahead(self, capacity: int) -> Iterator[NDArray[np.uint32]]:
+        """For the flood that accesses make: another thread takes the next batch."""
         batch, spare = self._pair
         count = _events(self._drain, batch.ctypes.data, capacity)
         while count:

@@ -95,8 +95,7 @@ class Session:
             if self.code.block_table:
                 self.file.publish()
         count = 0
-        events = self.drain.events_ahead if self._options.mem else self.drain.events
-        for words in events(self.recorder.batch_words):
+        for words in self.drain.events(self.recorder.batch_words, self._options.mem):
             self.recorder.add(words)
             count += len(words)
         if self.recorder.has_stopped and not had_stopped:

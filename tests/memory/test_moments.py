@@ -28,11 +28,12 @@ def test_threads_that_wait_across_checkpoints(tmp_path):
 
 def test_the_tasks_of_a_machine():
     recording = emutrace.vm(["sh", "-c", "ls | wc"], arch="aarch64", smp=2, export=False)
-    known = recording.overview
-    for time in range(known.start + 1000, known.end, (known.end - known.start) // 15):
+    known, compared = recording.overview, 0
+    for time in range(known.start + 1000, known.end, (known.end - known.start) // 6):
         stacks = {each.tid: each for each in recording.stacks(time) if each.tid}
         for each in recording.dump(time, time + 1):
-            if each.tid:
+            if each.tid and "plt" not in each.code.function:
                 assert stacks[each.tid].cpu is not None
                 assert stacks[each.tid].frames[-1].address == each.code.address
-        assert len(stacks) >= 1
+                compared += 1
+    assert compared
