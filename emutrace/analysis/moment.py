@@ -1,5 +1,6 @@
 """Every thread's stack at a moment."""
 
+from emutrace.analysis.last_moments import LEAVING
 from emutrace.analysis.stacks import StackNamer, ThreadStack
 from emutrace.analysis.values import syscall_name
 from emutrace.replay.engine import Options
@@ -20,7 +21,10 @@ def stacks_at(reader: RecordingReader, time: int) -> list[ThreadStack]:
     # Who waited from before the moment until the replay's end was never seen to pass it.
     ends, entries = engine.take("thread_ends").tolist(), engine.take("thread_stacks")
     for start, end, _, _, scope, pid, tid, ending, number, first, depth, cpu in ends:
-        if start <= time and (time < end or ending == Ending.STILL_RUNNING):
+        # The record of a thread's end may come long after its last syscall.
+        is_known = scope in roster.scopes and not roster.machine
+        has_left = is_known and syscall_name(roster, scope, number) in LEAVING
+        if start <= time and (time < end or (ending == Ending.STILL_RUNNING and not has_left)):
             found[scope, pid, tid] = (number, entries[first : first + depth], cpu)
     entries = engine.take("seen_frames")
     for scope, pid, tid, number, first, depth, cpu in engine.take("seen_stacks").tolist():
