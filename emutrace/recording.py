@@ -10,10 +10,16 @@ from typing import Any
 from numpy.typing import NDArray
 
 from emutrace.analysis.access_batches import AccessReader
+from emutrace.analysis.annotation import Annotated, annotate
 from emutrace.analysis.calls import Calls, Functions, call_batches
+from emutrace.analysis.contents import DEFAULT_BYTES, Contents, contents
+from emutrace.analysis.counters import MemoryCounter, memory_counters, watched_targets
 from emutrace.analysis.fingerprint import fingerprint
+from emutrace.analysis.instruction_log import Choice, Instruction, InstructionLog
 from emutrace.analysis.later_symbols import add_symbols
+from emutrace.analysis.moment import stacks_at
 from emutrace.analysis.overview import Census, Overview, take_census
+from emutrace.analysis.places import Places
 from emutrace.analysis.profile import (
     Caller,
     FunctionCost,
@@ -25,6 +31,8 @@ from emutrace.analysis.profile import (
 from emutrace.analysis.program_events import Event, program_events
 from emutrace.analysis.stacks import StackNamer, ThreadStack
 from emutrace.analysis.syscall_log import Syscall, syscall_log
+from emutrace.analysis.unseen import access_gaps
+from emutrace.analysis.writes import Write, who_wrote
 from emutrace.errors import BadRecording, EmutraceError
 from emutrace.export import choose_format
 from emutrace.export.job import Job
@@ -111,6 +119,7 @@ class Recording:
             "qemu": head["qemu"],
             **head.get("machine", {}),
             "accesses": self.has_accesses,
+            **({"cpu": head["cpu"]} if head.get("cpu") else {}),
             "complete": self.complete,
             **asdict(self.outcome),
             **asdict(self.overview),
@@ -130,8 +139,11 @@ class Recording:
     def callers(self, function: str) -> list[Caller]:
         return callers(self._reader, function, self.progress)
 
-    def stacks(self) -> list[ThreadStack]:
-        """Give the threads' stacks at the crash, or at the end. A thread that crashed is first."""
+    def stacks(self, at: int | None = None) -> list[ThreadStack]:
+        """Give the threads' stacks at a time. Without one, give them at the crash or at the end;
+        a thread that crashed is then first."""
+        if at is not None:
+            return stacks_at(self._reader, self._moment(at))
         stored = self._reader.last_json(Kind.STACKS) if self.complete else None
         namer, roster = StackNamer(self._reader), self._reader.roster
         return [
@@ -162,9 +174,8 @@ class Recording:
 
     def accesses(self, start: int | None = None, end: int | None = None) -> Iterator[NDArray[Any]]:
         """Give memory accesses in batches, with the fields of ACCESS."""
-        if not self.has_accesses:
-            raise EmutraceError(f"{self.path} has no memory accesses: record it with --mem")
-        access_reader = AccessReader(self._reader.code)
+        self._require_accesses()
+        access_reader = AccessReader(self._reader.code, self._reader.roster)
         playback = Playback(self._reader, Options(*self._window(start, end), accesses=True))
         for _ in playback.steps(self.progress):
             if len(batch := access_reader.take(playback.engine)):
@@ -186,6 +197,78 @@ class Recording:
         """Give the program's own spans, marks and counters, each as it ends."""
         return program_events(self._reader, *self._window(start, end), self.progress)
 
+    def access_gaps(self) -> list[str]:
+        """Say which accesses the recording is known to lack."""
+        return list(access_gaps(self._reader, self.overview.gaps)) if self.has_accesses else []
+
+    @property
+    def orders_threads(self) -> bool:
+        """True if only one thread ran at a time, so that all accesses are in their true order."""
+        return bool(self._reader.head.get("machine", {}).get("cpus") == 1)
+
+    def dump(
+        self,
+        start: int | None = None,
+        end: int | None = None,
+        *,
+        tid: int | None = None,
+        pid: int | None = None,
+        function: str | None = None,
+        address: str | int | None = None,
+    ) -> Iterator[Instruction]:
+        """Give the instructions that ran. `address` is a place that they lie in or access."""
+        window = Options(*self._window(start, end), accesses=self.has_accesses)
+        threads = (thread.tid for each in self.overview.processes for thread in each.threads)
+        if tid is not None and tid not in threads:
+            raise EmutraceError(f"no thread {tid} ran: `emutrace info` lists those that did")
+        scopes = None if pid is None else self._places.scopes_of(pid)
+        targets = [] if address is None else self._places.find(str(address))
+        choice = Choice(tid, scopes, function, targets)
+        return iter(InstructionLog(self._reader, self._places, window, choice))
+
+    def who_wrote(
+        self,
+        place: str | int,
+        at: int | None = None,
+        *,
+        size: int | None = None,
+        pid: int | None = None,
+    ) -> Iterator[Write]:
+        """Give the writes to SYMBOL[+OFFSET][:SIZE] or an address up to a time, newest first."""
+        self._require_accesses()
+        targets = self._places.find(str(place), size, pid)
+        end = END_OF_TIME if at is None else self._moment(at) + 1
+        return who_wrote(self._reader, self._places, targets, end, self.progress)
+
+    def memory(
+        self,
+        place: str | int,
+        at: int | None = None,
+        *,
+        size: int | None = None,
+        pid: int | None = None,
+    ) -> Contents:
+        """Give the known bytes of a place just after the instruction at a time, or at the end."""
+        self._require_accesses()
+        targets = self._places.find(str(place), size, pid, unsized=DEFAULT_BYTES)
+        time = self._moment(self.overview.end if at is None else at)
+        return contents(self._reader, targets, time, self.progress)
+
+    def lines(self, function: str | None = None) -> list[Annotated]:
+        """Give exact counts by source line and instruction, for each function by falling cost."""
+        return list(annotate(self._reader, function, self.progress))
+
+    def memory_counters(
+        self, watch: Sequence[str] = (), start: int | None = None, end: int | None = None
+    ) -> Iterator[MemoryCounter]:
+        """Give mapped memory, memory traffic and the watched variables over time."""
+        if watch:
+            self._require_accesses()
+        watched = watched_targets(self._places, watch) if watch else {}
+        first, last = self._window(start, end)
+        first = max(first, self.overview.start) if self.complete else first
+        return memory_counters(self._reader, first, last, watched, self.progress)
+
     def export(
         self,
         path: Place,
@@ -195,6 +278,7 @@ class Recording:
         end: int | None = None,
         max_slices: int | None = None,
         clock: Clock = "instructions",
+        watch: Sequence[str] = (),
     ) -> Exported:
         """Write a file for a viewer, in the format that is named or else that its ending says.
 
@@ -207,15 +291,36 @@ class Recording:
             raise EmutraceError(f"{target} is the recording itself: choose another name with -o")
         if max_slices is None and start is None and end is None:
             max_slices = chosen.limit
+        if watch and chosen.name != "perfetto":
+            raise EmutraceError("--watch draws in a Perfetto trace: end the file in .pftrace")
+        counters = self.memory_counters(watch, start, end)
         with Output(target) as output:
-            job = Job(self._reader, output, window, max_slices, clock, self._symbols, self.progress)
-            exported = chosen.write(job)
+            given = (self._reader, output, window, max_slices, clock, self._symbols, self.progress)
+            exported = chosen.write(Job(*given, counters))
             output.publish()
         return exported
 
     @cached_property
     def _census(self) -> tuple[Census, Engine]:
         return take_census(self._reader, self.progress)
+
+    @cached_property
+    def _places(self) -> Places:
+        return Places(self._reader)
+
+    def _require_accesses(self) -> None:
+        if not self.has_accesses:
+            raise EmutraceError(f"{self.path} has no memory accesses: record it with --mem")
+
+    def _moment(self, time: int) -> int:
+        """The end stands for the last instruction."""
+        known = self.overview
+        if not known.start <= time <= known.end:
+            raise EmutraceError(
+                f"{self.path} covers the times {known.start} to {known.end}: "
+                "choose --at within them"
+            )
+        return max(min(time, known.end - 1), 0)
 
     def _window(self, start: int | None, end: int | None) -> tuple[int, int]:
         first, last = start or 0, END_OF_TIME if end is None else min(end, END_OF_TIME)

@@ -4,22 +4,36 @@ import numpy as np
 from numpy.typing import NDArray
 
 from emutrace.replay.engine import Engine
+from emutrace.replay.layouts import NO_SYSCALL
 from emutrace.store.code import Code
+from emutrace.store.roster import Roster
 
+# `value` has the byte with the lowest address in its low bits, whatever the guest's byte order.
 ACCESS = np.dtype(
-    [("time", "u8"), ("pc", "u8"), ("address", "u8"), ("tid", "u4"), ("size", "u2"), ("store", "?")]
+    [
+        *((name, "u8") for name in ("time", "pc", "address", "value")),
+        *(("pid", "u4"), ("tid", "u4"), ("size", "u2")),
+        *((name, "?") for name in ("store", "has_value", "by_syscall")),
+    ]
 )
 
 
 class AccessReader:
-    def __init__(self, code: Code) -> None:
-        self._code = code
+    def __init__(self, code: Code, roster: Roster) -> None:
+        self._code, self._scopes = code, roster.scopes
         self._addresses, self._firsts = np.empty(0, np.uint64), np.empty(0, np.int64)
 
     def take(self, engine: Engine) -> NDArray[np.void]:
         rows = engine.take("accesses")
         if len(rows) and rows["block"].max() >= len(self._firsts):  # A live run's code grows.
             self._addresses, self._firsts = self._code.instruction_addresses()
-        pc = self._addresses[self._firsts[rows["block"]] + rows["instruction"]]
-        rest = (rows[name] for name in ("address", "tid", "size", "is_store"))
-        return np.asarray(np.rec.fromarrays([rows["time"], pc, *rest], ACCESS))
+        batch = np.empty(len(rows), ACCESS)
+        for name in ("time", "address", "value", "tid", "size", "has_value"):
+            batch[name] = rows[name]
+        batch["pc"] = self._addresses[self._firsts[rows["block"]] + rows["instruction"]]
+        batch["store"], batch["by_syscall"] = rows["is_store"], rows["syscall"] != NO_SYSCALL
+        scopes = rows["scope"].astype(np.int64)
+        firsts = np.flatnonzero(np.diff(scopes, prepend=-1))
+        pids = [self._scopes[each].pid for each in scopes[firsts].tolist()]
+        batch["pid"] = np.repeat(pids, np.diff(firsts, append=len(rows)))
+        return batch

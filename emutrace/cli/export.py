@@ -20,6 +20,7 @@ from emutrace.export import FORMATS, format_named
 @options.end
 @options.max_slices
 @options.clock
+@options.watch
 @options.symbols
 def command(path: Path, output: str | None, symbols: tuple[str, ...], **choices: Any) -> None:
     """Write a trace, a profile or line coverage for another tool.

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
+from emutrace.analysis.counters import MemoryCounter
 from emutrace.export.timeline import Clock, Exported, TimelineWriter, export_timeline
 from emutrace.files import Output
 from emutrace.replay.engine import Options
@@ -24,6 +25,7 @@ class Job:
     clock: Clock
     symbols: Sequence[Path]
     progress: Progress | None
+    counters: Iterable[MemoryCounter] = ()  # Worked out only when they are read.
 
     @property
     def title(self) -> str:

@@ -3,7 +3,7 @@ that an event needs only a time step and a name's number."""
 
 import ctypes
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from ctypes import POINTER, c_size_t, c_uint64, c_void_p
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from emutrace import arch, native, syscalls
+from emutrace.analysis.counters import MemoryCounter
 from emutrace.analysis.program_events import Event
 from emutrace.analysis.syscall_log import SyscallBatch
 from emutrace.export.budget import Slices
@@ -56,9 +57,11 @@ from emutrace.export.perfetto_fields import (
     thread_uuid,
 )
 from emutrace.export.perfetto_kernel import KernelTracks
+from emutrace.export.perfetto_memory import write_counters
 from emutrace.export.perfetto_program import write_program_events
 from emutrace.export.protobuf import fixed64, message, number, string
 from emutrace.export.timeline import FOLDED_NAME, Exported, Track
+from emutrace.export.wall_clock import WallClock
 from emutrace.files import Output
 from emutrace.replay.layouts import FrameFlag
 from emutrace.store.code import STAND_INS, Code
@@ -104,6 +107,7 @@ class PerfettoWriter:
         self._categories = np.empty(0, np.uint8)  # By function.
         self._kernel = KernelTracks(roster, partial(self._packet, 2))
         self._name_entry = lru_cache(None)(self._encode_name)
+        self.counters: Iterable[MemoryCounter] = ()  # Read at the finish.
 
     def write(self, track: Track, slices: Slices, syscalls: SyscallBatch) -> None:
         sequence = self._sequences.get(track.id) or self._open_sequence(track)
@@ -128,6 +132,7 @@ class PerfettoWriter:
 
     def finish(self) -> None:
         """Threads and processes are described last, when their last programs are known."""
+        write_counters(self.counters, {pid for pid, _ in self._threads}, partial(self._packet, 2))
         latest = self._roster.latest_scopes()
         for pid, scope in {pid: scope for (pid, _), scope in self._threads.items()}.items():
             last = latest[self._roster.scopes[scope].process]
@@ -279,4 +284,8 @@ def _marks(flags: int, signal: int) -> bytes:
 
 
 def export(job: Job) -> Exported:
-    return job.play(PerfettoWriter(job.output, job.reader.code, job.reader.roster))
+    writer = PerfettoWriter(job.output, job.reader.code, job.reader.roster)
+    writer.counters = job.counters
+    if job.clock == "wall":
+        writer.counters = WallClock(job.reader, job.window).convert_counters(job.counters)
+    return job.play(writer)

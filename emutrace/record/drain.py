@@ -4,6 +4,7 @@ import ctypes
 import os
 from array import array
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from ctypes import POINTER, c_bool, c_long, c_size_t, c_uint32, c_void_p
 from types import TracebackType
 
@@ -13,9 +14,15 @@ from numpy.typing import NDArray
 from emutrace import native, wire
 from emutrace.arch import Arch
 from emutrace.errors import EmutraceError
-from emutrace.record.guest_table import describe_guest, describe_machine
+from emutrace.record.guest_table import (
+    AccessRules,
+    describe_guest,
+    describe_machine,
+    describe_memory,
+)
 
 SMALLEST_BATCH, LARGEST_BATCH = 1 << 14, 1 << 16  # In words. The largest still fits in cache.
+BATCH_AHEAD = 1 << 19  # Enough to pay for waking a thread.
 
 
 class Status(ctypes.Structure):
@@ -34,6 +41,7 @@ _system = native.function("drain_system", POINTER(wire.System), c_void_p)
 _read_guest = native.function("drain_read_guest", c_bool, c_void_p)
 _answer = native.function("drain_answer", None, c_void_p)
 _set_ids = native.function("drain_set_ids", None, c_void_p, c_uint32, c_void_p, c_size_t)
+_mute = native.function("drain_mute", None, c_void_p, ctypes.c_char_p, c_size_t)
 _has_scope = native.function("drain_has_scope", c_bool, c_void_p, c_uint32)
 _sleep = native.function("drain_sleep", None, c_void_p, c_long)
 _begin = native.function("drain_begin", c_void_p, c_void_p, POINTER(c_size_t))
@@ -50,9 +58,11 @@ class Drain:
                 f"cannot get shared memory ({os.strerror(ctypes.get_errno())}): it needs 1.2 GB "
                 "of address space; check `ulimit -v` and `ipcs -l`"
             )
+        self.access_rules = AccessRules()
         self._guests: list[Arch] = []
         self._ids: dict[int, array[int]] = {}
         self._batch = np.empty(LARGEST_BATCH, np.uint32)
+        self._pair, self._reader = np.empty((2, BATCH_AHEAD), np.uint32), ThreadPoolExecutor(1)
         self.system: wire.System = _system(self._drain).contents  # For a whole machine.
 
     def __enter__(self) -> "Drain":
@@ -61,6 +71,7 @@ class Drain:
     def __exit__(
         self, kind: type | None, error: BaseException | None, trace: TracebackType | None
     ) -> None:
+        self._reader.shutdown()
         _close(self._drain)
 
     def status(self) -> Status:
@@ -71,7 +82,9 @@ class Drain:
     def plugin_arguments(self, arch: Arch) -> dict[str, str]:
         """Give what a plugin needs to find this drain and its description of the guest."""
         if arch not in self._guests:
-            describe_guest(arch, _guest(self._drain, len(self._guests)).contents)
+            table = _guest(self._drain, len(self._guests)).contents
+            describe_guest(arch, table)
+            describe_memory(arch, self.access_rules, table.memory)
             if arch.machine:
                 describe_machine(arch.machine, self.system.machine)
             self._guests.append(arch)
@@ -86,6 +99,10 @@ class Drain:
         self._ids[scope] = ids
         _set_ids(self._drain, scope, *ids.buffer_info())
 
+    def mute(self, flags: bytes) -> None:
+        """Say for each of the recording's next blocks whether to leave its accesses out."""
+        _mute(self._drain, flags, len(flags))
+
     def forget(self, scope: int) -> None:
         _set_ids(self._drain, scope, None, 0)
         self._ids.pop(scope, None)
@@ -93,11 +110,26 @@ class Drain:
     def has_threads(self, scope: int) -> bool:
         return bool(_has_scope(self._drain, scope))
 
-    def events(self, batch_words: int) -> Iterator[NDArray[np.uint32]]:
+    def events(self, batch_words: int, has_accesses: bool) -> Iterator[NDArray[np.uint32]]:
         """Give the round's events in batches of whole records. Each overwrites the last."""
+        if has_accesses and batch_words > LARGEST_BATCH:
+            yield from self._events_ahead(min(batch_words, BATCH_AHEAD))
+            return
         capacity = min(max(batch_words, SMALLEST_BATCH), LARGEST_BATCH)
         while count := _events(self._drain, self._batch.ctypes.data, capacity):
             yield self._batch[:count]
+
+    def _events_ahead(self, capacity: int) -> Iterator[NDArray[np.uint32]]:
+        """For the flood that accesses make: another thread takes the next batch."""
+        batch, spare = self._pair
+        count = _events(self._drain, batch.ctypes.data, capacity)
+        while count:
+            ahead = self._reader.submit(_events, self._drain, spare.ctypes.data, capacity)
+            try:
+                yield batch[:count]
+            finally:
+                count = ahead.result()
+            batch, spare = spare, batch
 
     def read_guest(self, address: int, size: int) -> bytes | None:
         """Read a machine's virtual memory, between a vCPU's question and our `answer`."""

@@ -223,6 +223,8 @@ void thread_close(struct engine *engine, struct thread *thread, enum ending endi
     bool has_run = thread->state.task.tid != UNCLAIMED, wants_slices = engine->options.slices;
     if (has_run)
         output_thread_end(engine, thread, ending);
+    if (ending == ENDED_BY_GAP) /* Anything may be written unseen. */
+        output_memory_note(engine, thread, MEMORY_DISCARDED, (struct memory_change){0, UINT64_MAX});
     if (thread->state.in_syscall)
         output_syscall(engine, thread, NULL);
     engine->options.slices &= has_run; /* A fork may fail. */

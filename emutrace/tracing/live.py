@@ -61,7 +61,7 @@ class WatchedWriter(RecordingWriter):
         self._watch = watch
         self._engine = Engine(code, Options(slices=True, syscalls=True, accesses=has_accesses))
         self._calls, self._events = CallReader(), EventReader(roster)
-        self._accesses = AccessReader(code)
+        self._accesses = AccessReader(code, roster)
         self._began_at: int | None = None
 
     def add_events(self, words: Words) -> Words:

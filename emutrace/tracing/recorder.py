@@ -9,7 +9,7 @@ from collections.abc import Callable
 import numpy as np
 
 from emutrace import wire
-from emutrace.analysis.profile import no_such_function
+from emutrace.analysis.profile import goes_by, no_such_function
 from emutrace.replay.engine import Engine
 from emutrace.replay.layouts import FunctionFlag
 from emutrace.store.events import Words
@@ -144,7 +144,7 @@ class Recorder:
         code = self._engine.code
         if self._awaited is not None:
             for function in range(self._functions_seen, len(code.functions)):
-                if _is_called(code.function_name(function), self._awaited):
+                if goes_by(code.function_name(function), self._awaited):
                     self._engine.flag(function, FunctionFlag.STOPS)
                     self._flagged.append(function)
             self._functions_seen = len(code.functions)
@@ -159,8 +159,3 @@ class Recorder:
     def flush(self) -> None:
         self._writer.flush(self._engine.totals().time)
         self._flushed_at = time.monotonic()
-
-
-def _is_called(name: str, wanted: str) -> bool:
-    """The compiler's clones of a function, such as f.constprop.0, go by its name too."""
-    return name == wanted or name.startswith(tuple(f"{wanted}.{s}." for s in ("isra", "constprop")))

@@ -9,6 +9,7 @@
  *   hooks.c     the kernel functions that switch, wake, make and end tasks
  *   tasks.c     the table of tasks
  *   memory.c    the guest's virtual memory
+ *   values.c    what an access loaded or stored
  *
  * While tracing is off, only syscall instructions and hooks have callbacks. */
 #pragma once
@@ -114,6 +115,12 @@ void remove_task(struct kernel_task *);
 void announce_task(struct kernel_task *);
 void start_program(uint64_t sp);
 uint64_t read_number(uint64_t address, size_t size);
+
+/* values.c */
+void open_machine_values(void);
+/* QEMU 7.2 leaves the callbacks of a block's last instruction armed. It would blame it for what a
+ * trap pushes, and crash if its translation has been dropped by then. */
+void end_helper_accesses(const struct vcpu *);
 
 /* memory.c */
 extern void *(*cpu_by_index)(int index); /* NULL if QEMU does not export it */

@@ -1,0 +1,88 @@
+"""emutrace dump"""
+
+import json
+import sys
+from functools import lru_cache
+from itertools import islice
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+import click
+
+from emutrace.analysis.disassembly import Disassembled
+from emutrace.analysis.instruction_log import Access, Instruction
+from emutrace.cli import options
+from emutrace.cli.output import opened, remark
+from emutrace.text import printable
+
+
+@click.command()
+@options.recording
+@options.start
+@options.end
+@click.option("--tid", "--thread", type=int, metavar="TID", help="Only this thread.")
+@options.pid
+@click.option("--function", metavar="F", help="Only F's own instructions.")
+@click.option("--address", metavar="PLACE", help="Only instructions that lie in or access PLACE.")
+@click.option("-n", "--limit", type=options.Count(), metavar="N", help="Stop after N.")
+@options.symbols
+@options.as_json
+def command(
+    path: Path, limit: int | None, symbols: tuple[str, ...], as_json: bool, **choice: Any
+) -> None:
+    """Print the instructions that ran, with their memory accesses if those were recorded.
+
+    PLACE is SYMBOL[+OFFSET][:SIZE], or an address with the same endings.
+    """
+    with opened(path, None, symbols) as recording:
+        instructions = recording.dump(**choice)
+        for gap in recording.access_gaps():
+            remark(gap)
+        lines = map(_json if as_json else _line, islice(instructions, limit or None))
+        # A narrow filter may find little, and that should not wait.
+        at_once = 1 if any(choice[n] is not None for n in ("function", "address")) else 256
+        while some := list(islice(lines, at_once)):
+            sys.stdout.write("\n".join(some) + "\n")
+
+
+def code_json(code: Disassembled) -> dict[str, object]:
+    return {
+        "address": f"{code.address:#x}",
+        "bytes": code.data.hex(),
+        "text": code.text,
+        "function": code.function,
+        "module": code.module,
+        "file": code.file,
+        "line": code.line,
+    }
+
+
+def source_of(code: Disassembled) -> str:
+    return f"{PurePosixPath(code.file).name}:{code.line}" if code.file else ""
+
+
+def _json(each: Instruction) -> str:
+    accesses = [{**vars(access), "address": f"{access.address:#x}"} for access in each.accesses]
+    who = {"time": each.time, "pid": each.pid, "tid": each.tid}
+    rest = {"accesses": accesses, "resumed": each.resumed}
+    return json.dumps({**who, **code_json(each.code), **rest})
+
+
+def _line(each: Instruction) -> str:
+    line = f"{each.time:>10} {each.tid:>6}  {_columns(each.code, each.resumed)}"
+    return (line + printable("; ".join(map(_access, each.accesses)))).rstrip()
+
+
+@lru_cache(1 << 16)
+def _columns(code: Disassembled, resumed: bool) -> str:
+    has_name = not code.function.startswith(f"{code.module}+0x")
+    place = f"{code.function}{code.offset:+#x}" if code.offset and has_name else code.function
+    text = f"{code.text} (resumed)" if resumed else code.text
+    return printable(f"{code.address:#x}  {place:<24}  {source_of(code):<16}  {text:<36}  ")
+
+
+def _access(access: Access) -> str:
+    place = f"{access.address:#x}" + (f" <{access.symbol}>" if access.symbol else "")
+    value = "?" if access.value is None else f"{access.value:#x}"
+    verb = f"sys_{access.syscall} stores" if access.syscall else "store" if access.store else "load"
+    return f"{verb} {access.size} at {place} = {value}"
