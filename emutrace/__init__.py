@@ -8,9 +8,11 @@ from emutrace.errors import EmutraceError
 from emutrace.files import Place
 
 if TYPE_CHECKING:
+    from emutrace.checking.verdict import Verdict
+    from emutrace.comparison.result import Comparison
     from emutrace.recording import Recording
 
-__all__ = ["EmutraceError", "Recording", "open", "run", "vm"]
+__all__ = ["EmutraceError", "Recording", "check", "diff", "open", "run", "vm"]
 
 # NumPy is imported on first use, so that `emutrace --help` and `doctor` start quickly.
 
@@ -38,6 +40,24 @@ def vm(command: Place | Sequence[Place] = (), **options: Any) -> "Recording":
     from emutrace.tracing.machine.vm import trace_vm
 
     return trace_vm(VmRequest(_words(command), **options)).recording
+
+
+def diff(*recordings: "Recording | Place") -> "Comparison":
+    """Compare two or more recordings, given open or by their paths."""
+    from emutrace.comparison.result import compare
+
+    return compare([open(e) if isinstance(e, str | os.PathLike) else e for e in recordings])
+
+
+def check(command: Place | Sequence[Place], baseline: Place, **options: Any) -> "Verdict":
+    """Hold a program's cost against a baseline. The options are `update`, `tolerance`, `function`,
+    `runs` and `stdin`, and those of `run`."""
+    from emutrace.checking import verdict
+    from emutrace.tracing.request import RunRequest
+
+    names = options.keys() & {"update", "tolerance", "function", "runs", "stdin"}
+    how = {name: options.pop(name) for name in names}
+    return verdict.check(RunRequest(_words(command), **options), baseline, **how)
 
 
 def _words(command: Place | Sequence[Place]) -> tuple[str, ...]:

@@ -69,6 +69,11 @@ class Recording:
             add_symbols(self._reader, Path(place))
 
     @property
+    def reader(self) -> RecordingReader:
+        """The file's contents, for analyses that span several recordings."""
+        return self._reader
+
+    @property
     def complete(self) -> bool:
         """False if the file was cut off. It then holds the run up to its last whole chunk."""
         return self._summary is not None

@@ -54,6 +54,7 @@ void on_syscall_return(int64_t number, int64_t result)
     write_stamp(STAMP_JOINS);
     if (result >= 0 || result < -MAX_ERRNO) {
         result = guest_unsigned(result);
+        fix_randomness(number, arguments, result);
         write_captures(rule, ALL_CAPTURES, true, arguments, result);
         if (rule->role >= ROLE_MMAP && rule->role <= ROLE_MMAP_INDIRECT)
             note_mmap(rule->role, arguments, result);

@@ -124,6 +124,7 @@ EXPORTED int qemu_plugin_install(uint64_t id, const struct qemu_info *info, int 
         feed = option_number(given[i], "feed=", feed);
         record_accesses = option_number(given[i], "mem=", record_accesses);
         use_registers = option_number(given[i], "registers=", use_registers);
+        randomness_option(given[i]);
     }
     if (!arena_attach(arena_id, guest_index)) {
         fputs("emutrace: the plugin cannot reach its controller; start it with `emutrace run`\n",

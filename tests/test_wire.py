@@ -46,6 +46,7 @@ def test_c_and_python_agree():
         **constants("SIZE_", syscalls.Size),
         **constants("FRAME_", layouts.FrameFlag),
         **constants("FUNCTION_", layouts.FunctionFlag),
+        **constants("WAY_", layouts.Way),
         **constants("", layouts.Ending),
         **constants("BLOCK_", code.BlockFlag),
         **constants("EVENT_", layouts.EventKind),

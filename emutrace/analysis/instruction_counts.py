@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from emutrace.replay.engine import Options
+from emutrace.replay.engine import Engine, Options
 from emutrace.replay.layouts import END_OF_TIME
 from emutrace.replay.playback import Playback, Progress
 from emutrace.store.code import Code
@@ -59,6 +59,25 @@ class InstructionCounts:
         return rows
 
 
+class InstructionCounter:
+    """For a replay with the option `block_counts`."""
+
+    def __init__(self, code: Code) -> None:
+        self._code, self._lengths = code, code.blocks()["instructions"].astype(np.int64)
+        self._firsts = np.cumsum(self._lengths) - self._lengths
+        self._changes = np.zeros(self._lengths.sum() + 1, np.int64)
+
+    def collect(self, engine: Engine) -> None:
+        if len(parts := engine.take("partial_runs")):
+            firsts = self._firsts[parts["id"]]
+            np.add.at(self._changes, firsts + parts["first"], parts["runs"])
+            np.subtract.at(self._changes, firsts + parts["end"], parts["runs"])
+
+    def finish(self, engine: Engine) -> InstructionCounts:
+        whole = np.repeat(engine.peek("block_runs"), self._lengths)
+        return InstructionCounts(self._code, whole + np.cumsum(self._changes)[:-1])
+
+
 def instruction_counts(
     reader: RecordingReader,
     start: int = 0,
@@ -66,14 +85,9 @@ def instruction_counts(
     progress: Progress | None = None,
 ) -> InstructionCounts:
     """Count the executions at times from `start` up to `end`. One that faulted counts."""
-    lengths = reader.code.blocks()["instructions"].astype(np.int64)
-    firsts = np.cumsum(lengths) - lengths
-    changes = np.zeros(lengths.sum() + 1, np.int64)
     playback = Playback(reader, Options(start, end, block_counts=True))
+    counter = InstructionCounter(reader.code)
     for _ in playback.steps(progress):
         playback.engine.take("thread_stacks")
-        parts = playback.engine.take("partial_runs")
-        np.add.at(changes, firsts[parts["id"]] + parts["first"], parts["runs"])
-        np.subtract.at(changes, firsts[parts["id"]] + parts["end"], parts["runs"])
-    whole = np.repeat(playback.engine.peek("block_runs"), lengths)
-    return InstructionCounts(reader.code, whole + np.cumsum(changes)[:-1])
+        counter.collect(playback.engine)
+    return counter.finish(playback.engine)

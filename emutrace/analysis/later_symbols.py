@@ -1,7 +1,7 @@
 """Fills in the names and source positions that a recording lacks, from files of the same builds."""
 
 import os
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
 
@@ -30,6 +30,18 @@ def add_symbols(reader: RecordingReader, place: Path) -> None:
             f"no build id in {place} is that of code in {reader.file.path}: give the files of the "
             "very build that ran (`emutrace info --json` lists their ids)"
         )
+
+
+def add_symbols_to_any(readers: Sequence[RecordingReader], place: Path) -> None:
+    """It is enough that one of the recordings has a use for them."""
+    failures = []
+    for reader in readers:
+        try:
+            add_symbols(reader, place)
+        except EmutraceError as error:
+            failures.append(error)
+    if len(failures) == len(readers):
+        raise failures[0]
 
 
 def _images(place: Path, build_ids: Collection[str]) -> Iterator[Image]:

@@ -1,13 +1,15 @@
 """Looks up the source positions of the code that ran."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Protocol
 
 import numpy as np
 
+from emutrace.analysis.runtime import is_runtime
 from emutrace.store.code import Code
 from emutrace.store.sources import Line, SourceTable
-from emutrace.symbols import Source
+from emutrace.symbols import Image, Source
 
 
 class Sourced(Protocol):
@@ -34,4 +36,7 @@ def source_tables(code: Code, images: Mapping[int, Sourced]) -> Iterator[SourceT
             for levels in {id(levels): levels for levels in found}.values()
         }
         if any(chains.values()):
-            yield SourceTable.build(module, own, [chains[id(levels)] for levels in found])
+            table = SourceTable.build(module, own, [chains[id(levels)] for levels in found])
+            if isinstance(image, Image) and not is_runtime(code.modules[module]):
+                table = replace(table, units=image.units(own.tolist()))
+            yield table

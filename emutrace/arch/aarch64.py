@@ -81,6 +81,7 @@ ARCH = Arch(
     qemu="aarch64",
     debian="arm64",
     triplet="aarch64-linux-gnu",
+    steady_cpu="cortex-a57",
     elf_machine=183,
     bits=64,
     byte_order="little",

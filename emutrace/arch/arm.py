@@ -153,6 +153,7 @@ ARCH = Arch(
     qemu="arm",
     debian="armhf",
     triplet="arm-linux-gnueabihf",
+    steady_cpu="cortex-a15",
     elf_machine=40,
     bits=32,
     byte_order="little",

@@ -96,6 +96,7 @@ class Arch:
     qemu: str  # The suffix of its emulators: qemu-aarch64.
     debian: str  # Debian's name for it.
     triplet: str  # The GNU triplet of its cross toolchain.
+    steady_cpu: str  # A model whose features don't change with the release of QEMU.
     elf_machine: int
     bits: Literal[32, 64]
     byte_order: Literal["little", "big"]

@@ -49,6 +49,7 @@ ARCH = Arch(
     qemu="i386",
     debian="i386",
     triplet="i686-linux-gnu",
+    steady_cpu="Nehalem",
     elf_machine=3,
     bits=32,
     byte_order="little",

@@ -97,6 +97,7 @@ ARCH = Arch(
     qemu="riscv64",
     debian="riscv64",
     triplet="riscv64-linux-gnu",
+    steady_cpu="sifive-u54",
     elf_machine=243,
     bits=64,
     byte_order="little",

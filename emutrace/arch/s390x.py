@@ -63,6 +63,7 @@ ARCH = Arch(
     qemu="s390x",
     debian="s390x",
     triplet="s390x-linux-gnu",
+    steady_cpu="qemu",
     elf_machine=22,
     bits=64,
     byte_order="big",

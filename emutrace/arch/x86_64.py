@@ -120,6 +120,7 @@ ARCH = Arch(
     qemu="x86_64",
     debian="amd64",
     triplet="x86_64-linux-gnu",
+    steady_cpu="Nehalem",
     elf_machine=62,
     bits=64,
     byte_order="little",

@@ -21,6 +21,9 @@ COMMANDS = (
     "syscalls",
     "export",
     "view",
+    "diff",
+    "compare",
+    "check",
     "doctor",
     "fetch",
 )
@@ -63,9 +66,9 @@ def main() -> None:
     try:
         status = emutrace.main(arguments, prog_name="emutrace", standalone_mode=False)
     except ProgramNotFound as error:
-        _fail(str(error), 127)
+        _fail(str(error), 127 if arguments[0] in GUEST_COMMANDS else own_failure)
     except ProgramNotRunnable as error:
-        _fail(str(error), 126)
+        _fail(str(error), 126 if arguments[0] in GUEST_COMMANDS else own_failure)
     except MachineFailed as error:
         _fail(str(error), own_failure, error.last_lines)
     except EmutraceError as error:

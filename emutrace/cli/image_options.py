@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from emutrace.cli.options import in_order
+from emutrace.cli.options import env, in_order
 
 image_options: Callable[[Any], Any] = in_order(
     click.option(
@@ -16,7 +16,5 @@ image_options: Callable[[Any], Any] = in_order(
     ),
     click.option("--entrypoint", metavar="PROGRAM", help="Replace the image's; '' clears it."),
     click.option("-w", "--workdir", metavar="DIR", help="Start in this folder of the image."),
-    click.option(
-        "-e", "--env", multiple=True, metavar="NAME[=VALUE]", help="Set a variable, or pass it on."
-    ),
+    env,
 )

@@ -52,6 +52,10 @@ symbols = click.option(
 output = click.option(
     "-o", "--output", default="trace", metavar="NAME", help="NAME.emutrace and NAME.pftrace."
 )
+env = click.option(
+    "-e", "--env", multiple=True, metavar="NAME[=VALUE]", help="Set a variable, or pass it on."
+)
+stdin_file = click.option("--stdin", metavar="FILE", help="Give each run this input, not none.")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 start = click.option("--from", "start", type=Count(), metavar="T", help="Start at this time.")
 end = click.option("--to", "end", type=Count(), metavar="T", help="End at this time.")

@@ -43,7 +43,7 @@ def command(quiet: bool, dry_run: bool, **given: Any) -> int:
     program's too, or 124 after --timeout and 125 if emutrace itself fails.
     """
     recorded.require_program(given)
-    request = RunRequest(**given, environment=_original_environment())
+    request = RunRequest(**given, environment=original_environment())
     if dry_run:
         with open_launcher(request, remark) as launcher:
             click.echo(quoted(*launcher.first_command({"arena": "ID", "guest": "0"}).argv))
@@ -51,7 +51,7 @@ def command(quiet: bool, dry_run: bool, **given: Any) -> int:
     return recorded.conclude(recorded.name_of(request), trace(request, remark), quiet)
 
 
-def _original_environment() -> dict[str, str]:
+def original_environment() -> dict[str, str]:
     """Python and we have both added to os.environ, and the guest must not see that."""
     variables = os.fsdecode(Path("/proc/self/environ").read_bytes()).split("\0")
     return dict(each.partition("=")[::2] for each in variables if "=" in each[1:])

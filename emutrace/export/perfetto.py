@@ -90,6 +90,8 @@ class _Sequence:
 
 
 class PerfettoWriter:
+    id_offset = 0  # What was added to the ids of tracks, where several runs share a trace.
+
     def __init__(self, output: Output, code: Code, roster: Roster) -> None:
         self._output, self._code, self._roster = output, code, roster
         self._sequences: dict[int, _Sequence] = {}
@@ -154,7 +156,7 @@ class PerfettoWriter:
             name = string(TRACK_NAME, f"fibre {track.id}")
             self._describe(uuid, name, number(TRACK_PARENT, thread_uuid(track.pid, 0)))
         elif not track.pid:  # A CPU's idle task, or a CPU with no known kernel.
-            uuid = idle_uuid(track.scope)
+            uuid = idle_uuid(track.scope + self.id_offset)
             self._describe(uuid, string(TRACK_NAME, self._roster.thread_name(track.scope, 0)))
         else:
             uuid = thread_uuid(*thread)
@@ -230,7 +232,11 @@ class PerfettoWriter:
         details = slices[["flags", "signal"]][special].tolist()
         for index, (flags, signal) in zip(special.tolist(), details, strict=True):
             is_syscall = flags & FrameFlag.SYSCALL.value
-            extras[index] = _syscall_fields(next(calls)) if is_syscall else _marks(flags, signal)
+            extras[index] = (
+                _syscall_fields(next(calls), self.id_offset)
+                if is_syscall
+                else _marks(flags, signal)
+            )
         if sequence.awaits_arrow and len(bases := np.flatnonzero(slices["depth"] == 0)):
             extras[int(bases[0])] = extras.get(int(bases[0]), b"") + fixed64(FLOW_IDS, track.tid)
             sequence.awaits_arrow = False
@@ -244,7 +250,7 @@ def _thread(pid: int, tid: int, name: bytes) -> bytes:
     return message(TRACK_THREAD, number(PID, pid), number(TID, tid), name)
 
 
-def _syscall_fields(call: "Decoded") -> bytes:
+def _syscall_fields(call: "Decoded", id_offset: int) -> bytes:
     fields = [string(CATEGORIES, "syscall")]
     for name, value in call.args.items():
         plain = value if isinstance(value, int | str) else json.dumps(value, ensure_ascii=False)
@@ -254,7 +260,7 @@ def _syscall_fields(call: "Decoded") -> bytes:
     if call.error:
         fields.append(annotation("error", call.error))
     if call.name in FORKS and isinstance(call.result, int) and call.result > 0:
-        fields.append(fixed64(FLOW_IDS, call.result))
+        fields.append(fixed64(FLOW_IDS, call.result + id_offset))
     return b"".join(fields)
 
 

@@ -36,7 +36,7 @@ def qemu_command(
     for variable in for_guest:
         options += ["-E", variable]
     return Command(
-        (*qemu.command, *options, "--", program.spelled, *program.argv[1:]),
+        (*qemu.command, *qemu.options, *options, "--", program.spelled, *program.argv[1:]),
         tuple(variable for variable in environment if variable not in for_guest),
     )
 

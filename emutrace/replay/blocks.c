@@ -146,6 +146,10 @@ const uint32_t *run_blocks(struct engine *engine, struct thread *thread, const u
         const uint32_t *first = at;
         bool counts = engine->options.block_counts;
         goal = MIN(end, at + (counts && !is_clear_of_edges(engine, thread, RUN_BLOCKS) ? 1 : RUN_BLOCKS));
+        if (engine->way_has_stopped)
+            break;
+        if (engine->waymarks.count)
+            goal = follow_way(engine, thread, at, goal);
         at = scan_as_needed(engine, thread, &run, at, goal);
         land_all(engine, thread, &run);
         if (counts)

@@ -5,6 +5,7 @@
     X(block_runs) X(partial_runs)                                                             \
     X(functions) X(callers) X(nodes) X(slices) X(tail) X(syscalls) X(syscall_data)            \
     X(syscall_stacks) X(thread_ends) X(thread_stacks) X(new_contexts) X(wall_times) X(accesses) \
+    X(ways) X(way_events) X(site_totals)                                                      \
     X(kernel_events) X(saved)
 
 API struct engine *engine_new(const struct options *options)
@@ -22,7 +23,7 @@ API void engine_free(struct engine *engine)
 #define FREE(name) free(engine->name.items);
     OUTPUTS(FREE)
     FREE(blocks) FREE(steps) FREE(hash_steps) FREE(code) FREE(streams) FREE(threads)
-    FREE(contexts) FREE(node_index)
+    FREE(contexts) FREE(node_index) FREE(waymarks) FREE(way_keys)
     free(engine);
 }
 

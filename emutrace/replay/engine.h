@@ -11,6 +11,7 @@
  *   fibres.c      making fibres, and following stacks that move
  *   signals.c     interruptions, and their ends
  *   traps.c       a whole machine's traps, and the frames of privileged code
+ *   ways.c        the waymarks that each thread passes, for comparing runs
  *   tasks.c       a kernel's tasks on its CPUs
  *   contexts.c    making, finding and closing threads and contexts
  *   frames.h      pushing and popping, and the counts that go with it
@@ -20,6 +21,7 @@
 #pragma once
 
 #include "native.h"
+#include "ways.h"
 #include "wire.h"
 
 #define NO_BLOCK UINT32_MAX
@@ -187,6 +189,7 @@ struct thread {
     bool sp_was_off;
     bool was_corrected;    /* at the last syscall, which totals.stack_corrections counted */
     int64_t hash, hash_before;
+    struct way_state way;
 };
 
 /* ---- Outputs ---- */
@@ -323,6 +326,14 @@ struct engine {
     VECTOR(struct memory_access) accesses;
     VECTOR(struct kernel_event) kernel_events;
     VECTOR(uint8_t) saved;
+
+    VECTOR(struct waymark) waymarks;
+    VECTOR(struct way_key) way_keys;
+    struct way_focus way_focus;
+    bool way_has_stopped;
+    VECTOR(struct way) ways; /* one for each of thread_ends */
+    VECTOR(struct way_event) way_events;
+    VECTOR(uint64_t) site_totals; /* by block: what the calls at its end cost */
 };
 
 /* blocks.c. Runs until a record comes, or a function at which to stop. */
@@ -412,6 +423,10 @@ INLINE bool is_waiting(const struct thread_state *state)
 uint32_t tree_child(struct engine *, uint32_t parent, uint32_t function);
 void output_syscall(struct engine *, struct thread *, const int64_t *result);
 void output_thread_end(struct engine *, struct thread *, enum ending);
+
+/* ways.c */
+const uint32_t *follow_way(struct engine *, struct thread *, const uint32_t *, const uint32_t *end);
+void way_cut(const struct engine *, struct thread *);
 
 /* fingerprint.c */
 struct hash_step hash_instructions(const struct engine *, const struct block *, uint32_t count);

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from emutrace import native
-from emutrace.replay.layouts import END_OF_TIME, OUTPUTS, FunctionFlag, OptionsStruct
+from emutrace.replay.layouts import END_OF_TIME, OUTPUTS, WAY_FOCUS, FunctionFlag, OptionsStruct
 from emutrace.store.code import BLOCK, Code, Extent
 from emutrace.store.events import Words
 
@@ -67,6 +67,10 @@ _totals = native.function("engine_totals", None, c_void_p, c_void_p)
 _begin_open_slices = native.function("engine_begin_open_slices", None, c_void_p)
 _finish = native.function("engine_finish", None, c_void_p)
 _hand_over = native.function("engine_hand_over", None, c_void_p)
+_follow = native.function(
+    "engine_follow", c_bool, c_void_p, c_char_p, c_size_t, c_char_p, c_size_t, c_char_p
+)
+_total_sites = native.function("engine_total_sites", None, c_void_p)
 _save = native.function("engine_save", None, c_void_p)
 _restore = native.function("engine_restore", c_bool, c_void_p, c_char_p, c_size_t)
 _output = native.function("engine_output", c_void_p, c_void_p, c_char_p, c_bool, POINTER(c_size_t))
@@ -105,6 +109,23 @@ class Engine:
 
     def set_shortest(self, length: int) -> None:
         _set_shortest(self._engine, length)
+
+    def follow(
+        self,
+        marks: NDArray[Any],
+        keys: NDArray[Any],
+        thread: tuple[int, int] | None = None,
+        until: int = END_OF_TIME,
+    ) -> None:
+        """Sum up each thread's way, or list that of one scope and tid. See ways.h."""
+        focus = np.array((until, *(thread or (0, 0)), thread is not None), WAY_FOCUS)
+        tables = (marks.tobytes(), len(marks), keys.tobytes(), len(keys))
+        if not _follow(self._engine, *tables, focus.tobytes()):
+            raise DamagedInput
+
+    def total_sites(self) -> None:
+        """Count, for each block, the instructions of the calls that it made."""
+        _total_sites(self._engine)
 
     def totals(self) -> Totals:
         values = _TotalsStruct()

@@ -125,6 +125,8 @@ INLINE void pop_frame(struct engine *engine, struct thread *thread)
         function->total += executed - frame->mark;
         function->flags &= ~(uint64_t)FUNCTION_ACTIVE;
         context->last_outermost = frame->previous_outermost;
+        if (UNLIKELY(frame->caller.block < engine->site_totals.count))
+            engine->site_totals.items[frame->caller.block] += executed - frame->mark;
         if (UNLIKELY(function->flags & FUNCTION_WATCHED) && depth)
             engine->callers.items[frame[-1].function].total += executed - frame->mark;
     }

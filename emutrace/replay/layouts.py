@@ -25,6 +25,13 @@ class FunctionFlag(IntFlag):
     WATCHED = 4
 
 
+class Way(IntFlag):
+    FOREIGN = 1
+    OWN = 2
+    CALLS_OUT = 4
+    DECIDES = 8
+
+
 class Ending(IntEnum):
     STILL_RUNNING = 0
     ENDED_RUNNING = 1
@@ -71,6 +78,11 @@ CONTEXT_INFO = _struct(u4="id scope pid tid is_fibre")
 WALL_TIME = _struct(u8="time host_ns", u4="tid")
 MEMORY_ACCESS = _struct(u8="time address", u4="block instruction tid", u2="size is_store")
 KERNEL_EVENT = _struct(u8="time v0 v1 v2 v3", u4="scope tid", u2="cpu kind detail")
+WAYMARK = _struct(u8="arrival site", u4="enters leaves first_key", u2="keys", u1="wants offers")
+WAY_KEY = _struct(u8="key", u4="instruction")
+WAY = _struct(u8="hash sum keys", u4="first_block has_begun")
+WAY_EVENT = _struct(u8="key time", u4="block source", u2="instruction is_arrival")
+WAY_FOCUS = _struct(u8="until", u4="scope tid lists")
 
 OUTPUTS = {
     "functions": FUNCTION,
@@ -89,6 +101,9 @@ OUTPUTS = {
     "wall_times": WALL_TIME,
     "accesses": MEMORY_ACCESS,
     "kernel_events": KERNEL_EVENT,
+    "ways": WAY,
+    "way_events": WAY_EVENT,
+    "site_totals": np.dtype("<i8"),
     "saved": np.dtype("u1"),
 }
 

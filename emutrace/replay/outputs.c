@@ -125,6 +125,8 @@ void output_thread_end(struct engine *engine, struct thread *thread, enum ending
         state->in_syscall ? state->syscall.number : UINT32_MAX, engine->thread_stacks.count,
         thread->context->frames.count, state->cpu};
     APPEND_STACK(engine->thread_stacks, thread);
+    if (engine->waymarks.count)
+        PUSH(engine->ways) = thread->way.way;
 }
 
 /* Gives out the starts of the frames that are still open, so that a stream of slices can be

@@ -67,6 +67,7 @@ void cut_block(struct engine *engine, struct thread *thread, uint32_t executed)
     thread->state.clock -= block->instructions - executed;
     if (engine->options.fingerprint)
         thread->hash = hash_append(thread->hash_before, hash_instructions(engine, block, executed));
+    way_cut(engine, thread);
     retire(engine, thread, executed, EXIT_PLAIN);
 }
 

@@ -17,6 +17,7 @@ class Line(NamedTuple):
     line: int
 
 
+Unit = tuple[str, dict[str, list[int]]]  # Its compiler, and by file the lines that have code.
 Chain = tuple[Line, ...]  # The function itself, then each call that was inlined into it.
 
 
@@ -27,6 +28,7 @@ class SourceTable:
     chain_ids: NDArray[np.uint32]
     chains: Sequence[Sequence[int]]  # Flat triples: function, file, line.
     strings: Sequence[str | None]
+    units: Sequence[Unit] = ()  # Those of which any code ran.
 
     @classmethod
     def build(
@@ -56,6 +58,7 @@ class SourceTable:
 
     def pack(self) -> bytes:
         tables = {"module": self.module, "chains": self.chains, "strings": self.strings}
+        tables["units"] = self.units
         steps = np.diff(self.starts, prepend=np.uint64(0))
         return chunks.pack(chunks.to_json(tables), steps.tobytes(), self.chain_ids.tobytes())
 
@@ -64,4 +67,5 @@ class SourceTable:
         tables = json.loads(parts[0])
         starts = np.cumsum(np.frombuffer(parts[1], "<u8"))
         ids = np.frombuffer(parts[2], "<u4")
-        return cls(tables["module"], starts, ids, tables["chains"], tables["strings"])
+        units = tables.get("units", ())
+        return cls(tables["module"], starts, ids, tables["chains"], tables["strings"], units)

@@ -16,7 +16,7 @@ from emutrace.symbols.dwarf.units import debug_section
 from emutrace.symbols.elf import Elf
 from emutrace.symbols.go import GoTable, go_table
 from emutrace.symbols.ifuncs import ifunc_targets
-from emutrace.symbols.model import DAMAGE, NO_LIMIT, Function, Source, Span
+from emutrace.symbols.model import DAMAGE, NO_LIMIT, CompiledUnit, Function, Source, Span
 from emutrace.symbols.stubs import StubSections
 from emutrace.symbols.symbol_rows import dynamic_symbols, static_symbols
 from emutrace.symbols.symbol_table import SymbolTable
@@ -125,6 +125,14 @@ class Image:
         if go := self._go:
             found = [levels or go.sources_at(at) for at, levels in zip(plain, found, strict=True)]
         return [found[place] for place in places.tolist()]
+
+    def units(self, addresses: Sequence[int]) -> list[CompiledUnit]:
+        """Describe the compilation units that hold any of the addresses."""
+        found: list[CompiledUnit] = []
+        if reader := self._dwarf_reader():
+            with suppress(*DAMAGE):
+                found.extend(reader.units(np.asarray(addresses, np.uint64)))
+        return found
 
     def close(self) -> None:
         self._open_files.close()

@@ -29,6 +29,11 @@ class Source:
     line: int
 
 
+class CompiledUnit(NamedTuple):
+    compiler: str  # Such as "gcc 12 -O2"; empty if unknown.
+    lines: dict[str, list[int]]  # By file: all that have code, whether it ran or not.
+
+
 class Span(NamedTuple):
     """The addresses from start up to end belong to function, or to none that a table knows."""
 

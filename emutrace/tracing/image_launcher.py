@@ -56,7 +56,8 @@ class ImageLauncher(Launcher):
         environment: Sequence[str],
         drain_arguments: Mapping[str, str],
     ) -> Command:
-        qemu, arguments = self._copy_for(program.arch), self._plugin_arguments(drain_arguments)
+        qemu = self._with_options(self._copy_for(program.arch), program.arch)
+        arguments = self._plugin_arguments(drain_arguments, program.arch)
         # An image's QEMU_VERSION, say, is not meant for our QEMU, which would print its own.
         hidden = [name for name in self._image.environment if name.startswith("QEMU_")]
         command = qemu_command(qemu, program, None, environment, arguments, hidden)

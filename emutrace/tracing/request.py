@@ -2,9 +2,10 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from pathlib import Path
 
+from emutrace import syscalls
 from emutrace.arch import Arch
 from emutrace.errors import EmutraceError
 from emutrace.files import Place
@@ -87,6 +88,9 @@ class RunRequest(ProgramRequest):
     """The options of `emutrace run`."""
 
     registers: bool = True  # Without them, stacks rest on return addresses alone.
+    argv0: str | None = None  # The name that the program is told it has.
+    cpu: str | None = None  # QEMU's model; "" for each architecture's steady one.
+    seed: int | None = None  # Fixes the program's randomness.
 
 
 class Launcher:
@@ -104,7 +108,9 @@ class Launcher:
 
     def first_command(self, drain_arguments: Mapping[str, str]) -> Command:
         variables = [f"{name}={value}" for name, value in self._environment().items()]
-        return self.command(self.program, self.sysroot, variables, drain_arguments)
+        argv = (self._request.argv0 or self.program.argv[0], *self.program.argv[1:])
+        program = replace(self.program, argv=argv)
+        return self.command(program, self.sysroot, variables, drain_arguments)
 
     def command(
         self,
@@ -113,8 +119,9 @@ class Launcher:
         environment: Sequence[str],
         drain_arguments: Mapping[str, str],
     ) -> Command:
-        arguments = self._plugin_arguments(drain_arguments)
-        return qemu_command(self._qemu_for(program.arch), program, sysroot, environment, arguments)
+        qemu = self._with_options(self._qemu_for(program.arch), program.arch)
+        arguments = self._plugin_arguments(drain_arguments, program.arch)
+        return qemu_command(qemu, program, sysroot, environment, arguments)
 
     def locate(self, pid: int, own_program: Path, sysroot: Path | None, path: str) -> str:
         return host_processes.locate(pid, own_program, sysroot, path)
@@ -132,8 +139,20 @@ class Launcher:
     def _environment(self) -> Mapping[str, str]:
         return {**self._request.own_variables(), **self._request.added_variables()}
 
-    def _plugin_arguments(self, drain_arguments: Mapping[str, str]) -> dict[str, str]:
+    def _with_options(self, qemu: Qemu, arch: Arch) -> Qemu:
+        cpu, seed, options = self._request.cpu, self._request.seed, list(qemu.options)
+        if cpu is not None:
+            options += ["-cpu", cpu if cpu and arch is self.program.arch else arch.steady_cpu]
+        if seed is not None:
+            options += ["-seed", str(seed)]
+        return replace(qemu, options=tuple(options))
+
+    def _plugin_arguments(self, drain_arguments: Mapping[str, str], arch: Arch) -> dict[str, str]:
         arguments = dict(drain_arguments)
+        if self._request.seed is not None:
+            numbers = {name: str(number) for number, name in syscalls.names(arch).items()}
+            arguments |= {name: numbers[name] for name in ("getrandom", "read")}
+            arguments["seed"] = str(self._request.seed)
         if self._request.mem:
             arguments["mem"] = "1"
         if not self._request.registers:

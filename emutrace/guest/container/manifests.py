@@ -63,6 +63,12 @@ def choose_manifest(archive: Archive, arch: Arch | None) -> Manifest:
     raise EmutraceError(f"it is for {held}: choose one with --arch")
 
 
+def held_architectures(archive: Archive) -> list[Arch]:
+    """Give the supported ones whose layers are all there."""
+    whole = (m for m in _manifests(archive) if all(archive.has(blob.name) for blob in m.layers))
+    return list(dict.fromkeys(each.config.arch for each in whole if each.config.arch))
+
+
 def _for_arch(manifests: list[Manifest], arch: Arch | None) -> list[Manifest]:
     if arch is None:
         held = {each.config.arch for each in manifests if each.config.arch}

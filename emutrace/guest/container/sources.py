@@ -3,6 +3,8 @@
 import os
 import re
 import stat
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import IO
 
@@ -11,6 +13,7 @@ from emutrace.errors import EmutraceError
 from emutrace.guest.container import store, streams
 from emutrace.guest.container.archive import Folder, open_tar
 from emutrace.guest.container.image import ContainerImage
+from emutrace.guest.container.manifests import held_architectures
 from emutrace.guest.container.store import Progress
 
 SPELLED_AS_PATH = re.compile(r"^[./~]|/$|\.(tar|tgz|tar\.(gz|zst|xz|bz2))$")
@@ -34,6 +37,24 @@ def open_image(
             f"image {ref} can't be unpacked into {store.images_folder()} ({error.strerror}): "
             "make room there, or set EMUTRACE_CACHE to a folder of your own"
         ) from None
+
+
+def architectures(ref: str) -> list[Arch]:
+    """Give those of an archive or an OCI folder."""
+    path = Path(ref)
+    try:
+        if not _is_path(ref):
+            raise EmutraceError("an engine does not list architectures: give --arch for each")
+        if path.is_dir():
+            return held_architectures(Folder(path))
+        if not path.is_file():
+            raise EmutraceError("it is no regular file: save the image, and give that path")
+        with path.open("rb") as file, ExitStack() as stack:
+            is_compressed = streams.is_compressed(os.pread(file.fileno(), streams.MAGIC_BYTES, 0))
+            plain = stack.enter_context(_seekable(file)) if is_compressed else file
+            return held_architectures(stack.enter_context(open_tar(plain)))
+    except EmutraceError as error:
+        raise type(error)(f"image {ref}: {error}") from None
 
 
 def _is_path(ref: str) -> bool:
@@ -67,12 +88,17 @@ def _from_path(path: Path, arch: Arch | None, progress: Progress) -> ContainerIm
 
 
 def _from_stream(stream: IO[bytes], arch: Arch | None, progress: Progress) -> ContainerImage:
-    """Manifests come last in an archive and layers in any order, so it has to be able to seek."""
     progress("reading the image's archive")
+    with _seekable(stream) as file, open_tar(file) as archive:
+        return store.add(archive, arch, progress)
+
+
+@contextmanager
+def _seekable(stream: IO[bytes]) -> Iterator[IO[bytes]]:
+    """Manifests come last in an archive and layers in any order, so it has to be able to seek."""
     with store.scratch_file() as file:
         with streams.reporting_damage("its archive"):
             plain = streams.Checked(streams.decompressed(streams.Checked(stream)))
             while chunk := plain.read(streams.CHUNK):
                 file.write(chunk)
-        with open_tar(file) as archive:
-            return store.add(archive, arch, progress)
+        yield file

@@ -95,6 +95,12 @@ class Positions:
 
         return [position(level, 0) for level in self._levels[levels].tolist()]
 
+    def lines(self) -> dict[str, list[int]]:
+        """By file, the lines that have code."""
+        places = self._levels[:, 2:].astype(np.int64)
+        files, lines = np.divmod(np.unique(places[:, 0] << 32 | places[:, 1]), 1 << 32)
+        return {self._texts[f]: lines[files == f].tolist() for f in np.unique(files).tolist() if f}
+
     def to_parts(self) -> list[bytes]:
         return [*self.innermost.to_parts(), self._levels.tobytes(), "\0".join(self._texts).encode()]
 

@@ -7,12 +7,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from emutrace.symbols.cache import Cache
+from emutrace.symbols.dwarf.compilers import compiler_of
 from emutrace.symbols.dwarf.positions import Intervals, Positions
 from emutrace.symbols.dwarf.ranges import unit_ranges
 from emutrace.symbols.dwarf.scopes import NOWHERE
 from emutrace.symbols.dwarf.units import DebugInfo, debug_section
 from emutrace.symbols.elf import Elf
-from emutrace.symbols.model import DAMAGE, NO_LIMIT, Source
+from emutrace.symbols.model import DAMAGE, NO_LIMIT, CompiledUnit, Source
 
 
 class DwarfReader:
@@ -43,6 +44,12 @@ class DwarfReader:
             firsts, lasts = members[starts], members[starts + counts - 1]
             found = positions.sources(distinct)
             yield from zip(firsts.tolist(), (lasts + 1).tolist(), found, strict=True)
+
+    def units(self, addresses: NDArray[np.uint64]) -> Iterator[CompiledUnit]:
+        """Describe those that hold any of the addresses."""
+        for unit in np.unique(self._unit_index().at(addresses)).tolist():
+            if unit != NOWHERE and (positions := self._positions(unit)):
+                yield CompiledUnit(compiler_of(self._info.unit(unit)), positions.lines())
 
     def _is_live(self, start: int, end: int) -> bool:
         """Linkers leave the addresses of discarded functions at zero or at the very top."""

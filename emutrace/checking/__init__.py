@@ -1,0 +1,1 @@
+"""Gates on the exact cost of a program."""

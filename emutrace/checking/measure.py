@@ -1,0 +1,142 @@
+"""Counts a program's instructions in surroundings that are the same on every machine."""
+
+import os
+import signal
+import tempfile
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import IO
+
+from emutrace.analysis.profile import TreeNode, no_such_function
+from emutrace.analysis.runtime import SYSTEM_FOLDER, is_runtime
+from emutrace.arch import by_name
+from emutrace.checking.baseline import Baseline
+from emutrace.checking.stage import staged
+from emutrace.comparison.identity import source_name
+from emutrace.comparison.own_code import OwnCode
+from emutrace.errors import EmutraceError, MachineFailed
+from emutrace.files import Place
+from emutrace.recording import Recording
+from emutrace.text import from_guest, signal_name
+from emutrace.tracing.redirected import trace_redirected
+from emutrace.tracing.request import RunRequest
+from emutrace.tracing.session import Remark
+
+ENVIRONMENT = {"PATH": "/usr/local/bin:/usr/bin:/bin", "HOME": "/", "LC_ALL": "C", "TZ": "UTC0"}
+LAST_BYTES, LAST_LINES, ANY_DEPTH = 2000, 8, 1 << 30
+
+
+@dataclass(frozen=True)
+class Measurement:
+    result: Baseline  # With every function.
+    notes: tuple[str, ...]
+    last_lines: tuple[str, ...]  # Of its output.
+
+
+def measure(
+    request: RunRequest, function: str | None, runs: int, stdin: Place | None, remark: Remark
+) -> Measurement:
+    """Give the cheapest of the runs: what disturbs a program seldom saves it work."""
+    variables = [f"{name}={value}" for name, value in sorted(request.added_variables().items())]
+    pinned = replace(request, environment=ENVIRONMENT, env=variables, seed=1, export=False)
+    pinned = replace(pinned, cpu=request.cpu or "")
+    with ExitStack() as stack:
+        if request.image is None:  # In an image, every path is fixed already.
+            command, name = stack.enter_context(staged(request.command))
+            pinned = replace(pinned, command=command, argv0=name)
+        pinned = replace(pinned, output=f"{stack.enter_context(tempfile.TemporaryDirectory())}/")
+        found = [_measure_once(pinned, function, stdin, remark) for _ in range(runs)]
+    if len({each.result.exit_status for each in found}) > 1:
+        raise EmutraceError("the program's exit status changes from run to run: make it repeat")
+    counts = [each.result.instructions for each in found]
+    best = found[counts.index(min(counts))]
+    words = [Path(word).name if word[:1] == "/" else word for word in request.command[1:]]
+    shown = [*(Path(word).name for word in request.command[:1]), *words]
+    return replace(
+        best, result=replace(best.result, command=shown, spread=max(counts) - min(counts))
+    )
+
+
+def _measure_once(
+    request: RunRequest, function: str | None, stdin: Place | None, remark: Remark
+) -> Measurement:
+    # The C library sizes its buffers by the kind of file, so the kind must not vary.
+    with os.fdopen(os.memfd_create("output"), "w+b") as output:
+        try:
+            recording = trace_redirected(request, stdin, output, output, remark)
+        except EmutraceError as error:
+            if lines := _last_lines(output):  # QEMU's own complaint, such as about --cpu.
+                raise MachineFailed(str(error).replace("above", "below"), lines) from None
+            raise
+        lines = _last_lines(output)
+    outcome, head = recording.outcome, recording.reader.head
+    if outcome.signal == signal.SIGINT:
+        raise KeyboardInterrupt
+    if outcome.timed_out:
+        raise MachineFailed("the program timed out: raise --timeout", lines)
+    cpu = request.cpu or by_name(head["arch"]).steady_cpu
+    if outcome.signal:
+        remedy = "`emutrace run` shows where"
+        if outcome.signal == signal.SIGILL:
+            remedy = f"if it needs a later CPU than {cpu}, name one with --cpu"
+        raise MachineFailed(f"the program died of {signal_name(outcome.signal)}: {remedy}", lines)
+    costs = _costs_beneath(recording, function) if function else _costs(recording)
+    result = Baseline(
+        instructions=sum(costs.values()) if function else recording.overview.instructions,
+        function=function,
+        arch=head["arch"],
+        cpu=cpu,
+        qemu=head["qemu"],
+        exit_status=outcome.exit_status,
+        libraries=_libraries(recording),
+        functions=dict(costs.most_common()),
+    )
+    return Measurement(result, tuple(_notes(recording, function)), lines)
+
+
+def _last_lines(output: IO[bytes]) -> tuple[str, ...]:
+    size = os.fstat(output.fileno()).st_size
+    end = os.pread(output.fileno(), LAST_BYTES, max(0, size - LAST_BYTES))
+    return tuple(from_guest(end).splitlines()[-LAST_LINES:])
+
+
+def _costs(recording: Recording) -> Counter[str]:
+    costs = Counter[str]()
+    for each in recording.profile():
+        costs[source_name(each.name)] += each.self
+    return costs
+
+
+def _costs_beneath(recording: Recording, function: str) -> Counter[str]:
+    costs, wanted = Counter[str](), source_name(function)
+    waiting: list[tuple[TreeNode, bool]] = [(each, False) for each in recording.tree(0, ANY_DEPTH)]
+    while waiting:
+        node, is_inside = waiting.pop()
+        if is_inside := is_inside or source_name(node.name) == wanted:
+            costs[source_name(node.name)] += node.self
+        waiting += [(each, is_inside) for each in node.children]
+    if not costs and wanted in OwnCode(recording.reader).inlined:
+        raise EmutraceError(f"{function} was inlined: mark it noinline, or measure its caller")
+    if not costs:
+        raise EmutraceError(f"--function: {no_such_function(recording.reader.code, function)}")
+    return costs
+
+
+def _libraries(recording: Recording) -> dict[str, str]:
+    """Those that come with the machine, and so may differ on the next."""
+    return {
+        each.name: each.build_id[:12]
+        for each in sorted(recording.reader.code.modules, key=lambda each: each.name)
+        if each.build_id and (is_runtime(each) or SYSTEM_FOLDER.search(each.path or ""))
+    }
+
+
+def _notes(recording: Recording, function: str | None) -> Iterator[str]:
+    yield from recording.outcome.losses
+    if function and source_name(function) in OwnCode(recording.reader).inlined:
+        yield f"{function} is also inlined, and those copies are not counted: mark it noinline"
+    if not function and next(recording.syscalls("getcwd"), None):
+        yield "the program asks for its working folder, whose length may move the count a little"

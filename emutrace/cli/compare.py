@@ -1,0 +1,82 @@
+"""emutrace compare"""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import click
+
+from emutrace.cli import compared, options
+from emutrace.cli.output import remark
+from emutrace.cli.run import original_environment
+from emutrace.comparison.result import compare
+from emutrace.tracing.builds import for_images, for_programs, run_builds
+from emutrace.tracing.request import RunRequest
+
+
+class CompareCommand(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """Click would drop the `--` that parts the programs from their arguments."""
+        end = args.index("--") if "--" in args else len(args)
+        rest = super().parse_args(ctx, args[:end])
+        ctx.params["arguments"] = tuple(args[end + 1 :])
+        return rest
+
+
+@click.command(cls=CompareCommand)
+@click.option(
+    "-o",
+    "--output",
+    default="compare",
+    metavar="NAME",
+    help="NAME.a.emutrace and so on, and NAME.pftrace. [default: compare]",
+)
+@compared.comparison_options
+@click.option(
+    "--image",
+    "images",
+    multiple=True,
+    metavar="REF",
+    help="Run one command in each architecture of this image, or in each of several images.",
+)
+@click.option("--arch", "arches", multiple=True, metavar="A", help="Choose among the image's.")
+@click.option("--entrypoint", metavar="PROGRAM", help="Replace the image's; '' clears it.")
+@click.option("-w", "--workdir", metavar="DIR", help="Start in this folder of the image.")
+@options.env
+@options.stdin_file
+@click.option("--timeout", type=float, metavar="S", help="End each run after S seconds.")
+@click.option(
+    "--debug-dir", "debug_dirs", multiple=True, metavar="DIR", help="Seek debug files here too."
+)
+@click.option("--export/--no-export", default=True, help="Write the Perfetto trace (default).")
+@click.argument("programs", metavar="PROGRAM PROGRAM... [-- ARGS]", nargs=-1)
+def command(
+    programs: tuple[str, ...],
+    arguments: tuple[str, ...],
+    images: tuple[str, ...],
+    arches: tuple[str, ...],
+    stdin: str | None,
+    html: Path | None,
+    limit: int | None,
+    as_json: bool,
+    **given: Any,
+) -> int:
+    """Run builds of one program, and find where they first part.
+
+    Each gets the same ARGS, input and randomness. The exit status is 1 if the runs diverge or end
+    differently.
+    """
+    if arches and not images:
+        raise click.UsageError("--arch is for --image: a PROGRAM's header names its own.")
+    image = images[0] if images else None
+    common = RunRequest((), image=image, environment=original_environment(), **given)
+    trace = common.output_file(".pftrace") if common.export else None
+    compared.require_writable(trace, html)
+    if images:
+        requests = for_images(replace(common, command=(*programs, *arguments)), images, arches)
+    else:
+        requests = for_programs(common, programs, arguments)
+    runs = run_builds(requests, stdin, remark)
+    recordings = [each.recording for each in runs]
+    comparison = compare(recordings, [each.streams for each in runs])
+    return compared.conclude(recordings, comparison, trace, html, limit, as_json)

@@ -1,0 +1,154 @@
+"""What `diff` and `compare` share: their options, and how they show a comparison."""
+
+from collections.abc import Callable, Iterator, Sequence
+from itertools import zip_longest
+from pathlib import Path
+from typing import Any
+
+import click
+
+from emutrace.cli import options
+from emutrace.cli.divergence import divergence_lines
+from emutrace.cli.output import print_json, quoted, remark, table
+from emutrace.comparison.result import Comparison
+from emutrace.comparison.wording import ratio
+from emutrace.errors import EmutraceError
+from emutrace.files import Output
+from emutrace.recording import Recording
+from emutrace.text import printable
+
+DEFAULT_ROWS, SYSCALL_ROWS, LINE_WIDTH = 15, 10, 160
+
+comparison_options: Callable[[Any], Any] = options.in_order(
+    click.option(
+        "--html",
+        type=click.Path(path_type=Path),
+        metavar="FILE",
+        help="Write a page with sortable tables and flame graphs.",
+    ),
+    click.option(
+        "-n",
+        "--limit",
+        type=options.Count(),
+        metavar="N",
+        help=f"Show N functions; 0 shows all. [default: {DEFAULT_ROWS}, or all with --json]",
+    ),
+    options.as_json,
+)
+
+
+def require_writable(*paths: Path | None) -> None:
+    """Fail before the long work, not after it."""
+    for path in filter(None, paths):
+        if path.suffix == ".emutrace":
+            raise EmutraceError(f"{path} is a name for a recording: choose another")
+        if not path.is_fifo():
+            with Output(path):
+                pass
+
+
+def conclude(
+    recordings: Sequence[Recording],
+    comparison: Comparison,
+    trace: Path | None,
+    html: Path | None,
+    limit: int | None,
+    as_json: bool,
+) -> int:
+    if html:
+        from emutrace.comparison.page import write_page
+
+        write_page(recordings, comparison, html)
+        remark(f"wrote {quoted(html)}")
+    if trace:
+        from emutrace.comparison.combined_trace import write_combined_trace
+
+        write_combined_trace(recordings, comparison, trace)
+        remark(f"wrote all runs as one trace; view it with: emutrace view {quoted(trace)}")
+    if as_json:
+        plain = comparison.to_json()
+        print_json({**plain, "functions": plain["functions"][: limit or None]})
+    else:
+        sections = (
+            _runs(comparison),
+            _counts(comparison, "", comparison.totals()),
+            _functions(comparison, DEFAULT_ROWS if limit is None else limit),
+            _syscalls(comparison),
+            _output(comparison),
+            _verdict(comparison),
+        )
+        click.echo("\n\n".join(filter(None, map("\n".join, sections))))
+    return int(comparison.has_finding)
+
+
+def _runs(comparison: Comparison) -> Iterator[str]:
+    rows = (
+        (run.label, run.arch, ", ".join(run.compilers) or "-", run.ending, run.recording)
+        for run in comparison.runs
+    )
+    programs = (quoted(*run.command[:1]) for run in comparison.runs)
+    heads = ("run", "arch", "compiler", "exit status", "recording", "program")
+    return table(heads, [(*row, program) for row, program in zip(rows, programs, strict=True)], 0)
+
+
+def _counts(comparison: Comparison, title: str, rows: list[tuple[str, list[int]]]) -> Iterator[str]:
+    labels = [run.label for run in comparison.runs]
+    heads = (*labels, *(f"{each}/A" for each in labels[1:]), title)
+    cells = (
+        (*(f"{each:,}" for each in counts), *(ratio(counts[0], each) for each in counts[1:]), name)
+        for name, counts in rows
+    )
+    return table(heads, cells, len(heads) - 1)
+
+
+def _functions(comparison: Comparison, limit: int) -> Iterator[str]:
+    labels, shown = [run.label for run in comparison.runs], comparison.functions[: limit or None]
+    heads = [
+        *(f"self {each}" for each in labels),
+        *(f"{each}/A" for each in labels[1:]),
+        *(f"{column} {each}" for column in ("total", "calls") for each in labels),
+    ]
+    rows = (
+        (
+            *(f"{side.self:,}" for side in row.sides),
+            *(ratio(row.sides[0].self, side.self) for side in row.sides[1:]),
+            *(f"{side.total:,}" for side in row.sides),
+            *(f"{'*' * side.inlined}{side.calls:,}" for side in row.sides),
+            row.name if row.space == "user" else f"{row.name}  ({row.space})",
+        )
+        for row in shown
+    )
+    yield from table([*heads, "function"], rows, len(heads))
+    if any(side.inlined for row in shown for side in row.sides):
+        yield "* inlined: its instructions count, but not as calls"
+    if len(shown) < len(comparison.functions):
+        yield f"... and {len(comparison.functions) - len(shown):,} smaller changes; -n 0 shows all"
+
+
+def _syscalls(comparison: Comparison) -> Iterator[str]:
+    rows = [row for row in comparison.syscall_rows() if len(set(row[1])) > 1]
+    if rows:
+        yield from _counts(comparison, "syscalls that differ", rows[:SYSCALL_ROWS])
+    if len(rows) > SYSCALL_ROWS:
+        yield f"... and {len(rows) - SYSCALL_ROWS} more; --json has all"
+
+
+def _output(comparison: Comparison) -> Iterator[str]:
+    runs, differing = comparison.runs, comparison.differing_streams()
+    if not differing and all(run.ending != "unknown" for run in runs):
+        is_whole = all(each.is_whole for run in runs for each in run.streams.values())
+        yield "The output is the same" + (
+            "." if is_whole else ", as far as the recordings hold it."
+        )
+    for name in differing:
+        texts = [run.streams[name].text().split("\n") for run in runs]
+        lines = next((each for each in zip_longest(*texts) if len(set(each)) > 1), ())
+        yield f"{name} differs" + (":" if lines else ", past the part that was kept.")
+        for run, line in zip(runs, lines, strict=False):
+            yield printable(f"  {run.label}: {(line or '(nothing)')[:LINE_WIDTH]}")
+
+
+def _verdict(comparison: Comparison) -> Iterator[str]:
+    for run, divergence in zip(comparison.runs[1:], comparison.divergences, strict=True):
+        yield from divergence_lines(divergence, ("A", run.label))
+    yield from (printable(f"Limit: {each}.") for each in comparison.limits)

@@ -1,0 +1,39 @@
+"""emutrace diff"""
+
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import click
+
+from emutrace.analysis.later_symbols import add_symbols_to_any
+from emutrace.cli import compared, options
+from emutrace.cli.output import opened
+from emutrace.comparison.result import compare
+
+
+@click.command()
+@click.argument("paths", metavar="REC REC...", nargs=-1, type=click.Path(path_type=Path))
+@click.option("-o", "--output", metavar="NAME", help="Write all runs to NAME.pftrace.")
+@compared.comparison_options
+@options.symbols
+def command(
+    paths: tuple[Path, ...], output: str | None, symbols: tuple[str, ...], **shown: Any
+) -> int:
+    """Compare recordings, and find where they first part.
+
+    They may be of different builds and architectures. The exit status is 1 if the runs diverge or
+    end differently.
+    """
+    if len(paths) < 2:
+        raise click.UsageError("Give two or more recordings.", click.get_current_context())
+    trace = None if output is None else Path(output.removesuffix(".pftrace") + ".pftrace")
+    compared.require_writable(trace, shown["html"])
+    with ExitStack() as stack:
+        first = stack.enter_context(opened(paths[0], "Comparing"))
+        recordings = [first, *(stack.enter_context(opened(each, None)) for each in paths[1:])]
+        for place in symbols:
+            add_symbols_to_any([each.reader for each in recordings], Path(place))
+        comparison = compare(recordings)
+    first.progress = None
+    return compared.conclude(recordings, comparison, trace, **shown)

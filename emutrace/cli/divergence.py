@@ -1,0 +1,25 @@
+"""A first divergence, as text."""
+
+from collections.abc import Sequence
+
+from emutrace.cli.output import stack_lines
+from emutrace.comparison import wording
+from emutrace.comparison.divergence import Divergence
+from emutrace.text import printable
+
+MOST_FRAMES = 14
+
+
+def divergence_lines(
+    divergence: Divergence | None, labels: Sequence[str] = ("A", "B")
+) -> list[str]:
+    """`labels` name the two runs. The lines are safe for a terminal."""
+    first, second = labels
+    if divergence is None:
+        return [printable(f"No divergence was found between {first} and {second}.")]
+    lines = [f"First divergence: {first} and {second} part {wording.place(divergence)}"]
+    lines += [f"  {doubt}" for doubt in wording.doubts(divergence)]
+    for label, side in zip(labels, divergence.sides, strict=True):
+        lines.append(f"  {label} {side.action} (time {side.time:,}, thread {side.tid})")
+        lines += [f"    {line}" for line in stack_lines(side.frames, MOST_FRAMES)]
+    return [printable(line) for line in lines]

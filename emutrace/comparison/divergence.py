@@ -1,0 +1,198 @@
+"""The first divergence: where the own code of two runs first took different roads."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from emutrace.analysis.stacks import Frame, StackNamer
+from emutrace.comparison.lockstep import Fork, find_fork, unequal_pairs
+from emutrace.comparison.own_code import OwnCode
+from emutrace.comparison.parting import Trail, find_parting
+from emutrace.comparison.survey import Strand, Survey, survey_all
+from emutrace.comparison.waymarks import (
+    Evidence,
+    Search,
+    Waymarks,
+    moved_functions,
+    searches,
+    waymarks,
+)
+from emutrace.recording import Recording
+from emutrace.replay.layouts import END_OF_TIME
+from emutrace.store.code import BlockFlag
+
+# Compilers evaluate arguments, and calls with no effects, in any order.
+SLACK = 4096
+MOST_PAIRS = 32  # Of threads. Each takes a replay.
+
+
+@dataclass(frozen=True)
+class Side:
+    """What one run did first that the other did not."""
+
+    recording: str
+    pid: int
+    tid: int
+    time: int
+    action: str  # Such as "calls f".
+    frames: tuple[Frame, ...]  # Outermost first.
+
+
+@dataclass(frozen=True)
+class Divergence:
+    """With a `precision` of "line", that line decided. With "function", the line is only the
+    first at which the runs are seen apart, or None."""
+
+    function: str
+    file: str | None
+    line: int | None
+    sides: tuple[Side, Side]
+    precision: Literal["line", "function"]
+    certain: bool  # If not, the runs do differ, but a compiler may have caused this difference.
+    evidence: str  # What was compared.
+
+
+def first_divergence(a: Recording, b: Recording) -> Divergence | None:
+    return Pairing((a, b), (OwnCode(a.reader), OwnCode(b.reader))).first_divergence()
+
+
+class Pairing:
+    """Two runs, each replayed once with the waymarks whose findings are certain."""
+
+    def __init__(self, recordings: tuple[Recording, Recording], sides: tuple[OwnCode, OwnCode]):
+        self._recordings, self._sides = recordings, sides
+        self._searches = searches(sides)
+        self._marks = waymarks(sides, self._searches[0])
+        self.surveys = survey_all(sides, self._marks, recordings[0].progress)
+        self.evidence = self._searches[0].evidence
+        self.limits = list(self._limits())
+
+    def first_divergence(self) -> Divergence | None:
+        if not self._start_alike():
+            self.limits.append(
+                "the recordings start at different places, so no divergence was sought: "
+                "record both whole, or with the same --start-at"
+            )
+            return None
+        certain, *keen = self._searches
+        results_differ = self._results_differ()
+        found = self._search(certain, self._marks, self.surveys, results_differ)
+        if found or not results_differ:
+            return found
+        for search in keen:
+            marks = waymarks(self._sides, search)
+            surveys = survey_all(self._sides, marks, self._recordings[0].progress)
+            if found := self._search(search, marks, surveys, True):
+                return found
+        if found := self._search(certain, self._marks, self.surveys, True, last_resort=True):
+            return found
+        self.limits.append(
+            "the results differ though the roads look alike: a value was computed differently "
+            "without a branch, or a library behaved differently"
+        )
+        return None
+
+    def _search(
+        self,
+        search: Search,
+        marks: list[Waymarks],
+        surveys: Sequence[Survey],
+        results_differ: bool,
+        last_resort: bool = False,
+    ) -> Divergence | None:
+        """As a last resort, another order of steps counts, and so does a thread that is stuck."""
+        is_exact = search.evidence is Evidence.BRANCHES
+        slack = 1 if is_exact or last_resort else SLACK
+        pairs = [
+            (a, b)
+            for a, b in unequal_pairs(*surveys)
+            if is_exact or results_differ or a.sum != b.sum
+        ]
+        if len(pairs) > MOST_PAIRS and search is self._searches[0] and not last_resort:
+            self.limits.append(f"of {len(pairs)} threads that differ, {MOST_PAIRS} were followed")
+        first: tuple[tuple[Strand, Strand], Fork] | None = None
+        deadline = END_OF_TIME
+        may_be_stuck = [last_resort and each.outcome.timed_out for each in self._recordings]
+        for pair in pairs[:MOST_PAIRS]:
+            if pair[0].start > deadline:
+                break
+            if fork := find_fork(self._sides, marks, pair, slack, deadline, may_be_stuck):
+                time = pair[0].end if fork.next[0] is None else int(fork.next[0]["time"])
+                if time < deadline:
+                    first, deadline = (pair, fork), time
+        is_certain = is_exact or not (search.keen or last_resort)
+        return self._describe(*first, search, is_certain) if first else None
+
+    def _describe(
+        self, pair: tuple[Strand, Strand], fork: Fork, search: Search, is_certain: bool
+    ) -> Divergence:
+        a, b = map(Trail, self._sides, pair, fork.last, fork.next)
+        moved = moved_functions(self._sides) if search.evidence is not Evidence.BRANCHES else set()
+        parting = find_parting(a, b, not any(each.function in moved for each in a.stack[-1:]))
+        level = parting.level
+        sides = (_side(self._recordings[0], a), _side(self._recordings[1], b))
+        if search.evidence is Evidence.SITES and self.evidence is not Evidence.EFFECTS:
+            # One compiler spells a call alike everywhere, and merges only calls of one function.
+            is_certain |= sides[0].action != sides[1].action and a.own.compilers == b.own.compilers
+        start = a.own.names[a.own.blocks["function"][pair[0].first_block]]
+        return Divergence(
+            level.function if level else start,
+            level.file if level else None,
+            (level.line or None) if level else None,
+            sides,
+            "line" if parting.is_deciding_line else "function",
+            is_certain,
+            search.evidence.value,
+        )
+
+    def _results_differ(self) -> bool:
+        a, b = (each.outcome for each in self._recordings)
+        if not all(each.complete and not each.outcome.stopped_at for each in self._recordings):
+            return False
+        ours, theirs = (each.behaviour.streams for each in self.surveys)
+        endings = {(each.exit_status, each.timed_out, bool(each.panic)) for each in (a, b)}
+        return len(endings) > 1 or any(ours[name].differs_from(theirs[name]) for name in ours)
+
+    def _start_alike(self) -> bool:
+        """A recording that starts late begins with a checkpoint."""
+        late = [each.reader.seek(0).checkpoint is not None for each in self._recordings]
+        if not any(late):
+            return True
+        starts = {
+            (own.names[own.blocks["function"][block]], own.has_flag(BlockFlag.ENTRY)[block])
+            for own, survey in zip(self._sides, self.surveys, strict=True)
+            for block in [each.first_block for each in survey.strands[:1]]
+        }
+        return all(late) and len(starts) == 1 and all(is_entry for _, is_entry in starts)
+
+    def _limits(self) -> Iterator[str]:
+        a, b = self._sides
+        if a.called and b.called and len((a.called | a.inlined) & (b.called | b.inlined)) <= 1:
+            only = (each.called - {"main"} for each in self._sides)
+            if all(only):
+                yield "the programs share no function but main, and look unrelated"
+        if not all(each.scopes for each in self._sides):
+            yield "a machine ran no program of yours, so its kernel and firmware count as own code"
+        if self.evidence is Evidence.BRANCHES:
+            return
+        if moved_functions(self._sides):
+            yield "the source seems to have been edited between the builds, so lines don't match"
+        if self.evidence is not Evidence.LINES:
+            yield (
+                f"the builds are compared by their {self.evidence.value}; a decision that changes "
+                "none of those is not seen (to see more, build both with one compiler and -O0 -g)"
+            )
+
+
+def _side(recording: Recording, trail: Trail) -> Side:
+    strand, frames = trail.strand, StackNamer(recording.reader).frames(trail.frames)
+    if trail.is_call:
+        action = f"calls {trail.own.names[trail.frames[-1][2]]}"
+    elif trail.step is not None:
+        line = trail.stack[-1].line if trail.stack else 0
+        action = f"goes on to line {line}" if line else f"goes on at {frames[-1].address:#x}"
+    elif strand.crashed:
+        action = "crashes"
+    else:
+        action = "ends" if strand.has_finished else f"is stuck in {strand.syscall}"
+    return Side(str(recording.path), strand.pid, strand.tid, trail.time, action, frames)

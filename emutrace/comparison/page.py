@@ -1,0 +1,54 @@
+"""A comparison as one HTML page that needs no other file."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+
+from emutrace.comparison import wording
+from emutrace.comparison.flames import MAX_DEPTH, MIN_PERCENT, Branch, differential
+from emutrace.comparison.result import Comparison
+from emutrace.export.flame_svg import flame_svg
+from emutrace.files import Output
+from emutrace.recording import Recording
+from emutrace.text import printable
+
+MOST_ROWS, MOST_FRAMES, MOST_OUTPUT = 2000, 60, 4000
+
+
+def write_page(recordings: Sequence[Recording], comparison: Comparison, path: Path) -> None:
+    environment = Environment(
+        loader=PackageLoader("emutrace.comparison", "."),
+        autoescape=True,
+        undefined=StrictUndefined,
+        finalize=lambda value: printable(value) if type(value) is str else value,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters["count"] = "{:,}".format
+    rows = comparison.functions[:MOST_ROWS]
+    page = environment.get_template("page.html").render(
+        comparison=comparison,
+        runs=comparison.runs,
+        rows=rows,
+        largest=max((side.self for row in rows for side in row.sides), default=0),
+        graphs=_graphs(recordings, comparison),
+        wording=wording,
+        most_frames=MOST_FRAMES,
+        most_output=MOST_OUTPUT,
+    )
+    with Output(path) as output:
+        output.write(page.encode())
+        output.publish()
+
+
+def _graphs(recordings: Sequence[Recording], comparison: Comparison) -> list[tuple[str, Markup]]:
+    first, *others = (Branch.of(each.tree(MIN_PERCENT, MAX_DEPTH)) for each in recordings)
+    graphs = []
+    for run, tree in zip(comparison.runs[1:], others, strict=True):
+        for as_before, wide in ((False, run.label), (True, "A")):
+            title = f"From A to {run.label}, as wide as {wide}"
+            flame = differential("all", first, tree, as_before)
+            graphs.append((title, Markup(flame_svg(flame, title))))  # It escapes its own text.
+    return graphs

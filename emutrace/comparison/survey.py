@@ -1,0 +1,122 @@
+"""One replay of a recording, which gathers all that a comparison needs at first."""
+
+import copy
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from functools import partial
+from threading import Event
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from emutrace import arch, syscalls
+from emutrace.analysis.instruction_counts import InstructionCounter
+from emutrace.analysis.syscall_log import SyscallBatch
+from emutrace.comparison.behaviour import Behaviour
+from emutrace.comparison.own_code import OwnCode
+from emutrace.comparison.waymarks import Waymarks
+from emutrace.replay.engine import Options
+from emutrace.replay.layouts import NO_SYSCALL, Ending
+from emutrace.replay.playback import Playback, Progress
+from emutrace.store.reader import RecordingReader
+
+LEAVING = ("exit", "exit_group", "execve", "execveat")
+
+
+@dataclass(frozen=True)
+class Strand:
+    """One thread between two execs, and the sums of its way. See struct way."""
+
+    scope: int
+    tid: int
+    pid: int
+    start: int
+    end: int
+    hash: int
+    sum: int
+    keys: int
+    first_block: int
+    crashed: bool
+    syscall: str | None  # The one that it ended in.
+
+    @property
+    def has_finished(self) -> bool:
+        """False if another thread, or the recording's end, cut it short."""
+        return self.crashed or self.syscall in LEAVING
+
+
+@dataclass(frozen=True)
+class Survey:
+    own: OwnCode
+    strands: list[Strand]
+    behaviour: Behaviour
+    functions: NDArray[Any]  # layouts.FUNCTION. Clones count for the first of their name.
+    counts: NDArray[np.int64]  # By instruction.
+    site_totals: NDArray[np.int64]  # By block.
+
+
+def survey_all(
+    sides: Sequence[OwnCode], marks: Sequence[Waymarks | None], progress: Progress | None
+) -> list[Survey]:
+    """Replay side by side."""
+    done, given_up = [0.0] * len(sides), Event()
+
+    def advance(index: int, fraction: float) -> None:
+        done[index] = fraction
+        if progress:
+            progress(sum(done) / len(done))
+
+    with ThreadPoolExecutor(len(sides)) as pool:
+        try:
+            told = [partial(advance, index) for index in range(len(sides))]
+            return list(pool.map(_survey, sides, marks, told, [given_up.is_set] * len(sides)))
+        finally:
+            given_up.set()
+
+
+def _survey(
+    own: OwnCode, marks: Waymarks | None, progress: Progress, is_given_up: Callable[[], bool]
+) -> Survey:
+    playback = Playback(_with_clones_merged(own), Options(syscalls=True, block_counts=True))
+    engine, counter = playback.engine, InstructionCounter(own.code)
+    engine.total_sites()
+    if marks:
+        engine.follow(marks.marks, marks.keys)
+    behaviour, strands = Behaviour(own.reader.roster, own.scopes), []
+    for _ in playback.steps(progress):
+        if is_given_up():
+            break
+        engine.take("thread_stacks")
+        counter.collect(engine)
+        behaviour.collect(SyscallBatch.take(engine))
+        ends = engine.take("thread_ends")
+        for end, way in zip(ends, engine.take("ways").tolist(), strict=False):
+            if way[-1] and (not own.scopes or int(end["scope"]) in own.scopes):
+                strands.append(_strand(own.reader, end, way))
+    strands.sort(key=lambda each: (each.scope, each.tid, each.start))
+    functions, sites = engine.peek("functions"), engine.peek("site_totals")
+    return Survey(own, strands, behaviour, functions, counter.finish(engine).counts, sites)
+
+
+def _strand(reader: RecordingReader, end: Any, way: tuple[int, int, int, int, int]) -> Strand:
+    scope, tid, pid, start, stop, ending, number = end[
+        ["scope", "tid", "pid", "start", "end", "ending", "syscall"]
+    ].tolist()
+    guest = arch.by_name(reader.roster.scopes[scope].arch) if number != NO_SYSCALL else None
+    syscall = syscalls.name(guest, number) if guest else None
+    return Strand(scope, tid, pid, start, stop, *way[:4], ending == Ending.ENDED_BY_SIGNAL, syscall)
+
+
+def _with_clones_merged(own: OwnCode) -> RecordingReader:
+    """To the engine, a function's call of its own clone is then recursion, and counts once."""
+    firsts: dict[tuple[str, str], int] = {}
+    names = enumerate(own.names)
+    merged = np.array([firsts.setdefault((n, own.code.space(f)), f) for f, n in names], np.uint32)
+    blocks = own.blocks.copy()
+    for column in ("function", "tail_function"):
+        blocks[column] = merged[blocks[column]]
+    reader = copy.copy(own.reader)
+    reader.code = replace(own.code, block_table=bytearray(blocks.tobytes()))
+    return reader
