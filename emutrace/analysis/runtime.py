@@ -11,8 +11,8 @@ RUNTIME_LIBRARY = re.compile(
 )
 SYSTEM_FOLDER = re.compile(r"^/(s?bin|lib\d*)/|/usr/(s?bin|lib\w*)/|/lib/\w+-linux-\w+/")
 SYSTEM_SOURCE = re.compile(
-    r"/usr/(include|lib\d*|share|local/go|src/rustc[^/]*|\w+-linux-\w+)/|^/rustc/"
-    r"|/(libgcc|sysdeps|include/c\+\+|lib/gcc[^/]*|lib/clang|src/runtime)/|^$|<built-in>"
+    r"/usr/(include|lib\d*|share/go[^/]*|local/go|src/rustc[^/]*|\w+-linux-\w+)/|^/rustc/"
+    r"|/(libgcc|sysdeps|include/c\+\+|lib/gcc[^/]*|lib/clang)/|/src/runtime/[^/]*\.(go|s)$|^$|<built-in>"
 )
 
 

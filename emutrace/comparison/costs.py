@@ -6,8 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from emutrace.analysis.runtime import LOADER
 from emutrace.arch.kinds import Kind
 from emutrace.comparison.identity import is_part
+from emutrace.comparison.own_code import OwnCode
 from emutrace.comparison.survey import Survey
 from emutrace.store.code import BlockFlag
 
@@ -40,6 +42,21 @@ class FunctionRow:
     ratio: float | None
 
 
+def fold_unmatched(sides: Sequence[OwnCode]) -> None:
+    """Give one row to a loader, and to a library's nameless code, unless all sides have that very
+    build. Their pieces would match nothing, and crowd out what does."""
+    shared = set.intersection(*({each.build_id for each in own.code.modules} for own in sides))
+    for own in sides:
+        own.row_names = list(own.names)
+        for function, (index, _, name) in enumerate(own.code.functions):
+            module = own.code.modules[index]
+            if module.build_id not in shared and index not in own.modules:
+                if LOADER.match(module.name):
+                    own.row_names[function] = "(dynamic loader)"
+                elif not name:
+                    own.row_names[function] = f"(nameless code in {module.name})"
+
+
 def function_rows(surveys: Sequence[Survey]) -> list[FunctionRow]:
     """The largest changes come first."""
     first = surveys[0].own
@@ -49,7 +66,7 @@ def function_rows(surveys: Sequence[Survey]) -> list[FunctionRow]:
     modules = {
         (name, own.code.space(function)): own.code.module_name(function)
         for own in reversed([each.own for each in surveys])
-        for function, name in enumerate(own.names)
+        for function, name in enumerate(own.row_names)
     }
     rows = []
     for key in dict.fromkeys(key for table in tables for key in table):
@@ -64,14 +81,14 @@ def _costs(survey: Survey, called: set[str]) -> dict[tuple[str, str], Cost]:
     own, rows = survey.own, survey.functions
     costs = defaultdict[tuple[str, str], Cost](Cost)
     for function in np.flatnonzero(rows["total"] | rows["calls"]).tolist():
-        costs[own.names[function], own.code.space(function)] = Cost(*rows[function].tolist()[:3])
+        costs[own.row_names[function], own.code.space(function)] = Cost(*rows[function].tolist()[:3])
 
     parts = [n for n, each in enumerate(own.code.functions) if is_part(each.name or "")]
     is_entry = np.isin(own.blocks["function"], parts) & own.has_flag(BlockFlag.ENTRY)
     entries = defaultdict[tuple[str, str], int](int)
     for block in np.flatnonzero(is_entry).tolist():
         function = own.blocks["function"][block]
-        entries[own.names[function], own.code.space(function)] += survey.counts[own.firsts[block]]
+        entries[own.row_names[function], own.code.space(function)] += survey.counts[own.firsts[block]]
     for key, count in entries.items():  # A call of the head and then of the part is one call.
         costs[key].calls = min(costs[key].calls, int(max(costs[key].calls - count, count)))
 

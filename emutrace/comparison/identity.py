@@ -7,6 +7,7 @@ _CLONE = re.compile(
     r"(\.(isra|constprop|part|cold|lto_priv|localalias|llvm|specialized|__uniq)(\.\d+)*)+$"
 )
 _ABI_TAG = re.compile(r"\[abi:\w+\]")
+_TEMPLATE_ARGUMENTS = re.compile(r"(?<=\w)(?<!operator)<[^<>]*>")
 _SAME_SYSCALLS = {
     "open": "openat openat2 creat",
     "stat": "lstat fstat fstatat newfstatat statx",
@@ -46,6 +47,13 @@ _SYSCALL_MEANINGS = {n: first for first, names in _SAME_SYSCALLS.items() for n i
 def source_name(name: str) -> str:
     """Drop what a compiler adds to the name of a copy or a piece of a function."""
     return _ABI_TAG.sub("", _CLONE.sub("", name)) or name
+
+
+@lru_cache(1 << 16)
+def generic_name(name: str) -> str:
+    """Drop a template's arguments, in which a type such as size_t has a name for each ABI."""
+    shorter = _TEMPLATE_ARGUMENTS.sub("", name)
+    return name if shorter == name else generic_name(shorter)
 
 
 def is_part(name: str) -> bool:

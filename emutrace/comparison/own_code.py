@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from emutrace.analysis.runtime import SYSTEM_FOLDER, SYSTEM_SOURCE, is_runtime
 from emutrace.arch import Exit
 from emutrace.arch.kinds import Kind, kind_finder
-from emutrace.comparison.identity import source_name
+from emutrace.comparison.identity import generic_name, source_name
 from emutrace.store.code import BlockFlag
 from emutrace.store.reader import RecordingReader
 from emutrace.store.sources import SourceTable
@@ -34,8 +34,8 @@ class Level(NamedTuple):
 
     @property
     def spot(self) -> tuple[str, int]:
-        """What stays the same if the source is built in another folder."""
-        return self.function, self.line
+        """What stays the same if the source is built in another folder, or for another ABI."""
+        return generic_name(self.function), self.line
 
 
 class Position(NamedTuple):
@@ -58,6 +58,7 @@ class OwnCode:
         self.block_of = np.repeat(np.arange(len(self.blocks)), self.blocks["instructions"])
         self.addresses = addresses - biases[self.block_of]
         self.names = [source_name(self.code.function_name(f)) for f in range(self._functions)]
+        self.row_names = self.names  # What each function counts as, in a table of costs.
         self.modules = self._own_modules()
         self.positions = [Position()]
         self.position_ids = np.zeros(len(addresses), np.int64)
@@ -130,7 +131,7 @@ class OwnCode:
     def levels_at(self, instruction: int) -> tuple[Level, ...]:
         """With no source position, there is still the function."""
         block = self.block_of[instruction]
-        own = self.positions[self.position_ids[instruction]].own
+        own = self.positions[int(self.position_ids[instruction])].own
         if own or not self.is_own[block]:
             return own
         return (Level(self.names[self.blocks["function"][block]], None, 0),)
@@ -141,7 +142,7 @@ class OwnCode:
     def lengths(self, instructions: NDArray[np.int64]) -> NDArray[np.uint8]:
         owner = self.block_of[instructions]
         places = self.blocks["code"][owner] + instructions - self.firsts[owner]
-        return np.frombuffer(bytes(self.code.pool), np.uint8)[places]
+        return np.asarray(np.frombuffer(bytes(self.code.pool), np.uint8)[places])
 
     def bytes_of(self, instructions: NDArray[np.int64]) -> list[bytes]:
         owner, pool = self.block_of[instructions], bytes(self.code.pool)

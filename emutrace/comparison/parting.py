@@ -1,7 +1,10 @@
 """Finds the line that made two ways fork, from what each side ran since their last common step."""
 
+import math
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -83,7 +86,7 @@ class Trail:
         frames = frames[: depths[-1]] if depths else frames
         is_call = self.step["is_arrival"] and own.has_flag(BlockFlag.ENTRY)[block]
         if is_call and source != NO_BLOCK and own.is_own[source]:
-            _, _, caller = own.blocks[["address", "size", "function"]][source].tolist()
+            caller = int(own.blocks["function"][source])
             is_tail_call = not own.ends_in(Exit.CALL)[source] and caller != function
             if is_tail_call:  # It took its caller's frame.
                 frames.append((source, int(own.lasts[source] - own.firsts[source]), caller, 0, 0))
@@ -104,48 +107,70 @@ def find_parting(a: Trail, b: Trail, has_same_lines: bool) -> Parting:
                 return Parting(fatal, bool(fatal.line))
     found = [each for each in (_last_decision(a, b), _last_decision(b, a)) if each]
     if found and has_same_lines:
-        _, level = min(found, key=lambda each: (each[0], each[1].line))
+        level = min(found, key=lambda each: each[:-1]).level
         return Parting(level, bool(level.line))
     return Parting(_where_stacks_differ(a.stack, b.stack), False)
 
 
-def _last_decision(ours: Trail, theirs: Trail) -> tuple[tuple[bool, bool], Level] | None:
-    """Give our last decision that the other side faced too, with a rank: the lower, the likelier.
+class _Candidate(NamedTuple):
+    """The lower, the likelier."""
 
-    The other may have no branch for it, if its compiler knew the outcome. It then ran other code
-    of that line, or has none.
+    is_overrun: bool  # We came to it more often than the other side, which must have left before.
+    follows_overrun: bool
+    is_shared: bool  # A decision that only one side has comes after those that both have.
+    line: int
+    level: Level
+
+
+def _last_decision(ours: Trail, theirs: Trail) -> _Candidate | None:
+    """Give our last decision that the other side faced too."""
+    overrun: _Candidate | None = None
+    for level, is_shared, their_count in _decisions_of_both(ours, theirs):
+        is_overrun = their_count < ours.decided[level.spot]
+        found = _Candidate(is_overrun, overrun is not None, is_shared, level.line, level)
+        if not is_overrun:
+            return found
+        overrun = overrun or found
+    return overrun
+
+
+def _decisions_of_both(ours: Trail, theirs: Trail) -> Iterator[tuple[Level, bool, float]]:
+    """The latest first: whether the other side has a branch for it, and how often it came there.
+
+    It has none if its compiler knew the outcome. It then ran other code of that line, or has none.
     """
     own, other = ours.own, theirs.own
-    open_here = {each.function for each in ours.stack}
-    open_anywhere = open_here | {each.function for each in theirs.stack}
+    open_here = {each.spot[0] for each in ours.stack}
+    open_anywhere = open_here | {each.spot[0] for each in theirs.stack}
     dropped: Level | None = None
     for block in reversed(ours.ends):
         levels = own.levels_at(own.lasts[block])
-        level, functions = levels[-1], {each.function for each in levels}
+        level, functions = levels[-1], {each.spot[0] for each in levels}
         if not own.decides[block] or (open_anywhere and not functions & open_anywhere):
             continue
         spot = level.spot
         is_folded = spot not in other.deciding_spots and bool(level.line and functions & open_here)
-        if is_folded and other.has_sources and other.compilers and not other.has_code_for(level):
+        if is_folded and other.compilers and not other.has_code_for(level):
             dropped = level  # Unless it lies in an arm that was dropped with an earlier one.
         elif dropped:
             break
         elif is_folded and theirs.visits[spot]:
-            return (theirs.visits[spot] < ours.decided[spot], False), level
+            yield level, False, theirs.visits[spot]
         elif theirs.decided[spot]:
             if ours.calls_after(spot) & theirs.calls_after(spot):
-                return None  # They were still together after it.
-            return (theirs.decided[spot] < ours.decided[spot], True), level
-    return ((False, False), dropped) if dropped else None
+                return  # They were still together after it.
+            yield level, True, theirs.decided[spot]
+    if dropped:
+        yield dropped, False, math.inf
 
 
 def _where_stacks_differ(a: list[Level], b: list[Level]) -> Level | None:
     """The innermost function that both are in, at the earlier of their lines."""
     found = (a or b)[-1] if a or b else None
     for ours, theirs in zip(a, b, strict=False):
-        if ours.function != theirs.function:
+        if ours.spot[0] != theirs.spot[0]:
             break
-        found = min(ours, theirs, key=lambda each: each.line or float("inf"))
+        found = min(ours, theirs, key=lambda each: each.line or math.inf)
         if ours.line != theirs.line:
             break
     return found

@@ -6,7 +6,7 @@ from string import ascii_uppercase
 from typing import Any
 
 from emutrace.comparison.behaviour import Written
-from emutrace.comparison.costs import FunctionRow, code_facts, function_rows
+from emutrace.comparison.costs import FunctionRow, code_facts, fold_unmatched, function_rows
 from emutrace.comparison.divergence import Divergence, Pairing
 from emutrace.comparison.own_code import OwnCode
 from emutrace.comparison.survey import Survey
@@ -119,6 +119,7 @@ def compare(
     if not 2 <= len(recordings) <= len(LABELS):
         raise EmutraceError(f"a comparison takes 2 to {len(LABELS)} runs, not {len(recordings)}")
     sides = [OwnCode(each.reader) for each in recordings]
+    fold_unmatched(sides)
     surveys: dict[int, Survey] = {}
     divergences, limits = [], []
     for other in range(1, len(recordings)):

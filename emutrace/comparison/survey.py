@@ -112,7 +112,7 @@ def _strand(reader: RecordingReader, end: Any, way: tuple[int, int, int, int, in
 def _with_clones_merged(own: OwnCode) -> RecordingReader:
     """To the engine, a function's call of its own clone is then recursion, and counts once."""
     firsts: dict[tuple[str, str], int] = {}
-    names = enumerate(own.names)
+    names = enumerate(own.row_names)
     merged = np.array([firsts.setdefault((n, own.code.space(f)), f) for f, n in names], np.uint32)
     blocks = own.blocks.copy()
     for column in ("function", "tail_function"):

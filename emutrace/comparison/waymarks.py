@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from emutrace.analysis.runtime import LOADER, is_runtime
 from emutrace.comparison.effects import effect_of
-from emutrace.comparison.identity import is_part
+from emutrace.comparison.identity import generic_name, is_part
 from emutrace.comparison.line_marks import Place, line_marks
 from emutrace.comparison.own_code import OwnCode
 from emutrace.replay.layouts import WAY_KEY, WAYMARK, Way
@@ -54,13 +54,16 @@ def searches(sides: Pair) -> list[Search]:
         return [Search(Evidence.BRANCHES)]
     is_same_compiler = bool(a.compilers) and a.compilers == b.compilers
     are_unoptimized = a.is_unoptimized and b.is_unoptimized
-    if are_unoptimized and has_same_lines(sides):
-        first = Evidence.LINES if is_same_compiler else Evidence.CALLS
-        found = [Search(first), Search(Evidence.LINES, True)]
-    elif is_same_compiler or are_unoptimized:
+    # Each C++ compiler has its own implicit functions, and its own names for lambdas.
+    is_cpp = any("::" in name or name.startswith("_GLOBAL__") for name in a.called | b.called)
+    has_lines = are_unoptimized and has_same_lines(sides)
+    if is_same_compiler:
+        found = [Search(Evidence.LINES if has_lines else Evidence.CALLS)]
+    elif are_unoptimized and not is_cpp:
         found = [Search(Evidence.CALLS)]
     else:
         found = [Search(Evidence.EFFECTS), Search(Evidence.CALLS, True)]
+    found += [Search(Evidence.LINES, True)] * has_lines
     return found + [Search(Evidence.SITES, True)] * has_same_lines(sides)
 
 
@@ -159,7 +162,7 @@ def _mark_effects(own: OwnCode, marks: NDArray[Any], libraries: set[str]) -> Non
 
 def _sites(own: OwnCode) -> NDArray[np.uint64]:
     spots = [each.own and each.own[-1].line and each.own[-1].spot for each in own.positions]
-    return _keys(spots)[own.position_ids[own.lasts]]
+    return np.asarray(_keys(spots)[own.position_ids[own.lasts]])
 
 
 def _mark_branches(own: OwnCode, marks: NDArray[Any]) -> None:
@@ -175,25 +178,25 @@ def _mark_branches(own: OwnCode, marks: NDArray[Any]) -> None:
 
 def _comparable_functions(sides: Pair) -> set[str]:
     """Those of which neither build has inlined any part."""
-    a, b = sides
-    names = a.called | b.called
+    called = {own: set(map(generic_name, own.called)) for own in sides}
+    names = set[str]().union(*called.values())
     for own, other in (sides, sides[::-1]):
         parts = (n for n, each in enumerate(own.code.functions) if is_part(each.name or ""))
-        names -= own.inlined | {own.names[each] for each in parts}
+        names -= set(map(generic_name, own.inlined | {own.names[each] for each in parts}))
         # Small functions vanish from an optimized build without a trace, and all from a stripped.
         if not other.called or (own.is_unoptimized and not other.is_unoptimized):
-            names -= own.called - other.called
+            names -= called[own] - called[other]
     return names
 
 
 def _mark_calls(own: OwnCode, marks: NDArray[Any], functions: set[str]) -> None:
     """A function's calls of itself don't count: compilers turn them into loops."""
-    owners = own.blocks["function"]
-    arrivals = _keys([name in functions and ("call", name) for name in own.names])[owners]
+    owners, names = own.blocks["function"], [generic_name(each) for each in own.names]
+    arrivals = _keys([name in functions and ("call", name) for name in names])[owners]
     is_entry = own.is_own & own.has_flag(BlockFlag.ENTRY) & (arrivals != 0)
     marks["arrival"][is_entry], marks["wants"][is_entry] = arrivals[is_entry], ANYTHING
-    numbers = {name: number for number, name in enumerate(own.names, 2)}
-    marks["leaves"] = np.array([numbers[name] for name in own.names], np.uint32)[owners]
+    numbers = {name: number for number, name in enumerate(names, 2)}
+    marks["leaves"] = np.array([numbers[name] for name in names], np.uint32)[owners]
     marks["enters"][is_entry] = marks["leaves"][is_entry]
 
 
