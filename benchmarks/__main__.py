@@ -6,7 +6,7 @@ from statistics import median
 
 import click
 
-from benchmarks.measure import EVERY_ROUND, ONCE, Bench, Result
+from benchmarks.measure import DIFF_ROW, EVERY_ROUND, ONCE, Bench, Result
 from benchmarks.workloads import WORKLOADS, Workload
 from emutrace.arch import by_name
 
@@ -14,7 +14,7 @@ TARGETS = {"run --no-export": "1.5", "run": "2.2", "report": "0.6", "run --mem -
 
 
 def column(result: Result) -> dict[str, str]:
-    ratios = {mode: result.ratio(mode) for mode in (*EVERY_ROUND, *ONCE)}
+    ratios = {mode: result.ratio(mode) for mode in (*EVERY_ROUND, DIFF_ROW, *ONCE)}
     return {
         "instructions, G": f"{result.instructions / 1e9:.1f}",
         "plain QEMU, s": f"{median(result.plain):.1f}",
@@ -45,7 +45,12 @@ def main(
                 if not quick and not long_run:
                     long_run = f"{title}, ten times longer: {bench.peak_megabytes(10):.0f} MB"
                     click.echo(long_run, err=True)
-    targets = {**TARGETS, "bits an instruction": "0.06", "controller's peak, MB": "400"}
+    targets = {
+        **TARGETS,
+        DIFF_ROW: "1.5",
+        "bits an instruction": "0.06",
+        "controller's peak, MB": "400",
+    }
     click.echo(f"| | target | {' | '.join(columns)} |\n|---|{'---:|' * (len(columns) + 1)}")
     for row in next(iter(columns.values())):
         cells = (each[row] for each in columns.values())

@@ -17,7 +17,8 @@ from emutrace.guest.qemu import find_qemu
 
 HERE = Path(__file__).parent
 EMUTRACE = [sys.executable, "-m", "emutrace"]
-EVERY_ROUND = ("empty plugin", "run --no-export", "run", "report")
+EVERY_ROUND = ("empty plugin", "run --no-export", "run", "report", "diff")
+DIFF_ROW = "diff, over report on both"
 ONCE = ("empty, with accesses", "run --mem --no-export", "callgrind")
 
 
@@ -62,6 +63,11 @@ class Bench:
                 result.ratios.setdefault(mode, []).append(
                     2 * timing.seconds / sum(result.plain[-2:])
                 )
+            if (
+                "diff" in timings
+            ):  # The two recordings are of one load, so one report stands for both.
+                both = 2 * timings["report"].seconds
+                result.ratios.setdefault(DIFF_ROW, []).append(timings["diff"].seconds / both)
             if "run" in timings:
                 result.megabytes = max(result.megabytes, timings["run"].peak_megabytes)
         recording = emutrace.open(self._folder / "trace.emutrace")
@@ -82,10 +88,11 @@ class Bench:
             "plain": [*qemu, *program],
             "empty plugin": [*qemu, "-plugin", str(self._plugin), *program],
             "empty, with accesses": [*qemu, "-plugin", f"{self._plugin},mem=on", *program],
-            "run --no-export": [*run, f"{folder}/trace", "--no-export", *program],
+            "run --no-export": [*run, f"{folder}/other", "--no-export", *program],
             "run": [*run, f"{folder}/trace", *program],
             "run --mem --no-export": [*run, f"{folder}/mem", "--mem", "--no-export", *program],
             "report": [*EMUTRACE, "report", f"{folder}/trace.emutrace"],
+            "diff": [*EMUTRACE, "diff", f"{folder}/trace.emutrace", f"{folder}/other.emutrace"],
             **({"callgrind": [*callgrind, *program]} if workload.is_native else {}),
         }
 
@@ -101,6 +108,6 @@ class Bench:
             peak = max([peak, *map(int, re.findall(r"VmHWM:\s*(\d+)", status))])
             with suppress(subprocess.TimeoutExpired):
                 process.wait(0.03)
-        if process.returncode:
+        if process.returncode not in ((0, 1) if "diff" in command else (0,)):  # 1: a divergence.
             raise SystemExit(f"{' '.join(command)} failed:\n{log.read_text()}")
         return Timing(time.perf_counter() - began, peak * 1024 / 1e6)

@@ -66,8 +66,9 @@ def read_baseline(path: Path) -> Baseline:
     def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         seen: dict[str, Any] = {}
         for name, value in pairs:
-            if seen.setdefault(name, value) != value:
+            if name in seen:
                 raise damaged(f'has "{name}" twice')
+            seen[name] = value
         return seen
 
     try:
@@ -86,12 +87,14 @@ def read_baseline(path: Path) -> Baseline:
     except (ValueError, RecursionError):
         raise damaged("is not JSON text") from None
 
-    version = stored.get(VERSION_KEY) if isinstance(stored, dict) else None
+    if not isinstance(stored, dict) or VERSION_KEY not in stored:
+        raise damaged(f'is no baseline, as it lacks "{VERSION_KEY}"')
+    version = stored[VERSION_KEY]
     if type(version) is not int or version < 1:
-        raise damaged(f'is no baseline, as it lacks "{VERSION_KEY}": {VERSION}')
+        raise damaged(f'has a value for "{VERSION_KEY}" that is no version, such as {VERSION}')
     if version > VERSION:
         raise EmutraceError(f"{path} is a baseline of version {version}: upgrade emutrace")
-    known = {name: stored[name] for name in _FIELDS if stored.get(name) is not None}
+    known = {name: stored[name] for name in _FIELDS if stored.get(name) not in (None, "")}
     for name, value in known.items():
         is_valid, wanted = _FIELDS[name]
         if not is_valid(value):

@@ -68,7 +68,12 @@ def _measure_once(
         try:
             recording = trace_redirected(request, stdin, output, output, remark)
         except EmutraceError as error:
-            if lines := _last_lines(output):  # QEMU's own complaint, such as about --cpu.
+            lines = _last_lines(output)
+            if request.cpu and any("CPU model" in line for line in lines):
+                raise EmutraceError(
+                    f"QEMU has no CPU model {request.cpu!r}: correct --cpu, or the baseline's"
+                ) from None
+            if lines:
                 raise MachineFailed(str(error).replace("above", "below"), lines) from None
             raise
         lines = _last_lines(output)

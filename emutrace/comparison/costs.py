@@ -13,6 +13,7 @@ from emutrace.comparison.own_code import OwnCode
 from emutrace.comparison.survey import Survey
 from emutrace.store.code import BlockFlag
 
+LOADER_ROW = "(dynamic loader)"
 MIX = {
     "branches": Kind.BRANCH,
     "loads": Kind.LOAD,
@@ -52,7 +53,7 @@ def fold_unmatched(sides: Sequence[OwnCode]) -> None:
             module = own.code.modules[index]
             if module.build_id not in shared and index not in own.modules:
                 if LOADER.match(module.name):
-                    own.row_names[function] = "(dynamic loader)"
+                    own.row_names[function] = LOADER_ROW
                 elif not name:
                     own.row_names[function] = f"(nameless code in {module.name})"
 
@@ -81,14 +82,18 @@ def _costs(survey: Survey, called: set[str]) -> dict[tuple[str, str], Cost]:
     own, rows = survey.own, survey.functions
     costs = defaultdict[tuple[str, str], Cost](Cost)
     for function in np.flatnonzero(rows["total"] | rows["calls"]).tolist():
-        costs[own.row_names[function], own.code.space(function)] = Cost(*rows[function].tolist()[:3])
+        costs[own.row_names[function], own.code.space(function)] = Cost(
+            *rows[function].tolist()[:3]
+        )
 
     parts = [n for n, each in enumerate(own.code.functions) if is_part(each.name or "")]
     is_entry = np.isin(own.blocks["function"], parts) & own.has_flag(BlockFlag.ENTRY)
     entries = defaultdict[tuple[str, str], int](int)
     for block in np.flatnonzero(is_entry).tolist():
         function = own.blocks["function"][block]
-        entries[own.row_names[function], own.code.space(function)] += survey.counts[own.firsts[block]]
+        entries[own.row_names[function], own.code.space(function)] += survey.counts[
+            own.firsts[block]
+        ]
     for key, count in entries.items():  # A call of the head and then of the part is one call.
         costs[key].calls = min(costs[key].calls, int(max(costs[key].calls - count, count)))
 

@@ -1,13 +1,16 @@
 """Differential flame graphs: as wide as one run, and coloured by the change from another."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from emutrace.analysis.profile import TreeNode
+from emutrace.analysis.runtime import LOADER
+from emutrace.comparison.costs import LOADER_ROW, FunctionRow
 from emutrace.comparison.identity import source_name
 from emutrace.export.flame_svg import Flame
 
 MIN_PERCENT, MAX_DEPTH = 0.01, 80
+START_UP = "__libc_start_call_main"  # Above main, and nameless in a stripped glibc.
 
 
 @dataclass
@@ -17,19 +20,27 @@ class Branch:
     total: int = 0
     children: dict[str, "Branch"] = field(default_factory=dict)
 
-    @classmethod
-    def of(cls, roots: list[TreeNode]) -> "Branch":
-        root = cls(sum(each.total for each in roots))
-        root._add("", roots)
-        return root
 
-    def _add(self, own_name: str, nodes: Iterable[TreeNode]) -> None:
+def call_paths(roots: list[TreeNode], rows: Sequence[FunctionRow]) -> Branch:
+    """Leave out the frames that only some builds have, or nothing beneath them would match."""
+    names = {row.name for row in rows}
+    shown = {row.name for row in rows if all(e.calls or not e.inlined for e in row.sides)}
+    if any(row.name == START_UP and not all(e.total for e in row.sides) for row in rows):
+        shown.remove(START_UP)
+
+    def add(branch: Branch, own_name: str, nodes: Iterable[TreeNode]) -> None:
         for node in nodes:
-            name, child = source_name(node.name), self
-            if name != own_name:
-                child = self.children.setdefault(name, Branch())
+            name, child = source_name(node.name), branch
+            if LOADER_ROW in names and LOADER.match(node.module):
+                name = LOADER_ROW
+            if name != own_name and name in shown:
+                child = branch.children.setdefault(name, Branch())
                 child.total += node.total
-            child._add(name, node.children)
+            add(child, name if name in shown else own_name, node.children)
+
+    root = Branch(sum(each.total for each in roots))
+    add(root, "", roots)
+    return root
 
 
 def differential(name: str, before: Branch, after: Branch, as_before: bool = False) -> Flame:

@@ -7,7 +7,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from emutrace.comparison import wording
-from emutrace.comparison.flames import MAX_DEPTH, MIN_PERCENT, Branch, differential
+from emutrace.comparison.flames import MAX_DEPTH, MIN_PERCENT, call_paths, differential
 from emutrace.comparison.result import Comparison
 from emutrace.export.flame_svg import flame_svg
 from emutrace.files import Output
@@ -44,11 +44,12 @@ def write_page(recordings: Sequence[Recording], comparison: Comparison, path: Pa
 
 
 def _graphs(recordings: Sequence[Recording], comparison: Comparison) -> list[tuple[str, Markup]]:
-    first, *others = (Branch.of(each.tree(MIN_PERCENT, MAX_DEPTH)) for each in recordings)
+    trees = (each.tree(MIN_PERCENT, MAX_DEPTH) for each in recordings)
+    first, *others = (call_paths(each, comparison.functions) for each in trees)
     graphs = []
     for run, tree in zip(comparison.runs[1:], others, strict=True):
         for as_before, wide in ((False, run.label), (True, "A")):
             title = f"From A to {run.label}, as wide as {wide}"
             flame = differential("all", first, tree, as_before)
-            graphs.append((title, Markup(flame_svg(flame, title))))  # It escapes its own text.
+            graphs.append((title, Markup(flame_svg(flame, ""))))  # It escapes its own text.
     return graphs

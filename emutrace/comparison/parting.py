@@ -76,7 +76,11 @@ class Trail:
             for scope, tid, at, depth in ends.tolist():
                 if (scope, tid) == (strand.scope, strand.tid):
                     frames = engine.peek("thread_stacks")[at : at + depth].tolist()
-        return frames if step is None else self._at_step(frames)
+        if step is not None:
+            return self._at_step(frames)
+        while own.scopes and frames and own.code.space(frames[-1][2]) != "user":
+            frames.pop()  # How a kernel ends a thread is beside the point.
+        return frames
 
     def _at_step(self, frames: list[RawFrame]) -> list[RawFrame]:
         """The engine stopped at the end of the step's block, or in a trap just after."""

@@ -28,7 +28,7 @@ class Evidence(Enum):
     LINES = "source lines and calls"
     CALLS = "calls"
     SITES = "the lines that call libraries"
-    EFFECTS = "calls of libraries that have effects, such as input and output"
+    EFFECTS = "calls for input, output and other effects"
 
 
 @dataclass(frozen=True)
