@@ -1,10 +1,12 @@
 """What kind of work an instruction does, judged by its text in Capstone's disassembly."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Sequence
 from enum import IntFlag
-from functools import cache
 from typing import NamedTuple
+
+BATCH = 256
+_CONSTANT = re.compile(r"0x[0-9a-f]+")
 
 
 class Kind(IntFlag):
@@ -94,20 +96,30 @@ GRAMMARS = {
 }
 
 
-@cache
-def kind_finder(arch: str, instruction_set: int) -> Callable[[bytes], int]:
-    """Give a function from one instruction to its Kinds."""
+def kinds_of(arch: str, instruction_set: int, instructions: Sequence[bytes]) -> list[int]:
+    grammar, distinct = GRAMMARS[arch][instruction_set], list(dict.fromkeys(instructions))
+    # Without their constants, few texts are left to match.
+    texts = _CONSTANT.sub("0x", "\n".join(_disassemble(grammar, distinct))).splitlines()
+    tests = [(int(k), re.compile(each).match) for k, each in zip(Kind, grammar[2:], strict=True)]
+    by_text = {text: sum(kind for kind, matches in tests if matches(text)) for text in set(texts)}
+    by_bytes = {raw: by_text[text] for raw, text in zip(distinct, texts, strict=True)}
+    return [by_bytes[each] for each in instructions]
+
+
+def _disassemble(grammar: Grammar, instructions: Sequence[bytes]) -> list[str]:
+    """In batches, since a call of Capstone costs several times what an instruction does."""
     import capstone  # type: ignore[import-untyped]
 
-    grammar = GRAMMARS[arch][instruction_set]
     mode = sum(getattr(capstone, f"CS_MODE_{name}") for name in grammar.modes.split())
     decode = capstone.Cs(getattr(capstone, f"CS_ARCH_{grammar.arch}"), mode).disasm_lite
-    tests = [(int(k), re.compile(each).match) for k, each in zip(Kind, grammar[2:], strict=True)]
-
-    @cache
-    def kind_of(instruction: bytes) -> int:
-        texts = (f"{mnemonic} {operands}" for _, _, mnemonic, operands in decode(instruction, 0))
-        text = next(texts, None) or f"? {instruction.hex()}"
-        return sum(kind for kind, matches in tests if matches(text))
-
-    return kind_of
+    size = 1 if grammar.modes == "THUMB" else BATCH  # Its `it` changes how the next ones read.
+    texts: list[str] = []
+    while batch := instructions[len(texts) : len(texts) + size]:
+        done = len(texts)
+        for raw, found in zip(batch, decode(b"".join(batch), 0), strict=False):
+            if found[1] != len(raw):
+                break
+            texts.append(f"{found[2]} {found[3]}")
+        if len(texts) - done < len(batch):
+            texts.append(f"? {instructions[len(texts)].hex()}")
+    return texts

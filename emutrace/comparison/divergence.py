@@ -116,7 +116,7 @@ class Pairing:
         for pair in pairs[:MOST_PAIRS]:
             if pair[0].start > deadline:
                 break
-            if fork := find_fork(self._sides, marks, pair, slack, deadline, may_be_stuck):
+            if fork := find_fork(surveys, marks, pair, slack, deadline, may_be_stuck):
                 time = pair[0].end if fork.next[0] is None else int(fork.next[0]["time"])
                 if time < deadline:
                     first, deadline = (pair, fork), time

@@ -16,7 +16,7 @@ from emutrace.replay.layouts import END_OF_TIME, WAY_EVENT
 from emutrace.replay.playback import Playback
 
 Event = Any  # One layouts.WAY_EVENT.
-BATCH = 1 << 16
+BATCH = 1 << 12
 
 
 @dataclass(frozen=True)
@@ -74,7 +74,7 @@ def follow(
         has_arrived = len(events) and events["time"][-1] >= until
         if has_arrived:
             engine.finish()
-        yield events[events["time"] >= start], engine
+        yield events[np.searchsorted(events["time"], np.uint64(start)) :], engine
         ends = engine.take("thread_ends")
         ends = ends[(ends["scope"] == strand.scope) & (ends["tid"] == strand.tid)]
         if has_arrived or (ends["end"] >= strand.end).any():
@@ -83,8 +83,19 @@ def follow(
         engine.take("ways")
 
 
+def _steps(survey: Survey, marks: Waymarks, strand: Strand) -> Iterator[NDArray[Any]]:
+    """Replay only if those that the survey kept are not enough."""
+    kept = survey.first_steps
+    kept = kept[(kept["scope"] == strand.scope) & (kept["tid"] == strand.tid)]
+    yield (kept := kept[(kept["time"] >= strand.start) & (kept["time"] <= strand.end)])
+    if (skipped := len(kept)) < strand.keys:
+        for events, _ in follow(survey.own, marks, strand, strand.start):
+            yield events[skipped:]
+            skipped = max(0, skipped - len(events))
+
+
 def find_fork(
-    sides: tuple[OwnCode, OwnCode],
+    surveys: Sequence[Survey],
     marks: list[Waymarks],
     strands: tuple[Strand, Strand],
     slack: int,
@@ -95,7 +106,7 @@ def find_fork(
 
     Gives None too if the first side passes the time `deadline`.
     """
-    streams = [follow(*each, each[2].start) for each in zip(sides, marks, strands, strict=True)]
+    streams = list(map(_steps, surveys, marks, strands))
     held = [np.empty(0, WAY_EVENT)] * 2
     last: tuple[Event | None, Event | None] = (None, None)
     suspect: Fork | None = None
@@ -150,13 +161,11 @@ def _up_to_last_of_one_site(marks: list[Waymarks], held: list[NDArray[Any]], cou
     return count
 
 
-def _topped_up(
-    held: NDArray[Any], stream: Iterator[tuple[NDArray[Any], Engine]], count: int
-) -> NDArray[Any]:
+def _topped_up(held: NDArray[Any], stream: Iterator[NDArray[Any]], count: int) -> NDArray[Any]:
     parts, size = [held], len(held)
-    while size < count and (more := next(stream, None)):
-        parts.append(more[0])
-        size += len(more[0])
+    while size < count and (more := next(stream, None)) is not None:
+        parts.append(more)
+        size += len(more)
     if len(parts) == 1:
         return held
     # NumPy copies records field by field, and plain bytes much faster.

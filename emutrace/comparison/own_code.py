@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from emutrace.analysis.runtime import SYSTEM_FOLDER, SYSTEM_SOURCE, is_runtime
 from emutrace.arch import Exit
-from emutrace.arch.kinds import Kind, kind_finder
+from emutrace.arch.kinds import Kind, kinds_of
 from emutrace.comparison.identity import generic_name, source_name
 from emutrace.store.code import BlockFlag
 from emutrace.store.reader import RecordingReader
@@ -154,10 +154,15 @@ class OwnCode:
 
     def kinds(self, instructions: NDArray[np.int64]) -> NDArray[np.int64]:
         owner = self.block_of[instructions]
-        sets = self.has_flag(BlockFlag.SECOND_SET)[owner].tolist()
-        arches = [self.code.modules[each].arch for each in self.block_modules[owner].tolist()]
-        rows = zip(arches, sets, self.bytes_of(instructions), strict=True)
-        return np.array([kind_finder(arch, n)(raw) for arch, n, raw in rows], np.int64)
+        sets, found = self.has_flag(BlockFlag.SECOND_SET)[owner], np.zeros(len(owner), np.int64)
+        for arch in {each.arch for each in self.code.modules}:
+            is_arch = np.array([m.arch == arch for m in self.code.modules])[
+                self.block_modules[owner]
+            ]
+            for number in np.unique(sets[is_arch]).tolist():
+                chosen = is_arch & (sets == number)
+                found[chosen] = kinds_of(arch, number, self.bytes_of(instructions[chosen]))
+        return found
 
     def is_same_build(self, other: "OwnCode") -> bool:
         pairs = list(zip(self.modules, other.modules, strict=False))

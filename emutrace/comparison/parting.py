@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from emutrace.arch import Exit
+from emutrace.arch.kinds import Kind
 from emutrace.comparison.line_marks import Spot
 from emutrace.comparison.lockstep import Event, follow
 from emutrace.comparison.own_code import Level, OwnCode
@@ -42,11 +43,12 @@ class Trail:
         self.visits, self.decided = Counter[Spot](), Counter[Spot]()
         self.ends: list[int] = []  # The blocks, in the order of their last runs.
         ran = np.flatnonzero(self._runs)
+        self.decisions = set(ran[own.kinds(own.lasts[ran]) & Kind.DECISION != 0].tolist())
         for block in ran[np.argsort(self._latest[ran], kind="stable")].tolist():
             instructions = range(own.firsts[block], own.lasts[block] + 1)
             spots = {level.spot for each in instructions for level in own.levels_at(each)}
             self.visits.update(dict.fromkeys(spots, int(self._runs[block])))
-            if own.decides[block]:
+            if block in self.decisions:
                 self.decided[self.end_of(block).spot] += int(self._runs[block])
             self.ends.append(block)
 
@@ -57,7 +59,7 @@ class Trail:
         """The lines that made calls after the last decision on this one."""
         found, is_call = set(), self.own.ends_in(Exit.CALL)
         for block in reversed(self.ends):
-            if self.own.decides[block] and self.end_of(block).spot == spot:
+            if block in self.decisions and self.end_of(block).spot == spot:
                 break
             if is_call[block]:
                 found.add(self.end_of(block).spot)
@@ -150,10 +152,10 @@ def _decisions_of_both(ours: Trail, theirs: Trail) -> Iterator[tuple[Level, bool
     for block in reversed(ours.ends):
         levels = own.levels_at(own.lasts[block])
         level, functions = levels[-1], {each.spot[0] for each in levels}
-        if not own.decides[block] or (open_anywhere and not functions & open_anywhere):
+        if block not in ours.decisions or (open_anywhere and not functions & open_anywhere):
             continue
         spot = level.spot
-        is_folded = spot not in other.deciding_spots and bool(level.line and functions & open_here)
+        is_folded = bool(level.line and functions & open_here) and spot not in other.deciding_spots
         if is_folded and other.compilers and not other.has_code_for(level):
             dropped = level  # Unless it lies in an arm that was dropped with an earlier one.
         elif dropped:

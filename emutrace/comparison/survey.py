@@ -51,6 +51,7 @@ class Strand:
 class Survey:
     own: OwnCode
     strands: list[Strand]
+    first_steps: NDArray[Any]  # layouts.WAY_EVENT, of all strands.
     behaviour: Behaviour
     functions: NDArray[Any]  # layouts.FUNCTION. Clones count for the first of their name.
     counts: NDArray[np.int64]  # By instruction.
@@ -96,8 +97,9 @@ def _survey(
             if way[-1] and (not own.scopes or int(end["scope"]) in own.scopes):
                 strands.append(_strand(own.reader, end, way))
     strands.sort(key=lambda each: (each.scope, each.tid, each.start))
+    steps = engine.take("way_events")
     functions, sites = engine.peek("functions"), engine.peek("site_totals")
-    return Survey(own, strands, behaviour, functions, counter.finish(engine).counts, sites)
+    return Survey(own, strands, steps, behaviour, functions, counter.finish(engine).counts, sites)
 
 
 def _strand(reader: RecordingReader, end: Any, way: tuple[int, int, int, int, int]) -> Strand:

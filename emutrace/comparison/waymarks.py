@@ -100,6 +100,7 @@ def waymarks(sides: Pair, search: Search) -> list[Waymarks]:
             _mark_branches(own, marks)
         else:
             _mark_calls(own, marks, set(functions))
+        marks["wants"][marks["offers"] == 0] = 0
         found.append(Waymarks(marks, _line_keys(own, marks, chosen), sites))
     return found
 
@@ -108,7 +109,8 @@ def every_block(own: OwnCode, also: int | None) -> Waymarks:
     """Make a waymark of each own block, and of one more."""
     marks = np.zeros(len(own.blocks), WAYMARK)
     chosen = np.append(np.flatnonzero(own.is_own), np.array([] if also is None else [also], int))
-    marks["offers"][chosen], marks["wants"], marks["enters"] = Way.OWN, ANYTHING, 1
+    marks["offers"][chosen], marks["wants"][chosen] = Way.OWN, ANYTHING
+    marks["enters"] = 1
     return Waymarks(marks, np.empty(0, WAY_KEY))
 
 

@@ -331,6 +331,7 @@ struct engine {
     VECTOR(struct way_key) way_keys;
     struct way_focus way_focus;
     bool way_has_stopped;
+    uint64_t way_events_kept;
     VECTOR(struct way) ways; /* one for each of thread_ends */
     VECTOR(struct way_event) way_events;
     VECTOR(uint64_t) site_totals; /* by block: what the calls at its end cost */

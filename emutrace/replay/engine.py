@@ -9,7 +9,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from emutrace import native
-from emutrace.replay.layouts import END_OF_TIME, OUTPUTS, WAY_FOCUS, FunctionFlag, OptionsStruct
+from emutrace.replay.layouts import (
+    END_OF_TIME,
+    OUTPUTS,
+    WAY_FOCUS,
+    FunctionFlag,
+    OptionsStruct,
+    Way,
+)
 from emutrace.store.code import BLOCK, Code, Extent
 from emutrace.store.events import Words
 
@@ -118,7 +125,8 @@ class Engine:
         until: int = END_OF_TIME,
     ) -> None:
         """Sum up each thread's way, or list that of one scope and tid. See ways.h."""
-        focus = np.array((until, *(thread or (0, 0)), thread is not None), WAY_FOCUS)
+        by_decisions = bool((marks["offers"] & Way.DECIDES).any())
+        focus = np.array((until, *(thread or (0, 0)), bool(thread), by_decisions), WAY_FOCUS)
         tables = (marks.tobytes(), len(marks), keys.tobytes(), len(keys))
         if not _follow(self._engine, *tables, focus.tobytes()):
             raise DamagedInput

@@ -81,8 +81,8 @@ KERNEL_EVENT = _struct(u8="time v0 v1 v2 v3", u4="scope tid", u2="cpu kind detai
 WAYMARK = _struct(u8="arrival site", u4="enters leaves first_key", u2="keys", u1="wants offers")
 WAY_KEY = _struct(u8="key", u4="instruction")
 WAY = _struct(u8="hash sum keys", u4="first_block has_begun")
-WAY_EVENT = _struct(u8="key time", u4="block source", u2="instruction is_arrival")
-WAY_FOCUS = _struct(u8="until", u4="scope tid lists")
+WAY_EVENT = _struct(u8="key time", u4="block source scope tid", u2="instruction is_arrival")
+WAY_FOCUS = _struct(u8="until", u4="scope tid lists by_decisions")
 
 OUTPUTS = {
     "functions": FUNCTION,

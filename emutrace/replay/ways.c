@@ -1,10 +1,12 @@
 /* Boils each thread's blocks down to its way: the keys of the waymarks that it passes.
  *
  * Which blocks are waymarks is up to emutrace/comparison/waymarks.py. A way is summed up in a few
- * words, or, for one thread, listed key by key. What runs in an interruption is no part of it. */
+ * words, and its first keys are listed; or all of one thread's are. What runs in an interruption
+ * is no part of it. */
 #include "frames.h"
 
-#define HASH_FACTOR 0x9e3779b97f4a7c15ull
+/* Most forks come early or among few keys, and then take no second replay to find. */
+enum { KEPT_OF_A_WAY = 1 << 16, KEPT_OF_ALL_WAYS = 1 << 19 };
 
 API bool engine_follow(struct engine *engine, const struct waymark *marks, size_t count,
                        const struct way_key *keys, size_t key_count, const struct way_focus *focus)
@@ -41,59 +43,90 @@ static bool is_redone(struct way_state *way, const struct block *block)
     return is_inside;
 }
 
-INLINE void add_key(struct way *way, uint64_t key, bool is_passed)
+/* The sums so far fix the order of the keys, so any function of each will do that is not linear. */
+INLINE void add_key(struct way *way, uint64_t key, uint64_t mask)
 {
-    uint64_t mask = -(uint64_t)is_passed;
-    way->hash = way->hash * (1 + ((HASH_FACTOR - 1) & mask)) + (key & mask);
     way->sum += key & mask;
-    way->keys += is_passed;
+    way->hash += (way->sum >> 32) * (way->sum & UINT32_MAX) & mask;
+    way->keys -= mask;
 }
 
-INLINE const uint32_t *follow(struct engine *engine, struct thread *thread, const uint32_t *at,
-                              const uint32_t *end, bool lists)
+/* Where every decision gives a key, a test of whether one is due would often be mispredicted. */
+static void sum_decisions(const struct engine *engine, struct way_state *state,
+                          const uint32_t *at, const uint32_t *end)
+{
+    const struct waymark *marks = engine->waymarks.items, *last = &marks[state->after_last - 1];
+    const size_t known = engine->waymarks.count - 1;
+    struct way way = state->way;
+    unsigned offers = last->offers;
+#pragma GCC unroll 4
+    for (; at < end && *at < known; at++) {
+        const struct waymark *mark = &marks[*at];
+        if (UNLIKELY(!mark->offers))
+            continue;
+        add_key(&way, mark->arrival, -(uint64_t)((mark->wants & offers) != 0));
+        offers = mark->offers;
+        last = mark;
+    }
+    state->way = way;
+    state->after_last = last - marks + 1;
+}
+
+/* Where a run of blocks stands. The time is only worked out for the keys that are listed. */
+struct walk {
+    struct thread *thread;
+    const uint32_t *timed;
+    uint64_t clock;
+};
+
+static void pass(struct engine *engine, struct walk *walk, const uint32_t *at, uint32_t source,
+                 struct way_key key, bool is_arrival)
+{
+    struct way_state *state = &walk->thread->way;
+    const struct task *task = &walk->thread->state.task;
+    bool is_kept = state->way.keys == state->kept && state->kept < KEPT_OF_A_WAY &&
+                   engine->way_events_kept < KEPT_OF_ALL_WAYS;
+    add_key(&state->way, key.key, UINT64_MAX);
+    if (!is_kept && !engine->way_focus.lists)
+        return;
+    state->kept++, engine->way_events_kept++;
+    while (walk->timed < at)
+        walk->clock += engine->blocks.items[*walk->timed++].instructions;
+    PUSH(engine->way_events) = (struct way_event){
+        key.key, walk->clock, *at, source, task->scope, task->tid, key.instruction, is_arrival};
+    engine->way_has_stopped = walk->clock >= engine->way_focus.until;
+}
+
+static const uint32_t *follow(struct engine *engine, struct thread *thread, const uint32_t *at,
+                              const uint32_t *end)
 {
     const struct waymark *marks = engine->waymarks.items;
     const size_t known = engine->waymarks.count - 1;
     struct way_state *state = &thread->way;
-    uint64_t clock = thread->state.clock;
-    for (; state->redo_end && at < end && *at < known; at++) {
-        if (!is_redone(state, &engine->blocks.items[*at]))
-            break;
-        clock += engine->blocks.items[*at].instructions;
+    struct walk walk = {thread, at, thread->state.clock};
+    while (state->redo_end && at < end && *at < known && is_redone(state, &engine->blocks.items[*at]))
+        at++;
+    for (const uint32_t *next = at; !state->way.has_begun && next < end && *next < known; next++)
+        if (marks[*next].offers & WAY_OWN)
+            state->way.has_begun = true, state->way.first_block = *next;
+    if (engine->way_focus.by_decisions && state->way.keys > state->kept) {
+        sum_decisions(engine, state, at, end);
+        return end;
     }
-    struct way way = state->way;
     const struct waymark *last = &marks[state->after_last ? state->after_last - 1 : known];
     for (; at < end && *at < known; at++) {
         const struct waymark *mark = &marks[*at];
-        uint64_t time = clock;
-        if (lists)
-            clock += engine->blocks.items[*at].instructions;
-        if (UNLIKELY(!mark->offers))
-            continue;
-        if (UNLIKELY(!way.has_begun) && !(mark->offers & WAY_FOREIGN))
-            way.has_begun = true, way.first_block = *at;
-        bool arrives = !!(mark->wants & last->offers) & (mark->enters != last->leaves);
-        uint64_t arrival = mark->arrival + last->site;
-        uint32_t from = last == &marks[known] ? NO_BLOCK : last - marks;
-        if (!lists)
-            add_key(&way, arrival, arrives);
-        else if (arrives)
-            PUSH(engine->way_events) = (struct way_event){arrival, time, *at, from, 0, true};
-        for (unsigned i = 0; UNLIKELY(i < mark->keys); i++) {
-            struct way_key key = engine->way_keys.items[mark->first_key + i];
-            if (lists)
-                PUSH(engine->way_events) =
-                    (struct way_event){key.key, time, *at, from, key.instruction, false};
-            else
-                add_key(&way, key.key, true);
+        if (UNLIKELY((mark->wants & last->offers) | mark->keys)) {
+            uint32_t source = last == &marks[known] ? NO_BLOCK : last - marks;
+            if (mark->wants & last->offers && mark->enters != last->leaves)
+                pass(engine, &walk, at, source, (struct way_key){mark->arrival + last->site, 0}, true);
+            for (unsigned i = 0; i < mark->keys; i++)
+                pass(engine, &walk, at, source, engine->way_keys.items[mark->first_key + i], false);
+            if (engine->way_has_stopped)
+                end = at + 1;
         }
-        last = mark;
-        if (lists && time >= engine->way_focus.until) {
-            engine->way_has_stopped = true;
-            end = at + 1;
-        }
+        last = mark->offers ? mark : last;
     }
-    state->way = way;
     state->after_last = last == &marks[known] ? 0 : last - marks + 1;
     return end;
 }
@@ -104,10 +137,6 @@ const uint32_t *follow_way(struct engine *engine, struct thread *thread, const u
 {
     const struct way_focus *focus = &engine->way_focus;
     const struct task *task = &thread->state.task;
-    if (thread->context->interruptions.count)
-        return end;
-    if (!focus->lists)
-        return follow(engine, thread, at, end, false);
-    bool is_wanted = task->scope == focus->scope && task->tid == focus->tid;
-    return is_wanted ? follow(engine, thread, at, end, true) : end;
+    bool is_wanted = !focus->lists || (task->scope == focus->scope && task->tid == focus->tid);
+    return is_wanted && !thread->context->interruptions.count ? follow(engine, thread, at, end) : end;
 }

@@ -28,7 +28,7 @@ struct way {
 
 struct way_event {
     uint64_t key, time; /* of the block's start */
-    uint32_t block, source;
+    uint32_t block, source, scope, tid;
     uint16_t instruction, is_arrival;
 };
 
@@ -36,10 +36,12 @@ struct way_event {
 struct way_focus {
     uint64_t until;
     uint32_t scope, tid, lists;
+    uint32_t by_decisions; /* no waymark has keys or a site, and none enters what another leaves */
 };
 
 struct way_state {
     struct way way;
     uint64_t redo_start, redo_end;
+    uint64_t kept;       /* how many of its keys were listed */
     uint32_t after_last; /* 1 + the last block that was not passed over */
 };

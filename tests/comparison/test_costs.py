@@ -1,0 +1,91 @@
+import pytest
+
+import emutrace
+from emutrace.arch.kinds import Kind, kinds_of
+from emutrace.comparison.identity import generic_name, source_name, syscall_meaning
+
+PORTABLE = "compare/portable.c"
+DECISION = Kind.BRANCH | Kind.DECISION
+
+
+def test_one_build_has_the_counts_of_report(recorded):
+    run = recorded("fib.c", "aarch64", "-O1", "-static")
+    comparison = emutrace.diff(run, run)
+    rows = {row.name: row.sides[1] for row in comparison.functions}
+    for each in (each for each in run.profile() if each.name in ("main", "fib")):
+        assert vars(rows[each.name]) == dict(
+            calls=each.calls, self=each.self, total=each.total, inlined=False
+        )
+    assert comparison.runs[0].instructions == run.overview.instructions
+    assert not comparison.has_finding
+
+
+def test_an_inlined_function_keeps_its_row(recorded):
+    comparison = emutrace.diff(*(recorded(PORTABLE, "aarch64", level) for level in ("-O0", "-O2")))
+    rows = {row.name: row.sides for row in comparison.functions}
+    called, inlined = rows["larger"]
+    assert (called.calls, inlined.calls, inlined.inlined) == (40 * 200, 0, True)
+    assert 40 * 200 <= inlined.self < called.self
+    assert rows["solve"][1].total == rows["solve"][1].self + inlined.self
+    for side, run in enumerate(comparison.runs):
+        assert sum(each[side].self for each in rows.values()) == run.instructions
+    changes = [abs(row.change) for row in comparison.functions]
+    assert changes == sorted(changes, reverse=True)
+
+
+def test_clones_match_their_function(recorded):
+    plain, cloned = (recorded(PORTABLE, "x86_64", level) for level in ("-O0", "-O2"))
+    for index, function in enumerate(
+        functions := (again := emutrace.open(cloned.path)).reader.code.functions
+    ):
+        if function.name == "solve":
+            functions[index] = function._replace(name="solve.constprop.0.isra.0")
+    (row,) = (row for row in emutrace.diff(plain, again).functions if "solve" in row.name)
+    assert (row.name, [each.calls for each in row.sides]) == ("solve", [40, 40])
+
+
+def test_names():
+    assert source_name("ns::f[abi:cxx11].part.0") == "ns::f"
+    assert generic_name("Box<pair<long, int>>::operator<<") == "Box::operator<<"
+    assert {syscall_meaning(each) for each in ("open", "openat")} == {"open"}
+    assert {syscall_meaning(each) for each in ("newfstatat", "fstat64", "statx")} == {"stat"}
+
+
+@pytest.mark.parametrize(
+    ("arch", "expected"),
+    [
+        (
+            "x86_64",
+            {
+                "7405": DECISION,  # je
+                "e800100000": Kind.BRANCH,  # call
+                "ffe0": DECISION,  # jmp rax
+                "488b07": Kind.LOAD,
+                "06": 0,  # No instruction.
+                "488907": Kind.STORE,
+                "488d0407": 0,  # lea
+                "f0ff07": Kind.LOAD | Kind.STORE | Kind.ATOMIC,
+                "660ffec1": Kind.VECTOR,  # paddd
+                "f20f58c1": 0,  # addsd
+            },
+        ),
+        (
+            "aarch64",
+            {
+                "40000054": DECISION,
+                "c0035fd6": Kind.BRANCH,
+                "200040f9": Kind.LOAD,
+                "20fc0288": Kind.STORE | Kind.ATOMIC,
+                "2084a24e": Kind.VECTOR,
+            },
+        ),
+        (
+            "riscv64",
+            {"11c1": DECISION, "8280": Kind.BRANCH, "0861": Kind.LOAD, "08e1": Kind.STORE},
+        ),
+        ("s390x", {"a7840004": DECISION, "07fe": Kind.BRANCH, "50102000": Kind.STORE}),
+    ],
+)
+def test_kinds_of_instructions(arch, expected):
+    found = kinds_of(arch, 0, [bytes.fromhex(each) for each in expected])
+    assert dict(zip(expected, found, strict=True)) == expected

@@ -1,0 +1,120 @@
+"""The first divergence: the right line for real bugs, and none for equal behaviour."""
+
+import itertools
+from pathlib import Path
+
+import pytest
+
+import emutrace
+from emutrace.cli.divergence import divergence_lines
+from emutrace.comparison.divergence import first_divergence
+from tests.support import CHECKOUT, MAIN_ARCHES, PROGRAMS
+
+EXAMPLES = CHECKOUT / "examples/portability"
+CHOICES, PORTABLE = "compare/choices.c", "compare/portable.c"
+
+
+def line_of(source, comment):
+    lines = (PROGRAMS / source).read_text().splitlines()
+    return next(n for n, text in enumerate(lines, 1) if f"/* {comment} */" in text)
+
+
+@pytest.mark.parametrize(("compiler", "level"), [("gcc", "-O0"), ("gcc", "-O2"), ("clang", "-O2")])
+@pytest.mark.parametrize(
+    ("example", "guest", "function"),
+    [
+        ("char_sign.c", "aarch64", "put_text"),
+        ("long_double.c", "riscv64", "fill_terms"),
+        ("long_size.c", "arm", "upload"),
+    ],
+)
+def test_portability_bugs(recorded, example, guest, function, compiler, level):
+    source = EXAMPLES / example
+    runs = (recorded(source, each, level, compiler=compiler) for each in ("x86_64", guest))
+    found = first_divergence(*runs)
+    assert (found.function, found.file, found.line) == (
+        function,
+        str(source),
+        line_of(source, "the bug"),
+    )
+    assert found.precision == "line" and found.certain
+    assert all("main" in [frame.function for frame in side.frames] for side in found.sides)
+
+
+def test_a_correct_program_has_none(recorded):
+    runs = [recorded(PORTABLE, guest, level) for level in ("-O0", "-O2") for guest in MAIN_ARCHES]
+    runs += [
+        recorded(PORTABLE, "aarch64", "-O2", compiler="clang"),
+        recorded(PORTABLE, "x86_64", "-O0", compiler="clang"),
+        recorded(PORTABLE, "arm", "-O2", "-static"),
+    ]
+    for a, b in [*itertools.pairwise(runs), *((runs[0], each) for each in runs[2:]), runs[3::5]]:
+        assert first_divergence(a, b) is None, (a.info(False)["command"], b.info(False)["command"])
+
+
+@pytest.mark.parametrize("guest", ["x86_64", "aarch64"])
+@pytest.mark.parametrize(("how", "comment"), [("yes", "decides"), ("crash", "crashes")])
+def test_a_late_fork_in_a_thread(recorded, guest, how, comment):
+    """Against the same build, and against another. The loop is longer than what a survey keeps."""
+    found = first_divergence(
+        recorded(CHOICES, "x86_64", "-O0", arguments=("no",)),
+        recorded(CHOICES, guest, "-O0", arguments=(how,)),
+    )
+    assert (found.function, found.line) == ("work", line_of(CHOICES, comment))
+    assert all(side.tid != side.pid for side in found.sides)
+    assert (found.sides[1].action == "crashes") == (how == "crash")
+
+
+def test_whole_machines(build, recorded):
+    """Page faults and interrupts are no divergence, and neither is the kernel's absence."""
+    program = build(CHOICES, "aarch64", "-w", "-pthread", "-O0")
+    no, yes = (emutrace.vm([program, how], output=how, export=False) for how in ("no", "yes"))
+    assert first_divergence(no, recorded(CHOICES, "aarch64", "-O0", arguments=("no",))) is None
+    assert first_divergence(no, recorded(CHOICES, "x86_64", "-O0", arguments=("no",))) is None
+    comparison = emutrace.diff(no, yes)
+    assert {row.space for row in comparison.functions} == {"user", "kernel"}
+    text = divergence_lines(comparison.first_divergence, ("seed 1", "seed 2"))
+    assert text[0].endswith(f"in work, at {PROGRAMS / CHOICES}:{line_of(CHOICES, 'decides')}")
+    assert text[1].startswith("  seed 1 goes on to line")
+
+
+def test_without_sources_only_the_function_is_named(recorded):
+    runs = (recorded(CHOICES, "aarch64", "-g0", "-static", arguments=(a,)) for a in ("no", "yes"))
+    comparison = emutrace.diff(*runs)
+    found = comparison.first_divergence
+    assert (found.function, found.line, found.precision) == ("work", None, "function")
+    assert any("no source lines" in each for each in comparison.limits)
+
+
+def test_stripped_programs(recorded):
+    comparison = emutrace.diff(*(recorded(PORTABLE, guest, "-O2", "-s") for guest in MAIN_ARCHES))
+    assert comparison.first_divergence is None
+    assert sum("is stripped" in each for each in comparison.limits) == 3
+
+
+def test_unrelated_programs(recorded):
+    runs = (recorded(source, "x86_64", "-O0") for source in (PORTABLE, EXAMPLES / "char_sign.c"))
+    assert any("unrelated" in each for each in emutrace.diff(*runs).limits)
+
+
+def test_partial_recordings(recorded):
+    whole = recorded(CHOICES, "x86_64", "-O0", arguments=("no",))
+    Path("cut.emutrace").write_bytes(whole.path.read_bytes()[:-20])
+    for part, limit in [
+        ("cut.emutrace", "cut off"),
+        (recorded(CHOICES, "x86_64", "-O0", arguments=("no",), stop_at="work"), "only a part"),
+        (recorded(CHOICES, "x86_64", "-O0", arguments=("no",), last=50_000), "start at different"),
+    ]:
+        comparison = emutrace.diff(whole, part)
+        assert comparison.first_divergence is None
+        assert any(limit in each for each in comparison.limits)
+
+
+def test_a_comment_that_moves_the_lines_is_none(recorded, tmp_path):
+    edited = tmp_path / "portable.c"
+    edited.write_text("\n\n\n" + (PROGRAMS / PORTABLE).read_text())
+    comparison = emutrace.diff(
+        recorded(PORTABLE, "x86_64", "-O0"), recorded(edited, "x86_64", "-O0")
+    )
+    assert comparison.first_divergence is None
+    assert any("edited" in each for each in comparison.limits)
