@@ -24,8 +24,9 @@ def constants(prefix, enum):
 
 
 def array_layout(name, dtype):
+    renamed = {} if name.startswith("way") else RENAMED
     offsets = {
-        f"offsetof(struct {name}, {RENAMED.get(field, field)})": dtype.fields[field][1]
+        f"offsetof(struct {name}, {renamed.get(field, field)})": dtype.fields[field][1]
         for field in dtype.names
     }
     return {f"sizeof(struct {name})": dtype.itemsize, **offsets}

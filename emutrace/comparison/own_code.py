@@ -21,7 +21,7 @@ from emutrace.store.sources import SourceTable
 # In code with no source positions: reserved names, and those of start-up files and templates.
 NOT_OWN_NAME = re.compile(
     r"_|std::|core::|alloc::|runtime\.|operator (new|delete)"
-    r"|(frame_dummy|(de)?register_tm_clones|call_weak_fn|load_gp|atexit)$"
+    r"|(frame_dummy|(de)?register_tm_clones|call_weak_fn|load_gp|atexit|init_have_lse_atomics)$"
 )
 # A static link puts the C library behind all else, and these at its head.
 LIBC_HEADS = ("__libc_start_call_main", "__libc_start_main")
@@ -74,6 +74,12 @@ class OwnCode:
     @property
     def has_sources(self) -> bool:
         return any(each.own for each in self.positions)
+
+    @property
+    def is_stripped(self) -> bool:
+        """Some linkers export main, which then keeps its name."""
+        is_nameless = self.is_own & ~self.has_flag(BlockFlag.NAMED)
+        return not self.called or (self.called == {"main"} and bool(is_nameless.any()))
 
     @cached_property
     def compilers(self) -> frozenset[str]:
@@ -216,6 +222,7 @@ class OwnCode:
         )
         is_described = np.bincount(functions, has_any, self._functions) > 0
         is_written = np.bincount(functions, has_own, self._functions) > 0
+        described = set(self.block_modules[has_own].tolist())  # The rest of these was linked in.
         marks = {(f.module, f.name): f.entry for f in self.code.functions if f.name}
         for index, (module, entry, name) in enumerate(self.code.functions):
             if module not in self.modules:
@@ -223,7 +230,7 @@ class OwnCode:
             heads = [marks[module, each] for each in LIBC_HEADS if (module, each) in marks]
             if heads and entry >= min(heads):
                 is_written[index] = False
-            elif not is_described[index] and name != "main":
+            elif not is_described[index] and name != "main" and module not in described:
                 # In a static link, the cold parts of the C library come before the start-up files.
                 is_early = bool(heads) and entry < marks.get((module, "frame_dummy"), 0)
                 is_reserved = bool(self.scopes) and NOT_OWN_NAME.match(name or "")

@@ -153,7 +153,7 @@ def _limits(run: Run, recording: Recording, own: OwnCode) -> Iterator[str]:
     outcome = recording.outcome
     if not recording.complete:
         yield f"{run.label} is cut off: it has no source lines, and is compared as far as it goes"
-    elif not own.called:
+    elif own.is_stripped:
         yield (
             f"{run.label} is stripped, or none of its own code ran: its functions match no other "
             "build's (give --symbols, or build it with -g)"

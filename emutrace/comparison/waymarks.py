@@ -186,7 +186,7 @@ def _comparable_functions(sides: Pair) -> set[str]:
         parts = (n for n, each in enumerate(own.code.functions) if is_part(each.name or ""))
         names -= set(map(generic_name, own.inlined | {own.names[each] for each in parts}))
         # Small functions vanish from an optimized build without a trace, and all from a stripped.
-        if not other.called or (own.is_unoptimized and not other.is_unoptimized):
+        if other.is_stripped or (own.is_unoptimized and not other.is_unoptimized):
             names -= called[own] - called[other]
     return names
 

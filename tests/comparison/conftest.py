@@ -11,7 +11,7 @@ def recorded(build, tmp_path_factory):
 
     @cache
     def record(source, guest, *flags, compiler="gcc", arguments=(), **options):
-        program = build(source, guest, "-w", "-pthread", *flags, compiler=compiler)
+        program = build(str(source), guest, "-w", "-pthread", *flags, compiler=compiler)
         output = tmp_path_factory.mktemp("recorded") / "run"
         return emutrace.run([program, *arguments], output=output, export=False, **options)
 

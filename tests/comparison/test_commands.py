@@ -12,7 +12,7 @@ from tests.support import CHECKOUT, MAIN_ARCHES, cli
 from tests.support.images import Layout, program, tar, write_archive
 from tests.support.perfetto import loaded
 
-CHAR_SIGN = CHECKOUT / "examples/portability/char_sign.c"
+CHAR_SIGN = str(CHECKOUT / "examples/portability/char_sign.c")
 PROBE = """<script>
 const column = (n) => [...document.querySelectorAll("#functions tbody tr:not([hidden])")]
   .map((row) => row.cells[n].dataset.value ?? row.cells[n].textContent);
@@ -53,7 +53,7 @@ def test_each_architecture_of_an_image(build):
     for guest, platform in (("x86_64", "linux/amd64"), ("aarch64", "linux/arm64")):
         layer = tar(program("bin/escape", build(CHAR_SIGN, guest, "-O1", "-static")))
         images.append(layout.image(layer, platform=platform))
-    archive = write_archive("both.tar", layout.top(layout.index(*images)))
+    archive = write_archive("both.tar", layout.files(layout.index(*images)))
     result = cli("compare", "--json", "--no-export", "--image", archive, "escape", "--", "é")
     found = json.loads(result.stdout)
     assert [run["arch"] for run in found["runs"]] == ["x86_64", "aarch64"]

@@ -40,7 +40,7 @@ def test_clones_match_their_function(recorded):
     ):
         if function.name == "solve":
             functions[index] = function._replace(name="solve.constprop.0.isra.0")
-    (row,) = (row for row in emutrace.diff(plain, again).functions if "solve" in row.name)
+    (row,) = (row for row in emutrace.diff(plain, again).functions if row.name.startswith("solve"))
     assert (row.name, [each.calls for each in row.sides]) == ("solve", [40, 40])
 
 
@@ -58,7 +58,7 @@ def test_names():
             "x86_64",
             {
                 "7405": DECISION,  # je
-                "e800100000": Kind.BRANCH,  # call
+                "e800100000": Kind.BRANCH | Kind.STORE,  # call
                 "ffe0": DECISION,  # jmp rax
                 "488b07": Kind.LOAD,
                 "06": 0,  # No instruction.

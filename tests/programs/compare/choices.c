@@ -11,7 +11,7 @@ static void *work(void *argument)
     for (int i = 0; i < (int)sizeof pages; i++)
         if (i % 3)
             pages[i]++;
-    target = (int *)((unsigned long)&sink * (how[0] != 'c'));
+    target = (int *)((unsigned long)&sink * (how[0] >> 3 & 1)); /* NULL for 'c' */
     *target = 1; /* crashes */
     if (how[0] == 'y') /* decides */
         sink++;
