@@ -23,7 +23,7 @@ API void engine_free(struct engine *engine)
 #define FREE(name) free(engine->name.items);
     OUTPUTS(FREE)
     FREE(blocks) FREE(steps) FREE(hash_steps) FREE(code) FREE(streams) FREE(threads)
-    FREE(contexts) FREE(node_index) FREE(waymarks) FREE(way_keys)
+    FREE(contexts) FREE(node_index) FREE(waymarks) FREE(packed_waymarks) FREE(way_keys)
     free(engine);
 }
 

@@ -328,6 +328,7 @@ struct engine {
     VECTOR(uint8_t) saved;
 
     VECTOR(struct waymark) waymarks;
+    VECTOR(uint64_t) packed_waymarks; /* with by_decisions: arrival, wants and offers */
     VECTOR(struct way_key) way_keys;
     struct way_focus way_focus;
     bool way_has_stopped;

@@ -7,6 +7,7 @@
 
 /* Most forks come early or among few keys, and then take no second replay to find. */
 enum { KEPT_OF_A_WAY = 1 << 16, KEPT_OF_ALL_WAYS = 1 << 19 };
+enum { PACKED_OFFERS = 15 };
 
 API bool engine_follow(struct engine *engine, const struct waymark *marks, size_t count,
                        const struct way_key *keys, size_t key_count, const struct way_focus *focus)
@@ -15,6 +16,8 @@ API bool engine_follow(struct engine *engine, const struct waymark *marks, size_
     EXTEND(engine->way_keys, keys, key_count);
     /* A thread starts as if it came from this one, which stands for all unknown code. */
     PUSH(engine->waymarks) = (struct waymark){.offers = WAY_FOREIGN};
+    for (size_t i = 0; focus->by_decisions && i < count; i++)
+        PUSH(engine->packed_waymarks) = marks[i].arrival | marks[i].wants << 4 | marks[i].offers;
     engine->way_focus = *focus;
     return count == engine->blocks.count;
 }
@@ -47,29 +50,29 @@ static bool is_redone(struct way_state *way, const struct block *block)
 INLINE void add_key(struct way *way, uint64_t key, uint64_t mask)
 {
     way->sum += key & mask;
-    way->hash += (way->sum >> 32) * (way->sum & UINT32_MAX) & mask;
+    way->hash += way->sum & key & mask;
     way->keys -= mask;
 }
 
 /* Where every decision gives a key, a test of whether one is due would often be mispredicted. */
 static void sum_decisions(const struct engine *engine, struct way_state *state,
-                          const uint32_t *at, const uint32_t *end)
+                          const uint32_t *first, const uint32_t *end)
 {
-    const struct waymark *marks = engine->waymarks.items, *last = &marks[state->after_last - 1];
-    const size_t known = engine->waymarks.count - 1;
+    const uint64_t *marks = engine->packed_waymarks.items;
+    const size_t known = engine->packed_waymarks.count;
     struct way way = state->way;
-    unsigned offers = last->offers;
-#pragma GCC unroll 4
+    uint64_t offers = marks[state->after_last - 1] & PACKED_OFFERS;
+    const uint32_t *at = first;
     for (; at < end && *at < known; at++) {
-        const struct waymark *mark = &marks[*at];
-        if (UNLIKELY(!mark->offers))
-            continue;
-        add_key(&way, mark->arrival, -(uint64_t)((mark->wants & offers) != 0));
-        offers = mark->offers;
-        last = mark;
+        uint64_t mark = marks[*at];
+        add_key(&way, mark & ~(uint64_t)UINT8_MAX, -(uint64_t)((mark >> 4 & offers) != 0));
+        offers = mark & PACKED_OFFERS ? mark & PACKED_OFFERS : offers;
     }
     state->way = way;
-    state->after_last = last - marks + 1;
+    while (at > first && !(marks[at[-1]] & PACKED_OFFERS))
+        at--;
+    if (at > first)
+        state->after_last = at[-1] + 1;
 }
 
 /* Where a run of blocks stands. The time is only worked out for the keys that are listed. */
@@ -104,7 +107,8 @@ static const uint32_t *follow(struct engine *engine, struct thread *thread, cons
     const size_t known = engine->waymarks.count - 1;
     struct way_state *state = &thread->way;
     struct walk walk = {thread, at, thread->state.clock};
-    while (state->redo_end && at < end && *at < known && is_redone(state, &engine->blocks.items[*at]))
+    const struct block *blocks = engine->blocks.items;
+    while (state->redo_end && at < end && *at < known && is_redone(state, &blocks[*at]))
         at++;
     for (const uint32_t *next = at; !state->way.has_begun && next < end && *next < known; next++)
         if (marks[*next].offers & WAY_OWN)
@@ -118,8 +122,9 @@ static const uint32_t *follow(struct engine *engine, struct thread *thread, cons
         const struct waymark *mark = &marks[*at];
         if (UNLIKELY((mark->wants & last->offers) | mark->keys)) {
             uint32_t source = last == &marks[known] ? NO_BLOCK : last - marks;
+            struct way_key arrival = {mark->arrival + last->site, 0};
             if (mark->wants & last->offers && mark->enters != last->leaves)
-                pass(engine, &walk, at, source, (struct way_key){mark->arrival + last->site, 0}, true);
+                pass(engine, &walk, at, source, arrival, true);
             for (unsigned i = 0; i < mark->keys; i++)
                 pass(engine, &walk, at, source, engine->way_keys.items[mark->first_key + i], false);
             if (engine->way_has_stopped)
@@ -138,5 +143,7 @@ const uint32_t *follow_way(struct engine *engine, struct thread *thread, const u
     const struct way_focus *focus = &engine->way_focus;
     const struct task *task = &thread->state.task;
     bool is_wanted = !focus->lists || (task->scope == focus->scope && task->tid == focus->tid);
-    return is_wanted && !thread->context->interruptions.count ? follow(engine, thread, at, end) : end;
+    if (!is_wanted || thread->context->interruptions.count)
+        return end;
+    return follow(engine, thread, at, end);
 }

@@ -36,7 +36,8 @@ struct way_event {
 struct way_focus {
     uint64_t until;
     uint32_t scope, tid, lists;
-    uint32_t by_decisions; /* no waymark has keys or a site, and none enters what another leaves */
+    /* Every arrival ends in a zero byte; there are no keys or sites, and none enters what one leaves. */
+    uint32_t by_decisions;
 };
 
 struct way_state {
