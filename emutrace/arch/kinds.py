@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from enum import IntFlag
+from functools import cache
 from typing import NamedTuple
 
 BATCH = 256
@@ -97,13 +98,21 @@ GRAMMARS = {
 
 
 def kinds_of(arch: str, instruction_set: int, instructions: Sequence[bytes]) -> list[int]:
-    grammar, distinct = GRAMMARS[arch][instruction_set], list(dict.fromkeys(instructions))
+    grammar = GRAMMARS[arch][instruction_set]
+    known = _known_kinds(grammar)
+    distinct = list(set(instructions) - known.keys())
     # Without their constants, few texts are left to match.
     texts = _CONSTANT.sub("0x", "\n".join(_disassemble(grammar, distinct))).splitlines()
     tests = [(int(k), re.compile(each).match) for k, each in zip(Kind, grammar[2:], strict=True)]
     by_text = {text: sum(kind for kind, matches in tests if matches(text)) for text in set(texts)}
-    by_bytes = {raw: by_text[text] for raw, text in zip(distinct, texts, strict=True)}
-    return [by_bytes[each] for each in instructions]
+    known.update(zip(distinct, map(by_text.__getitem__, texts), strict=True))
+    return [known[each] for each in instructions]
+
+
+@cache
+def _known_kinds(grammar: Grammar) -> dict[bytes, int]:
+    """Runs that are compared share much of their code."""
+    return {}
 
 
 def _disassemble(grammar: Grammar, instructions: Sequence[bytes]) -> list[str]:

@@ -155,12 +155,12 @@ def _decisions_of_both(ours: Trail, theirs: Trail) -> Iterator[tuple[Level, bool
         if block not in ours.decisions or (open_anywhere and not functions & open_anywhere):
             continue
         spot = level.spot
-        is_folded = bool(level.line and functions & open_here) and spot not in other.deciding_spots
+        is_folded = bool(level.line) and spot not in other.deciding_spots
         if is_folded and other.compilers and not other.has_code_for(level):
             dropped = level  # Unless it lies in an arm that was dropped with an earlier one.
         elif dropped:
             break
-        elif is_folded and theirs.visits[spot]:
+        elif is_folded and functions & open_here and theirs.visits[spot]:
             yield level, False, theirs.visits[spot]
         elif theirs.decided[spot]:
             if ours.calls_after(spot) & theirs.calls_after(spot):

@@ -18,7 +18,8 @@ const column = (n) => [...document.querySelectorAll("#functions tbody tr:not([hi
   .map((row) => row.cells[n].dataset.value ?? row.cells[n].textContent);
 document.querySelectorAll("#functions th")[4].click();
 const sorted = column(4).map(Number);
-Object.assign(document.querySelector("#filter"), { value: "IMG" }).dispatchEvent(new Event("input"));
+const filter = document.querySelector("#filter");
+Object.assign(filter, { value: "IMG" }).dispatchEvent(new Event("input"));
 document.body.dataset.seen = JSON.stringify({
   sorted, filtered: column(0), images: document.images.length, title: document.title,
   flames: [...document.querySelectorAll(".flames.ready .frame text")].map((e) => e.textContent),

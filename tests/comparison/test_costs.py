@@ -13,9 +13,12 @@ def test_one_build_has_the_counts_of_report(recorded):
     comparison = emutrace.diff(run, run)
     rows = {row.name: row.sides[1] for row in comparison.functions}
     for each in (each for each in run.profile() if each.name in ("main", "fib")):
-        assert vars(rows[each.name]) == dict(
-            calls=each.calls, self=each.self, total=each.total, inlined=False
-        )
+        assert vars(rows[each.name]) == {
+            "calls": each.calls,
+            "self": each.self,
+            "total": each.total,
+            "inlined": False,
+        }
     assert comparison.runs[0].instructions == run.overview.instructions
     assert not comparison.has_finding
 
@@ -35,9 +38,9 @@ def test_an_inlined_function_keeps_its_row(recorded):
 
 def test_clones_match_their_function(recorded):
     plain, cloned = (recorded(PORTABLE, "x86_64", level) for level in ("-O0", "-O2"))
-    for index, function in enumerate(
-        functions := (again := emutrace.open(cloned.path)).reader.code.functions
-    ):
+    again = emutrace.open(cloned.path)
+    functions = again.reader.code.functions
+    for index, function in enumerate(functions):
         if function.name == "solve":
             functions[index] = function._replace(name="solve.constprop.0.isra.0")
     (row,) = (row for row in emutrace.diff(plain, again).functions if row.name.startswith("solve"))
