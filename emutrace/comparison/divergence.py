@@ -18,7 +18,7 @@ from emutrace.comparison.waymarks import (
     waymarks,
 )
 from emutrace.recording import Recording
-from emutrace.replay.layouts import END_OF_TIME
+from emutrace.replay.layouts import END_OF_TIME, NO_BLOCK
 from emutrace.store.code import BlockFlag
 
 # Compilers evaluate arguments, and calls with no effects, in any order.
@@ -121,7 +121,16 @@ class Pairing:
                 if time < deadline:
                     first, deadline = (pair, fork), time
         is_certain = is_exact or not (search.keen or last_resort)
-        return self._describe(*first, search, is_certain) if first else None
+        if first is None:
+            return None
+        pair, fork = first
+        # What passed for another order of steps may have been the start of this very divergence.
+        earlier = find_fork(surveys, marks, pair, 1, deadline, may_be_stuck) if slack > 1 else None
+        if earlier and _are_lines_apart(self._sides, earlier):
+            found = self._describe(pair, earlier, search, is_certain)
+            if found.precision == "line":
+                return found
+        return self._describe(pair, fork, search, is_certain)
 
     def _describe(
         self, pair: tuple[Strand, Strand], fork: Fork, search: Search, is_certain: bool
@@ -182,6 +191,18 @@ class Pairing:
                 f"the builds are compared by their {self.evidence.value}; a decision that changes "
                 "none of those is not seen (to see more, build both with one compiler and -O0 -g)"
             )
+
+
+def _are_lines_apart(sides: Sequence[OwnCode], fork: Fork) -> bool:
+    """Calls that one line makes may come in any order."""
+    spots = set()
+    for own, step in zip(sides, fork.next, strict=True):
+        if step is None or (step["is_arrival"] and step["source"] == NO_BLOCK):
+            return False
+        at = own.firsts[step["block"]] + step["instruction"]
+        levels = own.levels_at(own.lasts[step["source"]] if step["is_arrival"] else at)
+        spots.add(levels[-1].spot if levels else None)
+    return len(spots - {None}) == 2
 
 
 def _side(recording: Recording, trail: Trail) -> Side:

@@ -123,6 +123,10 @@ class OwnCode:
         """Whether the compiler made any for this line, even if none ran."""
         return level.line in self._coded_lines.get(basename(level.file or ""), ())
 
+    def last_line_of(self, function: str) -> int:
+        """Of those that ran."""
+        return self._extents.get(function, (0, 0))[1]
+
     def has_line_in(self, function: str, line: int) -> bool:
         """Whether the line is among those of the function that ran, or near them."""
         first, last = self._extents.get(function, (0, 0))

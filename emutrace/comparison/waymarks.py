@@ -74,11 +74,12 @@ def has_same_lines(sides: Pair) -> bool:
 def moved_functions(sides: Pair) -> set[str]:
     """Those that begin on other lines, because the source was edited between the builds."""
     a, b = sides
-    # An optimizer may start a function with the code of any of its lines.
+    # A function may have no prologue, and an optimizer may start it with any of its lines.
     return {
         name
         for name, line in a.first_lines.items()
         if (other := b.first_lines.get(name, line)) != line
+        if a.last_line_of(name) != b.last_line_of(name)
         if (a.is_unoptimized and b.is_unoptimized)
         or not (a.has_line_in(name, other) or b.has_line_in(name, line))
     }

@@ -118,3 +118,9 @@ def test_a_comment_that_moves_the_lines_is_none(recorded, tmp_path):
     )
     assert comparison.first_divergence is None
     assert any("edited" in each for each in comparison.limits)
+
+
+def test_a_divergence_that_begins_as_another_order(recorded):
+    source = "compare/commas.c"
+    found = first_divergence(*(recorded(source, guest, "-O0") for guest in ("x86_64", "aarch64")))
+    assert (found.line, found.evidence) == (line_of(source, "decides"), "source lines and calls")
