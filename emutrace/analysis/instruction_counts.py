@@ -85,8 +85,12 @@ def instruction_counts(
     progress: Progress | None = None,
 ) -> InstructionCounts:
     """Count the executions at times from `start` up to `end`. One that faulted counts."""
-    playback = Playback(reader, Options(start, end, block_counts=True))
-    counter = InstructionCounter(reader.code)
+    return count_during(Playback(reader, Options(start, end, block_counts=True)), progress)
+
+
+def count_during(playback: Playback, progress: Progress | None) -> InstructionCounts:
+    """Play one with the option `block_counts`, whose other outputs may be wanted too."""
+    counter = InstructionCounter(playback.engine.code)
     for _ in playback.steps(progress):
         playback.engine.take("thread_stacks")
         counter.collect(playback.engine)

@@ -21,11 +21,13 @@ COMMANDS = (
     "report",
     "stack",
     "syscalls",
+    "events",
     "export",
     "view",
     "diff",
     "compare",
     "check",
+    "header",
     "doctor",
     "fetch",
 )

@@ -7,6 +7,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from emutrace.analysis.program_events import Event
 from emutrace.analysis.syscall_log import SyscallBatch
 from emutrace.comparison.divergence import Side
 from emutrace.comparison.result import Comparison
@@ -42,6 +43,9 @@ class _RunWriter(PerfettoWriter):
 
     def write_kernel_events(self, events: NDArray[Any]) -> None:
         """Perfetto has CPU tracks for one machine only."""
+
+    def write_program_events(self, events: Sequence[Event]) -> None:
+        """Their tracks are by process, and runs of a machine have the same pids."""
 
     def mark(self, side: Side) -> None:
         if side.pid:

@@ -2,7 +2,7 @@
 #include "frames.h"
 
 #define OUTPUTS(X)                                                                            \
-    X(block_runs) X(partial_runs)                                                             \
+    X(block_runs) X(partial_runs) X(call_sites)                                               \
     X(functions) X(callers) X(nodes) X(slices) X(tail) X(syscalls) X(syscall_data)            \
     X(syscall_stacks) X(thread_ends) X(thread_stacks) X(new_contexts) X(wall_times) X(accesses) \
     X(ways) X(way_events) X(site_totals)                                                      \
@@ -23,7 +23,8 @@ API void engine_free(struct engine *engine)
 #define FREE(name) free(engine->name.items);
     OUTPUTS(FREE)
     FREE(blocks) FREE(steps) FREE(hash_steps) FREE(code) FREE(streams) FREE(threads)
-    FREE(contexts) FREE(node_index) FREE(waymarks) FREE(packed_waymarks) FREE(way_keys)
+    FREE(contexts) FREE(node_index) FREE(site_index) FREE(tree_roots) FREE(spliced_state)
+    FREE(waymarks) FREE(packed_waymarks) FREE(way_keys)
     free(engine);
 }
 

@@ -39,6 +39,9 @@ class Options:
     accesses: bool = False
     fingerprint: bool = False
     block_counts: bool = False
+    call_sites: bool = False
+    heeds_requests: bool = False
+    clips_counts: bool = False
 
 
 @dataclass(frozen=True)
@@ -69,6 +72,7 @@ _define = native.function(
 )
 _flag = native.function("engine_flag", None, c_void_p, c_uint32, c_uint64, c_bool)
 _set_shortest = native.function("engine_set_shortest", None, c_void_p, c_uint64)
+_set_tree_root = native.function("engine_set_tree_root", None, c_void_p, c_uint32, c_uint32)
 _run = native.function("engine_run", c_size_t, c_void_p, c_void_p, c_size_t, c_size_t)
 _totals = native.function("engine_totals", None, c_void_p, c_void_p)
 _begin_open_slices = native.function("engine_begin_open_slices", None, c_void_p)
@@ -116,6 +120,10 @@ class Engine:
 
     def set_shortest(self, length: int) -> None:
         _set_shortest(self._engine, length)
+
+    def set_tree_root(self, scope: int, label: int) -> None:
+        """Hang a scope's stacks under a node that has `label` for its function."""
+        _set_tree_root(self._engine, scope, label)
 
     def follow(
         self,

@@ -45,6 +45,12 @@ class DwarfReader:
             found = positions.sources(distinct)
             yield from zip(firsts.tolist(), (lasts + 1).tolist(), found, strict=True)
 
+    def position_starts(self) -> Iterator[int]:
+        for unit in np.unique(self._unit_index().values).tolist():
+            if unit != NOWHERE and (positions := self._positions(unit)):
+                starts, levels = positions.innermost
+                yield from starts[levels != NOWHERE].tolist()
+
     def units(self, addresses: NDArray[np.uint64]) -> Iterator[CompiledUnit]:
         """Describe those that hold any of the addresses."""
         for unit in np.unique(self._unit_index().at(addresses)).tolist():

@@ -1,5 +1,7 @@
 """Acts on the notes of the plugin in a whole machine."""
 
+import re
+
 from emutrace import wire
 from emutrace.arch import Arch
 from emutrace.store.roster import Scope
@@ -10,7 +12,8 @@ from emutrace.tracing.session import Session
 from emutrace.wire import Kind, Origin
 
 BLOCK_SCOPE = 1
-MOST_MESSAGES = 1000
+# What init and the plugin say. A program's own events come this way too, but are in its syscalls.
+OUR_MESSAGES = re.compile(r"start|panic|timeout|no-ports|no-room|exit/\d{1,3}")
 
 
 def message_in(payload: bytes) -> tuple[int, str]:
@@ -20,7 +23,8 @@ def message_in(payload: bytes) -> tuple[int, str]:
 
 
 def messages_in(notes: bytes) -> list[str]:
-    return [message_in(each)[1] for kind, _, each in wire.records(notes) if kind == Kind.MESSAGE]
+    texts = (message_in(each)[1] for kind, _, each in wire.records(notes) if kind == Kind.MESSAGE)
+    return list(filter(OUR_MESSAGES.fullmatch, texts))
 
 
 class MachineNotes:
@@ -66,7 +70,7 @@ class MachineNotes:
         elif kind == Kind.DEATH:
             (scope,) = wire.DEATH_NOTE.unpack(payload)
             self.fatal_signals.setdefault(scope, detail)
-        elif len(self.messages) < MOST_MESSAGES:
+        elif OUR_MESSAGES.fullmatch(message_in(payload)[1]):
             scope, text = message_in(payload)
             if text == "start" and text not in self.messages:
                 known = self._roster.scopes.get(scope)

@@ -62,9 +62,7 @@ def trace_guest(
             relay.pass_on()
             return tracer.pump(run.monitor)
 
-        run.complete(
-            pump, lambda: relay.is_cut or "timeout" in tracer.notes.messages, NAP_MILLISECONDS
-        )
+        run.complete(pump, lambda: relay.is_cut, NAP_MILLISECONDS)
         return _conclude(tracer, run)
 
 
