@@ -10,6 +10,8 @@ from emutrace.files import Place
 
 if TYPE_CHECKING:
     from emutrace.analysis.program_events import Event
+    from emutrace.checking.verdict import Verdict
+    from emutrace.comparison.result import Comparison
     from emutrace.recording import Recording
     from emutrace.tracing.hunt.hunt import Hunt
     from emutrace.tracing.hunt.replay import Replay
@@ -20,6 +22,8 @@ __all__ = [
     "EmutraceError",
     "Event",
     "Recording",
+    "check",
+    "diff",
     "hunt",
     "open",
     "replay_bundle",
@@ -65,6 +69,24 @@ def vm(
     from emutrace.tracing.machine.vm import trace_vm
 
     return trace_vm(VmRequest(_words(command), on_batch=on_batch, **options)).recording
+
+
+def diff(*recordings: "Recording | Place") -> "Comparison":
+    """Compare two or more recordings, given open or by their paths."""
+    from emutrace.comparison.result import compare
+
+    return compare([open(e) if isinstance(e, str | os.PathLike) else e for e in recordings])
+
+
+def check(command: Place | Sequence[Place], baseline: Place, **options: Any) -> "Verdict":
+    """Hold a program's cost against a baseline. The options are `update`, `tolerance`, `function`,
+    `runs` and `stdin`, and those of `run`."""
+    from emutrace.checking import verdict
+    from emutrace.tracing.request import RunRequest
+
+    names = options.keys() & {"update", "tolerance", "function", "runs", "stdin"}
+    how = {name: options.pop(name) for name in names}
+    return verdict.check(RunRequest(_words(command), **options), baseline, **how)
 
 
 def hunt(command: Place | Sequence[Place] = (), **options: Any) -> "Hunt":

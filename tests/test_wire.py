@@ -25,8 +25,9 @@ def constants(prefix, enum):
 
 
 def array_layout(name, dtype):
+    renamed = {} if name.startswith("way") else RENAMED
     offsets = {
-        f"offsetof(struct {name}, {RENAMED.get(field, field)})": dtype.fields[field][1]
+        f"offsetof(struct {name}, {renamed.get(field, field)})": dtype.fields[field][1]
         for field in dtype.names
     }
     return {f"sizeof(struct {name})": dtype.itemsize, **offsets}
@@ -47,6 +48,7 @@ def test_c_and_python_agree():
         **constants("SIZE_", syscalls.Size),
         **constants("FRAME_", layouts.FrameFlag),
         **constants("FUNCTION_", layouts.FunctionFlag),
+        **constants("WAY_", layouts.Way),
         **constants("", layouts.Ending),
         **constants("BLOCK_", code.BlockFlag),
         **constants("EVENT_", layouts.EventKind),

@@ -10,7 +10,11 @@ from typing import Any
 import click
 
 from emutrace.cli import guest_options, recorded
+from emutrace.cli.divergence import divergence_lines
 from emutrace.cli.output import print_json, quoted, remark
+from emutrace.comparison.divergence import first_divergence
+from emutrace.comparison.result import divergence_json
+from emutrace.errors import EmutraceError
 from emutrace.files import Output
 from emutrace.tracing.hunt import reports
 from emutrace.tracing.hunt.hunt import DEFAULT_SEEDS, Hunt, HuntRequest, hunt
@@ -61,7 +65,7 @@ def command(
         )
         with ExitStack() as display:
             found = hunt(request, remark, _progress(request, display, quiet))
-        divergence = _divergence(found)
+        divergence, place = _divergence(found)
         for output, content in (
             (xml, reports.as_junit(found)),
             (text, reports.as_markdown(found, divergence).encode()),
@@ -72,7 +76,7 @@ def command(
     for doubt in found.doubts:
         remark(doubt)
     if as_json:
-        print_json(reports.as_json(found))
+        print_json({**reports.as_json(found), "first_divergence": place})
     else:
         click.echo("\n".join(_lines(request, found, divergence)))
     return FOUND if found.failures else 0
@@ -101,8 +105,16 @@ def _progress(request: HuntRequest, display: ExitStack, quiet: bool) -> Callable
     return on_trial
 
 
-def _divergence(found: Hunt) -> list[str]:
-    return []
+def _divergence(found: Hunt) -> tuple[list[str], object]:
+    """Say where the failing and the passing seed part: as text, and as JSON."""
+    if not (found.failing and found.passing):
+        return [], None
+    try:
+        place = first_divergence(found.failing.recording, found.passing.recording)
+    except EmutraceError as error:  # The hunt's own result stands without it.
+        return [f"the two could not be compared: {error}"], None
+    labels = (f"seed {found.failures[0].seed}", f"seed {found.passing_seed}")
+    return divergence_lines(place, labels), divergence_json(place)
 
 
 def _lines(request: HuntRequest, found: Hunt, divergence: list[str]) -> Iterator[str]:

@@ -6,6 +6,7 @@
     X(functions) X(callers) X(nodes) X(slices) X(tail) X(syscalls) X(syscall_data)            \
     X(syscall_stacks) X(thread_ends) X(thread_stacks) X(new_contexts) X(wall_times) X(accesses) \
     X(memory_notes) X(runs) X(seen_stacks) X(seen_frames)                                     \
+    X(ways) X(way_events) X(site_totals)                                                      \
     X(kernel_events) X(saved)
 
 API struct engine *engine_new(const struct options *options)
@@ -25,6 +26,7 @@ API void engine_free(struct engine *engine)
     FREE(blocks) FREE(steps) FREE(hash_steps) FREE(code) FREE(streams) FREE(threads)
     FREE(contexts) FREE(node_index) FREE(site_index) FREE(tree_roots) FREE(spliced_state)
     FREE(last_runners)
+    FREE(waymarks) FREE(packed_waymarks) FREE(way_keys)
     free(engine);
 }
 

@@ -11,6 +11,7 @@
  *   fibres.c      making fibres, and following stacks that move
  *   signals.c     interruptions, and their ends
  *   traps.c       a whole machine's traps, and the frames of privileged code
+ *   ways.c        the waymarks that each thread passes, for comparing runs
  *   tasks.c       a kernel's tasks on its CPUs
  *   contexts.c    making, finding and closing threads and contexts
  *   frames.h      pushing and popping, and the counts that go with it
@@ -24,6 +25,7 @@
 #pragma once
 
 #include "native.h"
+#include "ways.h"
 #include "wire.h"
 
 #define NO_BLOCK UINT32_MAX
@@ -195,6 +197,7 @@ struct thread {
     bool is_past_moment;   /* this and the next: see inspection.c */
     uint16_t cpu_last_seen;
     int64_t hash, hash_before;
+    struct way_state way;
 };
 
 /* ---- Outputs ---- */
@@ -375,6 +378,16 @@ struct engine {
     VECTOR(struct kernel_event) kernel_events;
     VECTOR(uint8_t) saved;
     VECTOR(uint8_t) spliced_state;
+
+    VECTOR(struct waymark) waymarks;
+    VECTOR(uint64_t) packed_waymarks; /* with by_decisions: arrival, wants and offers */
+    VECTOR(struct way_key) way_keys;
+    struct way_focus way_focus;
+    bool way_has_stopped;
+    uint64_t way_events_kept;
+    VECTOR(struct way) ways; /* one for each of thread_ends */
+    VECTOR(struct way_event) way_events;
+    VECTOR(uint64_t) site_totals; /* by block: what the calls at its end cost */
 };
 
 /* blocks.c. Runs until a record comes, or a function at which to stop. */
@@ -487,6 +500,10 @@ API size_t engine_run(struct engine *, const uint32_t *words, size_t count, size
 void on_access(struct engine *, const struct thread *, uint32_t detail, struct access);
 void output_memory_note(struct engine *, const struct thread *, unsigned kind, struct memory_change);
 void note_placements(struct engine *, const struct thread *, const uint32_t *, const uint32_t *end);
+
+/* ways.c */
+const uint32_t *follow_way(struct engine *, struct thread *, const uint32_t *, const uint32_t *end);
+void way_cut(const struct engine *, struct thread *);
 
 /* fingerprint.c */
 struct hash_step hash_instructions(const struct engine *, const struct block *, uint32_t count);

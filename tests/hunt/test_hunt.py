@@ -42,6 +42,8 @@ def test_the_race_is_found_with_a_passing_seed_beside_it(race):
     pays = [next(one.calls for one in each if one.name == "teller") for each in callers]
     assert pays == [61, 60]
 
+    assert found["first_divergence"]["file"].endswith("race.c")
+
     suite = ElementTree.parse(race / "hunt.xml").find("testsuite")
     assert int(suite.get("tests")) == found["seeds_tried"] == len(suite)
     assert suite.find("testcase/failure").text == "balance: -100"
