@@ -121,7 +121,9 @@ def _lines(request: HuntRequest, found: Hunt, divergence: list[str]) -> Iterator
     if not found.failing or request.exhaustive:
         yield reports.rate(found)
     if not found.failing:
-        yield "for more chances, widen --seeds, or add --smp 2"
+        yield "for more chances, widen --seeds" + ", or add --smp 2" * (request.smp == 1)
+        if (old := request.output_file(".bundle")).exists():
+            yield f"{quoted(old)} and the traces beside it are from an earlier hunt"
         return
     first = found.failures[0]
     yield f"seed {first.seed} fails: {reports.verdict(first)}"

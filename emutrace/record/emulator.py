@@ -29,9 +29,13 @@ class Stream:
         self.file = scratch_file(resources)
         self._taken = 0
 
-    def take(self) -> bytes:
+    @property
+    def has_more(self) -> bool:
+        return os.fstat(self.file.fileno()).st_size > self._taken
+
+    def take(self, most: int) -> bytes:
         """Give some of what has come since the last time."""
-        new = os.pread(self.file.fileno(), 1 << 20, self._taken)
+        new = os.pread(self.file.fileno(), most, self._taken)
         self._taken += len(new)
         return new
 

@@ -1,4 +1,4 @@
-/* The replay engine: from block ids to call stacks. layouts.py mirrors the structs that cross over.
+/* The replay engine: from block ids to call stacks.
  *
  * A stream runs one thread at a time. A thread has a clock and runs on one context at a time. A
  * context is one stack of frames: the thread's own, or a fibre's.
@@ -25,6 +25,7 @@
 #pragma once
 
 #include "native.h"
+#include "outputs.h"
 #include "ways.h"
 #include "wire.h"
 
@@ -95,10 +96,6 @@ INLINE int64_t hash_append(int64_t hash, struct hash_step step)
 #define NO_REGION UINT32_MAX
 
 /* ---- State. These structs are stored in checkpoints as they are. ---- */
-
-struct position {
-    uint32_t block, instruction;
-};
 
 enum {
     FRAME_GUESSED = 1,
@@ -198,141 +195,6 @@ struct thread {
     uint16_t cpu_last_seen;
     int64_t hash, hash_before;
     struct way_state way;
-};
-
-/* ---- Outputs ---- */
-
-enum { FUNCTION_ACTIVE = 1, FUNCTION_STOPS = 2, FUNCTION_WATCHED = 4 };
-
-struct function {
-    uint64_t calls, self, total;
-    uint64_t flags;
-};
-
-/* How often a function called a watched one, and what that cost. */
-struct caller {
-    uint64_t calls, total;
-};
-
-struct call_site {
-    uint64_t calls, total;
-    struct position position;
-    uint32_t caller, callee;
-};
-
-struct node {
-    uint64_t calls, self;
-    uint32_t parent, function;
-};
-
-/* Instructions of a block that ran once more, or once less, than the whole of it. */
-struct partial_run {
-    uint32_t id; /* the block's */
-    uint16_t first, end;
-    int32_t runs;
-};
-
-struct slice {
-    uint64_t start, end;
-    uint64_t serial; /* in the order of their ends */
-    uint32_t name;   /* a function, or a syscall's number */
-    uint32_t context;
-    uint16_t depth, flags;
-    uint32_t signal;
-};
-
-struct stack_entry {
-    struct position position;
-    uint32_t function;
-    uint16_t flags, signal;
-};
-
-struct syscall {
-    uint64_t serial, start, end;
-    uint64_t arguments[6];
-    int64_t result;
-    uint32_t number, has_returned;
-    uint32_t scope, pid, tid;
-    uint32_t data, data_words, stack, stack_depth;
-    uint32_t fibre; /* its context's id, or 0 on the thread's own stack */
-};
-
-enum ending { STILL_RUNNING, ENDED_RUNNING, ENDED_IN_SYSCALL, ENDED_BY_SIGNAL, ENDED_BY_GAP };
-
-struct thread_end {
-    uint64_t start, end, instructions, hash;
-    uint32_t scope, pid, tid;
-    uint32_t ending, syscall, stack, stack_depth, cpu;
-};
-
-struct context_info {
-    uint32_t id, scope, pid, tid, is_fibre;
-};
-
-struct wall_time {
-    uint64_t time, host_ns;
-    uint32_t tid, unused;
-};
-
-struct memory_access {
-    uint64_t time, address, value;
-    struct position position;
-    uint32_t scope, tid;
-    uint32_t syscall; /* the one that stored it, if any */
-    uint8_t size, is_store, has_value;
-};
-
-/* Besides a memory_change_kind: the scope ran code of a placement, or forked another scope. */
-enum { NOTE_PLACEMENT = 16, NOTE_FORK };
-
-struct memory_note {
-    uint64_t time, first, second;
-    uint32_t scope, kind;
-};
-
-enum { INSPECT_RUNS = 1, INSPECT_MOMENT = 2, INSPECT_ACCESS_STACKS = 4 };
-
-/* Instructions that ran in a row. */
-struct block_run {
-    uint64_t time;
-    struct position position;
-    uint32_t scope, tid;
-    uint32_t accesses;   /* how many of the next ones are its */
-    uint16_t count;
-    uint8_t is_resumed; /* it was given before, and only brings accesses that came late */
-};
-
-struct seen_stack {
-    uint32_t scope, pid, tid, syscall, first, depth, cpu;
-};
-
-enum kernel_event_kind { EVENT_RUNS, EVENT_LEAVES, EVENT_WAKES, EVENT_PROBE, EVENT_PROBE_END };
-
-struct kernel_event {
-    uint64_t time, values[PROBE_VALUES];
-    uint32_t scope, tid;
-    uint16_t cpu, kind, detail, unused;
-};
-
-struct options {
-    uint64_t from, to; /* the window for slices, syscalls and accesses */
-    uint64_t shortest; /* slices below this length are only kept in the tail */
-    uint64_t tail;     /* how many of the last slices to keep: 0 or a power of two */
-    uint64_t pins;     /* how many slices may yet be pinned by the syscalls beneath them */
-    uint64_t fold_depth, tree_nodes;
-    uint8_t slices, syscalls, syscall_stacks, wall_times, accesses, fingerprint;
-    uint8_t block_counts, call_sites;
-    uint8_t heeds_requests; /* stop at a GAP_ASKS_START or GAP_ASKS_STOP */
-    uint8_t clips_counts; /* functions, nodes and call sites count only what is in the window */
-    uint8_t memory_notes, placements;
-};
-
-struct totals {
-    uint64_t time;  /* the latest of any thread */
-    uint64_t floor; /* nothing that is still to come lies before this time */
-    uint64_t instructions, uncertain_instructions, guessed_frames, gaps, slices;
-    uint64_t stack_corrections; /* syscalls at which the computed stack pointer was off */
-    uint64_t switches, blind_threads, tree_is_cut, is_damaged;
 };
 
 struct engine {

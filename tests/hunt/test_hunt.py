@@ -4,8 +4,10 @@ import json
 import os
 import shlex
 import shutil
+import signal
 import socket
 import subprocess
+import time
 import zipfile
 from pathlib import Path
 from xml.etree import ElementTree
@@ -172,3 +174,26 @@ def test_a_panic_fails_every_seed_and_guest_text_stays_text():
 def test_bad_input(options, said):
     done = cli("hunt", *options, "true")
     assert (done.returncode, len(done.stderr.splitlines())) == (2, 1) and said in done.stderr
+
+
+def test_a_hang_is_found_after_the_program_has_signalled_its_group():
+    script = 'trap "" TERM; kill 0; killall cat; echo alive; sleep 1000'
+    found = emutrace.hunt(["sh", "-c", script], arch="aarch64", seeds=range(3, 4), timeout=1)
+    (seen,) = (each.behaviour for each in found.failures)
+    assert (seen.outcome.timed_out, seen.stdout) == (True, "alive\n")
+
+
+def test_a_wait_fares_the_same_under_every_clock():
+    found = emutrace.hunt(["sleep", "14"], arch="aarch64", seeds=range(1, 4), timeout=2)
+    assert (len(found.trials), found.failures) == (3, [])
+
+
+def test_an_interrupt_while_tracing_writes_no_bundle():
+    script = "i=0; while [ $((i += 1)) -lt 20000 ]; do :; done; exit 3"
+    command = [*EMUTRACE, "hunt", "--arch", "aarch64", "--seeds", "3:3", "sh", "-c", script]
+    with subprocess.Popen(command, stderr=subprocess.DEVNULL) as process:
+        while not Path("trace.emutrace").exists():  # The traced run has begun.
+            assert process.poll() is None
+            time.sleep(0.01)
+        process.send_signal(signal.SIGINT)
+    assert process.returncode == 130 and not Path("trace.bundle").exists()

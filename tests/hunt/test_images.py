@@ -21,7 +21,9 @@ def tools():
 
 def test_the_guest_has_the_images_files_and_the_checkout():
     Path("note").write_text("mine\n")
-    Path("old.emutrace").touch()
+    for name in ("old.emutrace", "ca.bundle", ".git/config"):
+        Path(name).parent.mkdir(exist_ok=True)
+        Path(name).touch()
     secret = images.file("etc/secret", b"x", 0o640, uid=7, gid=8)
     first = images.tar(*tools(), secret, images.file("etc/gone"))
     settings = {
@@ -32,11 +34,15 @@ def test_the_guest_has_the_images_files_and_the_checkout():
     }
     image = images.saved(first, images.tar(images.file("etc/.wh.gone")), **settings)
     script = """echo $FROM $ADDED $(pwd) $(id -u); stat -c '%u %a' /etc/secret; stat -c %h /bin/sh
-        ls /etc /checkout; cat /checkout/note; echo x >/checkout/new >/dev/stderr; exit 3"""
+        ls /etc /checkout /checkout/.git
+        cat /checkout/note; echo x >/checkout/new >/dev/stderr; exit 3"""
     done = cli("vm", "-q", "--no-export", "--image", image, "-e", "ADDED=1", script)
-    expected = "image 1 /app 7\n7 640\n3\n/checkout:\nnote\n\n/etc:\nsecret\nmine\n"
+    expected = "image 1 /app 7\n7 640\n3\n/checkout:\nca.bundle\nnote\n\n"
+    expected += "/checkout/.git:\n\n/etc:\nhosts\nsecret\nmine\n"
     assert (done.returncode, done.stdout, done.stderr.splitlines()[-1]) == (3, expected, "x")
     assert not Path("new").exists()
+    missing = cli("vm", "--image", image, "--entrypoint", "nosuch")
+    assert missing.returncode == 127 and "not in the image" in missing.stderr
 
 
 def test_a_failing_test_in_an_arm_image_reproduces(example, tmp_path):

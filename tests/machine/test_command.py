@@ -85,10 +85,17 @@ def test_a_panic_is_emutraces_status():
 
 
 def test_a_hang_shows_who_waits_where():
-    cli(*ARM, "true")
-    done = cli(*ARM, "--timeout", "4", "--no-export", "sh", "-c", "mkfifo f; read x <f")
+    done = cli(
+        *ARM, "--seed", "3", "--timeout", "1", "--no-export", "sh", "-c", "mkfifo f; read x <f"
+    )
     assert done.returncode == 124
-    assert "CPU 0" in done.stderr and "wait_for_partner" in done.stderr
+    assert "wait_for_partner" in done.stderr
+
+
+def test_a_timeout_shows_each_cpu():
+    cli(*ARM, "true")  # The timeout would also bound a boot.
+    done = cli(*ARM, "--timeout", "8", "--last", "1M", "sh", "-c", "while :; do :; done")
+    assert done.returncode == 124 and "CPU 0" in done.stderr
 
 
 def started(*options):
@@ -179,3 +186,19 @@ def test_an_initrd_of_the_users(tmp_path):
     Path("note").write_text("mine\n")
     subprocess.run("echo note | cpio -o -H newc --quiet | gzip >initrd", shell=True, check=True)
     assert cli(*ARM, "--initrd", "initrd", "cat", "/note").stdout == "mine\n"
+
+
+def test_a_reader_that_leaves_ends_the_run():
+    command = [*EMUTRACE, *ARM, "--no-export", "yes"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
+        assert process.stdout.readline() == b"y\n"
+        process.stdout.close()
+    assert process.returncode == 128 + signal.SIGPIPE
+
+
+def test_a_reader_that_stalls_does_not_hold_off_a_signal():
+    command = [*EMUTRACE, *ARM, "--no-export", "yes"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
+        assert process.stdout.readline() == b"y\n"
+        process.terminate()
+        assert process.wait(200) == 128 + signal.SIGTERM

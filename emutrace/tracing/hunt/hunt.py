@@ -108,7 +108,7 @@ def _trace(found: Hunt, guest: Guest, request: HuntRequest, bundle: Output, rema
     assert request.timeout
     trial = found.failures[0]
     failing_guest = guest.with_seed(trial.seed, request.timeout)
-    failing = trace_guest(failing_guest, request, remark, is_silent=True)
+    failing = trace_guest(failing_guest, request, remark, is_silent=True).unless_interrupted()
     found = replace(found, failing=failing)
     if differences := trial.behaviour.differences(failing.behaviour):
         doubt = f"seed {trial.seed} did not repeat when traced: its {' and '.join(differences)}"
@@ -125,7 +125,7 @@ def _trace(found: Hunt, guest: Guest, request: HuntRequest, bundle: Output, rema
         options = replace(request, output=request.output_file(".passing"))
         passing = trace_guest(
             guest.with_seed(seed, request.timeout), options, remark, is_silent=True
-        )
+        ).unless_interrupted()
         found = replace(found, passing=passing, passing_seed=seed)
     return found
 

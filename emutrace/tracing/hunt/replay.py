@@ -39,6 +39,7 @@ def replay(opened: Unbundled, options: TraceOptions, remark: Remark) -> Replay:
     if opened.other_qemu:
         remark(f"the bundle may not repeat: {opened.other_qemu}")
     result = trace_guest(opened.guest, replace(options, timeout=opened.manifest.timeout), remark)
+    result.unless_interrupted()
     differences = expected.behaviour.differences(result.behaviour)
     if expected.fingerprint not in (None, result.recording.fingerprint):
         differences.append("fingerprint")

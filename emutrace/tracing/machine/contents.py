@@ -3,14 +3,15 @@
 import os
 import posixpath
 import stat
-from collections.abc import Mapping, Sequence
+import zipfile
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING
 
 from emutrace.arch import Arch
-from emutrace.errors import EmutraceError
-from emutrace.guest import cpio
+from emutrace.errors import EmutraceError, ProgramNotFound
+from emutrace.guest import cache, cpio
 from emutrace.guest.copies import add_copy
 from emutrace.guest.file_tree import WORK, FileTree
 from emutrace.guest.payload import plan_payload
@@ -23,8 +24,7 @@ if TYPE_CHECKING:
     from emutrace.guest.container import ContainerImage
 
 ROOT = "/image"
-# Left out of the checkout, or each run would change the inputs of the next.
-OUR_FILES = (".emutrace", ".pftrace", ".bundle")
+HOSTS = b"127.0.0.1 localhost emutrace\n::1 localhost\n"
 
 
 @dataclass(frozen=True)
@@ -67,6 +67,15 @@ def _in_image(request: VmRequest, arch: str | None, remark: Remark) -> Contents:
     elif found is None or not found.is_folder:
         raise EmutraceError(f"{folder} is no folder in the image: name one with --workdir")
     variables = {**image.environment, **request.added_variables()}
+
+    def has(path: str) -> bool:
+        located = image.locate(posixpath.join(folder, path))
+        inside = posixpath.normpath(f"{ROOT}/{located.relative_to(image.root)}")
+        # Links in the checkout are not followed here, so all beneath one may be there.
+        above = (payload.get(str(each)) for each in PurePosixPath(inside).parents)
+        return located.is_file() or inside in payload or any(e and e.link_target for e in above)
+
+    _require_program(words[0], [""] if "/" in words[0] else variables["PATH"].split(":"), has)
     argv = (
         *("/bin/busybox", "env", "-i", *(f"{name}={value}" for name, value in variables.items())),
         *("/bin/busybox", "nsenter", "-F", f"-r{ROOT}", f"-w{place}"),
@@ -99,7 +108,23 @@ def _image_entries(image: "ContainerImage") -> dict[str, cpio.Entry]:
         entries.update(dict.fromkeys(others, replace(entries[last], content=b"", size=0)))
     for name in ("dev", "proc", "sys", "tmp"):
         entries.setdefault(f"{ROOT}/{name}", cpio.folder(0o1777 if name == "tmp" else 0o755))
+    hosts, etc = entries.get(f"{ROOT}/etc/hosts"), entries.get(f"{ROOT}/etc", cpio.folder())
+    if etc.is_folder and not (hosts and hosts.size):  # Docker supplies it when it runs an image.
+        entries[f"{ROOT}/etc/hosts"] = cpio.regular_file(HOSTS)
     return {**entries, **launch.LAST_FILE}
+
+
+def _is_our_output(path: Path) -> bool:
+    """With those in the checkout, each run would change the inputs of the next."""
+    if path.suffix == ".bundle" and zipfile.is_zipfile(path):
+        with zipfile.ZipFile(path) as bundle:
+            return "initramfs" in bundle.namelist()
+    return path.suffix in (".emutrace", ".pftrace")
+
+
+def _require_program(name: str, folders: Sequence[str], has: Callable[[str], bool]) -> None:
+    if not any(has(posixpath.join(folder, name)) for folder in folders):
+        raise ProgramNotFound(f"{name}: not in the image or the checkout: check its name or path")
 
 
 def _checkout(request: VmRequest, image: "ContainerImage", checkout: str) -> dict[str, cpio.Entry]:
@@ -108,7 +133,9 @@ def _checkout(request: VmRequest, image: "ContainerImage", checkout: str) -> dic
 
     def is_left_out(path: Path, mode: int) -> bool:
         is_plain = stat.S_ISREG(mode) or stat.S_ISDIR(mode) or stat.S_ISLNK(mode)
-        return path.suffix in OUR_FILES or path == archive or not is_plain
+        is_credential = path.match(".git/config")  # A CI job's token is often there.
+        is_ours = stat.S_ISREG(mode) and _is_our_output(path)
+        return not is_plain or is_credential or is_ours or path in (archive, cache.cache_folder())
 
     add_copy(tree, ".:" + WORK, is_left_out)
     for copy in request.copies:

@@ -59,7 +59,7 @@ class Guest:
             hardware=replace(self.hardware, shift=shift),
             seed=seed,
             last_archive=launch.last_archive(seed, is_boot),
-            tick_limit=seeds.tick_limit(timeout or 0, shift or 0) if has_ticks else 0,
+            tick_limit=seeds.tick_limit(timeout or 0) if has_ticks else 0,
         )
 
     def with_fixed_payload(self, resources: ExitStack) -> "Guest":

@@ -19,17 +19,23 @@ echo {seed} >/dev/urandom
 read -r up _ </proc/uptime
 read -rt $((${{up%.*}} * 5 / 8 + 2)) _ <>/emutrace/never
 """
-TICKS = "while :; do read -rt 1 _; tell tick; done <>/emutrace/never 4>&- 5>&- &\n"
+TICKS = """\
+(
+trap '' HUP INT QUIT TERM USR1 USR2 ALRM
+while :; do read -rt 1 _; tell tick; done
+) <>/emutrace/never 4>&- 5>&- &
+"""
 
 
 def shift_for(seed: int | None) -> int:
     return DEFAULT_SHIFT if seed is None else SHIFTS[seed % len(SHIFTS)]
 
 
-def tick_limit(timeout: float, shift: int) -> int:
-    """Give the guest's seconds in which it runs about as many instructions as QEMU does in
-    `timeout`. A limit in those is the same on a busy host, and a deadlock reaches it at once."""
-    return math.ceil(min(timeout * 2**shift / QEMU_NANOSECONDS, 2**32 - 1))
+def tick_limit(timeout: float) -> int:
+    """Give the seconds in which the slowest guest runs about as many instructions as QEMU does in
+    `timeout`. A limit in those is the same on a busy host, and a deadlock reaches it at once. All
+    seeds get the same, or a program that only waits would fail under some."""
+    return math.ceil(min(timeout * 2 ** max(SHIFTS) / QEMU_NANOSECONDS, 2**32 - 1))
 
 
 def variation(seed: int | None) -> str:

@@ -1,5 +1,6 @@
 """Boots a guest as far as init's handshake, and keeps that moment for every later run."""
 
+import functools
 import mmap
 import tempfile
 from contextlib import ExitStack
@@ -59,7 +60,8 @@ def open_snapshot(
             try:
                 making.enter_context(publish.locked(path, lambda: None))
             except EmutraceError:  # A cache that is read-only only costs time.
-                path = Path(resources.enter_context(tempfile.TemporaryDirectory()), "snapshot")
+                path = Path(_stand_in_cache().name, path.name)
+                making.enter_context(publish.locked(path, lambda: None))
         if not path.exists():
             remark("booting the guest; later runs will start from a snapshot")
             with Output(path) as output:
@@ -69,6 +71,12 @@ def open_snapshot(
             cache.forget_the_oldest(path.parent, KEPT_SNAPSHOTS)
     cache.mark_used(path)
     return resources.enter_context(path.open("rb"))
+
+
+@functools.cache
+def _stand_in_cache() -> "tempfile.TemporaryDirectory[str]":
+    """It lasts as long as we do."""
+    return tempfile.TemporaryDirectory(prefix="emutrace-")
 
 
 def _boot_and_save(guest: Guest, output: Output, patience: float | None) -> None:

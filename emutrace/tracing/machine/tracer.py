@@ -65,7 +65,7 @@ class MachineTracer:
                 else "this QEMU lets no plugin read memory, so there is one track per vCPU: use "
                 "a distribution's QEMU, or 9.2 or later"
             )
-        if not self.session.code.block_table:
+        if not self.session.code.block_table and not self.system.is_tracing:
             losses.append(
                 "tracing was never on: start it with `emutrace ctl start` or emutrace_start()"
             )

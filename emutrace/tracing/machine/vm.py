@@ -4,26 +4,34 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from signal import SIGPIPE
 
 from emutrace.errors import MachineFailed
 from emutrace.files import Output, Place
-from emutrace.record.emulator import Emulator, Stream
+from emutrace.record.emulator import Emulator
 from emutrace.store.chunks import Kind
 from emutrace.tracing.machine import snapshots
 from emutrace.tracing.machine.assembly import WILL_NOT_REPEAT, assemble_guest
 from emutrace.tracing.machine.guest import Guest
+from emutrace.tracing.machine.relay import Relay
 from emutrace.tracing.machine.request import VmRequest
 from emutrace.tracing.machine.run import Behaviour, GuestRun
 from emutrace.tracing.machine.tracer import MachineTracer
 from emutrace.tracing.request import TraceOptions
 from emutrace.tracing.session import NAP_MILLISECONDS, Remark, RunResult
 
-STDOUT, STDERR = 1, 2
+SHUT_DOWN = "the guest shut down or restarted before the program had ended"
 
 
 @dataclass(frozen=True)
 class VmResult(RunResult):
     behaviour: Behaviour
+
+    def unless_interrupted(self) -> "VmResult":
+        """A run that we were asked to end says nothing about the program."""
+        if self.behaviour.outcome.signal:
+            raise KeyboardInterrupt
+        return self
 
 
 def trace_vm(request: VmRequest, remark: Remark = lambda text: None) -> VmResult:
@@ -56,14 +64,15 @@ def trace_guest(
             guest, drain, plugin, resources, timeout=options.timeout, remark=remark, is_boot=boot
         )
         _write_head(tracer, guest)
-        relay = _Relay(run.emulator, log_file, is_silent)
+        relay = Relay(run.emulator, log_file, is_silent)
 
         def pump() -> int:
             relay.pass_on()
             return tracer.pump(run.monitor)
 
         run.complete(pump, lambda: relay.is_cut, NAP_MILLISECONDS)
-        return _conclude(tracer, run)
+        relay.finish()
+        return _conclude(tracer, run, relay.is_cut)
 
 
 def dry_run(request: VmRequest, remark: Remark) -> tuple[str, ...]:
@@ -73,32 +82,6 @@ def dry_run(request: VmRequest, remark: Remark) -> tuple[str, ...]:
         plugin = ("-plugin", guest.qemu.plugin_option(arena="ID", guest="0", feed="FD"))
         options = (*snapshots.cold_options(guest, "INITRAMFS"), *plugin)
         return Emulator(guest.qemu, resources).command(options)
-
-
-class _Relay:
-    """Passes the program's output on to ours, and the console's to its file."""
-
-    def __init__(self, emulator: Emulator, log: Output | None, is_silent: bool) -> None:
-        self._emulator, self._log = emulator, log
-        self._streams = {} if is_silent else {STDOUT: emulator.out, STDERR: emulator.errors}
-        self.is_cut = False  # Nobody reads it any more.
-        if log:
-            log.publish()
-
-    def pass_on(self) -> None:
-        try:
-            for descriptor, stream in self._streams.items():
-                _copy(stream, descriptor)
-            while self._log and (more := self._emulator.console.take()):
-                self._log.write(more)
-        except BrokenPipeError:
-            self.is_cut = True
-
-
-def _copy(stream: Stream, descriptor: int) -> None:
-    while more := stream.take():
-        with open(descriptor, "wb", closefd=False) as file:
-            file.write(more)
 
 
 def _write_head(tracer: MachineTracer, guest: Guest) -> None:
@@ -117,7 +100,7 @@ def _write_head(tracer: MachineTracer, guest: Guest) -> None:
     )
 
 
-def _conclude(tracer: MachineTracer, run: GuestRun) -> VmResult:
+def _conclude(tracer: MachineTracer, run: GuestRun, is_cut: bool) -> VmResult:
     session, messages = tracer.session, tracer.notes.messages
     behaviour, failure = run.behaviour(messages), run.failure(messages)
     if failure and not session.code.block_table:
@@ -127,6 +110,11 @@ def _conclude(tracer: MachineTracer, run: GuestRun) -> VmResult:
     signal = tracer.notes.signal_that_ended(session.roster.machine.program)
     if signal and outcome.exit_status == 128 + signal:
         outcome = replace(outcome, signal=signal)
+    elif outcome.exit_status is None and not (outcome.timed_out or outcome.panic or failure):
+        if is_cut:  # Under `run`, the program would have got the signal.
+            outcome = replace(outcome, exit_status=128 + SIGPIPE, signal=SIGPIPE.value)
+        else:
+            outcome = replace(outcome, losses=(*outcome.losses, SHUT_DOWN))
     if failure:
         outcome = replace(outcome, losses=(*outcome.losses, str(failure)))
     session.writer.file.write_json(Kind.CONSOLE, behaviour.console)

@@ -1,0 +1,50 @@
+"""Passes a guest program's output on to ours, and its console's to a file."""
+
+import os
+import select
+
+from emutrace.errors import EmutraceError
+from emutrace.files import Output
+from emutrace.record.emulator import Emulator
+
+STDOUT, STDERR = 1, 2
+PIECES_IN_A_TURN = 64
+PATIENCE_SECONDS = 0.05
+
+
+class Relay:
+    """A reader that stalls holds up neither the guest nor our timeout."""
+
+    def __init__(self, emulator: Emulator, log: Output | None, is_silent: bool) -> None:
+        self._emulator, self._log = emulator, log
+        self._streams = {} if is_silent else {STDOUT: emulator.out, STDERR: emulator.errors}
+        self.is_cut = False  # Nobody reads it any more.
+        if log:
+            log.publish()
+
+    def pass_on(self, patience: float = 0) -> None:
+        try:
+            while self._log and (more := self._emulator.console.take(1 << 20)):
+                self._log.write(more)
+            for descriptor, stream in self._streams.items():
+                for _ in range(PIECES_IN_A_TURN):
+                    if not (stream.has_more and select.select([], [descriptor], [], patience)[1]):
+                        break
+                    piece = stream.take(select.PIPE_BUF)  # So much always fits.
+                    while piece:
+                        piece = piece[os.write(descriptor, piece) :]
+        except BrokenPipeError:
+            self.is_cut = True
+        except OSError as error:
+            raise EmutraceError(
+                f"cannot pass on the program's output ({error.strerror}): send it elsewhere"
+            ) from None
+
+    def finish(self) -> None:
+        """Wait for the reader, unless we are interrupted."""
+        self.pass_on()
+        while not (self.is_cut or self._emulator.interrupted_by) and any(
+            each.has_more for each in self._streams.values()
+        ):
+            self.pass_on(PATIENCE_SECONDS)
+            self._emulator.poll()
