@@ -54,11 +54,13 @@ class Guest:
         """With a seed, `timeout` is kept in the guest's own time."""
         shift = None if self.hardware.shift is None else seeds.shift_for(seed)
         has_ticks = timeout and seed is not None and shift is not None
+        cpus, line = self.hardware.cpus, self.hardware.kernel_line.removesuffix(seeds.LATE_CPUS)
+        line += seeds.LATE_CPUS * (cpus > 1 and seed is not None)
         return replace(
             self,
-            hardware=replace(self.hardware, shift=shift),
+            hardware=replace(self.hardware, shift=shift, kernel_line=line),
             seed=seed,
-            last_archive=launch.last_archive(seed, is_boot),
+            last_archive=launch.last_archive(seed, cpus, is_boot),
             tick_limit=seeds.tick_limit(timeout or 0) if has_ticks else 0,
         )
 

@@ -38,9 +38,9 @@ def launch_files(
     return {SCRIPT: cpio.regular_file(script), INPUT: cpio.regular_file(stdin or b"")}
 
 
-def last_archive(seed: int | None, traces_to_the_end: bool = False) -> bytes:
+def last_archive(seed: int | None, cpus: int = 1, traces_to_the_end: bool = False) -> bytes:
     """Give all that differs between the runs of one guest. It replaces the payload's trailer."""
-    script = f"at_end={'done' if traces_to_the_end else 'stop'}\n{seeds.variation(seed)}"
+    script = f"at_end={'done' if traces_to_the_end else 'stop'}\n{seeds.variation(seed, cpus)}"
     archive = io.BytesIO()
     cpio.write_archive(archive, {VARIATION: cpio.regular_file(script.encode()), **LAST_FILE})
     return archive.getvalue()

@@ -19,6 +19,12 @@ echo {seed} >/dev/urandom
 read -r up _ </proc/uptime
 read -rt $((${{up%.*}} * 5 / 8 + 2)) _ <>/emutrace/never
 """
+# While one vCPU is at the snapshot's breakpoint, the others run on for as long as the host takes to
+# notice. So they are only started afterwards.
+LATE_CPUS = " maxcpus=1"
+START_CPUS = """\
+for cpu in /sys/devices/system/cpu/cpu*/online; do echo 1 >"$cpu"; done 2>/dev/null
+"""
 TICKS = """\
 (
 trap '' HUP INT QUIT TERM USR1 USR2 ALRM
@@ -38,7 +44,7 @@ def tick_limit(timeout: float) -> int:
     return math.ceil(min(timeout * 2 ** max(SHIFTS) / QEMU_NANOSECONDS, 2**32 - 1))
 
 
-def variation(seed: int | None) -> str:
+def variation(seed: int | None, cpus: int) -> str:
     """Give the shell commands that run just before the program."""
     if seed is None:
         return ""
@@ -56,4 +62,5 @@ def variation(seed: int | None) -> str:
     ]
     lines = "".join(f"echo {value} >{SCHEDULER}/{name}\n" for name, value in settings)
     phase = f"i={int(draw() * 40)}; while [ $((i -= 1)) -gt 0 ]; do :; done\n"
-    return f"{RANDOMNESS.format(seed=seed)}{{\n{lines}}} 2>/dev/null\n{TICKS}{phase}"
+    start = START_CPUS * (cpus > 1) + RANDOMNESS.format(seed=seed)
+    return f"{start}{{\n{lines}}} 2>/dev/null\n{TICKS}{phase}"
