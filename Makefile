@@ -17,7 +17,7 @@ demo: native ## Trace an Arm program, and report on it
 	$(BIN)/emutrace report build/demo.emutrace --tree --min-percent 5
 
 test: test-packages lint $(NEW_QEMU) build/actionlint ## Run the linters and all tests
-	$(BIN)/pytest -n auto $(ARGS)
+	$(BIN)/pytest -n auto --dist worksteal $(ARGS)
 
 lint: .venv/dev native ## Check style, types and layers
 	$(BIN)/ruff check

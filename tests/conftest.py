@@ -1,5 +1,6 @@
 import os
 import shutil
+import signal
 import subprocess
 from functools import cache
 from pathlib import Path
@@ -13,6 +14,9 @@ from tests.support import CHECKOUT, PROGRAMS
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+# A shell's background job starts with it ignored, and would pass that on to what the tests start.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 NEW_QEMU = "qemu-execve-aarch64"
 
