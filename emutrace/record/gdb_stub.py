@@ -26,6 +26,7 @@ class GdbStub:
         self._ask(b"Qqemu.PhyMemMode:1")
         place = b"%x,%x" % (address, size)
         self._ask(b"M%s:%s" % (place, self._ask(b"m" + place)))
+        self._ask(b"Qqemu.PhyMemMode:0")  # It would last for a gdb that comes later.
 
     def _ask(self, packet: bytes) -> bytes:
         self._socket.sendall(b"$%s#%02x" % (packet, sum(packet) % 256))

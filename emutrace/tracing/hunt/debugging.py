@@ -115,7 +115,7 @@ def _log_the_run(
     if not is_same:
         return "this QEMU changes the run when it logs it"
     if not _can_step_back(guest, options("replay"), icount, patience):
-        return "this QEMU gets stuck on the way back for this architecture, which 11.1 does not"
+        return "this QEMU gets stuck on the way back for this architecture"
     return options("replay")
 
 
