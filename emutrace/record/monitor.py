@@ -10,7 +10,7 @@ from threading import Thread
 from types import TracebackType
 from typing import Any
 
-from qemu.qmp import ExecuteError, QMPClient, QMPError
+from qemu.qmp import ExecuteError, QMPClient
 
 __all__ = ["ExecuteError", "Monitor"]
 
@@ -23,6 +23,7 @@ class Monitor:
         self.is_paused = False
         self._connection = connection
         self._loop = asyncio.new_event_loop()
+        self._loop.set_exception_handler(lambda loop, context: None)  # As for the log.
         self._thread = Thread(target=self._loop.run_forever, daemon=True)
         self._thread.start()
         self._client = self._submit(self._connect())
@@ -67,9 +68,10 @@ class Monitor:
     async def _disconnect(self) -> None:
         with suppress(OSError):
             self._connection.shutdown(socket.SHUT_RDWR)
-        with suppress(QMPError):
+        # The library fails in many ways, assertions too, when QEMU exits in mid-greeting.
+        with suppress(Exception):
             await asyncio.wrap_future(self._client)
-        with suppress(EOFError, OSError, QMPError):
+        with suppress(Exception):
             await self._qmp.disconnect()
         others = asyncio.all_tasks() - {asyncio.current_task()}
         for task in others:

@@ -107,7 +107,7 @@ def test_scripts_and_copies_leave_busybox_whole(script):
     script("tools/data", "text").chmod(0o440)
     Path("tools/link").symlink_to("data")
     copies = ["tools", "/usr/bin/sqlite3:/tmp", "/bin/ls:/bin/ls", "/bin/ls:/usr/bin/ls"]
-    payload = plan_payload(["hello"], None, copies, None, [])
+    payload = plan_payload(["hello"], copies=copies)
     commands = f"""{payload.argv[0]}
         /tmp/sqlite3 :memory: 'select 6 * 7'
         /bin/ls --version | head -c 7; echo
