@@ -105,7 +105,7 @@ def measure(arch: str, size: int, rounds: int) -> dict[str, str]:
 
 @click.command()
 @click.option("--arch", "arches", multiple=True, default=["aarch64", "x86_64", "riscv64"])
-@click.option("--size", default=10, help="Rounds of the guest's load.")
+@click.option("--size", default=15, help="Rounds of the guest's load.")
 @click.option("--rounds", default=3, type=click.IntRange(1))
 def main(arches: tuple[str, ...], size: int, rounds: int) -> None:
     with tempfile.TemporaryDirectory() as folder:

@@ -10,6 +10,8 @@ from hypothesis import settings
 
 import emutrace
 from emutrace import arch
+from emutrace.guest.kernels import fetch_busybox, fetch_kernel
+from emutrace.guest.vm_arches import VM_ARCHES
 from tests.support import CHECKOUT, PROGRAMS
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -71,6 +73,14 @@ def trace(tmp_path, counting_plugin):
         return recording
 
     return run
+
+
+@pytest.fixture(scope="session")
+def guests_are_fetched():
+    """Otherwise the first test to need one would see the remarks of its download."""
+    for each in VM_ARCHES:
+        fetch_kernel(each)
+        fetch_busybox(each)
 
 
 @pytest.fixture(scope="session")

@@ -26,7 +26,7 @@ def race(example, tmp_path_factory):
     shutil.copy(example("race"), folder)
     reports = ("--json", "--junit", "hunt.xml", "--markdown", "hunt.md")
     variables = {**os.environ, "PYTHONPATH": str(CHECKOUT)}
-    done = cli("hunt", "--seeds", "1:50", *reports, "./race", cwd=folder, env=variables)
+    done = cli("hunt", "--seeds", "1:200", *reports, "./race", cwd=folder, env=variables)
     assert done.returncode == 1, done.stderr
     (folder / "race").unlink()
     (folder / "hunt.json").write_text(done.stdout)
@@ -137,7 +137,8 @@ def test_gdb_goes_back_to_the_last_write(race):
 
 
 def test_a_lost_wakeup_is_found_and_replays(example):
-    done = cli("hunt", "--seeds", "1:50", "--timeout", "5", "--no-export", example("lost_wakeup"))
+    # Which seeds fail depends on every byte of the program, and so on the checkout's path.
+    done = cli("hunt", "--seeds", "1:200", "--timeout", "2", "--no-export", example("lost_wakeup"))
     assert done.returncode == 1
     assert "fails: timed out" in done.stdout and "await_job at" in done.stdout
     again = emutrace.replay_bundle("trace.bundle", output="again", export=False)

@@ -48,7 +48,7 @@ def test_the_guest_has_the_images_files_and_the_checkout():
 def test_a_failing_test_in_an_arm_image_reproduces(example, tmp_path):
     test = images.program("app/test", example("race", "aarch64", "-static"))
     image = images.saved(images.tar(*tools(), test), Cmd=["/app/test"])
-    found = emutrace.hunt(image=image, seeds=range(3, 51, 3), export=False)
+    found = emutrace.hunt(image=image, seeds=range(3, 301, 3), export=False)
     assert found.failures[0].behaviour.stdout == "balance: -100\n" and not found.doubts
     assert "teller" in [each.name for each in found.failing.recording.profile()]
     shutil.move(found.bundle, "kept")

@@ -5,6 +5,11 @@ from tests.support import CHECKOUT
 from tests.support.machines import kernel_image, system_qemu
 
 
+@pytest.fixture(autouse=True)
+def _no_downloads(guests_are_fetched):
+    pass
+
+
 @pytest.fixture
 def vm():
     def run(guest, *command, qemu=None, release="6.12", **options):
