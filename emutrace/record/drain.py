@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from emutrace import native, wire
 from emutrace.arch import Arch
 from emutrace.errors import EmutraceError
+from emutrace.guest.qemu import Qemu
 from emutrace.record.guest_table import (
     AccessRules,
     describe_guest,
@@ -89,6 +90,10 @@ class Drain:
                 describe_machine(arch.machine, self.system.machine)
             self._guests.append(arch)
         return {"arena": str(self.status().arena_id), "guest": str(self._guests.index(arch))}
+
+    def plugin_options(self, qemu: Qemu, arch: Arch, **more: str) -> tuple[str, ...]:
+        """Give a system emulator's options that load the plugin for this drain."""
+        return ("-plugin", qemu.plugin_option(**self.plugin_arguments(arch), **more))
 
     def notes(self) -> bytes:
         words = c_size_t()

@@ -70,7 +70,7 @@ def _start(
     drain = resources.enter_context(Drain())
     drain.system.pretends = drain.system.lingers = True
     feed = guest.feed(resources, image=False, payload=True).fileno()
-    plugin = snapshots.plugin_options(guest, drain, feed=str(feed))
+    plugin = drain.plugin_options(guest.qemu, guest.hardware.arch, feed=str(feed))
     return StartUp(guest, (*options, *plugin), [feed, *descriptors], resources, patience), drain
 
 

@@ -138,7 +138,7 @@ def run_untraced(
             messages.update(dict.fromkeys(messages_in(drain.notes())))
             return 0
 
-        plugin = partial(snapshots.plugin_options, guest, drain)
+        plugin = partial(drain.plugin_options, guest.qemu, guest.hardware.arch)
         run = GuestRun(guest, drain, plugin, resources, timeout=timeout, remark=remark)
         run.complete(pump, given_up.is_set, UNTRACED_NAP_MILLISECONDS)
         if run.emulator.interrupted_by:

@@ -44,13 +44,6 @@ def restore_options(guest: Guest, snapshot: IO[bytes]) -> tuple[str, ...]:
     return (*board_options(guest), "-incoming", f"exec:cat {path_to(snapshot)}")
 
 
-def plugin_options(guest: Guest, drain: Drain, **more: str) -> tuple[str, ...]:
-    return (
-        "-plugin",
-        guest.qemu.plugin_option(**drain.plugin_arguments(guest.hardware.arch), **more),
-    )
-
-
 def open_snapshot(
     guest: Guest, resources: ExitStack, timeout: float | None, remark: Remark
 ) -> IO[bytes]:
@@ -85,7 +78,9 @@ def _boot_and_save(guest: Guest, output: Output, patience: float | None) -> None
         if guest.image:  # Only the plugin can hand it over.
             descriptors.append(guest.feed(resources, image=True, payload=False).fileno())
             drain = resources.enter_context(Drain())
-            options += plugin_options(guest, drain, feed=str(descriptors[0]))
+            options += drain.plugin_options(
+                guest.qemu, guest.hardware.arch, feed=str(descriptors[0])
+            )
         machine = StartUp(guest, options, descriptors, resources, patience)
         machine.run_to(HANDSHAKE)
         machine.be_patient()

@@ -36,9 +36,8 @@ class MachineTracer:
         self._asked_at: float | None = None
 
     def plugin_options(self, qemu: Qemu, **more: str) -> tuple[str, ...]:
-        arguments = self.session.drain.plugin_arguments(self._arch)
         mem = str(int(self._options.mem))
-        return ("-plugin", qemu.plugin_option(**arguments, mem=mem, **more))
+        return self.session.drain.plugin_options(qemu, self._arch, mem=mem, **more)
 
     def pump(self, monitor: Monitor) -> int:
         words = self.session.drain_once(self.notes.read)
