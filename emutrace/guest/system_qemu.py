@@ -19,18 +19,9 @@ from emutrace.guest.qemu import (
     first_to_load,
     require_plugin,
 )
-from emutrace.guest.system_fetch import DEFAULT_SUITE, FIRMWARE_FOLDER, fetch_system_qemu
+from emutrace.guest.system_fetch import DEFAULT_SUITE, FIRMWARE_FOLDER
 from emutrace.guest.vm_arches import SUITES, require_vm_arch
 from emutrace.text import from_guest
-
-__all__ = [
-    "arch_of",
-    "fetch_system_qemu",
-    "fetched_system_qemu",
-    "find_system_qemu",
-    "firmware_file",
-    "probe_system",
-]
 
 EMPTY_MACHINE = ("-machine", "none", "-accel", "tcg", "-nodefaults", "-display", "none")
 ASK_FOR_TARGET = b'{"execute":"qmp_capabilities"}{"execute":"query-target"}{"execute":"quit"}\n'

@@ -13,7 +13,8 @@ from emutrace.guest.initramfs import write_initramfs
 from emutrace.guest.kernel_modules import resolve_modules
 from emutrace.guest.kernels import fetch_busybox, fetch_kernel, modules_of
 from emutrace.guest.payload import module_entries, plan_payload
-from emutrace.guest.system_qemu import fetch_system_qemu, fetched_system_qemu, find_system_qemu
+from emutrace.guest.system_fetch import fetch_system_qemu
+from emutrace.guest.system_qemu import fetched_system_qemu, find_system_qemu
 
 MACHINES = {
     "x86_64": ("-M pc -cpu qemu64,+rdrand", "ttyS0"),

@@ -9,9 +9,9 @@ from emutrace import native
 from emutrace.arch import by_name
 from emutrace.errors import EmutraceError
 from emutrace.guest.qemu import NoUsableQemu
+from emutrace.guest.system_fetch import fetch_system_qemu
 from emutrace.guest.system_qemu import (
     arch_of,
-    fetch_system_qemu,
     fetched_system_qemu,
     find_system_qemu,
     probe_system,

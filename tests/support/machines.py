@@ -6,7 +6,8 @@ import numpy as np
 
 from emutrace import arch
 from emutrace.guest.kernels import fetch_kernel
-from emutrace.guest.system_qemu import fetch_system_qemu, fetched_system_qemu, find_system_qemu
+from emutrace.guest.system_fetch import fetch_system_qemu
+from emutrace.guest.system_qemu import fetched_system_qemu, find_system_qemu
 from emutrace.replay.engine import Options
 from emutrace.replay.playback import Playback
 from emutrace.store.reader import RecordingReader
