@@ -3,8 +3,9 @@ BIN := .venv/bin
 C_FILES := $(shell find plugins emutrace -name '*.[ch]')
 DEMO_PACKAGES := gcc libc6-dev python3-venv gcc-aarch64-linux-gnu libc6-dev-arm64-cross
 NEW_QEMU := build/qemu-10.2
+FROM_CONDA := $(NEW_QEMU) build/actionlint
 
-.PHONY: help demo test lint bench native demo-packages test-packages clean
+.PHONY: help demo test lint docs bench native demo-packages test-packages clean
 
 help: ## List these verbs
 	@grep -h '## ' Makefile | grep -v grep | sed 's/:.*## /\t/'
@@ -16,14 +17,20 @@ demo: native ## Trace an Arm program, and report on it
 	$(BIN)/emutrace run --arch aarch64 -o build/demo build/wordcount README.md docs/setup.md docs/names.md
 	$(BIN)/emutrace report build/demo.emutrace --tree --min-percent 5
 
-test: test-packages lint $(NEW_QEMU) build/actionlint ## Run the linters and all tests
+test: test-packages lint $(FROM_CONDA) ## Run the linters and all tests (try ARGS=tests/docs)
+	$(BIN)/emutrace doctor >/dev/null || $(BIN)/emutrace fetch qemu
 	$(BIN)/pytest -n auto --dist worksteal $(ARGS)
+	@for each in $(FROM_CONDA); do [ -e $$each ] || \
+		echo "NOT TESTED: what needs $$each. Install micromamba, and run make test again." >&2; done
 
 lint: .venv/dev native ## Check style, types and layers
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: native ## Make docs/commands.md again, from the commands' help
+	$(BIN)/python scripts/command_reference.py >docs/commands.md
 
 bench: .venv/dev native ## Measure speed, size and memory (about an hour; try ARGS=--help)
 	scripts/install-packages sqlite3 python3 gzip valgrind
