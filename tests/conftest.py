@@ -1,3 +1,4 @@
+import fcntl
 import os
 import shutil
 import signal
@@ -73,6 +74,14 @@ def trace(tmp_path, counting_plugin):
         return recording
 
     return run
+
+
+@pytest.fixture
+def viewer_port(tmp_path_factory):
+    """`view` has only one port, so tests that run in parallel take turns."""
+    with (tmp_path_factory.getbasetemp().parent / "emutrace-viewer.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -3,37 +3,53 @@
 import importlib
 import os
 import sys
-from typing import NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 import click
 
 from emutrace.errors import EmutraceError, MachineFailed, ProgramNotFound, ProgramNotRunnable
 from emutrace.text import printable
 
-COMMANDS = (
-    "run",
-    "vm",
-    "qemu",
-    "ctl",
-    "hunt",
-    "replay",
-    "info",
-    "report",
-    "stack",
-    "syscalls",
-    "events",
-    "dump",
-    "who-wrote",
-    "memory",
-    "export",
-    "view",
-    "diff",
-    "compare",
-    "check",
-    "header",
-    "doctor",
-    "fetch",
-)
+if TYPE_CHECKING:
+    from click.shell_completion import CompletionItem
+
+# The summaries are here so that listing the commands imports none of them.
+SECTIONS = {
+    "Record": {
+        "run": "Trace a Linux program and its children.",
+        "vm": "Trace a program and the kernel under it, in a VM.",
+        "qemu": "Trace a qemu-system command line of your own.",
+        "ctl": "Start, stop or save a VM's trace while it runs.",
+    },
+    "Read a recording": {
+        "view": "Open it in Perfetto.",
+        "info": "Say what it holds.",
+        "report": "Show each function's calls and instructions.",
+        "stack": "Show the stacks at the crash, or at any time.",
+        "syscalls": "List the syscalls, as strace would.",
+        "events": "List the program's own spans, marks and counters.",
+        "dump": "List the instructions that ran.",
+        "who-wrote": "Show the writes to a variable, with their stacks.",
+        "memory": "Show a variable's bytes at any time.",
+        "export": "Write a trace, a profile or coverage for another tool.",
+    },
+    "Reproduce a failure": {
+        "hunt": "Seek a schedule under which a program fails.",
+        "replay": "Run that failure again, traced or under gdb.",
+    },
+    "Compare": {
+        "compare": "Run several builds, and find where they first part.",
+        "diff": "Find where recordings first part.",
+        "check": "Fail when a program's cost in instructions grew.",
+    },
+    "Set up": {
+        "doctor": "Show what is installed, and how to get the rest.",
+        "fetch": "Download a QEMU, a sysroot or a kernel.",
+        "header": "Print emutrace.h, for a C program's own events.",
+        "completion": "Print the script that completes commands in a shell.",
+    },
+}
+COMMANDS = {name: summary for section in SECTIONS.values() for name, summary in section.items()}
 # These pass the guest's exit status on, so their own failures need statuses that stand apart.
 GUEST_COMMANDS = ("run", "vm", "qemu", "replay")
 
@@ -47,7 +63,24 @@ class Commands(click.Group):
             return None
         module = importlib.import_module(f"{__name__}.{cmd_name.replace('-', '_')}")
         command: click.Command = module.command
+        if ctx.resilient_parsing:  # Only a shell's request for completions is parsed so.
+            from emutrace.cli.candidates import add_candidates
+
+            add_candidates(command, cmd_name)
         return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        width = max(map(len, COMMANDS))
+        for title, section in SECTIONS.items():
+            with formatter.section(title):
+                formatter.write_dl([(name.ljust(width), text) for name, text in section.items()])
+
+    def shell_complete(self, ctx: click.Context, incomplete: str) -> "list[CompletionItem]":
+        from click.shell_completion import CompletionItem
+
+        names = (name for name in COMMANDS if name.startswith(incomplete))
+        options = click.Command.shell_complete(self, ctx, incomplete)
+        return [*(CompletionItem(name, help=COMMANDS[name]) for name in names), *options]
 
     def invoke(self, ctx: click.Context) -> object:
         """Left to click, a closed pipe would give status 1, which stands for a finding."""
@@ -63,7 +96,10 @@ class Commands(click.Group):
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="emutrace")
 def emutrace() -> None:
-    """Trace every call and syscall of an unmodified Linux program, on stock QEMU."""
+    """Trace every call and syscall of an unmodified Linux program, on stock QEMU.
+
+    Start with `emutrace run PROGRAM`. Each command has a --help of its own.
+    """
 
 
 def main() -> None:

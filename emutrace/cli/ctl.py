@@ -11,13 +11,16 @@ from emutrace.tracing.session import RunResult
 
 
 @click.command()
-@options.output
+@click.option(
+    "-o", "--output", default="trace", metavar="NAME", help="The run's own -o. [default: trace]"
+)
 @options.as_json
 @click.argument("verb", type=click.Choice(["start", "stop", "snapshot", "status"]))
 def command(output: str, as_json: bool, verb: str) -> None:
-    """Steer a running `emutrace vm` or `emutrace qemu`, which has the same -o.
+    """Steer a running `emutrace vm` or `emutrace qemu`.
 
-    `snapshot` saves the trace so far as NAME.1.emutrace and NAME.1.pftrace, and so on.
+    `start` and `stop` turn tracing on and off, and `status` tells which it is. `snapshot` saves
+    the trace so far as NAME.1.emutrace and NAME.1.pftrace, and so on.
     """
     answer = control.send(TraceOptions(output=output).output_file(".emutrace"), verb)
     state = f"tracing is {'on' if answer['tracing'] else 'off'}"

@@ -1,21 +1,21 @@
-"""`emutrace doctor`."""
+"""emutrace doctor"""
 
 import json
 
 import click
 
 from emutrace.arch import ALL, by_name
+from emutrace.cli import options
 from emutrace.guest.checkup import Checkup, Finding, VmCheckup, check
 from emutrace.guest.sysroot import HOST
 from emutrace.text import printable
 
 
-@click.command("doctor")
+@click.command()
 @click.option("--arch", "names", metavar="A", multiple=True, help="Check only this architecture.")
 @click.option("--vm", "needs_vm", is_flag=True, help="Fail also if `vm` lacks something.")
-@click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
-@click.pass_context
-def command(context: click.Context, names: tuple[str, ...], needs_vm: bool, as_json: bool) -> None:
+@options.as_json
+def command(names: tuple[str, ...], needs_vm: bool, as_json: bool) -> int:
     """Show each architecture's emulators, sysroot and kernel, and how to get what is missing.
 
     The exit status is 1 if `run` lacks something.
@@ -35,7 +35,7 @@ def command(context: click.Context, names: tuple[str, ...], needs_vm: bool, as_j
                 colour = "red" if needs_vm else "yellow"
                 _show("vm qemu", checkup.vm.qemu, colour)
                 _show("kernel", checkup.vm.kernel, colour)
-    context.exit(0 if ready else 1)
+    return 0 if ready else 1
 
 
 def _show(part: str, finding: Finding, colour_if_missing: str = "red") -> None:

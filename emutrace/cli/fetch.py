@@ -1,4 +1,4 @@
-"""`emutrace fetch`."""
+"""emutrace fetch"""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -25,10 +25,13 @@ def command() -> None:
 @click.option(
     "--suite",
     type=click.Choice(SUITES),
-    help=f"With --system: the Debian suite. By default, {system_fetch.DEFAULT_SUITE}.",
+    help=f"With --system: the Debian suite. [default: {system_fetch.DEFAULT_SUITE}]",
 )
 def qemu(names: tuple[str, ...], system: bool, suite: str | None) -> None:
-    """Fetch emulators that load plugins, try them, and print their paths."""
+    """Fetch emulators that load plugins.
+
+    It tries each of them, and prints its path.
+    """
     if system:
         suite = suite or system_fetch.DEFAULT_SUITE
         paths = [fetched_system_qemu(arch, suite) for arch in [*map(vm_arch, names)] or VM_ARCHES]
@@ -55,7 +58,7 @@ def _try_each(paths: list[Path], check: Callable[[Path], Qemu], tree: Path) -> N
     "names",
     metavar="A",
     multiple=True,
-    help="The guest's architecture. By default, the host's.",
+    help="The guest's architecture. [default: the host's]",
 )
 @click.option(
     "--suite",
@@ -65,7 +68,10 @@ def _try_each(paths: list[Path], check: Callable[[Path], Qemu], tree: Path) -> N
     help="The Debian suite whose kernel to take.",
 )
 def kernel(names: tuple[str, ...], suite: str) -> None:
-    """Fetch a kernel and busybox for `vm`, and print the path of the kernel's image."""
+    """Fetch a kernel and busybox for `vm`.
+
+    It prints the path of the kernel's image.
+    """
     for arch in [*map(vm_arch, names)] or [vm_arch(None)]:
         image = kernels.fetch_kernel(arch, suite)
         kernels.fetch_busybox(arch)
@@ -78,7 +84,7 @@ def kernel(names: tuple[str, ...], suite: str) -> None:
     "names",
     metavar="A",
     multiple=True,
-    help="The guest's architecture. By default, each one that has no sysroot.",
+    help="The guest's architecture. [default: each one that has no sysroot]",
 )
 @click.option(
     "--with",
@@ -88,7 +94,10 @@ def kernel(names: tuple[str, ...], suite: str) -> None:
     help="Add a Debian package and its dependencies. Repeat it, or separate names with commas.",
 )
 def sysroot(names: tuple[str, ...], packages: tuple[str, ...]) -> None:
-    """Fetch a guest's C and C++ libraries, and print the sysroot's path."""
+    """Fetch a guest's C and C++ libraries.
+
+    It prints the sysroot's path.
+    """
     if packages and not names:
         raise click.UsageError("--with needs --arch.")
     architectures = [*map(by_name, names)] or [arch for arch in ALL if not default_root(arch)]

@@ -26,15 +26,23 @@ def _stdin(ctx: click.Context, param: click.Parameter, is_wanted: bool) -> bytes
 
 of_vm: Callable[[Any], Any] = in_order(
     click.option("--arch", metavar="A", help="x86_64, aarch64 or riscv64; by default PROGRAM's."),
-    click.option("--kernel", metavar="K", help="Boot this image instead of Debian's."),
-    click.option("--vmlinux", metavar="V", help="The kernel's ELF file, for names and lines."),
-    click.option("--initrd", metavar="I", help="Unpack this initramfs in the guest too."),
-    click.option("--append", default="", metavar="S", help="Add to the kernel's command line."),
+    click.option("--kernel", metavar="FILE", help="Boot this image instead of Debian's."),
+    click.option("--vmlinux", metavar="FILE", help="The kernel's ELF file, for names and lines."),
+    click.option("--initrd", metavar="FILE", help="Unpack this initramfs in the guest too."),
+    click.option("--append", default="", metavar="TEXT", help="Add to the kernel's command line."),
     click.option(
-        "--module", "modules", multiple=True, metavar="M", help="Load this module, or .ko file."
+        "--module",
+        "modules",
+        multiple=True,
+        metavar="MODULE",
+        help="Load this kernel module: a name, or a .ko file.",
     ),
     click.option(
-        "--copy", "copies", multiple=True, metavar="SRC[:DST]", help="Copy a file or folder in."
+        "--copy",
+        "copies",
+        multiple=True,
+        metavar="SRC[:DST]",
+        help="Copy a file or folder into the guest; DST is relative to /work.",
     ),
     image_options,
     click.option(
@@ -42,11 +50,16 @@ of_vm: Callable[[Any], Any] = in_order(
         "--stdin",
         is_flag=True,
         callback=_stdin,
-        help="Read stdin, and give it to the program.",
+        help="Read all of stdin first, and give it to the program.",
     ),
-    click.option("--smp", type=int, default=1, metavar="N", help="The number of vCPUs."),
     click.option(
-        "--memory", callback=_megabytes, metavar="SIZE", help="Such as 2G. [default: 512M]"
+        "--smp", type=int, default=1, metavar="N", help="The number of vCPUs. [default: 1]"
+    ),
+    click.option(
+        "--memory",
+        callback=_megabytes,
+        metavar="SIZE",
+        help="The guest's memory, such as 2G. [default: 512M, or what its files need]",
     ),
     click.option("--cpu", metavar="MODEL", help="QEMU's model of the processor."),
     click.option("--sysroot", metavar="DIR", help="Where the program's loader and libraries are."),

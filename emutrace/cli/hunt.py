@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from emutrace.cli import guest_options, recorded
+from emutrace.cli import guest_options, options, recorded
 from emutrace.cli.divergence import divergence_lines
 from emutrace.cli.output import print_json, quoted, remark
 from emutrace.comparison.divergence import first_divergence
@@ -35,13 +35,24 @@ def _seeds(ctx: click.Context, param: click.Parameter, value: str | None) -> ran
 
 
 @click.command(context_settings=recorded.SETTINGS)
-@click.option("--seeds", callback=_seeds, metavar="FROM:TO", help="Both ends too. [default: 1:100]")
-@click.option("-j", "--jobs", type=int, metavar="N", help="Seeds at a time. [default: the cores]")
+@click.option(
+    "--seeds",
+    callback=_seeds,
+    metavar="FROM:TO",
+    help="The seeds to try, both ends included. [default: 1:100]",
+)
+@click.option(
+    "-j",
+    "--jobs",
+    type=int,
+    metavar="N",
+    help="Run N seeds at a time. [default: one for each core]",
+)
 @click.option("--scheduler", metavar="ADDRESS", help="Run the seeds on this Dask cluster.")
 @click.option("--all", "exhaustive", is_flag=True, help="Try every seed, for the failure rate.")
 @click.option("--junit", metavar="FILE", help="Write JUnit XML, with a test case for each seed.")
 @click.option("--markdown", metavar="FILE", help="Write a summary in Markdown.")
-@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@options.as_json
 @guest_options.of_vm
 @recorded.trace_options
 @click.argument("command", metavar="PROGRAM [ARGS]...", nargs=-1)

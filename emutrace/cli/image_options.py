@@ -14,7 +14,9 @@ image_options: Callable[[Any], Any] = in_order(
         help="Run in this container image: an archive, or a name for Docker. "
         "The current folder is /checkout there, and PROGRAM is optional.",
     ),
-    click.option("--entrypoint", metavar="PROGRAM", help="Replace the image's; '' clears it."),
+    click.option(
+        "--entrypoint", metavar="PROGRAM", help="Replace the image's entry point; '' clears it."
+    ),
     click.option("-w", "--workdir", metavar="DIR", help="Start in this folder of the image."),
     env,
 )

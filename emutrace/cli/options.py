@@ -66,10 +66,18 @@ symbols = click.option(
     help="Take missing names and lines from this file or folder, matched by build id.",
 )
 output = click.option(
-    "-o", "--output", default="trace", metavar="NAME", help="NAME.emutrace and NAME.pftrace."
+    "-o",
+    "--output",
+    default="trace",
+    metavar="NAME",
+    help="Write NAME.emutrace and NAME.pftrace. [default: trace]",
 )
 env = click.option(
-    "-e", "--env", multiple=True, metavar="NAME[=VALUE]", help="Set a variable, or pass it on."
+    "-e",
+    "--env",
+    multiple=True,
+    metavar="NAME[=VALUE]",
+    help="Set an environment variable, or pass yours on.",
 )
 stdin_file = click.option("--stdin", metavar="FILE", help="Give each run this input, not none.")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")

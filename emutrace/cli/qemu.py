@@ -14,7 +14,7 @@ from emutrace.tracing.machine.request import QemuRequest
 @click.option(
     "--symbols",
     multiple=True,
-    metavar="ELF",
+    metavar="PATH",
     help="Name code from this file or folder: firmware, a Linux kernel, or the guest's programs.",
 )
 @click.option("--paused", is_flag=True, help="Trace nothing until `emutrace ctl start`.")

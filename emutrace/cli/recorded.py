@@ -33,7 +33,7 @@ trace_options: Callable[[Any], Any] = options.in_order(
         "--mem-range",
         type=options.AddressRange(),
         metavar="START-END",
-        help="Record only the accesses to these addresses.",
+        help="Record only the accesses to these addresses; START:SIZE works too.",
     ),
     options.watch,
     click.option("--start-at", metavar="F", help="Start recording when F is first called."),
@@ -41,7 +41,10 @@ trace_options: Callable[[Any], Any] = options.in_order(
         "--stop-at", metavar="F", help="Stop recording at a call of F; the guest goes on."
     ),
     click.option(
-        "--last", type=options.Count(1), metavar="N", help="Keep the last N instructions."
+        "--last",
+        type=options.Count(1),
+        metavar="N",
+        help="Keep only the last N instructions, such as 50M.",
     ),
     click.option("--timeout", type=float, metavar="S", help="End the guest after S seconds."),
     click.option(

@@ -16,7 +16,11 @@ from emutrace.tracing.request import TraceOptions
 @options.output
 @click.option("--mem", is_flag=True, help="Record memory accesses too.")
 @click.option(
-    "--gdb", "port", type=click.IntRange(1, 65535), metavar="PORT", help="Then wait for gdb here."
+    "--gdb",
+    "port",
+    type=click.IntRange(1, 65535),
+    metavar="PORT",
+    help="Then run it under gdb, which connects to this port.",
 )
 @click.option("--qemu", metavar="PATH", help="The system emulator to run.")
 @click.option("--export/--no-export", default=True, help="Write the Perfetto trace (default).")

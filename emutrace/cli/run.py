@@ -33,7 +33,7 @@ class RunCommand(click.Command):
 @click.option("--sysroot", metavar="DIR", help="Where the guest's loader and libraries are.")
 @image_options
 @click.option("--qemu", metavar="PATH", help="The user-mode QEMU to run.")
-@click.option("--system", is_flag=True, expose_value=False, help="Be `emutrace vm` instead.")
+@click.option("--system", is_flag=True, expose_value=False, help="The same as `emutrace vm`.")
 @click.option("--paused", is_flag=True, help="Record nothing until the program asks for it.")
 @recorded.trace_options
 @click.argument("command", metavar="PROGRAM [ARGS]...", nargs=-1)

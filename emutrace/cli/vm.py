@@ -12,9 +12,15 @@ from emutrace.tracing.machine.request import VmRequest
 
 @click.command(context_settings=recorded.SETTINGS)
 @guest_options.of_vm
-@click.option("--seed", type=int, metavar="N", help="Vary the schedule, the clock and randomness.")
+@click.option(
+    "--seed", type=int, metavar="N", help="Vary the schedule, the clock and randomness, repeatably."
+)
 @click.option("--boot", is_flag=True, help="Trace the whole boot too.")
-@click.option("--paused", is_flag=True, help="Wait for `emutrace ctl start`, or the program's.")
+@click.option(
+    "--paused",
+    is_flag=True,
+    help="Trace nothing until `emutrace ctl start`, or until the program asks.",
+)
 @click.option("--console", metavar="FILE", help="Write the kernel's console here as it comes.")
 @click.option("--system", is_flag=True, hidden=True)
 @recorded.trace_options

@@ -1,4 +1,3 @@
-import fcntl
 
 import pytest
 
@@ -11,14 +10,6 @@ def fib(build, tmp_path_factory):
     """The path of a recording of fib(15), which makes 1,973 calls of fib."""
     program = build("fib.c", "aarch64", "-O1", "-static")
     return emutrace.run(program, output=tmp_path_factory.mktemp("fib") / "fib", export=False).path
-
-
-@pytest.fixture
-def viewer_port(tmp_path_factory):
-    """`view` has only one port, so tests that run in parallel take turns."""
-    with (tmp_path_factory.getbasetemp().parent / "emutrace-viewer.lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        yield
 
 
 @pytest.fixture
