@@ -1,7 +1,7 @@
 """Trace every call and syscall of an unmodified Linux program, on stock QEMU."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -9,30 +9,36 @@ from emutrace.errors import EmutraceError
 from emutrace.files import Place
 
 if TYPE_CHECKING:
-    from emutrace.analysis.program_events import Event
-    from emutrace.checking.verdict import Verdict
-    from emutrace.comparison.result import Comparison
+    from typing_extensions import Unpack
+
+    from emutrace.options import (
+        CheckOptions,
+        HuntOptions,
+        QemuOptions,
+        ReplayOptions,
+        RunOptions,
+        VmOptions,
+    )
     from emutrace.recording import Recording
-    from emutrace.tracing.hunt.hunt import Hunt
-    from emutrace.tracing.hunt.replay import Replay
+    from emutrace.results import Comparison, Hunt, Replay, Verdict
     from emutrace.tracing.live import Batch
 
 __all__ = [
     "Batch",
     "EmutraceError",
-    "Event",
     "Recording",
     "check",
     "diff",
     "hunt",
     "open",
+    "qemu",
     "replay_bundle",
     "run",
     "vm",
 ]
 
 # NumPy is imported on first use, so that `emutrace --help` and `doctor` start quickly.
-_LAZY = {"Batch": "tracing.live", "Event": "analysis.program_events", "Recording": "recording"}
+_LAZY = {"Batch": "tracing.live", "Recording": "recording"}
 
 
 def open(path: Place, symbols: Place | Sequence[Place] = ()) -> "Recording":
@@ -42,33 +48,30 @@ def open(path: Place, symbols: Place | Sequence[Place] = ()) -> "Recording":
     return Recording(path, symbols)
 
 
-def run(
-    command: Place | Sequence[Place] = (),
-    *,
-    on_batch: "Callable[[Batch], object] | None" = None,
-    **options: Any,
-) -> "Recording":
-    """Trace a program, given alone or with its arguments. The options are those of
-    `emutrace.tracing.request.RunRequest`. The guest's exit status is in `Recording.outcome`.
-    `on_batch` is told what the guest does while it runs."""
+def run(command: Place | Sequence[Place] = (), **options: "Unpack[RunOptions]") -> "Recording":
+    """Trace a program, given alone or with its arguments. How it ended is in `outcome`."""
     from emutrace.tracing.request import RunRequest
     from emutrace.tracing.run import trace
 
-    return trace(RunRequest(_words(command), on_batch=on_batch, **options)).recording
+    return trace(RunRequest(_words(command), **options)).recording
 
 
-def vm(
-    command: Place | Sequence[Place] = (),
-    *,
-    on_batch: "Callable[[Batch], object] | None" = None,
-    **options: Any,
-) -> "Recording":
-    """Trace a Linux guest while it runs a program. The options are those of
-    `emutrace.tracing.machine.request.VmRequest`."""
+def vm(command: Place | Sequence[Place] = (), **options: "Unpack[VmOptions]") -> "Recording":
+    """Trace a Linux guest while it runs a program."""
     from emutrace.tracing.machine.request import VmRequest
     from emutrace.tracing.machine.vm import trace_vm
 
-    return trace_vm(VmRequest(_words(command), on_batch=on_batch, **options)).recording
+    return trace_vm(VmRequest(_words(command), **options)).recording
+
+
+def qemu(command: Sequence[Place], **options: "Unpack[QemuOptions]") -> "Recording":
+    """Trace a qemu-system command line of your own."""
+    from emutrace.tracing.machine.own_qemu import trace_qemu
+    from emutrace.tracing.machine.request import QemuRequest
+
+    if not command:
+        raise EmutraceError("give the emulator and its arguments, as a list")
+    return trace_qemu(QemuRequest(_words(command), **options)).recording
 
 
 def diff(*recordings: "Recording | Place") -> "Comparison":
@@ -78,27 +81,30 @@ def diff(*recordings: "Recording | Place") -> "Comparison":
     return compare([open(e) if isinstance(e, str | os.PathLike) else e for e in recordings])
 
 
-def check(command: Place | Sequence[Place], baseline: Place, **options: Any) -> "Verdict":
-    """Hold a program's cost against a baseline. The options are `update`, `tolerance`, `function`,
-    `runs` and `stdin`, and those of `run`."""
+def check(
+    command: Place | Sequence[Place], baseline: Place, **options: "Unpack[CheckOptions]"
+) -> "Verdict":
+    """Hold a program's cost against a baseline."""
     from emutrace.checking import verdict
     from emutrace.tracing.request import RunRequest
 
-    names = options.keys() & {"update", "tolerance", "function", "runs", "stdin"}
-    how = {name: options.pop(name) for name in names}
-    return verdict.check(RunRequest(_words(command), **options), baseline, **how)
+    rest: dict[str, Any] = dict(options)
+    names = rest.keys() & {"update", "tolerance", "function", "runs", "stdin"}
+    how = {name: rest.pop(name) for name in names}
+    return verdict.check(RunRequest(_words(command), **rest), baseline, **how)
 
 
-def hunt(command: Place | Sequence[Place] = (), **options: Any) -> "Hunt":
-    """Seek a seed under which a program fails. The options are those of
-    `emutrace.tracing.hunt.hunt.HuntRequest`."""
+def hunt(command: Place | Sequence[Place] = (), **options: "Unpack[HuntOptions]") -> "Hunt":
+    """Seek a seed under which a program fails."""
     from emutrace.tracing.hunt import hunt as hunting
 
     return hunting.hunt(hunting.HuntRequest(_words(command), **options))
 
 
-def replay_bundle(bundle: Place, qemu: Place | None = None, **options: Any) -> "Replay":
-    """Trace a bundle's failure again. The options are `output`, `mem` and `export`."""
+def replay_bundle(
+    bundle: Place, qemu: Place | None = None, **options: "Unpack[ReplayOptions]"
+) -> "Replay":
+    """Trace a bundle's failure again."""
     from contextlib import ExitStack
 
     from emutrace.tracing.hunt import replay as replaying

@@ -1,5 +1,6 @@
 """A recording, and everything that can be asked of it."""
 
+import operator
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
@@ -7,14 +8,16 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
-from emutrace.analysis.access_batches import AccessReader
-from emutrace.analysis.annotation import Annotated, annotate
+from emutrace.analysis.access_batches import access_batches
+from emutrace.analysis.annotation import AnnotatedFunction, annotate
 from emutrace.analysis.calls import Calls, Functions, call_batches
 from emutrace.analysis.contents import DEFAULT_BYTES, Contents, contents
 from emutrace.analysis.counters import MemoryCounter, memory_counters, watched_targets
 from emutrace.analysis.fingerprint import fingerprint
+from emutrace.analysis.function_names import find_functions
 from emutrace.analysis.instruction_log import Choice, Instruction, InstructionLog
 from emutrace.analysis.later_symbols import add_symbols
 from emutrace.analysis.moment import stacks_at
@@ -40,7 +43,7 @@ from emutrace.export.timeline import Clock, Exported
 from emutrace.files import Output, Place
 from emutrace.replay.engine import Engine, Options
 from emutrace.replay.layouts import END_OF_TIME, Ending
-from emutrace.replay.playback import Playback, Progress
+from emutrace.replay.playback import Progress
 from emutrace.store.chunks import Kind
 from emutrace.store.reader import RecordingReader
 
@@ -66,7 +69,7 @@ class Recording:
     """
 
     def __init__(self, path: Place, symbols: Place | Sequence[Place] = ()) -> None:
-        self.path = Path(path)
+        self.path: Path = Path(path)
         self.progress: Progress | None = None
         if self.path.is_fifo():  # Opening one may block, and it cannot seek.
             raise BadRecording(f"{self.path} is a pipe: save the recording to a file first")
@@ -77,9 +80,12 @@ class Recording:
         for place in self._symbols:
             add_symbols(self._reader, place)
 
+    def __repr__(self) -> str:
+        return f"Recording({str(self.path)!r})"
+
     @property
     def reader(self) -> RecordingReader:
-        """The file's contents, for analyses that span several recordings."""
+        """No part of the API: the file's contents, for our analyses of several recordings."""
         return self._reader
 
     @property
@@ -139,10 +145,15 @@ class Recording:
     def tree(self, min_percent: float = 0.5, max_depth: int = 100) -> list[TreeNode]:
         if not 0 <= min_percent <= 100:
             raise EmutraceError("--min-percent takes a number from 0 to 100")
+        if max_depth < 1:
+            raise EmutraceError("--depth takes a number from 1 up")
         return call_tree(self._reader, min_percent, max_depth, self.progress)
 
     def callers(self, function: str) -> list[Caller]:
-        return callers(self._reader, function, self.progress)
+        name = self._reader.code.function_name(find_functions(self._reader, function)[0])
+        return callers(
+            self._reader, function if self.functions.named(function) else name, self.progress
+        )
 
     def stacks(self, at: int | None = None) -> list[ThreadStack]:
         """Give the threads' stacks at a time. Without one, give them at the crash or at the end;
@@ -169,22 +180,26 @@ class Recording:
         self,
         only: str | None = None,
         *,
+        pid: int | None = None,
+        failed: bool = False,
         stacks: bool = False,
         start: int | None = None,
         end: int | None = None,
     ) -> Iterator[Syscall]:
-        """`only` is a filter such as "openat,read", "%network" or "!%memory"."""
+        """`only` is a filter such as "openat,read" or "!%memory". `pid` may be a tid."""
         options = Options(*self._window(start, end), syscalls=True, syscall_stacks=stacks)
-        return syscall_log(self._reader, options, only, self.progress)
+        return (
+            call
+            for call in syscall_log(self._reader, options, only, self.progress)
+            if pid in (None, call.pid, call.tid) and (call.error or not failed)
+        )
 
-    def accesses(self, start: int | None = None, end: int | None = None) -> Iterator[NDArray[Any]]:
-        """Give memory accesses in batches, with the fields of ACCESS."""
+    def accesses(
+        self, *, start: int | None = None, end: int | None = None
+    ) -> Iterator[NDArray[np.void]]:
+        """Give memory accesses in batches, with the fields of `analysis.access_batches.ACCESS`."""
         self._require_accesses()
-        access_reader = AccessReader(self._reader.code, self._reader.roster)
-        playback = Playback(self._reader, Options(*self._window(start, end), accesses=True))
-        for _ in playback.steps(self.progress):
-            if len(batch := access_reader.take(playback.engine)):
-                yield batch
+        return access_batches(self._reader, *self._window(start, end), self.progress)
 
     @property
     def functions(self) -> Functions:
@@ -198,7 +213,7 @@ class Recording:
         window = Options(*self._window(start, end))
         return call_batches(self._reader, window, function, self.progress)
 
-    def events(self, start: int | None = None, end: int | None = None) -> Iterator[Event]:
+    def events(self, *, start: int | None = None, end: int | None = None) -> Iterator[Event]:
         """Give the program's own spans, marks and counters, each as it ends."""
         return program_events(self._reader, *self._window(start, end), self.progress)
 
@@ -213,9 +228,9 @@ class Recording:
 
     def dump(
         self,
+        *,
         start: int | None = None,
         end: int | None = None,
-        *,
         tid: int | None = None,
         pid: int | None = None,
         function: str | None = None,
@@ -227,7 +242,7 @@ class Recording:
         if tid is not None and tid not in threads:
             raise EmutraceError(f"no thread {tid} ran: `emutrace info` lists those that did")
         scopes = None if pid is None else self._places.scopes_of(pid)
-        targets = [] if address is None else self._places.find(str(address))
+        targets = [] if address is None else self._places.find(_spelled(address))
         choice = Choice(tid, scopes, function, targets)
         return iter(InstructionLog(self._reader, self._places, window, choice))
 
@@ -241,7 +256,7 @@ class Recording:
     ) -> Iterator[Write]:
         """Give the writes to SYMBOL[+OFFSET][:SIZE] or an address up to a time, newest first."""
         self._require_accesses()
-        targets = self._places.find(str(place), size, pid)
+        targets = self._places.find(_spelled(place), size, pid)
         end = END_OF_TIME if at is None else self._moment(at) + 1
         return who_wrote(self._reader, self._places, targets, end, self.progress)
 
@@ -255,18 +270,20 @@ class Recording:
     ) -> Contents:
         """Give the known bytes of a place just after the instruction at a time, or at the end."""
         self._require_accesses()
-        targets = self._places.find(str(place), size, pid, unsized=DEFAULT_BYTES)
+        targets = self._places.find(_spelled(place), size, pid, unsized=DEFAULT_BYTES)
         time = self._moment(self.overview.end if at is None else at)
         return contents(self._reader, targets, time, self.progress)
 
-    def lines(self, function: str | None = None) -> list[Annotated]:
+    def lines(self, function: str | None = None) -> list[AnnotatedFunction]:
         """Give exact counts by source line and instruction, for each function by falling cost."""
         return list(annotate(self._reader, function, self.progress))
 
     def memory_counters(
-        self, watch: Sequence[str] = (), start: int | None = None, end: int | None = None
+        self, watch: Sequence[str] = (), *, start: int | None = None, end: int | None = None
     ) -> Iterator[MemoryCounter]:
         """Give mapped memory, memory traffic and the watched variables over time."""
+        if isinstance(watch, str):
+            raise EmutraceError("`watch` takes a list of names")
         if watch:
             self._require_accesses()
         watched = watched_targets(self._places, watch) if watch else {}
@@ -298,7 +315,7 @@ class Recording:
             max_slices = chosen.limit
         if watch and chosen.name != "perfetto":
             raise EmutraceError("--watch draws in a Perfetto trace: end the file in .pftrace")
-        counters = self.memory_counters(watch, start, end)
+        counters = self.memory_counters(watch, start=start, end=end)
         with Output(target) as output:
             given = (self._reader, output, window, max_slices, clock, self._symbols, self.progress)
             exported = chosen.write(Job(*given, counters))
@@ -319,7 +336,7 @@ class Recording:
 
     def _moment(self, time: int) -> int:
         """The end stands for the last instruction."""
-        known = self.overview
+        known, time = self.overview, operator.index(time)
         if not known.start <= time <= known.end:
             raise EmutraceError(
                 f"{self.path} covers the times {known.start} to {known.end}: "
@@ -328,7 +345,9 @@ class Recording:
         return max(min(time, known.end - 1), 0)
 
     def _window(self, start: int | None, end: int | None) -> tuple[int, int]:
-        first, last = start or 0, END_OF_TIME if end is None else min(end, END_OF_TIME)
+        """A time may be NumPy's, from a batch, and a window may reach past the recording."""
+        first = 0 if start is None else max(operator.index(start), 0)
+        last = END_OF_TIME if end is None else min(operator.index(end), END_OF_TIME)
         if first >= last:
             raise EmutraceError(f"the window from {first} to {last} is empty: give a later --to")
         if self.complete and (start, end) != (None, None):
@@ -339,3 +358,7 @@ class Recording:
                     "choose --from and --to within them"
                 )
         return first, last
+
+
+def _spelled(place: str | int) -> str:
+    return place if isinstance(place, str) else hex(place)

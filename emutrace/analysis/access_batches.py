@@ -1,11 +1,15 @@
 """Memory accesses, as NumPy batches."""
 
+from collections.abc import Iterator
+
 import numpy as np
 from numpy.typing import NDArray
 
-from emutrace.replay.engine import Engine
+from emutrace.replay.engine import Engine, Options
 from emutrace.replay.layouts import NO_SYSCALL
+from emutrace.replay.playback import Playback, Progress
 from emutrace.store.code import Code
+from emutrace.store.reader import RecordingReader
 from emutrace.store.roster import Roster
 
 # `value` has the byte with the lowest address in its low bits, whatever the guest's byte order.
@@ -37,3 +41,14 @@ class AccessReader:
         pids = [self._scopes[each].pid for each in scopes[firsts].tolist()]
         batch["pid"] = np.repeat(pids, np.diff(firsts, append=len(rows)))
         return batch
+
+
+def access_batches(
+    reader: RecordingReader, start: int, end: int, progress: Progress | None
+) -> Iterator[NDArray[np.void]]:
+    access_reader = AccessReader(reader.code, reader.roster)
+    playback = Playback(reader, Options(start, end, accesses=True))
+    for _ in playback.steps(progress):
+        playback.engine.take("thread_stacks")
+        if len(batch := access_reader.take(playback.engine)):
+            yield batch

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from emutrace.analysis.disassembly import Disassembled, Disassembler
+from emutrace.analysis.function_names import find_functions
 from emutrace.analysis.instruction_counts import instruction_counts
-from emutrace.analysis.profile import functions_called
 from emutrace.replay.playback import Progress
 from emutrace.store.reader import RecordingReader
 
@@ -23,15 +23,18 @@ class LineCost:
     instructions: int  # All of its instructions' counts, added up.
 
 
-class Annotated:
+class AnnotatedFunction:
     """The part of one function that ran."""
 
     def __init__(self, reader: RecordingReader, decoder: Disassembler, rows: NDArray[Any]) -> None:
         self._reader, self._decoder, self._rows = reader, decoder, rows
         function = int(rows["function"][0])
-        self.name = reader.code.function_name(function)
-        self.module = reader.code.module_name(function)
-        self.instructions = int(rows["count"].sum())
+        self.name: str = reader.code.function_name(function)
+        self.module: str = reader.code.module_name(function)
+        self.instructions: int = int(rows["count"].sum())
+
+    def __repr__(self) -> str:
+        return f"<AnnotatedFunction {self.name!r}, {self.instructions} instructions>"
 
     @cached_property
     def lines(self) -> list[LineCost]:
@@ -52,13 +55,13 @@ class Annotated:
 
 def annotate(
     reader: RecordingReader, function: str | None, progress: Progress | None
-) -> Iterator[Annotated]:
+) -> Iterator[AnnotatedFunction]:
     """Give all functions, or those of one name, by falling cost."""
-    wanted = None if function is None else functions_called(reader.code, function)
+    wanted = None if function is None else find_functions(reader, function)
     rows = instruction_counts(reader, progress=progress).by_address()
     rows = rows if wanted is None else rows[np.isin(rows["function"], wanted)]
     rows = rows[np.argsort(rows["function"], kind="stable")]
     groups = np.split(rows, np.flatnonzero(np.diff(rows["function"])) + 1) if len(rows) else []
     decoder = Disassembler(reader)
     for group in sorted(groups, key=lambda each: -int(each["count"].sum())):
-        yield Annotated(reader, decoder, group)
+        yield AnnotatedFunction(reader, decoder, group)

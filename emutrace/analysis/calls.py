@@ -7,8 +7,7 @@ from typing import overload
 import numpy as np
 from numpy.typing import NDArray
 
-from emutrace.analysis.profile import no_such_function
-from emutrace.errors import EmutraceError
+from emutrace.analysis.function_names import find_functions
 from emutrace.replay.engine import Engine, Options
 from emutrace.replay.layouts import FrameFlag
 from emutrace.replay.playback import Playback, Progress
@@ -89,9 +88,7 @@ def call_batches(
     reader: RecordingReader, window: Options, function: str | None, progress: Progress | None
 ) -> Iterator[Calls]:
     """A bad name fails at once, not at the first batch."""
-    wanted = None if function is None else Functions(reader.code).named(function)
-    if function is not None and not wanted:
-        raise EmutraceError(no_such_function(reader.code, function))
+    wanted = None if function is None else find_functions(reader, function)
     playback = Playback(reader, replace(window, slices=True, clips_counts=True))
     return _batches(playback, wanted, progress)
 

@@ -20,7 +20,12 @@ from emutrace.store.sources import Chain, Line, SourceTable
 class FileCoverage:
     lines: Counter[int] = field(default_factory=Counter)
     first_lines: dict[str, int] = field(default_factory=dict)  # By function.
+    ran: set[str] = field(default_factory=set)  # The functions of which any code did.
     calls: Counter[str] = field(default_factory=Counter)
+
+    def hits(self, function: str) -> int:
+        """One may have run only inlined, or since before the window, or after a jump into it."""
+        return self.calls[function] or int(function in self.ran)
 
 
 @dataclass
@@ -41,6 +46,8 @@ class Coverage:
         for (*outer, (function, file, line)), count in busiest.items():
             if file and line:
                 self.files[file].lines[line] += count
+                if function and count:
+                    self.files[file].ran.add(function)
                 if function and not outer:
                     known = self.files[file].first_lines
                     known[function] = min(line, known.get(function, line))

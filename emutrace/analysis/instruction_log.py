@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from emutrace.analysis.disassembly import Disassembled, Disassembler
+from emutrace.analysis.function_names import find_functions
 from emutrace.analysis.places import Places, Target, in_any
-from emutrace.analysis.profile import functions_called
 from emutrace.analysis.values import as_number, stored_bytes, syscall_name
 from emutrace.replay.engine import Options
 from emutrace.replay.layouts import Inspect
@@ -62,7 +62,7 @@ class InstructionLog:
     ) -> None:
         self._reader, self._places, self._window, self._choice = reader, places, window, choice
         self._disassembler, self._blocks = Disassembler(reader), reader.code.blocks()
-        named = functions_called(reader.code, choice.function) if choice.function else []
+        named = [] if choice.function is None else find_functions(reader, choice.function)
         self._names = {reader.code.function_name(each) for each in named}
         self._in_function = np.isin(self._blocks["function"], named) | (
             np.isin(self._blocks["tail_function"], named) & (self._blocks["tail_instructions"] > 0)
@@ -103,7 +103,7 @@ class InstructionLog:
             kept &= runs["tid"] == choice.tid
         if choice.scopes is not None:
             kept &= np.isin(runs["scope"], [*choice.scopes])
-        if choice.function:
+        if self._names:
             kept &= self._in_function[runs["block"]]
         if choice.targets:
             starts, sizes = (self._blocks[name][runs["block"]] for name in ("address", "size"))

@@ -4,11 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from emutrace import arch, syscalls
 from emutrace.analysis.last_moments import LastMoments, Moment
 from emutrace.analysis.profile import FunctionCost, by_space, costs
+from emutrace.analysis.values import syscall_name
 from emutrace.replay.engine import Engine, Options
-from emutrace.replay.layouts import NO_SYSCALL
 from emutrace.replay.playback import Playback, Progress
 from emutrace.store.reader import RecordingReader
 from emutrace.store.roster import Roster
@@ -80,9 +79,7 @@ class Census:
             threads = self._threads.setdefault(scope.process, {})
             threads[tid] = (scope_id, threads.get(tid, (0, 0))[1] + instructions)
             self._start = start if self._start is None else min(start, self._start)
-            syscall = (
-                None if number == NO_SYSCALL else syscalls.name(arch.by_name(scope.arch), number)
-            )
+            syscall = syscall_name(self._roster, scope_id, number)
             frames, place = stacks[at : at + depth].tolist(), cpu - 1 if cpu else None
             self._last_moments.add(Moment(scope_id, pid, tid, ending, syscall, place, frames))
 

@@ -14,8 +14,10 @@ from numpy.typing import NDArray
 from emutrace.errors import EmutraceError
 from emutrace.store.reader import RecordingReader
 
-NUMBER = r"0[xX][0-9a-fA-F]{1,16}|\d{1,20}"
-SYNTAX = re.compile(rf"(.+?)(?:\s*\+\s*({NUMBER}))?(?::({NUMBER}))?", re.DOTALL)
+NUMBER = r"0[xX][0-9a-fA-F]{1,16}|[0-9]{1,20}"
+# As a kernel, QEMU or objdump prints an address. Digits alone are decimal, unless a zero leads.
+BARE_HEX = re.compile(r"(?=0|.*[a-f])(?=.*[0-9])[0-9a-f]{6,16}", re.IGNORECASE)
+SYNTAX = re.compile(rf"&?(.+?)(?:\s*([-+])\s*({NUMBER}))?(?::({NUMBER}))?", re.DOTALL)
 QUALIFIED = re.compile(r"[\w.+-]+!\w")
 # What compilers add to keep statics apart, and Rust to tell versions apart.
 DECORATION = re.compile(r"(\.\d+|\.lto_priv\.\d+|::h[0-9a-f]{16})$")
@@ -66,16 +68,16 @@ class Places:
         parts = SYNTAX.fullmatch(place.strip())
         if not parts:
             raise EmutraceError("give a place: SYMBOL, SYMBOL+OFFSET or an address such as 0x4000")
-        name, offset, given = parts.groups()
+        name, sign, offset, given = parts.groups()
         size = number(given) if size is None and given else size
-        found = [Target(number(name), unsized)] if re.fullmatch(NUMBER, name) else self._named(name)
+        address = self._address(name)
+        found = self._named(name) if address is None else [Target(address, unsized)]
         if offset:
-            found = [
-                replace(each, start=each.start + number(offset), size=unsized) for each in found
-            ]
+            step = -number(offset) if sign == "-" else number(offset)
+            found = [replace(each, start=each.start + step, size=unsized) for each in found]
         if size is not None:
-            found = [replace(each, size=size) for each in found]
-        if any(each.size < 1 or each.start + each.size >= ADDRESSES for each in found):
+            found = [replace(each, size=int(size)) for each in found]
+        if any(not 0 <= each.start < each.start + each.size < ADDRESSES for each in found):
             raise EmutraceError(f"{place} is empty or lies past all addresses: correct its size")
         return found if pid is None else self._in_process(found, pid, place)
 
@@ -84,6 +86,11 @@ class Places:
         if not scopes:
             raise EmutraceError(f"no process {pid} ran: `emutrace info` lists those that did")
         return scopes
+
+    def _address(self, text: str) -> int | None:
+        if BARE_HEX.fullmatch(text) and not any(each[3] == text for each in self._symbols()):
+            return int(text, 16)
+        return number(text) if re.fullmatch(NUMBER, text) else None
 
     def _in_process(self, found: list[Target], pid: int, place: str) -> list[Target]:
         own = self.scopes_of(pid)
@@ -135,7 +142,10 @@ class Places:
             containing = sorted((each for each in plain if name in each), key=lambda n: (len(n), n))
             near = near or difflib.get_close_matches(name, plain) or containing[:3]
         if near:
-            return f"the recording has no symbol {name}: did you mean {' or '.join(near)}?"
+            return (
+                f"the recording has no symbol {name}: did you mean {' or '.join(near)}? "
+                "(A local, thread-local or heap variable needs its address.)"
+            )
         return (
             f"the recording has no symbol {name}: for a local, thread-local or heap variable, or "
             "in a stripped program or a cut-off recording, give an address such as 0x4000"

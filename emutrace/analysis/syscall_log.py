@@ -2,14 +2,15 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache, cached_property, lru_cache
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from emutrace import arch, syscalls, wire
+from emutrace import syscalls, wire
 from emutrace.analysis.stacks import Frame, StackNamer
+from emutrace.analysis.values import guest_named
 from emutrace.replay.engine import Engine, Options
 from emutrace.replay.playback import Playback, Progress
 from emutrace.store.reader import RecordingReader
@@ -66,9 +67,6 @@ class SyscallBatch:
             yield _decode(guest, number, row[3:9], result if has_returned else None, captured)
 
 
-_arch = cache(arch.by_name)
-
-
 @lru_cache(1 << 12)
 def _decode(
     arch_name: str, number: int, arguments: tuple[int, ...], result: int | None, captured: bytes
@@ -79,7 +77,7 @@ def _decode(
         ]
         for _, detail, payload in wire.records(captured)
     }
-    guest = _arch(arch_name)
+    guest = guest_named(arch_name)
     if result is None and syscalls.name(guest, number) in EXECS:
         result = 0  # Only a failed exec returns.
     return syscalls.decode(guest, number, arguments, result, memory)
@@ -91,9 +89,18 @@ def syscall_log(
     only: str | None,
     progress: Progress | None,
 ) -> Iterator[Syscall]:
-    """Give the syscalls in the order in which they returned."""
+    """Give the syscalls in the order in which they returned. A bad filter fails at once."""
+    wanted = None if only is None else _select(reader.roster, only)
+    return _syscalls(reader, options, wanted, progress)
+
+
+def _syscalls(
+    reader: RecordingReader,
+    options: Options,
+    wanted: dict[str, frozenset[int]] | None,
+    progress: Progress | None,
+) -> Iterator[Syscall]:
     roster, namer = reader.roster, StackNamer(reader)
-    wanted = _select(roster, only) if only is not None else None
     playback = Playback(reader, options)
     for _ in playback.steps(progress):
         playback.engine.take("thread_stacks")
@@ -114,4 +121,4 @@ def syscall_log(
 
 def _select(roster: Roster, expression: str) -> dict[str, frozenset[int]]:
     guests = {scope.arch for scope in roster.scopes.values()}
-    return {name: syscalls.select(_arch(name), expression) for name in guests}
+    return {name: syscalls.select(guest_named(name), expression) for name in guests}

@@ -7,8 +7,9 @@ from pathlib import Path
 
 import click
 
-from emutrace.analysis.annotation import Annotated
+from emutrace.analysis.annotation import AnnotatedFunction
 from emutrace.cli.dump import code_json, source_of
+from emutrace.cli.options import most_shown
 from emutrace.cli.output import labelled, percent, plural, print_json, table
 from emutrace.recording import Recording
 from emutrace.text import from_guest, printable
@@ -22,7 +23,7 @@ def report_lines(
     recording: Recording, function: str | None, as_assembly: bool, limit: int | None, as_json: bool
 ) -> None:
     found, whole = recording.lines(function), recording.overview.instructions
-    shown = found[: (None if as_json else DEFAULT_FUNCTIONS) if limit is None else limit or None]
+    shown = found[: most_shown(limit, DEFAULT_FUNCTIONS, as_json)]
     if as_json:
         print_json({"instructions": whole, **_json(shown, as_assembly)})
         return
@@ -35,7 +36,7 @@ def report_lines(
         click.echo(f"... and {len(found) - len(shown):,} more; -n 0 shows all, --function F one")
 
 
-def _json(functions: Sequence[Annotated], as_assembly: bool) -> dict[str, object]:
+def _json(functions: Sequence[AnnotatedFunction], as_assembly: bool) -> dict[str, object]:
     lines = [
         {"function": each.name, "module": each.module, **vars(line)}
         for each in functions
@@ -50,7 +51,7 @@ def _json(functions: Sequence[Annotated], as_assembly: bool) -> dict[str, object
     return {"lines": lines, "assembly": assembly}
 
 
-def _assembly(function: Annotated) -> Iterator[str]:
+def _assembly(function: AnnotatedFunction) -> Iterator[str]:
     rows = (
         (f"{count:,}", f"{code.address:#x}", code.text, source_of(code))
         for code, count in function.assembly
@@ -58,7 +59,7 @@ def _assembly(function: Annotated) -> Iterator[str]:
     return table(("count", "address", "instruction", "source" * bool(function.lines)), rows, 1)
 
 
-def _source(function: Annotated, recording: Path) -> Iterator[str]:
+def _source(function: AnnotatedFunction, recording: Path) -> Iterator[str]:
     for file, group in groupby(function.lines, lambda each: each.file):
         text, rows, before = _read(file, recording), [], None
         for each in group:

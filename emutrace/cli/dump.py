@@ -16,7 +16,7 @@ from emutrace.cli.output import opened, remark
 from emutrace.text import printable
 
 
-@click.command()
+@click.command(epilog=f"{options.PLACE_HELP}\n\n{options.TIME_HELP}")
 @options.recording
 @options.start
 @options.end
@@ -24,16 +24,13 @@ from emutrace.text import printable
 @options.pid
 @click.option("--function", metavar="F", help="Only F's own instructions.")
 @click.option("--address", metavar="PLACE", help="Only instructions that lie in or access PLACE.")
-@click.option("-n", "--limit", type=options.Count(), metavar="N", help="Stop after N.")
+@click.option("-n", "--limit", type=options.Count(), metavar="N", help="Stop after N; 0 shows all.")
 @options.symbols
 @options.as_json
 def command(
     path: Path, limit: int | None, symbols: tuple[str, ...], as_json: bool, **choice: Any
 ) -> None:
-    """Print the instructions that ran, with their memory accesses if those were recorded.
-
-    PLACE is SYMBOL[+OFFSET][:SIZE], or an address with the same endings.
-    """
+    """Print the instructions that ran, with their memory accesses if those were recorded."""
     with opened(path, None, symbols) as recording:
         instructions = recording.dump(**choice)
         for gap in recording.access_gaps():
@@ -41,8 +38,12 @@ def command(
         lines = map(_json if as_json else _line, islice(instructions, limit or None))
         # A narrow filter may find little, and that should not wait.
         at_once = 1 if any(choice[n] is not None for n in ("function", "address")) else 256
+        is_empty = True
         while some := list(islice(lines, at_once)):
             sys.stdout.write("\n".join(some) + "\n")
+            is_empty = False
+    if is_empty:
+        remark("no instruction fits all of that: widen the window, or leave out a filter")
 
 
 def code_json(code: Disassembled) -> dict[str, object]:

@@ -12,7 +12,7 @@ from emutrace.cli.output import opened, remark
 from emutrace.text import printable
 
 
-@click.command()
+@click.command(epilog=options.TIME_HELP)
 @options.recording
 @options.start
 @options.end
@@ -21,7 +21,7 @@ def command(path: Path, start: int | None, end: int | None, as_json: bool) -> No
     """List the program's own spans, marks and counters, each as it ends."""
     is_empty = True
     with opened(path, None) as recording:
-        for event in recording.events(start, end):
+        for event in recording.events(start=start, end=end):
             is_empty = False
             click.echo(json.dumps(asdict(event)) if as_json else _line(event))
     if is_empty:

@@ -1,6 +1,9 @@
 """emutrace export"""
 
+import shutil
+import sys
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import click
@@ -8,11 +11,18 @@ import click
 from emutrace.cli import options
 from emutrace.cli.output import export_notes, opened, plural, quoted, remark
 from emutrace.export import FORMATS, format_named
+from emutrace.export.timeline import Exported
+from emutrace.recording import Recording
 
 
-@click.command()
+@click.command(epilog=options.TIME_HELP)
 @options.recording
-@click.option("-o", "--output", metavar="FILE", help="[default: REC, with the format's ending]")
+@click.option(
+    "-o",
+    "--output",
+    metavar="FILE",
+    help="Write FILE, or - for stdout. [default: REC, with the format's ending]",
+)
 @click.option(
     "-f", "--format", metavar="FORMAT", help=f"{', '.join(FORMATS)}. [default: by FILE's ending]"
 )
@@ -23,15 +33,26 @@ from emutrace.export import FORMATS, format_named
 @options.watch
 @options.symbols
 def command(path: Path, output: str | None, symbols: tuple[str, ...], **choices: Any) -> None:
-    """Write a trace, a profile or line coverage for another tool.
-
-    T is a place on the time axis, in instructions: the nanoseconds that Perfetto shows.
-    """
+    """Write a trace, a profile or line coverage for another tool."""
     with opened(path, "Exporting", symbols) as recording:
         target = output or path.with_suffix(
             format_named(choices["format"] or "perfetto").endings[0]
         )
-        exported = recording.export(target, **choices)
-    remark(f"wrote {quoted(target)} ({plural(exported.slices, exported.unit)})")
+        if output == "-":
+            exported = _to_stdout(recording, choices)
+        else:
+            exported = recording.export(target, **choices)
+            remark(f"wrote {quoted(target)} ({plural(exported.slices, exported.unit)})")
     for note in export_notes(exported, recording):
         remark(note)
+
+
+def _to_stdout(recording: Recording, choices: dict[str, Any]) -> Exported:
+    if not choices["format"]:
+        raise click.UsageError("With -o -, name a format with -f.", click.get_current_context())
+    with TemporaryDirectory() as folder:
+        draft = Path(folder, "export")
+        exported = recording.export(draft, **choices)
+        with draft.open("rb") as written:
+            shutil.copyfileobj(written, sys.stdout.buffer)
+    return exported

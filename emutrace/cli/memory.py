@@ -13,7 +13,7 @@ from emutrace.cli.who_wrote import THREAD_ORDER
 ROW_BYTES = 16
 
 
-@click.command()
+@click.command(epilog=f"{options.PLACE_HELP}\n\n{options.TIME_HELP}")
 @options.recording
 @click.argument("place")
 @options.at
@@ -24,7 +24,7 @@ ROW_BYTES = 16
 def command(path: Path, place: str, symbols: tuple[str, ...], as_json: bool, **given: Any) -> None:
     """Show the bytes of PLACE at a moment, as far as loads and stores have shown them.
 
-    PLACE is SYMBOL[+OFFSET] or an address. It needs a recording made with --mem.
+    It needs a recording made with --mem. An offset or an address is 64 bytes, unless sized.
     """
     with opened(path, "Searching", symbols) as recording:
         found, gaps = recording.memory(place, **given), recording.access_gaps()

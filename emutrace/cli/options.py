@@ -8,11 +8,16 @@ from typing import Any, TypeVar
 
 import click
 
+TIME_HELP = "T is a place on the time axis, in instructions: the nanoseconds that Perfetto shows."
+PLACE_HELP = (
+    "PLACE is [FILE!]SYMBOL[+OFFSET][:SIZE], or an address with the same endings. A symbol alone "
+    "stands for all its bytes."
+)
 MULTIPLES = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9}
 
 
 class Count(click.ParamType):  # type: ignore[type-arg]  # Generic only in recent releases.
-    """A whole number, as people write it: 1500000, 1,500,000, 1_500_000, 1.5M or 1.5e6."""
+    """A whole number, as people write it: 1500000, 1,500,000, 1_500_000, 1.5M, 1.5e6 or 0x40."""
 
     name = "count"
 
@@ -21,6 +26,7 @@ class Count(click.ParamType):  # type: ignore[type-arg]  # Generic only in recen
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> int:
         plain = re.sub(r"[,_](?=\d{3}(?!\d))", "", str(value).strip().lower())
+        plain = str(int(plain, 16)) if re.fullmatch(r"0x[0-9a-f]{1,16}", plain) else plain
         match = re.fullmatch(r"(\d{1,20}(?:\.\d+)?(?:e\d\d?)?) ?([kmg]?)", plain)
         count = Decimal(match[1]) * MULTIPLES[match[2]] if match else None
         if count is None or count != int(count) or count >= 2**63:
@@ -56,6 +62,15 @@ def in_order(*decorators: Callable[[Command], Command]) -> Callable[[Command], C
         return command
 
     return decorate
+
+
+def limit(noun: str, default: int) -> Callable[[Command], Command]:
+    text = f"Show N {noun}; 0 shows all. [default: {default}, or all with --json]"
+    return click.option("-n", "--limit", type=Count(), metavar="N", help=text)
+
+
+def most_shown(limit: int | None, default: int, as_json: bool) -> int | None:
+    return (None if as_json else default) if limit is None else limit or None
 
 
 recording = click.argument("path", metavar="REC", type=click.Path(path_type=Path, readable=False))

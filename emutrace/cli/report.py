@@ -19,24 +19,21 @@ DEFAULT_ROWS = 30
 @click.option("--tree", is_flag=True, help="Show the call tree.")
 @click.option("--callers", "callee", metavar="F", help="Show who called function F.")
 @click.option("--lines", is_flag=True, help="Annotate source, or else assembly, with counts.")
-@click.option("--asm", "as_assembly", is_flag=True, help="Annotate assembly in any case.")
-@click.option("--function", metavar="F", help="Annotate only F.")
+@click.option(
+    "--asm", "as_assembly", is_flag=True, help="Annotate assembly in any case; implies --lines."
+)
+@click.option("--function", metavar="F", help="Annotate only F; implies --lines.")
 @click.option(
     "--sort",
     type=click.Choice(["self", "total", "calls"]),
     default="self",
     help="Order the flat report by this column. [default: self]",
 )
-@click.option(
-    "-n",
-    "--limit",
-    type=options.Count(),
-    metavar="N",
-    help=f"Show N rows; 0 shows all. [default: {DEFAULT_ROWS}, or all with --json]",
-)
+@options.limit("rows", DEFAULT_ROWS)
 @click.option(
     "--min-percent",
     type=float,
+    metavar="PERCENT",
     default=0.5,
     show_default=True,
     help="With --tree: hide smaller branches.",
@@ -44,6 +41,7 @@ DEFAULT_ROWS = 30
 @click.option(
     "--depth",
     type=click.IntRange(1, 200),
+    metavar="N",
     default=100,
     show_default=True,
     help="With --tree: hide deeper branches.",
@@ -92,7 +90,7 @@ def command(
             key, rows = "functions", sorted(chosen, key=lambda f: -getattr(f, sort))
         overview = recording.overview
     whole = overview.instructions
-    shown = rows[: (None if as_json else DEFAULT_ROWS) if limit is None else limit or None]
+    shown = rows[: options.most_shown(limit, DEFAULT_ROWS, as_json)]
     if as_json:
         print_json({"instructions": whole, "spaces": overview.spaces, key: [*map(asdict, shown)]})
         return

@@ -9,7 +9,7 @@ from emutrace.cli.output import frame_json, opened, print_json, stack_lines, thr
 from emutrace.text import printable
 
 
-@click.command()
+@click.command(epilog=options.TIME_HELP)
 @options.recording
 @options.at
 @options.symbols

@@ -12,7 +12,7 @@ from emutrace.cli import options
 from emutrace.cli.output import frame_json, opened, print_json, stack_lines, table
 
 
-@click.command()
+@click.command(epilog=options.TIME_HELP)
 @options.recording
 @click.option(
     "-e",
@@ -20,7 +20,7 @@ from emutrace.cli.output import frame_json, opened, print_json, stack_lines, tab
     metavar="LIST",
     help="Names or classes, such as openat,read or %network; a leading ! leaves them out.",
 )
-@click.option("--pid", type=int, help="Only this process or thread.")
+@click.option("--pid", type=int, metavar="PID", help="Only this process or thread.")
 @click.option("-Z", "--failed", is_flag=True, help="Only calls that failed.")
 @options.start
 @options.end
@@ -42,11 +42,7 @@ def command(
 ) -> None:
     """List the syscalls, as strace would, in the order in which they returned."""
     with opened(path, "Replaying" if summary else None, symbols) as recording:
-        calls = (
-            call
-            for call in recording.syscalls(only, stacks=stack, start=start, end=end)
-            if pid in (None, call.pid, call.tid) and (call.error or not failed)
-        )
+        calls = recording.syscalls(only, pid=pid, failed=failed, stacks=stack, start=start, end=end)
         if not summary:
             for call in calls:
                 (_print_json if as_json else _print_text)(call)

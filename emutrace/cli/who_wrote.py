@@ -18,19 +18,13 @@ DEFAULT_WRITES, PREVIEW_BYTES = 10, 32
 THREAD_ORDER = "the order between threads is known only where syscalls came between their accesses"
 
 
-@click.command("who-wrote")
+@click.command("who-wrote", epilog=f"{options.PLACE_HELP}\n\n{options.TIME_HELP}")
 @options.recording
 @click.argument("place")
 @options.at
 @options.size
 @options.pid
-@click.option(
-    "-n",
-    "--limit",
-    type=options.Count(),
-    metavar="N",
-    help=f"Show N writes; 0 shows all. [default: {DEFAULT_WRITES}, or all with --json]",
-)
+@options.limit("writes", DEFAULT_WRITES)
 @options.symbols
 @options.as_json
 def command(
@@ -38,10 +32,9 @@ def command(
 ) -> None:
     """Show the writes to PLACE, newest first, with their values and stacks.
 
-    PLACE is SYMBOL, which stands for all its bytes, or SYMBOL+OFFSET or an address, for one byte.
-    It needs a recording made with --mem.
+    It needs a recording made with --mem. An offset or an address is one byte, unless sized.
     """
-    most = (None if as_json else DEFAULT_WRITES) if limit is None else limit or None
+    most = options.most_shown(limit, DEFAULT_WRITES, as_json)
     threads: set[tuple[int, int]] = set()
     with opened(path, None if sys.stdout.isatty() else "Searching", symbols) as recording:
         writes, gaps = recording.who_wrote(place, **given), recording.access_gaps()

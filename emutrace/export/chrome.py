@@ -11,8 +11,7 @@ from emutrace.text import printable
 
 
 def export(job: Job) -> Exported:
-    # Every later line starts with a comma, so the list needs a first member.
-    job.write_text(['{"displayTimeUnit":"ns","traceEvents":[\n{"ph":"M","name":"emutrace"}\n'])
+    job.write_text(['{"displayTimeUnit":"ns","traceEvents":[\n'])
     return job.play(ChromeWriter(job))
 
 
@@ -33,23 +32,24 @@ class ChromeWriter(LaneWriter):
         args = shown(event.args) if event.kind == "mark" else {"value": event.args["value"]}
         place = {"pid": lane.pid, "tid": lane.tid, "cat": "program"}
         members = _members(**kind, **place, name=printable(event.name), args=args)
-        self.job.write_text([f',{{"ts":{_microseconds(event.time)},{members}}}\n'])
+        self.job.write_text([f'{{"ts":{_microseconds(event.time)},{members}}},\n'])
 
     def finish(self) -> None:
         names = [("process_name", pid, pid, name) for pid, name in self.processes.items()]
         names += [("thread_name", each.pid, each.tid, each.name) for each in self.lanes.values()]
-        self.job.write_text(
-            f",{{{_members(ph='M', name=kind, pid=pid, tid=tid, args={'name': name})}}}\n"
+        # Every event has a lane, so a name follows its comma.
+        lines = (
+            f"{{{_members(ph='M', name=kind, pid=pid, tid=tid, args={'name': name})}}}"
             for kind, pid, tid, name in names
         )
-        self.job.write_text(["]}\n"])
+        self.job.write_text([",\n".join(lines), "\n]}\n"])
 
     def _lines(self, place: str, edges: Edges) -> Iterator[str]:
         rows = zip(edges.times.tolist(), edges.ends.tolist(), edges.labels.tolist(), strict=True)
         for index, (time, ends, label) in enumerate(rows):
             what = '"ph":"E"' if ends else f'"ph":"B",{self._spelled[label]}'
             args = f",{_members(args=edges.args[index])}" if index in edges.args else ""
-            yield f',{{{what},"ts":{_microseconds(time)},{place}{args}}}\n'
+            yield f'{{{what},"ts":{_microseconds(time)},{place}{args}}},\n'
 
 
 def _microseconds(time: int) -> str:

@@ -1,5 +1,6 @@
 """Folded stacks, as flamegraph.pl reads them: `program;outer;inner COUNT` on each line."""
 
+import re
 from collections import Counter
 
 from emutrace.export.job import Job
@@ -7,6 +8,8 @@ from emutrace.export.stack_tree import Place, stack_tree
 from emutrace.export.timeline import Exported
 
 KERNEL_MARK = "_[k]"  # By which flame graph tools colour a kernel's frames.
+# They would take a number at a name's end for the first count of a differential graph.
+LIKE_A_COUNT = re.compile(r" (?=[0-9]+(\.[0-9]*)?$)")
 
 
 def export(job: Job) -> Exported:
@@ -22,4 +25,6 @@ def export(job: Job) -> Exported:
 
 
 def _spell(place: Place) -> str:
-    return place.name.replace(";", ":") + KERNEL_MARK * (place.space == "kernel")
+    return LIKE_A_COUNT.sub("_", place.name.replace(";", ":")) + KERNEL_MARK * (
+        place.space == "kernel"
+    )

@@ -10,20 +10,31 @@ from emutrace.export.timeline import Exported
 from emutrace.text import printable
 
 MAGIC = 0x0016547846040010
-INITIALIZATION, STRING, THREAD, EVENT, KERNEL_OBJECT = 1, 2, 3, 4, 7  # Types of record.
+METADATA, INITIALIZATION, STRING, THREAD, EVENT, KERNEL_OBJECT = (
+    0,
+    1,
+    2,
+    3,
+    4,
+    7,
+)  # Types of record.
 INSTANT, COUNTER, BEGIN, END = range(4)  # Of event.
 INT64, DOUBLE, TEXT, KOID = 3, 5, 6, 8  # Of argument.
 PROCESS_OBJECT, THREAD_OBJECT = 1, 2
 INLINE = 0x8000  # In a reference to a string: it follows, and the rest is its length.
 MOST_ARGUMENTS, LONGEST_STRING = 15, 1000  # Together they fit in a record's 32 KiB.
-CURRENT_THREAD = 1  # The one entry of the thread table that we use; it is set before each use.
+PROVIDER_INFO, PROVIDER, PROVIDER_NAME = 1, 1, b"emutrace"
+# Fuchsia's reader ignores a second record for an index, so later threads go in each event.
+MOST_THREADS, THREAD_SHIFT = 255, 24
 TICKS_PER_SECOND = 10**9
 
 _PAIR = struct.Struct("<QQ")
 
 
 def export(job: Job) -> Exported:
-    job.output.write(_word(MAGIC) + _record(INITIALIZATION, 0, _word(TICKS_PER_SECOND)))
+    provider = PROVIDER_INFO | PROVIDER << 4 | len(PROVIDER_NAME) << 36
+    job.output.write(_word(MAGIC) + _record(METADATA, provider, PROVIDER_NAME))
+    job.output.write(_record(INITIALIZATION, 0, _word(TICKS_PER_SECOND)))
     return job.play(FxtWriter(job))
 
 
@@ -32,32 +43,34 @@ class FxtWriter(LaneWriter):
         super().__init__(job)
         self._strings: dict[str, int] = {}
         self._counters: dict[str, int] = {}
-        self._begins: dict[int, int] = {}  # By label: the header of a begin that needs no more.
+        self._threads: dict[Lane, int] = {}
+        self._begins: dict[int, int] = {}  # By label: the header of a begin, but for its thread.
 
     def write_edges(self, lane: Lane, edges: Edges) -> None:
-        out, begins, args = _thread(lane), self._begins, edges.args
-        end_header = EVENT | 2 << 4 | END << 16 | CURRENT_THREAD << 24
+        out, begins, args = bytearray(), self._begins, edges.args
+        thread = self._thread(out, lane)[0] << THREAD_SHIFT
+        end_header = EVENT | 2 << 4 | END << 16
         rows = zip(edges.times.tolist(), edges.ends.tolist(), edges.labels.tolist(), strict=True)
         for index, (time, ends, label) in enumerate(rows):
-            if index not in args and (ends or label in begins):
-                out += _PAIR.pack(end_header if ends else begins[label], time)
+            if thread and index not in args and (ends or label in begins):
+                out += _PAIR.pack((end_header if ends else begins[label]) | thread, time)
                 continue
             name, category, _ = self.labels[label]
             kind = END if ends else BEGIN
-            event = self._event(out, kind, time, category, name, args.get(index, {}))
+            event = self._event(out, lane, kind, time, category, name, args.get(index, {}))
             if len(event) == _PAIR.size:
-                begins[label] = _PAIR.unpack(event)[0]
+                begins[label] = _PAIR.unpack(event)[0] ^ thread
             out += event
         self.job.output.write(bytes(out))
 
     def write_moment(self, lane: Lane, event: Event) -> None:
-        out, name = _thread(lane), printable(event.name)
+        out, name = bytearray(), printable(event.name)
         if event.kind == "mark":
-            record = self._event(out, INSTANT, event.time, "program", name, shown(event.args))
+            record = self._event(out, lane, INSTANT, event.time, "program", name, shown(event.args))
         else:
             counter = _word(self._counters.setdefault(name, len(self._counters)))
             args = {"value": event.args["value"]}
-            record = self._event(out, COUNTER, event.time, "program", name, args, counter)
+            record = self._event(out, lane, COUNTER, event.time, "program", name, args, counter)
         self.job.output.write(bytes(out + record))
 
     def finish(self) -> None:
@@ -71,6 +84,7 @@ class FxtWriter(LaneWriter):
     def _event(
         self,
         before: bytearray,
+        lane: Lane,
         kind: int,
         time: int,
         category: str,
@@ -78,14 +92,24 @@ class FxtWriter(LaneWriter):
         args: Args,
         tail: bytes = b"",
     ) -> bytes:
-        """Any new entries of the string table go to `before`."""
+        """Any new entries of the tables go to `before`."""
+        thread_ref, thread_ids = self._thread(before, lane)
         (category_ref, category_text), (name_ref, name_text) = (
             self._string(before, each) for each in (category, name)
         )
         arguments = [_argument(*each) for each in islice(args.items(), MOST_ARGUMENTS)]
-        fields = kind | len(arguments) << 4 | CURRENT_THREAD << 8 | category_ref << 16
-        body = _word(time), category_text, name_text, *arguments, tail
+        fields = kind | len(arguments) << 4 | thread_ref << 8 | category_ref << 16
+        body = _word(time), thread_ids, category_text, name_text, *arguments, tail
         return _record(EVENT, fields | name_ref << 32, *body)
+
+    def _thread(self, before: bytearray, lane: Lane) -> tuple[int, bytes]:
+        if lane not in self._threads:
+            ids = _PAIR.pack(lane.pid, lane.tid)
+            if len(self._threads) == MOST_THREADS:
+                return 0, ids
+            self._threads[lane] = len(self._threads) + 1
+            before += _record(THREAD, self._threads[lane], ids)
+        return self._threads[lane], b""
 
     def _string(self, before: bytearray, text: str) -> tuple[int, bytes]:
         if text not in self._strings:
@@ -119,10 +143,6 @@ def _argument(name: str, value: Value) -> bytes:
         return _record(TEXT, key | reference << 16, text, padded)
     kind, layout = (DOUBLE, "<d") if isinstance(value, float) else (INT64, "<q")
     return _record(kind, key, text, struct.pack(layout, value))
-
-
-def _thread(lane: Lane) -> bytearray:
-    return bytearray(_record(THREAD, CURRENT_THREAD, _word(lane.pid), _word(lane.tid)))
 
 
 def _kernel_object(kind: int, koid: int, name: str, *arguments: bytes) -> bytes:

@@ -26,9 +26,9 @@ def _record(name: str, file: FileCoverage) -> Iterator[str]:
     yield f"SF:{printable(name)}"
     functions = sorted((line, each) for each, line in file.first_lines.items())
     yield from (f"FN:{line},{_spell(each)}" for line, each in functions)
-    yield from (f"FNDA:{file.calls[each]},{_spell(each)}" for _, each in functions)
+    yield from (f"FNDA:{file.hits(each)},{_spell(each)}" for _, each in functions)
     yield f"FNF:{len(functions)}"
-    yield f"FNH:{sum(file.calls[each] > 0 for _, each in functions)}"
+    yield f"FNH:{sum(file.hits(each) > 0 for _, each in functions)}"
     yield from (f"DA:{line},{count}" for line, count in sorted(file.lines.items()))
     yield f"LF:{len(file.lines)}"
     yield f"LH:{sum(count > 0 for count in file.lines.values())}"

@@ -97,6 +97,18 @@ def test_pprof_agrees_with_the_profile(counted, announced_in_vm):
         assert pprof_top("t.pprof", "-sample_index=calls")[name][0] == expected.calls
 
 
+def test_a_harmful_name_stays_a_name_in_pprof(counted, harmful_name):
+    counted.export("t.pprof")
+    (expected,) = (each for each in counted.profile() if each.name.startswith("</text>"))
+    assert pprof_top("t.pprof")[harmful_name] == (expected.self, expected.total)
+
+
+def test_a_folded_name_cannot_pass_for_a_count():
+    machine = Machine().thread(1, "main").call("step 12").work(5)
+    stacks = folded(emutrace.open(machine.write(Path("toy.emutrace"))))
+    assert max(stacks, key=len).endswith(";main;step_12")
+
+
 def test_callgrind_annotate_gives_functions_lines_and_calls(counted, harmful_name):
     counted.export("callgrind.out.1")
     own, inclusive = annotated("callgrind.out.1"), annotated("callgrind.out.1", "--inclusive=yes")

@@ -70,7 +70,7 @@ def test_spans_that_do_not_pair_up_still_nest():
 def test_a_window_cuts_the_spans_at_its_edges(announced):
     first, second, _ = (each for each in announced.events() if each.name == "ours")
     start, end = first.end - 5, second.time + 5
-    cut = [(each.time, each.end, each.missing) for each in announced.events(start, end)]
+    cut = [(each.time, each.end, each.missing) for each in announced.events(start=start, end=end)]
     assert cut == [(start, first.end, "begin"), (second.time, end, "end")]
     announced.export("part.pftrace", start=start, end=end)
     with perfetto.loaded("part.pftrace") as query:

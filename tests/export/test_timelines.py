@@ -7,12 +7,13 @@ import re
 from collections import Counter
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import emutrace
 from emutrace.replay import playback
 from tests.support import perfetto, viewers
-from tests.support.events import random_run
+from tests.support.events import Machine, random_run
 
 SLICES = "select ts, dur, depth, name from slice where category is null or category != 'wake-up'"
 
@@ -97,3 +98,34 @@ def test_a_harmful_name_stays_a_name(counted, harmful_name, name):
     counted.export(name, clock="wall")
     with perfetto.loaded(name) as query:
         assert query("select name from slice where name glob '<*'") == [{"name": harmful_name}]
+
+
+def test_a_harmful_name_stays_a_name_in_the_firefox_profiler(counted, harmful_name):
+    counted.export("t.firefox.json")
+    with viewers.firefox_profiler("t.firefox.json") as ask:
+        functions = ask("thread", "functions", "--search", "script")["functions"]
+    assert harmful_name in [each["name"] for each in functions]
+
+
+def test_fxt_sets_each_thread_index_once_however_many_there_are():
+    machine = Machine()
+    for tid in range(1, 301):
+        machine.thread(tid, "main").call("ping").work(2).call("pong").work(2)
+    recording = emutrace.open(machine.write(Path("toy.emutrace")))
+    recording.export("t.fxt")
+    words, at, indexes = np.fromfile("t.fxt", "<u8").tolist(), 0, []
+    while at < len(words):
+        indexes += [words[at] >> 16] * (words[at] & 15 == 3)
+        at += words[at] >> 4 & 0xFFF
+    assert indexes == list(range(1, 256))
+    with perfetto.loaded("t.fxt") as query:
+        pongs = query("""select tid from slice join thread_track t on t.id = track_id
+            join thread using (utid) where slice.name = 'pong' order by tid""")
+    assert [row["tid"] for row in pongs] == list(range(1, 301))
+
+
+def test_every_chrome_event_is_one_that_the_format_knows(announced):
+    announced.export("t.json")
+    events = json.loads(Path("t.json").read_text())["traceEvents"]
+    assert all({"ph", "pid", "tid"} <= each.keys() for each in events)
+    assert {each["name"] for each in events if each["ph"] == "M"} == {"process_name", "thread_name"}

@@ -48,6 +48,18 @@ def test_instructions_that_hide_their_accesses_are_reported(
     assert "some are missing" in gap
 
 
+def test_risc_v_vectors_are_a_gap_and_scalar_floats_are_not(build, trace):
+    flags = "-march=rv64gv", "-nostdlib", "-static", "-mno-relax"
+    program = build("memory/vectors.S", "riscv64", *flags)
+    model = {**os.environ, "QEMU_CPU": "rv64,v=true,vext_spec=v1.0"}
+    recording = trace(program, mem=True, environment=model)
+    assert recording.outcome.exit_status == 0
+    (gap,) = recording.access_gaps()
+    assert " in copy16, copy32, copy64, copy8, so " in gap
+    *_, double, single = recording.who_wrote("target")
+    assert (single.data, double.data) == (b"Z" * 4, b"Z" * 8)
+
+
 @pytest.mark.parametrize("guest", MAIN_ARCHES)
 def test_in_a_machine(build, capfdbinary, guest):
     program = build("memory/snapshots.c", guest, "-O1", "-static")

@@ -52,7 +52,7 @@ def test_every_instruction_up_to_a_fault_as_qemu_steps_through_them(build, monke
     assert [each.time for each in ran] == list(range(len(expected)))
     rows = [row for batch in recording.accesses() for row in batch[["time", "value"]].tolist()]
     assert [(each.time, access.value) for each in ran for access in each.accesses] == rows
-    assert list(recording.dump(1003, 1010)) == ran[1003:1010]
+    assert list(recording.dump(start=1003, end=1010)) == ran[1003:1010]
     for each in ran[:: len(ran) // 20] + ran[-1:]:
         frame = recording.stacks(each.time)[0].frames[-1]
         assert frame.address == each.code.address or "plt" in each.code.function

@@ -31,7 +31,7 @@ def test_the_tasks_of_a_machine():
     known, compared = recording.overview, 0
     for time in range(known.start + 1000, known.end, (known.end - known.start) // 6):
         stacks = {each.tid: each for each in recording.stacks(time) if each.tid}
-        for each in recording.dump(time, time + 1):
+        for each in recording.dump(start=time, end=time + 1):
             if each.tid and "plt" not in each.code.function:
                 assert stacks[each.tid].cpu is not None
                 assert stacks[each.tid].frames[-1].address == each.code.address

@@ -10,7 +10,9 @@ from emutrace import arch
 from tests.support import CHECKOUT, MAIN_ARCHES, cli
 
 PAGE = (CHECKOUT / "docs/memory.md").read_text().split("\n## ")[1]
-COMMANDS = [shlex.split(line) for line in re.findall(r"^\$ (.*)", PAGE, re.MULTILINE)]
+COMMANDS = [
+    shlex.split(line, comments=True) for line in re.findall(r"^\$ (.*)", PAGE, re.MULTILINE)
+]
 
 
 @pytest.mark.parametrize("guest", MAIN_ARCHES)

@@ -6,6 +6,7 @@ import re
 import subprocess
 import tarfile
 import tempfile
+import time
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -55,13 +56,17 @@ def firefox_profiler(path):
     """Yield a function that puts a question to the profiler's own command line."""
     program = "node", npm_package(FIREFOX_PROFILER) / "dist/profiler-cli.js"
     with tempfile.TemporaryDirectory() as folder:
-        settings = {"PROFILER_CLI_SESSION_DIR": folder, "PROFILER_CLI_LOAD_TIMEOUT_MS": "250000"}
-
-        def ask(*words):
-            return output_of(*program, *words, env=os.environ | settings)
-
-        try:
-            ask("load", path)
-            yield lambda *words: json.loads(ask(*words, "--json"))
-        finally:
-            ask("stop", "--all")
+        env, session = os.environ | {"PROFILER_CLI_SESSION_DIR": folder}, ("--session", "test")
+        # `load` gives its daemon half a second to start, which a busy machine misses.
+        command = [*program, "--daemon", Path(path).absolute(), *session]
+        with subprocess.Popen(command, env=env, stdout=subprocess.DEVNULL) as daemon:
+            try:
+                deadline = time.monotonic() + 250
+                probe = [*program, "profile", "info", *session]
+                while subprocess.run(probe, env=env, capture_output=True).returncode:
+                    assert daemon.poll() is None
+                    assert time.monotonic() < deadline
+                    time.sleep(0.5)
+                yield lambda *w: json.loads(output_of(*program, *w, *session, "--json", env=env))
+            finally:
+                daemon.kill()

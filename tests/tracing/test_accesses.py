@@ -34,7 +34,7 @@ def check(recording, program, guest, printed):
         places = subprocess.check_output(command, text=True).splitlines()
         assert [int(each.split()[0].split(":")[1]) for each in places] == [row[3] for row in ROUND]
     start, end = own["time"][[500, 600]].tolist()
-    window = np.concatenate(list(recording.accesses(start, end)))
+    window = np.concatenate(list(recording.accesses(start=start, end=end)))
     assert (window == accesses[(accesses["time"] >= start) & (accesses["time"] < end)]).all()
 
 

@@ -1,0 +1,51 @@
+"""Finds the functions that a user means by a name."""
+
+import re
+
+from emutrace.analysis.profile import goes_by, no_such_function
+from emutrace.errors import EmutraceError
+from emutrace.store.reader import RecordingReader
+
+MOST_NAMED = 3
+TEMPLATE_ARGUMENTS = re.compile(r"<[^<>]*>")
+
+
+def find_functions(reader: RecordingReader, name: str) -> list[int]:
+    """Several files may have one of this name. It may lack its namespace, if that is clear."""
+    code = reader.code
+    names = [code.function_name(each) for each in range(len(code.functions))]
+    if found := [index for index, each in enumerate(names) if goes_by(each, name)]:
+        return found
+    longer = sorted({each for each in names if name and name in each and _shortens(each, name)})
+    if len(longer) == 1:
+        return [index for index, each in enumerate(names) if each == longer[0]]
+    if longer:
+        raise EmutraceError(f"several functions are called {name}: give {_some(longer)}")
+    if hosts := _inlined_into(reader, name):
+        raise EmutraceError(f"{name} ran only inlined: give the function around it, {_some(hosts)}")
+    raise EmutraceError(f"{no_such_function(code, name)} (`emutrace report` lists them)")
+
+
+def _shortens(full: str, name: str) -> bool:
+    """Whether it is the name without its namespace, class, package or template arguments."""
+    plain, count = full, 1
+    while count:
+        plain, count = TEMPLATE_ARGUMENTS.subn("", plain)
+    return any(each == name or each.endswith((f"::{name}", f".{name}")) for each in (full, plain))
+
+
+def _inlined_into(reader: RecordingReader, name: str) -> list[str]:
+    hosts = set()
+    for module, table in reader.sources.items():
+        meant = {n for n, each in enumerate(table.strings) if each and _shortens(each, name)}
+        outer = {table.strings[flat[0]] for flat in table.chains if meant.intersection(flat[3::3])}
+        for index, function in enumerate(reader.code.functions if outer else ()):
+            chain = table.at(function.entry) if function.module == module else ()
+            if chain and chain[0].function in outer:
+                hosts.add(reader.code.function_name(index))
+    return sorted(hosts, key=lambda each: (len(each), each))
+
+
+def _some(names: list[str]) -> str:
+    more = f" or one of {len(names) - MOST_NAMED:,} more" * (len(names) > MOST_NAMED)
+    return " or ".join(names[:MOST_NAMED]) + more
