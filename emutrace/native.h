@@ -15,6 +15,23 @@
 #define MIN(a, b) ((a) < (b) ? (a) : (b))
 #define MAX(a, b) ((a) > (b) ? (a) : (b))
 
+/* Heads an exported function that is also compiled for the x86 processors of the last ten years. */
+#ifdef __x86_64__
+#define IS_RECENT (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("bmi2"))
+#define FOR_RECENT __attribute__((target("avx2,lzcnt,bmi,bmi2")))
+#else
+#define IS_RECENT false
+#define FOR_RECENT
+#endif
+#define TUNED(type, name, parameters, arguments)                                    \
+    INLINE type name##_body parameters;                                             \
+    static FOR_RECENT type name##_on_recent parameters { return name##_body arguments; } \
+    API type name parameters                                                        \
+    {                                                                               \
+        return IS_RECENT ? name##_on_recent arguments : name##_body arguments;      \
+    }                                                                               \
+    INLINE type name##_body parameters
+
 #define VECTOR(type)            \
     struct {                    \
         type *items;            \

@@ -36,6 +36,8 @@ class Kind(IntEnum):
     PAGE = 26
     QUESTION = 27
     MESSAGE = 28
+    WRAP = 29
+    PHRASE = 30
 
 
 class Role(IntEnum):

@@ -19,12 +19,13 @@ static void before_block(void *id, void *registers);
 
 /* ---- What runs per block ---- */
 
-static __attribute__((noinline)) void on_block(UNUSED unsigned vcpu, void *id)
+static CACHE_LINE __attribute__((noinline)) void on_block(UNUSED unsigned vcpu, void *id)
 {
     struct ring *ring = &self.slot->events;
     uint32_t *at = LOAD(ring->cursor);
     if (__builtin_expect(at >= LOAD(ring->limit), 0))
         return before_block(id, registers_of_caller());
+    prefetch_for_writing(at + 256);
     *at = (uintptr_t)id;
     PUBLISH(ring->cursor, at + 1);
 }

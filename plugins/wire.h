@@ -46,6 +46,8 @@ enum record_kind {
     REC_MESSAGE,  /* struct note, then text from the guest, or from a hook */
     /* In any ring: go on at its start. */
     REC_WRAP,
+    /* In a recording only, where a word with its top bit clear is the number of a phrase. */
+    REC_PHRASE, /* the blocks that ran next, which get the next number; detail: PHRASE_IS_FIRST */
 };
 
 #define RECORD_FLAG 0x80000000u
@@ -180,6 +182,14 @@ static inline bool is_event_header(uint32_t word)
     if (!(word & RECORD_FLAG) || kind > REC_END)
         return false;
     return kind == REC_DATA ? bytes >= PAYLOAD_BYTES[kind] : bytes == PAYLOAD_BYTES[kind];
+}
+
+enum { PHRASE_BLOCKS = 32, MOST_PHRASES = 1 << 15, PHRASE_IS_FIRST = 1 };
+
+static inline bool is_phrase_header(uint32_t word)
+{
+    return (word & ~HEADER(0, PHRASE_IS_FIRST, RECORD_MAX_WORDS)) == REC_PHRASE << 26 &&
+           word & RECORD_FLAG && HEADER_WORDS(word) - 1 < PHRASE_BLOCKS;
 }
 
 /* A scope is one process between two execs. In user mode it owns a range of block ids and an

@@ -322,7 +322,7 @@ static bool next_stream(struct drain *drain, uint32_t *stream)
 /* Nearly all words are block ids, so try several at a time. */
 INLINE bool copy_group(const uint32_t *restrict at, uint32_t *restrict out, struct id_table table)
 {
-    __builtin_prefetch(at + 256);
+    __builtin_prefetch(at + 512);
 #pragma GCC unroll GROUP_WORDS
     for (int i = 0; i < GROUP_WORDS; i++) {
         uint32_t word = at[i];

@@ -22,7 +22,7 @@ from emutrace.record.guest_table import (
     describe_memory,
 )
 
-SMALLEST_BATCH, LARGEST_BATCH = 1 << 14, 1 << 16  # In words. The largest still fits in cache.
+SMALLEST_BATCH, LARGEST_BATCH = 1 << 14, 1 << 18  # In words.
 BATCH_AHEAD = 1 << 19  # Enough to pay for waking a thread.
 
 

@@ -1,16 +1,11 @@
-/* The loop over blocks, which is where replay spends its time.
+/* The loop over single blocks, for questions that phrases are too coarse for.
  *
  * Whether a block ends in a call is as hard to predict as the guest's own branches. So a first pass
  * with no such branch adds up a run of blocks and lists the transfers, and a second acts on them.
  */
-#include "frames.h"
+#include "moves.h"
 
 enum { RUN_BLOCKS = 512 };
-
-struct transfer {
-    uint64_t advance; /* from the run's start */
-    uint32_t from, to;
-};
 
 struct run {
     struct transfer transfers[RUN_BLOCKS + 1];
@@ -69,73 +64,25 @@ scan_as_needed(const struct engine *engine, struct thread *thread, struct run *r
                                        : scan(engine, thread, run, at, end, false, false);
 }
 
-/* Plain calls, through a stub or not, and plain returns are nearly all transfers. Returns how many
- * it dealt with; 0 leaves this one to land(). */
-INLINE size_t land_quickly(struct engine *engine, struct thread *thread,
-                           const struct transfer *transfer, const struct transfer *end, uint64_t sp)
+uint64_t land_transfer(struct engine *engine, struct thread *thread, struct transfer transfer,
+                       struct origin here)
 {
-    const struct block *from = &engine->blocks.items[transfer->from];
-    const struct block *to = &engine->blocks.items[transfer->to];
-    const struct frame *top = top_frame(thread);
-    if (from->exit == EXIT_CALL) {
-        size_t taken = 1;
-        if (to->flags & BLOCK_STUB && transfer + 1 < end)
-            to = &engine->blocks.items[transfer[taken++].to];
-        if (UNLIKELY(to->flags & (BLOCK_STUB | BLOCK_JOINS) ||
-                     to->address == from->address + from->size ||
-                     (to->region == from->region && !(to->flags & (BLOCK_ENTRY | BLOCK_UNBOUNDED)))))
-            return 0;
-        if (taken == 2)
-            thread->state.clock += (uint32_t)(transfer[1].advance - transfer->advance);
-        push_call(engine, thread, to, (struct position){transfer->from, from->instructions - 1},
-                  sp + thread->state.task.return_slot);
-        return taken;
-    }
-    if (from->exit == EXIT_RETURN) {
-        if (UNLIKELY(to->address != top->return_address || thread->context->frames.count < 2 ||
-                     to->region != top[-1].region))
-            return 0;
-        pop_frame(engine, thread);
-        return 1;
-    }
-    return from->exit == EXIT_JUMP && from->region == to->region &&
-           !(to->flags & (BLOCK_STUB | BLOCK_ENTRY)) && to->address != top->return_address &&
-           !(top->flags & FRAME_SIGNAL);
-}
-
-static void place_thread(struct thread *thread, uint64_t sp, const struct block *blocks,
-                         uint32_t last)
-{
-    thread->state.sp = sp;
-    if (last != NO_BLOCK) {
-        thread->state.last_block = last;
-        thread->state.exit = blocks[last].exit;
-    }
+    place_thread(thread, here, engine->blocks.items, transfer.from);
+    land(engine, thread, &engine->blocks.items[transfer.to]);
+    thread->sp_was_off = thread->was_corrected = false;
+    return thread->state.clock - here.clock;
 }
 
 static __attribute__((noinline)) void land_all(struct engine *engine, struct thread *thread,
                                                const struct run *run)
 {
-    struct thread_state *state = &thread->state;
     const struct block *blocks = engine->blocks.items;
-    uint64_t first_clock = state->clock, first_sp = state->sp;
-    for (const struct transfer *transfer = run->transfers; transfer < run->end;) {
-        uint64_t sp = first_sp + (int32_t)(transfer->advance >> 32);
-        state->clock = first_clock + (uint32_t)transfer->advance;
-        size_t taken = 0;
-        if (LIKELY(transfer->from != NO_BLOCK && !state->pending.moved))
-            taken = land_quickly(engine, thread, transfer, run->end, sp);
-        if (UNLIKELY(!taken)) {
-            place_thread(thread, sp, blocks, transfer->from);
-            land(engine, thread, &blocks[transfer->to]);
-            thread->sp_was_off = thread->was_corrected = false;
-            first_clock = state->clock - (uint32_t)transfer->advance; /* It may have waited. */
-            taken = 1;
-        }
-        transfer += taken;
+    struct origin origin = {thread->state.clock, thread->state.sp};
+    for (const struct transfer *each = run->transfers; each < run->end;) {
+        struct move move = plan_move(blocks, *each, each + 1 < run->end ? each + 1 : NULL);
+        each += make_move(engine, thread, &move, &origin, ALL_WORK);
     }
-    state->clock = first_clock + (uint32_t)run->advance;
-    place_thread(thread, first_sp + (int32_t)(run->advance >> 32), blocks, run->last);
+    place_thread(thread, advanced(origin, run->advance), blocks, run->last);
 }
 
 const uint32_t *run_blocks(struct engine *engine, struct thread *thread, const uint32_t *at,

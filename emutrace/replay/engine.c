@@ -25,7 +25,7 @@ API void engine_free(struct engine *engine)
     OUTPUTS(FREE)
     FREE(blocks) FREE(steps) FREE(hash_steps) FREE(code) FREE(streams) FREE(threads)
     FREE(contexts) FREE(node_index) FREE(site_index) FREE(tree_roots) FREE(spliced_state)
-    FREE(last_runners)
+    FREE(last_runners) FREE(phrases) FREE(phrase_blocks) FREE(moves)
     FREE(waymarks) FREE(packed_waymarks) FREE(way_keys)
     free(engine);
 }
@@ -72,6 +72,7 @@ API void engine_flag(struct engine *engine, uint32_t function, uint64_t flag, bo
         uint64_t *flags = &engine->functions.items[function].flags;
         if (flag == FUNCTION_STOPS)
             engine->stops += is_set - !!(*flags & flag);
+        engine->watches |= flag == FUNCTION_WATCHED;
         *flags = is_set ? *flags | flag : *flags & ~flag;
     }
 }
@@ -99,6 +100,7 @@ API void engine_totals(const struct engine *engine, struct totals *totals)
 /* Ends all that is still open, at the end of the events. */
 API void engine_finish(struct engine *engine)
 {
+    count_phrases(engine);
     close_everything(engine, STILL_RUNNING);
 }
 

@@ -5,7 +5,9 @@
  *
  *   engine.c      setting up, and handing out results
  *   events.c      the records other than blocks
- *   blocks.c      the loop over blocks
+ *   phrases.c     the loop over phrases
+ *   blocks.c      the loop over single blocks
+ *   moves.h       the short ways through the commonest transfers
  *   transfers.c   what a call, return or jump does to the frames
  *   switches.c    what a new stack pointer does: unwinding, and fibres
  *   fibres.c      making fibres, and following stacks that move
@@ -79,6 +81,31 @@ struct block {
 struct step {
     uint64_t advance; /* stack_delta in the high half, instructions in the low */
     uint32_t in, out; /* there is a transfer where one's `out` is not the next one's `in` */
+};
+
+struct transfer {
+    uint64_t advance; /* as in struct step, from the start of a run of blocks */
+    uint32_t from, to;
+};
+
+enum move_kind { MOVE_OTHER, MOVE_CALL, MOVE_RETURN, MOVE_JUMP };
+
+/* A transfer, with all that it needs of its two blocks. */
+struct move {
+    struct transfer transfer;
+    uint64_t address; /* where it leads; for a call, where it will return to */
+    uint32_t function, region, stub_instructions;
+    uint16_t last_instruction;
+    uint8_t kind, through_stub;
+};
+
+struct phrase {
+    uint64_t advance; /* these three as in struct step */
+    uint32_t in, out;
+    uint32_t first_move, end_move;
+    uint32_t follows, last; /* the block that its first move comes from, and its own last one */
+    uint32_t first_block, length, last_runner;
+    uint64_t runs; /* that its blocks' counts lack so far */
 };
 
 /* Appends some instructions to a fingerprint: hash * power + value, modulo 2^61 - 1. */
@@ -205,10 +232,13 @@ struct engine {
     VECTOR(struct hash_step) hash_steps;
     VECTOR(uint8_t) code;
     VECTOR(struct function) functions;
+    VECTOR(struct phrase) phrases;
+    VECTOR(uint32_t) phrase_blocks;
+    VECTOR(struct move) moves;
 
     uint64_t published; /* the latest time at any stamp */
     uint64_t ended_instructions;
-    uint32_t stream, next_context, stops;
+    uint32_t stream, next_context, stops, watches;
     VECTOR(struct thread *) streams;
     VECTOR(struct thread *) threads;
     VECTOR(struct context *) contexts; /* by scope, then by the top of the stack */
@@ -254,6 +284,16 @@ struct engine {
 
 /* blocks.c. Runs until a record comes, or a function at which to stop. */
 const uint32_t *run_blocks(struct engine *, struct thread *, const uint32_t *, const uint32_t *end);
+
+/* phrases.c */
+bool define_phrase(struct engine *, const uint32_t *record);
+const uint32_t *run_phrases(struct engine *, struct thread *, const uint32_t *, const uint32_t *end);
+void count_phrases(struct engine *);
+
+INLINE const uint32_t *blocks_of(const struct engine *engine, const struct phrase *phrase)
+{
+    return engine->phrase_blocks.items + phrase->first_block;
+}
 
 /* block_counts.c */
 bool is_clear_of_edges(const struct engine *, const struct thread *, size_t blocks);

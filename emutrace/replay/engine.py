@@ -77,6 +77,10 @@ _flag = native.function("engine_flag", None, c_void_p, c_uint32, c_uint64, c_boo
 _set_shortest = native.function("engine_set_shortest", None, c_void_p, c_uint64)
 _set_tree_root = native.function("engine_set_tree_root", None, c_void_p, c_uint32, c_uint32)
 _run = native.function("engine_run", c_size_t, c_void_p, c_void_p, c_size_t, c_size_t)
+_takes_phrases = native.function("engine_takes_phrases", c_bool, c_void_p)
+_run_phrases = native.function(
+    "engine_run_phrases", c_size_t, c_void_p, c_void_p, c_size_t, c_size_t, c_bool
+)
 _inspect = native.function(
     "engine_inspect", c_size_t, c_void_p, c_void_p, c_size_t, c_size_t, c_uint32
 )
@@ -119,7 +123,24 @@ class Engine:
         STOPS is entered, and at the first whole record past `enough` words."""
         count = len(words)
         given = (self._engine, words.ctypes.data, count, min(enough or count, count))
-        taken: int = _inspect(*given, self.inspects) if self.inspects else _run(*given)
+        taken = _inspect(*given, self.inspects) if self.inspects else _run(*given)
+        return self._checked(taken, count)
+
+    @property
+    def takes_phrases(self) -> bool:
+        return not self.inspects and bool(_takes_phrases(self._engine))
+
+    def run_phrases(self, words: Words, enough: int | None = None) -> int:
+        """As `run`, but several times as quick."""
+        count = len(words)
+        given = (self._engine, words.ctypes.data, count, min(enough or count, count))
+        return self._checked(_run_phrases(*given, False), count)
+
+    def learn_phrases(self, phrased: Words) -> None:
+        """Take only the definitions, from events that `run` has had."""
+        _run_phrases(self._engine, phrased.ctypes.data, len(phrased), len(phrased), True)
+
+    def _checked(self, taken: int, count: int) -> int:
         if taken < count and self.totals().is_damaged:
             raise DamagedInput
         return taken

@@ -205,11 +205,22 @@ static void on_record(struct engine *engine, const uint32_t *record)
     }
 }
 
+/* Returns its size, or 0 if it is damaged. */
+static size_t take_record(struct engine *engine, const uint32_t *at, const uint32_t *end)
+{
+    if (!is_event_header(*at) || HEADER_WORDS(*at) >= end - at) {
+        engine->totals.is_damaged = true;
+        return 0;
+    }
+    on_record(engine, at);
+    return 1 + HEADER_WORDS(*at);
+}
+
 /* Returns how many words it took: fewer than `enough` if it reached a stop, or met damage. */
 API size_t engine_run(struct engine *engine, const uint32_t *words, size_t count, size_t enough)
 {
     const uint32_t *at = words, *end = words + enough;
-    while (at < end) {
+    while (at < end && !engine->totals.is_damaged) {
         struct thread *thread = current_thread(engine);
         if (thread && *at < engine->blocks.count) {
             context_load(engine, thread->context);
@@ -223,12 +234,40 @@ API size_t engine_run(struct engine *engine, const uint32_t *words, size_t count
             at++; /* The record that named the stream's thread was lost in a gap. */
         } else if (engine->options.heeds_requests && is_request(*at)) {
             break;
-        } else if (is_event_header(*at) && HEADER_WORDS(*at) < words + count - at) {
-            on_record(engine, at);
-            at += 1 + HEADER_WORDS(*at);
         } else {
-            engine->totals.is_damaged = true;
-            break;
+            at += take_record(engine, at, words + count);
+        }
+    }
+    return at - words;
+}
+
+static const uint32_t *take_phrases(struct engine *engine, const uint32_t *at, const uint32_t *end)
+{
+    struct thread *thread = current_thread(engine);
+    if (!thread)
+        return at + 1;
+    context_load(engine, thread->context);
+    return run_phrases(engine, thread, at, end);
+}
+
+/* The same for events in phrases. With `only_learns`, they have run already, as single blocks. */
+API size_t engine_run_phrases(struct engine *engine, const uint32_t *words, size_t count,
+                              size_t enough, bool only_learns)
+{
+    const uint32_t *at = words, *end = words + enough;
+    while (at < end && !engine->totals.is_damaged) {
+        if (is_phrase_header(*at) && HEADER_WORDS(*at) < words + count - at &&
+            define_phrase(engine, at)) {
+            uint32_t newest = engine->phrases.count - 1;
+            if (!only_learns)
+                take_phrases(engine, &newest, &newest + 1);
+            at += 1 + HEADER_WORDS(*at);
+        } else if (only_learns) {
+            at += 1 + (*at & RECORD_FLAG ? HEADER_WORDS(*at) : 0);
+        } else if (*at < engine->phrases.count) {
+            at = take_phrases(engine, at, end);
+        } else {
+            at += take_record(engine, at, words + count);
         }
     }
     return at - words;

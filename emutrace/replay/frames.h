@@ -5,6 +5,11 @@
 
 enum { NO_FRAME = UINT32_MAX };
 
+/* What a push or a pop may have to do besides each function's counts. A loop that knows it has less
+ * to do is compiled without the rest. */
+enum { WORK_ON_SLICES = 1, WORK_ON_OTHER_COUNTS = 2, ALL_WORK = 3 };
+#define COUNTS(condition) (work & WORK_ON_OTHER_COUNTS && UNLIKELY(condition))
+
 INLINE struct frame *top_frame(const struct thread *thread)
 {
     return &LAST(thread->context->frames);
@@ -38,12 +43,12 @@ INLINE uint64_t within(const struct options *options, uint64_t time)
 }
 
 /* Charges the top frame with what ran since the last time, and returns the context's count. */
-INLINE uint64_t account(struct engine *engine, struct thread *thread)
+INLINE uint64_t account_for(unsigned work, struct engine *engine, struct thread *thread)
 {
     struct context *context = thread->context;
     uint64_t executed = thread->state.clock - thread->bias;
     uint64_t cost = executed - context->accounted;
-    if (UNLIKELY(engine->options.clips_counts)) {
+    if (COUNTS(engine->options.clips_counts)) {
         uint64_t now = thread->state.clock;
         uint64_t inside = within(&engine->options, now) - within(&engine->options, now - cost);
         context->clipped += cost - inside;
@@ -52,23 +57,28 @@ INLINE uint64_t account(struct engine *engine, struct thread *thread)
     if (LIKELY(context->frames.count)) {
         const struct frame *top = top_frame(thread);
         engine->functions.items[top->function].self += cost;
-        if (engine->options.tree_nodes)
+        if (COUNTS(engine->options.tree_nodes))
             engine->nodes.items[top->node].self += cost;
     }
     context->accounted = executed;
-    return executed - context->clipped;
+    return executed - (work & WORK_ON_OTHER_COUNTS ? context->clipped : 0);
+}
+
+INLINE uint64_t account(struct engine *engine, struct thread *thread)
+{
+    return account_for(ALL_WORK, engine, thread);
 }
 
 /* Fills in what follows from the function; the caller sets where the frame returns to. */
-INLINE struct frame *push_frame(struct engine *engine, struct thread *thread, uint32_t id,
-                                uint32_t region, unsigned flags, bool is_call)
+INLINE struct frame *push_frame_for(unsigned work, struct engine *engine, struct thread *thread,
+                                    uint32_t id, uint32_t region, unsigned flags, bool is_call)
 {
     struct context *context = thread->context;
-    uint64_t executed = account(engine, thread);
+    uint64_t executed = account_for(work, engine, thread);
     size_t depth = context->frames.count;
     struct frame *frame = &PUSH(context->frames);
     struct function *function = &engine->functions.items[id];
-    if (UNLIKELY(engine->options.clips_counts))
+    if (COUNTS(engine->options.clips_counts))
         is_call &= thread->state.clock >= engine->options.from && thread->state.clock < engine->options.to;
     function->calls += is_call;
     frame->previous_outermost = context->last_outermost;
@@ -83,14 +93,20 @@ INLINE struct frame *push_frame(struct engine *engine, struct thread *thread, ui
     frame->region = region;
     frame->flags = flags | (is_call ? FRAME_CALLED : 0);
     frame->signal = 0;
-    if (UNLIKELY(engine->options.tree_nodes)) {
+    if (COUNTS(engine->options.tree_nodes)) {
         uint32_t parent = depth ? frame[-1].node : tree_root(engine, context->state.scope);
         frame->node = tree_child(engine, parent, id);
         engine->nodes.items[frame->node].calls += is_call;
     }
-    if (UNLIKELY(function->flags & FUNCTION_WATCHED) && depth)
+    if (COUNTS(function->flags & FUNCTION_WATCHED) && depth)
         engine->callers.items[frame[-1].function].calls += is_call;
     return frame;
+}
+
+INLINE struct frame *push_frame(struct engine *engine, struct thread *thread, uint32_t id,
+                                uint32_t region, unsigned flags, bool is_call)
+{
+    return push_frame_for(ALL_WORK, engine, thread, id, region, flags, is_call);
 }
 
 /* False if it lies outside the window. Otherwise cuts it to fit. */
@@ -129,30 +145,35 @@ INLINE bool output_frame(struct engine *engine, const struct context *context, s
                                                context->state.id, depth, flags, frame->signal});
 }
 
-INLINE void pop_frame(struct engine *engine, struct thread *thread)
+INLINE void pop_frame_for(unsigned work, struct engine *engine, struct thread *thread)
 {
     struct context *context = thread->context;
-    uint64_t executed = account(engine, thread);
+    uint64_t executed = account_for(work, engine, thread);
     size_t depth = --context->frames.count;
     const struct frame *frame = &context->frames.items[depth];
-    if (UNLIKELY(engine->options.call_sites) && depth)
+    if (COUNTS(engine->options.call_sites) && depth)
         count_call_site(engine, frame, executed - frame->mark);
     if (frame->flags & FRAME_OUTERMOST) {
         struct function *function = &engine->functions.items[frame->function];
         function->total += executed - frame->mark;
         function->flags &= ~(uint64_t)FUNCTION_ACTIVE;
         context->last_outermost = frame->previous_outermost;
-        if (UNLIKELY(frame->caller.block < engine->site_totals.count))
+        if (COUNTS(frame->caller.block < engine->site_totals.count))
             engine->site_totals.items[frame->caller.block] += executed - frame->mark;
-        if (UNLIKELY(function->flags & FUNCTION_WATCHED) && depth)
+        if (COUNTS(function->flags & FUNCTION_WATCHED) && depth)
             engine->callers.items[frame[-1].function].total += executed - frame->mark;
     }
-    if (engine->options.slices) {
+    if (work & WORK_ON_SLICES && engine->options.slices) {
         if (UNLIKELY(frame->flags & FRAME_PROBED))
             output_kernel_event(engine, thread, EVENT_PROBE_END, 0, (struct probe_values){{0}});
         if (LIKELY(!(frame->flags & FRAME_SYSCALL)))
             output_frame(engine, context, depth, thread->state.clock, 0);
     }
+}
+
+INLINE void pop_frame(struct engine *engine, struct thread *thread)
+{
+    pop_frame_for(ALL_WORK, engine, thread);
 }
 
 INLINE void mark_guess(struct engine *engine, struct frame *frame)

@@ -14,6 +14,7 @@ Progress = Callable[[float], None]  # Told the fraction that is done.
 
 MOST_CORES = 4  # Each takes about 70 MB.
 STEP_WORDS = 1 << 18  # Bounds what the outputs can gather between two looks.
+STEP_PHRASES = 1 << 14
 
 
 class Playback:
@@ -42,11 +43,17 @@ class Playback:
         try:
             if chunk:
                 engine.restore(reader.file.parts(chunk)[0])
-            decoded = reader.events(self._chunks, self.sieve if self._options.accesses else None)
-            for done, words in enumerate(decoded):
+            run, step = engine.run, STEP_WORDS
+            if self._options.accesses and reader.head["accesses"]:
+                pieces = reader.accesses(self._chunks, self.sieve)
+            elif engine.takes_phrases:
+                pieces, run, step = reader.phrases(self._chunks), engine.run_phrases, STEP_PHRASES
+            else:
+                pieces = reader.blocks(self._chunks)
+            for done, words in pieces:
                 chunk = self._chunks[done]
                 while len(words) and engine.totals().floor <= self._options.end:
-                    words = words[engine.run(words, STEP_WORDS) :]
+                    words = words[run(words, step) :]
                     yield
                 if len(words):
                     break

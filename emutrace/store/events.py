@@ -1,8 +1,9 @@
 """The codec for events. Each chunk starts afresh, so it decodes without the others."""
 
 import ctypes
-from collections.abc import Callable, Sequence
-from ctypes import POINTER, c_size_t, c_uint32, c_uint64, c_void_p
+import mmap
+from collections.abc import Callable, Iterator, Sequence
+from ctypes import POINTER, c_size_t, c_ssize_t, c_uint32, c_uint64, c_void_p
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,10 +18,9 @@ Words = NDArray[np.uint32]
 ACCESS_WORDS = 5
 ACCESS_COLUMNS = 4
 MOST_RANGES = 16
-# Programs repeat long runs of blocks, far apart; short matches only get in the way.
-BLOCK_PARAMETERS = zstandard.ZstdCompressionParameters(
-    strategy=zstandard.STRATEGY_FAST, window_log=22, hash_log=16, min_match=7
-)
+MOST_WORDS = 1 << 25  # Between the accesses of one chunk. No more is mapped than is used.
+PIECE_WORDS = 1 << 17
+BLOCK_PARAMETERS = zstandard.ZstdCompressionParameters.from_level(1, window_log=22)
 ACCESS_PARAMETERS = zstandard.ZstdCompressionParameters.from_level(1)
 
 
@@ -33,6 +33,10 @@ class Sieve:
 
 
 EVERYTHING = Sieve()
+
+
+class DamagedEvents(Exception):
+    """A chunk's events cannot be decoded."""
 
 
 class Columns(ctypes.Structure):
@@ -56,6 +60,13 @@ PREDICTOR_BYTES = native.function("predictor_size", c_size_t)()
 _split = native.function("split_accesses", None, c_void_p, c_void_p, c_size_t, POINTER(Columns))
 _merge = native.function(
     "merge_accesses", c_size_t, c_void_p, POINTER(Columns), POINTER(SieveStruct), c_void_p, c_size_t
+)
+PHRASE_BOOK_BYTES = native.function("phrase_book_size", c_size_t)()
+_clear_phrases = native.function("phrase_book_clear", None, c_void_p)
+_cut_phrases = native.function("cut_phrases", c_size_t, c_void_p, c_void_p, c_size_t, c_void_p)
+SPELLER_BYTES = native.function("speller_size", c_size_t)()
+_spell = native.function(
+    "spell_phrases", c_ssize_t, c_void_p, c_void_p, c_size_t, c_void_p, c_size_t
 )
 _narrow = native.function("narrow_words", c_size_t, c_void_p, c_size_t, c_void_p)
 _widen = native.function("widen_words", c_size_t, c_void_p, c_size_t, c_void_p)
@@ -88,16 +99,20 @@ class EventEncoder:
         self._events = _Column(BLOCK_PARAMETERS)
         self._accesses = [_Column(ACCESS_PARAMETERS) for _ in range(ACCESS_COLUMNS * has_accesses)]
         self._predictor = np.zeros(PREDICTOR_BYTES if has_accesses else 0, np.uint8)
-        self._others = np.empty(0, np.uint32)
+        self._book = np.frombuffer(mmap.mmap(-1, PHRASE_BOOK_BYTES, mmap.MAP_PRIVATE), np.uint8)
+        self._others = self._phrased = np.empty(0, np.uint32)
         self.words = 0
 
     def add(self, words: Words) -> Words:
-        """Give the events without their accesses. They last until the next call."""
+        """Give the events in phrases, and without their accesses. They last until the next call."""
         self.words += len(words)
         others = self._take_accesses(words) if self._accesses else words
-        room = self._events.room_for(6 * len(others))
-        self._events.size += 2 * _narrow(others.ctypes.data, len(others), room)
-        return others
+        if len(self._phrased) < 2 * len(others):
+            self._phrased = np.empty(4 * len(others), np.uint32)
+        phrased = self._phrased.ctypes.data
+        count = _cut_phrases(self._book.ctypes.data, others.ctypes.data, len(others), phrased)
+        self._events.size += 2 * _narrow(phrased, count, self._events.room_for(6 * count))
+        return self._phrased[:count]
 
     def finish(self) -> bytes:
         """Give the chunk's payload, and start the next."""
@@ -107,6 +122,7 @@ class EventEncoder:
         """Start the next chunk. Another thread may ask for this one's payload, before the next
         cut."""
         self._predictor.fill(0)
+        _clear_phrases(self._book.ctypes.data)
         self.words = 0
         taken = [(column, column.take()) for column in (self._events, *self._accesses)]
         return lambda: b"".join(column.compress(data) for column, data in taken)
@@ -123,20 +139,39 @@ class EventEncoder:
         return self._others[: out.event_words]
 
 
+def _room(buffers: chunks.Buffers, name: str, count: int) -> Words:
+    return np.frombuffer(buffers.get(name, 4 * count), np.uint32)
+
+
+def decode_phrases(part: memoryview, buffers: chunks.Buffers) -> Words:
+    """Take a chunk's first part. The words are in `buffers`."""
+    halves = np.frombuffer(part, np.uint8)
+    phrased = _room(buffers, "phrased", len(halves) // 2)
+    return phrased[: _widen(halves.ctypes.data, len(phrased), phrased.ctypes.data)]
+
+
+def spell_out(phrased: Words, buffers: chunks.Buffers, piece: int = PIECE_WORDS) -> Iterator[Words]:
+    """Give a chunk's events with single blocks, in pieces. Each overwrites the last."""
+    speller, words = np.zeros(SPELLER_BYTES, np.uint8), _room(buffers, "events", piece)
+    given = (speller.ctypes.data, phrased.ctypes.data, len(phrased), words.ctypes.data, piece)
+    while count := _spell(*given):
+        if count < 0:
+            raise DamagedEvents
+        yield words[:count]
+
+
 def decode_events(
     parts: Sequence[memoryview], buffers: chunks.Buffers, sieve: Sieve = EVERYTHING
 ) -> Words:
-    """Given only the first part, leave the accesses out. The words are in `buffers`."""
-
-    def room(name: str, count: int) -> Words:
-        return np.frombuffer(buffers.get(name, 4 * count), np.uint32)
-
-    halves, *accesses = (np.frombuffer(each, np.uint8) for each in parts)
-    events = room("events", len(halves) // 2)
-    events = events[: _widen(halves.ctypes.data, len(events), events.ctypes.data)]
+    """Give a whole chunk, with any accesses that `parts` has. The words are in `buffers`."""
+    pieces = spell_out(decode_phrases(parts[0], buffers), buffers, MOST_WORDS)
+    events = next(pieces, np.empty(0, np.uint32))
+    if next(pieces, None) is not None:
+        raise DamagedEvents
+    accesses = [np.frombuffer(each, np.uint8) for each in parts[1:]]
     if len(accesses) != ACCESS_COLUMNS:
         return events
-    words = room("merged", len(events) + ACCESS_WORDS * len(accesses[1]))
+    words = _room(buffers, "merged", len(events) + ACCESS_WORDS * len(accesses[1]))
     predictor = np.zeros(PREDICTOR_BYTES, np.uint8)
     starts, sizes = zip(*((each.ctypes.data, len(each)) for each in accesses), strict=True)
     given = Columns(events.ctypes.data, starts, len(events), sizes)

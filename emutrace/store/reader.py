@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,13 +11,22 @@ from typing import Any, NamedTuple
 from emutrace.errors import BadRecording
 from emutrace.store.chunks import Buffers, Chunk, ChunkReader, Kind
 from emutrace.store.code import Code
-from emutrace.store.events import EVERYTHING, Sieve, Words, decode_events
+from emutrace.store.events import (
+    DamagedEvents,
+    Sieve,
+    Words,
+    decode_events,
+    decode_phrases,
+    spell_out,
+)
 from emutrace.store.memory_facts import MemoryFacts
 from emutrace.store.roster import Roster
 from emutrace.store.sources import SourceTable
 from emutrace.store.variables import VariableTable
 
-MOST_JOINED = 16
+MOST_JOINED = 4
+
+Piece = tuple[int, Words]  # With the index of its chunk. It lasts until the next is asked for.
 
 
 class Stretch(NamedTuple):
@@ -101,22 +111,42 @@ class RecordingReader:
                 stretches[-1].events.append(chunk)
         return stretches or [Stretch(None, [])]
 
-    def events(self, chunks: list[Chunk], sieve: Sieve | None) -> Iterator[Words]:
-        """Decode each chunk on a second thread while the caller works on the one before. Without
-        a sieve, leave all accesses out."""
+    def phrases(self, chunks: list[Chunk]) -> Iterator[Piece]:
+        """Give the events as they are stored: in phrases, and without accesses."""
+        buffers = Buffers()
+        for index, chunk in enumerate(chunks):
+            yield index, decode_phrases(self.file.unpack(chunk, buffers, 1)[0], buffers)
+
+    def blocks(self, chunks: list[Chunk]) -> Iterator[Piece]:
+        """The same with single blocks."""
+        buffers = Buffers()
+        for index, phrased in self.phrases(chunks):
+            with self._decoding(chunks[index]):
+                yield from ((index, words) for words in spell_out(phrased, buffers))
+
+    def accesses(self, chunks: list[Chunk], sieve: Sieve) -> Iterator[Piece]:
+        """The same with accesses too. A second thread decodes the next chunk meanwhile."""
         buffers = (Buffers(), Buffers())
 
         def decode(index: int) -> Words:
-            parts = self.file.unpack(chunks[index], buffers[index % 2], None if sieve else 1)
-            return decode_events(parts, buffers[index % 2], sieve or EVERYTHING)
+            parts = self.file.unpack(chunks[index], buffers[index % 2])
+            with self._decoding(chunks[index]):
+                return decode_events(parts, buffers[index % 2], sieve)
 
         with ThreadPoolExecutor(1) as pool:
             ahead = pool.submit(decode, 0) if chunks else None
-            for following in range(1, len(chunks) + 1):
+            for index in range(len(chunks)):
                 assert ahead
                 words = ahead.result()
-                ahead = pool.submit(decode, following) if following < len(chunks) else None
-                yield words
+                ahead = pool.submit(decode, index + 1) if index + 1 < len(chunks) else None
+                yield index, words
+
+    @contextmanager
+    def _decoding(self, chunk: Chunk) -> Iterator[None]:
+        try:
+            yield
+        except DamagedEvents:
+            raise self.file.damage(chunk) from None
 
 
 def _joined(stretches: list[Stretch]) -> Stretch:

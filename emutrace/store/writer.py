@@ -44,7 +44,7 @@ class RecordingWriter:
         return self._encoder.words
 
     def add_events(self, words: Words) -> Words:
-        """Give them back without their accesses, which is quicker to replay."""
+        """Give them back in phrases and without their accesses, which is quicker to replay."""
         return self._encoder.add(words)
 
     def flush(self, time: int) -> None:

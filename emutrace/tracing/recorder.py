@@ -16,7 +16,7 @@ from emutrace.store.events import Words
 from emutrace.store.writer import RecordingWriter
 from emutrace.tracing.request import TraceOptions
 
-CHUNK_WORDS = 1 << 22
+CHUNK_WORDS = 1 << 24
 FLUSH_SECONDS = 1.0  # The most that is lost if we are killed.
 WORDS_PER_STATE_BYTE = 16  # Keeps checkpoints of very deep stacks rare.
 
@@ -118,11 +118,11 @@ class Recorder:
         self._has_stored |= self._is_storing
         if self._is_storing and not self._flagged and not self.expects_requests:
             taken = len(words)
-            self._engine.run(self._writer.add_events(words))
+            self._engine.run_phrases(self._writer.add_events(words))
         else:
             taken = self._engine.run(words)
             if self._is_storing:
-                self._writer.add_events(words[:taken])
+                self._engine.learn_phrases(self._writer.add_events(words[:taken]))
         self._collect(self._engine)
         self._words_until_checkpoint -= taken
         return taken

@@ -31,7 +31,7 @@ from emutrace.tracing.recorder import Recorder
 from emutrace.tracing.request import TraceOptions
 
 NAP_MILLISECONDS = 2
-BUSY_WORDS = 1 << 16  # After a round with more, the next follows at once.
+BUSY_WORDS = 1 << 18  # After a round with more, the next follows at once.
 
 Remark = Callable[[str], None]  # Told what the user should know while the guest runs.
 

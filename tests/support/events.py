@@ -167,7 +167,7 @@ class Machine:
             head = {"mode": "user", "arch": "x86_64", "command": ["toy"], "qemu": "none"}
             writer.file.write_json(ChunkKind.HEAD, {**head, "accesses": False, "started_ns": 0})
             for start, end in zip([0, *cuts], [*cuts, None], strict=True):
-                engine.run(writer.add_events(self.array(start, end)))
+                engine.run_phrases(writer.add_events(self.array(start, end)))
                 totals = engine.totals()
                 if end is not None:
                     writer.add_checkpoint(engine.save(), totals.time, totals.instructions)
