@@ -1,6 +1,7 @@
 """64-bit Arm."""
 
 from emutrace.arch.base import (
+    NO_EFFECT,
     AccessQuirks,
     Arch,
     Crossing,
@@ -23,7 +24,7 @@ def classify(instruction: bytes) -> Effect:
         return Effect(Exit.CALL)
     if word & 0xFE9F0000 == 0xD61F0000:  # br, blr and ret, with or without authentication
         return Effect((Exit.INDIRECT_JUMP, Exit.CALL, Exit.RETURN, Exit.PLAIN)[word >> 21 & 3])
-    return Effect(stack_delta=_stack_delta(word) if word >> 5 & 31 == SP else 0)
+    return Effect(stack_delta=_stack_delta(word)) if word >> 5 & 31 == SP else NO_EFFECT
 
 
 def _stack_delta(word: int) -> int:
@@ -103,6 +104,8 @@ ARCH = Arch(
     return_slot=0,
     signal_register=-31,
     goroutine_register=-3,
+    # Before QEMU 10, pointer authentication is a real cipher unless this is asked for.
+    quick_cpu="max,pauth-impdef=on",
     machine=MACHINE,
     quirks=QUIRKS,
 )

@@ -22,6 +22,9 @@ class Effect(NamedTuple):
     stack_delta: int = 0  # The constant that it adds to the stack pointer.
 
 
+NO_EFFECT = Effect()
+
+
 class StackWrite(IntEnum):
     """How an instruction sets the stack pointer to a value that its bytes do not reveal."""
 
@@ -46,12 +49,6 @@ class InstructionSet:
     classify: Callable[[bytes], Effect]
     stack_writes: tuple[Pattern, ...]  # For the plugin; the first match decides.
     capstone: str  # Its names for the family and the modes.
-
-    def stack_write(self, instruction: bytes) -> StackWrite:
-        """Give the plugin's verdict on one instruction."""
-        word = int.from_bytes(instruction[:4], "little")
-        matches = (p.verdict for p in self.stack_writes if word & p.mask == p.value)
-        return next(matches, StackWrite.NONE)
 
 
 class Crossing(IntEnum):
@@ -124,6 +121,7 @@ class Arch:
     mmap_is_indirect: bool = False  # Its arguments are in memory.
     # A second instruction set has 2-byte instructions, and 4-byte ones that start this high.
     long_prefix: int = 0
+    quick_cpu: str | None = None  # QEMU's default model, at less cost.
     machine: Machine | None = None  # Without one, only its programs can be traced.
     quirks: AccessQuirks = field(default_factory=AccessQuirks)
 

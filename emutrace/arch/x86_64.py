@@ -1,6 +1,7 @@
 """x86-64."""
 
 from emutrace.arch.base import (
+    NO_EFFECT,
     Arch,
     Crossing,
     Effect,
@@ -15,9 +16,13 @@ LEGACY_PREFIXES = bytes([0x26, 0x2E, 0x36, 0x3E, 0x64, 0x65, 0x66, 0x67, 0xF0, 0
 PUSHES = {*range(0x50, 0x58), 0x68, 0x6A, 0x9C}
 POPS = {*range(0x58, 0x60), 0x8F, 0x9D}
 REX_WIDE = 0x48
+ALL_PREFIXES = LEGACY_PREFIXES + bytes(range(0x40, 0x50))
+STACK_OPCODES = bytes([*PUSHES, *POPS, 0x81, 0x83, 0x8D, 0xC2, 0xC3, 0xE8, 0xFF])
 
 
 def classify(instruction: bytes) -> Effect:
+    if instruction.lstrip(ALL_PREFIXES)[:1] not in STACK_OPCODES:
+        return NO_EFFECT
     body = instruction.lstrip(LEGACY_PREFIXES)
     narrow = 0x66 in instruction[: len(instruction) - len(body)]
     rex = body[0] if body and body[0] & 0xF0 == 0x40 else 0

@@ -14,6 +14,7 @@ from emutrace.arch import Arch
 from emutrace.errors import EmutraceError
 from emutrace.guest import cache, remedies
 from emutrace.guest.elf import DamagedElf, read_elf
+from emutrace.guest.probe_memory import Outcome, ProbeMemory
 from emutrace.text import from_guest
 
 READY = "emutrace plugin ready"
@@ -112,7 +113,23 @@ def fetched_qemu(arch: Arch) -> Path:
 
 def probe(path: Path) -> Qemu:
     """Have the QEMU at this absolute path load the plugin, and give the way that worked."""
-    return first_to_load([*map(Qemu, commands_for(path))], ["/nonexistent"])
+    return probe_once(path, [*map(Qemu, commands_for(path))], ["/nonexistent"])
+
+
+def probe_once(path: Path, ways: Sequence[Qemu], arguments: Sequence[str]) -> Qemu:
+    """Give the way to start an emulator that loaded the plugin, now or in an earlier run."""
+    memory = ProbeMemory(path)
+    outcome = memory.recall()
+    if outcome is None:
+        try:
+            qemu = _first_to_load(ways, arguments)
+            outcome = Outcome(ways.index(replace(qemu, api=None)), qemu.api, qemu.banner)
+        except NoPluginSupport:
+            outcome = Outcome(way=None)
+        memory.remember(outcome)
+    if outcome.way is None:
+        raise NoPluginSupport(path)
+    return replace(ways[outcome.way], api=outcome.api, known_banner=outcome.banner)
 
 
 @dataclass(frozen=True)
@@ -164,8 +181,7 @@ def require_plugin() -> None:
         raise NoUsableQemu(f"the plugin {native.PLUGIN} is missing", "install emutrace again")
 
 
-def first_to_load(ways: Sequence[Qemu], arguments: Sequence[str]) -> Qemu:
-    """Give the first of several ways to start one emulator in which it loads the plugin."""
+def _first_to_load(ways: Sequence[Qemu], arguments: Sequence[str]) -> Qemu:
     for qemu in ways[:-1]:
         try:
             return _load_plugin(qemu, arguments)

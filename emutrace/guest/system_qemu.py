@@ -3,20 +3,17 @@
 import os
 import re
 import shutil
-from dataclasses import replace
 from pathlib import Path
 
 from emutrace.arch import ALL, Arch
 from emutrace.guest import cache, remedies
-from emutrace.guest.probe_memory import Outcome, ProbeMemory
 from emutrace.guest.qemu import (
-    NoPluginSupport,
     NoUsableQemu,
     Qemu,
     Search,
     commands_for,
     fetched_tree_of,
-    first_to_load,
+    probe_once,
     require_plugin,
 )
 from emutrace.guest.system_fetch import DEFAULT_SUITE, FIRMWARE_FOLDER
@@ -94,22 +91,12 @@ def _target_of(qemu: Qemu) -> str:
 
 
 def _probe(path: Path) -> Qemu:
-    ways, memory = _ways_to_start(path), ProbeMemory(path)
-    outcome = memory.recall()
-    if outcome is None:
-        try:
-            qemu = first_to_load(ways, EMPTY_MACHINE)
-            outcome = Outcome(ways.index(replace(qemu, api=None)), qemu.api, qemu.banner)
-        except NoPluginSupport:
-            outcome = Outcome(way=None)
-        except NoUsableQemu as refusal:
-            if "unknown option 'machine'" not in refusal.reason:
-                raise
-            raise NoUsableQemu(f"{path} is a user-mode emulator, not a system one") from None
-        memory.remember(outcome)
-    if outcome.way is None:
-        raise NoPluginSupport(path)
-    return replace(ways[outcome.way], api=outcome.api, known_banner=outcome.banner)
+    try:
+        return probe_once(path, _ways_to_start(path), EMPTY_MACHINE)
+    except NoUsableQemu as refusal:
+        if "unknown option 'machine'" not in refusal.reason:
+            raise
+        raise NoUsableQemu(f"{path} is a user-mode emulator, not a system one") from None
 
 
 def _ways_to_start(path: Path) -> list[Qemu]:

@@ -88,7 +88,7 @@ struct transfer {
     uint32_t from, to;
 };
 
-enum move_kind { MOVE_OTHER, MOVE_CALL, MOVE_RETURN, MOVE_JUMP };
+enum move_kind { MOVE_OTHER, MOVE_CALL, MOVE_RETURN, MOVE_JUMP, MOVE_TAIL_CALL };
 
 /* A transfer, with all that it needs of its two blocks. */
 struct move {
@@ -96,7 +96,8 @@ struct move {
     uint64_t address; /* where it leads; for a call, where it will return to */
     uint32_t function, region, stub_instructions;
     uint16_t last_instruction;
-    uint8_t kind, through_stub;
+    uint8_t kind;
+    uint8_t through_stub : 1, may_be_nameless_part : 1;
 };
 
 struct phrase {

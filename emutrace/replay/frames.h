@@ -176,6 +176,17 @@ INLINE void pop_frame(struct engine *engine, struct thread *thread)
     pop_frame_for(ALL_WORK, engine, thread);
 }
 
+/* A tail call: the new function takes over the frame's place and its way back. */
+INLINE void replace_frame_for(unsigned work, struct engine *engine, struct thread *thread,
+                              uint32_t function, uint32_t region, bool is_call)
+{
+    struct frame *frame = top_frame(thread);
+    uint16_t kept_flags = frame->flags & (FRAME_LASTING | FRAME_PROBED), signal = frame->signal;
+    frame->flags &= ~FRAME_PROBED;
+    pop_frame_for(work, engine, thread);
+    push_frame_for(work, engine, thread, function, region, kept_flags, is_call)->signal = signal;
+}
+
 INLINE void mark_guess(struct engine *engine, struct frame *frame)
 {
     frame->flags |= FRAME_GUESSED;

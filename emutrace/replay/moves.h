@@ -1,5 +1,5 @@
-/* Plain calls, through a stub or not, plain returns and jumps within a function are nearly all
- * transfers. These are the short ways to make them; land() has the last word on any other. */
+/* Plain calls and tail calls, through a stub or not, plain returns and jumps within a function are
+ * nearly all transfers. These are the short ways to make them; land() takes any other. */
 #pragma once
 
 #include "frames.h"
@@ -12,13 +12,13 @@ INLINE struct move plan_move(const struct block *blocks, struct transfer transfe
     if (UNLIKELY(transfer.from == NO_BLOCK))
         return move;
     const struct block *from = &blocks[transfer.from], *to = &blocks[transfer.to];
+    if (to->flags & BLOCK_STUB && onward && from->exit != EXIT_RETURN) {
+        to = &blocks[onward->to];
+        move.through_stub = true;
+        move.stub_instructions = onward->advance - transfer.advance;
+    }
     move.address = to->address;
     if (from->exit == EXIT_CALL) {
-        if (to->flags & BLOCK_STUB && onward) {
-            to = &blocks[onward->to];
-            move.through_stub = true;
-            move.stub_instructions = onward->advance - transfer.advance;
-        }
         move.address = from->address + from->size;
         move.last_instruction = from->instructions - 1;
         if (LIKELY(!(to->flags & (BLOCK_STUB | BLOCK_JOINS)) && to->address != move.address &&
@@ -26,9 +26,14 @@ INLINE struct move plan_move(const struct block *blocks, struct transfer transfe
             move.kind = MOVE_CALL;
     } else if (from->exit == EXIT_RETURN) {
         move.kind = MOVE_RETURN;
-    } else if (from->exit == EXIT_JUMP && from->region == to->region &&
+    } else if (from->exit == EXIT_JUMP && from->region == to->region && !move.through_stub &&
                !(to->flags & (BLOCK_STUB | BLOCK_ENTRY))) {
         move.kind = MOVE_JUMP;
+    } else if (!(from->exit & EXIT_SPLIT) && !(from->flags & BLOCK_STUB) &&
+               (to->flags & (BLOCK_ENTRY | BLOCK_STUB | BLOCK_JOINS)) == BLOCK_ENTRY) {
+        move.kind = MOVE_TAIL_CALL;
+        move.may_be_nameless_part =
+            from->exit == EXIT_PLAIN && !move.through_stub && !(to->flags & BLOCK_NAMED);
     }
     move.function = to->function, move.region = to->region;
     return move;
@@ -58,6 +63,17 @@ INLINE void place_thread(struct thread *thread, struct origin place, const struc
 /* Returns how long the thread waited. */
 uint64_t land_transfer(struct engine *, struct thread *, struct transfer, struct origin);
 
+INLINE bool is_plain_tail_call(const struct thread *thread, const struct move *move, uint64_t sp)
+{
+    const struct context *context = thread->context;
+    if (thread->state.is_system || !thread->state.has_registers || !context->frames.count ||
+        context->interruptions.count)
+        return false;
+    const struct frame *top = top_frame(thread);
+    return move->address != top->return_address && move->region != top->region &&
+           (!move->may_be_nameless_part || sp == entry_sp(thread, top));
+}
+
 /* Returns how many transfers it dealt with: two for a call through a stub. */
 INLINE size_t make_move(struct engine *engine, struct thread *thread, const struct move *move,
                         struct origin *origin, unsigned work)
@@ -85,6 +101,10 @@ INLINE size_t make_move(struct engine *engine, struct thread *thread, const stru
             const struct frame *top = top_frame(thread);
             if (LIKELY(move->address != top->return_address && !(top->flags & FRAME_SIGNAL)))
                 return 1;
+        } else if (move->kind == MOVE_TAIL_CALL && is_plain_tail_call(thread, move, here.sp)) {
+            thread->state.clock = here.clock + move->stub_instructions;
+            replace_frame_for(work, engine, thread, move->function, move->region, true);
+            return 1 + move->through_stub;
         }
     }
     origin->clock += land_transfer(engine, thread, move->transfer, here);

@@ -15,19 +15,10 @@ bool find_instruction(const struct engine *engine, const struct block *block, ui
     return false;
 }
 
-/* A tail call: the new function takes over the frame's place and its way back. */
 void replace_frame(struct engine *engine, struct thread *thread, uint32_t function, uint32_t region,
                    bool is_call)
 {
-    struct frame old = *top_frame(thread);
-    top_frame(thread)->flags &= ~FRAME_PROBED;
-    pop_frame(engine, thread);
-    unsigned flags = old.flags & (FRAME_LASTING | FRAME_PROBED);
-    struct frame *frame = push_frame(engine, thread, function, region, flags, is_call);
-    frame->return_address = old.return_address;
-    frame->sp = old.sp;
-    frame->caller = old.caller;
-    frame->signal = old.signal;
+    replace_frame_for(ALL_WORK, engine, thread, function, region, is_call);
 }
 
 static void retire(struct engine *engine, struct thread *thread, uint32_t executed, unsigned exit)

@@ -89,11 +89,16 @@ class Image:
 
     def address_of(self, file_offset: int) -> int | None:
         """Where the byte at an offset is loaded; mappings begin at the page before a segment."""
+        for start, end, bias in self._loaded:
+            if start <= file_offset < end:
+                return file_offset + bias
+        return None
+
+    @cached_property
+    def _loaded(self) -> list[tuple[int, int, int]]:
         loads = self._elf.loads
-        exact = (s for s in loads if s.offset <= file_offset < s.offset + s.size)
-        padding = (s for s in loads if s.offset - s.offset % PAGE <= file_offset < s.offset)
-        load = next(exact, None) or next(padding, None)
-        return load.address + file_offset - load.offset if load else None
+        exact = [(s.offset, s.offset + s.size, s.address - s.offset) for s in loads]
+        return exact + [(start - start % PAGE, start, bias) for start, _, bias in exact]
 
     def function_at(self, address: int) -> tuple[Function | None, int]:
         """The function, and the first address above where the answer may differ."""

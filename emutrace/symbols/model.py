@@ -2,7 +2,6 @@
 
 import struct
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import NamedTuple
 
 NO_LIMIT = (1 << 64) - 1  # The end of an answer that holds for every higher address.
@@ -13,15 +12,13 @@ MAX_INLINE_DEPTH = 256
 DAMAGE = (ValueError, LookupError, ArithmeticError, struct.error)
 
 
-@dataclass(frozen=True, slots=True)
-class Function:
+class Function(NamedTuple):
     name: str | None  # Plain and demangled; None when only its bounds are known.
     entry: int  # A link-time address. A cold part has the name and entry of its function.
     stub: bool = False  # Glue between a caller and its callee, which is not a frame.
 
 
-@dataclass(frozen=True, slots=True)
-class Source:
+class Source(NamedTuple):
     """One level of a source position."""
 
     function: str | None

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from itertools import accumulate
 from typing import NamedTuple
 
+from emutrace import symbols
 from emutrace.arch import Arch, Effect, Exit
 from emutrace.arch.base import signed
 from emutrace.store import code as layout
@@ -37,11 +38,23 @@ class _Effects(dict[bytes, Effect]):
         return effect
 
 
+class _Owner(NamedTuple):
+    """What the blocks of one function have in common."""
+
+    function: int
+    region: int
+    flags: int
+    entry_flags: int
+
+
 class Codebook:
+    """The guest waits for this once its ring is full, so what runs per block is kept short."""
+
     def __init__(self, code: Code) -> None:
         self._code = code
         self._blocks: dict[tuple[int, int, Translation], int] = {}
         self._functions: dict[Function, int] = {}
+        self._owners: dict[tuple[int, symbols.Function], _Owner] = {}
         self._placements: dict[tuple[int, int], int] = {}
         self._effects: dict[object, _Effects] = {}
 
@@ -60,37 +73,54 @@ class Codebook:
         effects = self._effects.get(classify)
         if effects is None:
             effects = self._effects[classify] = _Effects(classify)
-        at, stack_delta, how = count, 0, Exit.PLAIN
+        at, stack_delta, exit_bits = count, 0, 0
         for length in raw[:count]:
-            how, delta = effects[raw[at : at + length]]
+            exit_bits, delta = effects[raw[at : (at := at + length)]]
             stack_delta += delta
-            at += length
-        size, exit_bits = at - count, int(how)
+        size = at - count
 
         found, limit = module.function_at(linked)
+        owner = found and self._owners.get((module.id, found))
+        function, region, flags, entry_flags = owner or self._owner(module, found, linked)
         tail_function = tail_count = 0
-        if found is None:
-            function = self._function(module, linked, None)
-            region, flags = layout.UNBOUNDED_REGIONS | module.id, UNBOUNDED
-        elif found.stub:
-            function = self._function(module, found.entry, found.name)
-            region, flags, exit_bits = layout.STUB_REGION, STUB, Exit.INDIRECT_JUMP
-        else:
-            region = function = self._function(module, found.entry, found.name)
-            flags = (found.entry == linked) * ENTRY | (found.name is not None) * NAMED
-            flags |= (found.entry == linked and found.name in THREAD_JOINS) * JOINS
-        if linked + size > limit and not flags & STUB:
+        if found and found.entry == linked:
+            flags |= entry_flags
+        if flags & STUB:
+            exit_bits = Exit.INDIRECT_JUMP
+        elif linked + size > limit:
             tail_function, tail_count = self._tail(module, linked, raw[:count])
             exit_bits |= layout.EXIT_SPLIT if tail_count else 0
 
         code = self._code
-        flags |= instruction_set * SECOND_SET | (code.modules[module.id].space == "kernel") * KERNEL
         code.block_table += layout.PACK_BLOCK(
-            *(address, region, signed(stack_delta, 32), count, size, exit_bits, flags),
-            *(tail_count, function, tail_function, len(code.pool)),
+            address,
+            region,
+            stack_delta and signed(stack_delta, 32),
+            count,
+            size,
+            exit_bits,
+            flags | instruction_set * SECOND_SET,
+            tail_count,
+            function,
+            tail_function,
+            len(code.pool),
             self._placement(module.id, (address - linked) % 2**64),
         )
         code.pool += raw[:at]
+
+    def _owner(self, module: OpenModule, found: symbols.Function | None, linked: int) -> _Owner:
+        space = KERNEL * (self._code.modules[module.id].space == "kernel")
+        if found is None:
+            region = layout.UNBOUNDED_REGIONS | module.id
+            return _Owner(self._function(module, linked, None), region, space | UNBOUNDED, 0)
+        function = self._function(module, found.entry, found.name)
+        if found.stub:
+            owner = _Owner(function, layout.STUB_REGION, space | STUB, 0)
+        else:
+            entry_flags = ENTRY | JOINS * (found.name in THREAD_JOINS)
+            owner = _Owner(function, function, space | NAMED * bool(found.name), entry_flags)
+        self._owners[module.id, found] = owner
+        return owner
 
     def _tail(self, module: OpenModule, linked: int, lengths: bytes) -> tuple[int, int]:
         """Give the function that the block runs on into, and how many instructions are its."""

@@ -146,8 +146,10 @@ class Launcher:
 
     def cpu_for(self, arch: Arch) -> str | None:
         """With --mem, prefer a model on which QEMU reports all that libraries access."""
-        if not self._request.mem or not arch.quirks.plain_cpus:
+        if self._request.cpu is not None:
             return None
+        if not self._request.mem or not arch.quirks.plain_cpus:
+            return None if self.chosen_cpu else arch.quick_cpu
         if arch not in self._cpus:
             models = self._qemu_for(arch).call("-cpu", "help").stdout.decode().split()
             self._cpus[arch] = next((m for m in arch.quirks.plain_cpus if m in models), None)

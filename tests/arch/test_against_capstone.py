@@ -15,6 +15,12 @@ CONDITION = "(?:eq|ne|hs|lo|mi|pl|vs|vc|hi|ls|ge|lt|gt|le)"
 UNKNOWN = None  # It writes the stack pointer, and not by a constant.
 
 
+def verdict_on(instruction, instruction_set):
+    word = int.from_bytes(instruction[:4], "little")
+    matches = (p.verdict for p in instruction_set.stack_writes if word & p.mask == p.value)
+    return next(matches, StackWrite.NONE)
+
+
 def number(text):
     return int(text, 0)
 
@@ -149,7 +155,7 @@ def test_every_instruction_of_libc(name):
             text = f"{mnemonic} {operands}".strip()
             how, delta = read(text)
             effect = ours.classify(code)
-            is_sampled = ours.stack_write(code) in (StackWrite.ADJUST, StackWrite.SWITCH)
+            is_sampled = verdict_on(code, ours) in (StackWrite.ADJUST, StackWrite.SWITCH)
             if effect.exit != how or not (is_sampled or effect.stack_delta == delta):
                 wrong.append(f"{code.hex()} {text}: {effect}")
             seen.update([how, "constant" if delta else "none"])

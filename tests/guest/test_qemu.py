@@ -19,11 +19,11 @@ exit 1
 
 
 @pytest.mark.parametrize("arch", ALL, ids=lambda arch: arch.name)
-def test_the_installed_qemu_is_found_and_nothing_is_written(arch, cache):
+def test_the_installed_qemu_is_found_and_nothing_is_fetched(arch, cache):
     found = find_qemu(arch)
     assert found.command == (shutil.which(f"qemu-{arch.qemu}"),)
     assert int(found.version.split(".")[0]) >= 6
-    assert not cache.exists()
+    assert [each.name for each in cache.iterdir()] == ["probes"]
 
 
 def test_an_unusable_one_is_passed_over_for_condas_name(static_qemu, tmp_path, monkeypatch):

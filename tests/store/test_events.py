@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from emutrace.files import Output
 from emutrace.store.chunks import Buffers, ChunkReader, ChunkWriter, Kind
-from emutrace.store.events import EventEncoder, decode_events
+from emutrace.store.events import EventEncoder, decode_events, decode_phrases, spell_out
 from emutrace.wire import Kind as Event
 from tests.support.events import record
 
@@ -58,6 +58,20 @@ def test_long_runs_of_small_ids_survive_a_large_one_anywhere(tmp_path):
         reader = store(tmp_path / "runs", [[words]])
         parts = reader.unpack(reader.chunks[0], Buffers())
         assert decode_events(parts, Buffers()).tolist() == flat(words)
+
+
+def test_more_paths_than_a_chunk_can_number_survive(tmp_path):
+    blocks = np.random.default_rng(1).integers(0, 2**31, 1_000_000).tolist()
+    words = blocks + blocks[-5000:] + blocks[:5000]
+    reader = store(tmp_path / "paths", [[[words]]])
+    phrased = decode_phrases(reader.unpack(reader.chunks[0], Buffers())[0], Buffers())
+    assert [word for piece in spell_out(phrased, Buffers()) for word in piece.tolist()] == words
+
+
+@given(st.lists(st.integers(0, 10**6), min_size=1, max_size=200), st.integers(0, 40))
+def test_a_loop_takes_one_word_for_many_blocks_however_it_is_entered(loop, entry):
+    words = np.array([*range(entry), *loop * (100_000 // len(loop))], np.uint32)
+    assert len(EventEncoder(has_accesses=False).add(words)) < len(words) / 8
 
 
 def test_a_walk_over_an_array_takes_next_to_no_room(tmp_path):
