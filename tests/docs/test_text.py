@@ -1,0 +1,91 @@
+"""What the pages name exists: files, headings, commands, options and verbs."""
+
+import posixpath
+import re
+import subprocess
+import sys
+
+import click
+import pytest
+
+from emutrace import cli
+from tests.docs.pages import PAGES, blocks, commands, prose
+from tests.support import CHECKOUT
+
+# Those of other programs.
+FOREIGN_OPTIONS = {"--coverage", "--emutrace-update", "--enable-plugins", "--library-path"}
+
+
+def options_of(command):
+    own = {name for each in command.params for name in (*each.opts, *each.secondary_opts)}
+    inner = getattr(command, "commands", {}).values()
+    return own.union({"--help"}, *map(options_of, inner))
+
+
+@pytest.fixture(scope="module")
+def options():
+    context = click.Context(cli.emutrace)
+    return {name: options_of(cli.emutrace.get_command(context, name)) for name in cli.COMMANDS}
+
+
+def anchors(page):
+    titles = re.findall(r"^#+ (.*)", prose(page), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles}
+
+
+def links(page):
+    for link in re.findall(r"\]\((?!https://)([^)]*)\)", prose(page)):
+        path, _, anchor = link.partition("#")
+        yield posixpath.normpath(posixpath.join(page, "..", path) if path else page), anchor
+
+
+def snippets(page):
+    inline = (each.replace("\n", " ") for each in re.findall(r"`([^`]+)`", prose(page)))
+    return [*inline, *(line for block in blocks(page) for line in commands(*block))]
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_links_resolve(page):
+    for path, anchor in links(page):
+        assert (CHECKOUT / path).exists()
+        assert not anchor or anchor in anchors(path)
+
+
+def test_the_readme_links_to_every_page():
+    assert set(PAGES[1:]) <= {path for path, _ in links("README.md")}
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_no_block_escapes_the_walk_throughs(page):
+    for language, text in blocks(page):
+        assert language in ("sh", "console", "python", "c", "text")
+        assert language != "text" or not re.search(r"^(\$ )?emutrace ", text, re.MULTILINE)
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_commands_and_options_exist(page, options):
+    for snippet in snippets(page):
+        first, *rest = snippet.partition(" #")[0].partition(" -- ")[0].split() or [""]
+        named = set(re.findall(r"(?<!\S)--[a-z][a-z-]*", " ".join([first, *rest])))
+        if first == "emutrace" and rest and not rest[0].startswith("-"):
+            assert named <= options[rest[0]], snippet
+        elif first in options:
+            assert named <= options[first], snippet
+        elif first.startswith("--"):
+            assert named <= FOREIGN_OPTIONS.union(*options.values()), snippet
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_verbs_and_files_exist(page):
+    verbs = re.findall(r"^(\w+):.*## ", (CHECKOUT / "Makefile").read_text(), re.MULTILINE)
+    for snippet in snippets(page):
+        if verb := re.match(r"make (\w+)", snippet):
+            assert verb[1] in verbs
+        folders = "benchmarks|docs|emutrace|examples|plugins|scripts|tests"
+        for path in re.findall(rf"(?<!\S)(?:{folders})/[\w./-]*", snippet):
+            assert (CHECKOUT / path).exists()
+
+
+def test_the_command_reference_is_current():
+    made = subprocess.check_output([sys.executable, CHECKOUT / "scripts/command_reference.py"])
+    assert (CHECKOUT / "docs/commands.md").read_text() == made.decode(), "run `make docs`"
