@@ -8,13 +8,13 @@ from functools import cached_property
 from pathlib import Path
 
 from emutrace.arch import Arch
-from emutrace.errors import EmutraceError, ProgramNotFound, ProgramNotRunnable
+from emutrace.errors import EmutraceError, ProgramNotRunnable
 from emutrace.guest import cpio, initramfs
 from emutrace.guest.applets import applets_of
 from emutrace.guest.file_tree import WORK, FileTree
 from emutrace.guest.kernels import fetch_busybox
 from emutrace.guest.links import resolve_under
-from emutrace.guest.program import MAX_SCRIPTS, Program, resolve_exec
+from emutrace.guest.program import MAX_SCRIPTS, Program, not_on_path, resolve_exec
 from emutrace.guest.sysroot import default_sysroot
 from emutrace.guest.vm_arches import vm_arch
 
@@ -81,14 +81,7 @@ class CommandPlacer:
                 return self._add(file, f"{folder}/{name}")
         if found := shutil.which(name):
             return self._place_host_file(Path(found).absolute())
-        if os.path.lexists(name):
-            raise ProgramNotFound(
-                f"{name}: not on PATH: for the one in this folder, write ./{name}"
-            )
-        raise ProgramNotFound(
-            f"{name}: command not found in busybox, the copies or on PATH: "
-            "install it, or give its path"
-        )
+        raise not_on_path(name, "command not found in busybox, the copies or on PATH")
 
     def _place_interpreter(self, spelled: str) -> str:
         path = posixpath.join(WORK, spelled)

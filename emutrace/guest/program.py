@@ -66,6 +66,12 @@ def resolve_exec(
     )
 
 
+def not_on_path(name: str, problem: str) -> ProgramNotFound:
+    if os.path.lexists(name):
+        return ProgramNotFound(f"{name}: not on PATH: for the one in this folder, write ./{name}")
+    return ProgramNotFound(f"{name}: {problem}: install it, or give its path")
+
+
 def _look_up(name: str) -> str:
     if "/" in name:
         return name
@@ -74,9 +80,7 @@ def _look_up(name: str) -> str:
     files = list(filter(os.path.isfile, places))
     if files:
         return next((file for file in files if os.access(file, os.X_OK)), files[0])
-    if os.path.lexists(name):
-        raise ProgramNotFound(f"{name}: not on PATH: for the one in this folder, write ./{name}")
-    raise ProgramNotFound(f"{name}: command not found: install it, or give its path")
+    raise not_on_path(name, "command not found")
 
 
 def _read_start(spelled: str, label: str) -> bytes:

@@ -17,34 +17,31 @@ def can_fetch() -> bool:
 
 
 def for_qemu() -> Remedy:
-    if can_fetch():
-        return _run("emutrace fetch qemu")
-    return Remedy(
+    return _fetch(
+        "qemu",
         "install a dynamically linked qemu-user (Arch's and Nix's are), or build QEMU with "
-        "--enable-plugins; `emutrace fetch qemu` needs apt"
+        "--enable-plugins; `{}` needs apt",
     )
 
 
 def for_sysroot(arch: Arch) -> Remedy:
-    command = f"emutrace fetch sysroot --arch {arch.name}"
-    if can_fetch():
-        return _run(command)
-    return Remedy(f"install a C library for {arch.triplet} (`{command}` needs apt)")
+    without_apt = f"install a C library for {arch.triplet} (`{{}}` needs apt)"
+    return _fetch(f"sysroot --arch {arch.name}", without_apt)
 
 
 def for_system_qemu() -> Remedy:
-    command = "emutrace fetch qemu --system"
-    if can_fetch():
-        return _run(command)
-    return Remedy(f"install a qemu-system built with --enable-plugins (`{command}` needs apt)")
+    without_apt = "install a qemu-system built with --enable-plugins (`{}` needs apt)"
+    return _fetch("qemu --system", without_apt)
 
 
 def for_kernel(arch: Arch) -> Remedy:
-    command = f"emutrace fetch kernel --arch {arch.name}"
+    without_apt = "run `{}` on a host with apt, and copy its cache to this one"
+    return _fetch(f"kernel --arch {arch.name}", without_apt)
+
+
+def _fetch(what: str, without_apt: str) -> Remedy:
+    """`without_apt` has {} for the command."""
+    command = f"emutrace fetch {what}"
     if can_fetch():
-        return _run(command)
-    return Remedy(f"run `{command}` on a host with apt, and copy its cache to this one")
-
-
-def _run(command: str) -> Remedy:
-    return Remedy(f"run `{command}`", command)
+        return Remedy(f"run `{command}`", command)
+    return Remedy(without_apt.format(command))
