@@ -60,7 +60,7 @@ def _calls(engine: Engine) -> dict[int, Calls]:
 class _Speller:
     def __init__(self, reader: RecordingReader, costs: dict[int, list[tuple[int, int]]]) -> None:
         self._code, self._sources, self._costs = reader.code, reader.sources, costs
-        self._ids: dict[str, dict[str, int]] = defaultdict(dict)
+        self._ids: dict[str, dict[tuple[str, int], int]] = defaultdict(dict)
 
     def lines(self, function: int, costs: list[tuple[int, int]], calls: Calls) -> Iterator[str]:
         module, (_, file, _) = self._code.functions[function].module, self._home(function)
@@ -90,7 +90,8 @@ class _Speller:
         return self._name("module", module.path or module.name)
 
     def _function(self, function: int) -> str:
-        return self._name("function", self._code.function_name(function))
+        """KCachegrind binds a number to one file's function, so namesakes each need their own."""
+        return self._name("function", self._code.function_name(function), function)
 
     def _home(self, function: int) -> tuple[int, str, int]:
         """Positions are known only for code that ran, which the entry may not have."""
@@ -104,10 +105,10 @@ class _Speller:
         chain = self._sources[module].at(address) if module in self._sources else ()
         return (chain[-1].file or UNKNOWN, chain[-1].line) if chain else (UNKNOWN, 0)
 
-    def _name(self, kind: str, text: str) -> str:
+    def _name(self, kind: str, text: str, owner: int = 0) -> str:
         """Spell it out once. The number in front also keeps any text from passing for syntax."""
         ids = self._ids[kind]
-        if text in ids:
-            return f"({ids[text]})"
-        ids[text] = len(ids) + 1
-        return f"({ids[text]}) {printable(text) or UNKNOWN}"
+        if (text, owner) in ids:
+            return f"({ids[text, owner]})"
+        ids[text, owner] = len(ids) + 1
+        return f"({ids[text, owner]}) {printable(text) or UNKNOWN}"

@@ -23,8 +23,15 @@ enum { EMUTRACE_IS_ENABLED = 0 };
 enum { EMUTRACE_IS_ENABLED = 1 };
 #endif
 
+/* QEMU 7.2 gives an x86-64 signal handler a misaligned stack, on which SSE code crashes. */
+#if defined __x86_64__ && !defined EMUTRACE_DISABLE
+#define EMUTRACE_SENDER __attribute__((force_align_arg_pointer, noinline, unused)) static
+#else
+#define EMUTRACE_SENDER static inline
+#endif
+
 /* Sends /.emutrace/VERB/NAME?ARGUMENTS. The last two may be NULL. */
-static inline void emutrace_send(const char *verb, const char *name, const char *arguments)
+EMUTRACE_SENDER void emutrace_send(const char *verb, const char *name, const char *arguments)
 {
     if (!EMUTRACE_IS_ENABLED)
         return;
@@ -54,7 +61,7 @@ static inline void emutrace_send(const char *verb, const char *name, const char 
 }
 
 /* The format gives KEY=VALUE pairs, joined by &. In a value, write & as %26 and % as %25. */
-__attribute__((format(printf, 3, 4))) static inline void
+__attribute__((format(printf, 3, 4))) EMUTRACE_SENDER void
 emutrace_send_with(const char *verb, const char *name, const char *format, ...)
 {
     if (!EMUTRACE_IS_ENABLED)

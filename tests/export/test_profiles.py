@@ -122,6 +122,13 @@ def test_callgrind_annotate_gives_functions_lines_and_calls(counted, harmful_nam
     assert own[at + 1] == (cost(counted, "leaf").total, f"=> {SOURCE}:leaf (20x)")
 
 
+def test_callgrind_numbers_namesakes_apart(announced):
+    announced.export("t.callgrind")
+    numbers = re.findall(r"^fn=\((\d+)\)", Path("t.callgrind").read_text(), re.M)
+    names = Counter(each.name for each in announced.profile())
+    assert names.most_common(1)[0][1] > 1 and len(set(numbers)) == len(numbers) >= names.total()
+
+
 def test_callgrind_annotate_reads_a_machines_window(announced_in_vm):
     span = next(each for each in announced_in_vm.events() if each.name == "ours")
     announced_in_vm.export("t.callgrind", start=span.time, end=span.end)

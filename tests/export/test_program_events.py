@@ -10,7 +10,7 @@ import emutrace
 from emutrace.analysis.instruction_counts import instruction_counts
 from emutrace.analysis.program_events import parse_message
 from emutrace.store.reader import RecordingReader
-from tests.support import MAIN_ARCHES, MORE_ARCHES, PROGRAMS, calls, cli, perfetto
+from tests.support import CHECKOUT, MAIN_ARCHES, MORE_ARCHES, PROGRAMS, calls, cli, perfetto
 from tests.support.machines import kernel_image, paths_to
 
 
@@ -121,3 +121,12 @@ def test_a_program_that_never_starts_is_told_of():
     done = cli("run", "--paused", "true")
     assert done.returncode == 0 and "never asked to start" in done.stderr
     assert "announced nothing" in cli("events", "trace.emutrace").stderr
+
+
+@pytest.mark.parametrize("compiler", ["gcc", "clang"])
+def test_a_signal_handler_may_announce(build, compiler):
+    flags = "-O2", "-Wall", "-Wextra", "-Werror", f"-I{CHECKOUT / 'emutrace/include'}"
+    program = build("events/in_handler.c", "x86_64", *flags, compiler=compiler)
+    recording = emutrace.run(program, export=False)
+    assert recording.outcome.exit_status == 0
+    assert [each.args for each in recording.events()] == [{}, {"number": 10, "share": 0.5}]
