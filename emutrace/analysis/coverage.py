@@ -43,12 +43,12 @@ class Coverage:
         for chain, count in chains:
             for depth in range(1, len(chain) + 1):
                 busiest[chain[:depth]] = max(count, busiest.get(chain[:depth], 0))
-        for (*outer, (function, file, line)), count in busiest.items():
+        for (*_, (function, file, line)), count in busiest.items():
             if file and line:
                 self.files[file].lines[line] += count
                 if function and count:
                     self.files[file].ran.add(function)
-                if function and not outer:
+                if function:
                     known = self.files[file].first_lines
                     known[function] = min(line, known.get(function, line))
 

@@ -1,6 +1,8 @@
 """LCOV's tracefile: line and function coverage, with no instrumented build."""
 
+from bisect import bisect_left
 from collections.abc import Iterator
+from itertools import groupby
 
 from emutrace.analysis.coverage import FileCoverage, coverage
 from emutrace.export.job import Job
@@ -24,7 +26,7 @@ def export(job: Job) -> Exported:
 
 def _record(name: str, file: FileCoverage) -> Iterator[str]:
     yield f"SF:{printable(name)}"
-    functions = sorted((line, each) for each, line in file.first_lines.items())
+    functions = _functions(file)
     yield from (f"FN:{line},{_spell(each)}" for line, each in functions)
     yield from (f"FNDA:{file.hits(each)},{_spell(each)}" for _, each in functions)
     yield f"FNF:{len(functions)}"
@@ -33,6 +35,22 @@ def _record(name: str, file: FileCoverage) -> Iterator[str]:
     yield f"LF:{len(file.lines)}"
     yield f"LH:{sum(count > 0 for count in file.lines.values())}"
     yield "end_of_record"
+
+
+def _functions(file: FileCoverage) -> list[tuple[int, str]]:
+    """LCOV 2 takes a function to reach to the next, and refuses a file in which its count and
+    those lines disagree. So leave such a one out: it is nested, and its lines still count."""
+    kept: list[tuple[int, str]] = []
+    starts = sorted(((line, each) for each, line in file.first_lines.items()), reverse=True)
+    ran = sorted(+file.lines)
+    end = max(file.lines, default=0) + 1
+    for start, group in groupby(starts, lambda each: each[0]):
+        together = list(group)
+        has_run = bisect_left(ran, start) < bisect_left(ran, end)
+        if has_run == any(file.hits(name) for _, name in together):
+            kept += together
+            end = start
+    return kept[::-1]
 
 
 def _spell(function: str) -> str:

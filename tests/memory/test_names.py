@@ -43,6 +43,10 @@ def test_a_name_that_is_not_one_function_says_what_to_give(shop, typed, said):
 def test_lcov_covers_a_function_that_ran_only_inlined(shop):
     lines = cli("export", shop.path, "-f", "lcov", "-o", "-", check=True).stdout.splitlines()
     assert "FNDA:1,shop::peek" in lines and lines[-1] == "end_of_record"
+    assert "FNDA:1,shop::close" in lines
+    # LCOV 2 would hold the rest of main against the lambda in it.
+    assert not any(each.startswith("FNDA:0,") for each in lines)
+    assert any(each.startswith("DA:") and each.endswith(",0") for each in lines)
 
 
 def test_spellings_of_a_place(shop):

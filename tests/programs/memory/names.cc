@@ -16,6 +16,10 @@ __attribute__((noinline)) static void cloned(int n, int unused) { shop::total = 
 
 int main(int count, char **)
 {
+    void (*volatile uncalled)() = [] {
+        shop::total = 3;
+    };
+    (void)uncalled;
     shop::open();
     bank::open();
     shop::add<int>(count);
