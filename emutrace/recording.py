@@ -59,6 +59,7 @@ class Outcome:
     stopped_at: str | None = None  # The function at whose call the recording ended.
     panic: str | None = None  # What a guest's kernel said.
     icount: int | None = None  # QEMU's own count of a machine's instructions since its reset.
+    ended_early: bool = False  # Tracing broke down while the guest ran on; `losses` says why.
 
 
 class Recording:
@@ -90,8 +91,8 @@ class Recording:
 
     @property
     def complete(self) -> bool:
-        """False if the file was cut off. It then holds the run up to its last whole chunk."""
-        return self._summary is not None
+        """False if the file was cut off, or tracing broke down. It holds the run until then."""
+        return self._summary is not None and not self.outcome.ended_early
 
     @property
     def has_accesses(self) -> bool:

@@ -17,8 +17,12 @@
 #define ARENA_MAGIC 0x31616e6572617465ull
 #define CACHE_LINE __attribute__((aligned(64)))
 
-enum { ARENA_SLOTS = 4096, ARENA_GUESTS = 8, GUEST_PATTERNS = 32 };
+enum { ARENA_SLOTS = 8192, ARENA_GUESTS = 8, GUEST_PATTERNS = 32 };
 enum { GUEST_SYSCALLS = 512, SYSCALL_CAPTURES = 4 };
+
+/* A scope's block ids start here, so that what a wild pointer stores in a ring (zeros, small
+ * numbers, text, addresses) does not pass for one. */
+enum { FIRST_BLOCK_ID = 0x069b0000 };
 
 /* One writer, one reader. It is empty when cursor and tail meet, so the writer stops a word short.
  * The pointers are in the writer's address space. */

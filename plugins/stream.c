@@ -8,7 +8,7 @@
 enum {
     SEGMENT_WORDS = 1 << 16, /* between two stamps of a thread that makes no syscall */
     PATIENCE_MS = 100,       /* between checks that the controller still lives */
-    CLAIM_ATTEMPTS = 100,
+    CLAIM_ATTEMPTS = 30,
     STAMP_ROOM = STAMP_WORDS + 1 + WORDS(sizeof(struct memory_change)),
 };
 
@@ -75,12 +75,22 @@ static void take_ownership(struct slot *slot)
     slot->state = SLOT_LIVE;
 }
 
+static bool has_slot_to_free(void)
+{
+    for (struct slot *slot = arena->slots; slot < arena->slots + ARENA_SLOTS; slot++)
+        if (slot->state == SLOT_LIVE && owner_is_gone(&slot->owner))
+            return true;
+    return false;
+}
+
+/* A thread without a slot could not describe the blocks that it translates for its whole process.
+ * So it waits until it gets one, or until the controller has ended the recording. */
 void stream_open(void)
 {
     if (self.opened)
         return;
     self.opened = true;
-    for (int attempt = 0; controller_is_listening(); attempt++) {
+    for (int attempts = 0; controller_is_listening();) {
         struct slot *slot = claim_slot();
         if (slot) {
             take_ownership(slot);
@@ -88,11 +98,9 @@ void stream_open(void)
             self.traced = true;
             return;
         }
-        if (attempt == CLAIM_ATTEMPTS) {
+        if (!has_slot_to_free() && ++attempts == CLAIM_ATTEMPTS)
             arena->untraced_threads++;
-            return;
-        }
-        ring_doorbell(); /* The controller may yet free the slots of threads that ended. */
+        ring_doorbell();
         usleep(PATIENCE_MS * 1000);
     }
 }

@@ -60,6 +60,7 @@ void write_stamp(unsigned detail);
 /* Fills in the sequence number of the struct note that starts the payload. */
 void write_note(enum record_kind, unsigned detail, struct note *payload, size_t size);
 
-#define FOR_EACH_SIBLING(each)                                                          \
-    for (struct slot *each = arena->slots; each < arena->slots + arena->slots_used; each++) \
+#define FOR_EACH_SIBLING(each)                                                              \
+    for (struct slot *each = arena->slots;                                                  \
+         each < arena->slots + ARENA_SLOTS && each < arena->slots + arena->slots_used; each++) \
         if (each->state == SLOT_LIVE && each->scope == scope)

@@ -98,7 +98,7 @@ static void on_translation(struct qemu_block *block)
 {
     if (!qemu_plugin_tb_n_insns(block) || arena->detached)
         return;
-    if (!next_block_id)
+    if (next_block_id == FIRST_BLOCK_ID)
         on_first_translation(qemu_plugin_tb_get_insn(block, 0));
 
     struct translation it = describe_block(block);

@@ -7,7 +7,7 @@
 enum { MAX_INSTRUCTIONS = 512 };
 
 bool record_accesses;
-uint32_t next_block_id;
+uint32_t next_block_id = FIRST_BLOCK_ID;
 
 static struct definition define_block(struct qemu_block *block, size_t first, size_t count)
 {

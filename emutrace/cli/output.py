@@ -37,7 +37,9 @@ def quoted(*words: str | Path) -> str:
 def opened(path: Path, doing: str | None, symbols: Sequence[str] = ()) -> Iterator[Recording]:
     """Open a recording, with a progress bar for long work unless `doing` is None."""
     recording = Recording(path, symbols)
-    if not recording.complete:
+    if recording.outcome.ended_early:
+        remark(f"{path} ends before its run did: `emutrace info` says why")
+    elif not recording.complete:
         remark(f"{path} is cut off: it holds the run up to its last whole chunk")
     with ExitStack() as stack:
         if doing and sys.stderr.isatty():

@@ -14,19 +14,23 @@ enum { NOT_READY = 0, MARGIN_WORDS = 8, GROUP_WORDS = 16 };
 /* Early slots get long rings, to ride out a busy controller; later ones keep memory small. */
 static const struct {
     uint32_t below_slot, event_words, code_words;
-} RING_SIZES[] = {{4, 1 << 22, 1 << 20}, {32, 1 << 19, 1 << 18}, {ARENA_SLOTS, 1 << 15, 1 << 15}};
+} RING_SIZES[] = {{4, 1 << 22, 1 << 20},
+                  {32, 1 << 19, 1 << 18},
+                  {2048, 1 << 15, 1 << 15},
+                  {ARENA_SLOTS, 1 << 13, 1 << 13}};
 
 struct reader {
     struct ring *ring;
     const uint32_t *words;
     uint32_t size, tail, head;
+    uint64_t last_note; /* its sequence number */
 };
 
 struct source {
     struct reader events, code;
     uint32_t scope;
     uint32_t last_block; /* the recording's id */
-    bool is_dead;
+    bool is_live, is_dead;
 };
 
 struct id_table {
@@ -45,6 +49,10 @@ struct drain {
     uint32_t stream;   /* whose words went out last */
     uint64_t horizon;  /* pieces stamped from here on wait for the next round */
     uint64_t damages;
+    uint64_t last_safe_note; /* after a lost one, blocks would get the wrong ids */
+    /* What the arena's header must still say. */
+    pthread_mutex_t controller;
+    uint32_t detached, slots_used;
     struct source sources[ARENA_SLOTS];
     VECTOR(uint32_t) waiting; /* sources with something to give in this round */
     VECTOR(struct id_table) tables;
@@ -77,8 +85,8 @@ static size_t lay_out(struct drain *drain)
             struct source *source = &drain->sources[index];
             struct slot *slot = &drain->arena->slots[index];
             const uint32_t *words = (uint32_t *)((char *)drain->arena + offset);
-            source->events = (struct reader){&slot->events, words, event_words, 0, 0};
-            source->code = (struct reader){&slot->code, words + event_words, code_words, 0, 0};
+            source->events = (struct reader){&slot->events, words, .size = event_words};
+            source->code = (struct reader){&slot->code, words + event_words, .size = code_words};
             publish_layout(drain, &source->events);
             publish_layout(drain, &source->code);
         }
@@ -104,19 +112,27 @@ API struct drain *drain_open(void)
     drain->stream = UINT32_MAX;
     lay_out(drain);
     hold_for_life(&drain->arena->controller);
+    drain->controller = drain->arena->controller;
+    drain->last_safe_note = UINT64_MAX;
     drain->arena->magic = ARENA_MAGIC;
     return drain;
+}
+
+static bool has_controller(const struct drain *drain)
+{
+    return !memcmp(&drain->arena->controller, &drain->controller, sizeof drain->controller);
 }
 
 /* Guests that still run go on untraced. */
 API void drain_detach(struct drain *drain)
 {
-    drain->arena->detached = true;
+    drain->arena->detached = drain->detached = true;
 }
 
 API void drain_close(struct drain *drain)
 {
     drain_detach(drain);
+    drain->arena->controller = drain->controller; /* Unlocking follows pointers in it. */
     pthread_mutex_unlock(&drain->arena->controller);
     shmdt(drain->arena);
     free(drain->waiting.items);
@@ -140,6 +156,12 @@ API void drain_status(struct drain *drain, struct drain_status *status)
     *status = (struct drain_status){drain->id, segment.shm_nattch - 1,
                                     drain->arena->untraced_threads, drain->arena->untraced_execs,
                                     drain->damages};
+}
+
+/* For damage that only shows in the meaning of a note. */
+API void drain_report_damage(struct drain *drain)
+{
+    drain->damages++;
 }
 
 API struct guest *drain_guest(struct drain *drain, uint32_t index)
@@ -197,10 +219,48 @@ API void drain_sleep(struct drain *drain, long milliseconds)
     drain->arena->doorbell = 0;
 }
 
+static bool has_layout(const struct drain *drain, const struct reader *reader)
+{
+    const struct ring *ring = reader->ring;
+    return ring->offset == (uint64_t)((const char *)reader->words - (char *)drain->arena) &&
+           ring->words == reader->size && ring->tail == reader->tail;
+}
+
+/* A lock holds a thread's id, until the kernel puts its mark there instead. */
+static bool has_owner(const struct slot *slot)
+{
+    enum { LARGEST_TID = 1 << 22 };
+    uint32_t word = __atomic_load_n(&slot->owner.__data.__lock, __ATOMIC_SEQ_CST);
+    return word == FUTEX_OWNER_DIED || (word > 0 && word <= LARGEST_TID);
+}
+
+/* Whether all that only we may change is as we left it, and the counters have not gone back. */
+static bool is_intact(struct drain *drain)
+{
+    const struct arena *arena = drain->arena;
+    uint32_t used = arena->slots_used;
+    if (arena->magic != ARENA_MAGIC || !has_controller(drain) ||
+        arena->detached != drain->detached || arena->sequence < drain->horizon ||
+        used < drain->slots_used || used > ARENA_SLOTS)
+        return false;
+    drain->slots_used = used;
+    for (uint32_t index = 0; index < used; index++) {
+        const struct slot *slot = &arena->slots[index];
+        const struct source *source = &drain->sources[index];
+        uint32_t state = slot->state;
+        if (!has_layout(drain, &source->events) || !has_layout(drain, &source->code) ||
+            state > SLOT_LIVE || (state == SLOT_LIVE && !has_owner(slot)) ||
+            (source->is_live && (state != SLOT_LIVE || slot->scope != source->scope)))
+            return false;
+    }
+    return true;
+}
+
 static void find_head(struct drain *drain, struct reader *reader)
 {
-    uintptr_t head = ((uintptr_t)reader->ring->cursor - (uintptr_t)reader->ring->base) / 4;
-    if (head < reader->size)
+    uintptr_t base = (uintptr_t)reader->ring->base;
+    uintptr_t head = ((uintptr_t)reader->ring->cursor - base) / 4;
+    if (base && head < reader->size)
         reader->head = head;
     else
         drain->damages++;
@@ -237,8 +297,10 @@ static void collect_notes(struct drain *drain, struct reader *reader, uint64_t h
     for (uint32_t available; (available = readable(reader));) {
         const uint32_t *at = reader->words + reader->tail;
         uint32_t header = *at, words = 1 + HEADER_WORDS(header);
-        if (words >= reader->size - reader->tail || words > available ||
-            words <= WORDS(sizeof(struct note))) {
+        if (header < HEADER(REC_SCOPE, 0, 0) || words >= reader->size - reader->tail ||
+            words > available || words <= WORDS(sizeof(struct note)) ||
+            ((const struct note *)(at + 1))->sequence < reader->last_note) {
+            drain->last_safe_note = MIN(drain->last_safe_note, reader->last_note);
             skip_damage(drain, reader);
             break;
         }
@@ -249,6 +311,7 @@ static void collect_notes(struct drain *drain, struct reader *reader, uint64_t h
         PUSH(drain->unsorted) = header;
         EXTEND(drain->unsorted, at + 1, words - 1);
         reader->tail += words;
+        reader->last_note = sequence;
     }
     release_space(reader);
 }
@@ -264,11 +327,14 @@ static int by_sequence(const void *a, const void *b)
 API const uint32_t *drain_begin(struct drain *drain, size_t *words)
 {
     struct arena *arena = drain->arena;
+    drain->damages += !is_intact(drain);
     drain->horizon = arena->sequence;
     drain->waiting.count = 0;
     FOR_EACH_LIVE_SLOT(index, arena) {
         struct source *source = &drain->sources[index];
-        source->scope = arena->slots[index].scope;
+        if (!source->is_live)
+            source->scope = arena->slots[index].scope;
+        source->is_live = true;
         source->is_dead = source->is_dead || owner_is_gone(&arena->slots[index].owner);
         find_head(drain, &source->events);
         if (source->is_dead || source->events.tail != source->events.head)
@@ -282,7 +348,8 @@ API const uint32_t *drain_begin(struct drain *drain, size_t *words)
     if (drain->found.count)
         qsort(drain->found.items, drain->found.count, sizeof *drain->found.items, by_sequence);
     FOR_EACH(note, drain->found)
-        EXTEND(drain->notes, drain->unsorted.items + note->offset, note->words);
+        if (note->sequence <= drain->last_safe_note)
+            EXTEND(drain->notes, drain->unsorted.items + note->offset, note->words);
     *words = drain->notes.count;
     return drain->notes.items;
 }
@@ -293,7 +360,7 @@ static uint64_t turn_of(struct drain *drain, struct source *source)
 {
     uint32_t available = readable(&source->events);
     if (!available)
-        return source->is_dead ? UINT64_MAX - 1 : NOT_READY;
+        return source->is_dead && !drain->damages ? UINT64_MAX - 1 : NOT_READY;
     const uint32_t *at = source->events.words + source->events.tail;
     if (available < STAMP_WORDS || !(*at & RECORD_FLAG) || HEADER_KIND(*at) != REC_STAMP)
         return 1;
@@ -325,7 +392,7 @@ INLINE bool copy_group(const uint32_t *restrict at, uint32_t *restrict out, stru
     __builtin_prefetch(at + 512);
 #pragma GCC unroll GROUP_WORDS
     for (int i = 0; i < GROUP_WORDS; i++) {
-        uint32_t word = at[i];
+        uint32_t word = at[i] - FIRST_BLOCK_ID;
         if (UNLIKELY(word >= table.count))
             return false;
         out[i] = table.ids[word];
@@ -349,8 +416,8 @@ static uint32_t *copy_piece(struct drain *drain, struct source *source, uint32_t
         while (!has_accesses && stop - at > GROUP_WORDS && copy_group(at, out, table))
             at += GROUP_WORDS, out += GROUP_WORDS, last = out[-1];
         uint32_t word = *at;
-        if (word < table.count) {
-            *out++ = last = table.ids[word];
+        if (word - FIRST_BLOCK_ID < table.count) {
+            *out++ = last = table.ids[word - FIRST_BLOCK_ID];
             at++;
         } else if ((word & ~ACCESS_DETAIL_MASK) == ACCESS_HEADER && end - at >= ACCESS_WORDS) {
             __builtin_prefetch(at + 256);
@@ -373,10 +440,8 @@ static uint32_t *copy_piece(struct drain *drain, struct source *source, uint32_t
     }
     source->last_block = last;
     reader->tail = at - reader->words;
-    if (is_damaged || reader->tail == reader->size) {
+    if (is_damaged || reader->tail == reader->size)
         skip_damage(drain, reader);
-        *out++ = HEADER(REC_GAP, 0, 0);
-    }
     if (source->is_dead && !readable(reader)) {
         /* Whoever waits for this thread must come after its last instruction. */
         *out = HEADER(REC_STAMP, 0, STAMP_WORDS - 1);
@@ -394,7 +459,7 @@ static uint32_t *end_stream(struct drain *drain, uint32_t index, uint32_t *out)
     uint64_t now = host_time();
     *out++ = HEADER(REC_END, slot->ending & (END_AT_BOUNDARY | END_BY_SIGNAL), WORDS(sizeof now));
     memcpy(out, &now, sizeof now);
-    source->is_dead = false;
+    source->is_live = source->is_dead = false;
     publish_layout(drain, &source->events);
     publish_layout(drain, &source->code);
     slot->state = SLOT_FREE;

@@ -37,6 +37,7 @@ _open = native.function("drain_open", c_void_p)
 _close = native.function("drain_close", None, c_void_p)
 _detach = native.function("drain_detach", None, c_void_p)
 _status = native.function("drain_status", None, c_void_p, POINTER(Status))
+_report_damage = native.function("drain_report_damage", None, c_void_p)
 _guest = native.function("drain_guest", POINTER(wire.Guest), c_void_p, c_uint32)
 _system = native.function("drain_system", POINTER(wire.System), c_void_p)
 _read_guest = native.function("drain_read_guest", c_bool, c_void_p)
@@ -56,11 +57,12 @@ class Drain:
         self._drain = _open()
         if not self._drain:
             raise EmutraceError(
-                f"cannot get shared memory ({os.strerror(ctypes.get_errno())}): it needs 1.2 GB "
-                "of address space; check `ulimit -v` and `ipcs -l`"
+                f"cannot reserve 1.2 GB of System V memory ({os.strerror(ctypes.get_errno())}): "
+                "raise `ulimit -v`, or the sysctls kernel.shmmax, kernel.shmall and kernel.shmmni"
             )
         self.access_rules = AccessRules()
         self._guests: list[Arch] = []
+        self._tables: list[tuple[wire.Guest, bytes]] = []  # And what we wrote there.
         self._ids: dict[int, array[int]] = {}
         self._batch = np.empty(LARGEST_BATCH, np.uint32)
         self._pair, self._reader = np.empty((2, BATCH_AHEAD), np.uint32), ThreadPoolExecutor(1)
@@ -80,6 +82,16 @@ class Drain:
         _status(self._drain, status)
         return status
 
+    def report_damage(self) -> None:
+        _report_damage(self._drain)
+
+    def breakdown(self) -> str | None:
+        """Say why the rings can no longer be trusted, if so."""
+        status = self.status()
+        if status.damages or any(bytes(table) != written for table, written in self._tables):
+            return "the guest overwrote the tracer's memory"
+        return "more than 8,192 threads ran at once" if status.untraced_threads else None
+
     def plugin_arguments(self, arch: Arch) -> dict[str, str]:
         """Give what a plugin needs to find this drain and its description of the guest."""
         if arch not in self._guests:
@@ -89,6 +101,7 @@ class Drain:
             if arch.machine:
                 describe_machine(arch.machine, self.system.machine)
             self._guests.append(arch)
+            self._tables.append((table, bytes(table)))
         return {"arena": str(self.status().arena_id), "guest": str(self._guests.index(arch))}
 
     def plugin_options(self, qemu: Qemu, arch: Arch, **more: str) -> tuple[str, ...]:

@@ -63,7 +63,8 @@ class Processes:
             try:
                 changed.add(self._read_note(kind, detail, payload))
             except (KeyError, IndexError, ValueError, struct.error):
-                self.losses["the guest overwrote the tracer's memory"] = None
+                self._drain.report_damage()
+                break
         for scope in changed:
             self._drain.set_ids(scope, self._scopes[scope].ids)
 

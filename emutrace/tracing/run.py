@@ -49,13 +49,16 @@ class _Run:
             qemu=qemu.version,
             cpu=self._launcher.cpu_for(program.arch) or self._launcher.chosen_cpu,
         )
+        self._began = time.monotonic()
         with Child(command) as child:
             try:
                 self._follow(child)
             except EmutraceError:
-                self._let_finish(child)  # A full disk is no reason to kill the user's program.
+                self._recorder.has_stopped = True
+                self._follow(child)  # A full disk is no reason to kill the user's program.
                 raise
-            if not self._session.code.block_table and not self._timed_out:
+            is_explained = self._timed_out or self._recorder.has_stopped
+            if not self._session.code.block_table and not is_explained:
                 raise EmutraceError(
                     f"{qemu.path} ended before {program.spelled} ran one "
                     "instruction: see its message above, or run `emutrace doctor`"
@@ -64,7 +67,7 @@ class _Run:
 
     def _follow(self, child: Child) -> None:
         """Drain until every process has ended, and once more."""
-        tidied = began = time.monotonic()
+        tidied = time.monotonic()
         notice_at: float | None = None
         while not child.was_abandoned:
             child.poll()
@@ -73,11 +76,11 @@ class _Run:
             if is_over:
                 return
             now = time.monotonic()
-            if self._request.timeout is not None and now - began > self._request.timeout:
+            if self._request.timeout is not None and now - self._began > self._request.timeout:
                 self._timed_out = True
                 self._processes.kill_all()
                 child.kill()
-            if now - tidied > TIDY_SECONDS:
+            if now - tidied > TIDY_SECONDS and not self._recorder.has_stopped:
                 tidied = now
                 self._processes.forget_the_dead()
                 self._recorder.flush_if_due()
@@ -96,22 +99,14 @@ class _Run:
         return not self._drain.status().processes and not self._processes.is_exec_under_way()
 
     def _drain_once(self) -> int:
+        count = 0 if self._recorder.has_stopped else self._session.drain_once(self._read_notes)
         if self._recorder.has_stopped:
-            return 0
-        count = self._session.drain_once(self._read_notes)
-        if self._recorder.has_stopped:
-            self._drain.detach()
+            self._drain.detach()  # Each time, as a wild guest may undo it.
         return count
 
     def _read_notes(self, notes: bytes) -> None:
         self._processes.read_notes(notes)
         self._recorder.expects_requests = self._processes.has_requests
-
-    def _let_finish(self, child: Child) -> None:
-        self._drain.detach()
-        while child.status is None:
-            child.poll()
-            self._drain.sleep(NAP_MILLISECONDS)
 
     def _outcome(self, child: Child) -> Outcome:
         losses = list(self._processes.losses)

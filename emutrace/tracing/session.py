@@ -66,6 +66,7 @@ class Session:
             self.drain.access_rules = AccessRules(options.mem_range)
         self._function_filter = FunctionFilter(options.mem_functions, self.code, self.drain)
         self._memory = MemoryLog()
+        self._breakdown: str | None = None
 
         # If the recording starts with the program, the live engine's results are the recording's.
         self._is_whole = options.start_at is None and options.last is None
@@ -98,6 +99,9 @@ class Session:
         for words in self.drain.events(self.recorder.batch_words, self._options.mem):
             self.recorder.add(words)
             count += len(words)
+        if not self.recorder.has_stopped:
+            self._breakdown = self.drain.breakdown()
+            self.recorder.has_stopped = self._breakdown is not None
         if self.recorder.has_stopped and not had_stopped:
             self.recorder.finish()  # The guest may go on for days.
         return count
@@ -123,10 +127,11 @@ class Session:
             census, engine = take_census(RecordingReader(self.file.path), None)
         if self.recorder.is_paused:  # The stacks at a crash are worth having all the same.
             census.take_last_moments_of(self._census)
-        stopped_at = self._options.stop_at if self.recorder.has_stopped else None
+        is_early = self._breakdown is not None
+        stopped_at = self._options.stop_at if self.recorder.has_stopped and not is_early else None
         watch, problems = self._check_watched()
         losses = (*outcome.losses, *self._losses(), *problems)
-        outcome = replace(outcome, losses=losses, stopped_at=stopped_at)
+        outcome = replace(outcome, losses=losses, stopped_at=stopped_at, ended_early=is_early)
         write_ending(self.writer.file, census, engine, outcome, fatal_signals)
 
         recording = Recording(self.file.path)
@@ -165,13 +170,14 @@ class Session:
             self._timeline.collect(engine)
 
     def _losses(self) -> Iterable[str]:
-        status = self.drain.status()
-        if status.damages:
-            yield "the guest overwrote the tracer's memory, so some events are missing"
-        if status.untraced_threads:
-            yield f"{status.untraced_threads} threads past the 4,096th were not traced"
-        if status.untraced_execs:
-            yield "programs in another namespace or root, or as another user, ran untraced"
+        if self._breakdown:
+            yield f"{self._breakdown}, so the recording ends early; the rest ran untraced"
+            return
+        if self.drain.status().untraced_execs:
+            yield (
+                "some programs ran untraced: they started in another namespace or root, as "
+                "another user, or with no System V memory left"
+            )
         if unreached := self.recorder.unreached():
             yield unreached
         yield from self._function_filter.unmet()
