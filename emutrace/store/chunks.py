@@ -5,16 +5,18 @@ import mmap
 import os
 import struct
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import Enum
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, TypeVar
 
 import zstandard
 
+from emutrace import limits
 from emutrace.errors import BadRecording
 from emutrace.files import Output
+from emutrace.store import shapes
 
 MAGIC = b"\x89emutrace\r\n\x1a"
 FORMAT_VERSION = 1
@@ -22,8 +24,9 @@ SIGNATURE = struct.Struct(f"<{len(MAGIC)}sI")
 HEADER = struct.Struct("<4sIQI")  # Kind, size, time, the payload's CRC; then the header's own CRC.
 CRC = struct.Struct("<I")
 PART = struct.Struct("<II")  # Packed and unpacked size; then one zstd frame.
-LARGEST_PART = 1 << 30
 SLACK = 8  # After a part, for decoders that read whole words.
+
+T = TypeVar("T")
 
 
 class Kind(bytes, Enum):
@@ -49,13 +52,19 @@ class Chunk:
     crc: int
 
 
-def part(frame: bytes, unpacked_size: int) -> bytes:
+def part(frame: bytes, unpacked_size: int, allowance: int = limits.EVENT_ALLOWANCE) -> bytes:
+    frame += limits.padding(len(frame), unpacked_size, allowance)
     return PART.pack(len(frame), unpacked_size) + frame
 
 
 def pack(*parts: bytes) -> bytes:
-    """Make a payload."""
-    return b"".join(part(zstandard.compress(each, 3), len(each)) for each in parts)
+    """Make the payload of any chunk but one of events."""
+    return b"".join(part(zstandard.compress(each, 3), len(each), 0) for each in parts)
+
+
+def first_parts(parts: Sequence[bytes], count: int) -> Sequence[bytes]:
+    shapes.require(len(parts) >= count)
+    return parts[:count]
 
 
 def to_json(value: object) -> bytes:
@@ -119,19 +128,28 @@ class ChunkReader:
         if zlib.crc32(payload) != chunk.crc:
             raise self.damage(chunk)
         parts: list[memoryview] = []
+        allowance = limits.EVENT_ALLOWANCE if chunk.kind == Kind.EVENTS else 0
         try:
-            while payload and len(parts) != most:
+            while not parts or (payload and len(parts) != (most or limits.MOST_PARTS)):
                 packed, size = PART.unpack_from(payload)
                 frame, payload = payload[PART.size :][:packed], payload[PART.size + packed :]
-                parts.append(buffers.get(len(parts), min(size, LARGEST_PART)))
+                if size > min(limits.largest_unpacked(len(frame), allowance), limits.LARGEST_PART):
+                    raise self.damage(chunk)
+                parts.append(buffers.get(len(parts), size))
                 if buffers.decompressor.stream_reader(frame).readinto(parts[-1]) != size:
                     raise self.damage(chunk)
         except (struct.error, zstandard.ZstdError):
             raise self.damage(chunk) from None
         return parts
 
-    def json(self, chunk: Chunk) -> Any:
-        return json.loads(self.parts(chunk)[0])
+    def load(self, chunk: Chunk, decode: Callable[[Sequence[bytes]], T]) -> T:
+        try:
+            return decode(self.parts(chunk))
+        except shapes.Malformed:
+            raise self.damage(chunk) from None
+
+    def json(self, chunk: Chunk, shape: Any = Any) -> Any:
+        return self.load(chunk, lambda parts: shapes.parse(parts[0], shape))
 
     def damage(self, chunk: Chunk) -> BadRecording:
         start = chunk.offset - HEADER.size - CRC.size

@@ -1,8 +1,7 @@
 """The code that ran: its blocks and their bytes, and the functions and files that they are in."""
 
-import json
 import struct
-from collections.abc import Sequence, Sized
+from collections.abc import Iterable, Sequence, Sized
 from dataclasses import dataclass, field
 from enum import IntFlag
 from typing import NamedTuple
@@ -11,6 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from emutrace.store import chunks
+from emutrace.store.facts import ArchName
+from emutrace.store.shapes import parse, require
 
 BLOCK = np.dtype(
     [
@@ -30,6 +31,8 @@ BLOCK = np.dtype(
 )
 PACK_BLOCK = struct.Struct("<QIiHHBBHIIII").pack
 EXIT_SPLIT = 4
+MOST_INSTRUCTIONS = 512  # In a block.
+NO_BLOCK = 0xFFFFFFFF
 STUB_REGION = 0xFFFFFFFE
 # A whole machine's first functions only name frames: these, and then its syscalls by number.
 STAND_IN_NAMES = ("(untraced callers)", "interrupt", "exception")
@@ -52,7 +55,7 @@ class Module(NamedTuple):
     name: str
     path: str | None  # None for code in anonymous memory.
     build_id: str | None
-    arch: str
+    arch: ArchName
     space: str = "user"  # Or "kernel", or "firmware".
 
 
@@ -75,6 +78,13 @@ class Extent(NamedTuple):
     placements: int = 0
     block_bytes: int = 0
     pool_bytes: int = 0
+
+
+@dataclass
+class _Tables:
+    modules: list[Module]
+    functions: list[Function]
+    placements: list[Placement]
 
 
 @dataclass
@@ -140,9 +150,40 @@ class Code:
         )
 
     def extend(self, parts: Sequence[bytes]) -> None:
-        tables = json.loads(parts[0])
-        self.modules += (Module(*row) for row in tables["modules"])
-        self.functions += (Function(*row) for row in tables["functions"])
-        self.placements += (Placement(*row) for row in tables["placements"])
-        self.block_table += parts[1]
-        self.pool += parts[2]
+        text, blocks, pool = chunks.first_parts(parts, 3)
+        tables: _Tables = parse(text, _Tables)
+        self.modules += tables.modules
+        self.functions += tables.functions
+        self.placements += tables.placements
+        for rows in (tables.functions, tables.placements):
+            require(all(row.module < len(self.modules) for row in rows))
+        require(len(blocks) % BLOCK.itemsize == 0)
+        require(self._fits(np.frombuffer(blocks, BLOCK), np.frombuffer(pool, np.uint8)))
+        self.block_table += blocks
+        self.pool += pool
+
+    def has_frames(self, frames: Iterable[Sequence[int]]) -> bool:
+        """Whether these rows of layouts.STACK_ENTRY name only what is here."""
+        counts = self.blocks()["instructions"].tolist()
+        return all(
+            len(frame) == 5
+            and (frame[0] == NO_BLOCK or (frame[0] < len(counts) and frame[1] < counts[frame[0]]))
+            and frame[2] < len(self.functions)
+            for frame in frames
+        )
+
+    def _fits(self, blocks: NDArray[np.void], pool: NDArray[np.uint8]) -> bool:
+        """Whether new blocks name only what is here, and fill their pool one after the other."""
+        counts = blocks["instructions"].astype(np.int64)
+        edges = np.append(0, np.cumsum(counts + blocks["size"]))
+        if edges[-1] != len(pool) or (blocks["code"] != len(self.pool) + edges[:-1]).any():
+            return False
+        sums = np.cumsum(np.append(np.uint8(0), pool), dtype=np.uint32)
+        is_sound = (
+            (sums[edges[:-1] + counts] - sums[edges[:-1]] == blocks["size"])
+            & (blocks["tail_instructions"] < counts)
+            & (counts <= MOST_INSTRUCTIONS)
+            & (np.maximum(blocks["function"], blocks["tail_function"]) < len(self.functions))
+            & (blocks["placement"] < len(self.placements))
+        )
+        return bool(is_sound.all())

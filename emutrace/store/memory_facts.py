@@ -1,6 +1,5 @@
 """What a recording knows of its processes' memory without a replay."""
 
-import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
@@ -10,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from emutrace.store import chunks
+from emutrace.store.shapes import Word, parse, require
 
 SAMPLE = np.dtype([("time", "<u8"), ("value", "<i8"), ("scope", "<u4"), ("series", "<u4")])
 
@@ -20,6 +20,13 @@ class Series(IntEnum):
     MAPPED = 0
     LOADED = 1  # So far, as is the next.
     STORED = 2
+
+
+@dataclass
+class _Tables:
+    placements: list[tuple[Word, Word]]
+    forks: list[tuple[Word, tuple[Word, int]]]
+    starts: list[tuple[Word, int]]
 
 
 @dataclass
@@ -39,13 +46,12 @@ class MemoryFacts:
 
     @classmethod
     def unpack(cls, parts: Sequence[bytes]) -> "MemoryFacts":
-        tables = json.loads(parts[0])
-        return cls(
-            {(scope, placement) for scope, placement in tables["placements"]},
-            {child: (parent, time) for child, (parent, time) in tables["forks"]},
-            dict(tables["starts"]),
-            np.frombuffer(parts[1], SAMPLE),
-        )
+        text, rows = chunks.first_parts(parts, 2)
+        tables: _Tables = parse(text, _Tables)
+        require(len(rows) % SAMPLE.itemsize == 0)
+        samples = np.frombuffer(rows, SAMPLE)
+        samples = samples[samples["series"] < len(Series)]  # A later release may have more.
+        return cls(set(tables.placements), dict(tables.forks), dict(tables.starts), samples)
 
 
 def thinned(samples: Samples, most: int) -> Samples:

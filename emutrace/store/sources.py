@@ -1,6 +1,6 @@
 """The source positions of the code that ran, one table per module."""
 
-import json
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -9,6 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from emutrace.store import chunks
+from emutrace.store.shapes import Word, parse, require
+
+LINES = range(2**31)  # Damaged DWARF may give any number.
 
 
 class Line(NamedTuple):
@@ -17,8 +20,16 @@ class Line(NamedTuple):
     line: int
 
 
-Unit = tuple[str, dict[str, list[int]]]  # Its compiler, and by file the lines that have code.
+Unit = tuple[str, dict[str, list[Word]]]  # Its compiler, and by file the lines that have code.
 Chain = tuple[Line, ...]  # The function itself, then each call that was inlined into it.
+
+
+@dataclass
+class _Tables:
+    module: int
+    chains: list[list[Word]]
+    strings: list[str | None]
+    units: list[Unit]
 
 
 @dataclass(frozen=True)
@@ -42,10 +53,10 @@ class SourceTable:
         def intern(text: str | None) -> int:
             return strings.setdefault(text, len(strings))
 
-        flat = [
-            [n for each in chain for n in (intern(each.function), intern(each.file), each.line)]
-            for chain in numbers
-        ]
+        def triple(each: Line) -> tuple[int, int, int]:
+            return intern(each.function), intern(each.file), each.line * (each.line in LINES)
+
+        flat = [[n for each in chain for n in triple(each)] for chain in numbers]
         return cls(module, addresses[is_new], ids[is_new], flat, list(strings))
 
     def at(self, address: int) -> Chain:
@@ -58,14 +69,20 @@ class SourceTable:
 
     def pack(self) -> bytes:
         tables = {"module": self.module, "chains": self.chains, "strings": self.strings}
-        tables["units"] = self.units
+        tables["units"] = [
+            (compiler, {file: [n for n in lines if n in LINES] for file, lines in files.items()})
+            for compiler, files in self.units
+        ]
         steps = np.diff(self.starts, prepend=np.uint64(0))
         return chunks.pack(chunks.to_json(tables), steps.tobytes(), self.chain_ids.tobytes())
 
     @classmethod
     def unpack(cls, parts: Sequence[bytes]) -> "SourceTable":
-        tables = json.loads(parts[0])
-        starts = np.cumsum(np.frombuffer(parts[1], "<u8"))
-        ids = np.frombuffer(parts[2], "<u4")
-        units = tables.get("units", ())
-        return cls(tables["module"], starts, ids, tables["chains"], tables["strings"], units)
+        text, steps, numbers = chunks.first_parts(parts, 3)
+        tables: _Tables = parse(text, _Tables)
+        require(len(steps) == 2 * len(numbers) and len(numbers) % 4 == 0)
+        starts, ids = np.cumsum(np.frombuffer(steps, "<u8")), np.frombuffer(numbers, "<u4")
+        require((ids < len(tables.chains)).all() and all(len(c) % 3 == 0 for c in tables.chains))
+        triples = np.fromiter(itertools.chain(*tables.chains), np.uint32).reshape(-1, 3)
+        require((triples < (len(tables.strings), len(tables.strings), LINES.stop)).all())
+        return cls(tables.module, starts, ids, tables.chains, tables.strings, tables.units)

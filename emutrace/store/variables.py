@@ -1,6 +1,5 @@
 """The names of a module's variables. Only a recording of accesses has them."""
 
-import json
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
@@ -8,6 +7,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from emutrace.store import chunks
+from emutrace.store.shapes import parse, require
+
+
+@dataclass
+class _Tables:
+    module: int
+    names: list[str]
 
 
 @dataclass(frozen=True)
@@ -37,5 +43,8 @@ class VariableTable:
 
     @classmethod
     def unpack(cls, parts: Sequence[bytes]) -> "VariableTable":
-        tables, addresses = json.loads(parts[0]), np.cumsum(np.frombuffer(parts[1], "<u8"))
-        return cls(tables["module"], addresses, np.frombuffer(parts[2], "<u8"), tables["names"])
+        text, steps, sizes = chunks.first_parts(parts, 3)
+        tables: _Tables = parse(text, _Tables)
+        require(len(steps) == len(sizes) == 8 * len(tables.names))
+        addresses = np.cumsum(np.frombuffer(steps, "<u8"))
+        return cls(tables.module, addresses, np.frombuffer(sizes, "<u8"), tables.names)
