@@ -3,10 +3,10 @@
 import re
 import struct
 from contextlib import suppress
+from functools import cache
 from itertools import islice
 from typing import NamedTuple
 
-from emutrace.symbols.elf import c_string
 from emutrace.symbols.kernel.layouts import ENUM, NO_LAYOUT, STRUCT, Layout, Member, Types
 from emutrace.symbols.model import DAMAGE
 
@@ -14,7 +14,9 @@ from emutrace.symbols.model import DAMAGE
 HEADER = re.compile(rb"\x9f\xeb\x01\0[\x18-\x40]\0\0\0\0\0\0\0")
 MAX_CANDIDATES = 16
 MAX_DEPTH = 64
+MAX_NAME = 256
 POINTER_SIZE = 8
+VOID = 0
 
 INT, POINTER, ARRAY, STRUCTURE, UNION, ENUM32, TYPEDEF, FLOAT, ENUM64 = 1, 2, 3, 4, 5, 6, 8, 16, 19
 TRANSPARENT = {TYPEDEF, 9, 10, 11, 18}  # Also volatile, const, restrict and tags.
@@ -43,13 +45,16 @@ def btf_types(data: bytes) -> Types | None:
             start = header.start() + length
             names = data[start + names_at : start + names_at + names_size]
             if len(names) == names_size and names[:1] == b"\0" and b"\0task_struct\0" in names:
-                return Btf(data[start : start + size - size % 4], names).types()
+                records = data[start : start + size]
+                return Btf(records[: len(records) // 4 * 4], names).types()
     return None
 
 
 class Btf:
     def __init__(self, data: bytes, names: bytes) -> None:
         self._names = names
+        # Chains of types may be long, and every member may lead into one.
+        self._resolved, self._size = cache(self._find_resolved), cache(self._find_size)
         words, at = memoryview(data).cast("I"), 0
         self._records = [Record(0, 0, False, 0, words[:0])]  # void
         while at < len(words):
@@ -80,16 +85,16 @@ class Btf:
         return Types(layouts, typedefs | tags)
 
     def _name(self, offset: int) -> bytes:
-        return c_string(self._names, offset)[:256]
+        return self._names[offset : offset + MAX_NAME].partition(b"\0")[0]
 
-    def _resolved(self, number: int) -> int:
+    def _find_resolved(self, number: int) -> int:
         for _ in range(MAX_DEPTH):
             if (record := self._records[number]).kind not in TRANSPARENT:
                 return number
             number = record.size_or_type
-        raise ValueError("a type that is defined by itself")
+        return VOID  # It is defined by itself.
 
-    def _size(self, number: int) -> int:
+    def _find_size(self, number: int) -> int:
         count = 1
         for _ in range(MAX_DEPTH):
             record = self._records[self._resolved(number)]
@@ -97,7 +102,7 @@ class Btf:
                 size = record.size_or_type if record.kind in SIZED else POINTER_SIZE
                 return count * size & 0xFFFF_FFFF
             number, count = record.words[0], count * record.words[2]
-        raise ValueError("an array of itself")
+        return 0  # It is an array of itself.
 
     def _members(self, record: Record) -> list[Member]:
         """Bit fields are left out: they have no byte offset."""
@@ -107,7 +112,9 @@ class Btf:
                 with suppress(*DAMAGE):
                     inner = self._resolved(number)
                     layout = inner if self._records[inner].kind in (STRUCTURE, UNION) else NO_LAYOUT
-                    members.append(Member(self._name(name), bits // 8, self._size(inner), layout))
+                    if inner != VOID:
+                        size = self._size(inner)
+                        members.append(Member(self._name(name), bits // 8, size, layout))
         return members
 
     def _enumerators(self, record: Record) -> list[Member]:

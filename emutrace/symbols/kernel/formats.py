@@ -8,7 +8,7 @@ from pathlib import Path
 from emutrace.errors import EmutraceError
 from emutrace.symbols.elf import Elf
 from emutrace.symbols.kernel import landmarks
-from emutrace.symbols.kernel.compression import MAX_SIZE, decompressed, is_compressed
+from emutrace.symbols.kernel.compression import MAX_SIZE, decompressed, is_compressed, room_for
 from emutrace.symbols.kernel.machines import IMAGE_MAGIC_OFFSET, MACHINES, X86_64, traits
 from emutrace.symbols.kernel.memory import Memory, flattened, linked
 
@@ -38,9 +38,9 @@ def unwrap(file: Elf | bytes, path: Path) -> Unwrapped:
     """An ELF file may come open, since its debug information can be too large to read."""
     if isinstance(file, Elf):
         return _from_elf(file, path)
-    data = file
+    data, room = file, room_for(len(file))
     for _ in range(MAX_WRAPPINGS):
-        if found := _from_plain(data, path):
+        if found := _from_plain(data, path, room):
             is_ready = data is file or found.boot_copy
             return found if is_ready else replace(found, boot_copy=data)
         if data[:2] == b"MZ" and data[4:8] == b"zimg" and len(data) >= 16:
@@ -48,9 +48,9 @@ def unwrap(file: Elf | bytes, path: Path) -> Unwrapped:
             data = data[start : start + size]
         elif not is_compressed(data):
             break
-        if (plain := decompressed(data)) is None:
+        if (plain := decompressed(data, room)) is None:
             raise EmutraceError(
-                f"cannot decompress {path} (it is damaged, or its method is unknown): "
+                f"cannot decompress {path} (it is damaged or too large, or its method is unknown): "
                 "give the uncompressed Image or vmlinux"
             )
         data = plain
@@ -64,11 +64,11 @@ def no_kernel(path: Path) -> EmutraceError:
     )
 
 
-def _from_plain(data: bytes, path: Path) -> Unwrapped | None:
+def _from_plain(data: bytes, path: Path, room: int) -> Unwrapped | None:
     if elf := Elf.from_bytes(data):
         return _from_elf(elf, path)
     if data[0x202:0x206] == b"HdrS" and len(data) >= HEADER_SIZE:
-        return _from_bzimage(data, path)
+        return _from_bzimage(data, path, room)
     for machine, known in MACHINES.items():
         if known.image_magic and data.startswith(known.image_magic, IMAGE_MAGIC_OFFSET):
             return Unwrapped(machine, linked(data, machine), landmarks.release_in(data))
@@ -90,7 +90,7 @@ def machine_of(elf: Elf) -> int:
     return int.from_bytes(elf.read(18, 2), "little" if elf.order == "<" else "big")
 
 
-def _from_bzimage(data: bytes, path: Path) -> Unwrapped:
+def _from_bzimage(data: bytes, path: Path, room: int) -> Unwrapped:
     """The offsets are those of the x86 boot protocol."""
     (version_at,) = struct.unpack_from("<H", data, 0x20E)
     start, size = struct.unpack_from("<II", data, 0x248)
@@ -98,7 +98,7 @@ def _from_bzimage(data: bytes, path: Path) -> Unwrapped:
     start += ((data[0x1F1] or 4) + 1) * SECTOR
     if start + size > len(data):
         raise EmutraceError(f"{path} is cut short: copy or build the kernel again")
-    if elf := Elf.from_bytes(decompressed(data[start : start + size]) or b""):
+    if elf := Elf.from_bytes(decompressed(data[start : start + size], room) or b""):
         return replace(_from_elf(elf, path), is_bootable=True, boot_copy=None)
     version = re.match(rb"\d[!-~]*", data[SECTOR + version_at :][:64])
     return Unwrapped(

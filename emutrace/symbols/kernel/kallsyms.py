@@ -28,7 +28,7 @@ NAMES_PER_MARKER = 256
 MARKER_STEPS = range(2 * NAMES_PER_MARKER, 512 * NAMES_PER_MARKER)
 MIN_MARKERS = 4
 MAX_SYMBOLS = 1 << 21
-MAX_NAME_BYTES = 1 << 28
+MAX_GROWTH = 16  # Of all names, as their tokens are spelled out. It is about 2.
 MAX_CANDIDATES = 64
 ALIGNMENTS = (8, 4)
 GLOBAL_TYPES = (b"T", b"D", b"R", b"B", b"A")
@@ -128,7 +128,7 @@ def _expanded(data: bytes, bounds: list[int], tokens: Tokens) -> list[bytes]:
     starts = np.array(bounds[:-1]) - bounds[0]
     codes[starts[codes[starts] >= 0x80] + 1] = nothing
     codes[starts] = separator
-    if np.array([len(text) for text in texts])[codes].sum() > MAX_NAME_BYTES:
+    if np.array([len(text) for text in texts])[codes].sum() > MAX_GROWTH * len(codes):
         raise ValueError("names of absurd length")
     return b"".join([texts[code] for code in codes.tolist()]).split(b"\0")[1:]
 

@@ -10,7 +10,6 @@ from emutrace.symbols.kernel.symbols import Strings
 
 NO_LAYOUT = -1
 STRUCT, ENUM = b"s", b"e"  # What a name begins with, since C keeps the two apart.
-MAX_ANONYMOUS = 4096
 
 
 class Member(NamedTuple):
@@ -87,11 +86,12 @@ class LayoutTable:
                 yield Member(self._member_names[index], *numbers)
 
     def _member(self, layout: int, name: bytes) -> Member | None:
-        places = [(layout, 0)]
+        places, seen = [(layout, 0)], {layout}
         for inner, offset in places:  # Grows by each anonymous structure or union.
             for member in self._members_of(inner):
                 if not member.name:
-                    if len(places) < MAX_ANONYMOUS:
+                    if member.layout not in seen:  # A damaged one may hold itself.
+                        seen.add(member.layout)
                         places.append((member.layout, offset + member.value))
                 elif member.name == name:
                     return member._replace(value=offset + member.value)

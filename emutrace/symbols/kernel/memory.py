@@ -6,6 +6,7 @@ import numpy as np
 from elftools.elf.constants import SH_FLAGS
 from numpy.typing import NDArray
 
+from emutrace.limits import FILE_ALLOWANCE
 from emutrace.symbols.elf import Elf
 from emutrace.symbols.kernel.compression import MAX_SIZE
 from emutrace.symbols.kernel.machines import ADDRESS_SPACE, HUGE_PAGE, UPPER_HALF, traits
@@ -37,10 +38,12 @@ def flattened(elf: Elf) -> Memory:
     pieces = sorted(piece for piece in pieces if piece[0] and piece[2])
     pieces = [piece for piece in pieces if piece[0] >= UPPER_HALF] or pieces
     base, data = pieces[0][0] if pieces else UPPER_HALF, bytearray()
+    file_size = 0  # As far as it was read. Gaps, and pieces that repeat, must stay in proportion.
     for address, offset, size in pieces:
-        if len(data) <= address - base <= MAX_SIZE - size:
+        if len(data) <= address - base <= min(MAX_SIZE - size, file_size + FILE_ALLOWANCE):
             data += bytes(address - base - len(data))
-            data += elf.read(offset, size)
+            data += (piece := elf.read(offset, size))
+            file_size = max(file_size, offset + len(piece) if piece else 0)
     return Memory(base, bytes(data))
 
 
