@@ -15,6 +15,7 @@ from typing import IO
 
 import zstandard
 
+from emutrace import limits
 from emutrace.errors import EmutraceError
 from emutrace.files import Output
 from emutrace.guest import cache
@@ -28,7 +29,8 @@ REQUIRED, OPTIONAL = ("kernel", "initramfs", "payload", "last"), ("image", "vmli
 LARGEST_MANIFEST, LARGEST_LAST, LARGEST_CONTENTS = 1 << 24, 1 << 20, 16 << 30
 PIECE_BYTES = 1 << 20
 KEPT_MEMBERS = 48
-DAMAGE = (zipfile.BadZipFile, zstandard.ZstdError, ValueError, EOFError, RecursionError)
+# zipfile trusts its directory: it may seek to before the start, or meet a feature that it lacks.
+DAMAGE = (zstandard.ZstdError, ValueError, EOFError, OSError, OverflowError, NotImplementedError)
 
 
 def write_bundle(file: IO[bytes], guest: Guest, timeout: float, expected: Expected | None) -> None:
@@ -39,8 +41,14 @@ def write_bundle(file: IO[bytes], guest: Guest, timeout: float, expected: Expect
                 write(content := scratch_file(resources))
                 content.seek(0)
                 member = resources.enter_context(bundle.open(name, "w", force_zip64=True))
-                packed = resources.enter_context(zstandard.ZstdCompressor().stream_writer(member))
-                digests[name] = _copy(content, packed, LARGEST_CONTENTS)
+                with zstandard.ZstdCompressor().stream_writer(member, closefd=False) as packed:
+                    digest = _copy(content, packed, LARGEST_CONTENTS)
+                if digest is None:
+                    raise BadBundle(
+                        f"a bundle's members may have {LARGEST_CONTENTS >> 30} GiB each: use less"
+                    )
+                member.write(limits.padding(packed.tell(), content.tell(), limits.FILE_ALLOWANCE))
+                digests[name] = digest
         facts = (guest.command, guest.seed, timeout, guest.tick_limit, digests, expected)
         bundle.writestr(MANIFEST, Manifest(guest.qemu.version, guest.hardware, *facts).to_json())
 
@@ -72,6 +80,8 @@ def read_bundle(file: IO[bytes], shown: str, scratch: Path) -> tuple[Manifest, M
             known = {*REQUIRED, *OPTIONAL, *manifest.hardware.machine.firmware_files}
             if not set(REQUIRED) <= manifest.digests.keys() <= known & set(bundle.namelist()):
                 raise ValueError("its list of members")
+            if sum(each.compress_size for each in bundle.infolist()) > file.seek(0, io.SEEK_END):
+                raise ValueError("its members overlap")
             folder = _store(scratch)
             return manifest, {
                 name: _unpack(bundle, name, folder / digest)
@@ -97,7 +107,10 @@ def _store(scratch: Path) -> Path:
 
 def _unpack(bundle: zipfile.ZipFile, name: str, path: Path) -> Path:
     if not path.exists():
-        limit = LARGEST_LAST if name == "last" else LARGEST_CONTENTS
+        limit = min(
+            LARGEST_LAST if name == "last" else LARGEST_CONTENTS,
+            limits.largest_unpacked(bundle.getinfo(name).compress_size, limits.FILE_ALLOWANCE),
+        )
         with bundle.open(name) as member, Output(path) as output:
             content = zstandard.ZstdDecompressor().stream_reader(member)
             if _copy(content, output, limit) != path.name:
@@ -107,13 +120,12 @@ def _unpack(bundle: zipfile.ZipFile, name: str, path: Path) -> Path:
     return path
 
 
-def _copy(source: IO[bytes], target: "IO[bytes] | Output", limit: int) -> str:
+def _copy(source: IO[bytes], target: "IO[bytes] | Output", limit: int) -> str | None:
+    """Give the digest, or None past the limit."""
     digest = hashlib.blake2b(digest_size=16)
     while piece := source.read(PIECE_BYTES):
         if (limit := limit - len(piece)) < 0:
-            raise BadBundle(
-                f"a bundle's members may have {LARGEST_CONTENTS >> 30} GiB each: use less"
-            )
+            return None
         digest.update(piece)
         target.write(piece)
     return digest.hexdigest()

@@ -3,20 +3,62 @@ becomes more than the value of one fixed option of QEMU's."""
 
 import json
 import re
-from dataclasses import asdict, dataclass
-from typing import Any
+from collections.abc import Callable
+from dataclasses import dataclass
+from importlib.metadata import version
+from typing import Annotated, TypedDict
 
 from emutrace.errors import EmutraceError
 from emutrace.guest.vm_arches import vm_arch
 from emutrace.record.hardware import Hardware
 from emutrace.recording import Outcome
+from emutrace.store.shapes import Word, parse, within
 from emutrace.tracing.machine.request import LEAST_MEGABYTES, MOST_CPUS, MOST_MEGABYTES
 from emutrace.tracing.machine.run import Behaviour
 
 FORMAT_VERSION = 1
 LONGEST_TIMEOUT = 86_400
-CPU_MODEL = r"[\w.+-]+(,[\w.+-]+(=[\w.+-]+)?)*"
-ANY_TEXT = r"(?s).*"
+
+
+def _matches(pattern: str) -> Callable[[str], object]:
+    return re.compile(pattern, re.ASCII).fullmatch
+
+
+class _Versioned(TypedDict):
+    format_version: Annotated[int, within(1, 2**32)]
+
+
+class _StoredHardware(TypedDict):
+    arch: str
+    cpus: Annotated[int, within(1, MOST_CPUS)]
+    megabytes: Annotated[int, within(LEAST_MEGABYTES, MOST_MEGABYTES)]
+    shift: Annotated[int, within(0, 10)] | None
+    cpu_model: Annotated[str, _matches(r"[\w.+-]+(,[\w.+-]+(=[\w.+-]+)?)*")] | None
+    kernel_line: Annotated[str, _matches(r"[^\0\ud800-\udfff]{0,4096}")]
+
+
+class _StoredFailure(TypedDict):
+    exit_status: Word | None
+    timed_out: bool
+    panic: str | None
+    output_digest: str
+    icount: int | None
+    fingerprint: str | None
+    stdout: str
+    stderr: str
+    console: str
+
+
+class _Stored(_Versioned):
+    emutrace_version: str  # Only for people.
+    qemu_version: str
+    hardware: _StoredHardware
+    command: Annotated[list[str], len]
+    seed: Annotated[int, within(0, 2**63 - 1)] | None
+    timeout: Annotated[float, lambda seconds: 0 < seconds <= LONGEST_TIMEOUT]
+    tick_limit: Word
+    digests: dict[str, Annotated[str, _matches("[0-9a-f]{32}")]]
+    expected: _StoredFailure | None
 
 
 class BadBundle(EmutraceError):
@@ -41,81 +83,75 @@ class Manifest:
     expected: Expected | None
 
     def to_json(self) -> str:
-        hardware = {**vars(self.hardware), "arch": self.hardware.arch.name}
-        expected = self.expected and asdict(self.expected)
-        fields = {**vars(self), "hardware": hardware, "expected": expected}
-        return json.dumps({"format_version": FORMAT_VERSION, **fields}, indent=1)
+        stored = _Stored(
+            format_version=FORMAT_VERSION,
+            emutrace_version=version("emutrace"),
+            qemu_version=self.qemu_version,
+            hardware=_StoredHardware(
+                arch=self.hardware.arch.name,
+                cpus=self.hardware.cpus,
+                megabytes=self.hardware.megabytes,
+                shift=self.hardware.shift,
+                cpu_model=self.hardware.cpu_model,
+                kernel_line=self.hardware.kernel_line,
+            ),
+            command=list(self.command),
+            seed=self.seed,
+            timeout=self.timeout,
+            tick_limit=self.tick_limit,
+            digests=self.digests,
+            expected=_to_stored(self.expected) if self.expected else None,
+        )
+        return json.dumps(stored, indent=1)
 
 
 def parse_manifest(raw: bytes) -> Manifest:
     """Raise ValueError, with the field's name, if it is damaged."""
-    top = _Fields(json.loads(raw))
-    if (version := top.number("format_version", 1, 2**32)) > FORMAT_VERSION:
+    if (found := parse(raw, _Versioned)["format_version"]) > FORMAT_VERSION:
         raise BadBundle(
-            f"the bundle has format version {version}, and this emutrace reads up to "
+            f"the bundle has format version {found}, and this emutrace reads up to "
             f"{FORMAT_VERSION}: upgrade emutrace"
         )
-    machine, digests = top.fields("hardware"), top.fields("digests")
+    stored: _Stored = parse(raw, _Stored)
+    machine = stored["hardware"]
+    if machine["shift"] is None:  # No such run repeats.
+        raise ValueError("shift")
     hardware = Hardware(
-        vm_arch(machine.text("arch")),
-        machine.number("cpus", 1, MOST_CPUS),
-        machine.number("megabytes", LEAST_MEGABYTES, MOST_MEGABYTES),
-        machine.number("shift", 0, 10),
-        machine.text("cpu_model", CPU_MODEL) if machine.has("cpu_model") else None,
-        machine.text("kernel_line", r"[^\0\ud800-\udfff]{0,4096}"),
+        vm_arch(machine["arch"]),
+        machine["cpus"],
+        machine["megabytes"],
+        machine["shift"],
+        machine["cpu_model"],
+        machine["kernel_line"],
     )
-    words = _Fields(dict(enumerate(top.get("command", list))))
-    timeout = top.get("timeout", int | float)
-    if not 0 < timeout <= LONGEST_TIMEOUT or not words.names:
-        raise ValueError("timeout" if words.names else "command")
     return Manifest(
-        top.text("qemu_version"),
+        stored["qemu_version"],
         hardware,
-        tuple(map(words.text, words.names)),
-        top.number("seed", 0, 2**63 - 1) if top.has("seed") else None,
-        timeout,
-        top.number("tick_limit", 0, 2**32 - 1),
-        {name: digests.text(name, "[0-9a-f]{32}") for name in digests.names},
-        _expected(top.fields("expected")) if top.has("expected") else None,
+        tuple(stored["command"]),
+        stored["seed"],
+        stored["timeout"],
+        stored["tick_limit"],
+        stored["digests"],
+        _from_stored(stored["expected"]) if stored["expected"] else None,
     )
 
 
-def _expected(given: "_Fields") -> Expected:
-    seen = given.fields("behaviour")
-    ending = seen.fields("outcome")
-    outcome = Outcome(
-        exit_status=ending.get("exit_status", int | None),
-        timed_out=ending.get("timed_out", bool),
-        panic=ending.get("panic", str | None),
+def _to_stored(expected: Expected) -> _StoredFailure:
+    seen = expected.behaviour
+    return _StoredFailure(
+        exit_status=seen.outcome.exit_status,
+        timed_out=seen.outcome.timed_out,
+        panic=seen.outcome.panic,
+        output_digest=seen.digest,
+        icount=seen.icount,
+        fingerprint=expected.fingerprint,
+        stdout=seen.stdout,
+        stderr=seen.stderr,
+        console=seen.console,
     )
-    digest, stdout, stderr, console = map(seen.text, ("digest", "stdout", "stderr", "console"))
-    behaviour = Behaviour(outcome, digest, stdout, stderr, console, seen.get("icount", int | None))
-    return Expected(behaviour, given.get("fingerprint", str | None))
 
 
-class _Fields:
-    def __init__(self, values: object) -> None:
-        if not isinstance(values, dict):
-            raise ValueError("manifest")
-        self._values, self.names = values, list(values)
-
-    def has(self, name: str) -> bool:
-        return self._values.get(name) is not None
-
-    def get(self, name: str, kind: Any) -> Any:
-        if not isinstance(value := self._values.get(name), kind):
-            raise ValueError(name)
-        return value
-
-    def fields(self, name: str) -> "_Fields":
-        return _Fields(self.get(name, dict))
-
-    def number(self, name: str, least: int, most: int) -> int:
-        if not least <= (value := int(self.get(name, int))) <= most:
-            raise ValueError(name)
-        return value
-
-    def text(self, name: str, pattern: str = ANY_TEXT) -> str:
-        if not re.fullmatch(pattern, value := str(self.get(name, str)), re.ASCII):
-            raise ValueError(name)
-        return value
+def _from_stored(stored: _StoredFailure) -> Expected:
+    outcome = Outcome(stored["exit_status"], timed_out=stored["timed_out"], panic=stored["panic"])
+    texts = (stored["output_digest"], stored["stdout"], stored["stderr"], stored["console"])
+    return Expected(Behaviour(outcome, *texts, stored["icount"]), stored["fingerprint"])

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import islice
 from pathlib import Path, PurePosixPath
 from typing import IO
 
@@ -23,6 +24,7 @@ from emutrace.tracing.machine.known_files import FileSet
 from emutrace.tracing.machine.naming import Software
 
 LONGEST_NAME = 200
+MOST_PROGRAMS = 1 << 15  # In an archive. Any more run without names.
 
 
 @dataclass(frozen=True)
@@ -91,7 +93,11 @@ def _software(members: Mapping[str, Path], scratch: Path, resources: ExitStack) 
     kernel = Kernel.open(members["kernel"], members.get("vmlinux"))
     resources.enter_context(closing(kernel))
     archives = (members[name] for name in ("payload", "initramfs", "image") if name in members)
-    programs = [path for each in archives for path in _extract_programs(each, scratch)]
+    programs = [
+        path
+        for each in archives
+        for path in islice(_extract_programs(each, scratch), MOST_PROGRAMS)
+    ]
     return Software(kernel, [FileSet(programs)])
 
 
