@@ -5,7 +5,7 @@ DEMO_PACKAGES := gcc libc6-dev python3-venv gcc-aarch64-linux-gnu libc6-dev-arm6
 NEW_QEMU := build/qemu-10.2
 FROM_CONDA := $(NEW_QEMU) build/actionlint
 
-.PHONY: help demo test lint docs bench native demo-packages test-packages clean
+.PHONY: help demo test lint docs bench fuzz native demo-packages test-packages clean
 
 help: ## List these verbs
 	@grep -h '## ' Makefile | grep -v grep | sed 's/:.*## /\t/'
@@ -38,6 +38,11 @@ bench: .venv/dev native ## Measure speed, size and memory (about an hour; try AR
 	$(BIN)/python -m benchmarks $(ARGS)
 	$(BIN)/emutrace doctor --vm >/dev/null || $(BIN)/emutrace fetch qemu --system
 	$(BIN)/python -m benchmarks.machines
+
+fuzz: .venv/dev native ## Fuzz all readers under sanitizers (10 minutes; try ARGS="--seconds 60 btf")
+	scripts/install-packages clang llvm
+	$(BIN)/emutrace doctor --arch aarch64 >/dev/null || $(BIN)/emutrace fetch qemu
+	$(BIN)/python -m tests.fuzz $(ARGS)
 
 native: .venv/built ## Compile the plugin and the engine in place
 

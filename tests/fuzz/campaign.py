@@ -1,0 +1,98 @@
+"""Builds the C with sanitizers, and runs a target's fuzzer in a process that has loaded them."""
+
+import hashlib
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from importlib.util import find_spec
+from pathlib import Path
+
+from tests.fuzz import target_named
+from tests.support import CHECKOUT
+
+MOST_MEGABYTES = 1024
+SLOWEST_SECONDS = 60
+FLAGS = (
+    *("-std=gnu11", "-O1", "-gline-tables-only", "-c", "-fPIC", "-D_GNU_SOURCE"),
+    *("-fsanitize=address,undefined,fuzzer-no-link", "-fno-sanitize-recover=all"),
+    "-fno-sanitize=pointer-overflow",  # An empty vector's end is NULL + 0.
+)
+CAUSE = re.compile(r"SUMMARY: .*|runtime error: .*")
+
+
+class Campaign:
+    def __init__(self, folder):
+        self._folder, self._findings = folder, folder / "findings"
+        self._library = folder / "libemutrace.so"
+        self._findings.mkdir(parents=True, exist_ok=True)
+        self._compile()
+
+    def run(self, name, seconds=None, inputs=None):
+        """Give the number of inputs that ran, and a file for each kind of failure.
+
+        With `inputs`, the search is seeded, and starts sooner as only the C guides it.
+        """
+        corpus = self._sow(name)
+        for stale in self._findings.glob(f"{name}-*"):
+            stale.unlink()
+        limit = [f"-runs={inputs}", "-seed=1"] if inputs else [f"-max_total_time={seconds}"]
+        crash = self._findings / f"{name}-crash.input"
+        options = [*limit, f"-exact_artifact_path={crash}", "-print_final_stats=1", corpus]
+        done = self._work(name, "c" if inputs else "all", *options, capture_output=True)
+        log = done.stderr.decode(errors="replace")
+        (self._folder / f"{name}.log").write_text(log)
+        if done.returncode:
+            crash.touch()
+            cause = CAUSE.findall(log) or [f"status {done.returncode}"]
+            crash.with_suffix(".txt").write_text(f"{cause[-1]}\n{log[-20_000:]}")
+        ran = re.search(r"number_of_executed_units: (\d+)", log)
+        return int(ran[1]) if ran else 0, sorted(self._findings.glob(f"{name}-*.input"))
+
+    def repeat(self, finding):
+        return self._work(finding.name.partition("-")[0], "once", finding.absolute()).returncode
+
+    def _compile(self):
+        folders = [CHECKOUT / "emutrace", CHECKOUT / "plugins"]
+        newest = max(file.stat().st_mtime for each in folders for file in each.rglob("*.[ch]"))
+        if self._library.exists() and self._library.stat().st_mtime > newest:
+            return
+        with tempfile.TemporaryDirectory() as scratch:
+            objects = {each: f"{scratch}/{n}.o" for n, each in enumerate(folders[0].rglob("*.c"))}
+            for source, output in objects.items():
+                includes = (f"-I{each}" for each in folders)
+                subprocess.run(["clang", *FLAGS, *includes, source, "-o", output], check=True)
+            # Linked without the sanitizers' runtime, since Atheris brings its own.
+            subprocess.run(["clang", "-shared", *objects.values(), "-o", self._library], check=True)
+
+    def _sow(self, name):
+        corpus = self._folder / "corpus" / name
+        corpus.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory() as scratch:
+            for seed in target_named(name).seeds(Path(scratch)):
+                (corpus / hashlib.sha1(seed).hexdigest()).write_bytes(seed)
+        return corpus
+
+    def _work(self, name, guide, *options, **how):
+        atheris = Path(find_spec("atheris").origin).parent
+        preloads = [atheris.parent / "asan_with_fuzzer.so"]
+        if hasattr(target_named(name), "mutate"):  # libFuzzer looks for it only as it is loaded.
+            preloads += atheris.glob("custom_mutator.*.so")
+        limits = (f"-rss_limit_mb={MOST_MEGABYTES}", f"-timeout={SLOWEST_SECONDS}")
+        command = (sys.executable, "-m", "tests.fuzz.worker", name, guide, self._library)
+        with tempfile.TemporaryDirectory() as scratch:
+            environment = {
+                **os.environ,
+                "LD_PRELOAD": ":".join(map(str, preloads)),
+                "ASAN_OPTIONS": "detect_leaks=0:quarantine_size_mb=32:malloc_context_size=0",
+                "ASAN_SYMBOLIZER_PATH": shutil.which("llvm-symbolizer"),
+                "UBSAN_OPTIONS": "print_stacktrace=1",
+                "PYTHONPATH": str(CHECKOUT),
+                "OPENBLAS_NUM_THREADS": "1",
+                "EMUTRACE_CACHE": f"{scratch}/cache",
+                "TMPDIR": scratch,
+            }
+            arguments = [*command, self._findings, *limits, *options]
+            return subprocess.run(arguments, env=environment, cwd=scratch, check=False, **how)

@@ -1,0 +1,110 @@
+"""Reads any bytes as well-formed events over a small made-up program.
+
+Addresses and stack pointers come from short lists, so that returns, faults and switches often hit
+something that the engine knows.
+"""
+
+import random
+import struct
+
+import numpy as np
+
+from emutrace.store.code import (
+    EXIT_SPLIT,
+    PACK_BLOCK,
+    STAND_INS,
+    STUB_REGION,
+    BlockFlag,
+    Code,
+    Function,
+    Module,
+    Placement,
+)
+from emutrace.wire import Kind, header
+
+BLOCKS, BLOCK_BYTES, FUNCTIONS, START = 48, 12, 6, 0x1000
+PLACES = [START + 4 * n for n in range(256)]
+STACKS = [
+    base - 16 * n & 2**64 - 1
+    for base in (0x7000_0000, 0x7000_0800, 0x7000_1000, 0x10_0000, 1 << 40, 1 << 62, 256, 0)
+    for n in range(32)
+]
+SMALL = [n % 4 for n in range(252)] + [1 << 24, 2**31, 2**32 - 2, 2**32 - 1]
+NUMBERS = [*range(240), 435, 511, 512, 2**31, 2**32 - 1, *range(240, 251)]
+RESULTS = [-513, 0, -512, -2, 1, 2**63 - 1, -(2**63), 4096] * 32
+SLOTS = [0, 4, 8, 0] * 64
+HOST_TIMES = [0, 2**64 - 1, *range(1000, 255_000, 1000)]
+# By kind: the payload's layout, and for each field the values from which a byte picks.
+RECORDS = {
+    Kind.ACCESS: ("QQ", STACKS, STACKS),
+    Kind.STAMP: ("QQ", SMALL, HOST_TIMES),
+    Kind.TASK: ("IIII", SMALL, SMALL, SMALL, SLOTS),
+    Kind.STACK: ("QIQ", STACKS, NUMBERS, SMALL),
+    Kind.LEFT: ("QQ", PLACES, STACKS),
+    Kind.PAUSE: ("QQ", PLACES, STACKS),
+    Kind.SYSCALL: ("IQQQ24x", NUMBERS, SMALL, STACKS, NUMBERS),
+    Kind.DATA: ("IQ", NUMBERS, STACKS),
+    Kind.RESULT: ("q", RESULTS),
+    Kind.FORK: ("I", SMALL),
+    Kind.GAP: ("",),
+    Kind.MEMORY: ("QQ", STACKS, STACKS),
+    Kind.TRAP: ("QQ", PLACES, STACKS),
+    Kind.RESUME: ("QQqI", PLACES, STACKS, RESULTS, NUMBERS),
+    Kind.SWITCH: ("I", NUMBERS),
+    Kind.WAKE: ("II", SMALL, SMALL),
+    Kind.PROBE: ("QQQQ", NUMBERS, STACKS, SMALL, SMALL),
+    Kind.STREAM: ("I", SMALL),
+    Kind.END: ("Q", HOST_TIMES),
+}
+# Tracing is mostly stack pointers, so those get more than their share.
+KINDS = [*RECORDS, Kind.STACK, Kind.STACK, Kind.STACK]
+
+
+def made_up_code():
+    dice, code = random.Random(1), Code(placements=[Placement(0, 0)])
+    code.modules.append(Module("toy", None, None, "aarch64"))
+    code.functions += (Function(0, n, f"f{n}") for n in range(STAND_INS + FUNCTIONS))
+    for number in range(BLOCKS):
+        place, is_entry = divmod(number, BLOCKS // FUNCTIONS)[0], not number % (BLOCKS // FUNCTIONS)
+        function = region = STAND_INS + place
+        flags = is_entry * BlockFlag.ENTRY | (place > 1) * BlockFlag.NAMED
+        flags |= (place == 0) * BlockFlag.UNBOUNDED | (place == 5) * BlockFlag.KERNEL
+        flags |= (is_entry and place == 4) * BlockFlag.JOINS
+        how, tail = number % 4, int(number % 11 == 10)
+        if number % 23 == 22:
+            how, flags, region, tail = 3, BlockFlag.STUB, STUB_REGION, 0
+        code.block_table += PACK_BLOCK(
+            *(START + BLOCK_BYTES * number, region, dice.choice((0, 0, 16, -16)), 3, BLOCK_BYTES),
+            *(how | EXIT_SPLIT * tail, flags, tail, function, STAND_INS + 1, len(code.pool), 0),
+        )
+        code.pool += bytes([4, 4, 4]) + dice.randbytes(BLOCK_BYTES)
+    return code
+
+
+def events_from(data):
+    """Give each event as bytes."""
+    at, events = 0, []
+    while at < len(data):
+        if data[at] < 128:
+            events.append(struct.pack("<I", data[at] % BLOCKS))
+            at += 1
+            continue
+        kind = KINDS[data[at] % len(KINDS)]
+        layout, *choices = RECORDS[kind]
+        detail, *picks = data[at + 1 : at + 2 + len(choices)].ljust(1 + len(choices), b"\0")
+        payload = struct.pack(f"<{layout}", *map(list.__getitem__, choices, picks))
+        events.append(struct.pack("<I", header(kind, detail, len(payload) // 4)) + payload)
+        at += 2 + len(choices)
+    return events
+
+
+def words_of(events):
+    return np.frombuffer(b"".join(events), np.uint32).copy()
+
+
+def sample(seed, in_system, size=300):
+    """Bytes that start a thread, and go on at random."""
+    task = next(byte for byte in range(128, 256) if KINDS[byte % len(KINDS)] == Kind.TASK)
+    dice = random.Random(seed)
+    rest = (dice.randrange(128) + 128 * (dice.random() < 0.3) for _ in range(size))
+    return bytes([task, 3 if in_system else 1, 1, 1, 1, 0, *rest])

@@ -1,0 +1,73 @@
+"""The stack machine, with every option: events in any order, and damaged states."""
+
+from contextlib import suppress
+
+from emutrace.replay.engine import DamagedInput, Engine, Options
+from emutrace.replay.layouts import FunctionFlag, Inspect
+from emutrace.store.code import STAND_INS
+from tests.fuzz import grammar
+
+WATCHED, LONGEST = (), 600
+CODE = grammar.made_up_code()
+SWITCHES = ("slices", "syscalls", "syscall_stacks", "wall_times", "accesses", "fingerprint")
+SWITCHES += ("block_counts", "call_sites", "clips_counts", "memory_notes", "placements")
+SETTINGS_BYTES = 12
+
+
+def seeds(folder):
+    for seed in range(20):
+        yield bytes([255, 255, 0, 0, seed, 100, *[0] * 6]) + grammar.sample(seed, seed % 2)
+
+
+def check(data):
+    settings = data[:SETTINGS_BYTES].ljust(SETTINGS_BYTES, b"\0")
+    events = grammar.events_from(data[SETTINGS_BYTES:])
+    cut = len(events) * settings[5] // 255
+    early, late = grammar.words_of(events[:cut]), grammar.words_of(events[cut:])
+
+    first = _engine(settings)
+    _run(first, early)
+    state = bytearray(first.save())
+    _run(first, late)
+    _finish(first)
+
+    second = _engine(settings)
+    second.restore(bytes(state))  # Or one scribble in a ring would cost all later checkpoints.
+    if settings[8] or settings[11]:
+        for at in (6, 9):
+            state[int.from_bytes(settings[at : at + 2], "little") % len(state)] ^= settings[at + 2]
+        second = _engine(settings)
+        with suppress(DamagedInput):
+            second.restore(bytes(state))
+    _run(second, late)
+    second.hand_over()
+    _finish(second)
+
+
+def _engine(settings):
+    bits, start, length, more = int.from_bytes(settings[:2], "little"), *settings[2:5]
+    window = {"start": start, "end": start + length} if length else {}
+    sizes = {"tail": 4, "pins": 9, "fold_depth": 3, "tree_nodes": 20} if more & 8 else {}
+    switches = {name: bool(bits >> at & 1) for at, name in enumerate(SWITCHES)}
+    engine = Engine(CODE, Options(**window, **sizes, **switches))
+    engine.learn_code()
+    engine.inspects = Inspect(more & 7)
+    if more & 16:
+        engine.flag(STAND_INS + 2, FunctionFlag.WATCHED)
+        engine.total_sites()
+    return engine
+
+
+def _run(engine, words):
+    while len(words):
+        words = words[engine.run(words) :]
+    engine.begin_open_slices()
+    engine.keep_last_run()
+
+
+def _finish(engine):
+    engine.finish()
+    for name in ("thread_stacks", "syscall_stacks", "seen_frames", "accesses"):
+        rows = engine.take(name)
+        places = rows[rows["block"] != 2**32 - 1]
+        assert (places["block"] < grammar.BLOCKS).all() and (places["instruction"] < 3).all(), name

@@ -1,0 +1,97 @@
+"""A whole session, told nonsense by the plugin's notes. It must end in a recording that opens.
+
+An input is a byte that chooses user or system mode, and then the notes.
+"""
+
+import struct
+from contextlib import ExitStack
+from functools import cache
+from pathlib import Path
+from unittest import mock
+
+from emutrace import arch
+from emutrace.errors import BadRecording
+from emutrace.recording import Outcome
+from emutrace.tracing import processes
+from emutrace.tracing.machine.naming import Software
+from emutrace.tracing.machine.notes import MachineNotes
+from emutrace.tracing.request import Launcher, RunRequest
+from emutrace.tracing.session import Session
+from emutrace.wire import Kind
+from tests.fuzz import mutations
+from tests.fuzz.recordings import small_program
+from tests.fuzz.targets.ring import writer_here
+from tests.support.events import record
+
+WATCHED = ("emutrace.tracing.processes", "emutrace.tracing.codebook", "emutrace.arch")
+WATCHED += ("emutrace.tracing.machine.notes", "emutrace.tracing.machine.naming")
+LONGEST = 4096
+GUEST = arch.by_name("aarch64")
+BL, RET, NOP = 0x94000001, 0xD65F03C0, 0xD503201F
+
+
+def _packed(*records):
+    return b"".join(struct.pack(f"<{len(each)}I", *each) for each in records)
+
+
+def seeds(folder):
+    def block(address, last):
+        return record(Kind.BLOCK, 0, "8xIQI2BII2x", 1, address, 2, 4, 4, NOP, last)
+
+    blocks = [block(0x400600 + 8 * n, (BL, RET, NOP)[n % 3]) for n in range(6)]
+    common = (record(Kind.NAME, 0, "8xII16s", 1, 7, b"name"), record(Kind.DEATH, 11, "8xI", 1))
+    yield b"\0" + _packed(
+        record(Kind.SCOPE, 0, "8xIII", 1, 0, 7),
+        record(Kind.MAP, 0, "8xIQQQ8s", 1, 0x400000, 0x500000, 0, b"/small"),
+        *blocks,
+        record(Kind.SCOPE, 0, "8xIII", 2, 1, 0),
+        record(Kind.SCOPE, 0, "8xIII", 2, 1, 8),
+        record(Kind.EXEC, 0, "8xIi", 2, -1),
+        record(Kind.MESSAGE, 0, "8xI", 1),
+        *common,
+    )
+    yield b"\1" + _packed(
+        record(Kind.SCOPE, 2, "8xIII8s", 1, 0, 7, b"a\0word"),
+        record(Kind.SCOPE, 1, "8xIII", 2, 1, 8),
+        record(Kind.PAGE, 0, "8xIQ64x", 1, 0x400000),
+        *blocks,
+        record(Kind.ALIAS, 0, "8xIQI", 1, 0x9000, 2),
+        record(Kind.QUESTION, 8, "8xIQII", 1, 1 << 63, NOP, RET),
+        record(Kind.MESSAGE, 0, "8xI8s", 1, b"start"),
+        *common,
+    )
+
+
+def check(data):
+    program = Path("small") if Path("small").exists() else small_program(Path())
+    request = RunRequest(command=(f"./{program}",), output="notes", export=True)
+    is_machine, notes = any(data[:1]), mutations.split_events(data[1:])
+    notes = [each for each in notes if len(each) > 12 and each[3] >> 2 >= 32 + Kind.SCOPE]
+    with ExitStack() as resources:
+        # Nothing of the host's is opened or attached on a note's word: only our own program.
+        resources.enter_context(mock.patch.object(processes, "answer_exec"))
+        session = Session(request, resources, lambda path: program)
+        if is_machine:
+            read = MachineNotes(session, GUEST, Software(None)).read
+        else:
+            parts = (session.roster, session.codebook, session.modules)
+            read = processes.Processes(session.drain, _launcher(request), *parts).read_notes
+        session.write_head(mode="user", arch=GUEST.name, command=["small"], qemu="7.2.0")
+        writer = resources.enter_context(writer_here().attached(session.drain))
+        task = record(Kind.TASK, 1 + 2 * is_machine, "IIII", 1, 7, 7, 0)
+        blocks = [[n] for n in range(sum(each[3] >> 2 == 32 + Kind.BLOCK for each in notes))]
+        writer.start(b"".join(notes) + _packed(task, *blocks))
+        writer.is_done(waits=True)
+        session.drain_once(read)
+        try:
+            recording = session.finish(Outcome(0), {}).recording
+            recording.info(), recording.stacks(), recording.profile()
+        except BadRecording as error:
+            raise AssertionError("we wrote what we refuse") from error
+
+
+def mutate(data, dice):
+    return data[:1] + mutations.changed_events(data[1:], dice)
+
+
+_launcher = cache(Launcher)
