@@ -45,7 +45,7 @@ def made_up_recording(folder, seed, in_system):
         writer = RecordingWriter(output, code, roster, True, None)
         writer.file.write_json(Kind.HEAD, {**head, "accesses": True, "started_ns": 0})
         for half in (events[:60], events[60:]):
-            engine.run(writer.add_events(grammar.words_of(half)))
+            engine.run_phrases(writer.add_events(grammar.words_of(half)))
             totals = engine.totals()
             writer.add_checkpoint(engine.save(), totals.time, totals.instructions)
         writer.finish_events(totals.time, totals.instructions)

@@ -18,12 +18,18 @@ from emutrace import native
 from emutrace.errors import EmutraceError
 from tests.fuzz import target_named
 
+LARGEST_GUARDED = 1 << 22  # Guarding takes time for every byte, used or not.
+
 
 def guard_buffers():
     """The sanitizer knows nothing of the bounds of mapped memory."""
     from emutrace.store import chunks
 
+    mapped = chunks.Buffers.get
+
     def get(self, name, size):
+        if size > LARGEST_GUARDED:
+            return mapped(self, name, size)
         return memoryview(np.empty(size + chunks.SLACK, np.uint8))[:size]
 
     chunks.Buffers.get = get

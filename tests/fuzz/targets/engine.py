@@ -1,14 +1,16 @@
-"""The stack machine, with every option: events in any order, and damaged states."""
+"""The stack machine, with every option: events in any order, and damaged states. Phrases must
+give what their blocks give."""
 
 from contextlib import suppress
 
 from emutrace.replay.engine import DamagedInput, Engine, Options
 from emutrace.replay.layouts import FunctionFlag, Inspect
 from emutrace.store.code import STAND_INS
+from emutrace.store.events import EventEncoder
 from tests.fuzz import grammar
 
 WATCHED, LONGEST = (), 600
-CODE = grammar.made_up_code()
+CODE, ENCODER = grammar.made_up_code(), EventEncoder(has_accesses=False)
 SWITCHES = ("slices", "syscalls", "syscall_stacks", "wall_times", "accesses", "fingerprint")
 SWITCHES += ("block_counts", "call_sites", "clips_counts", "memory_notes", "placements")
 SETTINGS_BYTES = 12
@@ -16,7 +18,17 @@ SETTINGS_BYTES = 12
 
 def seeds(folder):
     for seed in range(20):
-        yield bytes([255, 255, 0, 0, seed, 100, *[0] * 6]) + grammar.sample(seed, seed % 2)
+        yield bytes(
+            [
+                255 - 16 * (seed < 12),
+                255,
+                0,
+                0,
+                2 * seed & 24 | seed % 8 * (seed > 11),
+                100,
+                *[0] * 6,
+            ]
+        ) + grammar.sample(seed, seed % 2)
 
 
 def check(data):
@@ -29,7 +41,10 @@ def check(data):
     _run(first, early)
     state = bytearray(first.save())
     _run(first, late)
-    _finish(first)
+    first.finish()
+    if first.takes_phrases and not settings[0] & 16:  # Phrases have no accesses.
+        _check_phrases(first, _engine(settings), early, late)
+    _check_positions(first)
 
     second = _engine(settings)
     second.restore(bytes(state))  # Or one scribble in a ring would cost all later checkpoints.
@@ -41,7 +56,8 @@ def check(data):
             second.restore(bytes(state))
     _run(second, late)
     second.hand_over()
-    _finish(second)
+    second.finish()
+    _check_positions(second)
 
 
 def _engine(settings):
@@ -65,8 +81,18 @@ def _run(engine, words):
     engine.keep_last_run()
 
 
-def _finish(engine):
+def _check_phrases(by_blocks, engine, *batches):
+    for words in batches:
+        engine.run_phrases(ENCODER.add(words))
+        engine.begin_open_slices()
+    ENCODER.cut()
     engine.finish()
+    assert engine.totals() == by_blocks.totals()
+    for name in ("functions", "slices", "nodes", "call_sites", "block_runs", "thread_ends"):
+        assert engine.peek(name).tolist() == by_blocks.peek(name).tolist(), name
+
+
+def _check_positions(engine):
     for name in ("thread_stacks", "syscall_stacks", "seen_frames", "accesses"):
         rows = engine.take(name)
         places = rows[rows["block"] != 2**32 - 1]
