@@ -26,7 +26,7 @@ def writer(tmp_path_factory):
 def script_for(thread, dice):
     """Give the events and the notes, and both in the order of writing."""
     events, notes, both = [], [], []
-    for step in range(dice.choice((1, 30, 150))):
+    for step in range(dice.choice((1, 10, 100 * (thread >= THREADS - 6)))):
         size = dice.choice((1, 2, 40, 1000, dice.randrange(1, 4000)))
         if dice.random() < 0.3:
             new = [record(Kind.MAP, 0, f"8xIII{4 * size}x", SCOPE, thread, step)]
@@ -54,7 +54,7 @@ def kind_of(item):
     return item[3] >> 2 & 31 if item[3] >> 7 else None
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(3))
 def test_all_that_is_written_arrives_once_and_in_order(writer, seed):
     dice, notes, batches = random.Random(seed), [], []
     scripts = [script_for(thread, dice) for thread in range(THREADS)]

@@ -28,7 +28,7 @@ static void *play(void *argument)
     for (const uint32_t *at = script->words; at < script->end; at++) {
         uint32_t kind = HEADER_KIND(*at), detail = HEADER_DETAIL(*at), size = 4 * HEADER_WORDS(*at);
         if (!(*at & RECORD_FLAG)) {
-            write_block(*at);
+            write_block(FIRST_BLOCK_ID + *at);
             continue;
         }
         if (kind == REC_STAMP)
