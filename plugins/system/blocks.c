@@ -129,7 +129,7 @@ static void on_stack_write(UNUSED unsigned vcpu, void *reason)
 static RARE void locate_registers(unsigned vcpu, uint64_t address, void *registers)
 {
     if (pc_offset < 0 && !registers_locate(registers, address, machine))
-        give_up("cannot find the guest's registers: system mode needs an x86-64 or Arm host");
+        give_up("cannot find the guest's registers: use a 64-bit -cpu, and an x86-64 or Arm host");
     enter_vcpu(vcpu, registers);
 }
 

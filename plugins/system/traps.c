@@ -14,6 +14,7 @@
 #include "translation.h"
 
 enum { SYSCALL_BYTES = 2 }; /* where a syscall jumps */
+enum { HOST_CALL_BYTES = 4 };
 
 static __thread struct {
     const pthread_mutex_t *lock; /* the outermost that this thread holds */
@@ -216,9 +217,11 @@ static void before_lock(void)
 static void after_lock(void)
 {
     FOR_EACH_OWN_VCPU(vcpu) {
-        if (!is_tracing || registers_place(vcpu->registers).pc == vcpu->before_lock.pc)
-            continue;
+        uint64_t step = registers_place(vcpu->registers).pc - vcpu->before_lock.pc;
         bool is_exception = watch.has_left && vcpu == here.vcpu;
+        /* QEMU serves a semihosting call itself, and steps over it. */
+        if (!is_tracing || !step || (is_exception && step == HOST_CALL_BYTES))
+            continue;
         switch_vcpu(vcpu, vcpu->before_lock);
         settle(vcpu->before_lock);
         write_trap(vcpu->before_lock, watch.is_in_syscall ? TRAP_SYSCALL

@@ -1,4 +1,5 @@
-/* Firmware for QEMU's `virt` boards: it takes three timer interrupts and one exception, and ends. */
+/* Firmware for QEMU's `virt` boards: it takes three timer interrupts, calls on QEMU by
+ * semihosting, takes one exception, and ends. */
 #define FRAME __attribute__((noipa))
 
 __attribute__((aligned(16), used)) static char stack[8192];
@@ -31,6 +32,9 @@ FRAME static void set_up(void)
     __asm__ volatile("csrw mtvec, %0; csrw mie, %1; csrsi mstatus, 8" ::"r"(vector), "r"(128));
 }
 #define TRAP() __asm__ volatile("ecall")
+#define ASK_HOST_FOR_ERRNO()                                                          \
+    __asm__ volatile("li a0, 0x13; .balign 16; .option push; .option norvc;"          \
+                     "slli zero, zero, 31; ebreak; srai zero, zero, 7; .option pop" ::: "a0")
 #define POWER_OFF() (*(volatile int *)0x100000 = 0x5555)
 #else
 #define GIC(offset) (*(volatile unsigned *)(0x8000000l + (offset)))
@@ -54,6 +58,7 @@ FRAME static void set_up(void)
                      "msr cntv_ctl_el0, %1; msr daifclr, 2" ::"r"(10000l), "r"(1l) : "x9");
 }
 #define TRAP() __asm__ volatile("svc 0")
+#define ASK_HOST_FOR_ERRNO() __asm__ volatile("mov x0, 0x13; hlt 0xf000" ::: "x0")
 #define POWER_OFF() __asm__ volatile("movz x0, 0x8400, lsl 16; movk x0, 8; hvc 0" ::: "x0")
 #endif
 
@@ -61,6 +66,11 @@ FRAME static void wait_for_ticks(void)
 {
     while (ticks < 3)
         ;
+}
+
+FRAME static void ask_host(void)
+{
+    ASK_HOST_FOR_ERRNO();
 }
 
 FRAME static void trap(void)
@@ -72,6 +82,7 @@ int main(void)
 {
     set_up();
     wait_for_ticks();
+    ask_host();
     trap();
 #ifdef FOREVER
     for (;;)
