@@ -1,11 +1,18 @@
 """Text from a guest is untrusted: here it becomes something safe to show."""
 
+import os
 import signal
+from collections.abc import Iterable
 
 
 def from_guest(raw: bytes) -> str:
     """Decode a guest's bytes, keeping those that are not UTF-8 visible as escapes."""
     return raw.decode(errors="backslashreplace")
+
+
+def shown_words(command: Iterable[str]) -> tuple[str, ...]:
+    """Spell a command of the host's as it is spelled when read from a guest."""
+    return tuple(from_guest(os.fsencode(word)) for word in command)
 
 
 def printable(text: str) -> str:

@@ -66,10 +66,6 @@ def character_device(major: int, minor: int, permissions: int = 0o666) -> Entry:
     return Entry(stat.S_IFCHR | permissions, device=(major, minor))
 
 
-def block_device(major: int, minor: int, permissions: int = 0o660) -> Entry:
-    return Entry(stat.S_IFBLK | permissions, device=(major, minor))
-
-
 def write_archive(file: IO[bytes], entries: Mapping[str, Entry]) -> None:
     """Write the entries, keyed by absolute path, and the folders that lead to them."""
     for header, entry in _members(entries):

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import IO
 
 from emutrace.guest import cpio
+from emutrace.guest.hosts import hosts_file
 from emutrace.guest.kernel_modules import KernelModule
 
 INIT, BUSYBOX, SHELL = "/init", "/bin/busybox", "/bin/sh"
@@ -20,7 +21,6 @@ FOLDERS = {
 }
 PASSWD = b"root:x:0:0:root:/root:/bin/sh\nnobody:x:65534:65534:nobody:/:/bin/false\n"
 GROUP = b"root:x:0:\nnogroup:x:65534:\n"
-HOSTS = b"127.0.0.1 localhost\n::1 localhost\n"
 
 
 def write_initramfs(
@@ -36,7 +36,7 @@ def write_initramfs(
         "/dev/null": cpio.character_device(1, 3),
         "/etc/passwd": cpio.regular_file(PASSWD),
         "/etc/group": cpio.regular_file(GROUP),
-        "/etc/hosts": cpio.regular_file(HOSTS),
+        "/etc/hosts": cpio.regular_file(hosts_file().encode()),
     }
     digits = max(2, len(str(len(modules))))
     for place, module in enumerate(modules):

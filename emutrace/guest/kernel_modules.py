@@ -128,7 +128,7 @@ class _Resolver:
 
         near = get_close_matches(name, sorted({*self._all_files, *self._built_in}))
         remedy = f"did you mean {' or '.join(near)}?" if near else "give the path of its .ko file"
-        return f"the module {name}{needed_by} is not in {self._folder}: {remedy}"
+        return f"the module {name}{needed_by} is not among the kernel's: {remedy}"
 
     @cached_property
     def _built_in(self) -> set[str]:

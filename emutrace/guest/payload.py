@@ -5,7 +5,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import IO
 
 from emutrace.arch import Arch
 from emutrace.errors import EmutraceError, ProgramNotFound
@@ -24,17 +23,7 @@ from emutrace.guest.vm_arches import require_vm_arch, vm_arch
 class Payload:
     arch: Arch
     argv: tuple[str, ...]  # To execute in /work. The first word is an absolute path.
-    files: Mapping[str, Path]  # The host file behind each regular file, by its path in the guest.
     entries: Mapping[str, cpio.Entry] = field(repr=False)
-
-    @property
-    def size(self) -> int:
-        """Exactly the bytes that `write` writes."""
-        return cpio.archive_size(self.entries)
-
-    def write(self, file: IO[bytes]) -> None:
-        """Write an archive for `cpio -idu` to unpack at the guest's root."""
-        cpio.write_archive(file, self.entries)
 
 
 def plan_payload(
@@ -57,7 +46,7 @@ def plan_payload(
     main = CommandPlacer(tree, wanted, sysroot).place(command[0])
     arch = require_vm_arch(main.program.arch)
     _add_libraries(tree, main, copied, sysroot)
-    return Payload(arch, (main.path, *command[1:]), tree.host_files(), tree.entries)
+    return Payload(arch, (main.path, *command[1:]), tree.entries)
 
 
 def module_path(module: KernelModule) -> str:

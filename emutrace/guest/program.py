@@ -11,7 +11,7 @@ from shlex import quote
 from emutrace.arch import ALL, Arch, by_name
 from emutrace.errors import EmutraceError, ProgramNotFound, ProgramNotRunnable
 from emutrace.guest import elf
-from emutrace.text import from_guest
+from emutrace.text import shown_words
 
 # Linux's limits: the bytes that it reads for a `#!` line, and the scripts in one chain.
 SHEBANG_BYTES = 256
@@ -31,7 +31,7 @@ class Program:
 
     @property
     def shown_argv(self) -> tuple[str, ...]:
-        return tuple(from_guest(os.fsencode(word)) for word in self.argv)
+        return shown_words(self.argv)
 
 
 def find_program(command: Sequence[str], arch: str | None = None) -> Program:

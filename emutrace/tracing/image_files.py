@@ -6,7 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from emutrace.errors import EmutraceError, ProgramNotFound
-from emutrace.guest.container import CHECKOUT, ContainerImage, paths
+from emutrace.guest import links
+from emutrace.guest.container import CHECKOUT, ContainerImage
 from emutrace.guest.program import Program
 from emutrace.record.namespace import Namespace
 
@@ -17,7 +18,7 @@ class ImageFiles:
 
     def locate_at_start(self, path: str) -> str:
         absolute = os.path.join(self._namespace.working_directory, path)  # noqa: PTH118
-        return str(paths.locate_under(self._root, absolute))
+        return str(links.resolve_under(self._root, absolute))
 
     def look_up(self, name: str, search_path: str) -> str:
         """Find a command as a shell would, and give it as it would be passed to execve."""
@@ -41,10 +42,10 @@ class ImageFiles:
             if link == f"/proc/{pid}/exe":
                 return self._guest_path(own_program)
             # Links in /proc give their targets as that process's namespace names them.
-            return paths.link_under(self._root, link)
+            return links.link_under(self._root, link)
 
         absolute = path if path.startswith("/") else f"/proc/{pid}/cwd/{path}"
-        resolved = paths.resolve(absolute, read_link)
+        resolved = links.resolve(absolute, read_link)
         if resolved.endswith(" (deleted)") and path.startswith(("/proc/", "/dev/fd/")):
             return f"/proc/{pid}/fd/{Path(path).name}"
         return f"{self._root}{resolved}"
@@ -60,7 +61,7 @@ class ImageFiles:
         """Prefer a file's own place on the host, where its debug files may lie beside it."""
         live = Path(f"{self._root}{path}")
         with suppress(OSError, EmutraceError):
-            live = paths.locate_under(self._root, path)
+            live = links.resolve_under(self._root, path)
             if Path(path).is_relative_to(CHECKOUT):
                 original = self._namespace.checkout / Path(path).relative_to(CHECKOUT)
             else:

@@ -1,6 +1,5 @@
 """Starts a program, and each one that it starts, inside a container image."""
 
-import posixpath
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
@@ -13,7 +12,7 @@ from emutrace.guest.container.portable_qemu import copy_qemu
 from emutrace.guest.elf import is_elf_for
 from emutrace.guest.program import Program, resolve_exec
 from emutrace.guest.qemu import Qemu
-from emutrace.record.command import Command, qemu_command
+from emutrace.record.command import Command
 from emutrace.record.namespace import TOOLS, Namespace
 from emutrace.tracing.image_files import ImageFiles
 from emutrace.tracing.request import Launcher, RunRequest
@@ -29,8 +28,7 @@ class ImageLauncher(Launcher):
     ) -> None:
         self._image = image
         self._copies: dict[Arch, Qemu] = {}
-        chosen = None if request.workdir is None else posixpath.join(CHECKOUT, request.workdir)
-        folder = chosen or image.working_directory or CHECKOUT
+        folder = image.folder_to_start_in(request.workdir)
         self._namespace = resources.enter_context(closing(Namespace(image, folder)))
         self._files = ImageFiles(image, self._namespace)
         if not self._namespace.is_writable:
@@ -56,13 +54,7 @@ class ImageLauncher(Launcher):
         environment: Sequence[str],
         drain_arguments: Mapping[str, str],
     ) -> Command:
-        qemu = self._with_options(self._copy_for(program.arch), program.arch)
-        arguments = self._plugin_arguments(drain_arguments, program.arch)
-        # An image's QEMU_VERSION, say, is not meant for our QEMU, which would print its own.
-        hidden = [name for name in self._image.environment if name.startswith("QEMU_")]
-        command = qemu_command(
-            qemu, program, None, environment, arguments, hidden, self.cpu_for(program.arch)
-        )
+        command = super().command(program, None, environment, drain_arguments)
         return replace(command, spawn=self._namespace.spawn)
 
     def locate(self, pid: int, own_program: Path, sysroot: Path | None, path: str) -> str:
@@ -84,7 +76,11 @@ class ImageLauncher(Launcher):
     def _environment(self) -> Mapping[str, str]:
         return {**self._image.environment, **self._request.added_variables()}
 
-    def _copy_for(self, arch: Arch) -> Qemu:
+    def _hidden_from_qemu(self) -> Sequence[str]:
+        """An image's QEMU_VERSION, say, is not meant for our QEMU, which would print its own."""
+        return [name for name in self._image.environment if name.startswith("QEMU_")]
+
+    def _qemu_to_start(self, arch: Arch) -> Qemu:
         if arch not in self._copies:
             folder = self._namespace.tools / arch.name
             self._copies[arch] = copy_qemu(self._qemu_for(arch), folder, f"{TOOLS}/{arch.name}")

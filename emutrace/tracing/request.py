@@ -138,11 +138,10 @@ class Launcher:
         environment: Sequence[str],
         drain_arguments: Mapping[str, str],
     ) -> Command:
-        qemu = self._with_options(self._qemu_for(program.arch), program.arch)
+        qemu = self._with_options(self._qemu_to_start(program.arch), program.arch)
         arguments = self._plugin_arguments(drain_arguments, program.arch)
-        return qemu_command(
-            qemu, program, sysroot, environment, arguments, cpu=self.cpu_for(program.arch)
-        )
+        hidden, cpu = self._hidden_from_qemu(), self.cpu_for(program.arch)
+        return qemu_command(qemu, program, sysroot, environment, arguments, hidden, cpu)
 
     def cpu_for(self, arch: Arch) -> str | None:
         """With --mem, prefer a model on which QEMU reports all that libraries access."""
@@ -174,6 +173,12 @@ class Launcher:
 
     def _environment(self) -> Mapping[str, str]:
         return {**self._request.own_variables(), **self._request.added_variables()}
+
+    def _hidden_from_qemu(self) -> Sequence[str]:
+        return ()
+
+    def _qemu_to_start(self, arch: Arch) -> Qemu:
+        return self._qemu_for(arch)
 
     def _with_options(self, qemu: Qemu, arch: Arch) -> Qemu:
         cpu, seed, options = self._request.cpu, self._request.seed, list(qemu.options)

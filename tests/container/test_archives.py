@@ -90,6 +90,26 @@ def index_of(*platforms):
     return write_archive("image.tar", layout.files(layout.index(not_pulled, unknown, *each)))
 
 
+def test_a_variant_may_be_stated_only_by_the_index():
+    layout, listed = Layout(), []
+    for variant in ("v5", "v7"):
+        each = layout.image(tar(file("greeting", variant.encode())), platform="linux/arm")
+        listed.append({**each, "platform": {**each["platform"], "variant": variant}})
+    ref = write_archive("image.tar", layout.files(layout.index(*listed)))
+    assert greeting(open_image(ref)) == "v7"
+
+
+@pytest.mark.parametrize("fault", ["no manifests", "wrong layers"])
+def test_dockers_own_list_serves_where_its_index_is_wrong(fault):
+    layout = Layout()
+    files = layout.files(layout.image(LAYER, packing="zstd"))
+    del files[images.blob_name(zstandard.compress(LAYER))]
+    if fault == "no manifests":
+        files["index.json"] = b'{"schemaVersion": 2, "manifests": null}'
+    ref = write_archive("image.tar", files | images.docker_files(LAYER))
+    assert greeting(open_image(ref)) == "hello"
+
+
 def test_an_index_is_chosen_from_by_architecture():
     others = ("unknown/unknown", "windows/amd64", "linux/arm/v6", "linux/amd64/v3")
     ref = index_of(*others, *(f"linux/{go_name(arch)}" for arch in ALL))

@@ -54,7 +54,7 @@ def boot(payload, commands, kernel_suite, qemu_suite):
     qemu = find_system_qemu(arch, fetched_system_qemu(arch, qemu_suite))
     drivers = resolve_modules(modules_of(kernel), ["virtio_pci", "virtio_console"], optional=True)
     with Path("payload").open("wb") as file:
-        payload.write(file)
+        cpio.write_archive(file, payload.entries)
     with Path("initramfs").open("wb") as file:
         write_initramfs(file, fetch_busybox(arch), INIT.format(commands=commands).encode(), drivers)
         cpio.write_archive(file, {"/payload": cpio.regular_file(Path("payload"))})

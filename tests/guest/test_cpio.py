@@ -2,6 +2,7 @@
 
 import io
 import os
+import stat
 import subprocess
 import tracemalloc
 from pathlib import Path
@@ -23,7 +24,7 @@ def test_every_kind_of_entry_is_listed_sorted_with_its_parents():
     Path("host").write_bytes(b"12345")
     entries = {
         "/z/link": cpio.symlink("../a b"),
-        "/dev/vda": cpio.block_device(254, 0),
+        "/dev/vda": cpio.Entry(stat.S_IFBLK | 0o660, device=(254, 0)),
         "/dev/null": cpio.character_device(1, 3),
         "/a b": cpio.regular_file(Path("host"), 0o4755),
         "/z": cpio.folder(0o700),

@@ -70,9 +70,11 @@ def test_a_file_replaces_the_kernels_own_and_finds_its_neighbours(module):
 def test_missing_modules_are_explained_unless_optional(module):
     module("kernel/overlay.ko")
     module("kernel/needy.ko", depends="overlay,gone")
-    with pytest.raises(EmutraceError, match=r"overly is not in kernel: did you mean overlay\?"):
+    with pytest.raises(
+        EmutraceError, match=r"overly is not among the kernel.s: did you mean overlay\?"
+    ):
         names(KERNEL, ["overly"])
-    with pytest.raises(EmutraceError, match="gone, which needy needs, is not in"):
+    with pytest.raises(EmutraceError, match="gone, which needy needs, is not among"):
         names(KERNEL, ["needy"])
     with pytest.raises(EmutraceError, match="no modules were found beside the kernel"):
         names(None, ["overlay"])

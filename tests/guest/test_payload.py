@@ -10,6 +10,7 @@ import pytest
 
 from emutrace.arch import by_name
 from emutrace.errors import EmutraceError, ProgramNotFound, ProgramNotRunnable
+from emutrace.guest import cpio
 from emutrace.guest.payload import plan_payload
 
 HOST, ARM = by_name("x86_64"), by_name("aarch64")
@@ -21,9 +22,14 @@ pytestmark = pytest.mark.usefixtures("shared_cache")
 
 def archive(payload):
     file = io.BytesIO()
-    payload.write(file)
-    assert file.tell() == payload.size
+    cpio.write_archive(file, payload.entries)
+    assert file.tell() == cpio.archive_size(payload.entries)
     return file.getvalue()
+
+
+def files_of(payload):
+    contents = {path: entry.content for path, entry in payload.entries.items()}
+    return {path: each for path, each in contents.items() if isinstance(each, Path)}
 
 
 @pytest.fixture
@@ -39,8 +45,11 @@ def test_the_libraries_are_those_that_ldd_lists_and_the_unwinder():
     expected = {Path(path).resolve() for path in re.findall(r"(/\S+) \(", listed)}
     payload = plan_payload(["gdb", "-v"])
     assert payload.argv == ("/usr/bin/gdb", "-v")
-    assert {file.resolve() for file in payload.files.values()} == {*expected, Path("/usr/bin/gdb")}
-    assert f"{LIBRARIES}/libgcc_s.so.1" in plan_payload(["/bin/true"]).files
+    assert {file.resolve() for file in files_of(payload).values()} == {
+        *expected,
+        Path("/usr/bin/gdb"),
+    }
+    assert f"{LIBRARIES}/libgcc_s.so.1" in files_of(plan_payload(["/bin/true"]))
 
 
 def test_the_bytes_do_not_depend_on_where_or_when_files_were_made(compile_c, script):
@@ -62,7 +71,7 @@ def test_the_bytes_do_not_depend_on_where_or_when_files_were_made(compile_c, scr
 )
 def test_applets_need_no_files(name, path):
     payload = plan_payload([name, "x"], "arm64")
-    assert (payload.arch, payload.argv, payload.files) == (ARM, (path, "x"), {})
+    assert (payload.arch, payload.argv, files_of(payload)) == (ARM, (path, "x"), {})
 
 
 def test_a_copy_provides_the_program_and_its_architecture(compile_c):
@@ -70,7 +79,7 @@ def test_a_copy_provides_the_program_and_its_architecture(compile_c):
     for name in ("tool", "/opt/app/bin/tool", "app/bin/tool"):
         payload = plan_payload([name], copies=["app:/opt/app"])
         assert (payload.arch, payload.argv) == (ARM, ("/opt/app/bin/tool",))
-        assert "/lib/aarch64-linux-gnu/libc.so.6" in payload.files
+        assert "/lib/aarch64-linux-gnu/libc.so.6" in files_of(payload)
 
 
 def test_rpath_is_inherited_and_runpath_is_not(compile_c, library, tmp_path):
@@ -79,10 +88,10 @@ def test_rpath_is_inherited_and_runpath_is_not(compile_c, library, tmp_path):
     flags = ("-Lown", "-lf", f"-Wl,-rpath,{tmp_path}/own")
     compile_c(HOST, "old", *flags, "-Wl,--disable-new-dtags", source=CALLER)
     compile_c(HOST, "new", *flags, "-Wl,--enable-new-dtags", source=CALLER)
-    assert f"{tmp_path}/own/libdeep.so" in plan_payload(["./old"]).files
+    assert f"{tmp_path}/own/libdeep.so" in files_of(plan_payload(["./old"]))
     with pytest.raises(ProgramNotFound, match=r"libf\.so needs .* libdeep\.so.*add it with --copy"):
         plan_payload(["./new"])
-    assert f"{LIBRARIES}/libdeep.so" in plan_payload(["./new"], copies=["own/libdeep.so"]).files
+    assert f"{LIBRARIES}/libdeep.so" in files_of(plan_payload(["./new"], copies=["own/libdeep.so"]))
 
 
 def test_a_library_from_the_environment_goes_where_the_loader_looks(
@@ -91,7 +100,7 @@ def test_a_library_from_the_environment_goes_where_the_loader_looks(
     own = library("own/libf.so")
     compile_c(HOST, "main", "-Lown", "-lf", source=CALLER)
     monkeypatch.setenv("LD_LIBRARY_PATH", "own")
-    assert plan_payload(["./main"]).files[f"{LIBRARIES}/libf.so"] == own
+    assert files_of(plan_payload(["./main"]))[f"{LIBRARIES}/libf.so"] == own
 
 
 def test_a_copied_tree_keeps_its_own_libraries_and_its_plugins_get_theirs(compile_c, library):
@@ -99,7 +108,7 @@ def test_a_copied_tree_keeps_its_own_libraries_and_its_plugins_get_theirs(compil
     library("app/plugin.so", "-Wl,--no-as-needed", "-lm")
     Path("app/lib").symlink_to("lib64")
     compile_c(HOST, "app/bin/main", "-Lapp/lib", "-lf", "-Wl,-rpath,$ORIGIN/../lib", source=CALLER)
-    files = plan_payload(["sh"], copies=["app"]).files
+    files = files_of(plan_payload(["sh"], copies=["app"]))
     assert [path for path in files if "libf" in path] == ["/work/app/lib64/libf.so"]
     assert f"{LIBRARIES}/libm.so.6" in files
 
@@ -115,7 +124,7 @@ def test_a_sysroot_has_its_own_configuration_and_absolute_links(compile_c, libra
     for name in ("ld-linux-aarch64.so.1", "libc.so.6"):
         shutil.copy(f"/usr/{ARM.triplet}/lib/{name}", "root/opt/real")
         Path("root/lib", name).symlink_to(f"/opt/real/{name}")
-    files = plan_payload(["./main"], sysroot=Path("root")).files
+    files = files_of(plan_payload(["./main"], sysroot=Path("root")))
     assert files["/lib/aarch64-linux-gnu/libf.so.1.0"] == real
     assert files["/lib/ld-linux-aarch64.so.1"].parent == real.parent
 
@@ -124,9 +133,9 @@ def test_scripts_bring_their_interpreters(script):
     script("plain", "#!/bin/sh\n")
     script("bashy", "#!/bin/bash -e\n")
     script("broken", "#!/no/such\n")
-    assert list(plan_payload(["./plain"], "riscv64").files) == ["/work/plain"]
-    assert "/bin/bash" in plan_payload(["./bashy"]).files
-    files = plan_payload(["./plain"], copies=["bashy", "broken"]).files
+    assert list(files_of(plan_payload(["./plain"], "riscv64"))) == ["/work/plain"]
+    assert "/bin/bash" in files_of(plan_payload(["./bashy"]))
+    files = files_of(plan_payload(["./plain"], copies=["bashy", "broken"]))
     assert {"/bin/bash", f"{LIBRARIES}/libc.so.6"} <= set(files)
 
 
@@ -145,7 +154,7 @@ def test_scripts_bring_their_interpreters(script):
 )
 def test_where_a_copy_lands(copy, path, script):
     file = script("a/f", "")
-    assert plan_payload(["true"], copies=[copy]).files == {path: file}
+    assert files_of(plan_payload(["true"], copies=[copy])) == {path: file}
 
 
 @pytest.mark.parametrize(

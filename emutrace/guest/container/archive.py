@@ -8,7 +8,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Protocol
 
-from emutrace.guest.container import limits, paths
+from emutrace.guest import links
+from emutrace.guest.container import limits
 from emutrace.guest.container.limits import BadImage, damaged, require_at_most
 from emutrace.guest.container.streams import Bounded, reporting_damage
 
@@ -28,12 +29,12 @@ class Folder:
         self._path = path
 
     def has(self, name: str) -> bool:
-        return paths.locate_under(self._path, name).is_file()
+        return links.resolve_under(self._path, name).is_file()
 
     def open(self, name: str) -> IO[bytes]:
         if not self.has(name):
             raise _missing(name)
-        return paths.locate_under(self._path, name).open("rb")
+        return links.resolve_under(self._path, name).open("rb")
 
 
 class Tar:
@@ -42,7 +43,7 @@ class Tar:
         self._members: dict[str, tarfile.TarInfo] = {}
         for count, member in enumerate(tar, 1):
             require_at_most(count, limits.MAX_ARCHIVE_MEMBERS, "files in its archive")
-            self._members[paths.normalize(member.name)] = member
+            self._members[links.normalize(member.name)] = member
 
     def has(self, name: str) -> bool:
         return self._find(name) is not None
@@ -55,7 +56,7 @@ class Tar:
         return file
 
     def _find(self, name: str) -> tarfile.TarInfo | None:
-        member = self._members.get(paths.resolve(name, self._read_link))
+        member = self._members.get(links.resolve(name, self._read_link))
         return member if member and member.isreg() else None
 
     def _read_link(self, path: str) -> str | None:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from typing import Any
 
 import docker
@@ -16,6 +16,7 @@ from emutrace.guest.container import store
 from emutrace.guest.container.archive import open_tar
 from emutrace.guest.container.config import go_name
 from emutrace.guest.container.image import ContainerImage
+from emutrace.guest.container.manifests import INDEX_TYPES
 from emutrace.guest.container.store import Progress
 from emutrace.guest.container.streams import CHUNK
 
@@ -31,14 +32,16 @@ def from_engine(name: str, arch: Arch | None, progress: Progress) -> ContainerIm
             held = _inspect(engine, name)
         except NotFound:
             held = None
-        if held and (image := store.recall(held["Id"], arch)):
+        if held and (arch is None or held.get("Architecture") == go_name(arch)):
+            return _copy(engine, held["Id"], arch, progress)
+        # With containerd's store one name may hold several platforms, and only one is told of.
+        if held and (held.get("Descriptor") or {}).get("mediaType") in INDEX_TYPES:
+            with suppress(EmutraceError):
+                return _copy(engine, held["Id"], arch, progress)
+        elif held and (image := store.recall(held["Id"], arch)):
             return image
-        if not held or (arch and held.get("Architecture") != go_name(arch)):
-            _pull(engine, name, arch, held, progress)
-            held = _inspect(engine, name)
-        image = store.recall(held["Id"], arch) or _save(engine, held["Id"], arch, progress)
-        store.remember(held["Id"], arch, image)
-        return image
+        _pull(engine, name, arch, held, progress)
+        return _copy(engine, _inspect(engine, name)["Id"], arch, progress)
 
 
 @contextmanager
@@ -76,7 +79,7 @@ def _pull(
     try:
         # Once the answer has begun, a failure comes as one more step.
         steps = engine.pull(name, platform=platform, stream=True, decode=True)
-        failure = next((step["error"] for step in steps if "error" in step), None)
+        failure = next(filter(None, map(_failure_in, steps)), None)
     except APIError as error:
         failure = _cause(error)
     if failure:
@@ -87,14 +90,23 @@ def _pull(
         )
 
 
-def _save(
+def _failure_in(step: dict[str, Any]) -> str | None:
+    """The API has deprecated `error`."""
+    return (step.get("errorDetail") or {}).get("message") or step.get("error")
+
+
+def _copy(
     engine: docker.APIClient, image_id: str, arch: Arch | None, progress: Progress
 ) -> ContainerImage:
+    if image := store.recall(image_id, arch):
+        return image
     progress("copying the image from the Docker engine")
     with store.scratch_file() as file:
         file.writelines(engine.get_image(image_id, CHUNK))
         with open_tar(file) as archive:
-            return store.add(archive, arch, progress)
+            image = store.add(archive, arch, progress)
+    store.remember(image_id, arch, image)
+    return image
 
 
 def _cause(error: BaseException) -> str:

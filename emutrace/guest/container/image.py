@@ -1,12 +1,13 @@
 """An unpacked image: its files, and how it wants a program to be started."""
 
+import posixpath
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 
 from emutrace.arch import Arch, by_name
 from emutrace.errors import ProgramNotFound
-from emutrace.guest.container import paths
+from emutrace.guest import links
 from emutrace.guest.container.config import Config
 from emutrace.guest.container.entries import Entry, read_entries
 from emutrace.guest.container.users import User, find_user
@@ -39,8 +40,13 @@ class ContainerImage:
     @property
     def working_directory(self) -> str | None:
         """None if the image names none. Builders write `/` for that, too."""
-        named = paths.normalize(self._config.working_directory)
+        named = links.normalize(self._config.working_directory)
         return None if named == "/" else named
+
+    def folder_to_start_in(self, chosen: str | None) -> str:
+        if chosen is not None:
+            return posixpath.join(CHECKOUT, chosen)
+        return self.working_directory or CHECKOUT
 
     def command(self, given: Sequence[str], entrypoint: str | None = None) -> tuple[str, ...]:
         """Give what `docker run [--entrypoint ENTRYPOINT] IMAGE GIVEN…` would execute."""
@@ -55,7 +61,7 @@ class ContainerImage:
 
     def locate(self, guest_path: str) -> Path:
         """Give the place under `root` that a path means, following links as a guest would."""
-        return paths.locate_under(self.root, guest_path)
+        return links.resolve_under(self.root, guest_path)
 
     def entries(self) -> Iterator[Entry]:
         """Give every path, from `/` on, in a fixed order with each folder before what it holds.

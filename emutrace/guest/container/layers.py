@@ -9,7 +9,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO, cast
 
-from emutrace.guest.container import limits, paths
+from emutrace.guest import links
+from emutrace.guest.container import limits
 from emutrace.guest.container.entries import Entry, Kind
 from emutrace.guest.container.limits import damaged, require_at_most
 from emutrace.guest.container.streams import CHUNK, Checked, decompressed, reporting_damage
@@ -46,14 +47,14 @@ class LayerReader:
             tar.members.clear()  # type: ignore[attr-defined]  # It would keep them all.
             self._count_entry()
             _require_sound(member)
-            path = paths.normalize(member.name)
+            path = links.normalize(member.name)
             folder, name = posixpath.split(path)
             if f"/{WHITEOUT}" in folder:  # AUFS left its bookkeeping in old images.
                 continue
             if name.startswith(WHITEOUT):
                 yield Change(path)
             elif member.islnk():
-                yield Change(path, linked_to=paths.normalize(member.linkname))
+                yield Change(path, linked_to=links.normalize(member.linkname))
             else:
                 entry = _entry(path, member)
                 yield Change(path, Node(entry, self._spool_contents(tar, member)))

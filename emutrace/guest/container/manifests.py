@@ -43,13 +43,22 @@ class Manifest:
     config: Config
     layers: tuple[Blob, ...]
     origin: int  # Which entry of the archive's top list it came from.
+    listed_variant: str = ""  # An index may state it where the configuration does not.
+
+    @property
+    def is_usual_variant(self) -> bool:
+        variant = self.listed_variant or self.config.variant
+        return variant in ("", USUAL_VARIANTS.get(self.config.architecture))
+
+    def is_whole_in(self, archive: Archive) -> bool:
+        """An engine saves the manifests of all platforms, but only the layers that it has."""
+        return all(archive.has(blob.name) for blob in self.layers)
 
 
 def choose_manifest(archive: Archive, arch: Arch | None) -> Manifest:
     """Without `arch`, take the only architecture there is, or else the host's."""
-    manifests = list(_manifests(archive))
-    # An engine saves the manifests of all platforms, but only the layers that it has pulled.
-    whole = [each for each in manifests if all(archive.has(blob.name) for blob in each.layers)]
+    manifests = _manifests(archive)
+    whole = [each for each in manifests if each.is_whole_in(archive)]
     for candidates in (whole, manifests):
         if matching := _for_arch(candidates, arch):
             return _only_image(matching)
@@ -65,7 +74,7 @@ def choose_manifest(archive: Archive, arch: Arch | None) -> Manifest:
 
 def held_architectures(archive: Archive) -> list[Arch]:
     """Give the supported ones whose layers are all there."""
-    whole = (m for m in _manifests(archive) if all(archive.has(blob.name) for blob in m.layers))
+    whole = (each for each in _manifests(archive) if each.is_whole_in(archive))
     return list(dict.fromkeys(each.config.arch for each in whole if each.config.arch))
 
 
@@ -79,12 +88,7 @@ def _for_arch(manifests: list[Manifest], arch: Arch | None) -> list[Manifest]:
 
 def _only_image(matching: list[Manifest]) -> Manifest:
     """Within one index the first match wins, as the OCI specification says."""
-    usual = [
-        each
-        for each in matching
-        if each.config.variant in ("", USUAL_VARIANTS.get(each.config.architecture))
-    ]
-    first, *others = usual or matching
+    first, *others = [each for each in matching if each.is_usual_variant] or matching
     if any(each.origin != first.origin and each.config != first.config for each in others):
         raise EmutraceError(f"it holds several images for {first.config.platform}: save only one")
     require_at_most(len(first.layers), limits.MAX_LAYERS, "layers")
@@ -93,15 +97,17 @@ def _only_image(matching: list[Manifest]) -> Manifest:
     return first
 
 
-def _manifests(archive: Archive) -> Iterator[Manifest]:
-    if archive.has(OCI_INDEX):
-        return _oci_manifests(archive)
-    if archive.has(DOCKER_MANIFEST):
-        return _docker_manifests(archive)
-    raise BadImage(
-        f"it has neither {OCI_INDEX} nor {DOCKER_MANIFEST}: "
-        "write the image with `docker save`, not `docker export`"
-    )
+def _manifests(archive: Archive) -> list[Manifest]:
+    if not (archive.has(OCI_INDEX) or archive.has(DOCKER_MANIFEST)):
+        raise BadImage(
+            f"it has neither {OCI_INDEX} nor {DOCKER_MANIFEST}: "
+            "write the image with `docker save`, not `docker export`"
+        )
+    indexed = list(_oci_manifests(archive)) if archive.has(OCI_INDEX) else []
+    # Docker 25.0 writes both lists, but its index may lack the image or name the wrong layers.
+    if archive.has(DOCKER_MANIFEST) and not any(each.is_whole_in(archive) for each in indexed):
+        return list(_docker_manifests(archive))
+    return indexed
 
 
 def _oci_manifests(archive: Archive) -> Iterator[Manifest]:
@@ -120,7 +126,8 @@ def _oci_manifests(archive: Archive) -> Iterator[Manifest]:
         config = field(document, "config", {})
         if text(config, "mediaType") in CONFIG_TYPES and archive.has(_blob(config).name):
             layers = tuple(map(_blob, field(document, "layers", [])))
-            yield Manifest(Config.parse(_read(archive, _blob(config))), layers, origin)
+            variant = text(field(descriptor, "platform", {}), "variant")
+            yield Manifest(Config.parse(_read(archive, _blob(config))), layers, origin, variant)
 
 
 def _docker_manifests(archive: Archive) -> Iterator[Manifest]:

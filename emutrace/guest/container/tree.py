@@ -10,7 +10,8 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from emutrace.guest.container import limits, paths
+from emutrace.guest import links
+from emutrace.guest.container import limits
 from emutrace.guest.container.entries import Entry, Kind
 from emutrace.guest.container.limits import damaged, require_at_most
 
@@ -55,10 +56,10 @@ class Tree:
 
     def walk(self) -> Iterator[tuple[Entry, Node]]:
         """Give every entry, sorted, and each folder before what it holds."""
-        links = Counter(node for _, node in self._nodes("/", self._root))
-        inodes = {node: number for number, node in enumerate(links, 1)}
+        counts = Counter(node for _, node in self._nodes("/", self._root))
+        inodes = {node: number for number, node in enumerate(counts, 1)}
         for path, node in self._nodes("/", self._root):
-            yield replace(node.entry, path=path, inode=inodes[node], links=links[node]), node
+            yield replace(node.entry, path=path, inode=inodes[node], links=counts[node]), node
 
     def _nodes(self, path: str, node: Node) -> Iterator[tuple[str, Node]]:
         yield path, node
@@ -68,7 +69,7 @@ class Tree:
     def _white_out(self, path: str, added: set[str]) -> None:
         folder, name = posixpath.split(path)
         # Where this layer puts a folder in place of a link, the link's target is not meant.
-        folder = paths.resolve(folder, lambda at: None if at in added else self._read_link(at))
+        folder = links.resolve(folder, lambda at: None if at in added else self._read_link(at))
         node = self._find(folder)
         if node and node.children:
             if name == OPAQUE:
@@ -112,7 +113,7 @@ class Tree:
 
     def _real(self, path: str) -> str:
         folder, name = posixpath.split(path)
-        return posixpath.join(paths.resolve(folder, self._read_link), name)
+        return posixpath.join(links.resolve(folder, self._read_link), name)
 
     def _find(self, path: str) -> Node | None:
         node: Node | None = self._root

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from emutrace.guest.container import limits, paths
+from emutrace.guest import links
+from emutrace.guest.container import limits
 from emutrace.guest.container.limits import BadImage
 
 LARGEST_ID = 2**32 - 2
@@ -39,7 +40,7 @@ def _row(root: Path, table: str, wanted: str, columns: int) -> list[str] | None:
 
 
 def _rows(root: Path, table: str) -> Iterator[list[str]]:
-    path = paths.locate_under(root, table)
+    path = links.resolve_under(root, table)
     if path.is_file():
         with path.open("rb") as file:
             lines = os.fsdecode(file.read(limits.MAX_METADATA_BYTES)).split("\n")

@@ -19,7 +19,6 @@ MS_RDONLY, MS_REMOUNT, MS_BIND, MS_REC, MS_PRIVATE = 0x1, 0x20, 0x1000, 0x4000, 
 MNT_DETACH = 2
 SIOCSIFFLAGS, IFF_UP = 0x8914, 1
 FROM_HOST = ("dev", "proc", "sys")
-HOSTS = "127.0.0.1\tlocalhost {}\n::1\tlocalhost ip6-localhost ip6-loopback\n"
 
 libc = ctypes.CDLL(None, use_errno=True)
 
@@ -118,7 +117,7 @@ def build_root(plan: dict[str, str]) -> dict[str, object]:
     return {"is_writable": is_writable, "tools": int(tools.name)}
 
 
-def furnish(working_directory: str) -> None:
+def furnish(working_directory: str, hosts_text: str) -> None:
     """Do what Docker does for a new container, as far as the root can be written."""
     with socket.socket() as any_socket:
         fcntl.ioctl(any_socket, SIOCSIFFLAGS, struct.pack("16sh22x", b"lo", IFF_UP))
@@ -129,7 +128,7 @@ def furnish(working_directory: str) -> None:
         if not hosts.is_symlink() and (hosts.is_file() or not hosts.exists()):
             hosts.parent.mkdir(exist_ok=True)
             with hosts.open("a") as file:
-                file.write("" if file.tell() else HOSTS.format(os.uname().nodename))
+                file.write("" if file.tell() else hosts_text)
 
 
 def answer(**fields: object) -> None:
@@ -143,7 +142,7 @@ def main(plan: dict[str, str]) -> None:
         call("unshare", libc.unshare(CLONE_NEWUSER | CLONE_NEWNS | CLONE_NEWNET))
         answer()  # Our parent maps the users.
         built = build_root(plan)
-        furnish(plan["working_directory"])
+        furnish(plan["working_directory"], plan["hosts"])
         answer(**built)
     except OSError as error:
         answer(error=f"{error.filename or 'loopback'}: {error.strerror}")

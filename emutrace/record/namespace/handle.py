@@ -15,6 +15,7 @@ from emutrace import native
 from emutrace.errors import EmutraceError
 from emutrace.guest.container import CHECKOUT, ContainerImage, User
 from emutrace.guest.container.store import images_folder
+from emutrace.guest.hosts import hosts_file
 
 TOOLS = "/.emutrace"  # QEMU and the plugin, read-only for the guest.
 KINDS = ("user", "mnt", "net")  # The first gives the right to enter the others.
@@ -84,6 +85,7 @@ def _start_builder(image: ContainerImage, checkout: Path) -> "subprocess.Popen[s
         "checkout": CHECKOUT[1:],
         # CI caches often lie in the checkout, through which the guest could write to the image.
         "hidden": str(cached.relative_to(checkout)) if cached.is_relative_to(checkout) else "",
+        "hosts": hosts_file(os.uname().nodename),
         "working_directory": image.working_directory or "/",
     }
     return subprocess.Popen(

@@ -14,6 +14,7 @@ from emutrace.errors import EmutraceError, ProgramNotFound
 from emutrace.guest import cache, cpio
 from emutrace.guest.copies import add_copy
 from emutrace.guest.file_tree import WORK, FileTree
+from emutrace.guest.hosts import hosts_file
 from emutrace.guest.payload import plan_payload
 from emutrace.guest.vm_arches import require_vm_arch
 from emutrace.tracing.machine import launch
@@ -24,7 +25,6 @@ if TYPE_CHECKING:
     from emutrace.guest.container import ContainerImage
 
 ROOT = "/image"
-HOSTS = b"127.0.0.1 localhost emutrace\n::1 localhost\n"
 
 
 @dataclass(frozen=True)
@@ -58,19 +58,18 @@ def _in_image(request: VmRequest, arch: str | None, remark: Remark) -> Contents:
     words, user = image.command(request.command, request.entrypoint), image.user
     entries = _image_entries(image)
     payload = _checkout(request, image, CHECKOUT)
-    chosen = None if request.workdir is None else posixpath.join(CHECKOUT, request.workdir)
-    folder = chosen or image.working_directory or CHECKOUT
-    place = ROOT + "/" + str(image.locate(folder).relative_to(image.root)).removeprefix(".")
-    found = payload.get(posixpath.normpath(place)) or entries.get(posixpath.normpath(place))
-    if found is None and not chosen:
-        payload[posixpath.normpath(place)] = cpio.folder()  # As Docker does.
+    folder = image.folder_to_start_in(request.workdir)
+    place = _in_guest(image, folder)
+    found = payload.get(place) or entries.get(place)
+    if found is None and request.workdir is None:
+        payload[place] = cpio.folder()  # As Docker does.
     elif found is None or not found.is_folder:
         raise EmutraceError(f"{folder} is no folder in the image: name one with --workdir")
     variables = {**image.environment, **request.added_variables()}
 
     def has(path: str) -> bool:
-        located = image.locate(posixpath.join(folder, path))
-        inside = posixpath.normpath(f"{ROOT}/{located.relative_to(image.root)}")
+        absolute = posixpath.join(folder, path)
+        located, inside = image.locate(absolute), _in_guest(image, absolute)
         # Links in the checkout are not followed here, so all beneath one may be there.
         above = (payload.get(str(each)) for each in PurePosixPath(inside).parents)
         return located.is_file() or inside in payload or any(e and e.link_target for e in above)
@@ -82,6 +81,10 @@ def _in_image(request: VmRequest, arch: str | None, remark: Remark) -> Contents:
         *("-S", str(user.uid), "-G", str(user.gid), "--", *words),
     )
     return Contents(require_vm_arch(image.arch), words, (), argv, payload, image, entries)
+
+
+def _in_guest(image: "ContainerImage", path: str) -> str:
+    return posixpath.normpath(f"{ROOT}/{image.locate(path).relative_to(image.root)}")
 
 
 def _image_entries(image: "ContainerImage") -> dict[str, cpio.Entry]:
@@ -98,7 +101,7 @@ def _image_entries(image: "ContainerImage") -> dict[str, cpio.Entry]:
             mode=each.kind | each.mode,
             device=(each.major, each.minor),
             owner=(each.uid, each.gid),
-            mtime=min(max(each.mtime, 0), cpio.MTIME),  # None may lie in the guest's future.
+            mtime=min(each.mtime, cpio.MTIME),  # None may lie in the guest's future.
         )
         if each.links > 1 and stat.S_ISREG(each.kind) and each.size:
             linked.setdefault(each.inode, []).append(path)
@@ -110,7 +113,7 @@ def _image_entries(image: "ContainerImage") -> dict[str, cpio.Entry]:
         entries.setdefault(f"{ROOT}/{name}", cpio.folder(0o1777 if name == "tmp" else 0o755))
     hosts, etc = entries.get(f"{ROOT}/etc/hosts"), entries.get(f"{ROOT}/etc", cpio.folder())
     if etc.is_folder and not (hosts and hosts.size):  # Docker supplies it when it runs an image.
-        entries[f"{ROOT}/etc/hosts"] = cpio.regular_file(HOSTS)
+        entries[f"{ROOT}/etc/hosts"] = cpio.regular_file(hosts_file().encode())
     return {**entries, **launch.LAST_FILE}
 
 
@@ -147,6 +150,5 @@ def _checkout(request: VmRequest, image: "ContainerImage", checkout: str) -> dic
             entries[ROOT + checkout + path.removeprefix(WORK)] = replace(entry, owner=owner)
         elif not (entry.is_folder and image.locate(path).exists()):
             folder, name = posixpath.split(path)
-            place = image.locate(folder).relative_to(image.root)
-            entries[posixpath.normpath(f"{ROOT}/{place}/{name}")] = entry
+            entries[f"{_in_guest(image, folder)}/{name}"] = entry
     return entries
