@@ -1,6 +1,7 @@
 """emutrace hunt"""
 
 import re
+import signal
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
@@ -17,11 +18,11 @@ from emutrace.comparison.result import divergence_json
 from emutrace.errors import EmutraceError
 from emutrace.files import Output
 from emutrace.tracing.hunt import reports
-from emutrace.tracing.hunt.hunt import DEFAULT_SEEDS, Hunt, HuntRequest, hunt
+from emutrace.tracing.hunt.hunt import DEFAULT_SEEDS, Hunt, HuntInterrupted, HuntRequest, hunt
 from emutrace.tracing.hunt.search import Trial
 from emutrace.tracing.machine import vm
 
-FOUND = 1
+FOUND, INTERRUPTED = 1, 128 + signal.SIGINT
 LOGGED_EVERY = 25  # Seeds, where there is no terminal.
 
 
@@ -74,8 +75,7 @@ def command(
         xml, text = (
             resources.enter_context(Output(Path(p))) if p else None for p in (junit, markdown)
         )
-        with ExitStack() as display:
-            found = hunt(request, remark, _progress(request, display, quiet))
+        found, is_cut_short = _hunt(request, quiet)
         divergence, place = _divergence(found)
         for output, content in (
             (xml, reports.as_junit(found)),
@@ -89,8 +89,21 @@ def command(
     if as_json:
         print_json({**reports.as_json(found), "first_divergence": place})
     else:
-        click.echo("\n".join(_lines(request, found, divergence)))
-    return FOUND if found.failures else 0
+        lines = _tally(found) if is_cut_short else _lines(request, found, divergence)
+        click.echo("\n".join(lines))
+    return INTERRUPTED if is_cut_short else FOUND if found.failures else 0
+
+
+def _hunt(request: HuntRequest, quiet: bool) -> tuple[Hunt, bool]:
+    """Also say whether it was interrupted, as by a CI job's time limit."""
+    with ExitStack() as display:
+        if signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
+            signal.signal(signal.SIGTERM, signal.default_int_handler)
+            display.callback(signal.signal, signal.SIGTERM, signal.SIG_DFL)
+        try:
+            return hunt(request, remark, _progress(request, display, quiet)), False
+        except HuntInterrupted as interruption:
+            return interruption.found, True
 
 
 def _progress(request: HuntRequest, display: ExitStack, quiet: bool) -> Callable[[Trial], None]:
@@ -126,6 +139,13 @@ def _divergence(found: Hunt) -> tuple[list[str], object]:
         return [f"the two could not be compared: {error}"], None
     labels = (f"seed {found.failures[0].seed}", f"seed {found.passing_seed}")
     return divergence_lines(place, labels), divergence_json(place)
+
+
+def _tally(found: Hunt) -> Iterator[str]:
+    yield reports.rate(found)
+    for first in found.failures[:1]:
+        yield f"seed {first.seed} fails: {reports.verdict(first)}"
+        yield f"to trace it, hunt again with --seeds {first.seed}"
 
 
 def _lines(request: HuntRequest, found: Hunt, divergence: list[str]) -> Iterator[str]:

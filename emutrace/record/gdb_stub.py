@@ -4,9 +4,12 @@ import re
 import socket
 from contextlib import ExitStack
 
+from emutrace.errors import EmutraceError
 from emutrace.record.monitor import socket_options
 
 PATIENCE_SECONDS = 60
+# Any packet but one that tells of a stop, which QEMU may send unasked.
+ANSWER = re.compile(rb"\$((?![ST])[^#]*)#..")
 
 
 class GdbStub:
@@ -31,10 +34,12 @@ class GdbStub:
     def _ask(self, packet: bytes) -> bytes:
         self._socket.sendall(b"$%s#%02x" % (packet, sum(packet) % 256))
         received = b""
-        while not (answer := re.search(rb"\$(OK|[0-9a-f]+|E\d\d|)#..", received)):
+        while not (answer := ANSWER.search(received)):
             more = self._socket.recv(256)
             if not more:
                 raise ConnectionResetError
             received += more
         self._socket.sendall(b"+")
+        if answer[1][:1] in (b"", b"E"):  # An unknown request, or one that failed.
+            raise EmutraceError(f"QEMU's gdb stub refused {packet.decode()}: try another --qemu")
         return answer[1]

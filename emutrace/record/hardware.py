@@ -1,4 +1,7 @@
-"""The machine that `emutrace vm` emulates, as QEMU's options and the kernel's command line."""
+"""The machine that `emutrace vm` emulates, as QEMU's options and the kernel's command line.
+
+A bundle holds only the fields of `Hardware`, so the options that they give are part of its format.
+"""
 
 from dataclasses import dataclass
 

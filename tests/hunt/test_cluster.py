@@ -12,9 +12,12 @@ from emutrace.tracing.hunt.hunt import HuntRequest, hunt
 
 SCHEDULER = "distributed.cli.dask_scheduler --host 127.0.0.1 --port 0 --no-dashboard"
 WORKER = "distributed.cli.dask_worker --host 127.0.0.1 --nthreads 1 --no-nanny --no-dashboard"
+COMMAND = ("sh", "-c", "head -c8 /dev/urandom | md5sum; exit 1")
+# These seeds share a clock, and so a boot.
+OPTIONS = {"arch": "aarch64", "seeds": range(3, 18, 3), "exhaustive": True, "export": False}
 
 
-def test_a_cluster_outlives_a_worker(example):
+def test_a_cluster_outlives_a_worker():
     with ExitStack() as processes:
 
         def start(command):
@@ -31,12 +34,12 @@ def test_a_cluster_outlives_a_worker(example):
             time.sleep(0.1)
         doomed, _ = (start(f"{WORKER} --dashboard-address 127.0.0.1:0") for _ in range(2))
         address = json.loads(Path("scheduler.json").read_text())["address"]
-        options = {"seeds": range(1, 9), "exhaustive": True, "export": False}
-        request = HuntRequest((str(example("race")),), scheduler=address, **options)
-        far = hunt(request, progress=lambda trial: trial.seed == 2 and doomed.kill())
+        request = HuntRequest(COMMAND, scheduler=address, **OPTIONS)
+        far = hunt(request, progress=lambda trial: doomed.kill())
         assert doomed.wait() < 0
 
-    near = emutrace.hunt(example("race"), output="near", **options)
+    near = emutrace.hunt(COMMAND, output="near", **OPTIONS)
+    assert len({each.behaviour.digest for each in far.trials}) == len(OPTIONS["seeds"])
     assert [(each.seed, each.behaviour.digest) for each in far.trials] == [
         (each.seed, each.behaviour.digest) for each in near.trials
     ]

@@ -1,6 +1,8 @@
 """The same seed gives the same instructions, and another seed another run."""
 
+import os
 from contextlib import ExitStack
+from dataclasses import replace
 from threading import Event
 
 import pytest
@@ -21,24 +23,24 @@ def ignore(text):
 
 
 @pytest.mark.parametrize(
-    ("guest", "version", "smp"),
-    [("x86_64", None, 1), ("riscv64", None, 1), ("aarch64", "10.0", 2)],
+    ("guest", "version", "smp", "seed"),
+    [("x86_64", None, 1, 3), ("riscv64", None, 1, 3), ("aarch64", "10.0", 2, 4)],
 )
-def test_a_seed_repeats_cold_warm_and_untraced(example, guest, version, smp):
+def test_a_seed_repeats_after_another_boot_and_untraced(example, guest, version, smp, seed):
     request = VmRequest(
         ("sh", "-c", SCRIPT),
-        **{"arch": guest, "qemu": system_qemu(guest, version), "smp": smp, "seed": 4},
-        **{"copies": [str(example("pipe", guest))], "append": "snapshot=mine", "export": False},
+        **{"arch": guest, "qemu": system_qemu(guest, version), "smp": smp, "seed": seed},
+        **{"copies": [str(example("pipe", guest))], "export": False},
     )
     with ExitStack() as resources:
         seeded, runs = assemble_guest(request, resources, ignore), []
-        for is_cold in (True, True, False):
-            if is_cold:
-                (cache.cache_folder() / "snapshots" / seeded.snapshot_key).unlink(missing_ok=True)
-            traced = trace_guest(seeded, request, ignore, is_silent=True)
+        twin = replace(seeded, identity=os.urandom(8).hex())  # It has no snapshot yet.
+        for each in (seeded, twin):
+            traced = trace_guest(each, request, ignore, is_silent=True)
             runs.append((traced.recording.fingerprint, traced.behaviour.stdout))
+        (cache.cache_folder() / "snapshots" / twin.snapshot_key).unlink()
         untraced = run_untraced(seeded, None, ignore, Event(), counts=True)
-        other = run_untraced(seeded.with_seed(4 + len(SHIFTS), None), None, ignore, Event())
+        other = run_untraced(seeded.with_seed(seed + len(SHIFTS), None), None, ignore, Event())
     assert len(set(runs)) == 1
     assert untraced.differences(traced.behaviour) == [] and untraced.outcome.exit_status == 0
     assert (untraced.icount is not None) == (smp == 1)

@@ -10,6 +10,7 @@ import subprocess
 import time
 import zipfile
 from pathlib import Path
+from subprocess import PIPE
 from xml.etree import ElementTree
 
 import pytest
@@ -99,8 +100,8 @@ def edited(bundle, change):
     ],
 )
 def test_a_bundle_is_only_data(race, change, said):
-    done = cli("replay", edited(race / "trace.bundle", change))
-    assert (done.returncode, len(done.stderr.splitlines())) == (125, 1) and said in done.stderr
+    with pytest.raises(emutrace.EmutraceError, match=said):
+        emutrace.replay_bundle(edited(race / "trace.bundle", change))
 
 
 def test_a_changed_expectation_is_a_divergence(race):
@@ -187,6 +188,20 @@ def test_a_hang_is_found_after_the_program_has_signalled_its_group():
 def test_a_wait_fares_the_same_under_every_clock():
     found = emutrace.hunt(["sleep", "14"], arch="aarch64", seeds=range(1, 4), timeout=2)
     assert (len(found.trials), found.failures) == (3, [])
+
+
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM])
+def test_an_interrupted_hunt_reports_the_seeds_that_it_tried(ending):
+    options = ("--arch", "aarch64", "--all", "-j", "1", "--seeds", "3:9999", "--junit", "hunt.xml")
+    command = [*EMUTRACE, "hunt", *options, "false"]
+    with subprocess.Popen(command, stdout=PIPE, stderr=PIPE, text=True) as process:
+        assert any("seed 3" in line for line in process.stderr)
+        process.send_signal(ending)
+        told, _ = process.communicate()
+    suite = ElementTree.parse("hunt.xml").find("testsuite")
+    tried = len(suite.findall("testcase/failure"))
+    assert process.returncode == 130 and told.startswith(f"{tried} of {tried} seed") and tried
+    assert "interrupted" in suite.find("system-err").text
 
 
 def test_an_interrupt_while_tracing_writes_no_bundle():

@@ -11,7 +11,8 @@ from pathlib import Path
 import pytest
 
 import emutrace
-from tests.support import EMUTRACE, cli
+from emutrace.store.reader import RecordingReader
+from tests.support import EMUTRACE, MAIN_ARCHES, cli
 from tests.support.machines import in_order, kernel_image
 
 NAME = r"\] +([\w.]+?)(?:\.cold)?\+0x"  # In the kernel's own backtrace.
@@ -159,12 +160,36 @@ def test_ctl_steers_a_running_guest():
         (("--smp", "0", "true"), "--smp takes"),
         (("--memory", "lots", "true"), "not a size"),
         (("--initrd", "missing", "true"), "correct --initrd"),
+        (("--append", "a\nb", "true"), "--append takes one line"),
+        (("--module", "nosuch", "true"), "nosuch is not among the kernel's"),
         (("-e", "a b=c", "true"), "is not the name of a variable"),
     ],
 )
 def test_bad_input(options, said):
     done = cli("vm", *(kernel_image("aarch64") if each == "ARM" else each for each in options))
     assert (done.returncode, len(done.stderr.splitlines())) == (125, 1) and said in done.stderr
+
+
+@pytest.mark.parametrize("guest", MAIN_ARCHES)
+def test_a_kernel_that_is_cut_short_is_refused_at_once(guest):
+    whole = kernel_image(guest).read_bytes()
+    for size in (len(whole) // 2, len(whole) - 8192):
+        Path("cut").write_bytes(whole[:size])
+        with pytest.raises(emutrace.EmutraceError, match="cut is cut short"):
+            emutrace.vm("true", kernel="cut")
+    Path("cut").unlink()
+
+
+def test_a_closed_stdout_is_told():
+    command = ["sh", "-c", '"$@" >&-', "sh", *EMUTRACE, *ARM, "true"]
+    done = subprocess.run(command, stderr=subprocess.PIPE, text=True)
+    assert done.returncode == 125 and "stdout is closed" in done.stderr
+
+
+def test_bytes_that_are_no_text_are_shown_as_the_guest_has_them():
+    recording = emutrace.vm(["true", os.fsdecode(b"\xff")], arch="aarch64", export=False)
+    assert RecordingReader(recording.path).head["command"] == ["true", "\\xff"]
+    assert "\\xff" in [each.command[-1] for each in recording.overview.processes if each.command]
 
 
 @pytest.mark.parametrize(

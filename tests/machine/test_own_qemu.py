@@ -32,7 +32,8 @@ BARE_TREE = (
         on_timer
 """
     * 3
-    + """  trap
+    + """  ask_host
+  trap
     exception
       vector"""
 )
@@ -47,10 +48,8 @@ def bare_metal(build, guest, *flags):
         "-fno-pie",
         f"-Wl,-Ttext={address:#x},--build-id=none",
     )
-    return build("machine/bare.c", guest, "-O1", *flags_of_board.split(), *linking, *flags), (
-        *board,
-        *QUIET,
-    )
+    program = build("machine/bare.c", guest, "-O1", *flags_of_board.split(), *linking, *flags)
+    return program, (*board, *QUIET, "-semihosting")
 
 
 @pytest.mark.parametrize("version", [None, "11.1"])
@@ -102,11 +101,37 @@ def test_a_timeout_shows_where_it_spins(build):
     assert done.returncode == 124 and "main at" in done.stderr
 
 
+def test_a_plugin_of_the_users_is_loaded_too(build):
+    """This QEMU takes ours only if it is told the API's version."""
+    program, board = bare_metal(build, "riscv64")
+    theirs = build("machine/plugin.c", "x86_64", "-shared", "-fPIC", "-DAPI=7")
+    qemu = (system_qemu("riscv64", "11.1"), *board, "-plugin", theirs, "-kernel", program)
+    done = cli("qemu", "--no-export", "--timeout", "60", "--", *qemu)
+    assert (done.returncode, done.stdout) == (0, "the other plugin\n"), done.stderr
+
+
+@pytest.mark.parametrize("serial", [(), ("-serial", "null"), ("-serial", "mon:stdio")])
+def test_the_terminal_keeps_its_monitor(serial):
+    qemu = (system_qemu("riscv64"), "-M", "virt", "-bios", "none", "-nic", "none", "-S")
+    keys = "quit\n" if "null" in serial else "\x01cquit\n"
+    done = cli(
+        "qemu", "--paused", "--timeout", "60", "--", *qemu, "-nographic", *serial, input=keys
+    )
+    assert done.returncode == 0 and "(qemu)" in done.stdout
+
+
+def test_kvm_may_be_a_second_choice():
+    done = cli("qemu", "--dry-run", "--", "qemu-system-x86_64", "-accel", "tcg", "-accel", "kvm")
+    assert done.returncode == 0
+
+
 @pytest.mark.parametrize(
     ("words", "said"),
     [
         (("--", "qemu-system-x86_64", "-enable-kvm"), "drop KVM"),
         (("--", "qemu-system-x86_64", "-M", "q35,accel=kvm"), "drop KVM"),
+        (("--", "qemu-system-x86_64", "-accel", "mshv"), "drop MSHV"),
+        (("--", "qemu-kvm"), "give -accel tcg"),
         (("--", "qemu-system-x86_64", "-daemonize"), "drop -daemonize"),
         (("--", "qemu-system-x86_64", "-frobnicate"), "ended before it ran anything"),
         (("--", "qemu-aarch64"), "user-mode emulator"),

@@ -1,5 +1,6 @@
 """Guests for tests, and what their recordings hold. All share the user's cache of downloads."""
 
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -33,6 +34,11 @@ def kernel_events(recording):
     return np.concatenate([playback.engine.take("kernel_events") for _ in playback.steps()])
 
 
+@lru_cache(maxsize=1)  # Each costs a replay.
+def _whole_tree(recording):
+    return recording.tree(min_percent=0, max_depth=200)
+
+
 def paths_to(recording, name):
     """Give the callers' names, outermost first, of each place in the call tree that has `name`."""
 
@@ -42,7 +48,7 @@ def paths_to(recording, name):
                 yield above
             yield from walk(node.children, (*above, node.name))
 
-    return list(walk(recording.tree(min_percent=0, max_depth=200), ()))
+    return list(walk(_whole_tree(recording), ()))
 
 
 def in_order(wanted, names):

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -65,6 +65,13 @@ class Hunt:
         return [each for each in self.trials if each.behaviour.has_failed]
 
 
+class HuntInterrupted(KeyboardInterrupt):
+    """It holds the seeds that were tried until then."""
+
+    def __init__(self, found: Hunt) -> None:
+        self.found = replace(found, doubts=("the hunt was interrupted",))
+
+
 def hunt(
     request: HuntRequest,
     remark: Remark = lambda text: None,
@@ -78,30 +85,33 @@ def hunt(
             raise EmutraceError(WILL_NOT_REPEAT)
         guest = guest.with_fixed_payload(resources)
         jobs = request.jobs or len(os.sched_getaffinity(0))
-        with (
-            cluster_workers(guest, timeout, request.scheduler)
-            if request.scheduler
-            else local_workers(guest, timeout, jobs, remark)
-        ) as workers:
-            found = Hunt(guest.command, _search(workers, request, progress))
-        if not found.failures:
-            return found
-        return _trace(found, guest, replace(request, timeout=timeout), bundle, remark)
+        found = Hunt(guest.command)
+        try:
+            with (
+                cluster_workers(guest, timeout, request.scheduler)
+                if request.scheduler
+                else local_workers(guest, timeout, jobs, remark)
+            ) as workers:
+                for trial in _search(workers, request):
+                    found.trials.append(trial)
+                    progress(trial)
+            if not found.failures:
+                return found
+            return _trace(found, guest, replace(request, timeout=timeout), bundle, remark)
+        except KeyboardInterrupt:
+            if found.trials:
+                raise HuntInterrupted(found) from None
+            raise
 
 
-def _search(
-    workers: Workers, request: HuntRequest, progress: Callable[[Trial], None]
-) -> list[Trial]:
-    done: list[Trial] = []
+def _search(workers: Workers, request: HuntRequest) -> Iterator[Trial]:
     verdicts = set()
-    for trial in trials(workers, request.seeds):
-        done.append(trial)
-        progress(trial)
+    for count, trial in enumerate(trials(workers, request.seeds), 1):
+        yield trial
         verdicts.add(trial.behaviour.has_failed)
-        has_enough = len(verdicts) == 2 or (True in verdicts and len(done) > SEEDS_FOR_A_PASS)
+        has_enough = len(verdicts) == 2 or (True in verdicts and count > SEEDS_FOR_A_PASS)
         if has_enough and not request.exhaustive:
             break
-    return done
 
 
 def _trace(found: Hunt, guest: Guest, request: HuntRequest, bundle: Output, remark: Remark) -> Hunt:

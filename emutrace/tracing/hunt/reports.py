@@ -71,6 +71,8 @@ def as_junit(found: Hunt) -> bytes:
         if trial.behaviour.has_failed:
             failure = ElementTree.SubElement(case, "failure", message=verdict(trial))
             failure.text = "\n".join(output_lines(trial))
+    if found.doubts:
+        ElementTree.SubElement(suite, "system-err").text = "\n".join(found.doubts)
     ElementTree.indent(suites)
     return bytes(ElementTree.tostring(suites, "utf-8", xml_declaration=True)) + b"\n"
 

@@ -1,7 +1,10 @@
 """Puts a guest together from the user's options, the cache and our init."""
 
+import hashlib
+import io
 import json
 import math
+import os
 import re
 import struct
 from collections.abc import Mapping, Sequence
@@ -23,9 +26,11 @@ from emutrace.guest.system_qemu import fetched_system_qemu, find_system_qemu
 from emutrace.guest.vm_arches import VM_ARCHES, vm_arch
 from emutrace.record.hardware import Hardware, kernel_line
 from emutrace.symbols.kernel import Kernel
+from emutrace.text import shown_words
 from emutrace.tracing.machine import launch, seeds
 from emutrace.tracing.machine.contents import Contents, host_files, plan_contents
 from emutrace.tracing.machine.guest import HANDSHAKE, Guest, copy_from
+from emutrace.tracing.machine.kernel_file import require_whole_kernel
 from emutrace.tracing.machine.known_files import FileSet
 from emutrace.tracing.machine.naming import Software
 from emutrace.tracing.machine.request import VmRequest
@@ -47,6 +52,8 @@ def assemble_guest(request: VmRequest, resources: ExitStack, remark: Remark) -> 
         return resources.enter_context(closing(Kernel.open(path, vmlinux)))
 
     file = Path(request.kernel) if request.kernel else None
+    if file:
+        require_whole_kernel(file)
     kernel = open_kernel(file) if file else None
     contents = _plan_for(kernel, request, remark)
     arch, image = contents.arch, contents.image
@@ -65,7 +72,8 @@ def assemble_guest(request: VmRequest, resources: ExitStack, remark: Remark) -> 
     drivers = resolve_modules(folder, PORT_MODULES, optional=True)
     init = (native.IMAGES / "init").read_bytes()
     parts = [cache.file_identity(each) for each in (file, busybox, initrd) if each]
-    parts += [*(each.identity for each in drivers), init.decode(), image.digest if image else ""]
+    parts += [each.identity for each in drivers]
+    parts += [_digest_of_ours(init, own), image.digest if image else ""]
     files = [FileSet([busybox, *host_files(payload)])]
     if image:
         index = cache.cache_folder() / "pages" / f"{image.digest.rpartition(':')[2]}.npy"
@@ -73,11 +81,12 @@ def assemble_guest(request: VmRequest, resources: ExitStack, remark: Remark) -> 
     sysroot = image.root if image else Path(request.sysroot) if request.sysroot else None
     megabytes = request.memory or _megabytes_for(initrd, payload, contents.image_entries)
     shift = seeds.DEFAULT_SHIFT if request.smp == 1 or takes_turns_fairly(qemu) else None
-    line = kernel_line(arch, request.append)
+    assert arch.machine
+    line, cpu = kernel_line(arch, request.append), request.cpu or arch.machine.cpu
     guest = Guest(
-        tuple(each.encode(errors="backslashreplace").decode() for each in contents.shown_command),
+        shown_words(contents.shown_command),
         qemu,
-        Hardware(arch, request.smp, megabytes, shift, request.cpu, line),
+        Hardware(arch, request.smp, megabytes, shift, cpu, line),
         kernel.bootable(),
         Software(kernel, files, sysroot=sysroot),
         json.dumps(parts),
@@ -146,6 +155,13 @@ def _own_files(contents: Contents) -> dict[str, cpio.Entry]:
         blocks = math.ceil(cpio.archive_size(contents.image_entries) / launch.FEED_BYTES)
         files["/emutrace/image-blocks"] = cpio.regular_file(b"%d" % blocks)
     return files
+
+
+def _digest_of_ours(init: bytes, own: Mapping[str, cpio.Entry]) -> str:
+    """Of what in the initramfs may change with emutrace, so that no older snapshot is taken."""
+    with io.BytesIO() as archive:
+        _write_initramfs(None, Path(os.devnull), init, (), own, archive)
+        return hashlib.blake2b(archive.getvalue(), digest_size=16).hexdigest()
 
 
 def _write_initramfs(

@@ -70,11 +70,14 @@ class MachineNotes:
         elif kind == Kind.DEATH:
             (scope,) = wire.DEATH_NOTE.unpack(payload)
             self.fatal_signals.setdefault(scope, detail)
-        elif OUR_MESSAGES.fullmatch(message_in(payload)[1]):
-            scope, text = message_in(payload)
-            if text == "start" and text not in self.messages:
-                known = self._roster.scopes.get(scope)
-                self._roster.describe_machine(program=known.process if known else scope)
+        elif kind == Kind.MESSAGE:
+            self._on_message(*message_in(payload))
+
+    def _on_message(self, scope: int, text: str) -> None:
+        if text == "start" and text not in self.messages:
+            known = self._roster.scopes.get(scope)
+            self._roster.describe_machine(program=known.process if known else scope)
+        if OUR_MESSAGES.fullmatch(text):
             self.messages.setdefault(text, scope)
 
     def _on_scope(

@@ -1,6 +1,7 @@
 """Traces a system emulator whose command line is the user's."""
 
 import os
+import re
 import socket
 from collections.abc import Sequence
 from contextlib import ExitStack, closing, suppress
@@ -17,6 +18,7 @@ from emutrace.record.monitor import Monitor, monitor_options
 from emutrace.recording import Outcome
 from emutrace.symbols.elf import Elf
 from emutrace.symbols.kernel import Kernel
+from emutrace.text import shown_words
 from emutrace.tracing.machine.known_files import FileSet
 from emutrace.tracing.machine.naming import Software
 from emutrace.tracing.machine.pilot import Pilot
@@ -24,7 +26,7 @@ from emutrace.tracing.machine.request import QemuRequest
 from emutrace.tracing.machine.tracer import MachineTracer
 from emutrace.tracing.session import RunResult
 
-HARDWARE_ACCELERATORS = ("kvm", "hvf", "xen", "whpx", "nvmm")
+MONITOR_OPTIONS = {"nodefaults", "monitor", "mon", "qmp", "qmp-pretty"}
 
 
 def trace_qemu(request: QemuRequest) -> RunResult:
@@ -32,7 +34,7 @@ def trace_qemu(request: QemuRequest) -> RunResult:
     with ExitStack() as resources:
         tracer = MachineTracer(request, arch, _software(request, arch, resources), resources)
         tracer.system.wants_tracing = not request.paused
-        shown = [each.encode(errors="backslashreplace").decode() for each in request.command]
+        shown = shown_words(request.command)
         tracer.session.write_head(mode="system", arch=arch.name, command=shown, qemu=qemu.version)
         qmp, far_qmp = map(resources.enter_context, socket.socketpair())
         far_qmp.set_inheritable(True)
@@ -74,14 +76,28 @@ def _find(request: QemuRequest) -> tuple[Qemu, Arch]:
     if not request.command:
         raise EmutraceError("no emulator was named: give `-- qemu-system-ARCH OPTIONS`")
     given = _options(request.command)
-    settings = [*given.get("accel", ()), *given.get("machine", ()), *given.get("M", ())]
-    chosen = {each.removeprefix("accel=") for one in settings for each in one.split(",")}
-    if "enable-kvm" in given or any(each.startswith(HARDWARE_ACCELERATORS) for each in chosen):
-        raise EmutraceError("only emulated code can be traced: drop KVM from QEMU's options")
+    if (accelerator := _accelerator(request.command)) != "tcg":
+        raise EmutraceError(
+            f"only emulated code can be traced: drop {accelerator.upper()} from QEMU's options, "
+            "and give -accel tcg"
+        )
     if "daemonize" in given:
         raise EmutraceError("QEMU must stay in the foreground: drop -daemonize, and end with &")
     qemu = probe_system(request.command[0])
     return qemu, require_vm_arch(arch_of(qemu))
+
+
+def _accelerator(command: Sequence[str]) -> str:
+    """Give the one that QEMU would try first."""
+    given = _options(command)
+    machine = ",".join((*given.get("machine", ()), *given.get("M", ())))
+    choices = [
+        *["kvm"] * ("enable-kvm" in given),
+        *re.findall(r"(?:^|,)accel=(\w+)", machine)[-1:],
+        *(re.findall(r"(?:^|,)(?:accel=)?(\w+)(?=,|$)", ",".join(given.get("accel", ())))),
+        "kvm" if command[0].endswith("kvm") else "tcg",
+    ]
+    return str(choices[0])
 
 
 def _options(command: Sequence[str]) -> dict[str, list[str]]:
@@ -94,19 +110,24 @@ def _options(command: Sequence[str]) -> dict[str, list[str]]:
 
 
 def _argv(qemu: Qemu, request: QemuRequest, plugin: Sequence[str], qmp: int) -> tuple[str, ...]:
-    given = _options(request.command)
-    restored: tuple[str, ...] = ()
-    # Our monitor makes QEMU drop its default one, and with it the keys of Ctrl-A.
-    if "nographic" in given and not given.keys() & {
-        "nodefaults",
-        "monitor",
-        "mon",
-        "qmp",
-        "serial",
-    }:
-        restored = ("-serial", "mon:stdio")
-    ours = (*restored, *plugin, *monitor_options(qmp))
-    return (*qemu.command, *request.command[1:], *qemu.options, *ours)
+    """The plugin looks for its API version in the first -plugin, and the user may have others."""
+    ours = (*qemu.options, *_default_monitor(request.command), *monitor_options(qmp))
+    return (*qemu.command, *plugin, *request.command[1:], *ours)
+
+
+def _default_monitor(command: Sequence[str]) -> tuple[str, ...]:
+    """Our monitor makes QEMU drop the one on the terminal, and with it the keys of Ctrl-A."""
+    given = _options(command)
+
+    def has(option: str, start: str) -> bool:
+        return any(each.startswith(start) for each in given.get(option, ()))
+
+    is_replaced = given.keys() & MONITOR_OPTIONS or has("object", "monitor-")
+    is_terminal_taken = any(re.search(r"^mon:|^stdio\b", word) for word in command)
+    if "nographic" not in given or is_replaced or is_terminal_taken:
+        return ()
+    has_serial = "serial" in given or has("device", "isa-serial")
+    return ("-monitor", "stdio") if has_serial else ("-serial", "mon:stdio")
 
 
 def _software(request: QemuRequest, arch: Arch, resources: ExitStack) -> Software:

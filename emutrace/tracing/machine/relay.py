@@ -2,6 +2,7 @@
 
 import os
 import select
+import sys
 
 from emutrace.errors import EmutraceError
 from emutrace.files import Output
@@ -10,6 +11,15 @@ from emutrace.record.emulator import Emulator
 STDOUT, STDERR = 1, 2
 PIECES_IN_A_TURN = 64
 PATIENCE_SECONDS = 0.05
+
+
+def require_streams() -> None:
+    """The number of a closed one has gone to some file of ours, which must not get the output."""
+    for name, stream in (("stdout", sys.__stdout__), ("stderr", sys.__stderr__)):
+        if stream is None:
+            raise EmutraceError(
+                f"{name} is closed, so the program's output has nowhere to go: send it to /dev/null"
+            )
 
 
 class Relay:

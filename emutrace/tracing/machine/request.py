@@ -9,6 +9,7 @@ from emutrace.files import Place
 from emutrace.tracing.request import ProgramRequest, TraceOptions
 
 MOST_CPUS = 8  # What Arm's default interrupt controller serves.
+LONGEST_APPEND = 1800  # With ours, it fills the longest command line that a kernel takes.
 LEAST_MEGABYTES, MOST_MEGABYTES = 128, 1 << 18
 
 
@@ -42,6 +43,8 @@ class VmRequest(ProgramRequest):
         for name in self.added_variables():
             if not re.fullmatch(r"[A-Za-z_][A-Za-z_0-9]*", name):
                 raise EmutraceError(f"{name!r} is not the name of a variable: correct --env")
+        if not self.append.isprintable() or len(self.append) > LONGEST_APPEND:
+            raise EmutraceError(f"--append takes one line of up to {LONGEST_APPEND} characters")
         if self.boot and self.paused:
             raise EmutraceError("--boot traces from the start: choose it or --paused")
 

@@ -112,7 +112,7 @@ class GuestRun:
             panic=console.panic_in(text) or ("no message" if "panic" in messages else None),
             icount=pilot.icount,
         )
-        statuses = [each[5:] for each in messages if each[:5] == "exit/" and each[5:].isdecimal()]
+        statuses = [each.removeprefix("exit/") for each in messages if each.startswith("exit/")]
         if statuses:
             outcome = replace(outcome, exit_status=int(statuses[-1]), panic=None, timed_out=False)
         elif signal := emulator.interrupted_by:

@@ -29,10 +29,8 @@ class StartUp:
         resources: ExitStack,
         patience: float | None = None,
     ) -> None:
-        self._guest, self._patience = (
-            guest,
-            patience or BOOT_SECONDS * (IMAGE_FACTOR if guest.image else 1),
-        )
+        self._guest = guest
+        self._patience = patience or BOOT_SECONDS * (IMAGE_FACTOR if guest.image else 1)
         self._deadline = time.monotonic() + self._patience
         self.emulator, self._stub = Emulator(guest.qemu, resources), GdbStub(resources)
         far_end = self._stub.far_end

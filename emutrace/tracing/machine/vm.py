@@ -13,7 +13,7 @@ from emutrace.store.chunks import Kind
 from emutrace.tracing.machine import snapshots
 from emutrace.tracing.machine.assembly import WILL_NOT_REPEAT, assemble_guest
 from emutrace.tracing.machine.guest import Guest
-from emutrace.tracing.machine.relay import Relay
+from emutrace.tracing.machine.relay import Relay, require_streams
 from emutrace.tracing.machine.request import VmRequest
 from emutrace.tracing.machine.run import Behaviour, GuestRun
 from emutrace.tracing.machine.tracer import MachineTracer
@@ -55,6 +55,8 @@ def trace_guest(
     is_silent: bool = False,
 ) -> VmResult:
     """Unless `is_silent`, the program's output becomes ours. `log` gets the console's."""
+    if not is_silent:
+        require_streams()
     with ExitStack() as resources:
         tracer = MachineTracer(options, guest.hardware.arch, guest.software, resources)
         tracer.system.wants_tracing, tracer.system.ignores_guest = boot, paused
