@@ -33,11 +33,11 @@ docs: native ## Make docs/commands.md again, from the commands' help
 	$(BIN)/python scripts/command_reference.py >docs/commands.md
 
 bench: .venv/dev native ## Measure speed, size and memory (about an hour; try ARGS=--help)
-	scripts/install-packages sqlite3 python3 gzip valgrind
+	scripts/install-packages sqlite3 python3 gzip xz-utils valgrind
+	$(BIN)/pip install -q -e '.[bench]'
 	$(BIN)/emutrace doctor --arch aarch64 >/dev/null || $(BIN)/emutrace fetch qemu
-	$(BIN)/python -m benchmarks $(ARGS)
 	$(BIN)/emutrace doctor --vm >/dev/null || $(BIN)/emutrace fetch qemu --system
-	$(BIN)/python -m benchmarks.machines
+	$(BIN)/python -m benchmarks $(ARGS)
 
 fuzz: .venv/dev native ## Fuzz all readers under sanitizers (10 minutes; try ARGS="--seconds 60 btf")
 	scripts/install-packages clang llvm
@@ -60,10 +60,12 @@ $(BIN)/python: | demo-packages
 
 .venv/built: pyproject.toml setup.py $(C_FILES) | $(BIN)/python demo-packages
 	EMUTRACE_WERROR=$(CI) $(BIN)/pip install -q -e .
+	$(BIN)/python -m compileall -q emutrace
 	touch $@
 
 .venv/dev: pyproject.toml | $(BIN)/python
 	EMUTRACE_WERROR=1 $(BIN)/pip install -q -e '.[dev]'
+	$(BIN)/python -m compileall -q emutrace
 	touch $@ .venv/built
 
 # Debian has no recent qemu-user that loads plugins; conda-forge has one for aarch64 guests.

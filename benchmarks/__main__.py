@@ -1,66 +1,87 @@
-"""Prints the table of docs/performance.md."""
+"""Prints the tables of docs/performance.md."""
 
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from statistics import median
 
 import click
 
+from benchmarks import figures, machines, scaling
 from benchmarks.export_speed import export_table
-from benchmarks.measure import DIFF_ROW, EVERY_ROUND, ONCE, Bench, Result
+from benchmarks.programs import Bench
 from benchmarks.queries import query_table
+from benchmarks.timing import table
 from benchmarks.workloads import WORKLOADS, Workload
-from emutrace.arch import by_name
+from emutrace.arch import Arch, by_name
 
-TARGETS = {"run --no-export": "1.5", "run": "2.2", "report": "0.6", "run --mem --no-export": "3"}
+LOADS = (*WORKLOADS, "kernel")
+PARTS = ("speed", "start-up", "growth", "hunts", "questions", "exports")
 
 
-def column(result: Result) -> dict[str, str]:
-    ratios = {mode: result.ratio(mode) for mode in (*EVERY_ROUND, DIFF_ROW, *ONCE)}
-    return {
-        "instructions, G": f"{result.instructions / 1e9:.1f}",
-        "plain QEMU, s": f"{median(result.plain):.1f}",
-        **{mode: f"{ratio:.2f}" if ratio else "" for mode, ratio in ratios.items()},
-        "bits an instruction": f"{result.bits:.3f}",
-        "controller's peak, MB": f"{result.megabytes:.0f}",
-    }
+@contextmanager
+def scratch() -> Iterator[Path]:
+    with tempfile.TemporaryDirectory() as folder:
+        yield Path(folder)
+
+
+def speed_table(
+    arch: Arch, loads: tuple[str, ...], seconds: float, rounds: int, quick: bool
+) -> Iterator[str]:
+    columns = {}
+    for load in loads:
+        with scratch() as folder:
+            if load == "kernel":
+                columns[load] = machines.measure_kernel(arch, folder, seconds, rounds, not quick)
+            else:
+                bench = Bench(Workload.find(load, arch), folder)
+                columns[load] = bench.measure(seconds, rounds, not quick)
+        click.echo(f"{load} on {arch.name}: {columns[load]}", err=True)
+    yield f"{arch.name}:\n"
+    yield from table(columns, figures.TARGETS)
 
 
 @click.command()
-@click.option("--arch", "arches", multiple=True, default=["aarch64", "x86_64"])
-@click.option("--program", "programs", multiple=True, type=click.Choice(list(WORKLOADS)))
-@click.option("--seconds", default=10.0, help="The least that plain QEMU should take.")
+@click.argument("parts", nargs=-1, type=click.Choice(PARTS))
+@click.option("--arch", "names", multiple=True, default=["aarch64", "x86_64"])
+@click.option("--load", "loads", multiple=True, type=click.Choice(LOADS), default=LOADS)
+@click.option("--seconds", default=10.0, help="How long plain QEMU should take for a load.")
 @click.option("--rounds", default=3, type=click.IntRange(1))
-@click.option("--quick", is_flag=True, help="Leave out --mem, callgrind, queries and the long run.")
+@click.option("--quick", is_flag=True, help="Leave out --mem, callgrind and diff.")
+@click.option("--plot", default="build/growth.png", type=click.Path(path_type=Path))
 def main(
-    arches: tuple[str, ...], programs: tuple[str, ...], seconds: float, rounds: int, quick: bool
+    parts: tuple[str, ...],
+    names: tuple[str, ...],
+    loads: tuple[str, ...],
+    seconds: float,
+    rounds: int,
+    quick: bool,
+    plot: Path,
 ) -> None:
-    columns, long_run = {}, ""
-    for arch in map(by_name, arches):
-        for program in programs or WORKLOADS:
-            with tempfile.TemporaryDirectory() as folder:
-                title = f"{program} {arch.name}"
-                bench = Bench(Workload.find(program, arch), Path(folder), seconds)
-                result = bench.measure(rounds, not quick)
-                columns[title] = column(result)
-                click.echo(f"{title}: {result}", err=True)
-                if not quick and not long_run:
-                    long_run = f"{title}, ten times longer: {bench.peak_megabytes(10):.0f} MB"
-                    click.echo(long_run, err=True)
-    targets = {
-        **TARGETS,
-        DIFF_ROW: "1.5",
-        "bits an instruction": "0.06",
-        "controller's peak, MB": "400",
-    }
-    click.echo(f"| | target | {' | '.join(columns)} |\n|---|{'---:|' * (len(columns) + 1)}")
-    for row in next(iter(columns.values())):
-        cells = (each[row] for each in columns.values())
-        click.echo(f"| {row} | {targets.get(row, '')} | {' | '.join(cells)} |")
-    click.echo(f"\n{long_run}")
-    click.echo("\n".join(["", *export_table(arches[-1], rounds)]))
-    if not quick:
-        click.echo("\n".join(["", *query_table()]))
+    """Measure the PARTS, or all. Those that take one architecture take the last."""
+    arches = [by_name(name) for name in names]
+
+    def measure(part: str, folder: Path) -> Iterator[Iterator[str]]:
+        if part == "speed":
+            yield from (speed_table(arch, loads, seconds, rounds, quick) for arch in arches)
+        elif part == "start-up":
+            yield scaling.start_up_table(folder)
+        elif part == "growth":
+            growth = scaling.measure_growth(arches[-1], folder)
+            yield scaling.growth_table(growth)
+            plot.parent.mkdir(parents=True, exist_ok=True)
+            scaling.plot(growth, plot)
+        elif part == "hunts":
+            yield machines.hunt_table(arches, folder, seconds, rounds)
+        elif part == "questions":
+            yield query_table(folder)
+        else:
+            yield export_table(arches[-1], folder, rounds)
+
+    for part in parts or PARTS:
+        with scratch() as folder:
+            for lines in measure(part, folder):
+                click.echo("\n".join([*lines, ""]))
 
 
 main()

@@ -1,17 +1,14 @@
 """How many slices a second each timeline format writes, against Perfetto's own Python builder."""
 
-import tempfile
 import time
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 from statistics import median
 
-import click
-
 import emutrace
 from benchmarks.workloads import Workload
-from emutrace.arch import by_name
+from emutrace.arch import Arch
 from emutrace.export import FORMATS
 
 TARGET = 30
@@ -48,39 +45,21 @@ def built_per_second(recording: emutrace.Recording, path: Path) -> float:
     return len(slices) / (time.perf_counter() - began)
 
 
-def export_table(arch: str, rounds: int) -> Iterator[str]:
-    with tempfile.TemporaryDirectory() as name:
-        folder, workload = Path(name), Workload.find("sqlite3", by_name(arch))
-        database, load = workload.arguments(1, folder)
-        command = [workload.command(1, folder)[0], database, ".output /dev/null", load]
-        recording = emutrace.run(command, sysroot=workload.root, output=folder / "t", export=False)
-        speeds: dict[str, list[float]] = {"Perfetto's Python builder": []}
-        for _ in range(rounds):
-            speeds["Perfetto's Python builder"].append(
-                built_per_second(recording, folder / "built")
-            )
-            for each in (each for each in FORMATS.values() if each.has_time):
-                end = (
-                    None
-                    if each.name == "perfetto"
-                    else recording.overview.end // OTHER_FORMATS_SHARE
-                )
-                speed = exported_per_second(recording, folder / f"t{each.endings[0]}", end)
-                speeds.setdefault(f"`export -f {each.name}`", []).append(speed)
+def export_table(arch: Arch, folder: Path, rounds: int) -> Iterator[str]:
+    workload = Workload.find("sqlite3", arch)
+    database, load = workload.arguments(1, folder)
+    command = [workload.command(1, folder)[0], database, ".output /dev/null", load]
+    recording = emutrace.run(command, sysroot=workload.root, output=folder / "t", export=False)
+    speeds: dict[str, list[float]] = {"Perfetto's Python builder": []}
+    for _ in range(rounds):
+        speeds["Perfetto's Python builder"].append(built_per_second(recording, folder / "built"))
+        for each in (each for each in FORMATS.values() if each.has_time):
+            end = None if each.name == "perfetto" else recording.overview.end // OTHER_FORMATS_SHARE
+            speed = exported_per_second(recording, folder / f"t{each.endings[0]}", end)
+            speeds.setdefault(f"`export -f {each.name}`", []).append(speed)
     builder = median(speeds["Perfetto's Python builder"])
-    yield f"| sqlite3 {arch} | M slices a second | times the builder | target |"
+    yield f"| sqlite3 {arch.name} | M slices a second | times the builder | target |"
     yield "|---|---:|---:|---:|"
     for title, measured in speeds.items():
         speed, target = median(measured), TARGET if "perfetto" in title else ""
         yield f"| {title} | {speed / 1e6:.2f} | {speed / builder:.1f} | {target} |"
-
-
-@click.command()
-@click.option("--arch", default="x86_64")
-@click.option("--rounds", default=3, type=click.IntRange(1))
-def main(arch: str, rounds: int) -> None:
-    click.echo("\n".join(export_table(arch, rounds)))
-
-
-if __name__ == "__main__":
-    main()

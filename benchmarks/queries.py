@@ -1,29 +1,22 @@
 """Times questions to recordings: seeking in a short and a long one, and who-wrote."""
 
-import subprocess
-import tempfile
-import time
 from collections.abc import Iterator
 from pathlib import Path
 from statistics import median
 
-import click
-
 import emutrace
-from benchmarks.measure import EMUTRACE
+from benchmarks.timing import EMUTRACE, timed
 from benchmarks.workloads import SQL
 
-SHORT, LONG, WITH_ACCESSES = 10**8, 10**10, 10**9  # Instructions.
-ROUND = SQL.replace("50000", "7000")  # About SHORT.
+LONG, WITH_ACCESSES = 10**10, 10**9  # Instructions.
+ROUND = SQL.replace("50000", "7000")  # About 100 M instructions.
 WINDOW = 1000
 PLACES = (0.1, 0.5, 0.99)
 REPEATS = 3
 
 
 def seconds(*arguments: object) -> float:
-    began = time.perf_counter()
-    subprocess.run([*EMUTRACE, *map(str, arguments)], capture_output=True, check=True)
-    return time.perf_counter() - began
+    return timed((*EMUTRACE, *arguments)).seconds
 
 
 def record(path: Path, rounds: int, *options: str) -> float:
@@ -43,35 +36,27 @@ def questions(path: Path, fraction: float) -> dict[str, tuple[object, ...]]:
     }
 
 
-def query_table() -> Iterator[str]:
+def query_table(folder: Path) -> Iterator[str]:
     yield "| | target | ratio | seconds |\n|---|---:|---:|---|"
-    with tempfile.TemporaryDirectory() as folder:
-        short, long, full = (Path(folder, f"{name}.emutrace") for name in ("short", "long", "full"))
-        record(short, 1)
-        per_round = emutrace.open(short).overview.instructions
-        record(long, LONG // per_round + 2)
-        sizes = [emutrace.open(each).overview.instructions / 1e9 for each in (long, short)]
-        for name in questions(short, 0):
-            slow, quick = max(
-                (
-                    _side_by_side(questions(long, at)[name], questions(short, at)[name])
-                    for at in PLACES
-                ),
-                key=lambda pair: pair[0] / pair[1],
-            )
-            title = f"{name}, {sizes[0]:.1f} G against {sizes[1]:.2f} G"
-            yield f"| {title} | 2 | {slow / quick:.2f} | {slow:.2f}, {quick:.2f} |"
-        recorded = record(full, WITH_ACCESSES // per_round + 1, "--mem")
-        # It is set once, before main, so the search covers the whole recording.
-        asked = seconds("who-wrote", full, "environ")
-        title = "`who-wrote` over a whole recording, against its run"
-        yield f"| {title} | 1 | {asked / recorded:.2f} | {asked:.1f}, {recorded:.1f} |"
+    short, long, full = (Path(folder, f"{name}.emutrace") for name in ("short", "long", "full"))
+    record(short, 1)
+    per_round = emutrace.open(short).overview.instructions
+    record(long, LONG // per_round + 2)
+    sizes = [emutrace.open(each).overview.instructions / 1e9 for each in (long, short)]
+    for name in questions(short, 0):
+        slow, quick = max(
+            (_side_by_side(questions(long, at)[name], questions(short, at)[name]) for at in PLACES),
+            key=lambda pair: pair[0] / pair[1],
+        )
+        title = f"{name}, {sizes[0]:.1f} G against {sizes[1]:.2f} G"
+        yield f"| {title} | 2 | {slow / quick:.2f} | {slow:.2f}, {quick:.2f} |"
+    recorded = record(full, WITH_ACCESSES // per_round + 1, "--mem")
+    # It is set once, before main, so the search covers the whole recording.
+    asked = seconds("who-wrote", full, "environ")
+    title = "`who-wrote` over a whole recording, against its run"
+    yield f"| {title} | 1 | {asked / recorded:.2f} | {asked:.1f}, {recorded:.1f} |"
 
 
 def _side_by_side(first: tuple[object, ...], second: tuple[object, ...]) -> tuple[float, float]:
     pairs = [(seconds(*first), seconds(*second)) for _ in range(REPEATS)]
     return median(pair[0] for pair in pairs), median(pair[1] for pair in pairs)
-
-
-if __name__ == "__main__":
-    click.echo("\n".join(query_table()))

@@ -42,18 +42,31 @@ def python3(size: int, folder: Path) -> list[str]:
     return ["-I", "-c", PYTHON, str(size)]
 
 
-def gzip(size: int, folder: Path) -> list[str]:
-    """Its branches follow its input, which makes it the hard case for the recording's size."""
+def text_file(size: int, folder: Path) -> str:
+    path = folder / f"text-{size}"
+    if path.exists():
+        return str(path)
     rng = random.Random(1)
     words = ["".join(rng.choices("etaoinshrdlu", k=rng.randint(2, 9))) for _ in range(5000)]
     weights = [1 / rank for rank in range(1, len(words) + 1)]
-    with (folder / "text").open("w") as text:
+    with path.open("w") as text:
         for _ in range(size):
             text.write(" ".join(rng.choices(words, weights, k=400_000)))
-    return ["-c", str(folder / "text")]
+    return str(path)
 
 
-WORKLOADS = {each.__name__: each for each in (sqlite3, python3, gzip)}
+def gzip(size: int, folder: Path) -> list[str]:
+    """Its blocks are short and its branches follow its input, which makes it the hard case."""
+    return ["-c", text_file(size, folder)]
+
+
+def xz(size: int, folder: Path) -> list[str]:
+    """Two busy threads."""
+    return ["-T2", "-3", "--block-size=512KiB", "-c", text_file(size, folder)]
+
+
+WORKLOADS = {each.__name__: each for each in (sqlite3, python3, gzip, xz)}
+PACKAGES = ("sqlite3", "python3", "gzip", "xz-utils")
 
 
 @dataclass(frozen=True)
@@ -67,7 +80,7 @@ class Workload:
     def find(cls, name: str, arch: Arch) -> "Workload":
         """Take the host's own programs where they fit, so that callgrind can run them too."""
         is_native = arch is by_name(platform.machine())
-        root = Path("/") if is_native else fetch_sysroot(arch, tuple(WORKLOADS))
+        root = Path("/") if is_native else fetch_sysroot(arch, PACKAGES)
         return cls(name, arch, root, WORKLOADS[name])
 
     @property
