@@ -151,10 +151,7 @@ class Recording:
         return call_tree(self._reader, min_percent, max_depth, self.progress)
 
     def callers(self, function: str) -> list[Caller]:
-        name = self._reader.code.function_name(find_functions(self._reader, function)[0])
-        return callers(
-            self._reader, function if self.functions.named(function) else name, self.progress
-        )
+        return callers(self._reader, find_functions(self._reader, function), self.progress)
 
     def stacks(self, at: int | None = None) -> list[ThreadStack]:
         """Give the threads' stacks at a time. Without one, give them at the crash or at the end;

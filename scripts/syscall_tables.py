@@ -9,12 +9,10 @@ signatures; without a folder of headers, only that one is made.
 """
 
 import argparse
-import dataclasses
 import re
 import subprocess
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Literal
 
 from emutrace import arch, syscalls
 from emutrace.syscalls.needs import for_syscall
@@ -22,14 +20,8 @@ from emutrace.syscalls.signatures import Catalog
 
 OUTPUT = Path(syscalls.__file__).parent
 
-GUESTS: dict[str, tuple[str, Literal[32, 64]]] = {
-    "x86_64": ("x86_64-linux-gnu", 64),
-    "aarch64": ("aarch64-linux-gnu", 64),
-    "riscv64": ("riscv64-linux-gnu", 64),
-    "arm": ("arm-linux-gnueabihf", 32),
-    "i386": ("i386-linux-gnu", 32),
-    "s390x": ("s390x-linux-gnu", 64),
-}
+# The folder of each one's headers. Debian's for i386 is not named after its toolchain's triplet.
+GUESTS = {each.name: each.triplet for each in arch.ALL} | {"i386": "i386-linux-gnu"}
 
 HEADERS = """
     linux/version.h asm/unistd.h linux/errno.h linux/fcntl.h linux/signal.h linux/mman.h linux/fs.h
@@ -216,7 +208,7 @@ def write(table: str, comment: str, body: Iterable[list[str]]) -> None:
 
 
 def write_kernel_tables(headers: Path) -> None:
-    columns = [evaluate(headers, triplet) for triplet, _ in GUESTS.values()]
+    columns = [evaluate(headers, triplet) for triplet in GUESTS.values()]
     version = "{LINUX_VERSION_MAJOR}.{LINUX_VERSION_PATCHLEVEL}".format_map(columns[0])
     source = f"from the headers of Linux {version}."
     numbers = [[name.partition("NR_")[2], *row] for name, row in rows(SYSCALLS, columns).items()]
@@ -231,9 +223,8 @@ def write_kernel_tables(headers: Path) -> None:
 
 def write_captures() -> None:
     guests: dict[tuple[str, str], list[str]] = {}
-    for guest, (_, bits) in GUESTS.items():
-        # Only the name and the word size matter, so this can precede the guest's own record.
-        catalog = Catalog(dataclasses.replace(arch.ALL[0], name=guest, bits=bits))
+    for guest in GUESTS:
+        catalog = Catalog(arch.by_name(guest))
         for name in syscalls.names(catalog.arch).values():
             if cell := ", ".join(map(capture_text, for_syscall(catalog, name))):
                 guests.setdefault((name, cell), []).append(guest)
@@ -252,7 +243,7 @@ def main() -> None:
     )
     parser.add_argument("headers", type=Path, nargs="?", help="holds linux/ and TRIPLET/asm/")
     if headers := parser.parse_args().headers:
-        for triplet, _ in GUESTS.values():
+        for triplet in GUESTS.values():
             if not (headers / triplet / "asm").is_dir():
                 parser.error(f"{headers} has no {triplet}/asm")
         write_kernel_tables(headers)

@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from emutrace.errors import EmutraceError
 from emutrace.replay.engine import Engine, Options
 from emutrace.replay.layouts import NO_FUNCTION, FunctionFlag
 from emutrace.replay.playback import Playback, Progress, play_side_by_side
@@ -83,18 +82,8 @@ def goes_by(name: str, wanted: str) -> bool:
     return name == wanted or name.startswith(tuple(f"{wanted}.{s}." for s in ("isra", "constprop")))
 
 
-def functions_called(code: Code, name: str) -> list[int]:
-    found = [each for each in range(len(code.functions)) if goes_by(code.function_name(each), name)]
-    if not found:
-        raise EmutraceError(f"{no_such_function(code, name)} (`emutrace report` lists them)")
-    return found
-
-
-def callers(reader: RecordingReader, name: str, progress: Progress | None) -> list[Caller]:
+def callers(reader: RecordingReader, wanted: list[int], progress: Progress | None) -> list[Caller]:
     code = reader.code
-    wanted = [each for each in range(len(code.functions)) if code.function_name(each) == name]
-    if not wanted:
-        raise EmutraceError(f"{no_such_function(code, name)} (`emutrace report` lists them)")
     playback = Playback(reader, Options())
     for function in wanted:
         playback.engine.flag(function, FunctionFlag.WATCHED)

@@ -164,5 +164,6 @@ ARCH = Arch(
     return_slot=0,
     signal_register=-13,
     goroutine_register=-3,
+    aligns_pairs=True,
     long_prefix=0xE800,
 )

@@ -119,6 +119,7 @@ class Arch:
     signal_register: int  # Where a handler gets its signal number, in registers from the SP.
     goroutine_register: int = 0  # Where Go keeps the running one, likewise; 0 if in memory.
     mmap_is_indirect: bool = False  # Its arguments are in memory.
+    aligns_pairs: bool = False  # A syscall's 64-bit argument starts at an even register.
     # A second instruction set has 2-byte instructions, and 4-byte ones that start this high.
     long_prefix: int = 0
     quick_cpu: str | None = None  # QEMU's default model, at less cost.

@@ -9,8 +9,6 @@ from emutrace.syscalls.tables import applies, rows
 
 # 64-bit values, which take two registers of a 32-bit guest.
 WIDE = {"i64", "hex64"}
-# Guests on which such a pair starts at an even register.
-ALIGNS_PAIRS = {"arm"}
 # 64-bit values that take two registers on every guest, wherever they start.
 HALVES = {"low_high", "high_low"}
 
@@ -98,7 +96,7 @@ class Catalog:
         for word in (words.replace("spec", "spec64") if time64 else words).split():
             name, type_ = _parse_field(word)
             split = self.arch.bits == 32 and type_.kind in WIDE and not type_.direction
-            if split and self.arch.name in ALIGNS_PAIRS:
+            if split and self.arch.aligns_pairs:
                 register += register % 2
             if name != "_":
                 parameters.append(Parameter(name, register, type_))
