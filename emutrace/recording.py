@@ -62,6 +62,12 @@ class Outcome:
     ended_early: bool = False  # Tracing broke down while the guest ran on; `losses` says why.
 
 
+@dataclass(frozen=True)
+class Summary:
+    outcome: Outcome
+    overview: Overview
+
+
 class Recording:
     """Times are places on the instruction axis. Set `progress` to follow long replays.
 
@@ -75,7 +81,7 @@ class Recording:
         if self.path.is_fifo():  # Opening one may block, and it cannot seek.
             raise BadRecording(f"{self.path} is a pipe: save the recording to a file first")
         self._reader = RecordingReader(self.path)
-        self._summary = self._reader.last_json(Kind.SUMMARY)
+        self._summary: Summary | None = self._reader.last_json(Kind.SUMMARY, Summary)
         places = [symbols] if isinstance(symbols, str | os.PathLike) else symbols
         self._symbols = tuple(map(Path, places))
         for place in self._symbols:
@@ -98,15 +104,14 @@ class Recording:
     def has_accesses(self) -> bool:
         return bool(self._reader.head["accesses"])
 
-    @cached_property
+    @property
     def outcome(self) -> Outcome:
-        stored = self._summary["outcome"] if self._summary else {}
-        return Outcome(**{**stored, "losses": tuple(stored.get("losses", ()))})
+        return self._summary.outcome if self._summary else Outcome()
 
     @cached_property
     def overview(self) -> Overview:
         if self._summary:
-            return Overview.from_json(self._summary["overview"])
+            return self._summary.overview
         census, engine = self._census
         return census.overview(engine)
 
@@ -118,7 +123,7 @@ class Recording:
     @property
     def console(self) -> str:
         """The last of what a machine wrote to its console."""
-        return str(self._reader.last_json(Kind.CONSOLE) or "")
+        return self._reader.last_json(Kind.CONSOLE, str) or ""
 
     def info(self, with_fingerprint: bool = True) -> dict[str, Any]:
         """Give what `emutrace info --json` prints."""
@@ -158,7 +163,7 @@ class Recording:
         a thread that crashed is then first."""
         if at is not None:
             return stacks_at(self._reader, self._moment(at))
-        stored = self._reader.last_json(Kind.STACKS) if self.complete else None
+        stored = self._reader.final_stacks if self.complete else None
         namer, roster = StackNamer(self._reader), self._reader.roster
         return [
             ThreadStack(

@@ -1,7 +1,7 @@
 """What a recording holds, in brief. It is worked out once and stored at the file's end."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 from emutrace.analysis.last_moments import LastMoments, Moment
@@ -44,19 +44,6 @@ class Overview:
     hottest: tuple[FunctionCost, ...]
     spaces: dict[str, int] = field(default_factory=dict)  # Instructions: "user", "kernel", ...
     context_switches: int = 0  # Of a machine's kernel.
-
-    @classmethod
-    def from_json(cls, stored: dict[str, Any]) -> "Overview":
-        processes = tuple(
-            replace(
-                Process(**each),
-                command=tuple(each["command"]),
-                threads=tuple(Thread(**thread) for thread in each["threads"]),
-            )
-            for each in stored["processes"]
-        )
-        hottest = tuple(FunctionCost(**each) for each in stored["hottest"])
-        return replace(cls(**stored), processes=processes, hottest=hottest)
 
 
 class Census:

@@ -1,12 +1,12 @@
 """A recording's contents, each loaded when it is first needed."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from emutrace.errors import BadRecording
 from emutrace.store.chunks import Buffers, Chunk, ChunkReader, Kind
@@ -19,14 +19,17 @@ from emutrace.store.events import (
     decode_phrases,
     spell_out,
 )
+from emutrace.store.facts import FinalStack, Head
 from emutrace.store.memory_facts import MemoryFacts
-from emutrace.store.roster import Roster
+from emutrace.store.roster import Note, Roster
 from emutrace.store.sources import SourceTable
 from emutrace.store.variables import VariableTable
 
 MOST_JOINED = 4
 
 Piece = tuple[int, Words]  # With the index of its chunk. It lasts until the next is asked for.
+
+Table = TypeVar("Table", SourceTable, VariableTable)
 
 
 class Stretch(NamedTuple):
@@ -41,43 +44,59 @@ class Stretch(NamedTuple):
 class RecordingReader:
     def __init__(self, path: Path) -> None:
         self.file = ChunkReader(path)
-        head = self.last_json(Kind.HEAD)
+        head = self.last_json(Kind.HEAD, Head)
         if head is None:
             raise BadRecording(f"{path} is cut off before its first chunk: copy or record it again")
         self.head: dict[str, Any] = head
 
-    def last_json(self, kind: Kind) -> Any:
+    def last_json(self, kind: Kind, shape: Any = Any) -> Any:
         found = self.file.of_kind(kind)
-        return self.file.json(found[-1]) if found else None
+        return self.file.json(found[-1], shape) if found else None
 
     @cached_property
     def code(self) -> Code:
         code = Code()
         for chunk in self.file.of_kind(Kind.CODE):
-            code.extend(self.file.parts(chunk))
+            self.file.load(chunk, code.extend)
         return code
 
     @cached_property
     def roster(self) -> Roster:
         roster = Roster()
         for chunk in self.file.of_kind(Kind.NOTES):
-            roster.load(self.file.json(chunk))
+            roster.load(self.file.json(chunk, list[Note]))
         return roster
 
     @cached_property
     def sources(self) -> dict[int, SourceTable]:
-        tables = (SourceTable.unpack(self.file.parts(c)) for c in self.file.of_kind(Kind.SOURCES))
-        return {table.module: table for table in tables}
+        return self._by_module(Kind.SOURCES, SourceTable.unpack)
 
     @cached_property
     def variables(self) -> dict[int, VariableTable]:
-        found = (self.file.parts(chunk) for chunk in self.file.of_kind(Kind.VARIABLES))
-        return {table.module: table for table in map(VariableTable.unpack, found)}
+        return self._by_module(Kind.VARIABLES, VariableTable.unpack)
+
+    def _by_module(
+        self, kind: Kind, unpack: Callable[[Sequence[bytes]], Table]
+    ) -> dict[int, Table]:
+        tables = {}
+        for chunk in self.file.of_kind(kind):
+            table = self.file.load(chunk, unpack)
+            if table.module >= len(self.code.modules):
+                raise self.file.damage(chunk)
+            tables[table.module] = table
+        return tables
 
     @cached_property
     def memory_facts(self) -> MemoryFacts:
         found = self.file.of_kind(Kind.MEMORY)
-        return MemoryFacts.unpack(self.file.parts(found[-1])) if found else MemoryFacts()
+        return self.file.load(found[-1], MemoryFacts.unpack) if found else MemoryFacts()
+
+    @cached_property
+    def final_stacks(self) -> list[FinalStack] | None:
+        stacks: list[FinalStack] | None = self.last_json(Kind.STACKS, list[FinalStack])
+        if stacks and not self.code.has_frames(row for each in stacks for row in each["frames"]):
+            raise self.file.damage(self.file.of_kind(Kind.STACKS)[-1])
+        return stacks
 
     def seek(self, time: int) -> Stretch:
         """Give what to replay for `time` and on."""

@@ -4,17 +4,21 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import PurePosixPath
 from typing import Any
 
+from emutrace import arch
+from emutrace.store.facts import ArchName
+from emutrace.store.shapes import ScopeId, Word
+
 
 @dataclass(frozen=True)
 class Scope:
     """One process between two execs."""
 
-    id: int
-    pid: int
-    process: int  # The id of the process's first scope; pids may be reused.
-    parent: int | None  # The pid of the process that forked it.
+    id: ScopeId
+    pid: Word
+    process: ScopeId  # The id of the process's first scope; pids may be reused.
+    parent: Word | None  # The pid of the process that forked it.
     command: tuple[str, ...]  # Empty for a kernel's own tasks, and those older than the trace.
-    arch: str
+    arch: ArchName
 
 
 @dataclass(frozen=True)
@@ -23,7 +27,7 @@ class Probe:
 
     kind: str  # "irq", "softirq" or "io_uring".
     name: str | None = None  # Unless its values hold one.
-    number: int = 0
+    number: Word = 0
 
 
 @dataclass(frozen=True)
@@ -34,9 +38,25 @@ class MachineFacts:
     program: int | None = None  # The first scope of the process that `vm` was asked to run.
 
 
+@dataclass(frozen=True)
+class Note:
+    """One change to a roster."""
+
+    scope: Scope | None = None
+    thread: tuple[Word, Word, str] | None = None  # A scope, a tid and a name.
+    machine: MachineFacts | None = None
+
+
+class _Scopes(dict[int, Scope]):
+    def __missing__(self, scope: int) -> Scope:
+        """Events may name a scope whose note was lost. What it ran is still worth showing."""
+        guest = next((known.arch for known in self.values()), arch.ALL[0].name)
+        return Scope(scope, 0, scope, None, (), guest)
+
+
 @dataclass
 class Roster:
-    scopes: dict[int, Scope] = field(default_factory=dict)
+    scopes: dict[int, Scope] = field(default_factory=_Scopes)
     thread_names: dict[tuple[int, int], str] = field(default_factory=dict)
     machine: MachineFacts | None = None  # None in user mode.
     unsaved: list[dict[str, Any]] = field(default_factory=list)
@@ -54,20 +74,13 @@ class Roster:
         self.machine = replace(self.machine or MachineFacts(), **facts)
         self.unsaved.append({"machine": asdict(self.machine)})
 
-    def load(self, notes: list[dict[str, Any]]) -> None:
+    def load(self, notes: list[Note]) -> None:
         for note in notes:
-            if scope := note.get("scope"):
-                self.scopes[scope["id"]] = Scope(**{**scope, "command": tuple(scope["command"])})
-            elif thread := note.get("thread"):
-                self.thread_names[thread[0], thread[1]] = thread[2]
-            elif machine := note.get("machine"):
-                self.machine = replace(
-                    MachineFacts(**machine),
-                    probes={int(n): Probe(**each) for n, each in machine["probes"].items()},
-                    io_uring_operations={
-                        int(n): name for n, name in machine["io_uring_operations"].items()
-                    },
-                )
+            if note.scope:
+                self.scopes[note.scope.id] = note.scope
+            if note.thread:
+                self.thread_names[note.thread[:2]] = note.thread[2]
+            self.machine = note.machine or self.machine
 
     def thread_name(self, scope: int, tid: int) -> str:
         """Give the name that the thread chose, or else its program's."""
