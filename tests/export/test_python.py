@@ -8,8 +8,9 @@ import numpy as np
 import pytest
 
 import emutrace
+from tests.machine.test_own_qemu import bare_metal
 from tests.support import CHECKOUT, calls
-from tests.support.machines import kernel_image
+from tests.support.machines import kernel_image, system_qemu
 from tests.support.viewers import output_of
 
 
@@ -65,6 +66,14 @@ def test_a_machine_gives_live_batches_too(announcer):
     batches, kernel = [], kernel_image("aarch64")
     recording = emutrace.vm(announcer("aarch64"), kernel=kernel, on_batch=batches.append)
     assert_same(batches, recording)
+
+
+def test_a_qemu_command_line_gives_live_batches_too(build):
+    (program, board), batches = bare_metal(build, "riscv64"), []
+    command = [system_qemu("riscv64", None), *board, "-icount", "shift=0", "-kernel", program]
+    recording = emutrace.qemu(command, symbols=[program], on_batch=batches.append, timeout=250)
+    assert_same(batches, recording)
+    assert calls(recording)["on_timer"] == 3
 
 
 def test_batches_come_while_the_guest_runs(tmp_path):
