@@ -286,7 +286,7 @@ class Recording:
     ) -> Iterator[MemoryCounter]:
         """Give mapped memory, memory traffic and the watched variables over time."""
         if isinstance(watch, str):
-            raise EmutraceError("`watch` takes a list of names")
+            raise EmutraceError("`watch` takes a list, even of one")
         if watch:
             self._require_accesses()
         watched = watched_targets(self._places, watch) if watch else {}
@@ -314,6 +314,8 @@ class Recording:
         chosen = choose_format(format, target, clock)
         if target.exists() and self.path.exists() and target.samefile(self.path):
             raise EmutraceError(f"{target} is the recording itself: choose another name with -o")
+        if max_slices is not None and max_slices < 0:
+            raise EmutraceError("--max-slices takes a count, or 0 for no limit")
         if max_slices is None and start is None and end is None:
             max_slices = chosen.limit
         if watch and chosen.name != "perfetto":

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, replace
+from dataclasses import KW_ONLY, dataclass, fields, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -38,8 +38,9 @@ class TraceOptions:
     on_batch: "Callable[[Batch], object] | None" = None  # Called while the guest runs.
 
     def __post_init__(self) -> None:
-        if isinstance(self.mem_functions, str) or isinstance(self.watch, str):
-            raise EmutraceError("`mem_functions` and `watch` take a list of names")
+        for each in fields(self):
+            if each.default == () and isinstance(getattr(self, each.name), str | os.PathLike):
+                raise EmutraceError(f"`{each.name}` takes a list, even of one")
         span = self.mem_range
         if span is not None and not 0 <= span.start < span.stop <= 2**64:
             raise EmutraceError("--mem-range is empty or lies past all addresses: correct it")
@@ -85,7 +86,7 @@ class ProgramRequest(TraceOptions):
             raise EmutraceError("--entrypoint and --workdir are for an image: give --image too")
         if self.image is not None and self.sysroot is not None:
             raise EmutraceError("an image brings its own libraries: leave out --sysroot")
-        if isinstance(self.env, str | Mapping) or any(e[:1] in ("", "=") for e in self.env):
+        if isinstance(self.env, Mapping) or any(e[:1] in ("", "=") for e in self.env):
             raise EmutraceError("--env takes NAME or NAME=VALUE, once for each variable")
 
     def own_variables(self) -> Mapping[str, str]:

@@ -74,6 +74,8 @@ def test_bad_arguments_raise_before_the_first_item(shop):
         lambda: shop.accesses(start=10**12),
         lambda: shop.events(start=5, end=5),
         lambda: shop.memory_counters("total"),
+        lambda: shop.export("t.json", max_slices=-1),
+        lambda: emutrace.vm("true", copies="/etc"),
     ):
         with pytest.raises(emutrace.EmutraceError):
             ask()
