@@ -5,6 +5,7 @@ from pathlib import PurePosixPath
 from typing import Any
 
 from emutrace import arch
+from emutrace.limits import MOST_SCOPES
 from emutrace.store.facts import ArchName
 from emutrace.store.shapes import ScopeId, Word
 
@@ -47,6 +48,12 @@ class Note:
     machine: MachineFacts | None = None
 
 
+def check_scope(scope: int) -> None:
+    """Some tables have a row for each id up to the highest."""
+    if scope >= MOST_SCOPES:
+        raise ValueError("no such scope was given out")
+
+
 class _Scopes(dict[int, Scope]):
     def __missing__(self, scope: int) -> Scope:
         """Events may name a scope whose note was lost. What it ran is still worth showing."""
@@ -62,6 +69,7 @@ class Roster:
     unsaved: list[dict[str, Any]] = field(default_factory=list)
 
     def add_scope(self, scope: Scope) -> None:
+        check_scope(scope.id)
         self.scopes[scope.id] = scope
         self.unsaved.append({"scope": asdict(scope)})
 
