@@ -4,11 +4,11 @@ import struct
 
 DEEPEST_JSON = 32
 MOST_SCOPES = 1 << 24
-MOST_PARTS = 8  # Of a chunk. Any more are not read.
+MOST_PARTS = 5  # Of a chunk. Any more are not read.
 LARGEST_PART = 1 << 30
 LARGEST_GROWTH = 64  # In unpacking.
 # On top of that, since a loop packs to nothing, and so do the zeros in a guest's files.
-EVENT_ALLOWANCE, FILE_ALLOWANCE = 32 << 20, 64 << 20
+ALLOWANCE = 64 << 20
 
 SKIPPABLE_FRAME, SKIPPABLE_MAGIC = struct.Struct("<II"), 0x184D2A50
 

@@ -106,7 +106,7 @@ static bool is_pending(const struct engine *engine, const struct pending *pendin
 static struct context *restore_context(struct engine *engine, struct input *input)
 {
     struct saved_context saved;
-    if (!TAKE(saved) || (saved.state.is_fibre && !saved.frames))
+    if (!TAKE(saved))
         return NULL;
     struct thread stand_in = {.state.task.scope = saved.state.scope};
     struct context *context = context_new(engine, &stand_in, saved.high, false);

@@ -195,6 +195,11 @@ void thread_fork(struct engine *engine, struct thread *parent, uint32_t scope)
         child->state.pending = (struct pending){.from.block = NO_BLOCK};
         child->state.is_system = child->state.has_seen_kernel = child->state.is_aside = true;
     }
+    if (!has_room_for_copy(engine, stack)) { /* Its callers will be guesses. */
+        frames = interruptions = 0;
+        child->state.pending = (struct pending){.from = parent->state.pending.from};
+        engine->totals.gaps++;
+    }
     inherit_frames(engine, child, stack->frames.items, frames);
     EXTEND(child->context->interruptions, stack->interruptions.items, interruptions);
     context_load(engine, parent->context);

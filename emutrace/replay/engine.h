@@ -23,6 +23,7 @@
  *   pauses.c      going on after the program stopped its recording
  *   memory.c      accesses, and what else is known of memory
  *   inspection.c  single blocks, and stacks at a moment
+ *   limits.c      how large stacks may grow
  *   checkpoint.c  saved state */
 #pragma once
 
@@ -309,6 +310,11 @@ INLINE bool is_request(uint32_t word)
 {
     return word == HEADER(REC_GAP, GAP_ASKS_START, 0) || word == HEADER(REC_GAP, GAP_ASKS_STOP, 0);
 }
+
+/* limits.c */
+enum { STACK_ENTRIES_AT_ONCE = 1 << 20 }; /* A run ends early once it has given out so many. */
+bool is_too_deep(const struct context *);
+bool has_room_for_copy(const struct engine *, const struct context *);
 
 /* call_graph.c */
 void count_call_site(struct engine *, const struct frame *, uint64_t cost);

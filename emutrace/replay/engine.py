@@ -85,6 +85,7 @@ _inspect = native.function(
     "engine_inspect", c_size_t, c_void_p, c_void_p, c_size_t, c_size_t, c_uint32
 )
 _keep_last_run = native.function("engine_keep_last_run", None, c_void_p)
+_is_overgrown = native.function("engine_is_overgrown", c_bool, c_void_p)
 _totals = native.function("engine_totals", None, c_void_p, c_void_p)
 _begin_open_slices = native.function("engine_begin_open_slices", None, c_void_p)
 _finish = native.function("engine_finish", None, c_void_p)
@@ -177,6 +178,11 @@ class Engine:
         values = _TotalsStruct()
         _totals(self._engine, values)
         return Totals(*values)
+
+    @property
+    def is_overgrown(self) -> bool:
+        """Whether it has more threads or frames than a recording may. It takes a look at each."""
+        return bool(_is_overgrown(self._engine))
 
     def begin_open_slices(self) -> None:
         _begin_open_slices(self._engine)

@@ -181,6 +181,8 @@ static void on_record(struct engine *engine, const uint32_t *record)
         return output_memory_note(engine, thread, MIN(detail, MEMORY_BREAK),
                                   PAYLOAD(struct memory_change));
     case REC_STAMP:
+        if (is_too_deep(thread->context))
+            on_gap(engine, thread);
         return on_stamp(engine, thread, PAYLOAD(struct stamp), detail);
     case REC_STACK:
         return on_stack(engine, thread, PAYLOAD(struct stack), detail);
@@ -216,11 +218,13 @@ static size_t take_record(struct engine *engine, const uint32_t *at, const uint3
     return 1 + HEADER_WORDS(*at);
 }
 
-/* Returns how many words it took: fewer than `enough` if it reached a stop, or met damage. */
+/* Returns how many words it took: fewer than `enough` if it reached a stop, met damage, or gave
+ * out many stacks. */
 API size_t engine_run(struct engine *engine, const uint32_t *words, size_t count, size_t enough)
 {
     const uint32_t *at = words, *end = words + enough;
-    while (at < end && !engine->totals.is_damaged) {
+    size_t full = engine->syscall_stacks.count + STACK_ENTRIES_AT_ONCE;
+    while (at < end && !engine->totals.is_damaged && engine->syscall_stacks.count < full) {
         struct thread *thread = current_thread(engine);
         if (thread && *at < engine->blocks.count) {
             context_load(engine, thread->context);
@@ -255,7 +259,8 @@ API size_t engine_run_phrases(struct engine *engine, const uint32_t *words, size
                               size_t enough, bool only_learns)
 {
     const uint32_t *at = words, *end = words + enough;
-    while (at < end && !engine->totals.is_damaged) {
+    size_t full = engine->syscall_stacks.count + STACK_ENTRIES_AT_ONCE;
+    while (at < end && !engine->totals.is_damaged && engine->syscall_stacks.count < full) {
         if (is_phrase_header(*at) && HEADER_WORDS(*at) < words + count - at &&
             define_phrase(engine, at)) {
             uint32_t newest = engine->phrases.count - 1;

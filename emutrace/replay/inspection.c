@@ -132,7 +132,8 @@ API size_t engine_inspect(struct engine *engine, const uint32_t *words, size_t c
                           unsigned wanted)
 {
     const uint32_t *at = words, *end = words + enough;
-    while (at < end && !engine->totals.is_damaged) {
+    size_t full = engine->seen_frames.count + STACK_ENTRIES_AT_ONCE;
+    while (at < end && !engine->totals.is_damaged && engine->seen_frames.count < full) {
         struct thread *thread = running(engine);
         if (thread && *at < engine->blocks.count) {
             at = step_blocks(engine, thread, at, end, wanted);

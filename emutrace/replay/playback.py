@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from itertools import count
 from threading import Event
 
 from emutrace.errors import BadRecording
@@ -15,6 +16,7 @@ Progress = Callable[[float], None]  # Told the fraction that is done.
 MOST_CORES = 4  # Each takes about 70 MB.
 STEP_WORDS = 1 << 18  # Bounds what the outputs can gather between two looks.
 STEP_PHRASES = 1 << 14
+STEPS_PER_CHECK = 8
 
 
 class Playback:
@@ -39,7 +41,7 @@ class Playback:
     def steps(self, progress: Progress | None = None) -> Iterator[None]:
         """Pause whenever the engine's outputs should be taken; the last time, it has finished."""
         reader, engine = self._reader, self.engine
-        chunk = self._checkpoint
+        chunk, steps = self._checkpoint, count()
         try:
             if chunk:
                 engine.restore(reader.file.parts(chunk)[0])
@@ -54,6 +56,7 @@ class Playback:
                 chunk = self._chunks[done]
                 while len(words) and engine.totals().floor <= self._options.end:
                     words = words[run(words, step) :]
+                    self._check_size(next(steps))
                     yield
                 if len(words):
                     break
@@ -66,6 +69,13 @@ class Playback:
             engine.hand_over()
         engine.finish()
         yield
+
+    def _check_size(self, step: int) -> None:
+        if step % STEPS_PER_CHECK == 0 and self.engine.is_overgrown:
+            raise BadRecording(
+                f"{self._reader.file.path} has more than 65,536 threads or 8 million frames at "
+                f"time {self.engine.totals().time}: ask about what came before, with --to"
+            )
 
     def run(self, progress: Progress | None = None) -> Engine:
         for _ in self.steps(progress):

@@ -52,7 +52,7 @@ class Chunk:
     crc: int
 
 
-def part(frame: bytes, unpacked_size: int, allowance: int = limits.EVENT_ALLOWANCE) -> bytes:
+def part(frame: bytes, unpacked_size: int, allowance: int = limits.ALLOWANCE) -> bytes:
     frame += limits.padding(len(frame), unpacked_size, allowance)
     return PART.pack(len(frame), unpacked_size) + frame
 
@@ -128,7 +128,7 @@ class ChunkReader:
         if zlib.crc32(payload) != chunk.crc:
             raise self.damage(chunk)
         parts: list[memoryview] = []
-        allowance = limits.EVENT_ALLOWANCE if chunk.kind == Kind.EVENTS else 0
+        allowance = limits.ALLOWANCE if chunk.kind == Kind.EVENTS else 0
         try:
             while not parts or (payload and len(parts) != (most or limits.MOST_PARTS)):
                 packed, size = PART.unpack_from(payload)

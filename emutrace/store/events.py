@@ -18,7 +18,7 @@ Words = NDArray[np.uint32]
 ACCESS_WORDS = 5
 ACCESS_COLUMNS = 4
 MOST_RANGES = 16
-MOST_WORDS = 1 << 25  # Between the accesses of one chunk. No more is mapped than is used.
+MOST_WORDS = 1 << 25  # In one chunk, with its accesses. No more is mapped than is used.
 PIECE_WORDS = 1 << 17
 BLOCK_PARAMETERS = zstandard.ZstdCompressionParameters.from_level(1, window_log=22)
 ACCESS_PARAMETERS = zstandard.ZstdCompressionParameters.from_level(1)
@@ -171,7 +171,9 @@ def decode_events(
     accesses = [np.frombuffer(each, np.uint8) for each in parts[1:]]
     if len(accesses) != ACCESS_COLUMNS:
         return events
-    words = _room(buffers, "merged", len(events) + ACCESS_WORDS * len(accesses[1]))
+    if (count := len(events) + ACCESS_WORDS * len(accesses[1])) > MOST_WORDS:
+        raise DamagedEvents
+    words = _room(buffers, "merged", count)
     predictor = np.zeros(PREDICTOR_BYTES, np.uint8)
     starts, sizes = zip(*((each.ctypes.data, len(each)) for each in accesses), strict=True)
     given = Columns(events.ctypes.data, starts, len(events), sizes)

@@ -13,7 +13,7 @@ LZ4_LEGACY_MAGIC, LZ4_LEGACY_BLOCK = b"\x02\x21\x4c\x18", 8 << 20
 
 def room_for(file_size: int) -> int:
     """The most that a kernel's file may grow to."""
-    return min(limits.largest_unpacked(file_size, limits.FILE_ALLOWANCE), MAX_SIZE)
+    return min(limits.largest_unpacked(file_size, limits.ALLOWANCE), MAX_SIZE)
 
 
 def is_compressed(data: bytes) -> bool:

@@ -6,7 +6,7 @@ import numpy as np
 from elftools.elf.constants import SH_FLAGS
 from numpy.typing import NDArray
 
-from emutrace.limits import FILE_ALLOWANCE
+from emutrace.limits import ALLOWANCE
 from emutrace.symbols.elf import Elf
 from emutrace.symbols.kernel.compression import MAX_SIZE
 from emutrace.symbols.kernel.machines import ADDRESS_SPACE, HUGE_PAGE, UPPER_HALF, traits
@@ -40,7 +40,7 @@ def flattened(elf: Elf) -> Memory:
     base, data = pieces[0][0] if pieces else UPPER_HALF, bytearray()
     file_size = 0  # As far as it was read. Gaps, and pieces that repeat, must stay in proportion.
     for address, offset, size in pieces:
-        if len(data) <= address - base <= min(MAX_SIZE - size, file_size + FILE_ALLOWANCE):
+        if len(data) <= address - base <= min(MAX_SIZE - size, file_size + ALLOWANCE):
             data += bytes(address - base - len(data))
             data += (piece := elf.read(offset, size))
             file_size = max(file_size, offset + len(piece) if piece else 0)

@@ -47,7 +47,7 @@ def write_bundle(file: IO[bytes], guest: Guest, timeout: float, expected: Expect
                     raise BadBundle(
                         f"a bundle's members may have {LARGEST_CONTENTS >> 30} GiB each: use less"
                     )
-                member.write(limits.padding(packed.tell(), content.tell(), limits.FILE_ALLOWANCE))
+                member.write(limits.padding(packed.tell(), content.tell(), limits.ALLOWANCE))
                 digests[name] = digest
         facts = (guest.command, guest.seed, timeout, guest.tick_limit, digests, expected)
         bundle.writestr(MANIFEST, Manifest(guest.qemu.version, guest.hardware, *facts).to_json())
@@ -109,7 +109,7 @@ def _unpack(bundle: zipfile.ZipFile, name: str, path: Path) -> Path:
     if not path.exists():
         limit = min(
             LARGEST_LAST if name == "last" else LARGEST_CONTENTS,
-            limits.largest_unpacked(bundle.getinfo(name).compress_size, limits.FILE_ALLOWANCE),
+            limits.largest_unpacked(bundle.getinfo(name).compress_size, limits.ALLOWANCE),
         )
         with bundle.open(name) as member, Output(path) as output:
             content = zstandard.ZstdDecompressor().stream_reader(member)
