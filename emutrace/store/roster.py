@@ -104,4 +104,4 @@ class Roster:
 
     def latest_scopes(self) -> dict[int, Scope]:
         """Give the last program of each process."""
-        return {scope.process: scope for scope in self.scopes.values()}
+        return _Scopes({scope.process: scope for scope in self.scopes.values()})

@@ -33,7 +33,7 @@ class _StoredHardware(TypedDict):
     cpus: Annotated[int, within(1, MOST_CPUS)]
     megabytes: Annotated[int, within(LEAST_MEGABYTES, MOST_MEGABYTES)]
     shift: Annotated[int, within(0, 10)] | None
-    cpu_model: Annotated[str, _matches(r"[\w.+-]+(,[\w.+-]+(=[\w.+-]+)?)*")] | None
+    cpu_model: Annotated[str, _matches(r"[\w.+-]+(,[\w.+-]+(=[\w.+-]+)?)*")]
     kernel_line: Annotated[str, _matches(r"[^\0\ud800-\udfff]{0,4096}")]
 
 
@@ -92,7 +92,7 @@ class Manifest:
                 cpus=self.hardware.cpus,
                 megabytes=self.hardware.megabytes,
                 shift=self.hardware.shift,
-                cpu_model=self.hardware.cpu_model,
+                cpu_model=self.hardware.cpu_model or self.hardware.machine.cpu,
                 kernel_line=self.hardware.kernel_line,
             ),
             command=list(self.command),
