@@ -33,6 +33,11 @@ class Stream:
     def has_more(self) -> bool:
         return os.fstat(self.file.fileno()).st_size > self._taken
 
+    @property
+    def is_out_of_room(self) -> bool:
+        disk = os.fstatvfs(self.file.fileno())
+        return disk.f_blocks > 0 and not (disk.f_bavail if os.geteuid() else disk.f_bfree)
+
     def take(self, most: int) -> bytes:
         """Give some of what has come since the last time."""
         new = os.pread(self.file.fileno(), most, self._taken)
@@ -58,6 +63,7 @@ class Emulator:
         self.qmp, self._far_qmp = map(resources.enter_context, socket.socketpair())
         self.status: int | None = None  # Negative after a signal.
         self.interrupted_by: int | None = None  # A signal that asked us to stop.
+        self._ran_out_of_room = False
 
     def command(self, options: Sequence[str]) -> tuple[str, ...]:
         streams = {"console": self.console, "out": self.out, "errors": self.errors}
@@ -100,6 +106,9 @@ class Emulator:
         while info := signal.sigtimedwait(ENDING, 0):
             if signal.getsignal(info.si_signo) != signal.SIG_IGN:  # As under nohup.
                 self.interrupted_by = info.si_signo
+        if self.out.is_out_of_room:  # QEMU would hold the guest's next write for ever.
+            self._ran_out_of_room = True
+            self.kill()
         self.status = self._process.poll()
 
     def kill(self) -> None:
@@ -107,6 +116,11 @@ class Emulator:
 
     @property
     def death(self) -> str:
+        if self._ran_out_of_room:
+            return (
+                f"{tempfile.gettempdir()} has no room for the guest's output: free some space, "
+                "or set TMPDIR to another folder"
+            )
         status = self.status or 0
         how = f"was killed by {signal_name(-status)}" if status < 0 else f"failed ({status})"
         return f"{self._qemu.path} {how}: see its last lines, or try another with --qemu"
