@@ -146,6 +146,17 @@ def test_after_a_gap_the_unseen_callers_are_guesses():
     assert (totals.gaps, totals.guessed_frames) == (1, 2)
 
 
+def test_a_checkpoint_just_after_a_gap_on_a_fibre_restores():
+    machine = Machine().thread(1, "main").work(1)
+    machine.load(machine.fibre("fibre", 1 << 20)).work(1).gap()
+    cut = len(machine.words)
+    saved, restored = machine.work(3).engine(), machine.engine()
+    saved.run(machine.array(0, cut))
+    restored.restore(saved.save())
+    restored.run(machine.array(cut))
+    assert (restored.totals().instructions, restored.totals().guessed_frames) == (3, 1)
+
+
 def test_a_forked_child_inherits_frames_but_not_calls():
     machine = started().call("f").fork(scope=2, tid=200).back()
     machine.thread(200, scope=2).call("child").back().back()

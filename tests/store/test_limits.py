@@ -1,4 +1,4 @@
-"""Small files that would cost much are refused, by a process that has little memory."""
+"""Small files that would cost much are refused, or read with a stated loss."""
 
 import resource
 import subprocess
@@ -55,14 +55,13 @@ def append_events(path, words, times):
     append(path, Kind.EVENTS, encoder.finish(), times)
 
 
-@pytest.mark.parametrize("kind", [Kind.HEAD, Kind.CODE, Kind.NOTES, Kind.EVENTS, Kind.CHECKPOINT])
+@pytest.mark.parametrize("kind", [Kind.CODE, Kind.EVENTS])
 def test_a_part_that_grows_too_much_is_not_unpacked(toy, kind):
     frame = zeros(128 << 20)
     append(toy, kind, (chunks.PART.pack(len(frame), 128 << 20) + frame) * 3)
-    append_events(toy, [], 1)
+    file = ChunkReader(toy)
     with pytest.raises(BadRecording, match="damaged at byte"):
-        recording = emutrace.open(toy)
-        recording.reader.file.parts(recording.reader.file.of_kind(kind)[-1 - (kind == Kind.EVENTS)])
+        file.parts(file.chunks[-1])
 
 
 def test_the_writer_pads_what_packs_too_well(toy):
@@ -89,7 +88,7 @@ def test_a_recording_of_endless_calls_is_refused():
     assert status == 2 and "8 million frames" in said
 
 
-def test_a_recording_of_endless_forks_is_refused():
+def test_forks_of_a_deep_stack_stop_copying_it():
     machine = Machine().thread(1, "f")
     for _ in range(10_000):
         machine.call("f")

@@ -27,6 +27,7 @@ from tests.symbols.kernel.made_up import vmlinux
 WATCHED = tuple(f"emutrace.tracing.hunt.{name}" for name in ("bundle", "manifest", "unbundling"))
 WATCHED += ("emutrace.guest.cpio",)
 LONGEST = 1 << 16
+HARDWARE = Hardware(arch.by_name("x86_64"), 2, 256, 3, "max,pauth=off", "quiet")
 
 
 def seeds(folder):
@@ -37,10 +38,9 @@ def seeds(folder):
 
 
 def bundle_of(files):
-    hardware = Hardware(arch.by_name("x86_64"), 2, 256, 3, "max,pauth=off", "quiet")
     expected = Expected(Behaviour(Outcome(1), "0", "out", "err", "console", 9), "0")
     digests = {name: _digest(content) for name, content in files.items()}
-    manifest = Manifest("7.2.0", hardware, ("program", "word"), 1, 60.0, 9, digests, expected)
+    manifest = Manifest("7.2.0", HARDWARE, ("program", "word"), 1, 60.0, 9, digests, expected)
     packed = {name: zstandard.compress(content) for name, content in files.items()}
     return _zipped({**packed, MANIFEST: manifest.to_json()})
 

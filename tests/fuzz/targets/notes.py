@@ -30,7 +30,7 @@ GUEST = arch.by_name("aarch64")
 BL, RET, NOP = 0x94000001, 0xD65F03C0, 0xD503201F
 
 
-def _packed(*records):
+def packed(*records):
     return b"".join(struct.pack(f"<{len(each)}I", *each) for each in records)
 
 
@@ -40,7 +40,7 @@ def seeds(folder):
 
     blocks = [block(0x400600 + 8 * n, (BL, RET, NOP)[n % 3]) for n in range(6)]
     common = (record(Kind.NAME, 0, "8xII16s", 1, 7, b"name"), record(Kind.DEATH, 11, "8xI", 1))
-    yield b"\0" + _packed(
+    yield b"\0" + packed(
         record(Kind.SCOPE, 0, "8xIII", 1, 0, 7),
         record(Kind.MAP, 0, "8xIQQQ8s", 1, 0x400000, 0x500000, 0, b"/small"),
         *blocks,
@@ -50,7 +50,7 @@ def seeds(folder):
         record(Kind.MESSAGE, 0, "8xI", 1),
         *common,
     )
-    yield b"\1" + _packed(
+    yield b"\1" + packed(
         record(Kind.SCOPE, 2, "8xIII8s", 1, 0, 7, b"a\0word"),
         record(Kind.SCOPE, 1, "8xIII", 2, 1, 8),
         record(Kind.PAGE, 0, "8xIQ64x", 1, 0x400000),
@@ -64,9 +64,20 @@ def seeds(folder):
 
 def check(data):
     program = Path("small") if Path("small").exists() else small_program(Path())
-    request = RunRequest(command=(f"./{program}",), output="notes", export=True)
-    is_machine, notes = any(data[:1]), mutations.split_events(data[1:])
-    notes = [each for each in notes if len(each) > 12 and each[3] >> 2 >= 32 + Kind.SCOPE]
+    try:
+        recording = record_notes(program.absolute(), any(data[:1]), data[1:])
+        recording.info(), recording.stacks(), recording.profile()
+    except BadRecording as error:
+        raise AssertionError("we wrote what we refuse") from error
+
+
+def record_notes(program, is_machine, data):
+    request = RunRequest(command=(str(program),), output="notes", export=True)
+    notes = [
+        each
+        for each in mutations.split_events(data)
+        if len(each) > 12 and each[3] >> 2 >= 32 + Kind.SCOPE
+    ]
     with ExitStack() as resources:
         # Nothing of the host's is opened or attached on a note's word: only our own program.
         resources.enter_context(mock.patch.object(processes, "answer_exec"))
@@ -80,14 +91,10 @@ def check(data):
         writer = resources.enter_context(writer_here().attached(session.drain))
         task = record(Kind.TASK, 1 + 2 * is_machine, "IIII", 1, 7, 7, 0)
         blocks = [[n] for n in range(sum(each[3] >> 2 == 32 + Kind.BLOCK for each in notes))]
-        writer.start(b"".join(notes) + _packed(task, *blocks))
+        writer.start(b"".join(notes) + packed(task, *blocks))
         writer.is_done(waits=True)
         session.drain_once(read)
-        try:
-            recording = session.finish(Outcome(0), {}).recording
-            recording.info(), recording.stacks(), recording.profile()
-        except BadRecording as error:
-            raise AssertionError("we wrote what we refuse") from error
+        return session.finish(Outcome(0), {}).recording
 
 
 def mutate(data, dice):

@@ -1,0 +1,99 @@
+"""Recordings whose checksums hold, but whose contents make no sense."""
+
+import json
+from copy import deepcopy
+from pathlib import Path
+
+import pytest
+
+from emutrace.store.chunks import Kind
+from tests.fuzz.recordings import made_up_recording, real_recordings
+from tests.fuzz.sealing import invoke, opened, sealed
+from tests.fuzz.targets.recording import COMMANDS, check_command
+
+
+@pytest.fixture(scope="module")
+def real(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("real")
+    (folder / "whole").write_bytes(next(real_recordings(folder)))
+    return opened(folder / "whole")
+
+
+def edited(chunks, kind, change):
+    chunks = deepcopy(chunks)
+    change(next(each for each in chunks if each.kind == kind).parts)
+    Path("edited").write_bytes(sealed(chunks))
+    return "edited"
+
+
+def put(*path, value):
+    def change(parts):
+        inner = top = json.loads(parts[0])
+        for key in path[:-1]:
+            inner = inner[key]
+        inner[path[-1]] = value
+        parts[0] = json.dumps(top).encode()
+
+    return change
+
+
+def overwrite(part, at, new):
+    def change(parts):
+        parts[part] = parts[part][:at] + new + parts[part][at + len(new) :] if new else b"\0"
+
+    return change
+
+
+@pytest.mark.parametrize(
+    ("kind", "change", "command"),
+    [
+        (Kind.HEAD, list.clear, "info"),
+        (Kind.HEAD, overwrite(0, 0, b"\xff"), "info"),
+        (Kind.HEAD, put("command", value=[]), "info"),
+        (Kind.HEAD, put("arch", value="vax"), "info"),
+        (Kind.HEAD, put("started_ns", value=True), "info"),
+        (Kind.CODE, list.pop, "report"),
+        (Kind.CODE, put("functions", 0, 0, value=99), "report"),
+        (Kind.CODE, put("functions", 0, 2, value=7), "report"),
+        (Kind.CODE, put("placements", 0, 1, value=-1), "report"),
+        (Kind.CODE, overwrite(1, 0, b""), "report"),
+        (Kind.CODE, overwrite(1, 36, b"\xff"), "report"),  # A block's placement.
+        (Kind.CODE, overwrite(2, 0, b"\xff"), "stack"),  # An instruction's length.
+        (Kind.NOTES, put(0, "scope", "id", value=2**32 - 1), "export -f folded -o out"),
+        (Kind.NOTES, put(0, "scope", value=[]), "syscalls"),
+        (Kind.SOURCES, put("module", value=99), "stack"),
+        (Kind.SOURCES, put("chains", 0, value=[0, 999, 1]), "stack"),
+        (Kind.SOURCES, overwrite(2, 0, b"\xff\xff"), "stack"),
+        (Kind.VARIABLES, put("names", value=[]), "dump -n 1 --address counter"),
+        (Kind.MEMORY, overwrite(1, 0, b""), "export -o out"),
+        (Kind.STACKS, put(0, "frames", 0, 0, value=10**6), "stack"),
+        (Kind.STACKS, put(0, "frames", 0, value=[0]), "stack"),
+        (Kind.SUMMARY, put("overview", "instructions", value="many"), "info"),
+        (Kind.SUMMARY, put("outcome", value=None), "info"),
+        (Kind.EVENTS, overwrite(0, 0, b"\x77\x77"), "report"),
+    ],
+)
+def test_nonsense_is_named_as_damage(real, kind, change, command):
+    status, _, errors = invoke(*command.split(), edited(real, kind, change))
+    assert (status, errors.count("\n")) == (2, 1) and "is damaged at byte" in errors
+
+
+@pytest.mark.parametrize(
+    ("kind", "change"),
+    [
+        (Kind.HEAD, put("later", value=[1])),
+        (Kind.NOTES, put(0, "scope", "later", value=1)),
+        (Kind.SUMMARY, put("overview", "later", value=1)),
+        (Kind.CODE, lambda parts: parts.append(b"later")),
+    ],
+)
+def test_what_a_later_release_adds_is_passed_over(real, kind, change):
+    before = invoke("info", "--json", edited(real, kind, lambda parts: None))
+    assert invoke("info", "--json", edited(real, kind, change)) == before
+
+
+def test_events_of_processes_that_have_no_note_still_show():
+    Path("intact").write_bytes(made_up_recording(Path(), 0, False))
+    Path("lost").write_bytes(sealed(each for each in opened("intact") if each.kind != Kind.NOTES))
+    for command in COMMANDS:
+        assert check_command(command, "lost")[0] <= max(check_command(command, "intact")[0], 1)
