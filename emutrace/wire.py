@@ -85,6 +85,9 @@ class KernelState(IntEnum):
     FOUND = 2
 
 
+# What acting on a note raises if a guest has overwritten it.
+NONSENSE = (LookupError, ValueError, struct.error)
+
 WORD = struct.Struct("<I")
 # Each note starts with a sequence number, which the drain has already used, and a scope.
 SCOPE_NOTE = struct.Struct("<8xIII")

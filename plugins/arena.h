@@ -15,6 +15,7 @@
 #include "wire.h"
 
 #define ARENA_MAGIC 0x31616e6572617465ull
+#define MAILBOX_MAGIC 0x31786f626c69616dull /* or a wild id could have an arena answered */
 #define CACHE_LINE __attribute__((aligned(64)))
 
 enum { ARENA_SLOTS = 8192, ARENA_GUESTS = 8, GUEST_PATTERNS = 32 };

@@ -143,7 +143,7 @@ static void exec_under_qemu(int folder, uint64_t path, uint64_t arguments, uint6
         arena->untraced_execs++;
         return;
     }
-    mailbox->magic = ARENA_MAGIC;
+    mailbox->magic = MAILBOX_MAGIC;
     const char *end = mailbox->text + REQUEST_BYTES;
     if (read_path(folder, path, mailbox->text, REQUEST_BYTES)) {
         char *cursor = mailbox->text + strlen(mailbox->text) + 1;

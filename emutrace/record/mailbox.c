@@ -14,7 +14,7 @@ API struct mailbox *mailbox_open(int id, size_t *size)
     struct mailbox *mailbox = shmat(id, NULL, 0);
     if (mailbox == (void *)-1)
         return NULL;
-    if (mailbox->magic == ARENA_MAGIC)
+    if (mailbox->magic == MAILBOX_MAGIC)
         return mailbox;
     shmdt(mailbox);
     return NULL;

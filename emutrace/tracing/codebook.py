@@ -63,7 +63,7 @@ class Codebook:
         key = (module.id, base, block)
         known = self._blocks.get(key)
         if known is None:
-            self._define(arch, module, module.address_of(block.address - base), block)
+            self._define(arch, module, module.address_of(block.address - base) % 2**64, block)
             known = self._blocks[key] = len(self._blocks)
         return known
 
@@ -78,6 +78,8 @@ class Codebook:
             exit_bits, delta = effects[raw[at : (at := at + length)]]
             stack_delta += delta
         size = at - count
+        if not 0 < count <= layout.MOST_INSTRUCTIONS or at > len(raw):
+            raise ValueError("QEMU makes no such block")
 
         found, limit = module.function_at(linked)
         owner = found and self._owners.get((module.id, found))

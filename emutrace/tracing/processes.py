@@ -3,7 +3,6 @@
 import os
 import signal
 import stat
-import struct
 from array import array
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -16,7 +15,7 @@ from emutrace.guest.program import Program, resolve_exec
 from emutrace.record.command import Command
 from emutrace.record.drain import Drain
 from emutrace.record.mailbox import ExecRequest, answer_exec
-from emutrace.store.roster import Roster, Scope
+from emutrace.store.roster import Roster, Scope, check_scope
 from emutrace.text import from_guest
 from emutrace.tracing import host_processes
 from emutrace.tracing.address_space import AddressSpace
@@ -62,10 +61,10 @@ class Processes:
         for kind, detail, payload in wire.records(notes):
             try:
                 changed.add(self._read_note(kind, detail, payload))
-            except (KeyError, IndexError, ValueError, struct.error):
+            except wire.NONSENSE:
                 self._drain.report_damage()
                 break
-        for scope in changed:
+        for scope in changed & self._scopes.keys():
             self._drain.set_ids(scope, self._scopes[scope].ids)
 
     def is_exec_under_way(self) -> bool:
@@ -144,6 +143,7 @@ class Processes:
         live.ids.append(self._codebook.block_id(arch, module, base, block))
 
     def _on_scope(self, scope: int, parent_scope: int, pid: int) -> None:
+        check_scope(scope)
         if not pid:
             old = self._scopes[parent_scope]
             self._scopes[scope] = replace(

@@ -109,7 +109,8 @@ class Naming:
 
     def _seek_kernel(self, address: int, code: bytes) -> None:
         kernel, session = self._kernel, self._session
-        assert kernel
+        if kernel is None:
+            raise ValueError("we asked for no questions")
         slide = kernel.slide_of(address, code)
         if slide is None:
             self._attempts += 1

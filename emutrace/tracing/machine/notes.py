@@ -35,8 +35,11 @@ class MachineNotes:
         self.fatal_signals: dict[int, int] = {}  # By scope.
 
     def read(self, notes: bytes) -> None:
-        for kind, detail, payload in wire.records(notes):
-            self._read_note(kind, detail, payload)
+        try:
+            for kind, detail, payload in wire.records(notes):
+                self._read_note(kind, detail, payload)
+        except wire.NONSENSE:
+            self._drain.report_damage()
         self._drain.set_ids(BLOCK_SCOPE, self.naming.ids)
 
     def signal_that_ended(self, process: int | None) -> int | None:
