@@ -16,10 +16,8 @@ from emutrace.analysis.annotation import AnnotatedFunction, annotate
 from emutrace.analysis.calls import Calls, Functions, call_batches
 from emutrace.analysis.contents import DEFAULT_BYTES, Contents, contents
 from emutrace.analysis.counters import MemoryCounter, memory_counters, watched_targets
-from emutrace.analysis.fingerprint import fingerprint
 from emutrace.analysis.function_names import find_functions
 from emutrace.analysis.instruction_log import Choice, Instruction, InstructionLog
-from emutrace.analysis.later_symbols import add_symbols
 from emutrace.analysis.moment import stacks_at
 from emutrace.analysis.overview import Census, Overview, take_census
 from emutrace.analysis.places import Places
@@ -85,6 +83,8 @@ class Recording:
         places = [symbols] if isinstance(symbols, str | os.PathLike) else symbols
         self._symbols = tuple(map(Path, places))
         for place in self._symbols:
+            from emutrace.analysis.later_symbols import add_symbols  # It is slow to import.
+
             add_symbols(self._reader, place)
 
     def __repr__(self) -> str:
@@ -118,6 +118,8 @@ class Recording:
     @cached_property
     def fingerprint(self) -> str:
         """Equal for runs whose threads ran the same instructions. It takes a replay."""
+        from emutrace.analysis.fingerprint import fingerprint  # It is slow to import.
+
         return fingerprint(self._reader, self.progress)
 
     @property

@@ -1,13 +1,16 @@
 """Looks up the source positions of the code that ran."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Protocol
 
 import numpy as np
+from numpy.typing import NDArray
 
 from emutrace.analysis.runtime import is_runtime
 from emutrace.store.code import Code
+from emutrace.store.shapes import Malformed
 from emutrace.store.sources import Line, SourceTable
 from emutrace.symbols import Image, Source
 
@@ -29,14 +32,28 @@ def source_tables(code: Code, images: Mapping[int, Sourced]) -> Iterator[SourceT
     placements = np.array(code.placements, np.uint64)
     owners, linked = placements[places, 0], addresses - placements[places, 1]
     for module, image in images.items():
-        own = np.unique(linked[owners == module])
-        found = image.sources(own.tolist())
-        chains = {
-            id(levels): tuple(Line(each.function, each.file, each.line) for each in levels)
-            for levels in {id(levels): levels for levels in found}.values()
-        }
-        if any(chains.values()):
-            table = SourceTable.build(module, own, [chains[id(levels)] for levels in found])
-            if isinstance(image, Image) and not is_runtime(code.modules[module]):
-                table = replace(table, units=image.units(own.tolist()))
+        own = np.sort(linked[owners == module])
+        own = own[np.diff(own, prepend=~own[:1]) != 0]
+        if isinstance(image, Image) and is_runtime(code.modules[module]):
+            table = _as_last_time(module, image, own)
+        elif (table := _look_up(module, image, own)) and isinstance(image, Image):
+            table = replace(table, units=image.units(own.tolist()))
+        if table:
             yield table
+
+
+def _as_last_time(module: int, image: Image, addresses: NDArray[np.uint64]) -> SourceTable | None:
+    """From one run of a program to the next, the same code of the C runtime tends to run."""
+    cache, asked = image.source_cache, addresses.tobytes()
+    with suppress(Malformed):
+        if (parts := cache.load("last")) and parts[0] == asked:
+            return replace(SourceTable.unpack(parts[1:]), module=module)
+    if table := _look_up(module, image, addresses):
+        cache.store("last", [asked, *table.parts()])
+    return table
+
+
+def _look_up(module: int, image: Sourced, addresses: NDArray[np.uint64]) -> SourceTable | None:
+    found = image.sources(addresses.tolist())
+    chains = {levels: tuple(map(Line._make, levels)) for levels in set(found)}
+    return SourceTable.build(module, addresses, [chains[n] for n in found]) if any(chains) else None

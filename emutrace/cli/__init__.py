@@ -1,5 +1,7 @@
 """The command line: one module per command, each imported only when it is used."""
 
+import atexit
+import gc
 import importlib
 import os
 import sys
@@ -52,6 +54,7 @@ SECTIONS = {
 COMMANDS = {name: summary for section in SECTIONS.values() for name, summary in section.items()}
 # These pass the guest's exit status on, so their own failures need statuses that stand apart.
 GUEST_COMMANDS = ("run", "vm", "qemu", "replay")
+YOUNG_OBJECTS = 200_000  # We make many objects that last, and few cycles.
 
 
 class Commands(click.Group):
@@ -106,6 +109,8 @@ def main() -> None:
     arguments = sys.argv[1:] or ["--help"]
     # NumPy would start threads that we never use, and that would take the guest's signals.
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
+    gc.set_threshold(YOUNG_OBJECTS)
+    atexit.register(gc.freeze)  # Python's last collection would only hold up the exit.
     own_failure = 125 if arguments[0] in GUEST_COMMANDS else 2
     try:
         status = emutrace.main(arguments, prog_name="emutrace", standalone_mode=False)

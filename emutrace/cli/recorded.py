@@ -9,7 +9,7 @@ import click
 from emutrace.analysis.stacks import CRASH_SIGNALS, ThreadStack
 from emutrace.cli import options, summary
 from emutrace.cli.output import export_notes, plural, quoted, remark, stack_lines, thread_heading
-from emutrace.recording import Recording
+from emutrace.recording import Outcome, Recording
 from emutrace.text import printable
 from emutrace.tracing.request import ProgramRequest
 from emutrace.tracing.session import RunResult
@@ -106,6 +106,8 @@ def written(result: RunResult) -> Iterator[str]:
 
 
 def last_stacks(recording: Recording) -> Iterator[str]:
+    if recording.outcome == Outcome(exit_status=0) and len(recording.overview.processes) == 1:
+        return  # Nothing crashed, so there is no need to read the source positions.
     stacks = recording.stacks()
     shown = _worth_showing(recording, stacks)
     for stack in shown:

@@ -94,5 +94,7 @@ class SliceBudget:
         batch, slices = SyscallBatch.join(self._syscalls), self._slices
         kept = slices["serial"][slices["flags"] & FrameFlag.SYSCALL != 0]
         is_in_tail = batch.rows["serial"] + self._tail >= engine.totals().slices
-        self._syscalls = [batch.where(is_in_tail | np.isin(batch.rows["serial"], kept))]
+        self._syscalls = [
+            batch.where(is_in_tail | np.isin(batch.rows["serial"], kept, assume_unique=True))
+        ]
         self._syscall_count = len(self._syscalls[0].rows)

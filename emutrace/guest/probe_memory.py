@@ -22,7 +22,9 @@ class ProbeMemory:
     """One emulator's record. Whatever goes wrong with it only costs another probe."""
 
     def __init__(self, emulator: Path) -> None:
-        self._file = cache.probes_folder() / f"{zlib.crc32(bytes(emulator)):08x}.json"
+        self._file = (
+            cache.probes_folder() / f"{zlib.crc32(bytes(emulator) + bytes(native.PLUGIN)):08x}.json"
+        )
         self._identity = None
         with suppress(OSError), emulator.open("rb") as file:
             # A wrapper script may start another emulator tomorrow.

@@ -8,6 +8,7 @@ import json
 from collections.abc import Callable, Sequence
 from dataclasses import MISSING, fields, is_dataclass
 from functools import cache
+from itertools import chain
 from types import UnionType
 from typing import Annotated, Any, Union, get_args, get_origin, get_type_hints, is_typeddict
 
@@ -99,12 +100,15 @@ def _tested(inner: Builder, test: Callable[[Any], object]) -> Builder:
 
 
 def _list(item: Any, make: Builder) -> Builder:
-    inner = _builder(item)
+    inner, has_numbers, has_rows = _builder(item), item in (int, Word), item == list[Word]
 
     def build(value: Any) -> Any:
         require(type(value) is list)
-        if value and item in (int, Word) and set(map(type, value)) == {int}:
+        if has_numbers and set(map(type, value)) == {int}:
             inner(min(value)), inner(max(value))  # Tables of lines are long.
+            return make(value)
+        if has_rows and set(map(type, value)) == {list}:
+            inner(list(chain.from_iterable(value)))
             return make(value)
         return make(map(inner, value))
 

@@ -68,13 +68,16 @@ class SourceTable:
         )
 
     def pack(self) -> bytes:
+        return chunks.pack(*self.parts())
+
+    def parts(self) -> list[bytes]:
         tables = {"module": self.module, "chains": self.chains, "strings": self.strings}
         tables["units"] = [
             (compiler, {file: [n for n in lines if n in LINES] for file, lines in files.items()})
             for compiler, files in self.units
         ]
         steps = np.diff(self.starts, prepend=np.uint64(0))
-        return chunks.pack(chunks.to_json(tables), steps.tobytes(), self.chain_ids.tobytes())
+        return [chunks.to_json(tables), steps.tobytes(), self.chain_ids.tobytes()]
 
     @classmethod
     def unpack(cls, parts: Sequence[bytes]) -> "SourceTable":

@@ -10,6 +10,7 @@ from typing import Protocol
 
 import numpy as np
 
+from emutrace.symbols.cache import Cache
 from emutrace.symbols.debug_files import mini_debug_info, shared_debug_file, split_debug_file
 from emutrace.symbols.dwarf.reader import DwarfReader
 from emutrace.symbols.dwarf.units import debug_section
@@ -131,6 +132,14 @@ class Image:
         if go := self._go:
             found = [levels or go.sources_at(at) for at, levels in zip(plain, found, strict=True)]
         return [found[place] for place in places.tolist()]
+
+    @property
+    def source_cache(self) -> Cache:
+        """A place for what follows from `sources`. It keeps nothing once the file is rewritten."""
+        with suppress(*DAMAGE):
+            if (reader := self._dwarf_reader()) and self._elf.read(0, 1):
+                return reader.cache
+        return Cache(None)
 
     def variables(self) -> Iterator[Variable]:
         for elf in filter(None, (self._elf, self._debug_file)):

@@ -2,6 +2,7 @@ import shutil
 
 import pytest
 
+import emutrace
 from emutrace.symbols.demangle import plain_name
 from emutrace.symbols.dwarf.positions import Positions
 from tests.symbols import oracles
@@ -103,3 +104,17 @@ def test_an_unwritable_cache_is_harmless(build, load, cache_folder):
     cache_folder.write_text("a file, so that no folder can be made")
     path = build(USUAL)
     assert_agrees_with_llvm(load(path), path, code(path))
+
+
+def test_a_second_run_gets_the_same_positions_from_the_cache(monkeypatch, tmp_path):
+    monkeypatch.setenv("EMUTRACE_CACHE", str(tmp_path / "cache"))
+
+    def positions(*command):
+        tables = emutrace.run(command, export=False).reader.sources
+        return {module: table.parts() for module, table in tables.items()}
+
+    first = positions("/bin/true")
+    assert first and list((tmp_path / "cache").rglob("last"))
+    assert positions("/bin/true") == first
+    assert positions("/bin/echo") != first
+    assert positions("/bin/true") == first

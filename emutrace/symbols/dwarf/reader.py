@@ -25,7 +25,7 @@ class DwarfReader:
         # One build may come with more or less of its debug information.
         sizes = [s.size if (s := debug_section(elf, name)) else 0 for name in ("info", "line")]
         key = f"{elf.build_id}-{sizes[0]:x}-{sizes[1]:x}-{shared is not None:d}"
-        self._cache = Cache(key if elf.build_id else None)
+        self.cache = Cache(key if elf.build_id else None)
 
     def sources(
         self, addresses: NDArray[np.uint64]
@@ -63,7 +63,7 @@ class DwarfReader:
         return in_code and start < end <= NO_LIMIT
 
     def _unit_index(self) -> Intervals:
-        if parts := self._cache.load("index"):
+        if parts := self.cache.load("index"):
             return Intervals.from_parts(parts)
         ranges = [r for r in unit_ranges(self._info) if self._is_live(r[0], r[1])]
         index = Intervals.paint(ranges[::-1])  # Of several copies of a function, the first is kept.
@@ -71,7 +71,7 @@ class DwarfReader:
         return index
 
     def _positions(self, unit: int) -> Positions | None:
-        if parts := self._cache.load(f"{unit:x}"):
+        if parts := self.cache.load(f"{unit:x}"):
             return Positions.from_parts(parts)
         try:
             positions = Positions.read(self._info.unit(unit), self._is_live)
@@ -82,4 +82,4 @@ class DwarfReader:
 
     def _remember(self, name: str, parts: list[bytes]) -> None:
         if self._info.elf.read(0, 1):  # Otherwise it was rewritten, and parts may be incomplete.
-            self._cache.store(name, parts)
+            self.cache.store(name, parts)
