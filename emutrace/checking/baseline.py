@@ -26,6 +26,7 @@ class Baseline:
     spread: int = 0  # How far its runs were apart.
     libraries: dict[str, str] = field(default_factory=dict)  # Build ids, by name.
     functions: dict[str, int] = field(default_factory=dict)  # The costliest, and their `self`.
+    unknown_keys: tuple[str, ...] = ()  # Mistyped, or from a later release.
 
 
 def _is_count(value: object) -> bool:
@@ -53,7 +54,9 @@ _FIELDS = {
 
 
 def write_baseline(path: Path, baseline: Baseline) -> None:
-    known = {name: value for name, value in asdict(baseline).items() if value is not None}
+    known = {
+        n: value for n, value in asdict(baseline).items() if n in _FIELDS and value is not None
+    }
     with Output(path) as output:
         output.write(json.dumps({VERSION_KEY: VERSION, **known}, indent=2).encode() + b"\n")
         output.publish()
@@ -101,7 +104,7 @@ def read_baseline(path: Path) -> Baseline:
             raise damaged(f'has a value for "{name}" that is not {wanted}')
     if not known.get("instructions"):
         raise damaged('has no "instructions" above 0')
-    return Baseline(**known)
+    return Baseline(**known, unknown_keys=tuple(sorted(stored.keys() - {VERSION_KEY, *_FIELDS})))
 
 
 def _whole_if_it_is(text: str) -> int | float:

@@ -2,6 +2,7 @@
 
 import re
 import warnings
+import zlib
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -14,13 +15,20 @@ from emutrace.text import printable
 if TYPE_CHECKING:
     from emutrace.checking.verdict import Verdict
 
-FOLDER = "baselines"
+FOLDER, LONGEST_NAME = "baselines", 100
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     parser.getgroup("emutrace").addoption(
         "--emutrace-update", action="store_true", help="Write the baselines of emutrace_check."
     )
+
+
+def file_name_of(test: str) -> str:
+    """Where the name can't be spelled in full, a checksum keeps two tests apart."""
+    plain = test.replace("::", ".").replace("[", "-", 1).removesuffix("]")
+    safe = re.sub(r"[^\w.-]+", "-", plain, flags=re.ASCII)[:LONGEST_NAME]
+    return safe if safe == plain else f"{safe}-{zlib.crc32(test.encode()):08x}"
 
 
 @pytest.fixture
@@ -40,11 +48,9 @@ def emutrace_check(request: pytest.FixtureRequest) -> Callable[..., "Verdict"]:
         __tracebackhide__ = True
         if baseline is None:
             used.append(command)
-            test = re.sub(r"[^\w.-]+", "-", request.node.nodeid.partition("::")[2]).strip("-")
-            count = f".{len(used)}" if len(used) > 1 else ""
+            test = file_name_of(request.node.nodeid.partition("::")[2])
+            count = f"+{len(used)}" if len(used) > 1 else ""
             baseline = request.path.parent / FOLDER / f"{request.path.stem}.{test}{count}.json"
-            if request.config.getoption("--emutrace-update"):
-                baseline.parent.mkdir(exist_ok=True)
         options.setdefault("update", request.config.getoption("--emutrace-update"))
         try:
             verdict = emutrace.check(command, baseline, **options)

@@ -40,13 +40,14 @@ def measure(
     request: RunRequest, function: str | None, runs: int, stdin: Place | None, remark: Remark
 ) -> Measurement:
     """Give the cheapest of the runs: what disturbs a program seldom saves it work."""
-    variables = [f"{name}={value}" for name, value in sorted(request.added_variables().items())]
-    pinned = replace(request, environment=ENVIRONMENT, env=variables, seed=1, export=False)
-    pinned = replace(pinned, cpu=request.cpu or "")
+    variables = dict(sorted(request.added_variables().items()))
+    # An empty model is each architecture's steady one, whatever the default of `run` may be.
+    pinned = replace(request, environment=ENVIRONMENT, seed=1, export=False, cpu=request.cpu or "")
     with ExitStack() as stack:
         if request.image is None:  # In an image, every path is fixed already.
-            command, name = stack.enter_context(staged(request.command))
+            command, name, variables = stack.enter_context(staged(request.command, variables))
             pinned = replace(pinned, command=command, argv0=name)
+        pinned = replace(pinned, env=[f"{name}={value}" for name, value in variables.items()])
         pinned = replace(pinned, output=f"{stack.enter_context(tempfile.TemporaryDirectory())}/")
         found = [_measure_once(pinned, function, stdin, remark) for _ in range(runs)]
     if len({each.result.exit_status for each in found}) > 1:

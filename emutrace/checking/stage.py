@@ -7,11 +7,13 @@ follows, and so changes the work of every routine that cares about alignment.
 import itertools
 import os
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from emutrace.errors import EmutraceError
+from emutrace.guest.elf import read_elf
 from emutrace.guest.program import find_program
 
 STAGES = "/tmp/emutrace-check-{:04}"  # Not under TMPDIR, whose length varies.
@@ -19,19 +21,31 @@ SYSTEM_FOLDERS = ("/bin/", "/sbin/", "/lib", "/usr/bin/", "/usr/sbin/", "/usr/li
 FIXED_FOLDERS = (*SYSTEM_FOLDERS, "/dev/", "/etc/", "/proc/", "/sys/")
 
 
+class Staged(NamedTuple):
+    command: tuple[str, ...]
+    argv0: str | None
+    variables: dict[str, str]
+
+
 @contextmanager
-def staged(command: Sequence[str]) -> Iterator[tuple[tuple[str, ...], str | None]]:
-    """Give the command to run in this one's stead, and its argv[0]."""
+def staged(command: Sequence[str], variables: Mapping[str, str]) -> Iterator[Staged]:
+    """Give what to run in this command's stead."""
     program = find_program(command)
     with _stage() as stage:
         arguments = [_fixed(word, stage / f"{n:03}") for n, word in enumerate(command[1:])]
+        links, name = (stage / f"e{n:03}" for n in itertools.count()), None
+        values = {
+            variable: ":".join(map(_fixed, value.split(":"), links))
+            for variable, value in variables.items()
+        }
         if len(program.argv) > len(command):  # A script, which its interpreter opens by name.
             script = Path(program.argv[-len(command)]).absolute()
-            yield (_fixed(str(script), stage / "script"), *arguments), None
+            path = _fixed(str(script), stage / "script")
         elif str(real := program.path.resolve()).startswith(SYSTEM_FOLDERS):
-            yield (_fixed(str(program.path), stage / "link"), *arguments), None
+            path = _fixed(str(program.path), stage / "link")
         else:
-            yield (str(_copy(real, stage / "tree")), *arguments), program.path.name
+            path, name = str(_copy(real, stage / "tree")), program.path.name
+        yield Staged((path, *arguments), name, values)
 
 
 @contextmanager
@@ -71,10 +85,28 @@ def _copy(program: Path, tree: Path) -> Path:
     those of its folder, keep $ORIGIN and $ORIGIN/.. working."""
     copy = tree / ".program" / program.name
     copy.parent.mkdir(parents=True)
-    shutil.copy(program, copy)
+    copy.write_bytes(_with_fixed_run_path(program, copy.parent))
+    shutil.copymode(program, copy)
     for original, mirror in ((program.parent, copy.parent), (program.parent.parent, tree)):
         with suppress(PermissionError):
             for neighbour in original.iterdir():
                 with suppress(FileExistsError):
                     (mirror / neighbour.name).symlink_to(neighbour)
     return copy
+
+
+def _with_fixed_run_path(program: Path, origin: Path) -> bytes:
+    """CMake and libtool link with the build's own folders, by their absolute paths."""
+    header, image = read_elf(program), program.read_bytes()
+    links = (origin / f".{n}" for n in itertools.count())
+    for folders in (header.rpath, header.runpath):
+        fixed = list(folders)
+        for index, folder in enumerate(folders):
+            if folder.startswith("/") and not f"{folder}/".startswith(FIXED_FOLDERS):
+                (link := next(links)).symlink_to(folder)
+                fixed[index] = f"$ORIGIN/{link.name}"
+        old, new = (os.fsencode(":".join(each)) + b"\0" for each in (folders, fixed))
+        # The name of a symbol may share the last word of the old string, so that stays.
+        if old != new and len(new) <= old.rfind(b"/") + 1:
+            image = image.replace(old, new + old[len(new) :], 1)
+    return image

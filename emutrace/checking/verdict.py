@@ -2,10 +2,12 @@
 
 import math
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 
+from emutrace.arch import by_name
 from emutrace.checking.baseline import Baseline, read_baseline, write_baseline
 from emutrace.checking.measure import Measurement, measure
 from emutrace.errors import EmutraceError, MachineFailed
@@ -55,12 +57,12 @@ def check(
         raise EmutraceError("--tolerance takes a percentage of 0 or more, and --runs at least 1")
     path = Path(baseline)
     old = _replaceable(path) if update else read_baseline(path)
-    if old and not update and function not in (None, old.function):
+    if old and not update and function not in (None, old.function or ""):
         measured = old.function or "the whole program"
         raise EmutraceError(f"{path} measures {measured}: leave out --function, or give --update")
     if old:
         function = old.function if function is None else function
-        request = _with_cpu_of(old, request, path, update)
+        request = _on_machine_of(old, request, path, update)
     found = measure(request, function or None, runs, stdin, remark)
     new = found.result
     if update or old is None:
@@ -78,6 +80,8 @@ def check(
 
 def _replaceable(path: Path) -> Baseline | None:
     """A damaged baseline may be written again, but a mistyped name must not cost another file."""
+    with suppress(OSError):  # Writing there fails next, and says why.
+        path.parent.mkdir(parents=True, exist_ok=True)
     with Output(path):
         if not path.is_file() or not path.stat().st_size:
             return None
@@ -91,10 +95,14 @@ def _replaceable(path: Path) -> Baseline | None:
         raise EmutraceError(f"{path} is no baseline: remove it, or correct --baseline") from None
 
 
-def _with_cpu_of(old: Baseline, request: RunRequest, path: Path, update: bool) -> RunRequest:
+def _on_machine_of(old: Baseline, request: RunRequest, path: Path, update: bool) -> RunRequest:
     from emutrace.guest.program import find_program
 
-    arch = old.arch if request.image else find_program(request.command, request.arch).arch.name
+    if request.image:  # It may hold several architectures.
+        request = replace(request, arch=request.arch or old.arch)
+        arch = request.arch and by_name(request.arch).name
+    else:
+        arch = find_program(request.command, request.arch).arch.name
     if old.arch in (None, arch):
         return replace(request, cpu=request.cpu or old.cpu)
     if update:
@@ -104,9 +112,7 @@ def _with_cpu_of(old: Baseline, request: RunRequest, path: Path, update: bool) -
 
 def _require_same_run(old: Baseline, found: Measurement, path: Path) -> None:
     """A program that fails early would otherwise pass as a fast one."""
-    status, arch = found.result.exit_status, found.result.arch
-    if old.arch not in (None, arch):
-        raise EmutraceError(f"{path} is for {old.arch}, not {arch}: keep one for each architecture")
+    status = found.result.exit_status
     if status != (old.exit_status or 0):
         raise MachineFailed(
             f"the program exited with status {status}, and with {old.exit_status or 0} for {path}: "
@@ -143,6 +149,8 @@ def _notes(old: Baseline, new: Baseline, change: float, tolerance: float) -> Ite
         yield f"the baseline was made with other arguments: {' '.join(old.command)}"
     if new.exit_status:
         yield f"the program exits with status {new.exit_status}"
+    if old.unknown_keys:
+        yield f"these keys of the baseline have no effect: {', '.join(old.unknown_keys)}"
     if sum(old.functions.values()) > old.instructions:
         yield "the baseline's functions cost more than its total, so it was edited"
     if change < -tolerance:

@@ -9,7 +9,9 @@ import pytest
 
 import emutrace
 from emutrace.checking.baseline import read_baseline
+from emutrace.checking.fixture import file_name_of
 from tests.support import cli
+from tests.support.images import program, saved, tar
 
 RELEASED = Path(__file__).with_name("baseline-v1.json")
 
@@ -30,10 +32,51 @@ def test_ten_folders_and_environments_give_one_count(costly, how, tmp_path, monk
         monkeypatch.chdir(folder)
         monkeypatch.setenv(f"VARIABLE_{number}", "v" * 37 * number)
         monkeypatch.setenv("QEMU_CPU", "max")
-        program = shutil.copy(costly(0, *how), folder)
-        command = [program if number % 2 else "./costly", f"--input={folder}/input"]
+        copy = shutil.copy(costly(0, *how), folder)
+        command = [copy if number % 2 else "./costly", f"--input={folder}/input"]
         counts.add(emutrace.check(command, "cost.json", update=True, runs=1).instructions)
     assert len(counts) == 1
+
+
+@pytest.mark.parametrize("is_linked_in", [True, False])
+def test_the_folder_of_a_private_library_does_not_count(build, tmp_path, is_linked_in):
+    library, counts = build("fib.c", "x86_64", "-shared", "-fPIC"), set()
+    for folder in (tmp_path / "a", tmp_path / ("b" * 90)):
+        folder.mkdir()
+        shutil.copy(library, folder / "libfib.so")
+        flags = [
+            f"-L{folder}",
+            "-Wl,--no-as-needed",
+            "-lfib",
+            *[f"-Wl,-rpath,{folder}"] * is_linked_in,
+        ]
+        built = build("compare/costly.c", "x86_64", "-w", "-DEXTRA=0", *flags)
+        env = [] if is_linked_in else [f"LD_LIBRARY_PATH=/nowhere:{folder}"]
+        counts.add(emutrace.check(built, "cost.json", update=True, runs=1, env=env).instructions)
+    assert len(counts) == 1
+
+
+def test_in_an_image(costly):
+    def image(extra):
+        return saved(tar(program("costly", costly(extra, "aarch64", "-static"))), Cmd=["/costly"])
+
+    options = ("check", "--runs", "1", "--baseline", "new/folder/cost.json", "--image")
+    assert cli(*options, image(0), "--update").returncode == 0
+    assert "exactly the baseline" in cli(*options, image(0)).stdout
+    result = cli(*options, image(4400))
+    assert result.returncode == 1 and "growing" in result.stdout
+    result = cli(*options, image(0), "--arch", "amd64")
+    assert result.returncode == 2 and "is for aarch64, not x86_64" in result.stderr
+
+
+def test_the_cpu_is_pinned_and_unknown_keys_are_named(costly):
+    emutrace.check(costly(), "cost.json", update=True, runs=1)
+    stored = json.loads(Path("cost.json").read_text())
+    assert stored.pop("cpu") == "cortex-a57"
+    Path("cost.json").write_text(json.dumps({**stored, "tolerance": 5}))
+    by_default = emutrace.check(costly(), "cost.json", function="", runs=1)
+    assert by_default.notes == ("these keys of the baseline have no effect: tolerance",)
+    assert emutrace.check(costly(), "cost.json", cpu="cortex-a57", runs=1).change_percent == 0
 
 
 def test_a_regression_of_two_percent(costly):
@@ -103,14 +146,21 @@ def test_a_baseline_saved_on_windows():
     assert read_baseline(Path("cost.json")) == read_baseline(RELEASED)
 
 
+def test_each_test_has_a_baseline_of_its_own():
+    assert file_name_of("Costs::test_it[big-1.5]") == "Costs.test_it-big-1.5"
+    odd = ["a<b", "a>b", "a-b", "x" * 300, "x" * 301]
+    names = {file_name_of(f"test_it[{each}]") for each in odd}
+    assert len(names) == len(odd) and max(map(len, names)) < 120
+
+
 def test_the_pytest_fixture(costly):
     Path("test_cost.py").write_text(
         "import os\ndef test_it(emutrace_check):\n    emutrace_check(os.environ['P'], runs=1)\n"
     )
 
-    def run(program, *options):
+    def run(built, *options):
         command = [sys.executable, "-m", "pytest", "-q", "-p", "no:hypothesispytest", *options]
-        environment = {**os.environ, "P": str(program)}
+        environment = {**os.environ, "P": str(built)}
         return subprocess.run(command, env=environment, capture_output=True, text=True)
 
     assert run(costly(), "--emutrace-update").returncode == 0
