@@ -29,7 +29,7 @@ class CompareCommand(click.Command):
     "--output",
     default="compare",
     metavar="NAME",
-    help="NAME.a.emutrace and so on, and NAME.pftrace. [default: compare]",
+    help="Write NAME.a.emutrace and so on, and NAME.pftrace. [default: compare]",
 )
 @compared.comparison_options
 @click.option(
@@ -63,8 +63,8 @@ def command(
 ) -> int:
     """Run builds of one program, and find where they first part.
 
-    Each gets the same ARGS, input and randomness. The exit status is 1 if the runs diverge or end
-    differently.
+    Each gets the same ARGS, input and randomness. The exit status is 1 if the runs diverge, or
+    differ in their output or exit status.
     """
     if arches and not images:
         raise click.UsageError("--arch is for --image: a PROGRAM's header names its own.")

@@ -11,7 +11,7 @@ from emutrace.cli import options
 from emutrace.cli.divergence import divergence_lines
 from emutrace.cli.output import print_json, quoted, remark, table
 from emutrace.comparison.result import Comparison
-from emutrace.comparison.wording import ratio
+from emutrace.comparison.wording import ratio, suspects
 from emutrace.errors import EmutraceError
 from emutrace.files import Output
 from emutrace.recording import Recording
@@ -134,8 +134,9 @@ def _syscalls(comparison: Comparison) -> Iterator[str]:
 
 
 def _output(comparison: Comparison) -> Iterator[str]:
-    runs, differing = comparison.runs, comparison.differing_streams()
-    if not differing and all(run.ending != "unknown" for run in runs):
+    runs, differing = [run for run in comparison.runs if run.whole], comparison.differing_streams()
+    is_seen = len(runs) == len(comparison.runs) and all(run.syscalls for run in runs)
+    if is_seen and not differing:
         is_whole = all(each.is_whole for run in runs for each in run.streams.values())
         yield "The output is the same" + (
             "." if is_whole else ", as far as the recordings hold it."
@@ -149,6 +150,8 @@ def _output(comparison: Comparison) -> Iterator[str]:
 
 
 def _verdict(comparison: Comparison) -> Iterator[str]:
-    for run, divergence in zip(comparison.runs[1:], comparison.divergences, strict=True):
-        yield from divergence_lines(divergence, ("A", run.label))
+    for other, divergence in enumerate(comparison.divergences, 1):
+        yield from divergence_lines(divergence, ("A", comparison.runs[other].label))
+        for index, line in enumerate(suspects(comparison, other)):
+            yield printable(f"  {line}" if index else line)
     yield from (printable(f"Limit: {each}.") for each in comparison.limits)

@@ -22,8 +22,8 @@ def command(
 ) -> int:
     """Compare recordings, and find where they first part.
 
-    They may be of different builds and architectures. The exit status is 1 if the runs diverge or
-    end differently.
+    They may be of different builds and architectures. The exit status is 1 if the runs diverge, or
+    differ in their output or exit status.
     """
     if len(paths) < 2:
         raise click.UsageError("Give two or more recordings.", click.get_current_context())

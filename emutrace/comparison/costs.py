@@ -6,9 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from emutrace.analysis.runtime import LOADER
+from emutrace.analysis.runtime import LOADER, is_runtime
 from emutrace.arch.kinds import Kind
-from emutrace.comparison.identity import is_part
+from emutrace.comparison.effects import effect_of
+from emutrace.comparison.identity import is_part, routine_name
 from emutrace.comparison.own_code import OwnCode
 from emutrace.comparison.survey import Survey
 from emutrace.store.code import BlockFlag
@@ -44,18 +45,28 @@ class FunctionRow:
 
 
 def fold_unmatched(sides: Sequence[OwnCode]) -> None:
-    """Give one row to a loader, and to a library's nameless code, unless all sides have that very
-    build. Their pieces would match nothing, and crowd out what does."""
+    """Give one row to a loader, and one to a library's internals if a side has no names for them,
+    unless all sides have that very build. They would match nothing, and crowd out what does."""
     shared = set.intersection(*({each.build_id for each in own.code.modules} for own in sides))
+    foreign = [
+        (own, function, module)
+        for own in sides
+        for function, (index, _, _) in enumerate(own.code.functions)
+        if (module := own.code.modules[index]).build_id not in shared and index not in own.modules
+    ]
+    stripped = {module for own, n, module in foreign if not own.code.functions[n].name}
+    exported = {own.names[n] for own, n, module in foreign if module in stripped}
+    runtimes = {each.name for each in stripped if each.space == "user" and is_runtime(each)}
     for own in sides:
         own.row_names = list(own.names)
-        for function, (index, _, name) in enumerate(own.code.functions):
-            module = own.code.modules[index]
-            if module.build_id not in shared and index not in own.modules:
-                if LOADER.match(module.name):
-                    own.row_names[function] = LOADER_ROW
-                elif not name:
-                    own.row_names[function] = f"(nameless code in {module.name})"
+    for own, function, module in foreign:
+        name = routine_name(own.names[function])
+        is_internal = module.name in runtimes and name not in exported and not effect_of(name)
+        if LOADER.match(module.name):
+            name = LOADER_ROW
+        elif is_internal or not own.code.functions[function].name:
+            name = f"(the rest of {module.name})"
+        own.row_names[function] = name
 
 
 def function_rows(surveys: Sequence[Survey]) -> list[FunctionRow]:
@@ -108,11 +119,13 @@ def _move_inlined(survey: Survey, called: set[str], costs: dict[tuple[str, str],
     ran, beneath = np.zeros(size, np.int64), np.zeros(size, np.int64)
     np.add.at(ran, own.position_ids, survey.counts)
     np.add.at(beneath, own.position_ids[own.lasts], survey.site_totals)
-    space = "user" if own.scopes else "kernel"
+    spaces = {
+        own.names[f]: own.code.space(f) for f in set(own.blocks["function"][own.is_own].tolist())
+    }
     for position, count, more in zip(own.positions, ran.tolist(), beneath.tolist(), strict=True):
         inner = [each.function for each in position.levels[1:] if each.function in called]
         host = position.levels[0].function if inner else ""
-        if count and (host, space) in costs:
+        if count and (host, space := spaces.get(host, "")) in costs:
             costs[host, space].self -= count
             costs[inner[-1], space].self += count
             for name in set(inner) - {host}:

@@ -1,18 +1,21 @@
 """The first divergence: where the own code of two runs first took different roads."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from emutrace.analysis.stacks import Frame, StackNamer
-from emutrace.comparison.lockstep import Fork, find_fork, unequal_pairs
+from emutrace.comparison.effects import effect_of, writes_to_stream
+from emutrace.comparison.lockstep import Fork, find_fork, sure_pairs, unequal_pairs
 from emutrace.comparison.own_code import OwnCode
 from emutrace.comparison.parting import Trail, find_parting
 from emutrace.comparison.survey import Strand, Survey, survey_all
+from emutrace.comparison.suspects import Suspect, find_suspects
 from emutrace.comparison.waymarks import (
     Evidence,
     Search,
     Waymarks,
+    has_same_lines,
     moved_functions,
     searches,
     waymarks,
@@ -24,6 +27,7 @@ from emutrace.store.code import BlockFlag
 # Compilers evaluate arguments, and calls with no effects, in any order.
 SLACK = 4096
 MOST_PAIRS = 32  # Of threads. Each takes a replay.
+MOST_SUSPECTED_PAIRS = 4
 
 
 @dataclass(frozen=True)
@@ -49,7 +53,15 @@ class Divergence:
     sides: tuple[Side, Side]
     precision: Literal["line", "function"]
     certain: bool  # If not, the runs do differ, but a compiler may have caused this difference.
-    evidence: str  # What was compared.
+    concurrent: bool  # Other threads were alive, so their timing may have caused it.
+    evidence: str  # An Evidence, or "order" if only the order of its steps differs.
+
+    @property
+    def place(self) -> str:
+        if self.line is None:
+            return f"in {self.function}"
+        near = "at" if self.precision == "line" else "at or before"
+        return f"in {self.function}, {near} {self.file}:{self.line}"
 
 
 def first_divergence(a: Recording, b: Recording) -> Divergence | None:
@@ -77,6 +89,14 @@ class Pairing:
         certain, *keen = self._searches
         results_differ = self._results_differ()
         found = self._search(certain, self._marks, self.surveys, results_differ)
+        if found and found.concurrent and self._are_run_alike():
+            return self._despite_timing(found, results_differ)
+        if found and not results_differ and self._may_print_nothing(found):
+            self.limits.append(
+                f"one build makes a call for output that the other lacks {found.place}; that is "
+                "put down to its compiler, since the output is the same"
+            )
+            return None
         if found or not results_differ:
             return found
         for search in keen:
@@ -87,10 +107,59 @@ class Pairing:
         if found := self._search(certain, self._marks, self.surveys, True, last_resort=True):
             return found
         self.limits.append(
-            "the results differ though the roads look alike: a value was computed differently "
-            "without a branch, or a library behaved differently"
+            "the results differ though the steps that were compared agree: a value, a library or "
+            "a decision between two steps made the difference"
         )
         return None
+
+    def _despite_timing(self, found: Divergence, results_differ: bool) -> Divergence | None:
+        """Correct threads also take other roads in each run, as when they wait for one another."""
+        if results_differ and self.evidence is Evidence.BRANCHES:
+            return found  # One build, run alike: timing is what is sought.
+        alone = self._search(
+            self._searches[0], self._marks, self.surveys, results_differ, alone=True
+        )
+        if not results_differ:
+            self.limits.append(
+                f"threads take different roads {found.place}; that is put down to their timing, "
+                "since the results are the same"
+            )
+            return alone
+        if alone:
+            self.limits.append(f"while no other thread is alive, the runs also part {alone.place}")
+        return found
+
+    def _may_print_nothing(self, found: Divergence) -> bool:
+        """Only some compilers drop a call such as printf("")."""
+        a, b = self._sides
+        callees = (effect_of(each.action.removeprefix("calls ")) for each in found.sides)
+        is_unexplained = found.precision != "line" and "output" in callees
+        return is_unexplained and a.compilers != b.compilers and self._are_run_alike()
+
+    def _are_run_alike(self) -> bool:
+        ours, theirs = (each.reader.head["command"][1:] for each in self._recordings)
+        return bool(ours == theirs) and all(map(has_ending, self._recordings))
+
+    def suspects(self, found: Divergence | None) -> list[Suspect]:
+        """Decisions that may have gone differently before it, or before the results differed."""
+        if self.evidence in (Evidence.BRANCHES, Evidence.LINES) or not has_same_lines(self._sides):
+            return []
+        if found and (found.certain or found.precision == "line"):
+            ends = [each.time for each in found.sides]
+            searched = [(list(map(_strand_of, self.surveys, found.sides)), ends)]
+        elif self._results_differ() and self._start_alike():
+            pairs = sure_pairs(*self.surveys)[:MOST_SUSPECTED_PAIRS]
+            searched = [(list(pair), [each.end for each in pair]) for pair in pairs]
+        else:
+            return []
+        calls = waymarks(self._sides, Search(Evidence.CALLS))
+        names = [str(each.path) for each in self._recordings]
+        return [
+            each
+            for strands, ends in searched
+            for each in find_suspects(self._sides, calls, strands, ends, names)
+            if not (found and _tells_no_more(each, found))
+        ]
 
     def _search(
         self,
@@ -99,8 +168,12 @@ class Pairing:
         surveys: Sequence[Survey],
         results_differ: bool,
         last_resort: bool = False,
+        alone: bool = False,
     ) -> Divergence | None:
-        """As a last resort, another order of steps counts, and so does a thread that is stuck."""
+        """As a last resort, another order of steps counts, and so does a thread that is stuck.
+
+        With `alone`, only a fork of a process's one living thread counts.
+        """
         is_exact = search.evidence is Evidence.BRANCHES
         slack = 1 if is_exact or last_resort else SLACK
         pairs = [
@@ -108,7 +181,7 @@ class Pairing:
             for a, b in unequal_pairs(*surveys)
             if is_exact or results_differ or a.sum != b.sum
         ]
-        if len(pairs) > MOST_PAIRS and search is self._searches[0] and not last_resort:
+        if len(pairs) > MOST_PAIRS and search is self._searches[0] and not (last_resort or alone):
             self.limits.append(f"of {len(pairs)} threads that differ, {MOST_PAIRS} were followed")
         first: tuple[tuple[Strand, Strand], Fork] | None = None
         deadline = END_OF_TIME
@@ -118,12 +191,14 @@ class Pairing:
                 break
             if fork := find_fork(surveys, marks, pair, slack, deadline, may_be_stuck):
                 time = pair[0].end if fork.next[0] is None else int(fork.next[0]["time"])
-                if time < deadline:
+                if time < deadline and not (alone and _has_company(surveys[0], pair[0], time)):
                     first, deadline = (pair, fork), time
         is_certain = is_exact or not (search.keen or last_resort)
         if first is None:
             return None
         pair, fork = first
+        if last_resort and not is_exact and pair[0].sum == pair[1].sum:
+            return replace(self._describe(pair, fork, search, False), evidence="order")
         # What passed for another order of steps may have been the start of this very divergence.
         earlier = find_fork(surveys, marks, pair, 1, deadline, may_be_stuck) if slack > 1 else None
         if earlier and _are_lines_apart(self._sides, earlier):
@@ -142,7 +217,9 @@ class Pairing:
         sides = (_side(self._recordings[0], a), _side(self._recordings[1], b))
         if search.evidence is Evidence.SITES and self.evidence is not Evidence.EFFECTS:
             # One compiler spells a call alike everywhere, and merges only calls of one function.
-            is_certain |= sides[0].action != sides[1].action and a.own.compilers == b.own.compilers
+            is_stream = any(writes_to_stream(each.action.removeprefix("calls ")) for each in sides)
+            is_alike = a.own.compilers == b.own.compilers and not is_stream
+            is_certain |= is_alike and sides[0].action != sides[1].action
         start = a.own.names[a.own.blocks["function"][pair[0].first_block]]
         return Divergence(
             level.function if level else start,
@@ -151,15 +228,16 @@ class Pairing:
             sides,
             "line" if parting.is_deciding_line else "function",
             is_certain,
+            any(map(_has_company, self.surveys, pair, (a.time, b.time))),
             search.evidence.value,
         )
 
     def _results_differ(self) -> bool:
         a, b = (each.outcome for each in self._recordings)
-        if not all(each.complete and not each.outcome.stopped_at for each in self._recordings):
+        if not all(map(has_ending, self._recordings)):
             return False
         ours, theirs = (each.behaviour.streams for each in self.surveys)
-        endings = {(each.exit_status, each.timed_out, bool(each.panic)) for each in (a, b)}
+        endings = {(e.exit_status, e.signal, e.timed_out, bool(e.panic)) for e in (a, b)}
         return len(endings) > 1 or any(ours[name].differs_from(theirs[name]) for name in ours)
 
     def _start_alike(self) -> bool:
@@ -175,22 +253,47 @@ class Pairing:
         return all(late) and len(starts) == 1 and all(is_entry for _, is_entry in starts)
 
     def _limits(self) -> Iterator[str]:
-        a, b = self._sides
-        if a.called and b.called and len((a.called | a.inlined) & (b.called | b.inlined)) <= 1:
-            only = (each.called - {"main"} for each in self._sides)
-            if all(only):
-                yield "the programs share no function but main, and look unrelated"
-        if not all(each.scopes for each in self._sides):
+        ours, theirs = (each.written - {"main"} for each in self._sides)
+        if ours and theirs and ours.isdisjoint(theirs):
+            yield "the programs share no function but main, and look unrelated"
+        if any(each.reader.roster.machine and not each.scopes for each in self._sides):
             yield "a machine ran no program of yours, so its kernel and firmware count as own code"
         if self.evidence is Evidence.BRANCHES:
             return
         if moved_functions(self._sides):
             yield "the source seems to have been edited between the builds, so lines don't match"
         if self.evidence is not Evidence.LINES:
+            steps = "calls" if self.evidence is Evidence.CALLS else "library calls with effects"
             yield (
-                f"the builds are compared by their {self.evidence.value}; a decision that changes "
-                "none of those is not seen (to see more, build both with one compiler and -O0 -g)"
+                f"the builds are compared by their {steps}, so they may have parted unseen at a "
+                "decision that changes none (to be sure, build both with one compiler and -O0 -g)"
             )
+
+
+def has_ending(recording: Recording) -> bool:
+    return recording.complete and not recording.outcome.stopped_at
+
+
+def _tells_no_more(suspect: Suspect, found: Divergence) -> bool:
+    """It is the decision that was found, or led to the very call that shows it."""
+    calls = {(frame.file, frame.line) for side in found.sides for frame in side.frames}
+    is_explained = found.certain and found.precision == "line"
+    return (suspect.function, suspect.line) == (found.function, found.line) or (
+        is_explained and (suspect.next_file, suspect.next_line) in calls
+    )
+
+
+def _has_company(survey: Survey, strand: Strand, time: int) -> bool:
+    """Threads that wait may fall behind on the axis of time, so an overlap is enough for them."""
+    others = (e for e in survey.strands if e.scope == strand.scope and e.tid != strand.tid)
+    if strand.tid != strand.pid:
+        return any(each.start <= time and strand.start <= each.end for each in others)
+    return any(each.start <= time <= each.end for each in others)
+
+
+def _strand_of(survey: Survey, side: Side) -> Strand:
+    strands = (each for each in survey.strands if (each.pid, each.tid) == (side.pid, side.tid))
+    return next(each for each in strands if each.start <= side.time <= each.end)
 
 
 def _are_lines_apart(sides: Sequence[OwnCode], fork: Fork) -> bool:

@@ -35,6 +35,12 @@ _EFFECTS = {
 }
 _DRESSING = re.compile(r"^_*(IO_|libc_|isoc\d\d_)?(new_)?|(64)?(_unlocked)?(_chk|_2|_time64)?$")
 _MAY_BE_INLINE = re.compile(r"(getc|getchar|putc|putchar|fread|fwrite|fputs)_unlocked")
+_STREAM_OUTPUT = re.compile(r"(std::(ostream::)?)?operator<<|std::(__ostream_|ostream::_M_)insert")
+
+
+def writes_to_stream(function: str) -> bool:
+    """It is no sure effect: which of these a C++ program calls depends on what was inlined."""
+    return bool(_STREAM_OUTPUT.match(function))
 
 
 def effect_of(function: str) -> str | None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from emutrace.analysis.profile import TreeNode
 from emutrace.analysis.runtime import LOADER
 from emutrace.comparison.costs import LOADER_ROW, FunctionRow
-from emutrace.comparison.identity import source_name
+from emutrace.comparison.identity import routine_name, source_name
 from emutrace.export.flame_svg import Flame
 
 MIN_PERCENT, MAX_DEPTH = 0.01, 80
@@ -31,6 +31,7 @@ def call_paths(roots: list[TreeNode], rows: Sequence[FunctionRow]) -> Branch:
     def add(branch: Branch, own_name: str, nodes: Iterable[TreeNode]) -> None:
         for node in nodes:
             name, child = source_name(node.name), branch
+            name = name if name in names else routine_name(name)
             if LOADER_ROW in names and LOADER.match(node.module):
                 name = LOADER_ROW
             if name != own_name and name in shown:

@@ -8,6 +8,9 @@ _CLONE = re.compile(
 )
 _ABI_TAG = re.compile(r"\[abi:\w+\]")
 _TEMPLATE_ARGUMENTS = re.compile(r"(?<=\w)(?<!operator)<[^<>]*>")
+_FOR_ONE_CPU = re.compile(
+    r"__(\w+?)_(s?sse\d|avx\d*|evex\d*|erms|ia32|generic|a?simd|sve|mops|neon|vfp|mte|vx|z\d+)(_\w+)?"
+)
 _SAME_SYSCALLS = {
     "open": "openat openat2 creat",
     "stat": "lstat fstat fstatat newfstatat statx",
@@ -54,6 +57,12 @@ def generic_name(name: str) -> str:
     """Drop a template's arguments, in which a type such as size_t has a name for each ABI."""
     shorter = _TEMPLATE_ARGUMENTS.sub("", name)
     return name if shorter == name else generic_name(shorter)
+
+
+def routine_name(name: str) -> str:
+    """The C library has a `strlen` for each kind of CPU, such as `__strlen_avx2`."""
+    found = _FOR_ONE_CPU.fullmatch(name)
+    return found[1] if found else name
 
 
 def is_part(name: str) -> bool:

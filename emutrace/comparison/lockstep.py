@@ -33,9 +33,7 @@ def unequal_pairs(a: Survey, b: Survey) -> list[tuple[Strand, Strand]]:
     groups = defaultdict[str, tuple[list[Strand], list[Strand]]](lambda: ([], []))
     for side, (survey, strands) in enumerate(zip((a, b), _without_twins(a, b), strict=True)):
         for each in strands:
-            function = survey.own.blocks["function"][each.first_block]
-            name = survey.own.names[function] if survey.own.code.functions[function].name else ""
-            groups[name][side].append(each)
+            groups[_first_function(survey, each)][side].append(each)
     pairs: list[tuple[Strand, Strand]] = []
     for ours, theirs in groups.values():
         # The workers of a pool may share out the same jobs in any way.
@@ -47,6 +45,22 @@ def unequal_pairs(a: Survey, b: Survey) -> list[tuple[Strand, Strand]]:
     if any(survey.strands[0] in rest for survey, rest in zip((a, b), left, strict=True) if rest):
         pairs += zip(left[0][:1], left[1][:1], strict=False)  # The programs start differently.
     return sorted(pairs, key=lambda pair: pair[0].start)
+
+
+def sure_pairs(a: Survey, b: Survey) -> list[tuple[Strand, Strand]]:
+    """The threads that are each the only one of their run to start in their function."""
+    groups = defaultdict[str, tuple[list[Strand], list[Strand]]](lambda: ([], []))
+    for side, survey in enumerate((a, b)):
+        for each in survey.strands:
+            groups[_first_function(survey, each)][side].append(each)
+    return [
+        (ours[0], theirs[0]) for ours, theirs in groups.values() if len(ours) == len(theirs) == 1
+    ]
+
+
+def _first_function(survey: Survey, strand: Strand) -> str:
+    function = survey.own.blocks["function"][strand.first_block]
+    return str(survey.own.names[function]) if survey.own.code.functions[function].name else ""
 
 
 def _without_twins(a: Survey, b: Survey) -> tuple[list[Strand], list[Strand]]:

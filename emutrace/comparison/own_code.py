@@ -101,6 +101,12 @@ class OwnCode:
     def inlined(self) -> set[str]:
         return {level.function for each in self.positions for level in each.levels[1:]}
 
+    @property
+    def written(self) -> set[str]:
+        """The functions of the program's source that ran, called or inlined."""
+        inlined = {level.function for each in self.positions for level in each.own[1:]}
+        return set(map(generic_name, self.called | inlined))
+
     @cached_property
     def first_lines(self) -> dict[str, int]:
         """Where functions begin, unless inlined code comes first in them."""

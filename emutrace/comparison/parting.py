@@ -51,6 +51,9 @@ class Trail:
             if block in self.decisions:
                 self.decided[self.end_of(block).spot] += int(self._runs[block])
             self.ends.append(block)
+        if step is not None:  # It may lie in the middle of its block.
+            before = own.firsts[step["block"]] + np.arange(step["instruction"])
+            self.visits.update({level.spot for each in before for level in own.levels_at(each)})
 
     def end_of(self, block: int) -> Level:
         return self.own.level_at(self.own.lasts[block])
@@ -119,7 +122,7 @@ def find_parting(a: Trail, b: Trail, has_same_lines: bool) -> Parting:
 
 
 class _Candidate(NamedTuple):
-    """The lower, the likelier."""
+    """The fields before `level` are a sort key: the lower, the likelier."""
 
     is_overrun: bool  # We came to it more often than the other side, which must have left before.
     follows_overrun: bool

@@ -7,9 +7,10 @@ from typing import Any
 
 from emutrace.comparison.behaviour import Written
 from emutrace.comparison.costs import FunctionRow, code_facts, fold_unmatched, function_rows
-from emutrace.comparison.divergence import Divergence, Pairing
+from emutrace.comparison.divergence import Divergence, Pairing, has_ending
 from emutrace.comparison.own_code import OwnCode
 from emutrace.comparison.survey import Survey
+from emutrace.comparison.suspects import Suspect
 from emutrace.errors import EmutraceError
 from emutrace.recording import Recording
 from emutrace.text import signal_name
@@ -27,6 +28,7 @@ class Run:
     exit_status: int | None
     signal: int | None
     timed_out: bool
+    whole: bool  # The recording goes from the run's start to its end.
     instructions: int
     mix: dict[str, int]
     code_bytes: int
@@ -46,6 +48,7 @@ class Comparison:
     runs: tuple[Run, ...]
     functions: list[FunctionRow]
     divergences: tuple[Divergence | None, ...]  # Between the first run and each other.
+    suspects: tuple[tuple[Suspect, ...], ...]  # Likewise, the likeliest first.
     limits: tuple[str, ...]  # What the result cannot show, and why.
 
     @property
@@ -56,11 +59,15 @@ class Comparison:
     @property
     def has_finding(self) -> bool:
         endings = {each.ending for each in self.runs} - {"unknown"}
-        return self.first_divergence is not None or len(endings) > 1
+        return self.first_divergence is not None or len(endings) > 1 or self.output_differs
+
+    @property
+    def output_differs(self) -> bool:
+        return bool(self.differing_streams())
 
     def differing_streams(self) -> list[str]:
-        """The output of a run that was cut off is not known."""
-        known = [each.streams for each in self.runs if each.ending != "unknown"]
+        """A part of a run does not tell its output."""
+        known = [each.streams for each in self.runs if each.whole]
         return [
             name
             for name in self.runs[0].streams
@@ -88,7 +95,8 @@ class Comparison:
             "runs": [_run_json(each) for each in self.runs],
             "first_divergence": divergence_json(self.first_divergence),
             "divergences": [divergence_json(each) for each in self.divergences],
-            "output_differs": bool(self.differing_streams()),
+            "suspects": [list(map(asdict, each)) for each in self.suspects],
+            "output_differs": self.output_differs,
             "limits": self.limits,
             "functions": [
                 {**vars(row), "sides": [vars(each) for each in row.sides]} for row in self.functions
@@ -121,20 +129,23 @@ def compare(
     sides = [OwnCode(each.reader) for each in recordings]
     fold_unmatched(sides)
     surveys: dict[int, Survey] = {}
-    divergences, limits = [], []
+    divergences, suspects, limits = [], [], []
     for other in range(1, len(recordings)):
         pairing = Pairing((recordings[0], recordings[other]), (sides[0], sides[other]))
         for index, survey in zip((0, other), pairing.surveys, strict=True):
             surveys[index] = survey
             survey.behaviour.streams.update(captured[index] if captured else {})
         divergences.append(pairing.first_divergence())
-        limits += pairing.limits
+        suspects.append(tuple(pairing.suspects(divergences[-1])))
+        pair = f"A and {LABELS[other]}: " if len(recordings) > 2 else ""
+        limits += [pair + each for each in pairing.limits]
     runs = tuple(map(_run, LABELS, recordings, surveys.values()))
     own_limits = [
         text for each in zip(runs, recordings, sides, strict=True) for text in _limits(*each)
     ]
     rows = function_rows(list(surveys.values()))
-    return Comparison(runs, rows, tuple(divergences), tuple(dict.fromkeys(own_limits + limits)))
+    all_limits = tuple(dict.fromkeys(own_limits + limits))
+    return Comparison(runs, rows, tuple(divergences), tuple(suspects), all_limits)
 
 
 def _run(label: str, recording: Recording, survey: Survey) -> Run:
@@ -142,7 +153,9 @@ def _run(label: str, recording: Recording, survey: Survey) -> Run:
     return Run(
         *(label, str(recording.path), tuple(head["command"]), head["arch"]),
         tuple(sorted(survey.own.compilers)),
-        *(outcome.exit_status, outcome.signal, outcome.timed_out, int(survey.counts.sum())),
+        *(outcome.exit_status, outcome.signal, outcome.timed_out),
+        has_ending(recording) and recording.reader.seek(0).checkpoint is None,
+        int(survey.counts.sum()),
         *(facts.mix, facts.code_bytes, facts.own_code_bytes),
         dict(survey.behaviour.syscalls.most_common()),
         survey.behaviour.streams,

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from emutrace.analysis.runtime import LOADER, is_runtime
-from emutrace.comparison.effects import effect_of
+from emutrace.comparison.effects import effect_of, writes_to_stream
 from emutrace.comparison.identity import generic_name, is_part
 from emutrace.comparison.line_marks import Place, line_marks
 from emutrace.comparison.own_code import OwnCode
@@ -24,11 +24,11 @@ ANYTHING = Way.FOREIGN | Way.OWN
 class Evidence(Enum):
     """Each also has the waymarks of those below it, but for SITES."""
 
-    BRANCHES = "every branch"
-    LINES = "source lines and calls"
+    BRANCHES = "branches"
+    LINES = "lines"
     CALLS = "calls"
-    SITES = "the lines that call libraries"
-    EFFECTS = "calls for input, output and other effects"
+    SITES = "call_sites"  # The effects, each with the line that asked for it.
+    EFFECTS = "effects"
 
 
 @dataclass(frozen=True)
@@ -93,7 +93,7 @@ def waymarks(sides: Pair, search: Search) -> list[Waymarks]:
     found = []
     for own, chosen in zip(sides, lines, strict=True):
         marks = _plain_marks(own)
-        _mark_effects(own, marks, libraries)
+        _mark_effects(own, marks, libraries, evidence is Evidence.SITES)
         sites = _sites(own) if has_same_lines(sides) else None
         if evidence is Evidence.SITES:
             marks["site"] = sites
@@ -113,6 +113,13 @@ def every_block(own: OwnCode, also: int | None) -> Waymarks:
     marks["offers"][chosen], marks["wants"][chosen] = Way.OWN, ANYTHING
     marks["enters"] = 1
     return Waymarks(marks, np.empty(0, WAY_KEY))
+
+
+def with_every_block(own: OwnCode, calls: Waymarks) -> Waymarks:
+    """Besides the calls, which are arrivals, each own block gives a key that means nothing."""
+    marks = calls.marks.copy()
+    marks["keys"], marks["first_key"] = own.is_own, 0
+    return Waymarks(marks, np.zeros(1, WAY_KEY))
 
 
 def _key(*meaning: object) -> int:
@@ -149,9 +156,12 @@ def _other_libraries(own: OwnCode) -> set[str]:
     }
 
 
-def _mark_effects(own: OwnCode, marks: NDArray[Any], libraries: set[str]) -> None:
+def _mark_effects(own: OwnCode, marks: NDArray[Any], libraries: set[str], streams: bool) -> None:
+    def effect(name: str) -> str | None:
+        return "stream" if streams and writes_to_stream(name) else effect_of(name)
+
     effects = [
-        name and (name if own.code.module_name(function) in libraries else effect_of(name))
+        name and (name if own.code.module_name(function) in libraries else effect(name))
         for function, (_, _, name) in enumerate(own.code.functions)
     ]
     arrivals = _keys(effects)[own.blocks["function"]]
@@ -159,7 +169,7 @@ def _mark_effects(own: OwnCode, marks: NDArray[Any], libraries: set[str]) -> Non
     marks["arrival"][is_entry], marks["wants"][is_entry] = arrivals[is_entry], Way.CALLS_OUT
     # What a header's inline function calls is the library's own affair when it is not inlined.
     ends = own.position_ids[own.lasts]
-    is_direct = np.array([not p.wrapper or bool(effect_of(p.wrapper)) for p in own.positions])
+    is_direct = np.array([not p.wrapper or bool(effect(p.wrapper)) for p in own.positions])
     marks["offers"][own.is_own & is_direct[ends]] |= np.uint8(Way.CALLS_OUT)
 
 

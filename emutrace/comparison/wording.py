@@ -1,13 +1,9 @@
 """The sentences that the terminal and the page share."""
 
 from emutrace.comparison.divergence import Divergence
+from emutrace.comparison.result import Comparison
 
-
-def place(divergence: Divergence) -> str:
-    if divergence.line is None:
-        return f"in {divergence.function}"
-    near = "at" if divergence.precision == "line" else "at or before"
-    return f"in {divergence.function}, {near} {divergence.file}:{divergence.line}"
+MOST_SUSPECTS = 5
 
 
 def doubts(divergence: Divergence) -> list[str]:
@@ -18,12 +14,35 @@ def doubts(divergence: Divergence) -> list[str]:
         found.append(
             "No branch shows which line decided: the compilers, a library or an earlier call did."
         )
-    if not divergence.certain:
+    if divergence.evidence == "order":
+        found.append(
+            "The same steps come in another order here, as when compilers evaluate arguments. That "
+            "explains the results only if the program depends on the order."
+        )
+    elif not divergence.certain:
         found.append(
             "The results differ, and this is the first trace of it; but a compiler may have caused "
             "it. To be sure, build both with one compiler and -O0 -g."
         )
+    if divergence.concurrent:
+        found.append("Other threads were alive, so their timing may have caused it.")
     return found
+
+
+def suspects(comparison: Comparison, other: int) -> list[str]:
+    """A heading and its items, or nothing, for A and the run of that index."""
+    found, runs = comparison.suspects[other - 1], comparison.runs
+    labels = {run.recording: run.label for run in (runs[other], runs[0])}
+    lines = [
+        f"{each.function} at {each.file}:{each.line}: only {labels[each.recording]} went on to "
+        + ("line " if each.next_file == each.file else f"{each.next_file}:")
+        + str(each.next_line)
+        for each in found[:MOST_SUSPECTS]
+    ]
+    if len(found) > MOST_SUSPECTS:
+        lines.append(f"... and {len(found) - MOST_SUSPECTS} more; --json has all")
+    heading = "Guesses at decisions that changed no call (an optimizer can feign these):"
+    return [heading, *lines] if lines else []
 
 
 def ratio(before: int, after: int) -> str:

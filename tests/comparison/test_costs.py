@@ -2,7 +2,7 @@ import pytest
 
 import emutrace
 from emutrace.arch.kinds import Kind, kinds_of
-from emutrace.comparison.identity import generic_name, source_name, syscall_meaning
+from emutrace.comparison.identity import generic_name, routine_name, source_name, syscall_meaning
 
 PORTABLE = "compare/portable.c"
 DECISION = Kind.BRANCH | Kind.DECISION
@@ -37,17 +37,24 @@ def test_an_inlined_function_keeps_its_row(recorded):
 
 
 def test_clones_match_their_function(recorded):
-    plain, cloned = (recorded(PORTABLE, "x86_64", level) for level in ("-O0", "-O2"))
-    again = emutrace.open(cloned.path)
-    functions = again.reader.code.functions
-    for index, function in enumerate(functions):
-        if function.name == "solve":
-            functions[index] = function._replace(name="solve.constprop.0.isra.0")
-    (row,) = (row for row in emutrace.diff(plain, again).functions if row.name.startswith("solve"))
-    assert (row.name, [each.calls for each in row.sides]) == ("solve", [40, 40])
+    plain, cloned = (recorded("compare/clones.c", "x86_64", level) for level in ("-O0", "-O2"))
+    made = " ".join(each.name for each in cloned.profile())
+    assert all(each in made for each in ("scaled.constprop", "left_of.isra", "log_if.part"))
+    comparison = emutrace.diff(plain, cloned)
+    calls = {row.name: [each.calls for each in row.sides] for row in comparison.functions}
+    assert (calls["scaled"], calls["left_of"], calls["log_if"]) == ([30, 30], [30, 30], [60, 2])
+    assert not comparison.has_finding
+
+
+def test_a_library_that_one_side_has_no_names_for(recorded):
+    runs = (recorded("compare/clones.c", guest, "-O0") for guest in ("x86_64", "aarch64"))
+    rows = {row.name: row.sides for row in emutrace.diff(*runs).functions}
+    assert all(each.self for name in ("(the rest of libc.so.6)", "printf") for each in rows[name])
+    assert "__vfprintf_internal" not in rows
 
 
 def test_names():
+    assert routine_name("__memmove_avx_unaligned_erms") == "memmove"
     assert source_name("ns::f[abi:cxx11].part.0") == "ns::f"
     assert generic_name("Box<pair<long, int>>::operator<<") == "Box::operator<<"
     assert {syscall_meaning(each) for each in ("open", "openat")} == {"open"}

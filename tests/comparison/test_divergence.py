@@ -7,6 +7,7 @@ import pytest
 
 import emutrace
 from emutrace.cli.divergence import divergence_lines
+from emutrace.comparison import wording
 from emutrace.comparison.divergence import first_divergence
 from tests.support import CHECKOUT, MAIN_ARCHES, PROGRAMS
 
@@ -37,7 +38,7 @@ def test_portability_bugs(recorded, example, guest, function, compiler, level):
         str(source),
         line_of(source, "the bug"),
     )
-    assert found.precision == "line" and found.certain
+    assert found.precision == "line" and found.certain and not found.concurrent
     assert all("main" in [frame.function for frame in side.frames] for side in found.sides)
 
 
@@ -75,7 +76,8 @@ def test_whole_machines(build, recorded):
     assert {row.space for row in comparison.functions} == {"user", "kernel"}
     text = divergence_lines(comparison.first_divergence, ("seed 1", "seed 2"))
     assert text[0].endswith(f"in work, at {PROGRAMS / CHOICES}:{line_of(CHOICES, 'decides')}")
-    assert text[1].startswith("  seed 1 goes on to line")
+    assert "Other threads were alive" in text[1]
+    assert text[2].startswith("  seed 1 goes on to line")
 
 
 def test_without_sources_only_the_function_is_named(recorded):
@@ -93,21 +95,24 @@ def test_stripped_programs(recorded):
 
 
 def test_unrelated_programs(recorded):
-    runs = (recorded(source, "x86_64", "-O0") for source in (PORTABLE, EXAMPLES / "char_sign.c"))
+    runs = (recorded(source, "x86_64", "-O2") for source in (PORTABLE, EXAMPLES / "char_sign.c"))
     assert any("unrelated" in each for each in emutrace.diff(*runs).limits)
 
 
 def test_partial_recordings(recorded):
     whole = recorded(CHOICES, "x86_64", "-O0", arguments=("no",))
     Path("cut.emutrace").write_bytes(whole.path.read_bytes()[:-20])
+    Path("head.emutrace").write_bytes(whole.path.read_bytes()[:1000])
     for part, limit in [
+        ("head.emutrace", "cut off"),
         ("cut.emutrace", "cut off"),
         (recorded(CHOICES, "x86_64", "-O0", arguments=("no",), stop_at="work"), "only a part"),
         (recorded(CHOICES, "x86_64", "-O0", arguments=("no",), last=50_000), "start at different"),
     ]:
         comparison = emutrace.diff(whole, part)
-        assert comparison.first_divergence is None
+        assert not comparison.has_finding
         assert any(limit in each for each in comparison.limits)
+        assert not any("machine" in each for each in comparison.limits)
 
 
 def test_a_comment_that_moves_the_lines_is_none(recorded, tmp_path):
@@ -123,4 +128,46 @@ def test_a_comment_that_moves_the_lines_is_none(recorded, tmp_path):
 def test_a_divergence_that_begins_as_another_order(recorded):
     source = "compare/commas.c"
     found = first_divergence(*(recorded(source, guest, "-O0") for guest in ("x86_64", "aarch64")))
-    assert (found.line, found.evidence) == (line_of(source, "decides"), "source lines and calls")
+    assert (found.line, found.evidence) == (line_of(source, "decides"), "lines")
+
+
+@pytest.mark.parametrize("compiler", ["gcc", "clang"])
+def test_decisions_that_change_no_call_are_suspects(recorded, compiler):
+    source = "compare/tally.c"
+    guests = ("x86_64", "aarch64", "riscv64")
+    signed, *unsigned = (recorded(source, guest, "-O2", compiler=compiler) for guest in guests)
+    comparison = emutrace.diff(signed, unsigned[0])
+    assert comparison.has_finding and comparison.first_divergence is None
+    suspect = comparison.suspects[0][0]
+    line = line_of(source, "decides")
+    assert (suspect.line, suspect.next_line, suspect.recording) == (
+        line,
+        line + 1,
+        str(signed.path),
+    )
+    assert wording.suspects(comparison, 1)[1].endswith(f"only A went on to line {line + 1}")
+    assert emutrace.diff(*unsigned).suspects == ((),)
+
+
+def test_the_timing_of_threads_is_none_if_the_results_agree(recorded):
+    source = "compare/waits.c"
+    quick = recorded(source, "x86_64", "-O0", "-DSLOW=0", "-DBYTE=-1")
+    comparison = emutrace.diff(quick, recorded(source, "aarch64", "-O0", "-DSLOW=2", "-DBYTE=-1"))
+    found = comparison.first_divergence
+    assert (found.line, found.concurrent) == (line_of(source, "decides"), False)
+    assert any(f":{line_of(source, 'waits')}; that is put down" in e for e in comparison.limits)
+    slow = recorded(source, "x86_64", "-O0", "-DSLOW=2", "-DBYTE=-1")
+    assert not emutrace.diff(quick, slow).has_finding
+
+
+def test_output_of_nothing_that_one_compiler_drops_is_none(recorded):
+    flags = ("compare/waits.c", "x86_64", "-O0", "-DSLOW=0", "-DBYTE=-1")
+    comparison = emutrace.diff(recorded(*flags), recorded(*flags, compiler="clang"))
+    assert not comparison.has_finding
+    assert any("put down to its compiler" in each for each in comparison.limits)
+
+
+def test_cpp_streams_show_the_line(recorded):
+    source = "compare/streams.cc"
+    found = first_divergence(*(recorded(source, guest, "-O2") for guest in ("x86_64", "aarch64")))
+    assert (found.line, found.certain) == (line_of(source, "decides"), False)
