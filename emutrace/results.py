@@ -17,6 +17,7 @@ from emutrace.comparison.behaviour import Written
 from emutrace.comparison.costs import Cost, FunctionRow
 from emutrace.comparison.divergence import Divergence, Side
 from emutrace.comparison.result import Comparison, Run
+from emutrace.comparison.suspects import Suspect
 from emutrace.export.timeline import Exported
 from emutrace.recording import Outcome
 from emutrace.tracing.hunt.hunt import Hunt
@@ -53,6 +54,7 @@ __all__ = [
     "Replay",
     "Run",
     "Side",
+    "Suspect",
     "Syscall",
     "Thread",
     "ThreadStack",

@@ -94,7 +94,7 @@ class Pairing:
         if found and not results_differ and self._may_print_nothing(found):
             self.limits.append(
                 f"one build makes a call for output that the other lacks {found.place}; that is "
-                "put down to its compiler, since the output is the same"
+                "put down to its compiler, since the output is the same, and the search ends there"
             )
             return None
         if found or not results_differ:
@@ -122,7 +122,7 @@ class Pairing:
         if not results_differ:
             self.limits.append(
                 f"threads take different roads {found.place}; that is put down to their timing, "
-                "since the results are the same"
+                "since the results are the same, and they were followed no further"
             )
             return alone
         if alone:

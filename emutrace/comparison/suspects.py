@@ -59,7 +59,8 @@ class _Tour:
         self.decisions: dict[int, Level] = {}
         ran = np.flatnonzero(np.isin(own.block_of, self.blocks))
         calling = set(own.lasts[own.ends_in(Exit.CALL)].tolist())
-        for at, block, kind in zip(ran, own.block_of[ran].tolist(), own.kinds(ran), strict=True):
+        columns = (ran.tolist(), own.block_of[ran].tolist(), own.kinds(ran).tolist())
+        for at, block, kind in zip(*columns, strict=True):
             if (levels := own.levels_at(at)) and levels[-1].line:
                 self.lines[block].update(each.spot for each in levels)
                 if kind & (Kind.STORE | Kind.DECISION) or at in calling:
@@ -109,8 +110,9 @@ def find_suspects(
     """The likeliest first. The threads are at the same place at the times `ends`."""
     a, b = tours = list(map(_Tour, sides, calls, strands, ends))
     is_whole = a.is_whole and b.is_whole
-    sums = [each.sums if is_whole else each.sums - each.sums[-1] for each in tours]
-    for tour, meetings in zip(tours, np.intersect1d(*sums, return_indices=True)[1:], strict=True):
+    ours, theirs = (each.sums if is_whole else each.sums - each.sums[-1] for each in tours)
+    _, *common = np.intersect1d(ours, theirs, return_indices=True)
+    for tour, meetings in zip(tours, common, strict=True):
         tour.divide(np.sort(meetings)[0 if is_whole else 1 :])  # A window cuts its first stretch.
     groups = defaultdict[tuple[int, Spot], list[_Lead]](list)
     for lead in (*_leads(a, b, 0), *_leads(b, a, 1)):
