@@ -122,6 +122,19 @@ INLINE int64_t hash_append(int64_t hash, struct hash_step step)
     return (int64_t)(product >> 64) + (int64_t)(((uint64_t)product >> 3) + step.value);
 }
 
+INLINE struct hash_step hash_step_of(uint64_t value)
+{
+    return (struct hash_step){8 * 0x0c4f5a1d92b7e36bll, value >> 4};
+}
+
+/* The keys that a phrase gives after its first `head` blocks (ways.c). */
+struct phrase_way {
+    struct hash_step step;
+    uint64_t sum;
+    uint32_t keys, after_last, head;
+    bool has_own;
+};
+
 #define NO_REGION UINT32_MAX
 
 /* ---- State. These structs are stored in checkpoints as they are. ---- */
@@ -274,7 +287,7 @@ struct engine {
     VECTOR(uint8_t) spliced_state;
 
     VECTOR(struct waymark) waymarks;
-    VECTOR(uint64_t) packed_waymarks; /* with by_decisions: arrival, wants and offers */
+    VECTOR(struct phrase_way) phrase_ways;
     VECTOR(struct way_key) way_keys;
     struct way_focus way_focus;
     bool way_has_stopped;
@@ -412,8 +425,14 @@ void note_placements(struct engine *, const struct thread *, const uint32_t *, c
 
 /* ways.c */
 const uint32_t *follow_way(struct engine *, struct thread *, const uint32_t *, const uint32_t *end);
+struct phrase_way plan_way(const struct engine *, const uint32_t *ids, uint32_t length);
+const uint32_t *follow_phrases(const struct engine *, struct thread *, const uint32_t *,
+                               const uint32_t *end);
+struct way way_result(const struct thread *);
 void way_cut(const struct engine *, struct thread *);
 
 /* fingerprint.c */
 struct hash_step hash_instructions(const struct engine *, const struct block *, uint32_t count);
+/* The one step that appends as much as `count` others, which take 0 to `hash`. */
+struct hash_step hash_step_for(int64_t hash, uint64_t count);
 uint64_t hash_result(int64_t hash);

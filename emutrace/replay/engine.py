@@ -16,7 +16,6 @@ from emutrace.replay.layouts import (
     FunctionFlag,
     Inspect,
     OptionsStruct,
-    Way,
 )
 from emutrace.store.code import BLOCK, Code, Extent
 from emutrace.store.events import Words
@@ -164,8 +163,7 @@ class Engine:
         until: int = END_OF_TIME,
     ) -> None:
         """Sum up each thread's way, or list that of one scope and tid. See ways.h."""
-        by_decisions = bool((marks["offers"] & Way.DECIDES).any())
-        focus = np.array((until, *(thread or (0, 0)), bool(thread), by_decisions), WAY_FOCUS)
+        focus = np.array((until, *(thread or (0, 0)), bool(thread), 0), WAY_FOCUS)
         tables = (marks.tobytes(), len(marks), keys.tobytes(), len(keys))
         if not _follow(self._engine, *tables, focus.tobytes()):
             raise DamagedInput

@@ -7,7 +7,7 @@ enum { NO_FRAME = UINT32_MAX };
 
 /* What a push or a pop may have to do besides each function's counts. A loop that knows it has less
  * to do is compiled without the rest. */
-enum { WORK_ON_SLICES = 1, WORK_ON_OTHER_COUNTS = 2, ALL_WORK = 3 };
+enum { WORK_ON_SLICES = 1, WORK_ON_SITE_TOTALS = 2, WORK_ON_OTHER_COUNTS = 4, ALL_WORK = 7 };
 #define COUNTS(condition) (work & WORK_ON_OTHER_COUNTS && UNLIKELY(condition))
 
 INLINE struct frame *top_frame(const struct thread *thread)
@@ -158,7 +158,7 @@ INLINE void pop_frame_for(unsigned work, struct engine *engine, struct thread *t
         function->total += executed - frame->mark;
         function->flags &= ~(uint64_t)FUNCTION_ACTIVE;
         context->last_outermost = frame->previous_outermost;
-        if (COUNTS(frame->caller.block < engine->site_totals.count))
+        if (work & WORK_ON_SITE_TOTALS && frame->caller.block < engine->site_totals.count)
             engine->site_totals.items[frame->caller.block] += executed - frame->mark;
         if (COUNTS(function->flags & FUNCTION_WATCHED) && depth)
             engine->callers.items[frame[-1].function].total += executed - frame->mark;

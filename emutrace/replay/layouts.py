@@ -110,7 +110,7 @@ WAYMARK = _struct(u8="arrival site", u4="enters leaves first_key", u2="keys", u1
 WAY_KEY = _struct(u8="key", u4="instruction")
 WAY = _struct(u8="hash sum keys", u4="first_block has_begun")
 WAY_EVENT = _struct(u8="key time", u4="block source scope tid", u2="instruction is_arrival")
-WAY_FOCUS = _struct(u8="until", u4="scope tid lists by_decisions")
+WAY_FOCUS = _struct(u8="until", u4="scope tid lists unused")
 
 OUTPUTS = {
     "functions": FUNCTION,

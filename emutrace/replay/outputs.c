@@ -126,7 +126,7 @@ void output_thread_end(struct engine *engine, struct thread *thread, enum ending
         thread->context->frames.count, state->cpu};
     APPEND_STACK(engine->thread_stacks, thread);
     if (engine->waymarks.count)
-        PUSH(engine->ways) = thread->way.way;
+        PUSH(engine->ways) = way_result(thread);
 }
 
 /* Gives out the starts of the frames that are still open, so that a stream of slices can be

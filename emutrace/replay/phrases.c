@@ -3,7 +3,7 @@
  * A phrase's sums and moves are worked out once, so running it costs nothing per block. */
 #include "moves.h"
 
-enum { LOOK_AHEAD = 8 };
+enum { LOOK_AHEAD = 8, GROUP = 64 };
 
 /* Inspections, and whatever may stop between two blocks, need the blocks spelled out. */
 API bool engine_takes_phrases(const struct engine *engine)
@@ -41,6 +41,7 @@ bool define_phrase(struct engine *engine, const uint32_t *record)
     if (HEADER_DETAIL(*record) & PHRASE_IS_FIRST) {
         count_phrases(engine);
         engine->phrases.count = engine->phrase_blocks.count = engine->moves.count = 0;
+        engine->phrase_ways.count = 0;
     }
     for (uint32_t i = 0; i < length; i++)
         if (ids[i] >= engine->blocks.count)
@@ -54,6 +55,8 @@ bool define_phrase(struct engine *engine, const uint32_t *record)
         .first_move = engine->moves.count, .follows = NO_BLOCK, .last_runner = UINT32_MAX};
     EXTEND(engine->phrase_blocks, ids, length);
     plan_moves(engine, &LAST(engine->phrases), ids);
+    if (engine->waymarks.count)
+        PUSH(engine->phrase_ways) = plan_way(engine, ids, length);
     return true;
 }
 
@@ -98,28 +101,40 @@ static __attribute__((noinline)) const uint32_t *
 run_as_needed(struct engine *engine, struct thread *thread, const uint32_t *at, const uint32_t *end)
 {
     const struct options *options = &engine->options;
-    if (options->clips_counts || options->tree_nodes || options->call_sites ||
-        engine->site_totals.count || engine->watches)
+    if (options->clips_counts || options->tree_nodes || options->call_sites || engine->watches ||
+        (engine->site_totals.count && options->slices))
         return run(engine, thread, at, end, ALL_WORK);
+    if (engine->site_totals.count)
+        return run(engine, thread, at, end, WORK_ON_SITE_TOTALS);
     return options->slices ? run(engine, thread, at, end, WORK_ON_SLICES)
                            : run(engine, thread, at, end, 0);
 }
 
-static void run_one_closely(struct engine *engine, struct thread *thread, const uint32_t *number)
+/* For the questions that look at blocks. Takes at least one phrase. */
+static const uint32_t *run_closely(struct engine *engine, struct thread *thread,
+                                   const uint32_t *first, const uint32_t *end)
 {
-    struct phrase *phrase = &engine->phrases.items[*number];
     const struct options *options = &engine->options;
-    const uint32_t *ids = blocks_of(engine, phrase), *end = ids + phrase->length;
+    const uint32_t *last = first;
+    for (end = MIN(end, first + GROUP); last < end && *last < engine->phrases.count;)
+        last++;
     if (options->fingerprint ||
-        (options->block_counts && !is_clear_of_edges(engine, thread, PHRASE_BLOCKS))) {
-        run_blocks(engine, thread, ids, end);
-        return;
+        (options->block_counts && !is_clear_of_edges(engine, thread, GROUP * PHRASE_BLOCKS)))
+        last = first;
+    else if (engine->waymarks.count)
+        last = follow_phrases(engine, thread, first, last);
+    if (last == first) {
+        const struct phrase *phrase = &engine->phrases.items[*first];
+        const uint32_t *ids = blocks_of(engine, phrase);
+        run_blocks(engine, thread, ids, ids + phrase->length);
+        return first + 1;
     }
-    if (engine->waymarks.count)
-        follow_way(engine, thread, ids, end);
-    run_as_needed(engine, thread, number, number + 1);
+    run_as_needed(engine, thread, first, last);
     uint64_t now = thread->state.clock;
-    phrase->runs += options->block_counts && now > options->from && now <= options->to;
+    if (options->block_counts && now > options->from && now <= options->to)
+        for (const uint32_t *at = first; at < last; at++)
+            engine->phrases.items[*at].runs++;
+    return last;
 }
 
 static void note_new_placements(struct engine *engine, const struct thread *thread,
@@ -139,8 +154,8 @@ const uint32_t *run_phrases(struct engine *engine, struct thread *thread, const 
 {
     const uint32_t *at = first;
     if (engine->options.fingerprint || engine->options.block_counts || engine->waymarks.count)
-        for (; at < end && *at < engine->phrases.count; at++)
-            run_one_closely(engine, thread, at);
+        while (at < end && *at < engine->phrases.count)
+            at = run_closely(engine, thread, at, end);
     else
         at = run_as_needed(engine, thread, at, end);
     if (engine->options.placements)

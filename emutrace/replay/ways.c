@@ -7,7 +7,6 @@
 
 /* Most forks come early or among few keys, and then take no second replay to find. */
 enum { KEPT_OF_A_WAY = 1 << 16, KEPT_OF_ALL_WAYS = 1 << 19 };
-enum { PACKED_OFFERS = 15 };
 
 API bool engine_follow(struct engine *engine, const struct waymark *marks, size_t count,
                        const struct way_key *keys, size_t key_count, const struct way_focus *focus)
@@ -16,8 +15,6 @@ API bool engine_follow(struct engine *engine, const struct waymark *marks, size_
     EXTEND(engine->way_keys, keys, key_count);
     /* A thread starts as if it came from this one, which stands for all unknown code. */
     PUSH(engine->waymarks) = (struct waymark){.offers = WAY_FOREIGN};
-    for (size_t i = 0; focus->by_decisions && i < count; i++)
-        PUSH(engine->packed_waymarks) = marks[i].arrival | marks[i].wants << 4 | marks[i].offers;
     engine->way_focus = *focus;
     return count == engine->blocks.count;
 }
@@ -25,6 +22,13 @@ API bool engine_follow(struct engine *engine, const struct waymark *marks, size_
 API void engine_total_sites(struct engine *engine)
 {
     GROW_TO(engine->site_totals, engine->blocks.count);
+}
+
+struct way way_result(const struct thread *thread)
+{
+    struct way way = thread->way.way;
+    way.hash = hash_result(way.hash);
+    return way;
 }
 
 void way_cut(const struct engine *engine, struct thread *thread)
@@ -46,33 +50,27 @@ static bool is_redone(struct way_state *way, const struct block *block)
     return is_inside;
 }
 
-/* The sums so far fix the order of the keys, so any function of each will do that is not linear. */
-INLINE void add_key(struct way *way, uint64_t key, uint64_t mask)
+INLINE void add_key(struct way *way, uint64_t key)
 {
-    way->sum += key & mask;
-    way->hash += way->sum & key & mask;
-    way->keys -= mask;
+    way->sum += key;
+    way->hash = hash_append(way->hash, hash_step_of(key));
+    way->keys++;
 }
 
-/* Where every decision gives a key, a test of whether one is due would often be mispredicted. */
-static void sum_decisions(const struct engine *engine, struct way_state *state,
-                          const uint32_t *first, const uint32_t *end)
+INLINE bool arrives(const struct waymark *last, const struct waymark *mark)
 {
-    const uint64_t *marks = engine->packed_waymarks.items;
-    const size_t known = engine->packed_waymarks.count;
-    struct way way = state->way;
-    uint64_t offers = marks[state->after_last - 1] & PACKED_OFFERS;
-    const uint32_t *at = first;
-    for (; at < end && *at < known; at++) {
-        uint64_t mark = marks[*at];
-        add_key(&way, mark & ~(uint64_t)UINT8_MAX, -(uint64_t)((mark >> 4 & offers) != 0));
-        offers = mark & PACKED_OFFERS ? mark & PACKED_OFFERS : offers;
-    }
-    state->way = way;
-    while (at > first && !(marks[at[-1]] & PACKED_OFFERS))
-        at--;
-    if (at > first)
-        state->after_last = at[-1] + 1;
+    return mark->wants & last->offers && mark->enters != last->leaves;
+}
+
+INLINE const struct waymark *last_mark(const struct engine *engine, uint32_t after_last)
+{
+    return &engine->waymarks.items[(after_last ? after_last : engine->waymarks.count) - 1];
+}
+
+INLINE bool keeps_keys(const struct engine *engine, const struct way_state *state)
+{
+    return state->way.keys == state->kept && state->kept < KEPT_OF_A_WAY &&
+           engine->way_events_kept < KEPT_OF_ALL_WAYS;
 }
 
 /* Where a run of blocks stands. The time is only worked out for the keys that are listed. */
@@ -87,9 +85,8 @@ static void pass(struct engine *engine, struct walk *walk, const uint32_t *at, u
 {
     struct way_state *state = &walk->thread->way;
     const struct task *task = &walk->thread->state.task;
-    bool is_kept = state->way.keys == state->kept && state->kept < KEPT_OF_A_WAY &&
-                   engine->way_events_kept < KEPT_OF_ALL_WAYS;
-    add_key(&state->way, key.key, UINT64_MAX);
+    bool is_kept = keeps_keys(engine, state);
+    add_key(&state->way, key.key);
     if (!is_kept && !engine->way_focus.lists)
         return;
     state->kept++, engine->way_events_kept++;
@@ -113,17 +110,13 @@ static const uint32_t *follow(struct engine *engine, struct thread *thread, cons
     for (const uint32_t *next = at; !state->way.has_begun && next < end && *next < known; next++)
         if (marks[*next].offers & WAY_OWN)
             state->way.has_begun = true, state->way.first_block = *next;
-    if (engine->way_focus.by_decisions && state->way.keys > state->kept) {
-        sum_decisions(engine, state, at, end);
-        return end;
-    }
-    const struct waymark *last = &marks[state->after_last ? state->after_last - 1 : known];
+    const struct waymark *last = last_mark(engine, state->after_last);
     for (; at < end && *at < known; at++) {
         const struct waymark *mark = &marks[*at];
         if (UNLIKELY((mark->wants & last->offers) | mark->keys)) {
             uint32_t source = last == &marks[known] ? NO_BLOCK : last - marks;
             struct way_key arrival = {mark->arrival + last->site, 0};
-            if (mark->wants & last->offers && mark->enters != last->leaves)
+            if (arrives(last, mark))
                 pass(engine, &walk, at, source, arrival, true);
             for (unsigned i = 0; i < mark->keys; i++)
                 pass(engine, &walk, at, source, engine->way_keys.items[mark->first_key + i], false);
@@ -146,4 +139,60 @@ const uint32_t *follow_way(struct engine *engine, struct thread *thread, const u
     if (!is_wanted || thread->context->interruptions.count)
         return end;
     return follow(engine, thread, at, end);
+}
+
+/* Returns the new `after_last`. */
+INLINE uint32_t add_blocks(const struct engine *engine, struct way *way, uint32_t after_last,
+                           const uint32_t *at, const uint32_t *end)
+{
+    for (; at < end; at++) {
+        const struct waymark *mark = &engine->waymarks.items[*at];
+        const struct waymark *last = last_mark(engine, after_last);
+        if (arrives(last, mark))
+            add_key(way, mark->arrival + last->site);
+        for (unsigned i = 0; i < mark->keys; i++)
+            add_key(way, engine->way_keys.items[mark->first_key + i].key);
+        after_last = mark->offers ? *at + 1 : after_last;
+    }
+    return after_last;
+}
+
+/* Past its first block that offers anything, a phrase always gives the same keys. */
+struct phrase_way plan_way(const struct engine *engine, const uint32_t *ids, uint32_t length)
+{
+    const struct waymark *marks = engine->waymarks.items;
+    struct phrase_way plan = {.head = 1};
+    while (plan.head < length && !marks[ids[plan.head - 1]].offers)
+        plan.head++;
+    for (uint32_t i = 0; i < length; i++)
+        plan.has_own |= marks[ids[i]].offers & WAY_OWN;
+    struct way rest = {0};
+    if (plan.head < length)
+        plan.after_last =
+            add_blocks(engine, &rest, ids[plan.head - 1] + 1, ids + plan.head, ids + length);
+    plan.sum = rest.sum, plan.keys = rest.keys;
+    plan.step = hash_step_for(rest.hash, rest.keys);
+    return plan;
+}
+
+/* Follows phrases as far as no key has to be listed. Returns how far that was. */
+const uint32_t *follow_phrases(const struct engine *engine, struct thread *thread,
+                               const uint32_t *at, const uint32_t *end)
+{
+    struct way_state *state = &thread->way;
+    if (engine->way_focus.lists || thread->context->interruptions.count || state->redo_end)
+        return at;
+    for (bool keeps = keeps_keys(engine, state); at < end; at++) {
+        const struct phrase_way *plan = &engine->phrase_ways.items[*at];
+        const uint32_t *ids = blocks_of(engine, &engine->phrases.items[*at]);
+        struct way way = state->way;
+        uint32_t after_head = add_blocks(engine, &way, state->after_last, ids, ids + plan->head);
+        way.sum += plan->sum, way.keys += plan->keys;
+        way.hash = hash_append(way.hash, plan->step);
+        if ((keeps && way.keys != state->kept) || (plan->has_own && !way.has_begun))
+            break;
+        state->way = way;
+        state->after_last = plan->after_last ? plan->after_last : after_head;
+    }
+    return at;
 }

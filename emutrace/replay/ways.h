@@ -22,7 +22,7 @@ struct way_key {
 
 /* The sum does not depend on the order of the keys; the hash does. */
 struct way {
-    uint64_t hash, sum, keys;
+    uint64_t hash, sum, keys; /* The hash is reduced when the thread ends. */
     uint32_t first_block, has_begun; /* in code that is not foreign */
 };
 
@@ -35,9 +35,7 @@ struct way_event {
 /* With `lists`: whose keys, and the time of the block after which the engine runs no more. */
 struct way_focus {
     uint64_t until;
-    uint32_t scope, tid, lists;
-    /* Every arrival ends in a zero byte; there are no keys or sites, and none enters what one leaves. */
-    uint32_t by_decisions;
+    uint32_t scope, tid, lists, unused;
 };
 
 struct way_state {

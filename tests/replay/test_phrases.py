@@ -4,11 +4,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from emutrace.replay.engine import DamagedInput
+from emutrace.replay.layouts import WAY_KEY, WAYMARK
 from emutrace.store.events import EventEncoder
 from emutrace.wire import Kind
 from tests.support.events import Machine, random_run, record
 
-OUTPUTS = ("functions", "slices", "nodes", "block_runs", "call_sites", "thread_ends")
+OUTPUTS = ("functions", "slices", "nodes", "block_runs", "call_sites", "thread_ends", "ways")
 QUESTIONS = [
     {},
     {"slices": True},
@@ -31,6 +32,23 @@ def test_phrases_give_the_answers_that_single_blocks_do(choices, rounds, options
     single.run(machine.array())
     phrased.run_phrases(EventEncoder(has_accesses=False).add(machine.array()))
     assert answers(phrased) == answers(single)
+
+
+@given(st.lists(st.integers(0, 999), max_size=30), st.integers(0), st.sampled_from([0, 20_000]))
+def test_phrases_give_the_ways_that_single_blocks_do(choices, seed, keys_of_one_block):
+    """With so many keys, a way soon stops listing them."""
+    machine, random = random_run(choices * 6), np.random.default_rng(seed)
+    marks, keys = np.zeros(len(machine.code.blocks()), WAYMARK), np.ones(20_000, WAY_KEY)
+    for field, limit in {"arrival": 2**63, "site": 9, "wants": 4, "offers": 4, "enters": 3}.items():
+        marks[field] = random.integers(0, limit, len(marks))
+    marks["keys"][random.integers(len(marks), size=8)] = keys_of_one_block
+    single, phrased = machine.engine(), machine.engine()
+    single.follow(marks, keys), phrased.follow(marks, keys)
+    single.run(machine.array())
+    phrased.run_phrases(EventEncoder(has_accesses=False).add(machine.array()))
+    assert answers(phrased) == answers(single)
+    assert len(single.peek("ways")) == 3
+    assert (phrased.peek("way_events") == single.peek("way_events")).all()
 
 
 @pytest.mark.parametrize(
