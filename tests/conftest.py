@@ -11,6 +11,7 @@ from hypothesis import settings
 
 import emutrace
 from emutrace import arch
+from emutrace.guest.cache import qemu_tree
 from emutrace.guest.kernels import fetch_busybox, fetch_kernel
 from emutrace.guest.vm_arches import VM_ARCHES
 from tests.support import CHECKOUT, PROGRAMS
@@ -20,6 +21,9 @@ settings.load_profile("seeded")
 
 # A shell's background job starts with it ignored, and would pass that on to what the tests start.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+# Where Debian's own qemu-user loads no plugins, a test with an empty cache still needs this one.
+os.environ["PATH"] += f"{os.pathsep}{qemu_tree() / 'usr/bin'}"
 
 NEW_QEMU = "qemu-execve-aarch64"
 
