@@ -29,7 +29,7 @@ def source_tables(code: Code, images: Mapping[int, Sourced]) -> Iterator[SourceT
         return
     blocks, (addresses, _) = code.blocks(), code.instruction_addresses()
     places = np.repeat(blocks["placement"], blocks["instructions"])
-    placements = np.array(code.placements, np.uint64)
+    placements = np.array(code.placements, np.uint64).reshape(-1, 2)
     owners, linked = placements[places, 0], addresses - placements[places, 1]
     for module, image in images.items():
         own = np.sort(linked[owners == module])

@@ -184,7 +184,6 @@ def _mark_branches(own: OwnCode, marks: NDArray[Any]) -> None:
     places = own.addresses[own.firsts] ^ order[own.block_modules] << np.uint64(48)
     mixed = places * np.uint64(0xBF58476D1CE4E5B9)  # Sums of plain addresses would often agree.
     marks["arrival"][own.is_own] = (mixed ^ mixed >> np.uint64(29))[own.is_own]
-    marks["arrival"] <<= np.uint64(8)  # The engine packs the flags in there.
     marks["wants"][own.is_own] = Way.DECIDES
     marks["wants"][own.is_own & own.has_flag(BlockFlag.ENTRY)] |= np.uint8(Way.FOREIGN)
     marks["offers"][own.decides] |= np.uint8(Way.DECIDES)

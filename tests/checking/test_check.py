@@ -10,10 +10,11 @@ import pytest
 import emutrace
 from emutrace.checking.baseline import read_baseline
 from emutrace.checking.fixture import file_name_of
+from tests.released import VERSIONS
 from tests.support import cli
 from tests.support.images import program, saved, tar
 
-RELEASED = Path(__file__).with_name("baseline-v1.json")
+RELEASED = VERSIONS[0] / "baseline.json"
 
 
 @pytest.fixture

@@ -1,0 +1,29 @@
+"""Files of each released format version, which every later release must open. Never change one:
+for a new version, `python -m tests.released.keep N` adds a folder."""
+
+import json
+from pathlib import Path
+
+from tests.support import cli
+
+VERSIONS = sorted(Path(__file__).parent.glob("version-*"))
+ANY_RECORDING = ("info", "report", "report --tree", "report --lines", "stack", "syscalls")
+QUESTIONS = {
+    "program.emutrace": (
+        *ANY_RECORDING,
+        "events",
+        "stack --at 400",
+        "dump --from 100 --to 120",
+        "who-wrote answer",
+        "memory answer",
+    ),
+    "firmware.emutrace": ANY_RECORDING,
+}
+
+
+def ask(recording, question):
+    command, *options = question.split()
+    done = cli(command, recording, *options, "--json")
+    assert done.returncode == 0, done.stderr
+    is_by_line = command in ("syscalls", "events", "dump")
+    return [*map(json.loads, done.stdout.splitlines())] if is_by_line else json.loads(done.stdout)
