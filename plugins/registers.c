@@ -69,9 +69,11 @@ struct place registers_place(const void *file)
     return (struct place){load(file, pc_offset), load(file, sp_offset)};
 }
 
-bool leaves_block(const void *jump_buffer)
+/* The translator's own jumps pass other values than 1. */
+bool leaves_block(const void *jump_buffer, int value)
 {
-    return self.registers && (uintptr_t)self.registers - (uintptr_t)jump_buffer < VCPU_HEADER_BYTES;
+    return value == 1 && self.registers &&
+           (uintptr_t)self.registers - (uintptr_t)jump_buffer < VCPU_HEADER_BYTES;
 }
 
 uint64_t registers_near_sp(ptrdiff_t registers)

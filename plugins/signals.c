@@ -17,7 +17,7 @@ static void write_place(enum record_kind kind)
 
 static void on_siglongjmp(sigjmp_buf target, int value)
 {
-    if (leaves_block(target)) {
+    if (leaves_block(target, value)) {
         write_place(REC_LEFT);
         self.paused = false;
     }

@@ -178,7 +178,7 @@ void watch_last_instruction(struct qemu_block *block)
 
 static void on_siglongjmp(sigjmp_buf target, int value)
 {
-    if (here.period == period && leaves_block(target) &&
+    if (here.period == period && leaves_block(target, value) &&
         (const void *)target >= here.vcpu->object) {
         struct place place = registers_place(self.registers);
         if (here.unsettled == RETURNING && place.pc == here.instruction)
