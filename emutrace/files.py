@@ -4,6 +4,7 @@ import errno
 import os
 import shutil
 import stat
+from contextlib import suppress
 from io import FileIO
 from pathlib import Path
 from types import TracebackType
@@ -103,3 +104,12 @@ class Output:
         remedy = "free some space" if is_full else "choose another place with -o"
         cause = getattr(error, "strerror", error)
         return EmutraceError(f"cannot write {self.path} ({cause}): {remedy}")
+
+
+def keep_if_possible(path: Path, data: bytes) -> None:
+    """For a cache. Readers see all of it or none, and a failure leaves nothing behind."""
+    with suppress(OSError, EmutraceError):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with Output(path) as output:
+            output.write(data)
+            output.publish()

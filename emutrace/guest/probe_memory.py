@@ -1,13 +1,13 @@
 """What probing an emulator showed, kept until the emulator or the plugin changes."""
 
 import json
-import os
 import zlib
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from emutrace import native
+from emutrace.files import keep_if_possible
 from emutrace.guest import cache, elf
 
 
@@ -39,13 +39,5 @@ class ProbeMemory:
         return None
 
     def remember(self, outcome: Outcome) -> None:
-        if not self._identity:
-            return
-        draft = self._file.with_suffix(f".{os.urandom(6).hex()}")
-        with suppress(OSError):
-            self._file.parent.mkdir(parents=True, exist_ok=True)
-            try:
-                draft.write_text(json.dumps([self._identity, asdict(outcome)]))
-                draft.replace(self._file)
-            finally:
-                draft.unlink(missing_ok=True)
+        if self._identity:
+            keep_if_possible(self._file, json.dumps([self._identity, asdict(outcome)]).encode())

@@ -13,6 +13,13 @@ from pathlib import Path
 from emutrace.errors import EmutraceError
 
 
+def _unwritable(tree: Path, error: OSError) -> EmutraceError:
+    return EmutraceError(
+        f"can't write to the cache {tree.parent} ({error.strerror}): "
+        "set EMUTRACE_CACHE to a writable folder with free space"
+    )
+
+
 @contextmanager
 def locked(tree: Path, waiting: Callable[[], None]) -> Iterator[int]:
     """Keep other writers of this tree out. A child that inherits the descriptor holds it too."""
@@ -20,10 +27,7 @@ def locked(tree: Path, waiting: Callable[[], None]) -> Iterator[int]:
         tree.parent.mkdir(parents=True, exist_ok=True)
         lock = tree.with_name(f".{tree.name}-lock").open("a")
     except OSError as error:
-        raise EmutraceError(
-            f"can't write to the cache {tree.parent} ({error.strerror}): "
-            "set EMUTRACE_CACHE to a writable folder"
-        ) from None
+        raise _unwritable(tree, error) from None
     with lock:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -53,6 +57,8 @@ def replacing(tree: Path) -> Iterator[tuple[Path, Path]]:
         shutil.rmtree(scratch)
         link.symlink_to(draft.relative_to(tree.parent))
         link.replace(tree)
+    except OSError as error:
+        raise _unwritable(tree, error) from None
     finally:
         if tree.resolve() != draft.resolve():
             shutil.rmtree(holder, ignore_errors=True)

@@ -2,7 +2,6 @@
 
 import os
 import struct
-import tempfile
 import zlib
 from collections.abc import Sequence
 from contextlib import suppress
@@ -10,6 +9,7 @@ from pathlib import Path
 
 import platformdirs
 
+from emutrace.files import keep_if_possible
 from emutrace.symbols.cursor import Cursor
 from emutrace.symbols.model import DAMAGE
 
@@ -35,9 +35,4 @@ class Cache:
         if self._folder is None:
             return
         body = bytes([len(parts)]) + b"".join(struct.pack("<Q", len(p)) + p for p in parts)
-        with suppress(OSError):
-            self._folder.mkdir(parents=True, exist_ok=True)
-            with tempfile.TemporaryDirectory(dir=self._folder) as scratch:
-                draft = Path(scratch, name)
-                draft.write_bytes(struct.pack("<I", zlib.crc32(body)) + body)
-                draft.replace(self._folder / name)
+        keep_if_possible(self._folder / name, struct.pack("<I", zlib.crc32(body)) + body)
