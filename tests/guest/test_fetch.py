@@ -88,7 +88,9 @@ def test_fetches_at_the_same_time_download_once(cache):
     assert "".join(remarks).count("fetching") == 1
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL], ids=lambda number: number.name)
+@pytest.mark.parametrize(
+    "number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=lambda number: number.name
+)
 def test_an_interrupted_fetch_publishes_nothing_and_the_next_tidies_up(number, cache):
     with socket.create_server(("127.0.0.1", 0)) as silent:
         silent.settimeout(60)
@@ -101,6 +103,7 @@ def test_an_interrupted_fetch_publishes_nothing_and_the_next_tidies_up(number, c
         with silent.accept()[0]:
             fetch.send_signal(number)
             assert fetch.wait() in (128 + number, -number)
+            assert number == signal.SIGKILL or not hidden_trees(cache)
     assert not os.path.lexists(cache / "sysroot-riscv64")
     root = fetch_sysroot(ARCH)
     assert hidden_trees(cache) == [root.resolve().parent]
