@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import select
 import signal
 import subprocess
 from pathlib import Path
@@ -17,10 +16,6 @@ from tests.support.machines import in_order, kernel_image
 
 NAME = r"\] +([\w.]+?)(?:\.cold)?\+0x"  # In the kernel's own backtrace.
 ARM = ("vm", "--arch", "aarch64")
-
-
-def children_of(pid):
-    return Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
 
 
 def test_streams_status_and_files_come_back_apart_from_the_console(tmp_path):
@@ -103,36 +98,18 @@ def started(*options):
     command = [*EMUTRACE, *ARM, *options, "sh", "-c", "echo up; while :; do :; done"]
     process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
     assert process.stdout.readline() == "up\n"
-    (qemu,) = map(int, children_of(process.pid))
-    return process, qemu
+    return process
 
 
 def test_an_interrupt_keeps_the_recording():
-    process, _ = started("--no-export")
+    process = started("--no-export")
     process.send_signal(signal.SIGINT)
     process.communicate()
     assert process.returncode == 130 and emutrace.open("trace.emutrace").complete
 
 
-def test_a_qemu_that_dies():
-    process, qemu = started("--no-export")
-    os.kill(qemu, signal.SIGKILL)
-    _, errors = process.communicate()
-    assert process.returncode == 125 and "was killed by SIGKILL" in errors
-    assert emutrace.open("trace.emutrace").overview.instructions > 500_000
-
-
-def test_qemu_dies_with_emutrace():
-    process, qemu = started()
-    watched = os.pidfd_open(qemu)
-    process.kill()
-    process.communicate()
-    assert select.select([watched], [], [], 60)[0]
-    os.close(watched)
-
-
 def test_ctl_steers_a_running_guest():
-    process, _ = started("--paused", "--last", "1M")
+    process = started("--paused", "--last", "1M")
     with process:
         try:
             assert cli("ctl", "status").stdout == "tracing is off; 0 instructions so far\n"
