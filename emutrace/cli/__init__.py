@@ -6,6 +6,7 @@ import importlib
 import os
 import signal
 import sys
+from functools import partial
 from typing import TYPE_CHECKING, NoReturn
 
 import click
@@ -104,15 +105,13 @@ def emutrace() -> None:
 
     Start with `emutrace run PROGRAM`. Each command has a --help of its own.
     """
+    # Each unwinds as Ctrl-C does, which ends our tools and removes our temporary files.
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) == signal.SIG_DFL:
-            signal.signal(number, _unwind)
-
-
-def _unwind(number: int, frame: object) -> NoReturn:
-    """End our tools and remove our temporary files. A second signal does not wait for that."""
-    signal.signal(number, signal.SIG_DFL)
-    raise KeyboardInterrupt if number == signal.SIGINT else SystemExit(128 + number)
+            signal.signal(number, signal.default_int_handler)
+            click.get_current_context().call_on_close(
+                partial(signal.signal, number, signal.SIG_DFL)
+            )
 
 
 def main() -> None:

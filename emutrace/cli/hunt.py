@@ -97,9 +97,6 @@ def command(
 def _hunt(request: HuntRequest, quiet: bool) -> tuple[Hunt, bool]:
     """Also say whether it was interrupted, as by a CI job's time limit."""
     with ExitStack() as display:
-        if signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
-            signal.signal(signal.SIGTERM, signal.default_int_handler)
-            display.callback(signal.signal, signal.SIGTERM, signal.SIG_DFL)
         try:
             return hunt(request, remark, _progress(request, display, quiet)), False
         except HuntInterrupted as interruption:

@@ -10,8 +10,9 @@ import pytest
 import emutrace
 from emutrace import arch
 from emutrace.guest.qemu import find_qemu
+from emutrace.tracing.host_processes import is_running
 from tests.support import CHECKOUT, calls, cli
-from tests.support.faults import started
+from tests.support.faults import eventually, qemu_of, started
 
 TEXT = "0x41414141"
 
@@ -72,7 +73,11 @@ def test_scribbles_end_the_recording_and_say_so(build, place, value):
         process.send_signal(signal.SIGSTOP)  # Else it might read the events before they are hit.
         os.waitpid(process.pid, os.WUNTRACED)
         process.stdin.close()
-        has_survived = process.stdout.readline() == "scribbled\n"
+        has_survived = place not in ("arena", "cursor")  # The plugin follows their pointers.
+        if has_survived:
+            assert process.stdout.readline() == "scribbled\n"
+        else:
+            assert eventually(lambda: not is_running(qemu_of(process)))
         process.send_signal(signal.SIGCONT)
         assert process.stdout.read() == "done\n" * has_survived
         assert "the guest overwrote the tracer's memory" in process.stderr.read()
