@@ -61,7 +61,7 @@ enum {
     BLOCK_STUB = 2,
     BLOCK_NAMED = 4,
     BLOCK_UNBOUNDED = 8,
-    BLOCK_SECOND_SET = 16,
+    BLOCK_SECOND_SET = 16, /* for the disassembler */
     BLOCK_JOINS = 32, /* the entry of a function that waits for a thread's end */
     BLOCK_KERNEL = 64,
 };
