@@ -78,7 +78,7 @@ class Output:
             shutil.copyfileobj(written, other)
 
     def restore_if_deleted(self) -> None:
-        """A guest may tidy the folder, as `make clean` does."""
+        """A guest may tidy the folder, as `make clean` does, or a copy may have taken the name."""
         number = self._file.fileno()
         status = os.fstat(number)
         if self.is_published and stat.S_ISREG(status.st_mode) and not status.st_nlink:

@@ -83,7 +83,7 @@ class _Run:
             if now - tidied > TIDY_SECONDS and not self._recorder.has_stopped:
                 tidied = now
                 self._processes.forget_the_dead()
-                self._recorder.flush_if_due()
+                self._session.save_if_due()
             if child.status is not None and now > (
                 notice_at := notice_at or now + ORPHAN_NOTICE_SECONDS
             ):

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
@@ -27,11 +27,12 @@ from emutrace.tracing.codebook import Codebook
 from emutrace.tracing.live import WatchedWriter
 from emutrace.tracing.memory_log import MemoryLog
 from emutrace.tracing.modules import Modules
-from emutrace.tracing.recorder import Recorder
+from emutrace.tracing.recorder import FLUSH_SECONDS, Recorder
 from emutrace.tracing.request import TraceOptions
 
 NAP_MILLISECONDS = 2
 BUSY_WORDS = 1 << 18  # After a round with more, the next follows at once.
+COPY_SHARE = 50  # Copying the window of --last to disk takes one part in so many of the time.
 
 Remark = Callable[[str], None]  # Told what the user should know while the guest runs.
 
@@ -66,6 +67,7 @@ class Session:
             self.drain.access_rules = AccessRules(options.mem_range)
         self._function_filter = FunctionFilter(options.mem_functions, self.code, self.drain)
         self._memory = MemoryLog()
+        self._copy_due = time.monotonic() + FLUSH_SECONDS
         self._breakdown: str | None = None
 
         # If the recording starts with the program, the live engine's results are the recording's.
@@ -103,8 +105,21 @@ class Session:
             self._breakdown = self.drain.breakdown()
             self.recorder.has_stopped = self._breakdown is not None
         if self.recorder.has_stopped and not had_stopped:
+            self.file.restore_if_deleted()
             self.recorder.finish()  # The guest may go on for days.
         return count
+
+    def save_if_due(self) -> None:
+        """Bound what is lost if we are killed."""
+        self.recorder.flush_if_due()
+        began, path = time.monotonic(), self.file.path
+        if self._options.last and began > self._copy_due and self.file.is_published:
+            # The window is in memory. A copy with it takes our file's name, until we finish.
+            if path.is_file():
+                with suppress(EmutraceError), Output(path) as output:
+                    self.writer.copy_to(output)
+                    output.publish()
+            self._copy_due = began + max(FLUSH_SECONDS, COPY_SHARE * (time.monotonic() - began))
 
     def save_so_far(self, path: Path) -> None:
         """Write a recording that lacks only what `write_ending` adds."""

@@ -34,6 +34,18 @@ def test_a_killed_controller_leaves_the_stack(patient):
     assert "main" in [frame.function for frame in recording.stacks()[0].frames]
 
 
+@pytest.mark.parametrize("is_killed", [True, False])
+def test_the_window_of_last_reaches_the_disk_while_the_program_runs(patient, is_killed):
+    with started("run", "--no-export", "--last", "100k", patient) as process:
+        assert eventually(lambda: ticks() == 1000)
+        if is_killed:
+            process.kill()
+        process.communicate()
+    assert files() == ["trace.emutrace"]
+    assert emutrace.open("trace.emutrace").complete != is_killed
+    assert ticks() == 1000 if is_killed else ticks() > 1000
+
+
 @pytest.mark.parametrize("seed", range(5))
 def test_the_controller_is_killed(build, seed):
     with started("run", build("faults/busy.c", "x86_64", "-O1")) as process:

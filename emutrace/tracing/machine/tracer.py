@@ -44,7 +44,7 @@ class MachineTracer:
         if self.session.recorder.has_stopped:
             self.system.wants_tracing, self.system.ignores_guest = False, 2**32 - 1
         else:
-            self.session.recorder.flush_if_due()
+            self.session.save_if_due()
         self._listener.serve(lambda verb: self._obey(verb, monitor))
         if self._asked_at and time.monotonic() - self._asked_at > NUDGE_SECONDS:
             self._asked_at = None
