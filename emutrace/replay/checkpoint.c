@@ -155,6 +155,15 @@ API void engine_hand_over(struct engine *engine)
     }
 }
 
+/* A home is closed with its thread, so no other may have it. */
+static bool could_be_home(const struct engine *engine, const struct context *context, uint32_t scope)
+{
+    FOR_EACH(thread, engine->threads)
+        if ((*thread)->home == context)
+            return false;
+    return !context->state.is_fibre && context->state.scope == scope;
+}
+
 static bool restore_thread(struct engine *engine, struct input *input, struct context **contexts,
                            uint32_t count)
 {
@@ -166,7 +175,7 @@ static bool restore_thread(struct engine *engine, struct input *input, struct co
     bool is_mid_block = !(state->exit & EXIT_RETIRED);
     if ((state->is_system && engine->functions.count < STAND_INS) || context->runner ||
         context->state.scope != state->task.scope ||
-        (saved.home != NONE && contexts[saved.home]->state.is_fibre) ||
+        (saved.home != NONE && !could_be_home(engine, contexts[saved.home], state->task.scope)) ||
         !is_pending(engine, &state->pending, context->interruptions.count) ||
         (is_mid_block && (state->last_block >= engine->blocks.count || !context->frames.count)))
         return false;
@@ -214,7 +223,7 @@ API bool engine_restore(struct engine *engine, const uint8_t *state, size_t size
     struct input whole = {state, state + size}, *input = &whole;
     struct saved_engine saved;
     VECTOR(struct context *) contexts = {0};
-    if (!TAKE(saved))
+    if (!TAKE(saved) || saved.threads > MOST_THREADS)
         return false;
     bool is_whole = true;
     engine->published = saved.published;

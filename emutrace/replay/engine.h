@@ -325,6 +325,7 @@ INLINE bool is_request(uint32_t word)
 }
 
 /* limits.c */
+enum { MOST_THREADS = 1 << 16 };
 enum { STACK_ENTRIES_AT_ONCE = 1 << 20 }; /* A run ends early once it has given out so many. */
 bool is_too_deep(const struct context *);
 bool has_room_for_copy(const struct engine *, const struct context *);

@@ -1,7 +1,7 @@
 /* Keeps stacks that never end, and a small file that makes huge ones, from taking all memory. */
 #include "frames.h"
 
-enum { MOST_FRAMES = 1 << 22, MOST_FRAMES_IN_ALL = 1 << 23, MOST_THREADS = 1 << 16 };
+enum { MOST_FRAMES = 1 << 22, MOST_FRAMES_IN_ALL = 1 << 23 };
 enum { FEW_FRAMES = 64, CONTEXT_WEIGHT = 4 };
 
 /* All that the engine keeps for its threads, as if it were frames. */

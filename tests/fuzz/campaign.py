@@ -18,9 +18,10 @@ SLOWEST_SECONDS = 60
 FLAGS = (
     *("-std=gnu11", "-O1", "-gline-tables-only", "-c", "-fPIC", "-D_GNU_SOURCE"),
     *("-fsanitize=address,undefined,fuzzer-no-link", "-fno-sanitize-recover=all"),
+    "-fno-sanitize-coverage=trace-cmp",  # It is slow, and the targets know their formats.
     "-fno-sanitize=pointer-overflow",  # An empty vector's end is NULL + 0.
 )
-CAUSE = re.compile(r"SUMMARY: .*|runtime error: .*")
+CAUSE = re.compile(r"SUMMARY: .*|runtime error: .*|Assertion .*")
 
 
 class Campaign:
@@ -47,7 +48,7 @@ class Campaign:
         if done.returncode:
             crash.touch()
             cause = CAUSE.findall(log) or [f"status {done.returncode}"]
-            crash.with_suffix(".txt").write_text(f"{cause[-1]}\n{log[-20_000:]}")
+            crash.with_suffix(".txt").write_text(f"{cause[0]}\n{log[-20_000:]}")
         ran = re.search(r"number_of_executed_units: (\d+)", log)
         return int(ran[1]) if ran else 0, sorted(self._findings.glob(f"{name}-*.input"))
 
@@ -55,17 +56,21 @@ class Campaign:
         return self._work(finding.name.partition("-")[0], "once", finding.absolute()).returncode
 
     def _compile(self):
-        folders = [CHECKOUT / "emutrace", CHECKOUT / "plugins"]
-        newest = max(file.stat().st_mtime for each in folders for file in each.rglob("*.[ch]"))
-        if self._library.exists() and self._library.stat().st_mtime > newest:
-            return
-        with tempfile.TemporaryDirectory() as scratch:
-            objects = {each: f"{scratch}/{n}.o" for n, each in enumerate(folders[0].rglob("*.c"))}
-            for source, output in objects.items():
-                includes = (f"-I{each}" for each in folders)
+        package, plugins = CHECKOUT / "emutrace", CHECKOUT / "plugins"
+        headers = b"".join(
+            each.read_bytes() for each in (*package.rglob("*.h"), *plugins.glob("*.h"))
+        )
+        objects = []
+        for source in (*package.rglob("*.c"), *Path(__file__).parent.rglob("*.c")):
+            key = hashlib.sha1(repr(FLAGS).encode() + headers + source.read_bytes()).hexdigest()
+            objects.append(output := self._folder / f"{key}.o")
+            if not output.exists():
+                includes = (f"-I{package}", f"-I{plugins}")
                 subprocess.run(["clang", *FLAGS, *includes, source, "-o", output], check=True)
-            # Linked without the sanitizers' runtime, since Atheris brings its own.
-            subprocess.run(["clang", "-shared", *objects.values(), "-o", self._library], check=True)
+        for stale in set(self._folder.glob("*.o")) - set(objects):
+            stale.unlink()
+        # Linked without the sanitizers' runtime, since Atheris brings its own.
+        subprocess.run(["clang", "-shared", *objects, "-o", self._library], check=True)
 
     def _sow(self, name):
         corpus = self._folder / "corpus" / name

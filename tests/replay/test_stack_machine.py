@@ -264,6 +264,16 @@ def test_flipped_bits_in_events_or_state_never_crash_the_engine(choices, flips):
     assert engine.peek("slices")["depth"].max(initial=0) <= len(words) + len(state)
 
 
+def test_two_threads_with_one_home_are_damage():
+    machine = Machine().thread(1, "main").work(1).thread(2, "main").work(1)
+    engine = machine.engine()
+    engine.run(machine.array())
+    state = bytearray(engine.save())
+    state[-12] ^= 1  # The last thread's home.
+    with pytest.raises(DamagedInput):
+        machine.engine().restore(bytes(state))
+
+
 def test_an_unknown_block_is_damage():
     machine = started()
     machine.words.append(12345)

@@ -1,9 +1,10 @@
 """The stack machine, with every option: events in any order, and damaged states. Phrases must
 give what their blocks give."""
 
-from contextlib import suppress
+from ctypes import c_size_t, c_uint, c_uint64, c_void_p
 
-from emutrace.replay.engine import DamagedInput, Engine, Options
+from emutrace import native
+from emutrace.replay.engine import Engine, Options
 from emutrace.replay.layouts import FunctionFlag, Inspect
 from emutrace.store.code import STAND_INS
 from emutrace.store.events import EventEncoder
@@ -13,7 +14,7 @@ WATCHED, LONGEST = (), 600
 CODE, ENCODER = grammar.made_up_code(), EventEncoder(has_accesses=False)
 SWITCHES = ("slices", "syscalls", "syscall_stacks", "wall_times", "accesses", "fingerprint")
 SWITCHES += ("block_counts", "call_sites", "clips_counts", "memory_notes", "placements")
-SETTINGS_BYTES = 12
+SETTINGS_BYTES, VARIATIONS = 12, 30
 
 
 def seeds(folder):
@@ -37,27 +38,21 @@ def check(data):
     cut = len(events) * settings[5] // 255
     early, late = grammar.words_of(events[:cut]), grammar.words_of(events[cut:])
 
-    first = _engine(settings)
-    _run(first, early)
-    state = bytearray(first.save())
-    _run(first, late)
-    first.finish()
-    if first.takes_phrases and not settings[0] & 16:  # Phrases have no accesses.
-        _check_phrases(first, _engine(settings), early, late)
-    _check_positions(first)
+    engine = _engine(settings)
+    _shake(engine, grammar.words_of(events), int.from_bytes(settings[6:], "little"))
+    _run(engine, early)
+    _run(engine, late)
+    engine.finish()
+    if engine.takes_phrases and not settings[0] & 16:  # Phrases have no accesses.
+        _check_phrases(engine, _engine(settings), early, late)
+    _check_positions(engine)
 
-    second = _engine(settings)
-    second.restore(bytes(state))  # Or one scribble in a ring would cost all later checkpoints.
-    if settings[8] or settings[11]:
-        for at in (6, 9):
-            state[int.from_bytes(settings[at : at + 2], "little") % len(state)] ^= settings[at + 2]
-        second = _engine(settings)
-        with suppress(DamagedInput):
-            second.restore(bytes(state))
-    _run(second, late)
-    second.hand_over()
-    second.finish()
-    _check_positions(second)
+
+def _shake(model, words, seed):
+    shake = native.function(
+        "shake_engine", None, c_void_p, c_uint, c_void_p, c_size_t, c_uint64, c_uint
+    )
+    shake(model._engine, model.inspects, words.ctypes.data, len(words), seed, VARIATIONS)
 
 
 def _engine(settings):
