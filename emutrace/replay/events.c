@@ -94,6 +94,7 @@ static void on_syscall(struct engine *engine, struct thread *thread, struct sysc
 
 static void on_result(struct engine *engine, struct thread *thread, int64_t result)
 {
+    retire_block(engine, thread); /* A block that still ran would count on having a frame. */
     if (thread->state.in_syscall)
         output_syscall(engine, thread, &result);
     thread->state.in_syscall = IN_NO_SYSCALL;

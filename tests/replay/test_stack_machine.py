@@ -8,8 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from emutrace.analysis.profile import costs
-from emutrace.replay.engine import DamagedInput
-from tests.support.events import Machine, random_run
+from emutrace.replay.engine import DamagedInput, Engine, Options
+from emutrace.wire import Kind
+from tests.fuzz.grammar import made_up_code
+from tests.support.events import Machine, random_run, record
 
 CHOICES = st.lists(st.integers(0, 999), max_size=120)
 
@@ -272,6 +274,17 @@ def test_two_threads_with_one_home_are_damage():
     state[-12] ^= 1  # The last thread's home.
     with pytest.raises(DamagedInput):
         machine.engine().restore(bytes(state))
+
+
+def test_a_result_that_ends_the_only_frame_ends_its_block_too():
+    words = record(Kind.TASK, 3, "IIII", 1, 1, 1, 0) + record(Kind.SYSCALL, 0, "I48x", 1)
+    words += [*record(Kind.TRAP, 2, "QQ", 0, 0), 2, *record(Kind.RESULT, 0, "q", 0)]
+    saved, restored = (Engine(made_up_code(), Options()) for _ in range(2))
+    saved.learn_code(), restored.learn_code()
+    saved.run(np.array(words, np.uint32))
+    restored.restore(saved.save())
+    restored.run(np.array([3], np.uint32))
+    assert restored.totals().instructions == 3
 
 
 def test_an_unknown_block_is_damage():
