@@ -18,6 +18,7 @@ from emutrace.guest.container import open_image
 from emutrace.guest.container.config import go_name
 from emutrace.guest.elf import read_elf
 from emutrace.guest.fetch import fetch_sysroot
+from emutrace.guest.qemu import fetched_tree_of, find_qemu
 from emutrace.tracing.launchers import open_launcher
 from emutrace.tracing.request import RunRequest
 from tests.support import EMUTRACE, calls, cli
@@ -185,10 +186,16 @@ def test_a_qemu_with_libraries_of_its_own_works_inside(static, new_qemu):
 
 def test_a_fetched_qemu_takes_its_own_loader_along(run, errands):
     """The tree is laid out as `fetch qemu` does it, with a mark on the end of its loader."""
-    installed = Path(shutil.which("qemu-aarch64"))
-    named = read_elf(installed).loader
-    qemu, loader = Path("tree/usr/bin", installed.name), Path(f"tree{named}")
-    for copy, contents in ((qemu, installed.read_bytes()), (loader, Path(named).read_bytes())):
+    usable = find_qemu(by_name("aarch64")).path
+    named = read_elf(usable).loader
+    qemu, loader = Path("tree/usr/bin", usable.name), Path(f"tree{named}")
+    if source := fetched_tree_of(usable):  # As on Debian 13, which lacks that one's libraries.
+        named = f"{source}{named}"
+        for top in ("lib", "usr/lib"):
+            Path("tree", top).mkdir(parents=True)
+            libraries = source / top / Path(named).resolve().parent.name
+            Path("tree", top, loader.parent.name).symlink_to(libraries)
+    for copy, contents in ((qemu, usable.read_bytes()), (loader, Path(named).read_bytes())):
         copy.parent.mkdir(parents=True)
         copy.write_bytes(contents + b"fetched")
         copy.chmod(0o755)

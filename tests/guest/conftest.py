@@ -1,12 +1,14 @@
 import os
+import shlex
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
-from emutrace.arch import ALL
+from emutrace.arch import ALL, by_name
 from emutrace.guest.cache import cache_folder
+from emutrace.guest.qemu import find_qemu
 
 HELLO = '#include <stdio.h>\nint main(void) { puts("hello"); return 0; }\n'
 CHECKOUT = Path(__file__).parents[2]
@@ -64,6 +66,16 @@ def static_qemu(script):
     return lambda name: script(
         name, "#!/bin/sh\necho \"qemu: unknown option 'plugin'\" >&2\nexit 1"
     )
+
+
+@pytest.fixture
+def real_qemu(script):
+    """Starts one that loads plugins. On Debian 13 that is the fetched one, with its loader."""
+
+    def write(name, guest="aarch64"):
+        return script(name, f'#!/bin/sh\nexec {shlex.join(find_qemu(by_name(guest)).command)} "$@"')
+
+    return write
 
 
 @pytest.fixture

@@ -4,6 +4,7 @@ import shutil
 from emutrace.arch import ALL, by_name
 from emutrace.guest import sysroot
 from emutrace.guest.checkup import check
+from emutrace.guest.qemu import find_qemu
 
 
 def test_a_complete_host(cli):
@@ -12,7 +13,7 @@ def test_a_complete_host(cli):
     assert (result.returncode, report["ready"]) == (0, True)
     for arch, row in zip(ALL, report["architectures"], strict=True):
         assert row["arch"] == arch.name
-        assert row["qemu"]["path"] == shutil.which(f"qemu-{arch.qemu}")
+        assert row["qemu"]["path"] == str(find_qemu(arch).path)
         assert row["sysroot"]["path"]
 
 
@@ -37,9 +38,12 @@ def test_a_missing_sysroot_has_its_fix(monkeypatch):
     assert checkup.sysroot.remedy.command == "emutrace fetch sysroot --arch riscv64"
 
 
-def test_what_only_a_vm_lacks_is_shown_but_fails_only_on_request(cli, static_qemu, monkeypatch):
+def test_what_only_a_vm_lacks_is_shown_but_fails_only_on_request(
+    cli, static_qemu, real_qemu, monkeypatch
+):
     unusable = static_qemu("bin/qemu-system-riscv64")
-    for tool in ("apt-get", "dpkg-deb", "qemu-riscv64"):
+    real_qemu("bin/qemu-riscv64", "riscv64")
+    for tool in ("apt-get", "dpkg-deb"):
         unusable.with_name(tool).symlink_to(shutil.which(tool))
     monkeypatch.setenv("PATH", "bin")
     result = cli("doctor", "--arch", "riscv64")

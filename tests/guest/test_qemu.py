@@ -10,7 +10,6 @@ from emutrace.guest import qemu
 from emutrace.guest.qemu import NoUsableQemu, Qemu, find_qemu
 
 AARCH64 = by_name("aarch64")
-REAL = Path(shutil.which("qemu-aarch64"))
 ONLY_API_7 = """#!/bin/sh
 case "$2" in *,api=7,*) echo "emutrace plugin ready" >&2; exit 0;; esac
 echo "plugin requires API version 2, but this QEMU supports only a minimum version of 7" >&2
@@ -21,15 +20,16 @@ exit 1
 @pytest.mark.parametrize("arch", ALL, ids=lambda arch: arch.name)
 def test_the_installed_qemu_is_found_and_nothing_is_fetched(arch, cache):
     found = find_qemu(arch)
-    assert found.command == (shutil.which(f"qemu-{arch.qemu}"),)
+    assert found.path in [Path(folder, f"qemu-{arch.qemu}") for folder in os.get_exec_path()]
     assert int(found.version.split(".")[0]) >= 6
     assert [each.name for each in cache.iterdir()] == ["probes"]
 
 
-def test_an_unusable_one_is_passed_over_for_condas_name(static_qemu, tmp_path, monkeypatch):
+def test_an_unusable_one_is_passed_over_for_condas_name(
+    static_qemu, real_qemu, tmp_path, monkeypatch
+):
     static_qemu("first/qemu-aarch64")
-    Path("conda").mkdir()
-    Path("conda/qemu-execve-aarch64").symlink_to(REAL)
+    real_qemu("conda/qemu-execve-aarch64")
     monkeypatch.setenv("PATH", "first:conda")
     assert find_qemu(AARCH64).path == tmp_path / "conda/qemu-execve-aarch64"
 
@@ -61,30 +61,32 @@ def test_a_refusal_is_retried_only_once(script):
 
 def test_commas_in_the_plugins_path_and_arguments(tmp_path, monkeypatch):
     monkeypatch.setattr(native, "PLUGIN", Path(shutil.copy(native.PLUGIN, tmp_path / "a,b=ü c.so")))
-    assert find_qemu(AARCH64).path == REAL
+    assert find_qemu(AARCH64).path.name == "qemu-aarch64"
     assert Qemu(("qemu",)).plugin_option(out="x,y").endswith("/a,,b=ü c.so,out=x,,y")
 
 
-def test_the_option_beats_the_variable_and_that_beats_path(tmp_path, monkeypatch):
-    for name in ("option", "variable"):
-        Path(name).symlink_to(REAL)
+def test_the_option_beats_the_variable_and_that_beats_path(real_qemu, tmp_path, monkeypatch):
+    for name in ("option", "variable", "bin/qemu-aarch64"):
+        real_qemu(name)
+    monkeypatch.setenv("PATH", "bin")
     monkeypatch.setenv("EMUTRACE_QEMU_AARCH64", "variable")
     assert find_qemu(AARCH64).path == tmp_path / "variable"
     assert find_qemu(AARCH64, Path("./option")).path == tmp_path / "option"
-    assert find_qemu(AARCH64, Path("qemu-aarch64")).path == REAL
+    assert find_qemu(AARCH64, Path("qemu-aarch64")).path == tmp_path / "bin/qemu-aarch64"
 
 
 @pytest.mark.parametrize(
     ("name", "message"),
     [
         ("absent", "no executable file"),
-        ("qemu-riscv64", "not a qemu-aarch64"),
+        ("riscv", "not a qemu-aarch64"),
         ("true", "did not load the plugin"),
         ("static", "without plugin support"),
         ("junk", "Exec format error"),
     ],
 )
-def test_a_bad_choice_is_never_replaced(name, message, script, static_qemu):
+def test_a_bad_choice_is_never_replaced(name, message, script, static_qemu, real_qemu):
+    real_qemu("riscv", "riscv64")
     static_qemu("static")
     script("junk", "junk")
     with pytest.raises(NoUsableQemu, match=f"{message}.*correct --qemu"):

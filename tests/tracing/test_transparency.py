@@ -10,6 +10,7 @@ import pytest
 
 import emutrace
 from emutrace import arch
+from emutrace.guest.qemu import find_qemu
 from tests.support import EMUTRACE, MAIN_ARCHES, MORE_ARCHES
 
 RUN = (*EMUTRACE, "run", "-q", "--no-export")
@@ -17,7 +18,7 @@ RUN = (*EMUTRACE, "run", "-q", "--no-export")
 
 def plain_qemu(guest):
     found = arch.by_name(guest)
-    return [f"qemu-{found.qemu}", *(["-L", f"/usr/{found.triplet}"] * (guest != "x86_64"))]
+    return [*find_qemu(found).command, *(["-L", f"/usr/{found.triplet}"] * (guest != "x86_64"))]
 
 
 def observe(command, **options):
@@ -51,7 +52,7 @@ def test_inherits_what_it_would_on_new_qemu(build, new_qemu):
 @pytest.mark.parametrize("closed", [0, 1, 2])
 def test_closed_descriptors_stay_closed(build, closed):
     program, options = build("process/mirror.c"), {"preexec_fn": lambda: os.close(closed)}
-    expected = observe(["qemu-x86_64", program], **options)
+    expected = observe([*plain_qemu("x86_64"), program], **options)
     assert observe([*EMUTRACE, "run", program], **options)[:2] == expected[:2]
     assert emutrace.open("trace.emutrace").outcome.exit_status == 7
 

@@ -1,26 +1,32 @@
 // A panic that runs destructors, and is caught and resumed between recursive frames.
 use std::panic::{catch_unwind, resume_unwind};
 
+// Debian 12's Rust has no std::hint::black_box yet.
+#[inline(always)]
+fn opaque(value: u32) -> u32 {
+    unsafe { std::ptr::read_volatile(&value) }
+}
+
 struct Guard;
 
 impl Drop for Guard {
     #[inline(always)]
     fn drop(&mut self) {
         clean_up();
-        std::hint::black_box(());
+        opaque(0);
     }
 }
 
 #[inline(never)]
 #[no_mangle]
 fn clean_up() {
-    std::hint::black_box(1);
+    opaque(1);
 }
 
 #[inline(never)]
 #[no_mangle]
 fn caught() {
-    std::hint::black_box(2);
+    opaque(2);
 }
 
 #[inline(never)]
@@ -40,5 +46,5 @@ fn dive(depth: u32) {
 }
 
 fn main() {
-    dive(std::hint::black_box(1));
+    dive(opaque(1));
 }
