@@ -146,7 +146,8 @@ def test_lcov_counts_lines_and_genhtml_takes_them(counted, harmful_name):
     expected = {number: int(each[1]) for number, each in enumerate(comments, 1) if each}
     assert len(expected) == 11 and expected.items() <= found.items()
     assert {"FNDA:20,leaf", "FNDA:0,never", f"SF:{SOURCE}"} <= set(record.splitlines())
-    assert "(4 of 5 functions)" in output_of("genhtml", "t.info", "-o", "pages")
+    no_ends = ("--rc", "derive_function_end_line=0")  # LCOV 2 would warn that it derives them.
+    assert "(4 of 5 functions)" in output_of("genhtml", *no_ends, "t.info", "-o", "pages")
     (page,) = Path("pages").rglob("counted.c.func.html")
     assert "<script" not in page.read_text()
     assert harmful_name.replace(",", ";") in html.unescape(page.read_text())

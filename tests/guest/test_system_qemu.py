@@ -23,14 +23,14 @@ NAME = "qemu-system-aarch64"
 
 
 @pytest.fixture
-def fetched(cache, shared_cache, monkeypatch):
+def fetched(cache, shared_cache, real_qemu, monkeypatch):
     """A cache that has the default emulators and no probes, on a host with no other emulator."""
     tree = fetch_system_qemu()
+    real_qemu("bin/qemu-aarch64")
     cache.mkdir()
     (cache / tree.name).symlink_to(tree)
     monkeypatch.setenv("EMUTRACE_CACHE", str(cache))
-    Path("bin").mkdir()
-    for tool in ("apt-get", "dpkg-deb", "qemu-aarch64"):
+    for tool in ("apt-get", "dpkg-deb"):
         Path("bin", tool).symlink_to(shutil.which(tool))
     return fetched_system_qemu(ARCH)
 
