@@ -20,6 +20,7 @@ struct saved_thread { /* then the data of its syscall */
 };
 
 #define NONE UINT32_MAX
+#define LATEST_TIME (1ull << 56) /* Far past any run, and far from where sums overflow. */
 #define SAVE(pointer, count) EXTEND(engine->saved, pointer, (count) * sizeof *(pointer))
 
 static uint32_t index_of(const struct engine *engine, const struct context *context)
@@ -106,7 +107,7 @@ static bool is_pending(const struct engine *engine, const struct pending *pendin
 static struct context *restore_context(struct engine *engine, struct input *input)
 {
     struct saved_context saved;
-    if (!TAKE(saved))
+    if (!TAKE(saved) || saved.state.left_at > LATEST_TIME)
         return NULL;
     struct thread stand_in = {.state.task.scope = saved.state.scope};
     struct context *context = context_new(engine, &stand_in, saved.high, false);
@@ -174,7 +175,7 @@ static bool restore_thread(struct engine *engine, struct input *input, struct co
     struct context *context = contexts[saved.context];
     bool is_mid_block = !(state->exit & EXIT_RETIRED);
     if ((state->is_system && engine->functions.count < STAND_INS) || context->runner ||
-        context->state.scope != state->task.scope ||
+        context->state.scope != state->task.scope || state->clock > LATEST_TIME ||
         (saved.home != NONE && !could_be_home(engine, contexts[saved.home], state->task.scope)) ||
         !is_pending(engine, &state->pending, context->interruptions.count) ||
         (is_mid_block && (state->last_block >= engine->blocks.count || !context->frames.count)))
@@ -223,7 +224,7 @@ API bool engine_restore(struct engine *engine, const uint8_t *state, size_t size
     struct input whole = {state, state + size}, *input = &whole;
     struct saved_engine saved;
     VECTOR(struct context *) contexts = {0};
-    if (!TAKE(saved) || saved.threads > MOST_THREADS)
+    if (!TAKE(saved) || saved.threads > MOST_THREADS || saved.published > LATEST_TIME)
         return false;
     bool is_whole = true;
     engine->published = saved.published;

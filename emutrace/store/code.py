@@ -4,11 +4,12 @@ import struct
 from collections.abc import Iterable, Sequence, Sized
 from dataclasses import dataclass, field
 from enum import IntFlag
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from emutrace import arch
 from emutrace.store import chunks
 from emutrace.store.facts import ArchName
 from emutrace.store.shapes import parse, require
@@ -56,7 +57,7 @@ class Module(NamedTuple):
     path: str | None  # None for code in anonymous memory.
     build_id: str | None
     arch: ArchName
-    space: str = "user"  # Or "kernel", or "firmware".
+    space: Annotated[str, ("user", "kernel", "firmware").__contains__] = "user"
 
 
 class Function(NamedTuple):
@@ -186,4 +187,8 @@ class Code:
             & (np.maximum(blocks["function"], blocks["tail_function"]) < len(self.functions))
             & (blocks["placement"] < len(self.placements))
         )
-        return bool(is_sound.all())
+        second = blocks[is_sound & (blocks["flags"] & int(BlockFlag.SECOND_SET) != 0)]
+        modules = {self.placements[each].module for each in set(second["placement"].tolist())}
+        modules |= {self.functions[each].module for each in set(second["function"].tolist())}
+        guests = (arch.by_name(self.modules[each].arch) for each in modules)
+        return bool(is_sound.all()) and all(len(each.instruction_sets) > 1 for each in guests)

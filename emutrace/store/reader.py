@@ -21,7 +21,7 @@ from emutrace.store.events import (
 )
 from emutrace.store.facts import FinalStack, Head
 from emutrace.store.memory_facts import MemoryFacts
-from emutrace.store.roster import Note, Roster
+from emutrace.store.roster import Note, Roster, Scope
 from emutrace.store.sources import SourceTable
 from emutrace.store.variables import VariableTable
 
@@ -65,6 +65,9 @@ class RecordingReader:
         roster = Roster()
         for chunk in self.file.of_kind(Kind.NOTES):
             roster.load(self.file.json(chunk, list[Note]))
+        is_idle_machine = roster.machine and not self.file.of_kind(Kind.EVENTS)
+        if not roster.scopes and not is_idle_machine:  # Stand-ins go by this one.
+            roster.scopes[0] = Scope(0, 0, 0, None, (), self.head["arch"])
         return roster
 
     @cached_property

@@ -287,6 +287,14 @@ def test_a_result_that_ends_the_only_frame_ends_its_block_too():
     assert restored.totals().instructions == 3
 
 
+def test_a_state_from_the_end_of_time_is_damage():
+    machine = Machine().thread(1, "main").work(1)
+    engine = machine.engine()
+    engine.run(machine.array())
+    with pytest.raises(DamagedInput):
+        machine.engine().restore(b"\xff" * 8 + engine.save()[8:])
+
+
 def test_an_unknown_block_is_damage():
     machine = started()
     machine.words.append(12345)

@@ -55,9 +55,11 @@ def overwrite(part, at, new):
         (Kind.CODE, list.pop, "report"),
         (Kind.CODE, put("functions", 0, 0, value=99), "report"),
         (Kind.CODE, put("functions", 0, 2, value=7), "report"),
+        (Kind.CODE, put("modules", 0, 4, value="outer"), "export -f firefox -o out"),
         (Kind.CODE, put("placements", 0, 1, value=-1), "report"),
         (Kind.CODE, overwrite(1, 0, b""), "report"),
         (Kind.CODE, overwrite(1, 36, b"\xff"), "report"),  # A block's placement.
+        (Kind.CODE, overwrite(1, 21, b"\x10"), "dump -n 1"),  # Thumb, on aarch64.
         (Kind.CODE, overwrite(2, 0, b"\xff"), "stack"),  # An instruction's length.
         (Kind.NOTES, put(0, "scope", "id", value=2**32 - 1), "export -f folded -o out"),
         (Kind.NOTES, put(0, "scope", value=[]), "syscalls"),
@@ -97,3 +99,10 @@ def test_events_of_processes_that_have_no_note_still_show():
     Path("lost").write_bytes(sealed(each for each in opened("intact") if each.kind != Kind.NOTES))
     for command in COMMANDS:
         assert check_command(command, "lost")[0] <= max(check_command(command, "intact")[0], 1)
+
+
+@pytest.mark.parametrize("command", ["syscalls -e %file {}", "memory {} 0x400000"])
+@pytest.mark.parametrize("lost", [{Kind.NOTES}, {Kind.NOTES, Kind.EVENTS}])
+def test_a_real_recording_with_no_notes(real, command, lost):
+    Path("lost").write_bytes(sealed(each for each in real if each.kind not in lost))
+    assert check_command(command, "lost")[0] == 0
