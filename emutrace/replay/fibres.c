@@ -64,9 +64,14 @@ void start_fibre(struct engine *engine, struct thread *thread, uint64_t high)
 static bool could_resume(const struct context *context, const struct thread *thread,
                          const struct block *block)
 {
+    /* A stack may shrink while its goroutine visits the thread's own. On x86-64, the register still
+     * names the thread when that visit returns. */
+    bool is_back_from_visit = context->state.id == thread->state.last_parked &&
+                              thread->state.pending.exit == EXIT_RETURN &&
+                              top_frame(thread)->flags & FRAME_VISITOR;
     return !context->runner && context->state.is_fibre && context->frames.count > 1 &&
            context->state.scope == thread->state.task.scope &&
-           context->state.owner == thread->state.owner &&
+           (context->state.owner == thread->state.owner || is_back_from_visit) &&
            LAST(context->frames).return_address == block->address &&
            (thread->state.sp - LAST(context->frames).sp) % MOVE_ALIGNMENT == 0;
 }

@@ -107,6 +107,16 @@ def test_a_fibre_keeps_its_frames_when_another_thread_resumes_it():
     assert machine.draw().split("\n\n")[1] == "body\n  step\n    pause\n    moved"
 
 
+def test_a_stack_that_moves_while_its_fibre_visits_the_threads_keeps_its_frames():
+    machine = started()
+    home = machine.now.sp
+    machine.load(machine.fibre("body", sp=0x80000)).call("worker").call("visit")
+    own = machine.now.sp
+    machine.move_stack_pointer(home - 16, owner=7).call("errand").back()
+    machine.move_stack_pointer(own + 0x10000, owner=7).back().call("after").work(1)
+    assert machine.draw().split("\n\n")[1:] == ["body\n  worker\n    visit\n    after"]
+
+
 def test_a_thread_keeps_its_frames_when_it_changes_stream():
     machine = started(stream=0).call("f").work(1)
     machine.thread(2, "idle", stream=0).call("g").work(1)

@@ -88,6 +88,11 @@ class Machine:
         self.threads[self.tid] = registers.copy()
         return self._sample(SWITCHED)
 
+    def move_stack_pointer(self, sp, owner):
+        """`owner` is what Go's register for the running goroutine holds."""
+        self.work(1).now.sp = sp
+        return self._sample(SWITCHED, owner=owner)
+
     def fibre(self, function, sp):
         return Registers(function, self._entry(function), sp)
 
@@ -179,9 +184,9 @@ class Machine:
         self.words += record(*description)
         return self
 
-    def _sample(self, reason, signal=0):
+    def _sample(self, reason, signal=0, owner=0):
         if self.has_registers:
-            self._add(Kind.STACK, reason, "QIQ", self.now.sp, signal, 0)
+            self._add(Kind.STACK, reason, "QIQ", self.now.sp, signal, owner)
         return self
 
     def _entry(self, function):
