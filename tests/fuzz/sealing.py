@@ -43,4 +43,6 @@ def invoke(*arguments):
         try:
             cli.main()
         except SystemExit as ending:
+            if ending.code == 130:  # It was meant for the fuzzer.
+                raise KeyboardInterrupt from None
             return ending.code or 0, *(each.buffer.getvalue().decode() for each in streams)
