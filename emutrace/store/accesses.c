@@ -224,9 +224,10 @@ INLINE bool passes(const struct sieve *sieve, uint32_t detail, uint64_t address)
     return is_touched & ((detail & 1) >= sieve->stores_only);
 }
 
-/* Undoes the splits of one chunk, with a fresh predictor. Returns the number of words. */
-API size_t merge_accesses(struct predictor *restrict predictor, const struct columns *columns,
-                          const struct sieve *sieve, uint32_t *restrict words, size_t capacity)
+/* Undoes the splits of one chunk, with a fresh predictor. Returns the number of words, or -1 if the
+ * columns do not end together. */
+API ptrdiff_t merge_accesses(struct predictor *restrict predictor, const struct columns *columns,
+                             const struct sieve *sieve, uint32_t *restrict words, size_t capacity)
 {
     const uint32_t *event = columns->events, *events_end = event + columns->event_words;
     const uint8_t *ends[ACCESS_COLUMNS];
@@ -270,5 +271,7 @@ API size_t merge_accesses(struct predictor *restrict predictor, const struct col
                 *out++ = *event++;
         }
     }
-    return out - words;
+    bool is_whole = event == events_end && length == ends[LENGTHS] && address == ends[ADDRESSES] &&
+                    value == ends[VALUES];
+    return is_whole ? out - words : -1;
 }

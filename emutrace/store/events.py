@@ -59,7 +59,13 @@ class SieveStruct(ctypes.Structure):
 PREDICTOR_BYTES = native.function("predictor_size", c_size_t)()
 _split = native.function("split_accesses", None, c_void_p, c_void_p, c_size_t, POINTER(Columns))
 _merge = native.function(
-    "merge_accesses", c_size_t, c_void_p, POINTER(Columns), POINTER(SieveStruct), c_void_p, c_size_t
+    "merge_accesses",
+    c_ssize_t,
+    c_void_p,
+    POINTER(Columns),
+    POINTER(SieveStruct),
+    c_void_p,
+    c_size_t,
 )
 PHRASE_BOOK_BYTES = native.function("phrase_book_size", c_size_t)()
 _clear_phrases = native.function("phrase_book_clear", None, c_void_p)
@@ -69,7 +75,7 @@ _spell = native.function(
     "spell_phrases", c_ssize_t, c_void_p, c_void_p, c_size_t, c_void_p, c_size_t
 )
 _narrow = native.function("narrow_words", c_size_t, c_void_p, c_size_t, c_void_p)
-_widen = native.function("widen_words", c_size_t, c_void_p, c_size_t, c_void_p)
+_widen = native.function("widen_words", c_ssize_t, c_void_p, c_size_t, c_void_p)
 
 
 class _Column:
@@ -143,11 +149,17 @@ def _room(buffers: chunks.Buffers, name: str, count: int) -> Words:
     return np.frombuffer(buffers.get(name, 4 * count), np.uint32)
 
 
+def _filled(words: Words, count: int) -> Words:
+    if count < 0:
+        raise DamagedEvents
+    return words[:count]
+
+
 def decode_phrases(part: memoryview, buffers: chunks.Buffers) -> Words:
     """Take a chunk's first part. The words are in `buffers`."""
     halves = np.frombuffer(part, np.uint8)
     phrased = _room(buffers, "phrased", len(halves) // 2)
-    return phrased[: _widen(halves.ctypes.data, len(phrased), phrased.ctypes.data)]
+    return _filled(phrased, _widen(halves.ctypes.data, len(phrased), phrased.ctypes.data))
 
 
 def spell_out(phrased: Words, buffers: chunks.Buffers, piece: int = PIECE_WORDS) -> Iterator[Words]:
@@ -155,9 +167,7 @@ def spell_out(phrased: Words, buffers: chunks.Buffers, piece: int = PIECE_WORDS)
     speller, words = np.zeros(SPELLER_BYTES, np.uint8), _room(buffers, "events", piece)
     given = (speller.ctypes.data, phrased.ctypes.data, len(phrased), words.ctypes.data, piece)
     while count := _spell(*given):
-        if count < 0:
-            raise DamagedEvents
-        yield words[:count]
+        yield _filled(words, count)
 
 
 def decode_events(
@@ -169,8 +179,10 @@ def decode_events(
     if next(pieces, None) is not None:
         raise DamagedEvents
     accesses = [np.frombuffer(each, np.uint8) for each in parts[1:]]
-    if len(accesses) != ACCESS_COLUMNS:
+    if not accesses:
         return events
+    if len(accesses) != ACCESS_COLUMNS:
+        raise DamagedEvents
     if (count := len(events) + ACCESS_WORDS * len(accesses[1])) > MOST_WORDS:
         raise DamagedEvents
     words = _room(buffers, "merged", count)
@@ -179,7 +191,7 @@ def decode_events(
     given = Columns(events.ctypes.data, starts, len(events), sizes)
     ranges = tuple((each.start, each.stop - each.start) for each in _few(sieve.ranges))
     wanted = SieveStruct(sieve.stores_only, len(ranges), ranges)
-    return words[: _merge(predictor.ctypes.data, given, wanted, words.ctypes.data, len(words))]
+    return _filled(words, _merge(predictor.ctypes.data, given, wanted, words.ctypes.data, count))
 
 
 def _few(ranges: Sequence[range]) -> Sequence[range]:

@@ -34,8 +34,8 @@ API size_t narrow_words(const uint32_t *restrict words, size_t count, uint16_t *
     return out - halves;
 }
 
-/* `words` must hold `count`. Returns how many it got. */
-API size_t widen_words(const uint16_t *restrict halves, size_t count, uint32_t *restrict words)
+/* `words` must hold `count`. Returns how many it got, or -1 if the last is cut off. */
+API ptrdiff_t widen_words(const uint16_t *restrict halves, size_t count, uint32_t *restrict words)
 {
     uint32_t *out = words;
     for (const uint16_t *at = halves, *end = halves + count; at < end;) {
@@ -53,7 +53,7 @@ API size_t widen_words(const uint16_t *restrict halves, size_t count, uint32_t *
         for (const uint16_t *stop = at + MIN(end - at, GROUP); at < stop;) {
             size_t size = 1 + (*at >= TWO_HALVES) + (*at == THREE_HALVES);
             if (size > (size_t)(end - at))
-                return out - words;
+                return -1;
             uint32_t high = size == 3 ? at[1] : size == 2 ? *at - TWO_HALVES : 0;
             *out++ = high << 16 | at[size - 1];
             at += size;

@@ -137,7 +137,9 @@ class RecordingReader:
         """Give the events as they are stored: in phrases, and without accesses."""
         buffers = Buffers()
         for index, chunk in enumerate(chunks):
-            yield index, decode_phrases(self.file.unpack(chunk, buffers, 1)[0], buffers)
+            with self._decoding(chunk):
+                phrased = decode_phrases(self.file.unpack(chunk, buffers, 1)[0], buffers)
+            yield index, phrased
 
     def blocks(self, chunks: list[Chunk]) -> Iterator[Piece]:
         """The same with single blocks."""

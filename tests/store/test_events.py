@@ -1,10 +1,17 @@
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from emutrace.files import Output
 from emutrace.store.chunks import Buffers, ChunkReader, ChunkWriter, Kind
-from emutrace.store.events import EventEncoder, decode_events, decode_phrases, spell_out
+from emutrace.store.events import (
+    DamagedEvents,
+    EventEncoder,
+    decode_events,
+    decode_phrases,
+    spell_out,
+)
 from emutrace.wire import Kind as Event
 from tests.support.events import record
 
@@ -50,6 +57,16 @@ def test_each_chunk_decodes_alone_with_or_without_its_accesses(tmp_path):
             assert decode_events(parts[:1], Buffers()).tolist() == flat(others)
 
     check()
+
+
+@pytest.mark.parametrize("column", [0, 2, 3, 4])
+def test_a_column_that_ends_early_is_damage(tmp_path, column):
+    events = [each for i in range(9) for each in ([3], access(7, i**9, 7**i))]
+    reader = store(tmp_path / "events", [[[*events, [0x12345]]]])
+    parts = reader.unpack(reader.chunks[0], Buffers())
+    parts[column] = parts[column][:-2]
+    with pytest.raises(DamagedEvents):
+        decode_events(parts, Buffers())
 
 
 def test_long_runs_of_small_ids_survive_a_large_one_anywhere(tmp_path):

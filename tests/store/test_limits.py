@@ -57,11 +57,10 @@ def append_events(path, words, times):
 
 @pytest.mark.parametrize("kind", [Kind.CODE, Kind.EVENTS])
 def test_a_part_that_grows_too_much_is_not_unpacked(toy, kind):
-    frame = zeros(128 << 20)
-    append(toy, kind, (chunks.PART.pack(len(frame), 128 << 20) + frame) * 3)
-    file = ChunkReader(toy)
-    with pytest.raises(BadRecording, match="damaged at byte"):
-        file.parts(file.chunks[-1])
+    frame = zeros(1 << 30)
+    append(toy, kind, (chunks.PART.pack(len(frame), 1 << 30) + frame) * 3)
+    status, said = capped("report", toy)
+    assert status == 2 and "damaged at byte" in said
 
 
 def test_the_writer_pads_what_packs_too_well(toy):

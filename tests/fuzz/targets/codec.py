@@ -34,7 +34,7 @@ def check(data):
         column[at : at + (1, 1, 0, len(column))[how % 4]] = bytes([value] * (how % 4 != 1))
     engine = Engine(CODE, Options(slices=True, block_counts=bool(changes[0] & 128)))
     engine.learn_code()
-    with suppress(DamagedInput):
+    with suppress(DamagedInput, DamagedEvents):
         engine.run_phrases(decode_phrases(_guarded(columns)[0], chunks.Buffers()))
     with suppress(DamagedEvents):
         decode_events(_guarded(columns), chunks.Buffers(), Sieve([range(1 << 30)], True))
