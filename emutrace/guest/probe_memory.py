@@ -1,7 +1,9 @@
 """What probing an emulator showed, kept until the emulator or the plugin changes."""
 
 import json
+import os
 import zlib
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -21,10 +23,10 @@ class Outcome:
 class ProbeMemory:
     """One emulator's record. Whatever goes wrong with it only costs another probe."""
 
-    def __init__(self, emulator: Path) -> None:
-        self._file = (
-            cache.probes_folder() / f"{zlib.crc32(bytes(emulator) + bytes(native.PLUGIN)):08x}.json"
-        )
+    def __init__(self, emulator: Path, arguments: Sequence[str]) -> None:
+        """`arguments` are the probe's, which differ between user mode and system mode."""
+        question = os.fsencode(f"{emulator} {native.PLUGIN} {arguments}")
+        self._file = cache.probes_folder() / f"{zlib.crc32(question):08x}.json"
         self._identity = None
         with suppress(OSError), emulator.open("rb") as file:
             # A wrapper script may start another emulator tomorrow.

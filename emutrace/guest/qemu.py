@@ -118,7 +118,7 @@ def probe(path: Path) -> Qemu:
 
 def probe_once(path: Path, ways: Sequence[Qemu], arguments: Sequence[str]) -> Qemu:
     """Give the way to start an emulator that loaded the plugin, now or in an earlier run."""
-    memory = ProbeMemory(path)
+    memory = ProbeMemory(path, arguments)
     outcome = memory.recall()
     if outcome is None:
         try:

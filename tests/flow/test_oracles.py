@@ -40,6 +40,7 @@ def test_stacks_equal_gdbs(build, trace, guest, monkeypatch):
     theirs = gdb_backtraces(guest, program, UNWINDABLE)
     assert len(ours) == len(theirs) > 50
     for frames, addresses in zip(ours, theirs, strict=True):
+        assert len(frames) == len(addresses), ([*map(hex, addresses)], frames)
         # We give a frame's last instruction, and gdb the next one.
         steps = [a - frame.address for frame, a in zip(frames, addresses, strict=True)]
         assert all(0 < step <= LONGEST_CALL for step in steps), frames

@@ -8,7 +8,7 @@ import pytest
 from emutrace import native
 from emutrace.arch import by_name
 from emutrace.errors import EmutraceError
-from emutrace.guest.qemu import NoUsableQemu
+from emutrace.guest.qemu import NoUsableQemu, find_qemu
 from emutrace.guest.system_fetch import fetch_system_qemu
 from emutrace.guest.system_qemu import (
     arch_of,
@@ -115,6 +115,7 @@ def test_a_link_to_a_fetched_emulator_works(fetched):
 
 
 def test_wrong_emulators_are_explained(fetched, only_bin, cache):
+    find_qemu(ARCH)  # What is remembered of it must not make it pass for a system emulator.
     only_bin()
     for path, message in (
         (fetched.with_name("qemu-system-riscv64"), "emulates riscv64, not aarch64"),

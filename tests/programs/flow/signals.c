@@ -20,8 +20,9 @@ FRAME static void outer_handler(int number)
 
 SCENARIO(nested_signals)
 {
-    signal(SIGUSR1, outer_handler);
-    signal(SIGUSR2, inner_handler);
+    /* On riscv64, QEMU 7.2 reads a handler's mask from bytes that signal() leaves as they were. */
+    sigaction(SIGUSR1, &(struct sigaction){.sa_handler = outer_handler}, NULL);
+    sigaction(SIGUSR2, &(struct sigaction){.sa_handler = inner_handler}, NULL);
     raise(SIGUSR1);
     EXPECT("main nested_signals");
 }
