@@ -32,7 +32,7 @@ lint: .venv/dev native ## Check style, types and layers
 docs: native ## Make docs/commands.md again, from the commands' help
 	$(BIN)/python scripts/command_reference.py >docs/commands.md
 
-bench: .venv/dev native ## Measure speed, size and memory (about an hour; try ARGS=--help)
+bench: .venv/dev native ## Measure speed, size and memory (75 minutes; try ARGS=--help)
 	scripts/install-packages sqlite3 python3 gzip xz-utils valgrind
 	$(BIN)/pip install -q -e '.[bench]'
 	$(BIN)/emutrace doctor --arch aarch64 >/dev/null || $(BIN)/emutrace fetch qemu
