@@ -33,7 +33,7 @@ def source_tables(code: Code, images: Mapping[int, Sourced]) -> Iterator[SourceT
     owners, linked = placements[places, 0], addresses - placements[places, 1]
     for module, image in images.items():
         own = np.sort(linked[owners == module])
-        own = own[np.diff(own, prepend=~own[:1]) != 0]
+        own = own[np.diff(own, prepend=~own[:1]) != 0]  # np.unique would import numpy.ma.
         if isinstance(image, Image) and is_runtime(code.modules[module]):
             table = _as_last_time(module, image, own)
         elif (table := _look_up(module, image, own)) and isinstance(image, Image):

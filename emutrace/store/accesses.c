@@ -169,9 +169,12 @@ INLINE const uint32_t *predict(struct predictor *restrict predictor, const uint3
     return at;
 }
 
-/* Packing is a pass of its own, since stores to computed places hold up the predictor's loads. */
-INLINE void split(struct predictor *predictor, const uint32_t *at, size_t count,
-                  struct columns *columns)
+/* The events must hold `count` words, the surprises 12 * count bytes, and the rest 2 * count.
+ * Packing is a pass of its own, since stores to computed places hold up the predictor's loads. It
+ * counts leading zeros, which is slow on AMD's processors without their newer instructions. */
+TUNED(void, split_accesses,
+      (struct predictor *predictor, const uint32_t *at, size_t count, struct columns *columns),
+      (predictor, at, count, columns))
 {
     enum { GROUP = 512 };
     uint8_t **starts = columns->bytes;
@@ -190,29 +193,6 @@ INLINE void split(struct predictor *predictor, const uint32_t *at, size_t count,
     const uint8_t *ends[] = {out.surprises, out.lengths, out.addresses, out.values};
     for (int i = 0; i < ACCESS_COLUMNS; i++)
         columns->sizes[i] = ends[i] - starts[i];
-}
-
-/* Counting leading zeros is slow on AMD's processors without these. */
-#ifdef __x86_64__
-#define HAS_BIT_INSTRUCTIONS __builtin_cpu_supports("bmi2")
-__attribute__((target("lzcnt,bmi,bmi2")))
-#else
-#define HAS_BIT_INSTRUCTIONS false
-#endif
-static void split_quickly(struct predictor *predictor, const uint32_t *words, size_t count,
-                          struct columns *columns)
-{
-    split(predictor, words, count, columns);
-}
-
-/* The events must hold `count` words, the surprises 12 * count bytes, and the rest 2 * count. */
-API void split_accesses(struct predictor *predictor, const uint32_t *words, size_t count,
-                        struct columns *columns)
-{
-    if (HAS_BIT_INSTRUCTIONS)
-        split_quickly(predictor, words, count, columns);
-    else
-        split(predictor, words, count, columns);
 }
 
 INLINE bool passes(const struct sieve *sieve, uint32_t detail, uint64_t address)
