@@ -6,11 +6,6 @@
 enum { CAPTURE_BYTES = 4096, UNREADABLE = -1, MAX_VECTORS = 16 };
 enum { MESSAGE_NAME, MESSAGE_NAME_LENGTH, MESSAGE_VECTORS, MESSAGE_VECTOR_COUNT };
 
-static size_t smaller(uint64_t a, uint64_t b)
-{
-    return a < b ? a : b;
-}
-
 static ssize_t read_bytes(uint64_t address, char *buffer, size_t size)
 {
     size_t count = size ? guest_read(address, buffer, size) : 0;

@@ -5,7 +5,7 @@
 
 #include "stream.h"
 
-enum { PAGE = 4096, STRING_STEP = 256 };
+enum { STRING_STEP = 256 };
 
 uintptr_t guest_base;
 size_t (*read_virtual)(uint64_t address, void *buffer, size_t size);

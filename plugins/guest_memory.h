@@ -6,6 +6,13 @@
 #include <stdint.h>
 #include <sys/types.h>
 
+enum { PAGE = 4096 }; /* the smallest that any guest has */
+
+static inline uint64_t smaller(uint64_t a, uint64_t b)
+{
+    return a < b ? a : b;
+}
+
 extern uintptr_t guest_base; /* what to add to a guest address to get the host's */
 
 /* In system mode, what reads virtual memory as the running vCPU sees it. */

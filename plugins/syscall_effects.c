@@ -16,11 +16,6 @@ static __thread uint32_t room __attribute__((tls_model("initial-exec")));
          each < guest->memory.effects + MEMORY_EFFECTS && each->kind; each++)                  \
         if (each->number == (wanted))
 
-static uint64_t smaller(uint64_t a, uint64_t b)
-{
-    return a < b ? a : b;
-}
-
 static uint32_t read_int(uint64_t address)
 {
     uint32_t value = 0;

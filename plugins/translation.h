@@ -2,9 +2,10 @@
  * notes gives the blocks' ids. */
 #pragma once
 
+#include "guest_memory.h"
 #include "qemu_api.h"
 
-enum { MAX_INSTRUCTION_BYTES = 16, PAGE = 4096 };
+enum { MAX_INSTRUCTION_BYTES = 16 };
 
 struct definition {
     uintptr_t id;

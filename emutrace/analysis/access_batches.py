@@ -49,6 +49,5 @@ def access_batches(
     access_reader = AccessReader(reader.code, reader.roster)
     playback = Playback(reader, Options(start, end, accesses=True))
     for _ in playback.steps(progress):
-        playback.engine.take("thread_stacks")
         if len(batch := access_reader.take(playback.engine)):
             yield batch

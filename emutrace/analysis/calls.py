@@ -98,7 +98,6 @@ def _batches(
 ) -> Iterator[Calls]:
     call_reader = CallReader()
     for _ in playback.steps(progress):
-        playback.engine.take("thread_stacks")
         calls = call_reader.take(playback.engine)
         if wanted is not None:
             calls = calls.compress(np.isin(calls["function"], wanted))

@@ -79,7 +79,6 @@ def contents(
         playback = Playback(reader, options, stretch)
         playback.sieve = Sieve([target.span])
         for _ in playback.steps():
-            playback.engine.take("thread_stacks")
             latest.see(_inherited(playback.engine.take("accesses"), ends))
             notes = _inherited(playback.engine.take("memory_notes"), ends)
             notes = notes[np.isin(notes["kind"], REPLACING)]

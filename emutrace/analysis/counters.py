@@ -96,7 +96,6 @@ def _watch(
     variables: dict[tuple[int, int], _Variable] = {}
     batches, count = [np.empty(0, SAMPLE)], 0
     for _ in playback.steps(progress):
-        playback.engine.take("thread_stacks")
         accesses = playback.engine.take("accesses")
         for index, target in enumerate(targets):
             own = accesses[target.holds(accesses) & (accesses["has_value"] != 0)]

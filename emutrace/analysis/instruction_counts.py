@@ -92,6 +92,5 @@ def count_during(playback: Playback, progress: Progress | None) -> InstructionCo
     """Play one with the option `block_counts`, whose other outputs may be wanted too."""
     counter = InstructionCounter(playback.engine.code)
     for _ in playback.steps(progress):
-        playback.engine.take("thread_stacks")
         counter.collect(playback.engine)
     return counter.finish(playback.engine)

@@ -73,7 +73,6 @@ class InstructionLog:
         engine = playback.engine
         engine.inspects = Inspect.RUNS
         for _ in playback.steps():
-            engine.take("thread_stacks")
             runs, accesses = engine.peek("runs")[:-1], engine.peek("accesses")
             engine.keep_last_run()
             yield from self._expand(runs, accesses[: runs["accesses"].sum()])

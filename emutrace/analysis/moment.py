@@ -11,7 +11,7 @@ from emutrace.store.reader import RecordingReader
 
 def stacks_at(reader: RecordingReader, time: int) -> list[ThreadStack]:
     """A running thread is at the instruction with this time. Those come first."""
-    playback = Playback(reader, Options(time, time + 1))
+    playback = Playback(reader, Options(time, time + 1, thread_stacks=True))
     engine, roster, namer = playback.engine, reader.roster, StackNamer(reader)
     engine.inspects = Inspect.MOMENT
     for _ in playback.steps():

@@ -47,7 +47,7 @@ class Overview:
 
 
 class Census:
-    """Gathers threads as they end."""
+    """Gathers threads as they end, from an engine with the option `thread_stacks`."""
 
     def __init__(self, roster: Roster) -> None:
         self._roster = roster
@@ -108,7 +108,7 @@ class Census:
 
 
 def take_census(reader: RecordingReader, progress: Progress | None) -> tuple[Census, Engine]:
-    playback, census = Playback(reader, Options()), Census(reader.roster)
+    playback, census = Playback(reader, Options(thread_stacks=True)), Census(reader.roster)
     for _ in playback.steps(progress):
         census.collect(playback.engine)
     return census, playback.engine

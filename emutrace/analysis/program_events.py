@@ -145,7 +145,6 @@ def program_events(
     playback = Playback(reader, Options(start, end, syscalls=True))
     events, earliest = EventReader(reader.roster), max(start, reader.seek(0).time)
     for _ in playback.steps(progress):
-        playback.engine.take("thread_stacks")
         for event in events.read(SyscallBatch.take(playback.engine)):
             yield event.from_time(earliest)
     yield from events.finish(min(playback.engine.totals().time, end))

@@ -103,7 +103,6 @@ def _syscalls(
     roster, namer = reader.roster, StackNamer(reader)
     playback = Playback(reader, options)
     for _ in playback.steps(progress):
-        playback.engine.take("thread_stacks")
         batch, stacks = SyscallBatch.take(playback.engine), playback.engine.take("syscall_stacks")
         if wanted is not None:
             pairs = batch.rows[["scope", "number"]].tolist()

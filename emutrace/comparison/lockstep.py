@@ -80,7 +80,7 @@ def follow(
     own: OwnCode, marks: Waymarks, strand: Strand, start: int, until: int = END_OF_TIME
 ) -> Iterator[tuple[NDArray[Any], Engine]]:
     """Give a strand's steps in batches, from the time `start` up to the block at `until`."""
-    playback = Playback(own.reader, Options(), own.reader.seek(start))
+    playback = Playback(own.reader, Options(thread_stacks=True), own.reader.seek(start))
     engine = playback.engine
     engine.follow(marks.marks, marks.keys, (strand.scope, strand.tid), until)
     for _ in playback.steps():

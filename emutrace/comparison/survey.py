@@ -89,7 +89,6 @@ def _survey(
     for _ in playback.steps(progress):
         if is_given_up():
             break
-        engine.take("thread_stacks")
         counter.collect(engine)
         behaviour.collect(SyscallBatch.take(engine))
         ends = engine.take("thread_ends")

@@ -162,6 +162,5 @@ def export_timeline(
     timeline = Timeline(writer, reader.roster, max_slices, wall)
     playback = Playback(reader, timeline.configure(window))
     for _ in playback.steps(progress):
-        playback.engine.take("thread_stacks")
         timeline.collect(playback.engine)
     return timeline.finish(playback.engine)

@@ -18,12 +18,10 @@ static void count_part(struct engine *engine, const struct thread *thread, uint3
 /* Whether so many blocks lie wholly inside the window or wholly outside, even after a wait. */
 bool is_clear_of_edges(const struct engine *engine, const struct thread *thread, size_t blocks)
 {
-    uint64_t now = thread->state.clock, latest = engine->published;
+    uint64_t now = thread->state.clock;
     if (now >= engine->options.to || (now >= engine->options.from && engine->options.to == UINT64_MAX))
         return true;
-    FOR_EACH(other, engine->threads)
-        latest = MAX(latest, (*other)->state.clock);
-    latest += blocks * MAX_BLOCK_INSTRUCTIONS;
+    uint64_t latest = latest_clock(engine) + blocks * MAX_BLOCK_INSTRUCTIONS;
     return latest <= (now < engine->options.from ? engine->options.from : engine->options.to);
 }
 

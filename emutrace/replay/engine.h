@@ -3,6 +3,8 @@
  * A stream runs one thread at a time. A thread has a clock and runs on one context at a time. A
  * context is one stack of frames: the thread's own, or a fibre's.
  *
+ *   code.h        blocks and phrases
+ *   state.h       frames, and the rest of what checkpoints store
  *   engine.c      setting up, and handing out results
  *   events.c      the records other than blocks
  *   phrases.c     the loop over phrases
@@ -27,191 +29,12 @@
  *   checkpoint.c  saved state */
 #pragma once
 
-#include "native.h"
+#include "code.h"
 #include "outputs.h"
+#include "state.h"
 #include "ways.h"
-#include "wire.h"
 
-#define NO_BLOCK UINT32_MAX
-#define NO_FUNCTION UINT32_MAX
-#define UNCLAIMED UINT32_MAX /* the thread id of a forked child that has not run yet */
-
-enum { MAX_SIGNAL = 64, MAX_STREAMS = 1 << 16, MAX_BLOCK_INSTRUCTIONS = 512 };
-
-/* A whole machine's recording starts with functions that only name frames. */
-enum { NAMED_SYSCALLS = 512 }; /* One more stands for all higher numbers. */
-enum {
-    STAND_IN_UNTRACED, /* the callers of a task that began before tracing did */
-    STAND_IN_INTERRUPT,
-    STAND_IN_EXCEPTION,
-    STAND_IN_SYSCALLS,
-    STAND_INS = STAND_IN_SYSCALLS + NAMED_SYSCALLS + 1,
-};
-
-enum exit_kind { EXIT_PLAIN, EXIT_CALL, EXIT_RETURN, EXIT_JUMP };
-enum {
-    EXIT_KIND = 3,
-    EXIT_SPLIT = 4,   /* the block runs on into another function */
-    EXIT_RETIRED = 8, /* thread.pending already says how the last block ended */
-    EXIT_SIGNAL = 16, /* as a pending exit: a handler is about to start */
-};
-
-enum {
-    BLOCK_ENTRY = 1,
-    BLOCK_STUB = 2,
-    BLOCK_NAMED = 4,
-    BLOCK_UNBOUNDED = 8,
-    BLOCK_SECOND_SET = 16, /* for the disassembler */
-    BLOCK_JOINS = 32, /* the entry of a function that waits for a thread's end */
-    BLOCK_KERNEL = 64,
-};
-
-struct block {
-    uint64_t address;
-    uint32_t region; /* a jump between blocks of one region cannot be a tail call */
-    int32_t stack_delta;
-    uint16_t instructions, size;
-    uint8_t exit, flags;
-    uint16_t tail_instructions; /* with EXIT_SPLIT: how many belong to tail_function */
-    uint32_t function, tail_function;
-    uint32_t code; /* where its instructions' lengths, then their bytes, start in the pool */
-    uint32_t placement;
-};
-
-/* What the loop needs of a block that neither ends nor starts a transfer. */
-struct step {
-    uint64_t advance; /* stack_delta in the high half, instructions in the low */
-    uint32_t in, out; /* there is a transfer where one's `out` is not the next one's `in` */
-};
-
-struct transfer {
-    uint64_t advance; /* as in struct step, from the start of a run of blocks */
-    uint32_t from, to;
-};
-
-enum move_kind { MOVE_OTHER, MOVE_CALL, MOVE_RETURN, MOVE_JUMP, MOVE_TAIL_CALL };
-
-/* A transfer, with all that it needs of its two blocks. */
-struct move {
-    struct transfer transfer;
-    uint64_t address; /* where it leads; for a call, where it will return to */
-    uint32_t function, region, stub_instructions;
-    uint16_t last_instruction;
-    uint8_t kind;
-    uint8_t through_stub : 1, may_be_nameless_part : 1;
-};
-
-struct phrase {
-    uint64_t advance; /* these three as in struct step */
-    uint32_t in, out;
-    uint32_t first_move, end_move;
-    uint32_t follows, last; /* the block that its first move comes from, and its own last one */
-    uint32_t first_block, length, last_runner;
-    uint64_t runs; /* that its blocks' counts lack so far */
-};
-
-/* Appends some instructions to a fingerprint: hash * power + value, modulo 2^61 - 1. */
-struct hash_step {
-    int64_t power_times_8, value; /* both residues are the ones nearest to 0 */
-};
-
-/* Reduces only so far that it cannot overflow. */
-INLINE int64_t hash_append(int64_t hash, struct hash_step step)
-{
-    __int128 product = (__int128)hash * step.power_times_8;
-    return (int64_t)(product >> 64) + (int64_t)(((uint64_t)product >> 3) + step.value);
-}
-
-INLINE struct hash_step hash_step_of(uint64_t value)
-{
-    return (struct hash_step){8 * 0x0c4f5a1d92b7e36bll, value >> 4};
-}
-
-/* The keys that a phrase gives after its first `head` blocks (ways.c). */
-struct phrase_way {
-    struct hash_step step;
-    uint64_t sum;
-    uint32_t keys, after_last, head;
-    bool has_own;
-};
-
-#define NO_REGION UINT32_MAX
-
-/* ---- State. These structs are stored in checkpoints as they are. ---- */
-
-enum {
-    FRAME_GUESSED = 1,
-    FRAME_SIGNAL = 2,  /* entered by an interruption, not by a call */
-    FRAME_VISITOR = 4, /* a function that runs on a stack other than its own */
-    FRAME_FOLDED = 8,  /* slices only: stands for all deeper frames */
-    FRAME_SYSCALL = 16,    /* on a frame: a syscall's slice is given out in its stead */
-    FRAME_BEGUN = 32,      /* its start was given out before */
-    FRAME_UNFINISHED = 64, /* slices only: gives out just the start */
-    FRAME_PINNED = 128,    /* its slice is wanted however short it is */
-    FRAME_OUTERMOST = 256, /* the function's first activation on this stack */
-    FRAME_JOINING = 512,   /* it began at a BLOCK_JOINS */
-    FRAME_PROBED = 1024,   /* its end is a kernel event */
-    FRAME_CALLED = 2048,   /* it counts as a call: it was neither inherited nor found */
-    FRAME_LASTING = FRAME_GUESSED | FRAME_SIGNAL | FRAME_VISITOR | FRAME_JOINING,
-};
-
-struct frame {
-    uint64_t return_address;
-    uint64_t sp;    /* the caller's, before the call and after the return */
-    uint64_t start; /* on the time axis */
-    uint64_t mark;  /* the context's instruction count at that time */
-    struct position caller;
-    uint32_t function, region;
-    uint16_t flags, signal;
-    uint32_t previous_outermost, node, unused;
-};
-
-/* A transfer of control whose target is not known yet. */
-struct pending {
-    uint64_t sp;        /* after a call: as in the frame that it will push */
-    uint64_t sp_before; /* with `moved`: where the stack pointer was */
-    struct position from;
-    uint8_t exit, moved, through_stub, after_sigreturn;
-    uint32_t unused;
-};
-
-struct interruption {
-    struct pending pending;
-    struct place place;
-    uint32_t depth; /* of the handler's frame */
-    uint16_t signal;
-    uint8_t trap, in_user; /* 1 + its trap_kind, or 0 for a signal; the mode that it interrupted */
-};
-
-struct context_state {
-    uint64_t executed; /* up to date while it is parked */
-    uint64_t left_at, sp;
-    uint64_t owner; /* as in struct stack, when the fibre started */
-    uint32_t id, scope, pid, tid;
-    uint32_t is_fibre;
-    uint8_t has_moved, has_returned; /* its stack, and its first function */
-    uint8_t may_be_mixed_up, unused; /* with another that was taken to have moved */
-};
-
-enum pause { RUNNING, PAUSED, RETURNED_FROM_SIGNAL };
-enum in_syscall { IN_NO_SYSCALL, IN_WAITING_SYSCALL, IN_LEAVING_SYSCALL, IN_TRACED_SYSCALL };
-
-struct thread_state {
-    uint64_t clock, sp, owner;
-    uint64_t syscall_start;
-    struct pending pending;
-    struct place pause_place;
-    struct syscall_entry syscall;
-    struct task task;
-    uint32_t last_block;
-    uint32_t last_parked; /* a context's id */
-    uint8_t exit, pause, has_registers, in_syscall;
-    uint16_t cpu; /* from 1; 0 while the kernel has it on none */
-    uint8_t is_system, in_user, has_seen_kernel, opens_probe;
-    uint8_t is_aside; /* asleep, or on a vCPU that waits for its turn */
-};
-
-/* ---- State that is rebuilt from the above ---- */
+enum { MAX_SIGNAL = 64, MAX_STREAMS = 1 << 16 };
 
 struct context {
     struct context_state state;
@@ -397,6 +220,20 @@ void inherit_frames(struct engine *, struct thread *, const struct frame *, size
 void unwind(struct engine *, struct thread *, size_t depth);
 void close_everything(struct engine *, enum ending);
 void forget_everything(struct engine *);
+
+INLINE struct thread *current_thread(const struct engine *engine)
+{
+    return engine->stream < engine->streams.count ? engine->streams.items[engine->stream] : NULL;
+}
+
+/* No thread can be moved past this time by waiting for another. */
+INLINE uint64_t latest_clock(const struct engine *engine)
+{
+    uint64_t latest = engine->published;
+    FOR_EACH(thread, engine->threads)
+        latest = MAX(latest, (*thread)->state.clock);
+    return latest;
+}
 
 INLINE uint64_t thread_instructions(const struct thread *thread)
 {

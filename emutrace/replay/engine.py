@@ -44,6 +44,7 @@ class Options:
     clips_counts: bool = False
     memory_notes: bool = False
     placements: bool = False
+    thread_stacks: bool = False
 
 
 @dataclass(frozen=True)

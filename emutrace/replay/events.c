@@ -1,11 +1,6 @@
 /* Takes events in turn, and acts on those that are not blocks. */
 #include "frames.h"
 
-static struct thread *current_thread(const struct engine *engine)
-{
-    return engine->stream < engine->streams.count ? engine->streams.items[engine->stream] : NULL;
-}
-
 static void on_task(struct engine *engine, struct task task, unsigned detail)
 {
     struct thread *thread = NULL;

@@ -4,11 +4,6 @@
 
 enum { BULK_BLOCKS = 64 };
 
-static struct thread *running(const struct engine *engine)
-{
-    return engine->stream < engine->streams.count ? engine->streams.items[engine->stream] : NULL;
-}
-
 /* The thread's frames, with the innermost at this instruction. */
 static void output_stack(struct engine *engine, const struct thread *thread, struct position at)
 {
@@ -100,10 +95,7 @@ static size_t blocks_to_skip(const struct engine *engine, const struct thread *t
     const struct options *options = &engine->options;
     if (wanted == INSPECT_ACCESS_STACKS || thread->state.clock >= options->to)
         return SIZE_MAX;
-    uint64_t latest = engine->published;
-    FOR_EACH(other, engine->threads)
-        latest = MAX(latest, (*other)->state.clock);
-    return (options->from - MIN(options->from, latest)) / MAX_BLOCK_INSTRUCTIONS;
+    return (options->from - MIN(options->from, latest_clock(engine))) / MAX_BLOCK_INSTRUCTIONS;
 }
 
 static const uint32_t *step_blocks(struct engine *engine, struct thread *thread, const uint32_t *at,
@@ -134,7 +126,7 @@ API size_t engine_inspect(struct engine *engine, const uint32_t *words, size_t c
     const uint32_t *at = words, *end = words + enough;
     size_t full = engine->seen_frames.count + STACK_ENTRIES_AT_ONCE;
     while (at < end && !engine->totals.is_damaged && engine->seen_frames.count < full) {
-        struct thread *thread = running(engine);
+        struct thread *thread = current_thread(engine);
         if (thread && *at < engine->blocks.count) {
             at = step_blocks(engine, thread, at, end, wanted);
             continue;
@@ -143,7 +135,7 @@ API size_t engine_inspect(struct engine *engine, const uint32_t *words, size_t c
         size_t accesses = engine->accesses.count;
         bool is_the_same = thread && HEADER_KIND(*at) != REC_STREAM && HEADER_KIND(*at) != REC_TASK;
         at += engine_run(engine, at, words + count - at, 1);
-        if (!(thread = running(engine)))
+        if (!(thread = current_thread(engine)))
             continue;
         if (engine->accesses.count > accesses)
             after_access(engine, thread, wanted);

@@ -1,4 +1,4 @@
-"""The structs and constants that cross over from engine.h."""
+"""The structs and constants that cross over from outputs.h, state.h and ways.h."""
 
 import ctypes
 from enum import IntEnum, IntFlag
@@ -154,5 +154,5 @@ class OptionsStruct(ctypes.Structure):
         ("fingerprint", ctypes.c_uint8),
         *((name, ctypes.c_uint8) for name in ("block_counts", "call_sites")),
         *((name, ctypes.c_uint8) for name in ("heeds_requests", "clips_counts")),
-        *((name, ctypes.c_uint8) for name in ("memory_notes", "placements")),
+        *((name, ctypes.c_uint8) for name in ("memory_notes", "placements", "thread_stacks")),
     ]

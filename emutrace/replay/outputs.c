@@ -124,7 +124,8 @@ void output_thread_end(struct engine *engine, struct thread *thread, enum ending
         state->task.scope, state->task.pid, state->task.tid, ending,
         state->in_syscall ? state->syscall.number : UINT32_MAX, engine->thread_stacks.count,
         thread->context->frames.count, state->cpu};
-    APPEND_STACK(engine->thread_stacks, thread);
+    if (engine->options.thread_stacks)
+        APPEND_STACK(engine->thread_stacks, thread);
     if (engine->waymarks.count)
         PUSH(engine->ways) = way_result(thread);
 }

@@ -130,6 +130,7 @@ struct options {
     uint8_t heeds_requests; /* stop at a GAP_ASKS_START or GAP_ASKS_STOP */
     uint8_t clips_counts; /* functions, nodes and call sites count only what is in the window */
     uint8_t memory_notes, placements;
+    uint8_t thread_stacks; /* with each thread's end */
 };
 
 struct totals {

@@ -79,7 +79,7 @@ class Playback:
 
     def run(self, progress: Progress | None = None) -> Engine:
         for _ in self.steps(progress):
-            self.engine.take("thread_stacks")
+            pass
         return self.engine
 
 
@@ -91,7 +91,6 @@ def play_side_by_side(reader: RecordingReader, progress: Progress | None) -> lis
 
     def play(playback: Playback) -> Engine:
         for _ in playback.steps():
-            playback.engine.take("thread_stacks")
             if given_up.is_set():
                 break
         return playback.engine

@@ -86,7 +86,6 @@ class WatchedWriter(RecordingWriter):
 
     def _deliver(self, is_last: bool = False) -> None:
         engine = self._engine
-        engine.take("thread_stacks")
         time, syscalls = engine.totals().time, SyscallBatch.take(engine)
         events = [each.from_time(self._began_at or 0) for each in self._events.read(syscalls)]
         events += self._events.finish(time) if is_last else []

@@ -73,7 +73,9 @@ class Session:
         # If the recording starts with the program, the live engine's results are the recording's.
         self._is_whole = options.start_at is None and options.last is None
         self._census, self._timeline = Census(self.roster), None
-        outputs = Options(heeds_requests=True, memory_notes=True, placements=options.mem)
+        outputs = Options(
+            heeds_requests=True, memory_notes=True, placements=options.mem, thread_stacks=True
+        )
         if self._trace_file and self._is_whole:
             writer = self._perfetto = PerfettoWriter(self._trace_file, self.code, self.roster)
             self._timeline = Timeline(writer, self.roster, DEFAULT_MAX_SLICES)

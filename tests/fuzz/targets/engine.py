@@ -60,7 +60,7 @@ def _engine(settings):
     window = {"start": start, "end": start + length} if length else {}
     sizes = {"tail": 4, "pins": 9, "fold_depth": 3, "tree_nodes": 20} if more & 8 else {}
     switches = {name: bool(bits >> at & 1) for at, name in enumerate(SWITCHES)}
-    engine = Engine(CODE, Options(**window, **sizes, **switches))
+    engine = Engine(CODE, Options(**window, **sizes, **switches, thread_stacks=True))
     engine.learn_code()
     engine.inspects = Inspect(more & 7)
     if more & 16:
