@@ -4,6 +4,10 @@ for a new version, `python -m tests.released.keep N` adds a folder."""
 import json
 from pathlib import Path
 
+from emutrace import arch
+from emutrace.record.hardware import Hardware
+from emutrace.tracing.machine.guest import HANDSHAKE
+from emutrace.tracing.machine.launch import FEED_BYTES
 from tests.support import cli
 
 VERSIONS = sorted(Path(__file__).parent.glob("version-*"))
@@ -19,6 +23,13 @@ QUESTIONS = {
     ),
     "firmware.emutrace": ANY_RECORDING,
 }
+
+
+def implied_by_bundles():
+    """What a bundle does not hold, yet needs to replay the same."""
+    machines = (Hardware(each, 2, 256, 3, "MODEL", "") for each in arch.ALL if each.machine)
+    options = {each.arch.name: " ".join(each.options(17)) for each in machines}
+    return {"handshake": HANDSHAKE, "feed_bytes": FEED_BYTES, **options}
 
 
 def ask(recording, question):

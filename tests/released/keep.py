@@ -18,7 +18,7 @@ from emutrace.recording import Outcome
 from emutrace.tracing.hunt.bundle import write_bundle
 from emutrace.tracing.hunt.manifest import Expected
 from emutrace.tracing.machine.run import Behaviour
-from tests.released import QUESTIONS, ask
+from tests.released import QUESTIONS, ask, implied_by_bundles
 from tests.support import PROGRAMS, cli
 from tests.symbols.kernel.made_up import vmlinux
 
@@ -68,6 +68,7 @@ def keep_bundle(folder):
         (folder / "failure.bundle").open("wb") as file,
     ):
         write_bundle(file, guest, 60, failure)
+    (folder / "implied.json").write_text(json.dumps(implied_by_bundles(), indent=2) + "\n")
 
 
 if __name__ == "__main__":

@@ -8,7 +8,7 @@ import emutrace
 from emutrace.checking.baseline import read_baseline
 from emutrace.export import FORMATS
 from emutrace.tracing.hunt.replay import unbundle
-from tests.released import QUESTIONS, VERSIONS, ask
+from tests.released import QUESTIONS, VERSIONS, ask, implied_by_bundles
 from tests.support import calls
 
 pytestmark = pytest.mark.parametrize("folder", VERSIONS, ids=lambda folder: folder.name)
@@ -56,6 +56,11 @@ def test_a_bundle_opens_whole(folder, monkeypatch, tmp_path):
     failure = manifest.expected.behaviour
     assert (failure.outcome.exit_status, failure.stdout, failure.icount) == (3, "out\n", 1234)
     assert manifest.expected.fingerprint == "f00d"
+
+
+def test_a_bundle_gets_the_machine_that_it_had(folder):
+    known = json.loads((folder / "implied.json").read_text())
+    assert as_far_as(known, implied_by_bundles()) == known
 
 
 def test_a_baseline_opens_whole(folder):

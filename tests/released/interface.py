@@ -1,0 +1,81 @@
+"""The names that users' programs may rely on. `python -m tests.released.interface` adds the new
+ones to interface.txt, and never takes one out."""
+
+import inspect
+import re
+import typing
+from collections import defaultdict
+from pathlib import Path
+
+import click
+
+import emutrace
+from emutrace import cli, options, results
+from emutrace.analysis.access_batches import ACCESS
+from emutrace.analysis.calls import CALL
+from emutrace.export import FORMATS
+from scripts.command_reference import leaves
+from tests.support import CHECKOUT
+
+LIST = Path(__file__).with_suffix(".txt")
+DOCUMENTED = set(re.findall(r"`(\w+)", (CHECKOUT / "docs/python.md").read_text()))
+
+
+def promised():
+    lines = (line.partition(": ") for line in LIST.read_text().splitlines())
+    return {(owner, name) for owner, _, names in lines for name in names.split()}
+
+
+def offered():
+    return {(owner, name) for owner, names in (*_commands(), *_python()) for name in names}
+
+
+def _commands():
+    yield "emutrace export", FORMATS
+    for context in leaves(cli.emutrace, click.Context(cli.emutrace, info_name="emutrace")):
+        for each in context.command.params:
+            yield context.command_path, getattr(each.type, "choices", ())
+            if isinstance(each, click.Option) and not each.hidden:
+                yield context.command_path, (*each.opts, *each.secondary_opts)
+        yield context.command_path, ["--help"]
+
+
+def _python():
+    yield "emutrace", emutrace.__all__
+    yield "emutrace.results", results.__all__
+    yield from (("calls", CALL.names), ("accesses", ACCESS.names))
+    for name, each in vars(options).items():
+        if typing.is_typeddict(each) and name[0] != "_":
+            yield name, each.__annotations__
+    for module in (emutrace, results):
+        for name in module.__all__:
+            yield from _members(name, getattr(module, name))
+
+
+def _members(name, value):
+    if inspect.isfunction(value):
+        yield f"{name}()", _arguments(value)
+    elif inspect.isclass(value):
+        members = {*vars(value), *typing.get_type_hints(value)} & DOCUMENTED
+        yield name, members
+        for key in members:
+            yield from _members(f"{name}.{key}", vars(value).get(key))
+
+
+def _arguments(function):
+    """One that may be given by its position has that before its name."""
+    given = (
+        each for each in inspect.signature(function).parameters.values() if each.name != "self"
+    )
+    for position, each in enumerate(given):
+        if each.kind == each.POSITIONAL_OR_KEYWORD:
+            yield f"{position}={each.name}"
+        elif each.kind == each.KEYWORD_ONLY:
+            yield each.name
+
+
+if __name__ == "__main__":
+    owners = defaultdict(list)
+    for owner, name in sorted(promised() | offered()):
+        owners[owner].append(name)
+    LIST.write_text("".join(f"{owner}: {' '.join(names)}\n" for owner, names in owners.items()))
