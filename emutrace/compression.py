@@ -1,4 +1,4 @@
-"""Undoes the compressions that a kernel's build offers, LZO apart."""
+"""Undoes the compressions that a kernel's build offers for it and its modules, LZO apart."""
 
 import bz2
 import lzma

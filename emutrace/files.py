@@ -1,4 +1,4 @@
-"""Output files that leave an earlier one intact until the new one is worth having."""
+"""Output files that leave an earlier one intact until they are worth having, and the cache."""
 
 import errno
 import os
@@ -104,6 +104,14 @@ class Output:
         remedy = "free some space" if is_full else "choose another place with -o"
         cause = getattr(error, "strerror", error)
         return EmutraceError(f"cannot write {self.path} ({cause}): {remedy}")
+
+
+def cache_folder() -> Path:
+    if chosen := os.environ.get("EMUTRACE_CACHE"):
+        return Path(chosen).absolute()
+    import platformdirs
+
+    return platformdirs.user_cache_path("emutrace")
 
 
 def keep_if_possible(path: Path, data: bytes) -> None:

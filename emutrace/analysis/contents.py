@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from emutrace.analysis.places import KERNEL_HALF, Target
+from emutrace.analysis.places import Target
+from emutrace.arch import KERNEL_HALF
 from emutrace.errors import EmutraceError
 from emutrace.replay.engine import Options
 from emutrace.replay.layouts import MemoryChange

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from emutrace.analysis.contents import bytes_of
-from emutrace.analysis.places import KERNEL_HALF, Places, Target
-from emutrace.analysis.values import guest_named
+from emutrace.analysis.places import Places, Target
+from emutrace.arch import KERNEL_HALF, by_name
 from emutrace.errors import EmutraceError
 from emutrace.replay.engine import Options
 from emutrace.replay.playback import Playback, Progress
@@ -103,7 +103,7 @@ def _watch(
                 own["scope"] = WHOLE_MACHINE
             for scope in np.unique(own["scope"]).tolist():
                 known = reader.roster.scopes.get(scope)
-                guest = guest_named(known.arch if known else reader.head["arch"])
+                guest = by_name(known.arch if known else reader.head["arch"])
                 variable = variables.setdefault((index, scope), _Variable(target, guest.byte_order))
                 batches.append(variable.changes(own[own["scope"] == scope]))
                 batches[-1]["scope"], batches[-1]["series"] = scope, series[index]

@@ -3,7 +3,7 @@
 from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
-from emutrace.analysis.values import guest_named
+from emutrace.arch import by_name
 from emutrace.store.code import BlockFlag
 from emutrace.store.reader import RecordingReader
 
@@ -21,11 +21,7 @@ class Disassembled(NamedTuple):
 
 @cache
 def _capstone(arch: str, instruction_set: int) -> Any:
-    import capstone  # type: ignore[import-untyped]
-
-    family, *modes = guest_named(arch).instruction_sets[instruction_set].capstone.split()
-    mode = sum(getattr(capstone, f"CS_MODE_{each}") for each in modes)
-    return capstone.Cs(getattr(capstone, f"CS_ARCH_{family}"), mode)
+    return by_name(arch).instruction_sets[instruction_set].disassembler()
 
 
 def _text(decoder: Any, data: bytes, address: int) -> str:
@@ -55,9 +51,14 @@ class Disassembler:
             chain = sources.at(linked) if sources else ()
             found.append(
                 Disassembled(
-                    *(address, data, _text(decoder, data, address), code.function_name(function)),
-                    *(linked - code.functions[function].entry, code.modules[module].name),
-                    *(chain[-1][1:] if chain else (None, None)),
+                    address=address,
+                    data=data,
+                    text=_text(decoder, data, address),
+                    function=code.function_name(function),
+                    offset=linked - code.functions[function].entry,
+                    module=code.modules[module].name,
+                    file=chain[-1].file if chain else None,
+                    line=chain[-1].line if chain else None,
                 )
             )
             address, at = address + length, at + length

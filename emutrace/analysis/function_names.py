@@ -1,9 +1,10 @@
 """Finds the functions that a user means by a name."""
 
+import difflib
 import re
 
-from emutrace.analysis.profile import goes_by, no_such_function
 from emutrace.errors import EmutraceError
+from emutrace.store.code import Code
 from emutrace.store.reader import RecordingReader
 
 MOST_NAMED = 3
@@ -24,6 +25,18 @@ def find_functions(reader: RecordingReader, name: str) -> list[int]:
     if hosts := _inlined_into(reader, name):
         raise EmutraceError(f"{name} ran only inlined: give the function around it, {_some(hosts)}")
     raise EmutraceError(f"{no_such_function(code, name)} (`emutrace report` lists them)")
+
+
+def no_such_function(code: Code, name: str) -> str:
+    names = {each.name for each in code.functions if each.name}
+    containing = sorted((each for each in names if name in each), key=len)[:3]
+    near = containing or difflib.get_close_matches(name, names)
+    return f"no function {name} ran" + (f": did you mean {' or '.join(near)}?" if near else "")
+
+
+def goes_by(name: str, wanted: str) -> bool:
+    """The compiler's clones of a function, such as f.constprop.0, go by its name too."""
+    return name == wanted or name.startswith(tuple(f"{wanted}.{s}." for s in ("isra", "constprop")))
 
 
 def _shortens(full: str, name: str) -> bool:

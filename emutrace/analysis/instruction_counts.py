@@ -45,13 +45,13 @@ class InstructionCounts:
 
     def _rows(self) -> NDArray[np.void]:
         blocks, (addresses, firsts) = self.code.blocks(), self.code.instruction_addresses()
-        placements = np.array(self.code.placements, np.uint64).reshape(-1, 2)
+        modules, biases = self.code.block_placements()
         owner = np.repeat(np.arange(len(blocks)), blocks["instructions"])
-        index, placement = np.arange(len(owner)) - firsts[owner], blocks["placement"][owner]
+        index = np.arange(len(owner)) - firsts[owner]
         in_tail = index >= (blocks["instructions"] - blocks["tail_instructions"])[owner]
         rows = np.empty(len(owner), INSTRUCTION)
-        rows["module"] = placements[placement, 0]
-        rows["address"] = addresses - placements[placement, 1]
+        rows["module"] = modules[owner]
+        rows["address"] = addresses - biases[owner]
         rows["function"] = np.where(
             in_tail, blocks["tail_function"][owner], blocks["function"][owner]
         )

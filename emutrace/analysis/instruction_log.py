@@ -125,6 +125,10 @@ class InstructionLog:
         _, address, value, _, _, scope, _, number, size, is_store, has_value = row
         roster, data = self._reader.roster, stored_bytes(value, size) if has_value else None
         return Access(
-            *(address, size, bool(is_store), as_number(roster, scope, data)),
-            *(self._places.name_at(scope, address), syscall_name(roster, scope, number)),
+            address=address,
+            size=size,
+            store=bool(is_store),
+            value=as_number(roster, scope, data),
+            symbol=self._places.name_at(scope, address),
+            syscall=syscall_name(roster, scope, number),
         )

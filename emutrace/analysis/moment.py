@@ -32,9 +32,14 @@ def stacks_at(reader: RecordingReader, time: int) -> list[ThreadStack]:
 
     stacks = [
         ThreadStack(
-            *(pid, tid, roster.thread_name(scope, tid), False, None),
-            *(syscall_name(roster, scope, number), namer.frames(raw.tolist())),
-            cpu - 1 if cpu else None,
+            pid=pid,
+            tid=tid,
+            name=roster.thread_name(scope, tid),
+            took_fatal_signal=False,
+            signal=None,
+            syscall=syscall_name(roster, scope, number),
+            frames=namer.frames(raw.tolist()),
+            cpu=cpu - 1 if cpu else None,
         )
         for (scope, pid, tid), (number, raw, cpu) in found.items()
         if scope in roster.scopes and len(raw)

@@ -22,7 +22,6 @@ QUALIFIED = re.compile(r"[\w.+-]+!\w")
 # What compilers add to keep statics apart, and Rust to tell versions apart.
 DECORATION = re.compile(r"(\.\d+|\.lto_priv\.\d+|::h[0-9a-f]{16})$")
 ADDRESSES = 2**64
-KERNEL_HALF = 1 << 63
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,5 @@
 """What each function cost: flat, as a call tree, and by its callers."""
 
-import difflib
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -68,18 +67,6 @@ def by_space(functions: Iterable[FunctionCost]) -> dict[str, int]:
 
 def flat_profile(reader: RecordingReader, progress: Progress | None) -> list[FunctionCost]:
     return costs(*play_side_by_side(reader, progress))
-
-
-def no_such_function(code: Code, name: str) -> str:
-    names = {each.name for each in code.functions if each.name}
-    containing = sorted((each for each in names if name in each), key=len)[:3]
-    near = containing or difflib.get_close_matches(name, names)
-    return f"no function {name} ran" + (f": did you mean {' or '.join(near)}?" if near else "")
-
-
-def goes_by(name: str, wanted: str) -> bool:
-    """The compiler's clones of a function, such as f.constprop.0, go by its name too."""
-    return name == wanted or name.startswith(tuple(f"{wanted}.{s}." for s in ("isra", "constprop")))
 
 
 def callers(reader: RecordingReader, wanted: list[int], progress: Progress | None) -> list[Caller]:

@@ -27,10 +27,9 @@ def source_tables(code: Code, images: Mapping[int, Sourced]) -> Iterator[SourceT
     images = {module: image for module, image in images.items() if image.has_sources}
     if not images:
         return
-    blocks, (addresses, _) = code.blocks(), code.instruction_addresses()
-    places = np.repeat(blocks["placement"], blocks["instructions"])
-    placements = np.array(code.placements, np.uint64).reshape(-1, 2)
-    owners, linked = placements[places, 0], addresses - placements[places, 1]
+    sizes, (addresses, _) = code.blocks()["instructions"], code.instruction_addresses()
+    owners, biases = (np.repeat(each, sizes) for each in code.block_placements())
+    linked = addresses - biases
     for module, image in images.items():
         own = np.sort(linked[owners == module])
         own = own[np.diff(own, prepend=~own[:1]) != 0]  # np.unique would import numpy.ma.

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from emutrace import syscalls, wire
 from emutrace.analysis.stacks import Frame, StackNamer
-from emutrace.analysis.values import guest_named
+from emutrace.arch import by_name
 from emutrace.replay.engine import Engine, Options
 from emutrace.replay.playback import Playback, Progress
 from emutrace.store.reader import RecordingReader
@@ -77,7 +77,7 @@ def _decode(
         ]
         for _, detail, payload in wire.records(captured)
     }
-    guest = guest_named(arch_name)
+    guest = by_name(arch_name)
     if result is None and syscalls.name(guest, number) in EXECS:
         result = 0  # Only a failed exec returns.
     return syscalls.decode(guest, number, arguments, result, memory)
@@ -120,4 +120,4 @@ def _syscalls(
 
 def _select(roster: Roster, expression: str) -> dict[str, frozenset[int]]:
     guests = {scope.arch for scope in roster.scopes.values()}
-    return {name: syscalls.select(guest_named(name), expression) for name in guests}
+    return {name: syscalls.select(by_name(name), expression) for name in guests}

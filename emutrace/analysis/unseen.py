@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from emutrace.analysis.values import guest_named
+from emutrace.arch import by_name
 from emutrace.store.code import Code
 from emutrace.store.reader import RecordingReader
 
@@ -28,9 +28,7 @@ def access_gaps(reader: RecordingReader, pauses: int) -> Iterator[str]:
 
 
 def functions_with_unseen_accesses(code: Code) -> list[str]:
-    patterns = {
-        each.arch: guest_named(each.arch).quirks.unseen for each in code.modules if each.arch
-    }
+    patterns = {each.arch: by_name(each.arch).quirks.unseen for each in code.modules if each.arch}
     if not any(patterns.values()):
         return []
     blocks, (addresses, _) = code.blocks(), code.instruction_addresses()

@@ -1,14 +1,11 @@
 """Reads the rows of layouts.MEMORY_ACCESS as a guest would."""
 
-from functools import cache
-
-from emutrace import arch, syscalls
+from emutrace import syscalls
+from emutrace.arch import by_name
 from emutrace.replay.layouts import NO_SYSCALL
 from emutrace.store.roster import Roster
 
 WIDEST_NUMBER = 16
-
-guest_named = cache(arch.by_name)
 
 
 def stored_bytes(value: int, size: int) -> bytes:
@@ -18,10 +15,10 @@ def stored_bytes(value: int, size: int) -> bytes:
 def as_number(roster: Roster, scope: int, data: bytes | None) -> int | None:
     if data is None or len(data) > WIDEST_NUMBER:
         return None
-    return int.from_bytes(data, guest_named(roster.scopes[scope].arch).byte_order)
+    return int.from_bytes(data, by_name(roster.scopes[scope].arch).byte_order)
 
 
 def syscall_name(roster: Roster, scope: int, number: int) -> str | None:
     if number == NO_SYSCALL:
         return None
-    return syscalls.name(guest_named(roster.scopes[scope].arch), number)
+    return syscalls.name(by_name(roster.scopes[scope].arch), number)

@@ -103,6 +103,14 @@ def _describe(
     if syscall := syscall_name(roster, scope, number):
         frames += (Frame(f"sys_{syscall}", "", None),)
     return Write(
-        *(time, roster.scopes[scope].pid, tid, address, len(data)),
-        *(as_number(roster, scope, known), known, places.name_at(scope, address), syscall, frames),
+        time=time,
+        pid=roster.scopes[scope].pid,
+        tid=tid,
+        address=address,
+        size=len(data),
+        value=as_number(roster, scope, known),
+        data=known,
+        symbol=places.name_at(scope, address),
+        syscall=syscall,
+        frames=frames,
     )

@@ -1,14 +1,17 @@
 """Guest architectures, one module each."""
 
+from functools import cache
+
 from emutrace.arch import aarch64, arm, i386, riscv64, s390x, x86_64
-from emutrace.arch.base import Arch, Effect, Exit, Machine, StackWrite
+from emutrace.arch.base import KERNEL_HALF, Arch, Effect, Exit, Machine, StackWrite
 from emutrace.errors import EmutraceError
 
-__all__ = ["ALL", "Arch", "Effect", "Exit", "Machine", "StackWrite", "by_name"]
+__all__ = ["ALL", "KERNEL_HALF", "Arch", "Effect", "Exit", "Machine", "StackWrite", "by_name"]
 
 ALL = (x86_64.ARCH, aarch64.ARCH, riscv64.ARCH, arm.ARCH, i386.ARCH, s390x.ARCH)
 
 
+@cache
 def by_name(name: str) -> Arch:
     """Find an architecture by its name or an alias, in any case; Docker's `linux/` may lead."""
     wanted = name.strip().lower().removeprefix("linux/")

@@ -7,6 +7,7 @@ from emutrace.arch.base import (
     Crossing,
     Effect,
     Exit,
+    Grammar,
     InstructionSet,
     Machine,
     Pattern,
@@ -90,6 +91,16 @@ QUIRKS = AccessQuirks(
     zeroed_bytes_by_cpu=(("max", 512), ("any", 512), ("a64fx", 256)),
 )
 
+UPDATES = r"cas|swp|(ld|st)(add|clr|eor|set|[su]m(ax|in))"
+GRAMMAR = Grammar(
+    branch=r"b[ .]|bl |bl?r(a[ab]z?)? |e?ret|[ct]bn?z",
+    decision=r"b\.|bl?r(a[ab]z?)? |[ct]bn?z",
+    load=rf"ld|{UPDATES}",
+    store=rf"st|dc zva|{UPDATES}",
+    vector=r".*\b([vzp]\d+\.|q\d+\b)",
+    atomic=rf"lda?x[rp]|stl?x[rp]|ldap?r|stlr|dmb|{UPDATES}",
+)
+
 ARCH = Arch(
     name="aarch64",
     aliases=("arm64", "armv8"),
@@ -100,7 +111,7 @@ ARCH = Arch(
     elf_machine=183,
     bits=64,
     byte_order="little",
-    instruction_sets=(InstructionSet(classify, STACK_WRITES, "ARM64"),),
+    instruction_sets=(InstructionSet(classify, STACK_WRITES, "ARM64", GRAMMAR),),
     return_slot=0,
     signal_register=-31,
     goroutine_register=-3,

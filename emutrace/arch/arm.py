@@ -1,6 +1,6 @@
 """32-bit Arm, with its two instruction sets: A32 and Thumb."""
 
-from emutrace.arch.base import Arch, Effect, Exit, InstructionSet, Pattern, StackWrite
+from emutrace.arch.base import Arch, Effect, Exit, Grammar, InstructionSet, Pattern, StackWrite
 
 SP, LR, PC = 13, 14, 15
 
@@ -147,6 +147,17 @@ THUMB_STACK_WRITES = (
     _wide(0xFE8F0900, 0xF80D0900, StackWrite.CONSTANT),  # ldr and str with write-back
 )
 
+IF = "(eq|ne|hs|lo|mi|pl|vs|vc|hi|ls|ge|lt|gt|le)"
+GRAMMAR = Grammar(
+    branch=rf"(b|bl|blx|bx){IF}?(\.w)? |cbn?z|tb[bh]|(pop|ldm).*pc|(ldr|mov|add)\S* pc,",
+    decision=rf"(b|bl|bx){IF}(\.w)? |cbn?z|tb[bh]|bl?x (?!lr|#)"
+    rf"|pop{IF}.*pc|(ldr|add)\S* pc, (?!\[sp)",
+    load=r"v?(ld|pop)",
+    store=r"v?(st|push)",
+    vector=r"v(ld|st)[1-4]|v.*\bq\d|v\w+\.[isup]?\d+ d\d+, d",
+    atomic=r"(ldr|lda|str|stl)ex|dmb",
+)
+
 ARCH = Arch(
     name="arm",
     aliases=("armhf", "armv7", "armv7l", "arm32", "arm/v7", "thumb"),
@@ -158,8 +169,8 @@ ARCH = Arch(
     bits=32,
     byte_order="little",
     instruction_sets=(
-        InstructionSet(classify_a32, A32_STACK_WRITES, "ARM ARM"),
-        InstructionSet(classify_thumb, THUMB_STACK_WRITES, "ARM THUMB"),
+        InstructionSet(classify_a32, A32_STACK_WRITES, "ARM ARM", GRAMMAR),
+        InstructionSet(classify_thumb, THUMB_STACK_WRITES, "ARM THUMB", GRAMMAR, has_state=True),
     ),
     return_slot=0,
     signal_register=-13,

@@ -3,7 +3,9 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import IntEnum
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
+
+KERNEL_HALF = 1 << 63  # From this address on, on every Machine.
 
 
 class Exit(IntEnum):
@@ -44,11 +46,32 @@ class Pattern(NamedTuple):
     verdict: StackWrite
 
 
+class Grammar(NamedTuple):
+    """A regular expression for each kinds.Kind, in their order. It matches at the start of
+    Capstone's "mnemonic operands", or of "? HEX" for what Capstone can't decode."""
+
+    branch: str
+    decision: str
+    load: str
+    store: str
+    vector: str
+    atomic: str
+
+
 @dataclass(frozen=True)
 class InstructionSet:
     classify: Callable[[bytes], Effect]
     stack_writes: tuple[Pattern, ...]  # For the plugin; the first match decides.
     capstone: str  # Its names for the family and the modes.
+    grammar: Grammar
+    has_state: bool = False  # An instruction may change how Capstone reads the next ones.
+
+    def disassembler(self) -> Any:
+        import capstone  # type: ignore[import-untyped]
+
+        family, *modes = self.capstone.split()
+        mode = sum(getattr(capstone, f"CS_MODE_{each}") for each in modes)
+        return capstone.Cs(getattr(capstone, f"CS_ARCH_{family}"), mode)
 
 
 class Crossing(IntEnum):

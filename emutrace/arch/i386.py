@@ -1,7 +1,7 @@
 """32-bit x86."""
 
 from emutrace.arch.base import Arch, Effect, InstructionSet, Pattern, StackWrite
-from emutrace.arch.x86_64 import LEGACY_PREFIXES, constant_added, push_or_transfer
+from emutrace.arch.x86_64 import GRAMMAR, LEGACY_PREFIXES, constant_added, push_or_transfer
 
 # In slots: pusha and popa, and pushes and pops of segment registers.
 OWN_OPCODES = {0x60: -8, 0x61: 8, 0x06: -1, 0x0E: -1, 0x16: -1, 0x1E: -1, 0x07: 1, 0x17: 1, 0x1F: 1}
@@ -53,7 +53,7 @@ ARCH = Arch(
     elf_machine=3,
     bits=32,
     byte_order="little",
-    instruction_sets=(InstructionSet(classify, STACK_WRITES, "X86 32"),),
+    instruction_sets=(InstructionSet(classify, STACK_WRITES, "X86 32", GRAMMAR),),
     return_slot=4,
     signal_register=-4,
     mmap_is_indirect=True,

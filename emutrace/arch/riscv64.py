@@ -6,6 +6,7 @@ from emutrace.arch.base import (
     Crossing,
     Effect,
     Exit,
+    Grammar,
     InstructionSet,
     Machine,
     Pattern,
@@ -102,6 +103,15 @@ QUIRKS = AccessQuirks(
     )
 )
 
+GRAMMAR = Grammar(
+    branch=r"(c\.)?(b(eq|ne|lt|ge|le|gt)|j|[ms]?ret)",
+    decision=r"(c\.)?(b(eq|ne|lt|ge|le|gt)|(jr|jalr) (?!ra\b))",
+    load=r"(c\.)?f?l[bhwd]|lr\.|amo|\? [08]7",
+    store=r"(c\.)?f?s[bhwd](sp)? |sc\.|amo|\? [2a]7",
+    vector=r"\? [5d082a]7",
+    atomic=r"lr\.|sc\.|amo|fence",
+)
+
 ARCH = Arch(
     name="riscv64",
     aliases=("rv64", "riscv", "riscv64gc"),
@@ -112,7 +122,7 @@ ARCH = Arch(
     elf_machine=243,
     bits=64,
     byte_order="little",
-    instruction_sets=(InstructionSet(classify, STACK_WRITES, "RISCV RISCV64 RISCVC"),),
+    instruction_sets=(InstructionSet(classify, STACK_WRITES, "RISCV RISCV64 RISCVC", GRAMMAR),),
     return_slot=0,
     signal_register=8,
     goroutine_register=25,

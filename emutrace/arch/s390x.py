@@ -5,6 +5,7 @@ from emutrace.arch.base import (
     Arch,
     Effect,
     Exit,
+    Grammar,
     InstructionSet,
     Pattern,
     StackWrite,
@@ -74,6 +75,15 @@ QUIRKS = AccessQuirks(
     )
 )
 
+GRAMMAR = Grammar(
+    branch=r"[jb]|cl?g?[ir][jb]",
+    decision=r"j(?!g? )|b(?!r %r14|rasl? )|cl?g?[ir][jb]",
+    load=r"(?!st|la[ey]? |[jb]|mvi|mvg?hi|vst|s[lr][lad]|rll|pfd)\w+ .*\(|l(?!arl)\w*rl ",
+    store=r"v?st|mv|[xon][ci] |al?g?si |cs[gy]? |cds|la[anox]",
+    vector=r"v",
+    atomic=r"cs[gy]? |cds|la[anox]",
+)
+
 ARCH = Arch(
     name="s390x",
     aliases=("zarch",),
@@ -84,7 +94,7 @@ ARCH = Arch(
     elf_machine=22,
     bits=64,
     byte_order="big",
-    instruction_sets=(InstructionSet(classify, STACK_WRITES, "SYSZ BIG_ENDIAN"),),
+    instruction_sets=(InstructionSet(classify, STACK_WRITES, "SYSZ BIG_ENDIAN", GRAMMAR),),
     return_slot=0,
     signal_register=-13,
     goroutine_register=-2,

@@ -6,6 +6,7 @@ from emutrace.arch.base import (
     Crossing,
     Effect,
     Exit,
+    Grammar,
     InstructionSet,
     Machine,
     Pattern,
@@ -122,6 +123,18 @@ MACHINE = Machine(
     firmware_files=("bios-256k.bin", "linuxboot_dma.bin", "pvh.bin"),
 )
 
+PREFIXES_TEXT = r"(?:(?:bnd|notrack|lock|rep\w*) )*"
+GRAMMAR = Grammar(
+    branch=rf"{PREFIXES_TEXT}(j|call|i?ret|loop)",
+    decision=rf"{PREFIXES_TEXT}(j(?!mp)|loop|(jmp|call) (?!0x|\d))",
+    load=rf"{PREFIXES_TEXT}(pop|ret|leave|(?!lea|nop|prefetch)\w+ .*, [^,]*\["
+    r"|(?!lea|nop|prefetch|v?mov|set|stos|fi?st|fnst|f?xsave)\w+ [^,]*\[)",
+    store=rf"{PREFIXES_TEXT}(push|call|(?!cmp |cmps|test|bt |nop|prefetch|jmp|i?div|i?mul|f?xrstor"
+    r"|v?ldmx|f(?!i?st|nst|xsave))\w+ [^,]*\[)",
+    vector=r"(?!\w+s[sd] |v?cvtt?s|v?mov[dq] ).*\b[xyz]?mm\d",
+    atomic=r"lock |xchg .*\[|[lms]fence",
+)
+
 ARCH = Arch(
     name="x86_64",
     aliases=("amd64", "x64", "x86-64"),
@@ -132,7 +145,7 @@ ARCH = Arch(
     elf_machine=62,
     bits=64,
     byte_order="little",
-    instruction_sets=(InstructionSet(classify, STACK_WRITES, "X86 64"),),
+    instruction_sets=(InstructionSet(classify, STACK_WRITES, "X86 64", GRAMMAR),),
     return_slot=8,
     signal_register=3,
     goroutine_register=10,

@@ -10,7 +10,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO
 
-from emutrace.analysis.profile import TreeNode, no_such_function
+from emutrace.analysis.function_names import no_such_function
+from emutrace.analysis.profile import TreeNode
 from emutrace.analysis.runtime import SYSTEM_FOLDER, is_runtime
 from emutrace.arch import by_name
 from emutrace.checking.baseline import Baseline

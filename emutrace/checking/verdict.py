@@ -72,9 +72,16 @@ def check(
     _require_same_run(old, found, path)
     change = 100 * (new.instructions - old.instructions) / old.instructions
     return Verdict(
-        *(change <= tolerance, update, new.instructions, old.instructions, change, tolerance),
-        *(new.function, not new.spread, _growth(old, new)),
-        (*_notes(old, new, change, tolerance), *found.notes),
+        passed=change <= tolerance,
+        updated=update,
+        instructions=new.instructions,
+        baseline=old.instructions,
+        change_percent=change,
+        tolerance=tolerance,
+        function=new.function,
+        repeats=not new.spread,
+        functions=_growth(old, new),
+        notes=(*_notes(old, new, change, tolerance), *found.notes),
     )
 
 

@@ -45,10 +45,8 @@ class CompareCommand(click.Command):
 @options.env
 @options.stdin_file
 @click.option("--timeout", type=float, metavar="S", help="End each run after S seconds.")
-@click.option(
-    "--debug-dir", "debug_dirs", multiple=True, metavar="DIR", help="Seek debug files here too."
-)
-@click.option("--export/--no-export", default=True, help="Write the Perfetto trace (default).")
+@options.debug_dirs
+@options.export
 @click.argument("programs", metavar="PROGRAM PROGRAM... [-- ARGS]", nargs=-1)
 def command(
     programs: tuple[str, ...],

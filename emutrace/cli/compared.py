@@ -26,13 +26,7 @@ comparison_options: Callable[[Any], Any] = options.in_order(
         metavar="FILE",
         help="Write a page with sortable tables and flame graphs.",
     ),
-    click.option(
-        "-n",
-        "--limit",
-        type=options.Count(),
-        metavar="N",
-        help=f"Show N functions; 0 shows all. [default: {DEFAULT_ROWS}, or all with --json]",
-    ),
+    options.limit("functions", DEFAULT_ROWS),
     options.as_json,
 )
 

@@ -94,6 +94,13 @@ env = click.option(
     metavar="NAME[=VALUE]",
     help="Set an environment variable, or pass yours on.",
 )
+debug_dirs = click.option(
+    "--debug-dir", "debug_dirs", multiple=True, metavar="DIR", help="Seek debug files here too."
+)
+export = click.option(
+    "--export/--no-export", default=True, help="Write the Perfetto trace (default)."
+)
+quiet = click.option("-q", "--quiet", is_flag=True, help="Print no summary.")
 stdin_file = click.option("--stdin", metavar="FILE", help="Give each run this input, not none.")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 start = click.option("--from", "start", type=Count(), metavar="T", help="Start at this time.")

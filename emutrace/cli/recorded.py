@@ -47,11 +47,9 @@ trace_options: Callable[[Any], Any] = options.in_order(
         help="Keep only the last N instructions, such as 50M.",
     ),
     click.option("--timeout", type=float, metavar="S", help="End the guest after S seconds."),
-    click.option(
-        "--debug-dir", "debug_dirs", multiple=True, metavar="DIR", help="Seek debug files here too."
-    ),
-    click.option("--export/--no-export", default=True, help="Write the Perfetto trace (default)."),
-    click.option("-q", "--quiet", is_flag=True, help="Print no summary."),
+    options.debug_dirs,
+    options.export,
+    options.quiet,
     click.option("--dry-run", is_flag=True, help="Print the QEMU command line and run nothing."),
 )
 

@@ -23,8 +23,8 @@ from emutrace.tracing.request import TraceOptions
     help="Then run it under gdb, which connects to this port.",
 )
 @click.option("--qemu", metavar="PATH", help="The system emulator to run.")
-@click.option("--export/--no-export", default=True, help="Write the Perfetto trace (default).")
-@click.option("-q", "--quiet", is_flag=True, help="Print no summary.")
+@options.export
+@options.quiet
 def command(
     bundle: str,
     output: str,

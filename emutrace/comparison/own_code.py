@@ -51,8 +51,7 @@ class OwnCode:
         self.reader, self.code = reader, reader.code
         self.blocks = self.code.blocks()
         self.scopes = _program_scopes(reader)
-        placements = np.array(self.code.placements, np.uint64).reshape(-1, 2)
-        self.block_modules, biases = placements[self.blocks["placement"]].T
+        self.block_modules, biases = self.code.block_placements()
         addresses, self.firsts = self.code.instruction_addresses()
         self.lasts = self.firsts + self.blocks["instructions"] - 1
         self.block_of = np.repeat(np.arange(len(self.blocks)), self.blocks["instructions"])

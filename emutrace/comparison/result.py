@@ -151,14 +151,21 @@ def compare(
 def _run(label: str, recording: Recording, survey: Survey) -> Run:
     head, outcome, facts = recording.reader.head, recording.outcome, code_facts(survey)
     return Run(
-        *(label, str(recording.path), tuple(head["command"]), head["arch"]),
-        tuple(sorted(survey.own.compilers)),
-        *(outcome.exit_status, outcome.signal, outcome.timed_out),
-        has_ending(recording) and recording.reader.seek(0).checkpoint is None,
-        int(survey.counts.sum()),
-        *(facts.mix, facts.code_bytes, facts.own_code_bytes),
-        dict(survey.behaviour.syscalls.most_common()),
-        survey.behaviour.streams,
+        label=label,
+        recording=str(recording.path),
+        command=tuple(head["command"]),
+        arch=head["arch"],
+        compilers=tuple(sorted(survey.own.compilers)),
+        exit_status=outcome.exit_status,
+        signal=outcome.signal,
+        timed_out=outcome.timed_out,
+        whole=has_ending(recording) and recording.reader.seek(0).checkpoint is None,
+        instructions=int(survey.counts.sum()),
+        mix=facts.mix,
+        code_bytes=facts.code_bytes,
+        own_code_bytes=facts.own_code_bytes,
+        syscalls=dict(survey.behaviour.syscalls.most_common()),
+        streams=survey.behaviour.streams,
     )
 
 

@@ -11,18 +11,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from emutrace import arch, syscalls
 from emutrace.analysis.instruction_counts import InstructionCounter
+from emutrace.analysis.last_moments import LEAVING
 from emutrace.analysis.syscall_log import SyscallBatch
+from emutrace.analysis.values import syscall_name
 from emutrace.comparison.behaviour import Behaviour
 from emutrace.comparison.own_code import OwnCode
 from emutrace.comparison.waymarks import Waymarks
 from emutrace.replay.engine import Options
-from emutrace.replay.layouts import NO_SYSCALL, Ending
+from emutrace.replay.layouts import Ending
 from emutrace.replay.playback import Playback, Progress
 from emutrace.store.reader import RecordingReader
-
-LEAVING = ("exit", "exit_group", "execve", "execveat")
 
 
 @dataclass(frozen=True)
@@ -105,8 +104,7 @@ def _strand(reader: RecordingReader, end: Any, way: tuple[int, int, int, int, in
     scope, tid, pid, start, stop, ending, number = end[
         ["scope", "tid", "pid", "start", "end", "ending", "syscall"]
     ].tolist()
-    guest = arch.by_name(reader.roster.scopes[scope].arch) if number != NO_SYSCALL else None
-    syscall = syscalls.name(guest, number) if guest else None
+    syscall = syscall_name(reader.roster, scope, number)
     return Strand(scope, tid, pid, start, stop, *way[:4], ending == Ending.ENDED_BY_SIGNAL, syscall)
 
 

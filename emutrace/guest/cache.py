@@ -6,17 +6,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from emutrace.arch import Arch
+from emutrace.files import cache_folder
 
 # In the top folder of each tree: the Debian packages that were asked for, one a line.
 MANIFEST = ".emutrace-packages"
-
-
-def cache_folder() -> Path:
-    if chosen := os.environ.get("EMUTRACE_CACHE"):
-        return Path(chosen).absolute()
-    import platformdirs
-
-    return platformdirs.user_cache_path("emutrace")
 
 
 def qemu_tree() -> Path:

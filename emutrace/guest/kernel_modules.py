@@ -9,6 +9,7 @@ from functools import cached_property
 from pathlib import Path
 
 from emutrace.arch import Arch
+from emutrace.compression import decompressed, room_for
 from emutrace.errors import EmutraceError
 from emutrace.guest import cache, elf
 
@@ -40,10 +41,11 @@ class KernelModule:
             raise EmutraceError(
                 f"the module {self.path} can't be read ({error.strerror}): check the path"
             ) from None
-        try:
-            return _decompress(stored, self.path.suffix)
-        except ValueError:
-            raise EmutraceError(f"{self.path} is damaged: build or copy it again") from None
+        if not self.path.name.endswith(SUFFIXES[1:]):
+            return stored
+        if (image := decompressed(stored, room_for(len(stored)))) is None:
+            raise EmutraceError(f"{self.path} is damaged: build or copy it again")
+        return image
 
 
 def resolve_modules(
@@ -185,29 +187,3 @@ def _soft_dependencies(module: KernelModule) -> list[str]:
     lines = _information(module, "softdep")
     names = (name for line in lines for name in line.partition("pre:")[2].split("post:")[0].split())
     return [_canonical(name) + suffix for name in names for suffix in ("", "_generic")]
-
-
-def _decompress(stored: bytes, suffix: str) -> bytes:
-    """Raise ValueError if it is damaged. Each library is imported only when it is needed."""
-    if suffix == ".xz":
-        import lzma
-
-        try:
-            return lzma.decompress(stored)
-        except lzma.LZMAError as error:
-            raise ValueError from error
-    if suffix == ".gz":
-        import zlib
-
-        try:
-            return zlib.decompress(stored, zlib.MAX_WBITS | 16)
-        except zlib.error as error:
-            raise ValueError from error
-    if suffix == ".zst":
-        import zstandard
-
-        try:
-            return zstandard.ZstdDecompressor().decompressobj().decompress(stored)
-        except zstandard.ZstdError as error:
-            raise ValueError from error
-    return stored

@@ -52,6 +52,12 @@ class Child:
             signal.signal(signal.SIGCHLD, signal.SIG_IGN)
         signal.pthread_sigmask(signal.SIG_SETMASK, self._mask)
 
+    @property
+    def ending(self) -> tuple[int, int | None]:
+        """Its exit status as a shell gives it, and the signal that killed it."""
+        assert self.status is not None
+        return (128 - self.status, -self.status) if self.status < 0 else (self.status, None)
+
     def kill(self, number: int = signal.SIGKILL) -> None:
         if self.status is None:
             with suppress(PermissionError):  # It has become a set-user-id program.

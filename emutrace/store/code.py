@@ -128,6 +128,11 @@ class Code:
         lengths = self.pool[int(block["code"]) : int(block["code"]) + instruction]
         return int(block["address"]) + sum(lengths), self.placements[block["placement"]]
 
+    def block_placements(self) -> tuple[NDArray[np.uint64], NDArray[np.uint64]]:
+        """Give every block's module, and its bias."""
+        rows = np.array(self.placements, np.uint64).reshape(-1, 2)[self.blocks()["placement"]]
+        return rows[:, 0], rows[:, 1]
+
     def instruction_addresses(self) -> tuple[NDArray[np.uint64], NDArray[np.int64]]:
         """Give the address of every instruction of every block, and where each block's start."""
         blocks = self.blocks()

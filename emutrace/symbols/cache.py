@@ -1,15 +1,11 @@
 """Keeps what was read from DWARF in the user's cache. It only ever saves time."""
 
-import os
 import struct
 import zlib
 from collections.abc import Sequence
 from contextlib import suppress
-from pathlib import Path
 
-import platformdirs
-
-from emutrace.files import keep_if_possible
+from emutrace.files import cache_folder, keep_if_possible
 from emutrace.symbols.cursor import Cursor
 from emutrace.symbols.model import DAMAGE
 
@@ -20,8 +16,7 @@ class Cache:
     """Entries are lists of byte strings under a checksum. With no key, nothing is kept."""
 
     def __init__(self, key: str | None) -> None:
-        root = Path(os.environ.get("EMUTRACE_CACHE") or platformdirs.user_cache_path("emutrace"))
-        self._folder = root / FOLDER / key if key else None
+        self._folder = cache_folder() / FOLDER / key if key else None
 
     def load(self, name: str) -> list[bytes] | None:
         if self._folder:

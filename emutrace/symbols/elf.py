@@ -128,8 +128,13 @@ class Elf:
         names = self.read(rows[header.e_shstrndx].sh_offset, rows[header.e_shstrndx].sh_size)
         return [
             Section(
-                c_string(names, s.sh_name),
-                *(str(s.sh_type), s.sh_flags, s.sh_addr, s.sh_offset, s.sh_size, s.sh_link),
+                name=c_string(names, s.sh_name),
+                kind=str(s.sh_type),
+                flags=s.sh_flags,
+                address=s.sh_addr,
+                offset=s.sh_offset,
+                size=s.sh_size,
+                link=s.sh_link,
             )
             for s in rows
         ]

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from emutrace.analysis.profile import goes_by, no_such_function
+from emutrace.analysis.function_names import goes_by, no_such_function
 from emutrace.record.drain import Drain
 from emutrace.store.code import Code
 

@@ -15,7 +15,8 @@ from emutrace.guest.qemu import Qemu
 from emutrace.record.command import Command
 from emutrace.record.namespace import TOOLS, Namespace
 from emutrace.tracing.image_files import ImageFiles
-from emutrace.tracing.request import Launcher, RunRequest
+from emutrace.tracing.launcher import Launcher
+from emutrace.tracing.request import RunRequest
 
 
 class ImageLauncher(Launcher):

@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from os import fspath
 
-from emutrace.tracing.request import Launcher, RunRequest
+from emutrace.tracing.launcher import Launcher
+from emutrace.tracing.request import RunRequest
 
 
 @contextmanager

@@ -20,8 +20,8 @@ from emutrace.text import from_guest
 from emutrace.tracing import host_processes
 from emutrace.tracing.address_space import AddressSpace
 from emutrace.tracing.codebook import Codebook, Translation
+from emutrace.tracing.launcher import Launcher
 from emutrace.tracing.modules import Modules, OpenModule
-from emutrace.tracing.request import Launcher
 from emutrace.wire import Kind
 
 
@@ -115,10 +115,10 @@ class Processes:
             scope, parent, pid = wire.SCOPE_NOTE.unpack(payload)
             self._on_scope(scope, parent, pid)
         elif kind == Kind.DEATH:
-            (scope,) = wire.DEATH_NOTE.unpack(payload)
+            (scope,) = wire.BARE_NOTE.unpack(payload)
             self.fatal_signals[self._roster.scopes[scope].id] = detail
         elif kind == Kind.MESSAGE:
-            (scope,) = wire.DEATH_NOTE.unpack(payload)
+            (scope,) = wire.BARE_NOTE.unpack(payload)
             self.has_requests = True
         elif kind == Kind.NAME:
             scope, tid, name = wire.NAME_NOTE.unpack(payload)

@@ -9,7 +9,7 @@ from collections.abc import Callable
 import numpy as np
 
 from emutrace import wire
-from emutrace.analysis.profile import goes_by, no_such_function
+from emutrace.analysis.function_names import goes_by, no_such_function
 from emutrace.replay.engine import Engine
 from emutrace.replay.layouts import FunctionFlag
 from emutrace.store.events import Words

@@ -7,9 +7,10 @@ from dataclasses import replace
 from emutrace.errors import EmutraceError
 from emutrace.record.child import Child
 from emutrace.recording import Outcome
+from emutrace.tracing.launcher import Launcher
 from emutrace.tracing.launchers import open_launcher
 from emutrace.tracing.processes import Processes
-from emutrace.tracing.request import Launcher, RunRequest
+from emutrace.tracing.request import RunRequest
 from emutrace.tracing.session import BUSY_WORDS, NAP_MILLISECONDS, Remark, RunResult, Session
 
 TIDY_SECONDS = 0.25
@@ -112,7 +113,4 @@ class _Run:
         losses = list(self._processes.losses)
         if child.was_abandoned:
             losses.append("children that outlived the program were left running, untraced")
-        assert child.status is not None
-        signal = -child.status if child.status < 0 else None
-        exit_status = 128 + signal if signal else child.status
-        return Outcome(exit_status, signal, self._timed_out, tuple(losses))
+        return Outcome(*child.ending, self._timed_out, tuple(losses))

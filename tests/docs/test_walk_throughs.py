@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from emutrace.arch import by_name
-from emutrace.guest.cache import cache_folder
+from emutrace.files import cache_folder
 from emutrace.guest.fetch import fetch_qemu
 from emutrace.guest.kernels import fetch_busybox, fetch_kernel
 from emutrace.guest.system_fetch import fetch_system_qemu

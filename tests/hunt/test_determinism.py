@@ -7,7 +7,7 @@ from threading import Event
 
 import pytest
 
-from emutrace.guest import cache
+from emutrace.files import cache_folder
 from emutrace.tracing.machine.assembly import assemble_guest
 from emutrace.tracing.machine.request import VmRequest
 from emutrace.tracing.machine.run import run_untraced
@@ -38,7 +38,7 @@ def test_a_seed_repeats_after_another_boot_and_untraced(example, guest, version,
         for each in (seeded, twin):
             traced = trace_guest(each, request, ignore, is_silent=True)
             runs.append((traced.recording.fingerprint, traced.behaviour.stdout))
-        (cache.cache_folder() / "snapshots" / twin.snapshot_key).unlink()
+        (cache_folder() / "snapshots" / twin.snapshot_key).unlink()
         untraced = run_untraced(seeded, None, ignore, Event(), counts=True)
         other = run_untraced(seeded.with_seed(seed + len(SHIFTS), None), None, ignore, Event())
     assert len(set(runs)) == 1

@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import IO
 
 from emutrace.arch import Arch
-from emutrace.guest import cache, publish
+from emutrace.files import cache_folder
+from emutrace.guest import publish
 from emutrace.guest.container.archive import Archive
 from emutrace.guest.container.image import ContainerImage
 from emutrace.guest.container.manifests import choose_manifest
@@ -18,7 +19,7 @@ Progress = Callable[[str], None]
 
 
 def images_folder() -> Path:
-    return cache.cache_folder() / "images"
+    return cache_folder() / "images"
 
 
 def add(archive: Archive, arch: Arch | None, progress: Progress) -> ContainerImage:

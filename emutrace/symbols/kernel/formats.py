@@ -5,10 +5,10 @@ import struct
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from emutrace.compression import MAX_SIZE, decompressed, is_compressed, room_for
 from emutrace.errors import EmutraceError
 from emutrace.symbols.elf import Elf
 from emutrace.symbols.kernel import landmarks
-from emutrace.symbols.kernel.compression import MAX_SIZE, decompressed, is_compressed, room_for
 from emutrace.symbols.kernel.machines import IMAGE_MAGIC_OFFSET, MACHINES, X86_64, traits
 from emutrace.symbols.kernel.memory import Memory, flattened, linked
 

@@ -2,8 +2,9 @@
 
 from typing import NamedTuple
 
+from emutrace.arch import KERNEL_HALF
+
 X86_64, AARCH64, RISCV = 62, 183, 243
-UPPER_HALF = 1 << 63
 ADDRESS_SPACE = 1 << 64
 HUGE_PAGE = 2 << 20  # Kernels are linked at a multiple of this.
 
@@ -11,8 +12,8 @@ HUGE_PAGE = 2 << 20  # Kernels are linked at a multiple of this.
 class Machine(NamedTuple):
     image_magic: bytes | None = None  # At IMAGE_MAGIC_OFFSET of a flat Image.
     relative_relocation: int | None = None
-    usual_base: int = UPPER_HALF  # Assumed when the file does not tell.
-    lowest_address: int = UPPER_HALF  # At which the kernel runs once its mappings are set up.
+    usual_base: int = KERNEL_HALF  # Assumed when the file does not tell.
+    lowest_address: int = KERNEL_HALF  # At which the kernel runs once its mappings are set up.
     slide_step: int = HUGE_PAGE
     module_plt: bytes | None = None  # A pattern for one entry.
 

@@ -6,10 +6,11 @@ import numpy as np
 from elftools.elf.constants import SH_FLAGS
 from numpy.typing import NDArray
 
+from emutrace.arch import KERNEL_HALF
+from emutrace.compression import MAX_SIZE
 from emutrace.limits import ALLOWANCE
 from emutrace.symbols.elf import Elf
-from emutrace.symbols.kernel.compression import MAX_SIZE
-from emutrace.symbols.kernel.machines import ADDRESS_SPACE, HUGE_PAGE, UPPER_HALF, traits
+from emutrace.symbols.kernel.machines import ADDRESS_SPACE, HUGE_PAGE, traits
 
 Words = NDArray[np.uint64]
 MIN_EVIDENCE = 8
@@ -36,8 +37,8 @@ def flattened(elf: Elf) -> Memory:
         if s.flags & SH_FLAGS.SHF_ALLOC and s.kind != "SHT_NOBITS"
     ] or [(s.address, s.offset, s.size) for s in elf.loads]
     pieces = sorted(piece for piece in pieces if piece[0] and piece[2])
-    pieces = [piece for piece in pieces if piece[0] >= UPPER_HALF] or pieces
-    base, data = pieces[0][0] if pieces else UPPER_HALF, bytearray()
+    pieces = [piece for piece in pieces if piece[0] >= KERNEL_HALF] or pieces
+    base, data = pieces[0][0] if pieces else KERNEL_HALF, bytearray()
     file_size = 0  # As far as it was read. Gaps, and pieces that repeat, must stay in proportion.
     for address, offset, size in pieces:
         if len(data) <= address - base <= min(MAX_SIZE - size, file_size + ALLOWANCE):
@@ -67,7 +68,7 @@ def _relocations(words: Words, machine: int) -> tuple[Words, Words]:
     if (kind := traits(machine).relative_relocation) is None:
         return words[:0], words[:0]
     rows = np.flatnonzero(words[1:-1] == kind)
-    rows = rows[(words[rows] >= np.uint64(UPPER_HALF)) & (words[rows] % np.uint64(8) == 0)]
+    rows = rows[(words[rows] >= np.uint64(KERNEL_HALF)) & (words[rows] % np.uint64(8) == 0)]
     # Other data looks like a row now and then, but never like a long table of them.
     tables = np.split(rows, np.flatnonzero(np.diff(rows) > 3 * 256) + 1)
     rows = max(tables, key=len)
@@ -96,7 +97,7 @@ def _base_from_relocations(words: Words, places: Words, values: Words) -> int | 
 
 def _base_from_lists(words: Words) -> int | None:
     """An empty list's head holds its own address twice."""
-    heads = np.flatnonzero((words[:-1] == words[1:]) & (words[1:] >= np.uint64(UPPER_HALF)))
+    heads = np.flatnonzero((words[:-1] == words[1:]) & (words[1:] >= np.uint64(KERNEL_HALF)))
     bases = words[heads] - heads.astype(np.uint64) * np.uint64(8)
     bases, votes = np.unique(bases[bases % np.uint64(4096) == 0], return_counts=True)
     return int(bases[votes.argmax()]) if votes.max(initial=0) >= MIN_EVIDENCE else None

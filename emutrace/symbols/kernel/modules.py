@@ -5,9 +5,10 @@ from bisect import bisect_right
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+from emutrace.arch import KERNEL_HALF
 from emutrace.symbols.kernel.functions import MODULE_PLT, FunctionTable
 from emutrace.symbols.kernel.kernel import Kernel
-from emutrace.symbols.kernel.machines import ADDRESS_SPACE, UPPER_HALF, traits
+from emutrace.symbols.kernel.machines import ADDRESS_SPACE, traits
 from emutrace.symbols.kernel.module_fields import Field, ModuleFields, module_fields
 from emutrace.symbols.kernel.symbols import Symbol, elf_symbols
 from emutrace.symbols.model import Function
@@ -125,7 +126,7 @@ class ModuleFinder:
 
 def _exactly(read: Read, address: int, size: int) -> bytes:
     """So many bytes of the kernel's memory, or none."""
-    data = read(address, size) if size and UPPER_HALF <= address <= ADDRESS_SPACE - size else None
+    data = read(address, size) if size and KERNEL_HALF <= address <= ADDRESS_SPACE - size else None
     return data if data and len(data) == size else b""
 
 
@@ -145,7 +146,7 @@ def _sighting(address: int, fields: ModuleFields, read: Read) -> Sighting | None
 
     def code(base: Field, size: Field) -> range:
         start, length = base.number(data), size.number(data)
-        is_sane = length <= MAX_CODE and UPPER_HALF <= start < ADDRESS_SPACE - length
+        is_sane = length <= MAX_CODE and KERNEL_HALF <= start < ADDRESS_SPACE - length
         return range(start, start + length) if is_sane else range(0)
 
     return Sighting(

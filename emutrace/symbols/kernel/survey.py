@@ -6,12 +6,12 @@ from contextlib import ExitStack, closing
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
+from emutrace.compression import MAX_SIZE
 from emutrace.errors import EmutraceError
 from emutrace.symbols.dwarf.units import debug_section
 from emutrace.symbols.elf import Elf, OpenFile
 from emutrace.symbols.kernel import landmarks
 from emutrace.symbols.kernel.btf import btf_types
-from emutrace.symbols.kernel.compression import MAX_SIZE
 from emutrace.symbols.kernel.dwarf_types import dwarf_types
 from emutrace.symbols.kernel.formats import Unwrapped, machine_of, unwrap
 from emutrace.symbols.kernel.functions import FEATURE_TESTS, FunctionTable

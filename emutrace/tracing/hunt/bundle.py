@@ -17,7 +17,7 @@ import zstandard
 
 from emutrace import limits
 from emutrace.errors import EmutraceError
-from emutrace.files import Output
+from emutrace.files import Output, cache_folder
 from emutrace.guest import cache
 from emutrace.guest.system_qemu import firmware_file
 from emutrace.record.emulator import scratch_file
@@ -96,7 +96,7 @@ def read_bundle(file: IO[bytes], shown: str, scratch: Path) -> tuple[Manifest, M
 
 
 def _store(scratch: Path) -> Path:
-    folder = cache.cache_folder() / "bundled"
+    folder = cache_folder() / "bundled"
     with suppress(OSError, EmutraceError):
         folder.mkdir(parents=True, exist_ok=True)
         with Output(folder / "probe"):

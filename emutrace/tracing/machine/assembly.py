@@ -16,6 +16,7 @@ from typing import IO
 from emutrace import native
 from emutrace.arch import Arch
 from emutrace.errors import EmutraceError
+from emutrace.files import cache_folder
 from emutrace.guest import cache, cpio
 from emutrace.guest.initramfs import write_initramfs
 from emutrace.guest.kernel_modules import KernelModule, resolve_modules
@@ -76,7 +77,7 @@ def assemble_guest(request: VmRequest, resources: ExitStack, remark: Remark) -> 
     parts += [_digest_of_ours(init, own), image.digest if image else ""]
     files = [FileSet([busybox, *host_files(payload)])]
     if image:
-        index = cache.cache_folder() / "pages" / f"{image.digest.rpartition(':')[2]}.npy"
+        index = cache_folder() / "pages" / f"{image.digest.rpartition(':')[2]}.npy"
         files.append(FileSet(host_files(contents.image_entries), index))
     sysroot = image.root if image else Path(request.sysroot) if request.sysroot else None
     megabytes = request.memory or _megabytes_for(initrd, payload, contents.image_entries)

@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING
 
 from emutrace.arch import Arch
 from emutrace.errors import EmutraceError, ProgramNotFound
-from emutrace.guest import cache, cpio
+from emutrace.files import cache_folder
+from emutrace.guest import cpio
 from emutrace.guest.copies import add_copy
 from emutrace.guest.file_tree import WORK, FileTree
 from emutrace.guest.hosts import hosts_file
@@ -138,7 +139,7 @@ def _checkout(request: VmRequest, image: "ContainerImage", checkout: str) -> dic
         is_plain = stat.S_ISREG(mode) or stat.S_ISDIR(mode) or stat.S_ISLNK(mode)
         is_credential = path.match(".git/config")  # A CI job's token is often there.
         is_ours = stat.S_ISREG(mode) and _is_our_output(path)
-        return not is_plain or is_credential or is_ours or path in (archive, cache.cache_folder())
+        return not is_plain or is_credential or is_ours or path in (archive, cache_folder())
 
     add_copy(tree, ".:" + WORK, is_left_out)
     for copy in request.copies:

@@ -15,8 +15,7 @@ import numpy as np
 from elftools.elf.constants import P_FLAGS
 from numpy.typing import NDArray
 
-from emutrace.errors import EmutraceError
-from emutrace.files import Output
+from emutrace.files import keep_if_possible
 from emutrace.symbols.elf import Elf
 
 PAGE = 4096
@@ -59,12 +58,8 @@ class FileSet:
         )
         rows = np.fromiter(found, ROW)
         if self._index:
-            with suppress(OSError, EmutraceError):  # A cache that is read-only only costs time.
-                self._index.parent.mkdir(exist_ok=True)
-                with Output(self._index) as output, io.BytesIO() as packed:
-                    np.save(packed, rows)
-                    output.write(packed.getvalue())
-                    output.publish()
+            np.save(packed := io.BytesIO(), rows)
+            keep_if_possible(self._index, packed.getvalue())
         return rows
 
 

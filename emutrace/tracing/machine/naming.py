@@ -8,7 +8,7 @@ from functools import cache
 from pathlib import Path
 
 from emutrace import symbols, syscalls, wire
-from emutrace.arch import Arch
+from emutrace.arch import KERNEL_HALF, Arch
 from emutrace.store.code import NAMED_SYSCALLS, STAND_IN_NAMES, Function, Module
 from emutrace.symbols.elf import Elf
 from emutrace.symbols.kernel import Kernel, LoadedModule, ModuleFinder
@@ -18,7 +18,6 @@ from emutrace.tracing.machine.known_files import PAGE, FileSet, KnownFiles
 from emutrace.tracing.modules import OpenModule
 from emutrace.tracing.session import Session
 
-KERNEL_HALF = 1 << 63
 MOST_ATTEMPTS = 2000  # Blocks in which to recognize the kernel, before we take it for another.
 
 Place = tuple[OpenModule, int]  # With its base, as in a Mapping.

@@ -18,8 +18,8 @@ OUR_MESSAGES = re.compile(r"start|panic|timeout|no-ports|no-room|exit/\d{1,3}")
 
 def message_in(payload: bytes) -> tuple[int, str]:
     """Give the scope that sent it, and its text."""
-    (scope,) = wire.DEATH_NOTE.unpack_from(payload)
-    return scope, from_guest(payload[wire.DEATH_NOTE.size :].rstrip(b"\0"))
+    (scope,) = wire.BARE_NOTE.unpack_from(payload)
+    return scope, from_guest(payload[wire.BARE_NOTE.size :].rstrip(b"\0"))
 
 
 def messages_in(notes: bytes) -> list[str]:
@@ -71,7 +71,7 @@ class MachineNotes:
             scope, tid, name = wire.NAME_NOTE.unpack(payload)
             self._roster.name_thread(scope, tid, from_guest(name.partition(b"\0")[0]))
         elif kind == Kind.DEATH:
-            (scope,) = wire.DEATH_NOTE.unpack(payload)
+            (scope,) = wire.BARE_NOTE.unpack(payload)
             self.fatal_signals.setdefault(scope, detail)
         elif kind == Kind.MESSAGE:
             self._on_message(*message_in(payload))

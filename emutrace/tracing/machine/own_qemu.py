@@ -52,19 +52,11 @@ def trace_qemu(request: QemuRequest) -> RunResult:
             tracer.session.drain.detach()  # A full disk is no reason to kill the user's machine.
             pilot.fly(lambda: 0, lambda: False, request.timeout)
             raise
-        assert child.status is not None
         if child.status and not tracer.session.code.block_table and not request.paused:
             raise EmutraceError(f"{qemu.path} ended before it ran anything: see its message above")
-        signal = -child.status if child.status < 0 else None
         has_panicked = "panic" in tracer.notes.messages or "GUEST_PANICKED" in monitor.events
-        return tracer.finish(
-            Outcome(
-                128 + signal if signal else child.status,
-                signal,
-                pilot.timed_out,
-                panic="see its console" if has_panicked else None,
-            )
-        )
+        panic = "see its console" if has_panicked else None
+        return tracer.finish(Outcome(*child.ending, pilot.timed_out, panic=panic))
 
 
 def dry_run(request: QemuRequest) -> tuple[str, ...]:

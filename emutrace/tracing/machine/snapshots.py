@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import IO
 
 from emutrace.errors import EmutraceError
-from emutrace.files import Output
+from emutrace.files import Output, cache_folder
 from emutrace.guest import cache, publish
 from emutrace.record.drain import Drain
 from emutrace.record.emulator import path_to, scratch_file
@@ -47,7 +47,7 @@ def restore_options(guest: Guest, snapshot: IO[bytes]) -> tuple[str, ...]:
 def open_snapshot(
     guest: Guest, resources: ExitStack, timeout: float | None, remark: Remark
 ) -> IO[bytes]:
-    path = cache.cache_folder() / "snapshots" / guest.snapshot_key
+    path = cache_folder() / "snapshots" / guest.snapshot_key
     with ExitStack() as making:
         if not path.exists():
             try:

@@ -12,8 +12,8 @@ from unittest import mock
 import zstandard
 
 from emutrace import arch
+from emutrace.files import cache_folder
 from emutrace.guest import cpio
-from emutrace.guest.cache import cache_folder
 from emutrace.guest.qemu import Qemu
 from emutrace.record.hardware import Hardware
 from emutrace.recording import Outcome

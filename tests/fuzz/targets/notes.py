@@ -13,9 +13,10 @@ from emutrace import arch
 from emutrace.errors import BadRecording
 from emutrace.recording import Outcome
 from emutrace.tracing import processes
+from emutrace.tracing.launcher import Launcher
 from emutrace.tracing.machine.naming import Software
 from emutrace.tracing.machine.notes import MachineNotes
-from emutrace.tracing.request import Launcher, RunRequest
+from emutrace.tracing.request import RunRequest
 from emutrace.tracing.session import Session
 from emutrace.wire import Kind
 from tests.fuzz import mutations
