@@ -2,7 +2,6 @@
 
 import ctypes
 import subprocess
-from dataclasses import fields
 
 import numpy as np
 
@@ -95,8 +94,8 @@ def test_c_and_python_agree():
         **struct_layout("capture", wire.Capture),
         **struct_layout("pattern", wire.Pattern),
         **struct_layout("options", layouts.OptionsStruct, start="from", end="to"),
-        **{f"offsetof(struct totals, {f.name})": 8 * i for i, f in enumerate(fields(Totals))},
-        "sizeof(struct totals)": 8 * len(fields(Totals)),
+        **{f"offsetof(struct totals, {name})": 8 * i for i, name in enumerate(Totals._fields)},
+        "sizeof(struct totals)": 8 * len(Totals._fields),
         **array_layout("block", code.BLOCK),
     }
     for name, value in vars(layouts).items():

@@ -1,7 +1,7 @@
 """Every call, as NumPy batches."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import overload
 
 import numpy as np
@@ -89,7 +89,7 @@ def call_batches(
 ) -> Iterator[Calls]:
     """A bad name fails at once, not at the first batch."""
     wanted = None if function is None else find_functions(reader, function)
-    playback = Playback(reader, replace(window, slices=True, clips_counts=True))
+    playback = Playback(reader, window._replace(slices=True, clips_counts=True))
     return _batches(playback, wanted, progress)
 
 

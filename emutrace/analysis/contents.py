@@ -1,7 +1,7 @@
 """What some bytes held at a moment, as far as loads and stores up to then have shown it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -123,7 +123,7 @@ def _choose(
 
     choices = ((t, s) for t in targets for s in t.scopes or roster.scopes if s in roster.scopes)
     target, scope = min(choices, key=rank)
-    return replace(target, scopes=None), scope
+    return target._replace(scopes=None), scope
 
 
 def _lineage(reader: RecordingReader, scope: int | None, end: int) -> dict[int, int] | None:

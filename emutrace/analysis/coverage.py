@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from emutrace.analysis.instruction_counts import count_during
@@ -61,7 +61,7 @@ def coverage(
         raise EmutraceError(
             f"{reader.file.path} has no source lines: build the program with -g, or give --symbols"
         )
-    playback = Playback(reader, replace(window, block_counts=True, clips_counts=True))
+    playback = Playback(reader, window._replace(block_counts=True, clips_counts=True))
     rows = count_during(playback, progress).by_address()
     at_hand = {n for n, table in reader.sources.items() if any(map(_exists, _own_files(table)))}
     found = Coverage(has_sources=bool(at_hand))

@@ -1,6 +1,6 @@
 """How often each instruction ran."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,8 +25,7 @@ INSTRUCTION = np.dtype(
 )
 
 
-@dataclass(frozen=True)
-class InstructionCounts:
+class InstructionCounts(NamedTuple):
     code: Code
     counts: NDArray[np.int64]  # In the order of `Code.instruction_addresses`.
 

@@ -41,8 +41,7 @@ class Instruction(NamedTuple):
     resumed: bool = False
 
 
-@dataclass(frozen=True)
-class Choice:
+class Choice(NamedTuple):
     """Which instructions to give. Each condition that is set must hold."""
 
     tid: int | None = None

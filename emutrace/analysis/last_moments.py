@@ -1,7 +1,7 @@
 """Chooses the threads whose last stacks are worth keeping: at a crash, or at the end."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from emutrace.analysis.stacks import CRASH_SIGNALS, RawFrame
 from emutrace.replay.layouts import Ending
@@ -11,8 +11,7 @@ from emutrace.store.roster import Roster
 LEAVING = ("exit", "exit_group", "execve", "execveat")
 
 
-@dataclass(frozen=True)
-class Moment:
+class Moment(NamedTuple):
     scope: int
     pid: int
     tid: int
@@ -63,7 +62,7 @@ class LastMoments:
             return *order, moment.syscall != "exit_group", moment.tid
 
         moments = (
-            replace(each, signal=fatal_signals.get(each.scope))
+            each._replace(signal=fatal_signals.get(each.scope))
             for each in self._moments
             if each.scope in wanted or each.ending == Ending.STILL_RUNNING
         )
@@ -78,4 +77,4 @@ def _in_user_mode(moment: Moment) -> Moment:
     """Every task ends in the same kernel functions, which only hide where it was."""
     functions = [frame[2] for frame in moment.frames]
     traps = (depth for depth, each in enumerate(functions) if 0 < each < STAND_INS)
-    return replace(moment, frames=moment.frames[: next(traps, None)])
+    return moment._replace(frames=moment.frames[: next(traps, None)])

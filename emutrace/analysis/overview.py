@@ -74,7 +74,7 @@ class Census:
         self._last_moments = other._last_moments
 
     def final_stacks(self, fatal_signals: Mapping[int, int]) -> list[dict[str, Any]]:
-        return [vars(each) for each in self._last_moments.ranked(fatal_signals)]
+        return [each._asdict() for each in self._last_moments.ranked(fatal_signals)]
 
     def overview(self, engine: Engine) -> Overview:
         """The engine must have finished."""

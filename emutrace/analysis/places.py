@@ -4,9 +4,8 @@ import difflib
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,8 +23,7 @@ DECORATION = re.compile(r"(\.\d+|\.lto_priv\.\d+|::h[0-9a-f]{16})$")
 ADDRESSES = 2**64
 
 
-@dataclass(frozen=True)
-class Target:
+class Target(NamedTuple):
     start: int
     size: int
     scopes: frozenset[int] | None = None  # Those in which it lies there; None for all.
@@ -73,9 +71,9 @@ class Places:
         found = self._named(name) if address is None else [Target(address, unsized)]
         if offset:
             step = -number(offset) if sign == "-" else number(offset)
-            found = [replace(each, start=each.start + step, size=unsized) for each in found]
+            found = [each._replace(start=each.start + step, size=unsized) for each in found]
         if size is not None:
-            found = [replace(each, size=int(size)) for each in found]
+            found = [each._replace(size=int(size)) for each in found]
         if any(not 0 <= each.start < each.start + each.size < ADDRESSES for each in found):
             raise EmutraceError(f"{place} is empty or lies past all addresses: correct its size")
         return found if pid is None else self._in_process(found, pid, place)
@@ -93,7 +91,7 @@ class Places:
 
     def _in_process(self, found: list[Target], pid: int, place: str) -> list[Target]:
         own = self.scopes_of(pid)
-        narrowed = (replace(each, scopes=own & (each.scopes or own)) for each in found)
+        narrowed = (each._replace(scopes=own & (each.scopes or own)) for each in found)
         if not (kept := [each for each in narrowed if each.scopes]):
             raise EmutraceError(f"process {pid} has no {place}: choose another --pid")
         return kept

@@ -2,17 +2,17 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
+from emutrace import symbols
 from emutrace.analysis.runtime import is_runtime
 from emutrace.store.code import Code
 from emutrace.store.shapes import Malformed
 from emutrace.store.sources import Line, SourceTable
-from emutrace.symbols import Image, Source
+from emutrace.symbols import Source
 
 
 class Sourced(Protocol):
@@ -33,20 +33,22 @@ def source_tables(code: Code, images: Mapping[int, Sourced]) -> Iterator[SourceT
     for module, image in images.items():
         own = np.sort(linked[owners == module])
         own = own[np.diff(own, prepend=~own[:1]) != 0]  # np.unique would import numpy.ma.
-        if isinstance(image, Image) and is_runtime(code.modules[module]):
+        if isinstance(image, symbols.Image) and is_runtime(code.modules[module]):
             table = _as_last_time(module, image, own)
-        elif (table := _look_up(module, image, own)) and isinstance(image, Image):
-            table = replace(table, units=image.units(own.tolist()))
+        elif (table := _look_up(module, image, own)) and isinstance(image, symbols.Image):
+            table = table._replace(units=image.units(own.tolist()))
         if table:
             yield table
 
 
-def _as_last_time(module: int, image: Image, addresses: NDArray[np.uint64]) -> SourceTable | None:
+def _as_last_time(
+    module: int, image: "symbols.Image", addresses: NDArray[np.uint64]
+) -> SourceTable | None:
     """From one run of a program to the next, the same code of the C runtime tends to run."""
     cache, asked = image.source_cache, addresses.tobytes()
     with suppress(Malformed):
         if (parts := cache.load("last")) and parts[0] == asked:
-            return replace(SourceTable.unpack(parts[1:]), module=module)
+            return SourceTable.unpack(parts[1:])._replace(module=module)
     if table := _look_up(module, image, addresses):
         cache.store("last", [asked, *table.parts()])
     return table

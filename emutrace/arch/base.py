@@ -1,7 +1,7 @@
 """What emutrace needs to know about a guest architecture."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any, Literal, NamedTuple
 
@@ -58,8 +58,7 @@ class Grammar(NamedTuple):
     atomic: str
 
 
-@dataclass(frozen=True)
-class InstructionSet:
+class InstructionSet(NamedTuple):
     classify: Callable[[bytes], Effect]
     stack_writes: tuple[Pattern, ...]  # For the plugin; the first match decides.
     capstone: str  # Its names for the family and the modes.
@@ -81,8 +80,7 @@ class Crossing(IntEnum):
     TRAP_RETURN = 2
 
 
-@dataclass(frozen=True)
-class Machine:
+class Machine(NamedTuple):
     """The privileged side of an architecture. A register is its index among the general ones."""
 
     board: str
@@ -115,8 +113,7 @@ class Machine:
     firmware: range = range(0)  # Where code runs that stays beneath the kernel.
 
 
-@dataclass(frozen=True)
-class AccessQuirks:
+class AccessQuirks(NamedTuple):
     """Where QEMU touches memory and tells no plugin. A pair is a Pattern's mask and value."""
 
     unseen: tuple[tuple[int, int], ...] = ()
@@ -124,6 +121,9 @@ class AccessQuirks:
     zeroing: tuple[int, int] = (0, 0)  # Clears an aligned block; its low bits name the register.
     zeroed_bytes: int = 0
     zeroed_bytes_by_cpu: tuple[tuple[str, int], ...] = ()  # In user mode, where they differ.
+
+
+NO_QUIRKS = AccessQuirks()
 
 
 @dataclass(frozen=True)
@@ -147,7 +147,7 @@ class Arch:
     long_prefix: int = 0
     quick_cpu: str | None = None  # QEMU's default model, at less cost.
     machine: Machine | None = None  # Without one, only its programs can be traced.
-    quirks: AccessQuirks = field(default_factory=AccessQuirks)
+    quirks: AccessQuirks = NO_QUIRKS
 
 
 def signed(value: int, bits: int) -> int:

@@ -1,7 +1,7 @@
 """One Perfetto trace of several runs, each with processes of its own, on one time axis."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -39,7 +39,7 @@ class _RunWriter(PerfettoWriter):
     def write(self, track: Track, slices: Slices, syscalls: SyscallBatch) -> None:
         step = self.id_offset
         pid, tid = (track.pid + step, track.tid + step) if track.pid else (0, track.tid)
-        super().write(replace(track, id=track.id + step, pid=pid, tid=tid), slices, syscalls)
+        super().write(track._replace(id=track.id + step, pid=pid, tid=tid), slices, syscalls)
 
     def write_kernel_events(self, events: NDArray[Any]) -> None:
         """Perfetto has CPU tracks for one machine only."""

@@ -1,8 +1,8 @@
 """Files for other tools, one module per format. Each has `export(job) -> Exported`."""
 
-from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
+from typing import NamedTuple
 
 from emutrace.errors import EmutraceError
 from emutrace.export.job import Job
@@ -11,8 +11,7 @@ from emutrace.export.timeline import DEFAULT_MAX_SLICES, Exported
 DEFAULT_MAX_STACKS = 200_000
 
 
-@dataclass(frozen=True)
-class Format:
+class Format(NamedTuple):
     name: str  # Also that of its module.
     endings: tuple[str, ...]
     limit: int | None = None  # For a whole run, unless the user gives one.

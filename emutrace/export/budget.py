@@ -5,7 +5,6 @@ later than its callees, and a syscall pins its callers, so no slice is ever show
 Of a kernel's scheduling and interrupts, it keeps the last.
 """
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -31,7 +30,7 @@ class SliceBudget:
         self.shortest = 0  # Slices below this length are left out, but for the exceptions above.
 
     def configure(self, options: Options) -> Options:
-        return replace(options, tail=self._tail, pins=self._limit // 20)
+        return options._replace(tail=self._tail, pins=self._limit // 20)
 
     def collect(self, engine: Engine, syscalls: SyscallBatch) -> None:
         self._append(engine.take("slices"))

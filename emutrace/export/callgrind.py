@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import replace
 
 import numpy as np
 
@@ -21,7 +20,7 @@ Calls = dict[tuple[int, int], list[int]]  # By address and callee: how many, and
 
 
 def export(job: Job) -> Exported:
-    options = replace(job.window, block_counts=True, call_sites=True, clips_counts=True)
+    options = job.window._replace(block_counts=True, call_sites=True, clips_counts=True)
     playback = Playback(job.reader, options)
     rows = count_during(playback, job.progress).by_address()
     costs: dict[int, list[tuple[int, int]]] = defaultdict(list)  # By function.

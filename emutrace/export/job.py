@@ -1,9 +1,9 @@
 """What every format is given."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
 from emutrace.analysis.counters import MemoryCounter
 from emutrace.export.timeline import Clock, Exported, TimelineWriter, export_timeline
@@ -16,8 +16,7 @@ from emutrace.text import printable
 PIECES_PER_WRITE = 4096
 
 
-@dataclass(frozen=True)
-class Job:
+class Job(NamedTuple):
     reader: RecordingReader
     output: Output
     window: Options

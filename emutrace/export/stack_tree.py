@@ -1,6 +1,6 @@
 """All stacks of a window merged into one tree, for the formats that have no time axis."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache
 from typing import NamedTuple
 
@@ -51,7 +51,7 @@ class StackTree:
 def stack_tree(job: Job) -> StackTree:
     """A function that calls itself directly stays one node."""
     reader, programs = job.reader, dict[str, int]()
-    playback = Playback(reader, replace(job.window, tree_nodes=TREE_NODES, clips_counts=True))
+    playback = Playback(reader, job.window._replace(tree_nodes=TREE_NODES, clips_counts=True))
     for scope in reader.roster.scopes:
         number = programs.setdefault(reader.roster.program_name(scope), len(programs))
         playback.engine.set_tree_root(scope, FIRST_PROGRAM + number)

@@ -2,8 +2,8 @@
 
 from collections import deque
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Any, Literal, Protocol
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,8 +26,7 @@ FOLDED_NAME = "(deeper frames)"
 Clock = Literal["instructions", "wall"]
 
 
-@dataclass(frozen=True)
-class Track:
+class Track(NamedTuple):
     """One stack of frames: a thread's own, or a fibre's."""
 
     id: int
@@ -80,7 +79,7 @@ class Timeline:
     def configure(self, options: Options) -> Options:
         """Ask the engine for what the timeline needs."""
         self._window = options
-        options = replace(options, slices=True, syscalls=True, fold_depth=FOLD_DEPTH)
+        options = options._replace(slices=True, syscalls=True, fold_depth=FOLD_DEPTH)
         return self._budget.configure(options) if self._budget else options
 
     def collect(self, engine: Engine) -> None:

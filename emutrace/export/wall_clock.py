@@ -20,7 +20,7 @@ LOOK_AHEAD = 1 << 26  # Instructions in which a running thread is sure to make i
 class WallClock:
     def __init__(self, reader: RecordingReader, window: Options) -> None:
         start, end = max(window.start - LOOK_AHEAD, 0), min(window.end + LOOK_AHEAD, END_OF_TIME)
-        options = replace(window, start=start, end=end, wall_times=True)
+        options = window._replace(start=start, end=end, wall_times=True)
         stamps = Playback(reader, options).run().take("wall_times")
         self._origin = int(reader.head["started_ns"])
         # A machine's tasks share the time axis closely, and its idle ones share an id.

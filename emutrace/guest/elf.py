@@ -2,7 +2,6 @@
 
 import os
 import struct
-from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
@@ -58,8 +57,7 @@ class DamagedElf(ValueError):
     """A file is not ELF, or its headers point outside it."""
 
 
-@dataclass(frozen=True)
-class Elf:
+class Elf(NamedTuple):
     type: int
     machine: int
     bits: int

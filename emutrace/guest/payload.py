@@ -3,7 +3,7 @@
 import stat
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from emutrace.arch import Arch
@@ -93,7 +93,7 @@ def _add_libraries(
             peers = (each for each, _ in programs if each.loader == program.loader)
             needed = {*program.needed, *(name for each in peers for name in each.needed)}
             is_copied = tree.host_file(program.loader) is not None
-            root = _root_for(replace(program, needed=tuple(needed)), sysroot, is_copied)
+            root = _root_for(program._replace(needed=tuple(needed)), sysroot, is_copied)
             linkers[program.loader] = Linker(tree, arch, program.loader, root)
         linkers[program.loader].complete(Placed(program.path.resolve(), path))
 

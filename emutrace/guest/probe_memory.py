@@ -5,16 +5,15 @@ import os
 import zlib
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from emutrace import native
 from emutrace.files import keep_if_possible
 from emutrace.guest import cache, elf
 
 
-@dataclass(frozen=True)
-class Outcome:
+class Outcome(NamedTuple):
     way: int | None  # Which way of starting it loaded the plugin; None if it has no plugin support.
     api: int | None = None
     banner: str = ""
@@ -42,4 +41,4 @@ class ProbeMemory:
 
     def remember(self, outcome: Outcome) -> None:
         if self._identity:
-            keep_if_possible(self._file, json.dumps([self._identity, asdict(outcome)]).encode())
+            keep_if_possible(self._file, json.dumps([self._identity, outcome._asdict()]).encode())

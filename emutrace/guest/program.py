@@ -4,9 +4,9 @@ import os
 import re
 import stat
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from shlex import quote
+from typing import NamedTuple
 
 from emutrace.arch import ALL, Arch, by_name
 from emutrace.errors import EmutraceError, ProgramNotFound, ProgramNotRunnable
@@ -18,8 +18,7 @@ SHEBANG_BYTES = 256
 MAX_SCRIPTS = 5
 
 
-@dataclass(frozen=True)
-class Program:
+class Program(NamedTuple):
     """An ELF executable and its arguments. For a script, that is its interpreter."""
 
     path: Path  # Absolute, with its symbolic links kept.

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 from emutrace import native
 from emutrace.arch import Arch
@@ -132,8 +133,7 @@ def probe_once(path: Path, ways: Sequence[Qemu], arguments: Sequence[str]) -> Qe
     return replace(ways[outcome.way], api=outcome.api, known_banner=outcome.banner)
 
 
-@dataclass(frozen=True)
-class Search:
+class Search(NamedTuple):
     """Where to look for one kind of emulator, and how to try what is there."""
 
     variable: str

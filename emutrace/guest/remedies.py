@@ -1,13 +1,12 @@
 """What to tell a user who lacks a part. That depends on whether the host can fetch."""
 
 import shutil
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from emutrace.arch import Arch
 
 
-@dataclass(frozen=True)
-class Remedy:
+class Remedy(NamedTuple):
     advice: str  # Completes a sentence.
     command: str | None = None  # The same as one command, where there is one.
 

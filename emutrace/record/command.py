@@ -1,8 +1,8 @@
 """The command line that runs one program under QEMU and the plugin."""
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from emutrace.guest.program import Program
 from emutrace.guest.qemu import Qemu
@@ -13,8 +13,7 @@ Spawn = Callable[[Sequence[str], Sequence[str], Iterable[int]], int]
 LOADER_VARIABLES = ("LD_PRELOAD", "LD_AUDIT", "LD_DEBUG", "LD_TRACE_LOADED_OBJECTS")
 
 
-@dataclass(frozen=True)
-class Command:
+class Command(NamedTuple):
     argv: tuple[str, ...]
     environment: tuple[str, ...]  # NAME=VALUE
     spawn: Spawn | None = None  # If it must start in other namespaces than ours.

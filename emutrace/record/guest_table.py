@@ -1,6 +1,6 @@
 """Puts an architecture into the tables that drive the plugin."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from emutrace import syscalls, wire
 from emutrace.arch import Arch, Machine
@@ -45,8 +45,7 @@ def describe_guest(arch: Arch, guest: wire.Guest) -> None:
             )
 
 
-@dataclass(frozen=True)
-class AccessRules:
+class AccessRules(NamedTuple):
     span: range = range(2**64)  # Only accesses that touch it are recorded.
     user_cpu: str | None = None  # The model that the user chose for user mode.
 

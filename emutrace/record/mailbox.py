@@ -4,7 +4,7 @@ import ctypes
 import os
 from collections.abc import Callable
 from ctypes import POINTER, c_int, c_size_t, c_uint32, c_void_p
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from emutrace import native, wire
 from emutrace.record.command import Command
@@ -13,8 +13,7 @@ _open = native.function("mailbox_open", c_void_p, c_int, POINTER(c_size_t))
 _close = native.function("mailbox_close", None, c_void_p, c_uint32)
 
 
-@dataclass(frozen=True)
-class ExecRequest:
+class ExecRequest(NamedTuple):
     path: str
     argv: tuple[str, ...]
     environment: tuple[str, ...]

@@ -2,8 +2,7 @@
 
 import ctypes
 from ctypes import POINTER, c_bool, c_char_p, c_size_t, c_uint32, c_uint64, c_void_p
-from dataclasses import asdict, dataclass, fields
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,8 +20,7 @@ from emutrace.store.code import BLOCK, Code, Extent
 from emutrace.store.events import Words
 
 
-@dataclass(frozen=True)
-class Options:
+class Options(NamedTuple):
     """What the engine gives out besides each function's counts. See struct options."""
 
     start: int = 0
@@ -47,8 +45,7 @@ class Options:
     thread_stacks: bool = False
 
 
-@dataclass(frozen=True)
-class Totals:
+class Totals(NamedTuple):
     time: int
     floor: int
     instructions: int
@@ -67,7 +64,7 @@ class DamagedInput(Exception):
     """The engine was given blocks, events or a state that make no sense."""
 
 
-_TotalsStruct = c_uint64 * len(fields(Totals))
+_TotalsStruct = c_uint64 * len(Totals._fields)
 _new = native.function("engine_new", c_void_p, POINTER(OptionsStruct))
 _free = native.function("engine_free", None, c_void_p)
 _define = native.function(
@@ -101,7 +98,7 @@ _output = native.function("engine_output", c_void_p, c_void_p, c_char_p, c_bool,
 
 class Engine:
     def __init__(self, code: Code, options: Options) -> None:
-        self._engine = _new(OptionsStruct(**asdict(options)))
+        self._engine = _new(OptionsStruct(**options._asdict()))
         self._release = _free  # The module's globals may be gone by the time of __del__.
         self._known = Extent()
         self.code = code

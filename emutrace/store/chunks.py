@@ -6,10 +6,9 @@ import os
 import struct
 import zlib
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from enum import Enum
 from pathlib import Path
-from typing import Any, BinaryIO, TypeVar
+from typing import Any, BinaryIO, NamedTuple, TypeVar
 
 import zstandard
 
@@ -43,8 +42,7 @@ class Kind(bytes, Enum):
     SUMMARY = b"SUMM"
 
 
-@dataclass(frozen=True)
-class Chunk:
+class Chunk(NamedTuple):
     kind: bytes
     offset: int  # Of its payload.
     size: int

@@ -4,7 +4,7 @@ import ctypes
 import mmap
 from collections.abc import Callable, Iterator, Sequence
 from ctypes import POINTER, c_size_t, c_ssize_t, c_uint32, c_uint64, c_void_p
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import zstandard
@@ -24,8 +24,7 @@ BLOCK_PARAMETERS = zstandard.ZstdCompressionParameters.from_level(1, window_log=
 ACCESS_PARAMETERS = zstandard.ZstdCompressionParameters.from_level(1)
 
 
-@dataclass(frozen=True)
-class Sieve:
+class Sieve(NamedTuple):
     """Which accesses to decode: those that touch any of the ranges, or all if there is none."""
 
     ranges: Sequence[range] = ()

@@ -32,8 +32,7 @@ class _Tables:
     units: list[Unit]
 
 
-@dataclass(frozen=True)
-class SourceTable:
+class SourceTable(NamedTuple):
     module: int
     starts: NDArray[np.uint64]  # Each begins a run of instructions with one position.
     chain_ids: NDArray[np.uint32]

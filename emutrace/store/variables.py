@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,8 +17,7 @@ class _Tables:
     names: list[str]
 
 
-@dataclass(frozen=True)
-class VariableTable:
+class VariableTable(NamedTuple):
     module: int
     addresses: NDArray[np.uint64]  # The linker's, rising.
     sizes: NDArray[np.uint64]

@@ -3,13 +3,12 @@
 import re
 import struct
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from emutrace.arch.base import signed
 
 
-@dataclass(frozen=True)
-class Machine:
+class Machine(NamedTuple):
     mode_bits: int = 0  # Bits of a function's address that select its instruction set.
     stub_code: re.Pattern[bytes] | None = None  # How a stub that lost its name begins.
     # The addresses that some code at an address loads into registers; a few may be false.

@@ -1,7 +1,7 @@
 """Decodes one recorded syscall. Each signature is compiled to readers when it is first met."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from emutrace.arch import Arch
 from emutrace.syscalls.capture import Memory, Size
@@ -21,8 +21,7 @@ RAW = Signature(
 )
 
 
-@dataclass(frozen=True)
-class Decoded:
+class Decoded(NamedTuple):
     name: str
     args: dict[str, object]  # By parameter name, in order; ready for JSON.
     result: int | str | None  # None when it never returned; -1 on failure.
@@ -38,8 +37,7 @@ class Decoded:
 Arguments = Callable[[Sequence[int], int | None, Memory], dict[str, object]]
 
 
-@dataclass(frozen=True)
-class _Plan:
+class _Plan(NamedTuple):
     arguments: Arguments
     result: Converter
 

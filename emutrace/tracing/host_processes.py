@@ -3,7 +3,6 @@
 import os
 import re
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 
 from emutrace.errors import EmutraceError
@@ -47,4 +46,4 @@ def as_seen_after_exec(program: Program, pid: int) -> Program:
     is_as_spelled = located == str(Path(f"/proc/{pid}/cwd", program.spelled))
     is_fleeting = program.spelled.startswith(("/proc/", "/dev/"))
     spelled = program.spelled if is_as_spelled and not is_fleeting else str(real)
-    return replace(program, path=real, spelled=spelled)
+    return program._replace(path=real, spelled=spelled)

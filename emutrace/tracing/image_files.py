@@ -2,7 +2,6 @@
 
 import os
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 
 from emutrace.errors import EmutraceError, ProgramNotFound
@@ -55,7 +54,7 @@ class ImageFiles:
         if not program.path.is_relative_to(self._root):
             raise EmutraceError("its file has no name, which QEMU needs")
         is_fleeting = program.spelled.startswith(("/proc/", "/dev/"))
-        return replace(program, spelled=self._guest_path(program.path)) if is_fleeting else program
+        return program._replace(spelled=self._guest_path(program.path)) if is_fleeting else program
 
     def on_host(self, path: str) -> Path:
         """Prefer a file's own place on the host, where its debug files may lie beside it."""

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, closing
-from dataclasses import replace
 from pathlib import Path
 
 from emutrace.arch import Arch, by_name
@@ -56,7 +55,7 @@ class ImageLauncher(Launcher):
         drain_arguments: Mapping[str, str],
     ) -> Command:
         command = super().command(program, None, environment, drain_arguments)
-        return replace(command, spawn=self._namespace.spawn)
+        return command._replace(spawn=self._namespace.spawn)
 
     def locate(self, pid: int, own_program: Path, sysroot: Path | None, path: str) -> str:
         return self._files.locate(pid, own_program, path)

@@ -32,7 +32,7 @@ class Launcher:
     def first_command(self, drain_arguments: Mapping[str, str]) -> Command:
         variables = [f"{name}={value}" for name, value in self._environment().items()]
         argv = (self._request.argv0 or self.program.argv[0], *self.program.argv[1:])
-        program = replace(self.program, argv=argv)
+        program = self.program._replace(argv=argv)
         return self.command(program, self.sysroot, variables, drain_arguments)
 
     def command(

@@ -30,7 +30,7 @@ class HasVariables(Protocol):
 @dataclass(eq=False)
 class OpenModule:
     id: int
-    image: symbols.Image | None = None
+    image: "symbols.Image | None" = None
     names: Names | None = None  # For code that is in no ELF file.
     sourced: Sourced | None = None  # Likewise.
 

@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 from emutrace import wire
 from emutrace.errors import EmutraceError
@@ -25,8 +26,7 @@ from emutrace.tracing.modules import Modules, OpenModule
 from emutrace.wire import Kind
 
 
-@dataclass(frozen=True)
-class _Image:
+class _Image(NamedTuple):
     """What a process runs, from one exec to the next."""
 
     program: Program

@@ -2,8 +2,8 @@
 
 import time
 from contextlib import ExitStack
-from dataclasses import replace
 
+from emutrace import symbols
 from emutrace.errors import EmutraceError
 from emutrace.record.child import Child
 from emutrace.recording import Outcome
@@ -39,8 +39,8 @@ class _Run:
 
     def record(self) -> RunResult:
         program, qemu = self._launcher.program, self._launcher.qemu
-        self._drain.access_rules = replace(
-            self._drain.access_rules, user_cpu=self._launcher.chosen_cpu
+        self._drain.access_rules = self._drain.access_rules._replace(
+            user_cpu=self._launcher.chosen_cpu
         )
         command = self._launcher.first_command(self._drain.plugin_arguments(program.arch))
         self._session.write_head(
@@ -52,6 +52,7 @@ class _Run:
         )
         self._began = time.monotonic()
         with Child(command) as child:
+            symbols.load_readers()  # We would only be waiting.
             try:
                 self._follow(child)
             except EmutraceError:
