@@ -98,10 +98,11 @@ INLINE struct hash_step hash_step_of(uint64_t value)
     return (struct hash_step){8 * 0x0c4f5a1d92b7e36bll, value >> 4};
 }
 
-/* The keys that a phrase gives after its first `head` blocks (ways.c). */
+/* A phrase as one waymark (ways.h), with its keys after the arrival summed up. */
 struct phrase_way {
     struct hash_step step;
-    uint64_t sum;
-    uint32_t keys, after_last, head;
-    bool has_own;
+    uint64_t sum, arrival, site;
+    uint32_t keys, after_last, enters, leaves;
+    uint8_t wants, offers;
+    bool has_own, is_irregular; /* if it may give keys before that arrival */
 };

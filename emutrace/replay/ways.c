@@ -141,35 +141,30 @@ const uint32_t *follow_way(struct engine *engine, struct thread *thread, const u
     return follow(engine, thread, at, end);
 }
 
-/* Returns the new `after_last`. */
-INLINE uint32_t add_blocks(const struct engine *engine, struct way *way, uint32_t after_last,
-                           const uint32_t *at, const uint32_t *end)
-{
-    for (; at < end; at++) {
-        const struct waymark *mark = &engine->waymarks.items[*at];
-        const struct waymark *last = last_mark(engine, after_last);
-        if (arrives(last, mark))
-            add_key(way, mark->arrival + last->site);
-        for (unsigned i = 0; i < mark->keys; i++)
-            add_key(way, engine->way_keys.items[mark->first_key + i].key);
-        after_last = mark->offers ? *at + 1 : after_last;
-    }
-    return after_last;
-}
-
-/* Past its first block that offers anything, a phrase always gives the same keys. */
+/* Only the arrival at a phrase's first block that offers anything depends on what came before. */
 struct phrase_way plan_way(const struct engine *engine, const uint32_t *ids, uint32_t length)
 {
-    const struct waymark *marks = engine->waymarks.items;
-    struct phrase_way plan = {.head = 1};
-    while (plan.head < length && !marks[ids[plan.head - 1]].offers)
-        plan.head++;
-    for (uint32_t i = 0; i < length; i++)
-        plan.has_own |= marks[ids[i]].offers & WAY_OWN;
+    const struct waymark *last = NULL;
+    struct phrase_way plan = {0};
     struct way rest = {0};
-    if (plan.head < length)
-        plan.after_last =
-            add_blocks(engine, &rest, ids[plan.head - 1] + 1, ids + plan.head, ids + length);
+    for (const uint32_t *at = ids; at < ids + length; at++) {
+        const struct waymark *mark = &engine->waymarks.items[*at];
+        if (last) {
+            if (arrives(last, mark))
+                add_key(&rest, mark->arrival + last->site);
+        } else if (mark->offers) {
+            plan.arrival = mark->arrival, plan.enters = mark->enters, plan.wants = mark->wants;
+        } else {
+            plan.is_irregular |= mark->wants || mark->keys;
+        }
+        for (unsigned i = 0; i < mark->keys; i++)
+            add_key(&rest, engine->way_keys.items[mark->first_key + i].key);
+        plan.has_own |= mark->offers & WAY_OWN;
+        if (mark->offers)
+            last = mark, plan.after_last = *at + 1;
+    }
+    if (last)
+        plan.site = last->site, plan.leaves = last->leaves, plan.offers = last->offers;
     plan.sum = rest.sum, plan.keys = rest.keys;
     plan.step = hash_step_for(rest.hash, rest.keys);
     return plan;
@@ -182,17 +177,27 @@ const uint32_t *follow_phrases(const struct engine *engine, struct thread *threa
     struct way_state *state = &thread->way;
     if (engine->way_focus.lists || thread->context->interruptions.count || state->redo_end)
         return at;
+    for (const uint32_t *ahead = at; ahead < end; ahead++)
+        __builtin_prefetch(&engine->phrase_ways.items[*ahead]);
+    const struct waymark *mark = last_mark(engine, state->after_last);
+    const struct phrase_way before = {.site = mark->site, .leaves = mark->leaves,
+                                      .offers = mark->offers, .after_last = state->after_last};
+    const struct phrase_way *last = &before;
+    struct way way = state->way;
     for (bool keeps = keeps_keys(engine, state); at < end; at++) {
         const struct phrase_way *plan = &engine->phrase_ways.items[*at];
-        const uint32_t *ids = blocks_of(engine, &engine->phrases.items[*at]);
-        struct way way = state->way;
-        uint32_t after_head = add_blocks(engine, &way, state->after_last, ids, ids + plan->head);
-        way.sum += plan->sum, way.keys += plan->keys;
-        way.hash = hash_append(way.hash, plan->step);
-        if ((keeps && way.keys != state->kept) || (plan->has_own && !way.has_begun))
+        __builtin_prefetch(&engine->phrases.items[*at]);
+        /* Whether it arrives follows the program's input, so a branch would often be mispredicted. */
+        uint64_t arrivals = !!(plan->wants & last->offers) & (plan->enters != last->leaves);
+        if (plan->is_irregular || (!way.has_begun && plan->has_own) ||
+            (keeps && plan->keys + arrivals))
             break;
-        state->way = way;
-        state->after_last = plan->after_last ? plan->after_last : after_head;
+        uint64_t key = plan->arrival + last->site;
+        way.hash ^= (way.hash ^ hash_append(way.hash, hash_step_of(key))) & -arrivals;
+        way.hash = hash_append(way.hash, plan->step);
+        way.sum += (key & -arrivals) + plan->sum, way.keys += arrivals + plan->keys;
+        last = plan->after_last ? plan : last;
     }
+    state->way = way, state->after_last = last->after_last;
     return at;
 }
