@@ -124,7 +124,7 @@ def test_line(guest, name, arguments, result, expected):
 
 def test_json():
     decoded = call(AARCH64, "openat", -100, b"caf\xc3\xa9\\\xff", 0o101, 0o644, result=-2)
-    assert json.loads(json.dumps(vars(decoded))) == {
+    assert json.loads(json.dumps(decoded._asdict())) == {
         "name": "openat",
         "args": {
             "dirfd": "AT_FDCWD",
