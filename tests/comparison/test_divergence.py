@@ -1,6 +1,8 @@
 """The first divergence: the right line for real bugs, and none for equal behaviour."""
 
 import itertools
+import os
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -9,6 +11,7 @@ import emutrace
 from emutrace.cli.divergence import divergence_lines
 from emutrace.comparison import wording
 from emutrace.comparison.divergence import first_divergence
+from emutrace.comparison.own_code import OwnCode
 from tests.support import CHECKOUT, MAIN_ARCHES, PROGRAMS
 
 EXAMPLES = CHECKOUT / "examples/portability"
@@ -171,3 +174,19 @@ def test_cpp_streams_show_the_line(recorded):
     source = "compare/streams.cc"
     found = first_divergence(*(recorded(source, guest, "-O2") for guest in ("x86_64", "aarch64")))
     assert (found.line, found.certain) == (line_of(source, "decides"), False)
+
+
+def test_a_machines_vdso_is_not_own_code(guests_are_fetched):
+    """It takes other roads whenever a tick comes between its reads of the clock."""
+    recording = emutrace.vm("date", arch="aarch64", export=False)
+    assert "linux-vdso.so.1" in {each.module for each in recording.profile()}
+    own = OwnCode(recording.reader)
+    assert [own.code.modules[each].name for each in own.modules] == ["busybox"]
+
+
+@pytest.mark.parametrize("flags", [(), ("-trimpath",)])
+def test_gos_runtime_is_not_own_code(flags):
+    Path("idle.go").write_text("package main\n\nfunc main() {}\n")
+    variables = {**os.environ, "CGO_ENABLED": "0"}
+    subprocess.run(["go", "build", *flags, "idle.go"], env=variables, check=True)
+    assert OwnCode(emutrace.run("./idle", export=False).reader).called == {"main.main"}
