@@ -44,9 +44,15 @@ def add_candidates(command: click.Command, name: str) -> None:
         kind = re.search(r"[A-Z]+", parameter.metavar or "")
         if kind and kind[0] in finders:
             parameter.type = _Candidates(finders[kind[0]])
+    command.shell_complete = partial(_own_options, command)  # type: ignore[method-assign]
     if isinstance(command, click.Group):
         for inner_name, inner in command.commands.items():
             add_candidates(inner, inner_name)
+
+
+def _own_options(command: click.Command, ctx: click.Context, typed: str) -> list[CompletionItem]:
+    """After PROGRAM there are none: one of ours would go to the program."""
+    return [] if ctx.params.get("command") else type(command).shell_complete(command, ctx, typed)
 
 
 def _among(words: Iterable[str], typed: str) -> list[CompletionItem]:

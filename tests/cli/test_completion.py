@@ -25,6 +25,8 @@ OF_EACH_KIND = {
 MORE = {
     "fetch sysr": "sysroot",
     "report --call": "--callers",
+    "run ./program --time": "--time",  # It would be the program's option.
+    "run --time": "--timeout",
     "vm --arch a": "aarch64",  # There is no VM for arm.
     "export trace.emutrace -f fla": "flamegraph",
     "diff trace.emutrace old/": "old/trace.emutrace",
