@@ -101,7 +101,7 @@ class Output:
 
     def _failure(self, error: Exception) -> EmutraceError:
         is_full = getattr(error, "errno", 0) in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-        remedy = "free some space" if is_full else "choose another place with -o"
+        remedy = "free some space" if is_full else "choose another place"
         cause = getattr(error, "strerror", error)
         return EmutraceError(f"cannot write {self.path} ({cause}): {remedy}")
 

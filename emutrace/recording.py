@@ -193,6 +193,8 @@ class Recording:
     ) -> Iterator[Syscall]:
         """`only` is a filter such as "openat,read" or "!%memory". `pid` may be a tid."""
         options = Options(*self._window(start, end), syscalls=True, syscall_stacks=stacks)
+        if pid is not None and not self._has_thread(pid):
+            self._places.scopes_of(pid)  # Raises unless it is a process.
         return (
             call
             for call in syscall_log(self._reader, options, only, self.progress)
@@ -243,8 +245,7 @@ class Recording:
     ) -> Iterator[Instruction]:
         """Give the instructions that ran. `address` is a place that they lie in or access."""
         window = Options(*self._window(start, end), accesses=self.has_accesses)
-        threads = (thread.tid for each in self.overview.processes for thread in each.threads)
-        if tid is not None and tid not in threads:
+        if tid is not None and not self._has_thread(tid):
             raise EmutraceError(f"no thread {tid} ran: `emutrace info` lists those that did")
         scopes = None if pid is None else self._places.scopes_of(pid)
         targets = [] if address is None else self._places.find(_spelled(address))
@@ -350,6 +351,9 @@ class Recording:
                 "choose --at within them"
             )
         return max(min(time, known.end - 1), 0)
+
+    def _has_thread(self, tid: int) -> bool:
+        return any(one.tid == tid for each in self.overview.processes for one in each.threads)
 
     def _window(self, start: int | None, end: int | None) -> tuple[int, int]:
         """A time may be NumPy's, from a batch, and a window may reach past the recording."""

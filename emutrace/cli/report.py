@@ -10,6 +10,7 @@ from emutrace.analysis.profile import Caller, FunctionCost, TreeNode
 from emutrace.cli import options, summary
 from emutrace.cli.annotated import report_lines
 from emutrace.cli.output import labelled, opened, percent, print_json, table
+from emutrace.errors import EmutraceError
 
 DEFAULT_ROWS = 30
 
@@ -89,6 +90,8 @@ def command(
             chosen = (each for each in recording.profile() if not space or each.space == space)
             key, rows = "functions", sorted(chosen, key=lambda f: -getattr(f, sort))
         overview = recording.overview
+    if space == "kernel" and space not in overview.spaces:
+        raise EmutraceError(f"{path} holds no kernel's code: record with `emutrace vm`")
     whole = overview.instructions
     shown = rows[: options.most_shown(limit, DEFAULT_ROWS, as_json)]
     if as_json:

@@ -66,7 +66,7 @@ def resolve_exec(
 
 
 def not_on_path(name: str, problem: str) -> ProgramNotFound:
-    if os.path.lexists(name):
+    if os.path.lexists(name) and not Path(name).is_dir():
         return ProgramNotFound(f"{name}: not on PATH: for the one in this folder, write ./{name}")
     return ProgramNotFound(f"{name}: {problem}: install it, or give its path")
 

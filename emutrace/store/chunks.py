@@ -106,9 +106,7 @@ class ChunkReader:
             self.version = self._check_signature()
             self.chunks = list(self._walk())
         except OSError as error:
-            raise BadRecording(
-                f"cannot read {path} ({error.strerror}): name a file that `emutrace run` wrote"
-            ) from None
+            raise BadRecording(f"cannot read {path} ({error.strerror}): {_remedy(path)}") from None
 
     def __del__(self) -> None:
         if hasattr(self, "_file"):
@@ -163,13 +161,7 @@ class ChunkReader:
         start = self._read(0, SIGNATURE.size).ljust(SIGNATURE.size, b"\0")
         magic, version = SIGNATURE.unpack(start)
         if magic != MAGIC:
-            sibling = self.path.with_suffix(".emutrace")
-            remedy = (
-                f"did you mean {sibling}?"
-                if sibling != self.path and sibling.exists()
-                else "name the .emutrace file that `emutrace run` wrote"
-            )
-            raise BadRecording(f"{self.path} is not an emutrace recording: {remedy}")
+            raise BadRecording(f"{self.path} is not an emutrace recording: {_remedy(self.path)}")
         if version > FORMAT_VERSION:
             raise BadRecording(
                 f"{self.path} has format version {version}, and this emutrace reads up to "
@@ -186,3 +178,12 @@ class ChunkReader:
                 return
             if (at := payload_at + size) <= end:
                 yield Chunk(kind, payload_at, size, time, crc)
+
+
+def _remedy(wrong: Path) -> str:
+    """The NAME of `-o NAME`, or the Perfetto trace, is easily given in a recording's stead."""
+    for name in (wrong.name, wrong.stem):
+        meant = wrong.parent / f"{name}.emutrace"
+        if meant != wrong and os.access(meant, os.R_OK):
+            return f"did you mean {meant}?"
+    return "name the .emutrace file that `emutrace run` wrote"

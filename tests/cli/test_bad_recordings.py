@@ -39,6 +39,13 @@ def test_no_recording(invoke, fib, command, viewer_port):
         check_refusal(invoke, f"{command} {name}", words)
 
 
+@pytest.mark.parametrize("given", ["run.1", "run.1.pftrace"])
+def test_the_recording_that_was_meant_is_named(invoke, fib, given):
+    Path("run.1.emutrace").symlink_to(fib)
+    Path("run.1.pftrace").touch()
+    check_refusal(invoke, f"info {given}", "did you mean run.1.emutrace?")
+
+
 @pytest.mark.parametrize("command", READERS)
 def test_cut_off_anywhere(invoke, fib, command):
     whole, (head, *chunks) = fib.read_bytes(), ChunkReader(fib).chunks
@@ -85,6 +92,9 @@ def test_damage_is_reported_or_harmless(invoke, fib, command):
         ("export --clock sundial", "sundial"),
         ("syscalls --from 2k --to 1k", "is empty"),
         ("syscalls -e opnat", "did you mean openat"),
+        ("syscalls --pid 1", "no process 1 ran"),
+        ("report --kernel", "holds no kernel's code"),
+        ("reprot", "Did you mean 'report'?"),
         ("report --callers fob", "did you mean fib"),
         ("report --tree --callers fib", "not both"),
         ("report -n 1e99", "not a count"),

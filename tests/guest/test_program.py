@@ -113,6 +113,7 @@ def test_bad_contents(text, error, message, script):
         ("", ProgramNotFound, "no program"),
         ("./absent", ProgramNotFound, "no such file"),
         ("absent", ProgramNotFound, "command not found"),
+        (".", ProgramNotFound, "command not found"),
         ("my job", ProgramNotFound, "write ./my job"),
         ("./my job", ProgramNotRunnable, "chmod \\+x 'my job'"),
         ("./my job/", ProgramNotRunnable, "Not a directory"),

@@ -174,6 +174,7 @@ def test_bytes_that_are_no_text_are_shown_as_the_guest_has_them():
     [
         (("--append", "rdinit=/missing"), "panicked while booting", "Kernel panic"),
         (("--append", "rdinit=/bin/sh loglevel=7", "--timeout", "3"), "did not boot in 3 s", ""),
+        (("--initrd", __file__), "give --initrd a cpio archive", "Kernel panic"),
         (("--cpu", "z80"), "failed (1)", "z80"),
     ],
 )

@@ -1,5 +1,6 @@
 """Starts a `vm`'s QEMU, and talks to it while there is nothing to drain."""
 
+import re
 import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
@@ -100,7 +101,13 @@ class StartUp:
 
     def _why_it_ended(self) -> MachineFailed:
         emulator = self.emulator
-        if panic := panic_in(emulator.console.tail(1 << 16)):
+        console = emulator.console.tail(1 << 16)
+        if cause := re.search(r"Initramfs unpacking failed: (.*)", console):
+            message = (
+                f"the kernel could not unpack its initramfs ({cause[1]}): "
+                "give --initrd a cpio archive, or the guest more --memory"
+            )
+        elif panic := panic_in(console):
             message = f"the kernel panicked while booting ({panic}): trace how with --boot"
         elif "no room for the image" in emulator.console.tail(1 << 12):
             message = "the guest had no room for the image: give it more with --memory"
