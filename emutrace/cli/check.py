@@ -55,7 +55,8 @@ def command(baseline: str, markdown: bool, as_json: bool, **given: Any) -> int:
     """Fail when a program's cost in instructions grew.
 
     The CPU model, the environment, randomness and the lengths of paths are fixed, so the count is
-    the same on every machine. The exit status is 1 for a regression, and 2 for an error.
+    the same on every machine with the same QEMU and libraries. The exit status is 1 for a
+    regression, and 2 for an error.
     """
     if markdown and as_json:
         raise click.UsageError("Choose --markdown or --json.", click.get_current_context())

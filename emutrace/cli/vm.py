@@ -21,7 +21,11 @@ from emutrace.tracing.machine.request import VmRequest
     is_flag=True,
     help="Trace nothing until `emutrace ctl start`, or until the program asks.",
 )
-@click.option("--console", metavar="FILE", help="Write the kernel's console here as it comes.")
+@click.option(
+    "--console",
+    metavar="FILE",
+    help="Write the kernel's console here as it comes; the boot's too with --boot.",
+)
 @click.option("--system", is_flag=True, hidden=True)
 @recorded.trace_options
 @click.argument("command", metavar="PROGRAM [ARGS]...", nargs=-1)
