@@ -9,7 +9,7 @@ from emutrace.errors import EmutraceError
 from emutrace.files import Output
 
 VERSION_KEY, VERSION = "emutrace_baseline", 1
-MOST_BYTES, MOST_INSTRUCTIONS = 1 << 24, 2**63
+MOST_BYTES, MOST_INSTRUCTIONS, LONGEST_NAME = 1 << 24, 2**63, 4096
 
 
 @dataclass(frozen=True)
@@ -37,10 +37,16 @@ def _is_text(value: object) -> bool:
     return isinstance(value, str)
 
 
+def _is_name(value: object) -> bool:
+    """It may become a word of QEMU's command line."""
+    return isinstance(value, str) and value.isprintable() and len(value) <= LONGEST_NAME
+
+
 _COUNT, _TEXT = (_is_count, "a whole number with no quotes or separators"), (_is_text, "a string")
 _FIELDS = {
     **dict.fromkeys(("instructions", "exit_status", "spread"), _COUNT),
-    **dict.fromkeys(("function", "arch", "cpu", "qemu"), _TEXT),
+    **dict.fromkeys(("function", "qemu"), _TEXT),
+    **dict.fromkeys(("arch", "cpu"), (_is_name, "a name")),
     "command": (lambda v: isinstance(v, list) and all(map(_is_text, v)), "a list of strings"),
     "libraries": (
         lambda v: isinstance(v, dict) and all(map(_is_text, v.values())),
@@ -76,7 +82,9 @@ def read_baseline(path: Path) -> Baseline:
 
     try:
         with path.open("rb") as file:
-            raw = file.read(MOST_BYTES)
+            raw = file.read(MOST_BYTES + 1)
+        if len(raw) > MOST_BYTES:
+            raise damaged(f"is no baseline, as it has over {MOST_BYTES >> 20} MiB")
         stored = json.loads(raw, object_pairs_hook=without_repeats, parse_float=_whole_if_it_is)
     except FileNotFoundError:
         raise EmutraceError(f"{path} does not exist: write it first, with --update") from None

@@ -12,6 +12,7 @@ from emutrace.checking.baseline import read_baseline
 from emutrace.checking.fixture import file_name_of
 from tests.released import VERSIONS
 from tests.support import cli
+from tests.support.caps import capped
 from tests.support.images import program, saved, tar
 
 RELEASED = VERSIONS[0] / "baseline.json"
@@ -134,11 +135,22 @@ def test_another_run_is_an_error(costly):
         ('"spread": 0,', '"instructions": 9,', "twice"),
         ('"spread": 0,', "\n=======\n", "merge conflict"),
         ('"spin": 5002', '"spin": -1', '"functions"'),
+        ('"cpu": "', r'"cpu": "\u0000', '"cpu" that is not a name'),
+        ('"cpu": "', r'"cpu": "\ud800', '"cpu" that is not a name'),
+        pytest.param('"cpu": "', '"cpu": "' + "a" * 5000, '"cpu" that is not a name', id="long"),
+        pytest.param("5012", "[" * 100_000, "is not JSON text", id="deep"),
     ],
 )
 def test_an_edited_baseline(old, new, cause):
     Path("cost.json").write_text(RELEASED.read_text().replace(old, new))
     with pytest.raises(emutrace.EmutraceError, match=cause):
+        read_baseline(Path("cost.json"))
+
+
+def test_a_huge_baseline_is_not_taken_for_its_start():
+    Path("cost.json").write_text(RELEASED.read_text().ljust(1 << 24))
+    os.truncate("cost.json", 1 << 32)
+    with capped(64), pytest.raises(emutrace.EmutraceError, match="has over 16 MiB"):
         read_baseline(Path("cost.json"))
 
 

@@ -15,6 +15,7 @@ TARGETS = (
     "ring",
     "notes",
     "bundle",
+    "baseline",
     "btf",
     "kallsyms",
     "kernel",
