@@ -24,9 +24,10 @@ def decompressed(data: bytes, most: int) -> bytes | None:
     """None if the method is unknown, or the stream is damaged or too long. Bytes may follow it."""
     method = next((method for magic, method in METHODS.items() if data.startswith(magic)), None)
     try:
-        return method(data, most) if method else None
+        plain = method(data, most) if method else None
     except (zlib.error, lzma.LZMAError, OSError, RuntimeError, MemoryError):
         return None
+    return plain if len(plain or b"") <= most else None  # Some stop only after a whole block.
 
 
 def _gzip(data: bytes, most: int) -> bytes | None:

@@ -1,16 +1,22 @@
 """Small kernels that would cost much."""
 
+import gzip
 import struct
-import zlib
+from functools import partial
 
 import pytest
+import zstandard
 
 from emutrace.errors import EmutraceError
 from emutrace.symbols.elf import Elf
 from emutrace.symbols.kernel.btf import ARRAY, INT, STRUCTURE, TYPEDEF, btf_types
+from emutrace.symbols.kernel.compression import decompressed, room_for
+from emutrace.symbols.kernel.kallsyms import MAX_SYMBOLS, kallsyms_in
 from emutrace.symbols.kernel.layouts import LayoutTable
-from emutrace.symbols.kernel.memory import flattened
-from tests.symbols.kernel.made_up import image, vmlinux
+from emutrace.symbols.kernel.memory import Memory, flattened
+from tests.support.caps import capped
+from tests.symbols.kernel.made_up import BASE, image, vmlinux
+from tests.symbols.kernel.test_files import COMPRESSORS
 
 NAMES = b"\0task_struct\0pid\0loop\0"
 TASK, PID, LOOP = (NAMES.index(each) for each in (b"task_struct", b"pid", b"loop"))
@@ -38,11 +44,28 @@ def test_types_that_claim_more_than_the_file_has():
     assert LayoutTable(LayoutTable.pack(types)).size_of("task_struct") == 8
 
 
-def test_a_kernel_that_grows_too_much_is_refused(open_kernel):
-    stream = zlib.compressobj(9, wbits=16 + zlib.MAX_WBITS, strategy=zlib.Z_RLE)
-    packed = stream.compress(image()) + stream.compress(bytes(80 << 20)) + stream.flush()
-    with pytest.raises(EmutraceError, match="too large"):
+@pytest.mark.parametrize("compress", [partial(gzip.compress, compresslevel=1), zstandard.compress])
+def test_a_kernel_that_grows_too_much_is_refused(open_kernel, compress):
+    packed = compress(image() + bytes(96 << 20))
+    with capped(300), pytest.raises(EmutraceError, match="too large"):
         open_kernel(packed)
+
+
+@pytest.mark.parametrize("method", COMPRESSORS)
+def test_each_method_stops_at_the_limit(method):
+    packed = COMPRESSORS[method](bytes(100_000))
+    assert decompressed(packed, 100_001) == bytes(100_000)
+    assert decompressed(packed, 99_999) is None
+
+
+def test_no_file_may_grow_past_a_gibibyte():
+    assert room_for(100 << 20) == 1 << 30
+
+
+def test_too_many_symbols_give_no_names():
+    memory = Memory(BASE, image(symbols=[(0x100, "tf")] * (MAX_SYMBOLS + 1)))
+    with capped(300):
+        assert kallsyms_in(memory) == []
 
 
 def test_a_far_section_is_not_reached_by_filling_the_gap(tmp_path):
