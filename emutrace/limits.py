@@ -1,5 +1,6 @@
-"""What a reader refuses, so that a small file cannot take much memory. Writers stay within it."""
+"""What a reader refuses, so that a small file cannot cost much. Writers stay within it."""
 
+import math
 import struct
 
 DEEPEST_JSON = 32
@@ -9,6 +10,8 @@ LARGEST_PART = 1 << 30
 LARGEST_GROWTH = 64  # In unpacking.
 # On top of that, since a loop packs to nothing, and so do the zeros in a guest's files.
 ALLOWANCE = 64 << 20
+# A recording has that allowance for each chunk, so this bounds their sum, and with it a replay.
+STEEPEST_GROWTH = 1024
 
 SKIPPABLE_FRAME, SKIPPABLE_MAGIC = struct.Struct("<II"), 0x184D2A50
 
@@ -17,8 +20,15 @@ def largest_unpacked(packed: int, allowance: int = 0) -> int:
     return allowance + LARGEST_GROWTH * packed
 
 
-def padding(packed: int, unpacked: int, allowance: int = 0) -> bytes:
+def least_packed(unpacked: int, allowance: int = 0) -> int:
+    return math.ceil((unpacked - allowance) / LARGEST_GROWTH)
+
+
+def least_packed_part(unpacked: int, allowance: int) -> int:
+    return max(least_packed(unpacked, allowance), math.ceil(unpacked / STEEPEST_GROWTH))
+
+
+def padding(packed: int, least: int) -> bytes:
     """Give what must follow a zstd frame that has packed too well: one that decoders skip."""
-    excess = unpacked - largest_unpacked(packed, allowance)
-    size = excess // LARGEST_GROWTH
-    return SKIPPABLE_FRAME.pack(SKIPPABLE_MAGIC, size) + bytes(size) if excess > 0 else b""
+    size = least - packed
+    return SKIPPABLE_FRAME.pack(SKIPPABLE_MAGIC, size) + bytes(size) if size > 0 else b""

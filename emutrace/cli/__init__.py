@@ -148,6 +148,8 @@ def main() -> None:
         _fail("interrupted", 130)
     except OSError as error:
         _fail(str(error), own_failure)
+    except MemoryError:
+        _fail("out of memory: free some, or raise `ulimit -v`", own_failure)
     sys.exit(status)
 
 

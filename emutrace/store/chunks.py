@@ -51,7 +51,7 @@ class Chunk(NamedTuple):
 
 
 def part(frame: bytes, unpacked_size: int, allowance: int = limits.ALLOWANCE) -> bytes:
-    frame += limits.padding(len(frame), unpacked_size, allowance)
+    frame += limits.padding(len(frame), limits.least_packed_part(unpacked_size, allowance))
     return PART.pack(len(frame), unpacked_size) + frame
 
 
@@ -129,7 +129,8 @@ class ChunkReader:
             while not parts or (payload and len(parts) != (most or limits.MOST_PARTS)):
                 packed, size = PART.unpack_from(payload)
                 frame, payload = payload[PART.size :][:packed], payload[PART.size + packed :]
-                if size > min(limits.largest_unpacked(len(frame), allowance), limits.LARGEST_PART):
+                least = limits.least_packed_part(size, allowance)
+                if size > limits.LARGEST_PART or len(frame) < least:
                     raise self.damage(chunk)
                 parts.append(buffers.get(len(parts), size))
                 if buffers.decompressor.stream_reader(frame).readinto(parts[-1]) != size:

@@ -1,11 +1,19 @@
 import io
+import os
+import tempfile
+import zipfile
+from contextlib import ExitStack
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 
-from emutrace.tracing.hunt import bundle
+from emutrace.guest import cpio, elf
+from emutrace.tracing.hunt import bundle, unbundling
 from emutrace.tracing.hunt.manifest import BadBundle
 from tests.fuzz.targets.bundle import HARDWARE, bundle_of
+from tests.support.caps import capped
+from tests.symbols.kernel.made_up import image
 
 FILES = dict.fromkeys(bundle.REQUIRED, b"content")
 ZEROS = bytes(70 << 20)
@@ -23,9 +31,37 @@ def read(tmp_path, monkeypatch):
 
 
 def test_a_member_that_grows_too_much_is_refused_and_leaves_nothing(read, tmp_path):
-    with pytest.raises(BadBundle, match=r"damaged \(kernel\)"):
-        read(bundle_of({**FILES, "kernel": ZEROS}))
+    bomb = bundle_of({**FILES, "kernel": ZEROS})
+    with capped(32), pytest.raises(BadBundle, match=r"damaged \(kernel\)"):
+        read(bomb)
     assert not list((tmp_path / "cache/bundled").iterdir())
+
+
+def test_no_member_may_pass_the_largest_size(read, monkeypatch):
+    monkeypatch.setattr(bundle, "LARGEST_CONTENTS", 1 << 20)
+    with capped(32), pytest.raises(BadBundle, match=r"damaged \(kernel\)"):
+        read(bundle_of({**FILES, "kernel": ZEROS[: 2 << 20]}))
+
+
+@pytest.mark.parametrize("depth", [33, 100_000])
+def test_a_deep_manifest_is_refused(read, depth):
+    with zipfile.ZipFile(file := io.BytesIO(), "w") as deep:
+        deep.writestr(bundle.MANIFEST, f'{{"format_version":1,"a":{"[" * depth}{"]" * depth}}}')
+    with capped(32), pytest.raises(BadBundle, match=r"damaged \((a|JSON)\)"):
+        read(file.getvalue())
+
+
+def test_programs_past_the_limit_are_left_without_names(tmp_path, monkeypatch):
+    monkeypatch.setattr(unbundling, "MOST_PROGRAMS", 20)  # Some disks take minutes over 32,768.
+    program = cpio.regular_file(elf.MAGIC)
+    with (tmp_path / "payload").open("wb") as archive:
+        cpio.write_archive(archive, {f"/{n}": program for n in range(1000)})
+    (tmp_path / "kernel").write_bytes(image())
+    members = {name: tmp_path / name for name in ("kernel", "payload")}
+    with capped(200), ExitStack() as resources:
+        scratch = Path(resources.enter_context(tempfile.TemporaryDirectory()))
+        unbundling._software(members, scratch, resources)
+        assert len(os.listdir(scratch)) == 20
 
 
 def test_the_writer_pads_such_a_member(read, monkeypatch):

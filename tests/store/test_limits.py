@@ -1,7 +1,6 @@
 """Small files that would cost much are refused, or read with a stated loss."""
 
-import resource
-import subprocess
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -9,17 +8,16 @@ import pytest
 import zstandard
 
 import emutrace
+from emutrace import limits
 from emutrace.errors import BadRecording
 from emutrace.store import chunks
 from emutrace.store.chunks import ChunkReader, ChunkWriter, Kind
 from emutrace.store.events import EventEncoder
 from emutrace.wire import Kind as Event
 from tests.fuzz.recordings import made_up_recording
-from tests.fuzz.sealing import opened, sealed
-from tests.support import EMUTRACE
+from tests.fuzz.sealing import invoke, opened, sealed
+from tests.support.caps import capped
 from tests.support.events import Machine, record
-
-MEMORY_CAP = 2 << 30  # Of address space.
 
 
 @pytest.fixture
@@ -28,15 +26,14 @@ def toy():
     return Path("intact")
 
 
-def capped(*arguments):
-    def cap():
-        resource.setrlimit(resource.RLIMIT_AS, (MEMORY_CAP, MEMORY_CAP))
-        resource.setrlimit(resource.RLIMIT_CPU, (30, 30))
-
-    done = subprocess.run([*EMUTRACE, *arguments], preexec_fn=cap, capture_output=True, text=True)
-    return done.returncode, done.stderr.splitlines()[-1]
+def refusal(command, path, megabytes=300):
+    with capped(megabytes):
+        status, _, errors = invoke(*command.split(), str(path))
+    assert status == 2
+    return errors.splitlines()[-1]
 
 
+@cache
 def zeros(size):
     stream = zstandard.ZstdCompressor(1).compressobj()
     pieces = [stream.compress(bytes(1 << 20)) for _ in range(size >> 20)]
@@ -55,12 +52,24 @@ def append_events(path, words, times):
     append(path, Kind.EVENTS, encoder.finish(), times)
 
 
-@pytest.mark.parametrize("kind", [Kind.CODE, Kind.EVENTS])
-def test_a_part_that_grows_too_much_is_not_unpacked(toy, kind):
-    frame = zeros(1 << 30)
-    append(toy, kind, (chunks.PART.pack(len(frame), 1 << 30) + frame) * 3)
-    status, said = capped("report", toy)
-    assert status == 2 and "damaged at byte" in said
+@pytest.mark.parametrize(
+    ("kind", "size", "packed"),
+    [
+        (Kind.CODE, 200 << 20, 3 << 20),
+        (Kind.EVENTS, 200 << 20, 2 << 20),
+        (Kind.EVENTS, 60 << 20, 59 << 10),
+        (Kind.EVENTS, 1025 << 20, 17 << 20),
+    ],
+)
+def test_a_part_that_grows_too_much_is_not_unpacked(toy, kind, size, packed):
+    frame = zeros(size) + limits.padding(len(zeros(size)), packed)
+    append(toy, kind, chunks.PART.pack(len(frame), size) + frame)
+    assert "damaged at byte" in refusal("report", toy)
+
+
+def test_a_part_within_the_limits_may_still_find_no_room(toy):
+    append(toy, Kind.CONSOLE, chunks.pack(b'"' + b"a" * (80 << 20) + b'"'))
+    assert "out of memory" in refusal("info --console", toy, 200)
 
 
 def test_the_writer_pads_what_packs_too_well(toy):
@@ -69,12 +78,20 @@ def test_the_writer_pads_what_packs_too_well(toy):
     assert ChunkReader(toy).chunks[-1].size < 16_000
 
 
+def test_the_writer_pads_a_loop():
+    machine = Machine().thread(1, "f").work(1)
+    path = machine.write(Path("loop"))
+    append_events(path, machine.words[-1:] * (1 << 23), 1)
+    assert emutrace.open(path).overview.instructions == 1 + (1 << 23)
+    assert 512 < ChunkReader(path).chunks[-1].size < 600
+
+
 @pytest.mark.parametrize("depth", [33, 100_000])
 def test_deep_json_is_refused(toy, depth):
     head, *rest = opened(toy)
     head.parts[0] = head.parts[0][:-1] + b',"later":' + b"[" * depth + b"]" * depth + b"}"
     toy.write_bytes(sealed([head, *rest]))
-    with pytest.raises(BadRecording, match="damaged at byte 16:"):
+    with capped(32), pytest.raises(BadRecording, match="damaged at byte 16:"):
         emutrace.open(toy)
 
 
@@ -82,9 +99,8 @@ def test_a_recording_of_endless_calls_is_refused():
     machine = Machine().thread(1, "f").call("f")
     path = machine.write(Path("calls"))
     append_events(path, machine.words[-1:] * (1 << 20), 1000)
-    status, said = capped("report", path)
     assert path.stat().st_size < 1 << 20
-    assert status == 2 and "8 million frames" in said
+    assert "8 million frames" in refusal("report", path, 1500)
 
 
 def test_forks_of_a_deep_stack_stop_copying_it():
@@ -93,7 +109,8 @@ def test_forks_of_a_deep_stack_stop_copying_it():
         machine.call("f")
     path = machine.write(Path("forks"))
     append_events(path, record(Event.FORK, 0, "I", 2) * 2000, 1)
-    assert emutrace.open(path).overview.gaps > 1000
+    with capped(1500):
+        assert emutrace.open(path).overview.gaps > 1000
 
 
 def test_a_stack_that_never_ends_starts_again_after_a_gap():
@@ -101,8 +118,9 @@ def test_a_stack_that_never_ends_starts_again_after_a_gap():
     engine = machine.engine()
     engine.run(machine.array())
     calls = np.array(machine.words[-1:] * (1 << 16) + record(Event.STAMP, 0, "QQ", 0, 0), np.uint32)
-    for _ in range(70):
-        engine.run(calls)
+    with capped(600):
+        for _ in range(70):
+            engine.run(calls)
     totals = engine.totals()
     assert (totals.gaps, totals.guessed_frames, totals.instructions) == (1, 1, 70 * 65536 + 1)
     assert not engine.is_overgrown

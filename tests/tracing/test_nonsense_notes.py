@@ -23,6 +23,7 @@ def program(tmp_path_factory):
         record(Kind.BLOCK, 0, "8xIQIB3x", 1, 0x1000, 1, 4),
         record(Kind.BLOCK, 5, "8xIQIB7x", 1, 0x1000, 1, 4),
         record(Kind.SCOPE, 1, "8xIII", 2**32 - 1, 1, 0),
+        record(Kind.SCOPE, 1, "8xIII", 1 << 24, 1, 0),  # The first process too many.
         record(Kind.ALIAS, 0, "8xIQI", 1, 0x1000, 9),
         record(Kind.QUESTION, 0, "8xIQ", 1, 0x1000),
     ],

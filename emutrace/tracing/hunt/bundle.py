@@ -47,7 +47,8 @@ def write_bundle(file: IO[bytes], guest: Guest, timeout: float, expected: Expect
                     raise BadBundle(
                         f"a bundle's members may have {LARGEST_CONTENTS >> 30} GiB each: use less"
                     )
-                member.write(limits.padding(packed.tell(), content.tell(), limits.ALLOWANCE))
+                least = limits.least_packed(content.tell(), limits.ALLOWANCE)
+                member.write(limits.padding(packed.tell(), least))
                 digests[name] = digest
         facts = (guest.command, guest.seed, timeout, guest.tick_limit, digests, expected)
         bundle.writestr(MANIFEST, Manifest(guest.qemu.version, guest.hardware, *facts).to_json())
