@@ -8,6 +8,7 @@ from emutrace.store.code import Code
 from emutrace.store.reader import RecordingReader
 
 MOST_NAMED = 3
+DEEPEST_TEMPLATE = 64  # Each level takes a pass over the name.
 TEMPLATE_ARGUMENTS = re.compile(r"<[^<>]*>")
 
 
@@ -41,9 +42,9 @@ def goes_by(name: str, wanted: str) -> bool:
 
 def _shortens(full: str, name: str) -> bool:
     """Whether it is the name without its namespace, class, package or template arguments."""
-    plain, count = full, 1
-    while count:
-        plain, count = TEMPLATE_ARGUMENTS.subn("", plain)
+    plain = full
+    for _ in range(min(full.count("<"), DEEPEST_TEMPLATE)):
+        plain = TEMPLATE_ARGUMENTS.sub("", plain)
     return any(each == name or each.endswith((f"::{name}", f".{name}")) for each in (full, plain))
 
 

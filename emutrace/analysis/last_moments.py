@@ -1,5 +1,6 @@
 """Chooses the threads whose last stacks are worth keeping: at a crash, or at the end."""
 
+from collections import deque
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -8,6 +9,7 @@ from emutrace.replay.layouts import Ending
 from emutrace.store.code import STAND_INS
 from emutrace.store.roster import Roster
 
+MOST_KEPT, MOST_FRAMES_KEPT = 1 << 16, 1 << 23  # As many as may be alive at once.
 LEAVING = ("exit", "exit_group", "execve", "execveat")
 
 
@@ -25,7 +27,7 @@ class Moment(NamedTuple):
 class LastMoments:
     def __init__(self, roster: Roster) -> None:
         self._roster = roster
-        self._moments: list[Moment] = []
+        self._moments, self._frames = deque[Moment](), 0
         self._scopes_left: set[int] = set()  # Of their own will.
 
     def add(self, moment: Moment) -> None:
@@ -36,11 +38,18 @@ class LastMoments:
             self._scopes_left.add(moment.scope)
         is_programs_end = self._is_root(moment.scope) and moment.syscall == "exit_group"
         if moment.ending == Ending.STILL_RUNNING:
-            self._moments.append(moment)
+            self._keep(moment)
         elif not self._roster.machine:
-            self._moments += [moment] * (is_programs_end or not has_left)
+            if is_programs_end or not has_left:
+                self._keep(moment)
         elif is_programs_end or moment.ending == Ending.ENDED_BY_SIGNAL:
-            self._moments.append(_in_user_mode(moment))
+            self._keep(_in_user_mode(moment))
+
+    def _keep(self, moment: Moment) -> None:
+        self._moments.append(moment)
+        self._frames += len(moment.frames)
+        while len(self._moments) > MOST_KEPT or self._frames > MOST_FRAMES_KEPT:
+            self._frames -= len(self._moments.popleft().frames)
 
     def ranked(self, fatal_signals: Mapping[int, int]) -> list[Moment]:
         """Give the threads that were there at the program's end, or when a process was killed.
