@@ -20,6 +20,11 @@ def largest_unpacked(packed: int, allowance: int = 0) -> int:
     return allowance + LARGEST_GROWTH * packed
 
 
+def most_effort(file_size: int) -> int:
+    """Of one replay; see Engine.effort. Each switch of stacks takes some bytes of a true file."""
+    return (1 << 32) + (file_size << 16)
+
+
 def least_packed(unpacked: int, allowance: int = 0) -> int:
     return math.ceil((unpacked - allowance) / LARGEST_GROWTH)
 

@@ -21,6 +21,7 @@ struct saved_thread { /* then the data of its syscall */
 
 #define NONE UINT32_MAX
 #define LATEST_TIME (1ull << 56) /* Far past any run, and far from where sums overflow. */
+#define MOST_EFFORT (1ull << 32) /* Restoring takes no break. */
 #define SAVE(pointer, count) EXTEND(engine->saved, pointer, (count) * sizeof *(pointer))
 
 static uint32_t index_of(const struct engine *engine, const struct context *context)
@@ -127,6 +128,7 @@ static struct context *restore_context(struct engine *engine, struct input *inpu
             return NULL;
         PUSH(context->interruptions) = each;
     }
+    note_depth(engine, context);
     if (context->state.tid != UNCLAIMED)
         context_announce(engine, context);
     return context;
@@ -137,7 +139,7 @@ static struct context *restore_context(struct engine *engine, struct input *inpu
 static void count_last_block(struct engine *engine, struct thread *thread)
 {
     const struct block *block = &engine->blocks.items[thread->state.last_block];
-    thread->start -= block->instructions;
+    thread->state.syscall_start = thread->start -= block->instructions;
     thread->bias -= block->instructions;
     if (engine->options.block_counts)
         count_blocks(engine, thread, &thread->state.last_block, &thread->state.last_block + 1);
@@ -165,6 +167,12 @@ static bool could_be_home(const struct engine *engine, const struct context *con
     return !context->state.is_fibre && context->state.scope == scope;
 }
 
+static bool could_be_in_block(const struct engine *engine, const struct thread_state *state)
+{
+    return state->last_block < engine->blocks.count &&
+           state->clock >= engine->blocks.items[state->last_block].instructions;
+}
+
 static bool restore_thread(struct engine *engine, struct input *input, struct context **contexts,
                            uint32_t count)
 {
@@ -178,7 +186,7 @@ static bool restore_thread(struct engine *engine, struct input *input, struct co
         context->state.scope != state->task.scope || state->clock > LATEST_TIME ||
         (saved.home != NONE && !could_be_home(engine, contexts[saved.home], state->task.scope)) ||
         !is_pending(engine, &state->pending, context->interruptions.count) ||
-        (is_mid_block && (state->last_block >= engine->blocks.count || !context->frames.count)))
+        (is_mid_block && (!could_be_in_block(engine, state) || !context->frames.count)))
         return false;
     struct thread *thread = thread_new(engine, state->task);
     thread->state = *state;
@@ -187,6 +195,7 @@ static bool restore_thread(struct engine *engine, struct input *input, struct co
     thread->start = thread->state.syscall_start = thread->state.clock;
     thread->home = saved.home == NONE ? NULL : contexts[saved.home];
     context_resume(engine, thread, context);
+    engine->latest = MAX(engine->latest, thread->state.clock);
     if (is_mid_block)
         count_last_block(engine, thread);
     engine->totals.blind_threads += state->task.tid != UNCLAIMED && !state->has_registers;
@@ -227,9 +236,10 @@ API bool engine_restore(struct engine *engine, const uint8_t *state, size_t size
     if (!TAKE(saved) || saved.threads > MOST_THREADS || saved.published > LATEST_TIME)
         return false;
     bool is_whole = true;
+    uint64_t tired = engine->effort + MOST_EFFORT;
     engine->published = saved.published;
     for (uint32_t i = 0; is_whole && i < saved.contexts; i++)
-        is_whole = (PUSH(contexts) = restore_context(engine, input)) != NULL;
+        is_whole = (PUSH(contexts) = restore_context(engine, input)) && engine->effort < tired;
     for (uint32_t i = 0; is_whole && i < saved.threads; i++)
         is_whole = restore_thread(engine, input, contexts.items, saved.contexts);
     FOR_EACH(context, contexts)

@@ -1,6 +1,9 @@
 /* Making, finding and closing threads and contexts. */
 #include "frames.h"
 
+/* Efforts, against that of looking at one frame. A copy may go on to be given out. */
+enum { POINTERS_PER_EFFORT = 4, EFFORT_OF_COPY = 64 };
+
 /* The index of the first context at or above this key. */
 size_t context_search(const struct engine *engine, uint32_t scope, uint64_t high)
 {
@@ -23,12 +26,14 @@ static void index_context(struct engine *engine, struct context *context)
     struct context **items = engine->contexts.items;
     memmove(items + at + 1, items + at, (engine->contexts.count - 1 - at) * sizeof *items);
     items[at] = context;
+    spend(engine, (engine->contexts.count - at) / POINTERS_PER_EFFORT);
 }
 
 static void unindex_context(struct engine *engine, const struct context *context)
 {
     struct context **items = engine->contexts.items;
     size_t at = context_search(engine, context->state.scope, context->high);
+    spend(engine, (engine->contexts.count - at) / POINTERS_PER_EFFORT);
     while (items[at] != context)
         at++;
     memmove(items + at, items + at + 1, (--engine->contexts.count - at) * sizeof *items);
@@ -65,7 +70,7 @@ void context_announce(struct engine *engine, const struct context *context)
 
 static void mark_active(struct engine *engine, const struct context *context, bool is_active)
 {
-    for (uint32_t at = context->last_outermost; at != NO_FRAME;) {
+    for (uint32_t at = context->last_outermost; at != NO_FRAME; spend(engine, 1)) {
         const struct frame *frame = &context->frames.items[at];
         uint64_t *flags = &engine->functions.items[frame->function].flags;
         *flags = is_active ? *flags | FUNCTION_ACTIVE : *flags & ~(uint64_t)FUNCTION_ACTIVE;
@@ -95,10 +100,19 @@ void context_park(struct thread *thread, uint64_t sp)
     thread->context = NULL;
 }
 
+/* Whether a wait would carry instructions that are not charged yet over an edge of the window. */
+static bool crosses_edge(const struct options *options, const struct thread *thread, uint64_t time)
+{
+    uint64_t since = thread->context->accounted + thread->bias;
+    uint64_t inside = within(options, time) - within(options, since);
+    return inside && inside != time - since;
+}
+
 void thread_wait_until(struct engine *engine, struct thread *thread, uint64_t time)
 {
+    const struct options *options = &engine->options;
     if (time > thread->state.clock) {
-        if (engine->options.clips_counts && thread->context)
+        if (options->clips_counts && thread->context && crosses_edge(options, thread, time))
             account(engine, thread); /* It takes what it charges to have run without a break. */
         thread->waited += time - thread->state.clock;
         thread->bias += time - thread->state.clock;
@@ -168,6 +182,7 @@ struct thread *thread_new(struct engine *engine, struct task task)
         .last_block = NO_BLOCK, .exit = EXIT_RETIRED};
     thread->start = thread->state.clock;
     PUSH(engine->threads) = thread;
+    spend(engine, engine->threads.count); /* For closing it, which all may do at once. */
     return thread;
 }
 
@@ -188,7 +203,7 @@ void thread_fork(struct engine *engine, struct thread *parent, uint32_t scope)
     child->state.pending = parent->state.pending;
     thread_give_home(engine, child, stack->high);
     size_t frames = stack->frames.count, interruptions = stack->interruptions.count;
-    const struct interruption *syscall = trap_from_user(stack);
+    const struct interruption *syscall = trap_from_user(engine, stack);
     if (syscall) { /* The child starts on a kernel stack of its own. */
         frames = MIN(frames, (size_t)syscall->depth + 1);
         interruptions = syscall - stack->interruptions.items + 1;
@@ -200,6 +215,7 @@ void thread_fork(struct engine *engine, struct thread *parent, uint32_t scope)
         child->state.pending = (struct pending){.from = parent->state.pending.from};
         engine->totals.gaps++;
     }
+    spend(engine, EFFORT_OF_COPY * (frames + interruptions));
     inherit_frames(engine, child, stack->frames.items, frames);
     EXTEND(child->context->interruptions, stack->interruptions.items, interruptions);
     context_load(engine, parent->context);
@@ -241,6 +257,7 @@ void thread_close(struct engine *engine, struct thread *thread, enum ending endi
         context_close(engine, thread->home);
 
     bool is_last = true;
+    spend(engine, engine->threads.count + engine->streams.count);
     for (size_t i = engine->threads.count; i-- > 0;) {
         struct thread *other = engine->threads.items[i];
         if (other == thread)

@@ -25,7 +25,7 @@
  *   pauses.c      going on after the program stopped its recording
  *   memory.c      accesses, and what else is known of memory
  *   inspection.c  single blocks, and stacks at a moment
- *   limits.c      how large stacks may grow
+ *   limits.c      how large stacks may grow, and how long a call may take
  *   checkpoint.c  saved state */
 #pragma once
 
@@ -75,6 +75,9 @@ struct engine {
     VECTOR(struct move) moves;
 
     uint64_t published; /* the latest time at any stamp */
+    uint64_t latest;    /* no thread but the running one is past this time */
+    uint64_t effort;    /* see spend() */
+    size_t deepest;     /* about the most frames that a context has had */
     uint64_t ended_instructions;
     uint32_t stream, next_context, stops, watches;
     VECTOR(struct thread *) streams;
@@ -151,7 +154,22 @@ INLINE bool is_request(uint32_t word)
 enum { MOST_THREADS = 1 << 16 };
 enum { STACK_ENTRIES_AT_ONCE = 1 << 20 }; /* A run ends early once it has given out so many. */
 bool is_too_deep(const struct context *);
-bool has_room_for_copy(const struct engine *, const struct context *);
+bool has_room_for_copy(struct engine *, const struct context *);
+uint64_t effort_at_break(const struct engine *, size_t enough);
+const uint32_t *stride_end(struct engine *, const uint32_t *, const uint32_t *end,
+                           size_t blocks_each);
+
+/* Most events take a constant time. Any that looks through frames, contexts or threads says here
+ * through how many, so that a replay can pause between such events, and refuse too many. */
+INLINE void spend(struct engine *engine, uint64_t items)
+{
+    engine->effort += items;
+}
+
+INLINE void note_depth(struct engine *engine, const struct context *context)
+{
+    engine->deepest = MAX(engine->deepest, context->frames.count + context->interruptions.count);
+}
 
 /* call_graph.c */
 void count_call_site(struct engine *, const struct frame *, uint64_t cost);
@@ -188,7 +206,7 @@ bool end_injected_call(struct engine *, struct thread *, const struct block *);
 void on_trap(struct engine *, struct thread *, struct place, enum trap_kind);
 void on_resume(struct engine *, struct thread *, struct resume, unsigned detail);
 /* The outermost of the traps that the context is in, or NULL. */
-struct interruption *trap_from_user(const struct context *);
+struct interruption *trap_from_user(struct engine *, const struct context *);
 unsigned end_trap(struct engine *, struct thread *, const struct interruption *);
 void forget_callers(struct engine *, struct thread *);
 void push_orphan(struct engine *, struct thread *, const struct block *);
@@ -229,10 +247,8 @@ INLINE struct thread *current_thread(const struct engine *engine)
 /* No thread can be moved past this time by waiting for another. */
 INLINE uint64_t latest_clock(const struct engine *engine)
 {
-    uint64_t latest = engine->published;
-    FOR_EACH(thread, engine->threads)
-        latest = MAX(latest, (*thread)->state.clock);
-    return latest;
+    const struct thread *thread = current_thread(engine);
+    return MAX(MAX(engine->published, engine->latest), thread ? thread->state.clock : 0);
 }
 
 INLINE uint64_t thread_instructions(const struct thread *thread)

@@ -64,6 +64,7 @@ class DamagedInput(Exception):
     """The engine was given blocks, events or a state that make no sense."""
 
 
+_ALL = c_size_t(-1).value
 _TotalsStruct = c_uint64 * len(Totals._fields)
 _new = native.function("engine_new", c_void_p, POINTER(OptionsStruct))
 _free = native.function("engine_free", None, c_void_p)
@@ -83,6 +84,7 @@ _inspect = native.function(
 )
 _keep_last_run = native.function("engine_keep_last_run", None, c_void_p)
 _is_overgrown = native.function("engine_is_overgrown", c_bool, c_void_p)
+_effort = native.function("engine_effort", c_uint64, c_void_p)
 _totals = native.function("engine_totals", None, c_void_p, c_void_p)
 _begin_open_slices = native.function("engine_begin_open_slices", None, c_void_p)
 _finish = native.function("engine_finish", None, c_void_p)
@@ -118,9 +120,10 @@ class Engine:
 
     def run(self, words: Words, enough: int | None = None) -> int:
         """Replay, and say how many words that took. It stops just before a function flagged
-        STOPS is entered, and at the first whole record past `enough` words."""
+        STOPS is entered, and at the first whole record past `enough` words. With `enough`, it
+        also stops after about a second's effort."""
         count = len(words)
-        given = (self._engine, words.ctypes.data, count, min(enough or count, count))
+        given = (self._engine, words.ctypes.data, count, enough or _ALL)
         taken = _inspect(*given, self.inspects) if self.inspects else _run(*given)
         return self._checked(taken, count)
 
@@ -131,12 +134,12 @@ class Engine:
     def run_phrases(self, words: Words, enough: int | None = None) -> int:
         """As `run`, but several times as quick."""
         count = len(words)
-        given = (self._engine, words.ctypes.data, count, min(enough or count, count))
+        given = (self._engine, words.ctypes.data, count, enough or _ALL)
         return self._checked(_run_phrases(*given, False), count)
 
     def learn_phrases(self, phrased: Words) -> None:
         """Take only the definitions, from events that `run` has had."""
-        _run_phrases(self._engine, phrased.ctypes.data, len(phrased), len(phrased), True)
+        _run_phrases(self._engine, phrased.ctypes.data, len(phrased), _ALL, True)
 
     def _checked(self, taken: int, count: int) -> int:
         if taken < count and self.totals().is_damaged:
@@ -179,6 +182,11 @@ class Engine:
     def is_overgrown(self) -> bool:
         """Whether it has more threads or frames than a recording may. It takes a look at each."""
         return bool(_is_overgrown(self._engine))
+
+    @property
+    def effort(self) -> int:
+        """Through how many frames, stacks and threads it has searched."""
+        return int(_effort(self._engine))
 
     def begin_open_slices(self) -> None:
         _begin_open_slices(self._engine)

@@ -4,6 +4,7 @@
 static void on_task(struct engine *engine, struct task task, unsigned detail)
 {
     struct thread *thread = NULL;
+    spend(engine, engine->threads.count + engine->streams.count);
     FOR_EACH(each, engine->threads) {
         const struct task *known = &(*each)->state.task;
         if (known->scope == task.scope && (known->tid == task.tid || known->tid == UNCLAIMED))
@@ -155,6 +156,7 @@ static void on_system_record(struct engine *engine, struct thread *thread, const
 static void on_record(struct engine *engine, const uint32_t *record)
 {
     uint32_t kind = HEADER_KIND(*record), detail = HEADER_DETAIL(*record);
+    engine->latest = latest_clock(engine);
     if ((kind == REC_GAP || kind == REC_DATA) && on_pause_record(engine, record))
         return;
     if (kind == REC_STREAM)
@@ -214,21 +216,28 @@ static size_t take_record(struct engine *engine, const uint32_t *at, const uint3
     return 1 + HEADER_WORDS(*at);
 }
 
-/* Returns how many words it took: fewer than `enough` if it reached a stop, met damage, or gave
- * out many stacks. */
+static bool may_go_on(const struct engine *engine, size_t full, uint64_t tired)
+{
+    return !engine->totals.is_damaged && engine->syscall_stacks.count < full &&
+           engine->effort < tired;
+}
+
+/* Returns how many words it took: fewer than `enough` if it reached a stop, met damage, gave
+ * out many stacks, or needs a break. */
 API size_t engine_run(struct engine *engine, const uint32_t *words, size_t count, size_t enough)
 {
-    const uint32_t *at = words, *end = words + enough;
+    const uint32_t *at = words, *end = words + MIN(enough, count);
     size_t full = engine->syscall_stacks.count + STACK_ENTRIES_AT_ONCE;
-    while (at < end && !engine->totals.is_damaged && engine->syscall_stacks.count < full) {
+    uint64_t tired = effort_at_break(engine, enough);
+    while (at < end && may_go_on(engine, full, tired)) {
         struct thread *thread = current_thread(engine);
         if (thread && *at < engine->blocks.count) {
             context_load(engine, thread->context);
-            const uint32_t *first = at;
-            at = run_blocks(engine, thread, at, end);
+            const uint32_t *first = at, *goal = stride_end(engine, at, end, 1);
+            at = run_blocks(engine, thread, at, goal);
             if (engine->options.placements)
                 note_placements(engine, thread, first, at);
-            if (at < end && *at < engine->blocks.count)
+            if (at < goal && *at < engine->blocks.count)
                 break;
         } else if (*at < engine->blocks.count) {
             at++; /* The record that named the stream's thread was lost in a gap. */
@@ -247,16 +256,17 @@ static const uint32_t *take_phrases(struct engine *engine, const uint32_t *at, c
     if (!thread)
         return at + 1;
     context_load(engine, thread->context);
-    return run_phrases(engine, thread, at, end);
+    return run_phrases(engine, thread, at, stride_end(engine, at, end, PHRASE_BLOCKS));
 }
 
 /* The same for events in phrases. With `only_learns`, they have run already, as single blocks. */
 API size_t engine_run_phrases(struct engine *engine, const uint32_t *words, size_t count,
                               size_t enough, bool only_learns)
 {
-    const uint32_t *at = words, *end = words + enough;
+    const uint32_t *at = words, *end = words + MIN(enough, count);
     size_t full = engine->syscall_stacks.count + STACK_ENTRIES_AT_ONCE;
-    while (at < end && !engine->totals.is_damaged && engine->syscall_stacks.count < full) {
+    uint64_t tired = effort_at_break(engine, enough);
+    while (at < end && may_go_on(engine, full, tired)) {
         if (is_phrase_header(*at) && HEADER_WORDS(*at) < words + count - at &&
             define_phrase(engine, at)) {
             uint32_t newest = engine->phrases.count - 1;

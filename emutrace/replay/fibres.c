@@ -22,6 +22,7 @@ void switch_to(struct engine *engine, struct thread *thread, struct context *con
 
 static void move_stack(struct engine *engine, struct context *context, uint64_t distance)
 {
+    spend(engine, context->frames.count + context->interruptions.count);
     FOR_EACH(frame, context->frames)
         frame->sp += distance;
     FOR_EACH(interruption, context->interruptions) {
@@ -43,6 +44,7 @@ static void vacate_stack(struct engine *engine, const struct context *heir)
         struct context *old = engine->contexts.items[i];
         if (old->state.scope != scope || old->high > heir->high + SLACK)
             break;
+        spend(engine, 1);
         if (old == heir || old->runner || !old->state.is_fibre)
             i++;
         else if (old->state.has_moved && !old->state.has_returned && old->high < NOWHERE)
@@ -106,6 +108,7 @@ static void mark_doubts(struct engine *engine, const struct thread *thread, stru
         if (*each == chosen || !could_resume(*each, thread, block))
             continue;
         has_rival = true;
+        spend(engine, chosen->frames.count);
         if (!have_same_calls(*each, chosen)) {
             has_unlike_rival = true;
             (*each)->state.may_be_mixed_up = true;
@@ -120,6 +123,7 @@ static void mark_doubts(struct engine *engine, const struct thread *thread, stru
 bool resume_moved_stack(struct engine *engine, struct thread *thread, const struct block *block)
 {
     struct context *best = NULL;
+    spend(engine, 2 * engine->contexts.count);
     FOR_EACH(each, engine->contexts)
         if (could_resume(*each, thread, block) &&
             (!best || has_just_grown(*each, thread) ||

@@ -49,6 +49,8 @@ INLINE uint64_t account_for(unsigned work, struct engine *engine, struct thread 
     uint64_t executed = thread->state.clock - thread->bias;
     uint64_t cost = executed - context->accounted;
     if (COUNTS(engine->options.clips_counts)) {
+        if ((int64_t)cost < 0) /* A wait had the whole block charged, before it was split or cut. */
+            return context->accounted - context->clipped;
         uint64_t now = thread->state.clock;
         uint64_t inside = within(&engine->options, now) - within(&engine->options, now - cost);
         context->clipped += cost - inside;

@@ -12,6 +12,7 @@ static void output_stack(struct engine *engine, const struct thread *thread, str
     RESERVE(engine->seen_frames, depth + 1);
     struct stack_entry *entries = engine->seen_frames.items + first;
     describe_stack(thread, entries);
+    spend(engine, depth);
     const struct block *block = at.block == NO_BLOCK ? NULL : &engine->blocks.items[at.block];
     if (depth && block && !(state->exit & EXIT_RETIRED) && !(block->flags & BLOCK_STUB)) {
         entries[depth - 1].position = at;
@@ -79,7 +80,7 @@ static void after_access(struct engine *engine, const struct thread *thread, uns
 static void shorten_run(struct engine *engine, const struct thread *thread)
 {
     uint64_t now = thread->state.clock;
-    for (size_t i = engine->runs.count; i-- > 0;) {
+    for (size_t i = engine->runs.count; i-- > 0; spend(engine, 1)) {
         struct block_run *run = &engine->runs.items[i];
         if (is_of(run, thread->state.task) && !run->is_resumed) {
             run->count = MIN(run->count, now - MIN(now, run->time));
@@ -123,12 +124,14 @@ static const uint32_t *step_blocks(struct engine *engine, struct thread *thread,
 API size_t engine_inspect(struct engine *engine, const uint32_t *words, size_t count, size_t enough,
                           unsigned wanted)
 {
-    const uint32_t *at = words, *end = words + enough;
+    const uint32_t *at = words, *end = words + MIN(enough, count);
     size_t full = engine->seen_frames.count + STACK_ENTRIES_AT_ONCE;
-    while (at < end && !engine->totals.is_damaged && engine->seen_frames.count < full) {
+    uint64_t tired = effort_at_break(engine, enough);
+    while (at < end && !engine->totals.is_damaged && engine->seen_frames.count < full &&
+           engine->effort < tired) {
         struct thread *thread = current_thread(engine);
         if (thread && *at < engine->blocks.count) {
-            at = step_blocks(engine, thread, at, end, wanted);
+            at = step_blocks(engine, thread, at, stride_end(engine, at, end, 1), wanted);
             continue;
         }
         uint64_t clock = thread ? thread->state.clock : 0;

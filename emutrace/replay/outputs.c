@@ -69,6 +69,7 @@ static bool pin_callers(struct engine *engine, struct context *context, size_t d
     size_t first = depth;
     while (first > 0 && !(context->frames.items[first - 1].flags & FRAME_PINNED))
         first--;
+    spend(engine, depth - first);
     if (engine->options.pins <= depth - first)
         return false;
     engine->options.pins -= depth - first + 1;
@@ -90,7 +91,7 @@ static void output_syscall_slice(struct engine *engine, struct thread *thread, u
 void output_syscall(struct engine *engine, struct thread *thread, const int64_t *result)
 {
     const struct thread_state *state = &thread->state;
-    const struct interruption *trap = trap_from_user(thread->context);
+    const struct interruption *trap = trap_from_user(engine, thread->context);
     unsigned was_begun = trap ? end_trap(engine, thread, trap) & FRAME_BEGUN : 0;
     uint64_t start = state->syscall_start, end = state->clock, serial = engine->totals.slices;
     if (!clip(&engine->options, &start, &end))
@@ -142,6 +143,7 @@ API void engine_begin_open_slices(struct engine *engine)
             struct frame *frame = &context->frames.items[depth];
             if (frame->flags & FRAME_BEGUN)
                 break;
+            spend(engine, 1);
             if (output_frame(engine, context, depth, now, FRAME_UNFINISHED))
                 frame->flags |= FRAME_BEGUN;
         }

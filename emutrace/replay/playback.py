@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import count
 from threading import Event
 
+from emutrace import limits
 from emutrace.errors import BadRecording
 from emutrace.replay.engine import DamagedInput, Engine, Options
 from emutrace.store.events import EVERYTHING
@@ -55,8 +56,9 @@ class Playback:
             for done, words in pieces:
                 chunk = self._chunks[done]
                 while len(words) and engine.totals().floor <= self._options.end:
-                    words = words[run(words, step) :]
-                    self._check_size(next(steps))
+                    words = words[(taken := run(words, step)) :]
+                    if next(steps) % STEPS_PER_CHECK == 0 or taken < step:
+                        self._check_limits()
                     yield
                 if len(words):
                     break
@@ -70,12 +72,18 @@ class Playback:
         engine.finish()
         yield
 
-    def _check_size(self, step: int) -> None:
-        if step % STEPS_PER_CHECK == 0 and self.engine.is_overgrown:
-            raise BadRecording(
-                f"{self._reader.file.path} has more than 65,536 threads or 8 million frames at "
-                f"time {self.engine.totals().time}: ask about what came before, with --to"
-            )
+    def _check_limits(self) -> None:
+        file, engine = self._reader.file, self.engine
+        if engine.is_overgrown:
+            fault = "has more than 65,536 threads or 8 million frames at"
+        elif engine.effort > limits.most_effort(file.size):
+            fault = "needs too long a search through its stacks, for a file of its size, by"
+        else:
+            return
+        raise BadRecording(
+            f"{file.path} {fault} time {engine.totals().time}: "
+            "ask about what came before, with --to"
+        )
 
     def run(self, progress: Progress | None = None) -> Engine:
         for _ in self.steps(progress):

@@ -14,23 +14,26 @@ enum {
 };
 
 /* The frame in whose part of the stack `sp` lies. `floor` is the lowest address in use. */
-static uint32_t frame_at(const struct context *context, uint64_t floor, uint64_t sp)
+static uint32_t frame_at(struct engine *engine, const struct context *context, uint64_t floor,
+                         uint64_t sp)
 {
-    size_t interruptions = context->interruptions.count;
-    for (size_t depth = context->frames.count; depth-- > 0;) {
+    size_t interruptions = context->interruptions.count, depth = context->frames.count;
+    while (depth-- > 0) {
         const struct frame *frame = &context->frames.items[depth];
         if (floor <= sp && (sp < frame->sp || (depth == 0 && sp == frame->sp)))
-            return depth;
+            break;
         floor = frame->sp;
         /* A handler may run on another stack. */
         while (interruptions && context->interruptions.items[interruptions - 1].depth >= depth)
             floor = context->interruptions.items[--interruptions].place.sp;
     }
-    return NO_FRAME;
+    spend(engine, context->frames.count - depth + context->interruptions.count - interruptions);
+    return depth == SIZE_MAX ? NO_FRAME : depth;
 }
 
-static bool follows_a_call(const struct engine *engine, const struct block *block)
+static bool follows_a_call(struct engine *engine, const struct block *block)
 {
+    spend(engine, engine->blocks.count);
     FOR_EACH(other, engine->blocks)
         if (other->address + other->size == block->address && other->exit == EXIT_CALL)
             return true;
@@ -38,12 +41,12 @@ static bool follows_a_call(const struct engine *engine, const struct block *bloc
 }
 
 /* The frame that goes on if control arrives at this block with this stack pointer. */
-static uint32_t landing_frame(const struct engine *engine, const struct thread *thread,
+static uint32_t landing_frame(struct engine *engine, const struct thread *thread,
                               const struct context *context, uint64_t last_sp,
                               const struct block *block)
 {
     uint64_t sp = thread->state.sp;
-    uint32_t depth = frame_at(context, last_sp - SLACK, sp);
+    uint32_t depth = frame_at(engine, context, last_sp - SLACK, sp);
     if (depth == NO_FRAME)
         return NO_FRAME;
     const struct frame *frames = context->frames.items, *callee = &frames[depth + 1];
@@ -64,14 +67,15 @@ static uint32_t landing_frame(const struct engine *engine, const struct thread *
     /* Code with no bounds fits any frame, even one that is dead or holds a new fibre's stack. */
     if (block->flags & BLOCK_UNBOUNDED &&
         (is_parked ||
-         (!is_at_call && frame_at(context, last_sp - SLACK, sp - SMALLEST_STACK) == depth)) &&
+         (!is_at_call &&
+          frame_at(engine, context, last_sp - SLACK, sp - SMALLEST_STACK) == depth)) &&
         !follows_a_call(engine, block))
         return NO_FRAME;
     /* The arguments of setjmp were on the stack, and may have been popped before the next call. */
     bool is_plain_fit = runs_in(&frames[depth], block);
     bool pushes_arguments = thread->state.task.return_slot == sizeof(uint32_t);
     uint64_t reach = !is_plain_fit ? SLACK : pushes_arguments && !is_at_call ? PUSHED_ARGUMENTS : 0;
-    for (uint32_t at = depth; at > 0 && frames[at].sp - sp <= reach; at--)
+    for (uint32_t at = depth; at > 0 && frames[at].sp - sp <= reach; at--, spend(engine, 1))
         if (!(frames[at].flags & FRAME_SIGNAL) && runs_in(&frames[at - 1], block))
             return at - 1;
     /* A landing pad may lie in a nameless cold part. */
@@ -133,9 +137,10 @@ static bool resume_if_fitting(struct engine *engine, struct thread *thread, stru
 
 /* Whether a frame made a call with this stack pointer. No live fibre's stack can then hold it,
  * though that of a dead one may, if it lay in a frame. */
-static bool is_at_a_call(const struct context *context, uint64_t last_sp, uint64_t sp)
+static bool is_at_a_call(struct engine *engine, const struct context *context, uint64_t last_sp,
+                         uint64_t sp)
 {
-    uint32_t depth = frame_at(context, last_sp - SLACK, sp);
+    uint32_t depth = frame_at(engine, context, last_sp - SLACK, sp);
     return depth != NO_FRAME && depth + 1 < context->frames.count &&
            context->frames.items[depth + 1].sp == sp;
 }
@@ -145,7 +150,7 @@ static bool resume_nearby(struct engine *engine, struct thread *thread, const st
     struct candidates parked = parked_around(engine, thread, thread->state.sp);
     for (size_t i = 0; i < parked.count; i++) {
         struct context *context = parked.contexts[i];
-        if (is_at_a_call(context, context->state.sp, thread->state.sp) &&
+        if (is_at_a_call(engine, context, context->state.sp, thread->state.sp) &&
             resume_if_fitting(engine, thread, context, block))
             return true;
     }
@@ -164,6 +169,7 @@ static bool resume_any(struct engine *engine, struct thread *thread, const struc
         struct context *context = engine->contexts.items[i];
         if (context->state.scope != scope || context->high - sp > THREAD_STACK)
             break;
+        spend(engine, 1);
         if (!context->runner && resume_if_fitting(engine, thread, context, block))
             return true;
     }
@@ -186,10 +192,12 @@ static bool resume_elsewhere(struct engine *engine, struct thread *thread)
 }
 
 /* The frame in whose part `sp` lies, unless there is room beneath it for a fibre's stack. */
-static uint32_t plain_frame_at(const struct context *context, uint64_t last_sp, uint64_t sp)
+static uint32_t plain_frame_at(struct engine *engine, const struct context *context,
+                               uint64_t last_sp, uint64_t sp)
 {
-    uint32_t depth = frame_at(context, last_sp - SLACK, sp);
-    return depth == frame_at(context, last_sp - SLACK, sp - SMALLEST_STACK) ? NO_FRAME : depth;
+    uint32_t depth = frame_at(engine, context, last_sp - SLACK, sp);
+    uint32_t beneath = frame_at(engine, context, last_sp - SLACK, sp - SMALLEST_STACK);
+    return depth == beneath ? NO_FRAME : depth;
 }
 
 static bool after_return_or_jump(struct engine *engine, struct thread *thread,
@@ -203,7 +211,7 @@ static bool after_return_or_jump(struct engine *engine, struct thread *thread,
         return false; /* an epilogue, then a tail call */
 
     bool is_switch = may_have_switched(thread);
-    if (is_switch && !is_at_a_call(thread->context, last_sp, sp) &&
+    if (is_switch && !is_at_a_call(engine, thread->context, last_sp, sp) &&
         resume_nearby(engine, thread, block))
         return true;
     uint32_t depth = landing_frame(engine, thread, thread->context, last_sp, block);
@@ -218,7 +226,7 @@ static bool after_return_or_jump(struct engine *engine, struct thread *thread,
         if (!is_entry && (resume_any(engine, thread, block) || resume_elsewhere(engine, thread)))
             return true;
         /* A JIT's runtime cuts the stack back and sends a frame on in other code, as at a catch. */
-        depth = plain_frame_at(thread->context, last_sp, sp);
+        depth = plain_frame_at(engine, thread->context, last_sp, sp);
         if (depth != NO_FRAME) {
             unwind(engine, thread, depth + 1);
             if (!is_entry && block->flags & BLOCK_NAMED)
@@ -257,10 +265,10 @@ static bool after_return_or_jump(struct engine *engine, struct thread *thread,
 }
 
 /* A fibre may run a call on its thread's own stack, as Go's scheduler does. */
-static uint32_t frame_to_visit(const struct thread *thread, uint64_t sp)
+static uint32_t frame_to_visit(struct engine *engine, const struct thread *thread, uint64_t sp)
 {
     const struct context *home = thread->home;
-    return !home || home->runner ? NO_FRAME : plain_frame_at(home, home->state.sp, sp);
+    return !home || home->runner ? NO_FRAME : plain_frame_at(engine, home, home->state.sp, sp);
 }
 
 /* The calling function moved the stack pointer. `sp` is its value before the call. */
@@ -275,13 +283,13 @@ static void before_call(struct engine *engine, struct thread *thread, uint64_t s
     for (size_t i = 0; i < parked.count; i++) {
         struct context *twin = parked.contexts[i];
         if (LAST(twin->frames).function == caller.function &&
-            frame_at(twin, twin->state.sp - SLACK, sp) == twin->frames.count - 1)
+            frame_at(engine, twin, twin->state.sp - SLACK, sp) == twin->frames.count - 1)
             return switch_to(engine, thread, twin);
     }
-    uint32_t depth = frame_to_visit(thread, sp);
+    uint32_t depth = frame_to_visit(engine, thread, sp);
     if (depth == NO_FRAME && is_within_top_frame(thread, sp))
         return;
-    uint32_t own = frame_at(thread->context, pending->sp_before - SLACK, sp);
+    uint32_t own = frame_at(engine, thread->context, pending->sp_before - SLACK, sp);
     if (own != NO_FRAME && thread->context->frames.items[own].function == caller.function)
         return unwind(engine, thread, own + 1);
 
@@ -310,7 +318,7 @@ void unwind_by_address(struct engine *engine, struct thread *thread, const struc
     bool is_return = thread->state.pending.exit == EXIT_RETURN;
     if (!is_return && (block->flags & BLOCK_ENTRY || runs_in(&frames[count - 1], block)))
         return;
-    for (size_t depth = count - 1; depth > 0; depth--) {
+    for (size_t depth = count - 1; depth > 0; depth--, spend(engine, 1)) {
         if (frames[depth].return_address == block->address || runs_in(&frames[depth - 1], block)) {
             unwind(engine, thread, depth);
             return mark_guess(engine, top_frame(thread));

@@ -56,8 +56,10 @@ void cut_block(struct engine *engine, struct thread *thread, uint32_t executed)
     if (engine->options.block_counts)
         uncount_rest(engine, thread, executed);
     thread->state.clock -= block->instructions - executed;
-    if (engine->options.fingerprint)
+    if (engine->options.fingerprint) {
         thread->hash = hash_append(thread->hash_before, hash_instructions(engine, block, executed));
+        spend(engine, block->size);
+    }
     way_cut(engine, thread);
     retire(engine, thread, executed, EXIT_PLAIN);
 }

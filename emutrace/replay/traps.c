@@ -53,11 +53,12 @@ void on_trap(struct engine *engine, struct thread *thread, struct place place, e
     }
 }
 
-struct interruption *trap_from_user(const struct context *context)
+struct interruption *trap_from_user(struct engine *engine, const struct context *context)
 {
     struct interruption *found = NULL;
     for (size_t i = context->interruptions.count; i-- > 0 && context->interruptions.items[i].trap;)
         found = &context->interruptions.items[i];
+    spend(engine, found ? &LAST(context->interruptions) - found : 0);
     return found;
 }
 
@@ -86,7 +87,7 @@ static void resume_in_user(struct engine *engine, struct thread *thread, struct 
 {
     struct thread_state *state = &thread->state;
     struct context *context = thread->context;
-    const struct interruption *trap = trap_from_user(context);
+    const struct interruption *trap = trap_from_user(engine, context);
     bool is_untraced = context->frames.count && context->frames.items->function == STAND_IN_UNTRACED;
     state->in_user = true;
     if (!trap || !(trap->in_user || trap->depth == 0)) { /* It has no frames there that we saw. */
@@ -136,7 +137,8 @@ void on_resume(struct engine *engine, struct thread *thread, struct resume resum
 }
 
 /* The depth of the frame that returns to this block, or whose caller a longjmp leads to. */
-static size_t frame_left_by(const struct thread *thread, const struct block *block)
+static size_t frame_left_by(struct engine *engine, const struct thread *thread,
+                            const struct block *block)
 {
     const struct frame *frames = thread->context->frames.items;
     size_t count = thread->context->frames.count, lowest = count - MIN(count - 1, SEARCH_DEPTH);
@@ -145,7 +147,7 @@ static size_t frame_left_by(const struct thread *thread, const struct block *blo
             return depth;
     if (block->flags & BLOCK_ENTRY || !thread->state.pending.moved)
         return count;
-    for (size_t depth = count; depth-- > 1;)
+    for (size_t depth = count; depth-- > 1; spend(engine, 1))
         if (frames[depth].sp == thread->state.sp && frames[depth].return_address &&
             runs_in(&frames[depth - 1], block))
             return depth;
@@ -156,7 +158,7 @@ static void leave_privileged_frames(struct engine *engine, struct thread *thread
                                     const struct block *block)
 {
     const struct pending *pending = &thread->state.pending;
-    size_t count = thread->context->frames.count, depth = frame_left_by(thread, block);
+    size_t count = thread->context->frames.count, depth = frame_left_by(engine, thread, block);
     struct frame *top = top_frame(thread);
     if (depth < count)
         return unwind(engine, thread, depth);

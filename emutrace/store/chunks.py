@@ -104,6 +104,7 @@ class ChunkReader:
         try:
             self._file = path.open("rb", 0)
             self.version = self._check_signature()
+            self.size = os.fstat(self._file.fileno()).st_size
             self.chunks = list(self._walk())
         except OSError as error:
             raise BadRecording(f"cannot read {path} ({error.strerror}): {_remedy(path)}") from None
@@ -171,7 +172,7 @@ class ChunkReader:
         return int(version)
 
     def _walk(self) -> Iterator[Chunk]:
-        at, end = SIGNATURE.size, os.fstat(self._file.fileno()).st_size
+        at, end = SIGNATURE.size, self.size
         while (payload_at := at + HEADER.size + CRC.size) <= end:
             raw = self._read(at, payload_at - at)
             kind, size, time, crc = HEADER.unpack_from(raw)

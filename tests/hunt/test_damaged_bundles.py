@@ -1,5 +1,4 @@
 import io
-import os
 import tempfile
 import zipfile
 from contextlib import ExitStack
@@ -61,7 +60,7 @@ def test_programs_past_the_limit_are_left_without_names(tmp_path, monkeypatch):
     with capped(200), ExitStack() as resources:
         scratch = Path(resources.enter_context(tempfile.TemporaryDirectory()))
         unbundling._software(members, scratch, resources)
-        assert len(os.listdir(scratch)) == 20
+        assert len(list(scratch.iterdir())) == 20
 
 
 def test_the_writer_pads_such_a_member(read, monkeypatch):

@@ -9,10 +9,12 @@ import zstandard
 
 import emutrace
 from emutrace import limits
+from emutrace.analysis.overview import take_census
 from emutrace.errors import BadRecording
 from emutrace.store import chunks
 from emutrace.store.chunks import ChunkReader, ChunkWriter, Kind
 from emutrace.store.events import EventEncoder
+from emutrace.store.reader import RecordingReader
 from emutrace.wire import Kind as Event
 from tests.fuzz.recordings import made_up_recording
 from tests.fuzz.sealing import invoke, opened, sealed
@@ -101,6 +103,65 @@ def test_a_recording_of_endless_calls_is_refused():
     append_events(path, machine.words[-1:] * (1 << 20), 1000)
     assert path.stat().st_size < 1 << 20
     assert "8 million frames" in refusal("report", path, 1500)
+
+
+def test_too_many_threads_are_refused():
+    path = Machine().thread(1, "f").work(1).write(Path("threads"))
+    forks = [word for scope in range(65_536) for word in record(Event.FORK, 0, "I", 2 + scope)]
+    append_events(path, forks, 1)
+    assert "more than 65,536 threads" in refusal("info", path)
+
+
+def test_only_the_last_threads_that_were_killed_keep_their_stacks():
+    machine = Machine().thread(1, "f").work(1)
+    path, block = machine.write(Path("killed")), machine.words[-1]
+    tasks = (record(Event.TASK, 1, "IIII", 1, 100, tid, 8) for tid in range(2, 66_000))
+    end = record(Event.END, 1, "Q", 0)
+    append_events(path, [word for task in tasks for word in (*task, block, *end)], 1)
+    with capped(300):
+        kept = take_census(RecordingReader(path), None)[0].final_stacks({})
+    assert {each["tid"] for each in kept} == {1, *range(66_000 - 65_535, 66_000)}
+
+
+def test_a_name_of_endless_templates_can_be_searched():
+    path = Machine().thread(1, "a<" * 200_000 + ">" * 200_000).work(1).write(Path("name"))
+    assert "no function <a ran" in refusal("report --callers <a", path)
+
+
+def returns_to_nowhere(depth):
+    """Give a deep stack, and two blocks each of which has all of it searched."""
+    machine = Machine().thread(1, "f", registers=False).call("f").call("f")
+    machine.words += machine.words[-1:] * depth
+    for function in "gh":
+        machine.now.returns.append((function, 0))
+        machine.tail_call(function).back()
+    return machine, [machine.words[-5], machine.words[-2]]
+
+
+@pytest.mark.parametrize(
+    "command", ["info", "export -o out", "stack --at 900k", "dump --from 900k"]
+)
+def test_endless_searches_are_refused(command, monkeypatch):
+    monkeypatch.setattr(limits, "most_effort", lambda size: 1 << 25)  # The true one takes seconds.
+    machine, returns = returns_to_nowhere(10_000)
+    append_events(path := machine.write(Path("searches")), returns * (1 << 19), 1)
+    assert "too long a search" in refusal(command, path)
+
+
+def test_the_engine_takes_breaks_in_which_an_interrupt_is_heard():
+    machine, returns = returns_to_nowhere(100_000)
+    engine, words = machine.engine(), np.array(returns * 50_000, np.uint32)
+    engine.run(machine.array())
+    assert 0 < engine.run(words, len(words)) < 3000
+    assert 1 << 26 <= engine.effort < 1 << 29
+
+
+def test_the_last_process_that_a_run_may_have():
+    machine = Machine().thread(1, "f", scope=limits.MOST_SCOPES - 1).work(7)
+    path = str(machine.write(Path("last")))
+    with capped(400):
+        assert invoke("export", "-f", "folded", "-o", "out", path)[0] == 0
+    assert Path("out").read_text() == "toy;f 7\n"
 
 
 def test_forks_of_a_deep_stack_stop_copying_it():

@@ -10,7 +10,16 @@ from emutrace.files import Output
 from emutrace.replay.engine import Engine, Options
 from emutrace.replay.layouts import FrameFlag
 from emutrace.store.chunks import Kind as ChunkKind
-from emutrace.store.code import PACK_BLOCK, BlockFlag, Code, Function, Module, Placement
+from emutrace.store.code import (
+    BLOCK,
+    EXIT_SPLIT,
+    PACK_BLOCK,
+    BlockFlag,
+    Code,
+    Function,
+    Module,
+    Placement,
+)
 from emutrace.store.roster import Roster, Scope
 from emutrace.store.writer import RecordingWriter
 from emutrace.wire import Kind
@@ -68,6 +77,14 @@ class Machine:
     def call(self, function):
         self._run(1, Exit.CALL, -FRAME - SLOT).now.returns.append((self.now.function, self.now.pc))
         return self._go(function)
+
+    def fall_into(self, function, head, tail):
+        """Run one block, whose last `tail` instructions are another function's."""
+        self.work(head + tail)._go(function).now.pc += tail
+        block = np.frombuffer(self.code.block_table, BLOCK)[self.words[-1]]
+        block["exit"] |= EXIT_SPLIT
+        block["tail_instructions"], block["tail_function"] = tail, self._functions[function]
+        return self
 
     def tail_call(self, function):
         return self.work(1)._go(function)

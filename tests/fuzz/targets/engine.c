@@ -55,6 +55,26 @@ static void run(struct engine *engine, const uint32_t *words, size_t count, unsi
     engine_keep_last_run(engine);
 }
 
+/* A count that went below zero would be a wild answer, and overflow whatever adds it up. */
+static void finish(struct engine *engine)
+{
+    engine_finish(engine);
+    uint64_t instructions = 1 << 20, latest = 1ull << 57; /* Both are far more than can be. */
+    assert(engine->ended_instructions < instructions && engine->published < latest);
+    FOR_EACH(function, engine->functions)
+        assert(function->self <= instructions && function->total <= instructions);
+    FOR_EACH(node, engine->nodes)
+        assert(node->self <= instructions);
+    FOR_EACH(site, engine->call_sites)
+        assert(site->total <= instructions);
+    FOR_EACH(slice, engine->slices)
+        assert(slice->start <= slice->end && slice->end < latest);
+    FOR_EACH(syscall, engine->syscalls)
+        assert(syscall->start <= syscall->end && syscall->end < latest);
+    FOR_EACH(thread, engine->thread_ends)
+        assert(thread->start <= thread->end && thread->instructions <= instructions);
+}
+
 /* `model` gives the code and the options. */
 API void shake_engine(const struct engine *model, unsigned inspects, uint32_t *words, size_t count,
                       uint64_t dice, unsigned rounds)
@@ -65,7 +85,7 @@ API void shake_engine(const struct engine *model, unsigned inspects, uint32_t *w
         run(first, words, cut, inspects);
         engine_save(first);
         run(first, words + cut, count - cut, inspects);
-        engine_finish(first);
+        finish(first);
 
         uint8_t *state = first->saved.items;
         unsigned flips = roll(&dice, 4);
@@ -75,7 +95,7 @@ API void shake_engine(const struct engine *model, unsigned inspects, uint32_t *w
         assert(is_restored || flips); /* Or one wild word would cost all later checkpoints. */
         run(second, words + cut, count - cut, inspects);
         engine_hand_over(second);
-        engine_finish(second);
+        finish(second);
         engine_free(first), engine_free(second);
         vary(&dice, words, count, model->blocks.count);
     }
