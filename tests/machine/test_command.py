@@ -115,7 +115,8 @@ def test_ctl_steers_a_running_guest():
             assert cli("ctl", "status").stdout == "tracing is off; 0 instructions so far\n"
             assert "another emutrace" in cli(*ARM, "true").stderr
             for verb in ("start", "stop", "start"):
-                assert json.loads(cli("ctl", "--json", verb).stdout)["tracing"] == (verb == "start")
+                state = json.loads(cli("ctl", "--json", verb).stdout)
+                assert (state["tracing"], state["guest_running"]) == (verb == "start", True)
             assert "trace.1.pftrace" in cli("ctl", "snapshot").stdout
         finally:
             process.terminate()

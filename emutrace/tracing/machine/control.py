@@ -62,7 +62,7 @@ def send(recording: Path, verb: str) -> Answer:
     deadline = time.monotonic() + PATIENCE_SECONDS
     answer = _exchange(recording, verb)
     while verb in ("start", "stop") and answer["tracing"] != (verb == "start"):
-        if answer["paused"] or time.monotonic() > deadline:
+        if not answer["guest_running"] or time.monotonic() > deadline:
             break
         time.sleep(0.02)
         answer = _exchange(recording, "status")

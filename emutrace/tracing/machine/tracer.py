@@ -81,7 +81,7 @@ class MachineTracer:
             path = next(each for each in paths if not each.exists())
             self.session.save_so_far(path)
             answer["recording"] = str(path.absolute())
-        state = {"tracing": bool(self.system.is_tracing), "paused": monitor.is_paused}
+        state = {"tracing": bool(self.system.is_tracing), "guest_running": not monitor.is_paused}
         return {**answer, **state, "instructions": self.session.recorder.instructions}
 
 
