@@ -154,7 +154,10 @@ def main() -> None:
 
 
 def _fail(message: str, status: int, details: tuple[str, ...] = ()) -> NoReturn:
-    click.echo(f"emutrace: {printable(message)}", err=True)
-    for line in details:
-        click.echo(f"  | {printable(line)}", err=True)
+    try:
+        click.echo(f"emutrace: {printable(message)}", err=True)
+        for line in details:
+            click.echo(f"  | {printable(line)}", err=True)
+    except OSError:  # Left to Python, the status would be 1, which stands for a finding.
+        os._exit(status)
     sys.exit(status)

@@ -2,11 +2,13 @@
 
 import json
 import os
+import subprocess
 from pathlib import Path
 
 import pytest
 
 from emutrace.store.chunks import FORMAT_VERSION, MAGIC, SIGNATURE, ChunkReader, Kind
+from tests.support import EMUTRACE
 
 READERS = ("info", "report", "report --tree", "stack", "syscalls -k", "export -o out.pftrace")
 
@@ -105,3 +107,8 @@ def test_damage_is_reported_or_harmless(invoke, fib, command):
 )
 def test_bad_options(invoke, fib, arguments, words):
     check_refusal(invoke, f"{arguments} {fib}", words)
+
+
+def test_an_error_that_nobody_reads_is_still_no_finding():
+    with Path("/dev/full").open("w") as full:
+        assert subprocess.run([*EMUTRACE, "diff", "a", "b"], stderr=full).returncode == 2
