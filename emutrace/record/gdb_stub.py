@@ -8,8 +8,8 @@ from emutrace.errors import EmutraceError
 from emutrace.record.monitor import socket_options
 
 PATIENCE_SECONDS = 60
-# Any packet but one that tells of a stop, which QEMU may send unasked.
-ANSWER = re.compile(rb"\$((?![ST])[^#]*)#..")
+# Any packet but one that tells of a stop or an exit, which QEMU may send unasked.
+ANSWER = re.compile(rb"\$((?![STW])[^#]*)#..")
 
 
 class GdbStub:
@@ -30,6 +30,10 @@ class GdbStub:
         place = b"%x,%x" % (address, size)
         self._ask(b"M%s:%s" % (place, self._ask(b"m" + place)))
         self._ask(b"Qqemu.PhyMemMode:0")  # It would last for a gdb that comes later.
+
+    def hang_up(self) -> None:
+        """QEMU 7.2 tells of every stop, and would wait for ever once the socket is full."""
+        self._socket.close()
 
     def _ask(self, packet: bytes) -> bytes:
         self._socket.sendall(b"$%s#%02x" % (packet, sum(packet) % 256))

@@ -20,7 +20,7 @@ logging.getLogger("qemu.qmp").addHandler(logging.NullHandler())  # A lost QEMU i
 class Monitor:
     def __init__(self, connection: socket.socket) -> None:
         self.events: dict[str, dict[str, Any]] = {}  # The latest data of each kind.
-        self.is_paused = False
+        self.is_paused = True  # Until QEMU says otherwise.
         self._connection = connection
         self._loop = asyncio.new_event_loop()
         self._loop.set_exception_handler(lambda loop, context: None)  # As for the log.
@@ -51,6 +51,10 @@ class Monitor:
         self._qmp = QMPClient()
         self._listening = asyncio.create_task(self._listen())
         await self._qmp.connect(self._connection)
+        # No event tells of the state that a machine was in before we came.
+        status: Any = await self._qmp.execute("query-status")
+        if "STOP" not in self.events:
+            self.is_paused = not status["running"]
         return self._qmp
 
     async def _listen(self) -> None:

@@ -140,6 +140,28 @@ def test_two_images_in_one_archive_are_not_guessed_between():
         open_image(write_archive("two-images", layout.files(one, other)))
 
 
+def test_an_unknown_kind_of_digest_matters_only_where_it_must_be_checked():
+    layout = Layout()
+    layer = {**layout.blob("layer.v1.tar", LAYER), "digest": "blake3:" + "0" * 64}
+    stated = layout.blob("config.v1+json", images.config([LAYER], "linux/s390x"))
+    other = layout.document("manifest.v1+json", config=stated, layers=[layer])
+    files = layout.files(other, {**other, "digest": "a+b:C="}, layout.image(LAYER))
+    ref = write_archive("image.tar", {**files, "blobs/blake3/" + "0" * 64: LAYER})
+    assert greeting(open_image(ref, "arm64")) == "hello"
+    with pytest.raises(BadImage, match="no SHA-256 or SHA-512 digest"):
+        open_image(ref, "s390x")
+    with pytest.raises(BadImage, match="is no digest"):
+        open_image(write_archive("image.tar", layout.files({**other, "digest": "a:../../b"})))
+
+
+def test_a_root_that_is_not_made_of_layers_is_refused():
+    layout = Layout()
+    stated = layout.blob("config.v1+json", images.config([]).replace(b"layers", b"layers+base"))
+    files = layout.files(layout.document("manifest.v1+json", config=stated, layers=[]))
+    with pytest.raises(BadImage, match=r"unknown type 'layers\+base'"):
+        open_image(write_archive("image.tar", files))
+
+
 def test_every_blob_is_checked_against_its_digest():
     layout = Layout()
     oci, docker = layout.files(layout.index(layout.image(LAYER))), images.docker_files(LAYER)

@@ -1,6 +1,10 @@
 """`emutrace qemu`, on command lines that users already have."""
 
+import json
+import os
+import signal
 import subprocess
+import time
 from pathlib import Path
 
 import pytest
@@ -9,7 +13,9 @@ import emutrace
 from emutrace import arch
 from emutrace.guest import cpio
 from emutrace.guest.kernels import fetch_busybox
+from emutrace.tracing.machine.tracer import NUDGE_SECONDS
 from tests.support import call_trees, calls, cli
+from tests.support.faults import eventually, qemu_of, started
 from tests.support.machines import kernel_image, paths_to, system_qemu
 from tests.support.perfetto import loaded
 
@@ -143,3 +149,15 @@ def test_bad_input(words, said):
     done = cli("qemu", *words)
     assert done.returncode == 125 and said in done.stderr.splitlines()[-1]
     assert not Path("trace.emutrace").exists()
+
+
+def test_ctl_leaves_a_machine_paused_that_was_started_so():
+    """It has sent no event about that."""
+    qemu = (system_qemu("riscv64"), "-M", "virt", "-bios", "none", *QUIET, "-S")
+    with started("qemu", "--no-export", "--paused", "--", *qemu) as process:
+        assert eventually(lambda: cli("ctl", "start").returncode == 0)
+        time.sleep(2 * NUDGE_SECONDS)
+        status = json.loads(cli("ctl", "--json", "status").stdout)
+        os.kill(qemu_of(process), signal.SIGTERM)
+        process.communicate()
+    assert (status["paused"], status["instructions"]) == (True, 0)

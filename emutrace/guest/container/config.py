@@ -21,6 +21,7 @@ class Config:
     os: str
     architecture: str
     variant: str
+    root_type: str
     layer_digests: tuple[str, ...]  # Of the uncompressed layers, lowest first.
     variables: tuple[str, ...]
     entrypoint: tuple[str, ...]
@@ -31,13 +32,14 @@ class Config:
     @classmethod
     def parse(cls, raw: bytes) -> "Config":
         document = parse(raw, "its configuration")
-        process = field(document, "config", {})
+        process, root = field(document, "config", {}), field(document, "rootfs", {})
         return cls(
             raw=raw,
             os=text(document, "os"),
             architecture=text(document, "architecture"),
             variant=text(document, "variant"),
-            layer_digests=texts(field(document, "rootfs", {}), "diff_ids"),
+            root_type=text(root, "type"),
+            layer_digests=texts(root, "diff_ids"),
             variables=texts(process, "Env"),
             entrypoint=texts(process, "Entrypoint"),
             default_command=texts(process, "Cmd"),

@@ -13,7 +13,7 @@ from emutrace.guest.container.archive import Archive
 from emutrace.guest.container.config import Config
 from emutrace.guest.container.documents import field, parse, text, texts
 from emutrace.guest.container.limits import BadImage, damaged, require_at_most
-from emutrace.guest.container.streams import Checked, reporting_damage, require_digest
+from emutrace.guest.container.streams import Checked, reporting_damage
 
 OCI_INDEX, DOCKER_MANIFEST = "index.json", "manifest.json"
 INDEX_TYPES = (
@@ -28,6 +28,7 @@ CONFIG_TYPES = (
     "application/vnd.oci.image.config.v1+json",
     "application/vnd.docker.container.image.v1+json",
 )
+ANY_DIGEST = re.compile(r"[a-z0-9][a-z0-9+._-]{0,63}:[\w=-]{1,255}", re.ASCII)
 # The variants that a plain `docker pull --platform linux/ARCH` gets.
 USUAL_VARIANTS = {"arm": "v7", "arm64": "v8", "amd64": "v1"}
 
@@ -91,6 +92,8 @@ def _only_image(matching: list[Manifest]) -> Manifest:
     first, *others = [each for each in matching if each.is_usual_variant] or matching
     if any(each.origin != first.origin and each.config != first.config for each in others):
         raise EmutraceError(f"it holds several images for {first.config.platform}: save only one")
+    if first.config.root_type not in ("", "layers"):
+        raise damaged(f"its root is of the unknown type {first.config.root_type[:80]!r}")
     require_at_most(len(first.layers), limits.MAX_LAYERS, "layers")
     if len(first.layers) != len(first.config.layer_digests):
         raise damaged("its manifest and its configuration list different numbers of layers")
@@ -143,7 +146,10 @@ def _docker_manifests(archive: Archive) -> Iterator[Manifest]:
 
 
 def _blob(descriptor: object) -> Blob:
-    digest = require_digest(text(descriptor, "digest"))
+    """The digest may be of any algorithm, until the blob is read."""
+    digest = text(descriptor, "digest")
+    if not ANY_DIGEST.fullmatch(digest):
+        raise damaged(f"{digest[:80]!r} is no digest")
     return Blob(f"blobs/{digest.replace(':', '/')}", digest)
 
 

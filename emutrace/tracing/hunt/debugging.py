@@ -54,7 +54,7 @@ def debug(guest: Guest, traced: VmResult, listener: socket.socket, remark: Remar
         if isinstance(logged, str):
             machine.restart_timers()
         machine.be_patient()
-        machine.monitor_command("gdbserver chardev:gdb")
+        machine.monitor_command("gdbserver chardev:gdb", success="Waiting for gdb")
         remark(f"waiting for gdb; Ctrl-C ends it: {_gdb_command(traced, listener)}")
         with suppress(KeyboardInterrupt):
             machine.wait_until(lambda: machine.emulator.status is not None)

@@ -82,6 +82,7 @@ class GuestRun:
         machine = StartUp(guest, (*options, *plugin(feed=str(feed))), [feed], resources)
         if not is_boot:
             machine.restart_timers()
+        machine.leave_the_stub()
         self.emulator, self.monitor = machine.emulator, machine.monitor
         self._pilot = Pilot(self.emulator, self.monitor, drain)
 

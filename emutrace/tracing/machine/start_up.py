@@ -58,6 +58,9 @@ class StartUp:
             for address in range(first, first + 8 * hardware.cpus, 8):
                 self._use_stub(partial(self._stub.rewrite, address, 8))
 
+    def leave_the_stub(self) -> None:
+        self._stub.hang_up()
+
     def ask(self, command: str, **arguments: object) -> Any:
         answer = self.monitor.ask(command, **arguments)
         self.wait_until(answer.done)
@@ -66,9 +69,10 @@ class StartUp:
         self.wait_until(lambda: not error)  # Else QEMU is on its way out.
         return answer.result()
 
-    def monitor_command(self, line: str) -> None:
-        """For what only QEMU's monitor for people can do."""
-        if "Error" in (said := self.ask("human-monitor-command", **{"command-line": line})):
+    def monitor_command(self, line: str, success: str = "") -> None:
+        """For what only QEMU's monitor for people can do. Not all its failures are marked."""
+        said = self.ask("human-monitor-command", **{"command-line": line})
+        if "Error" in said or success not in said:
             raise self.emulator.failure(f"QEMU refused {line} ({said.strip()}): try another --qemu")
 
     def quit(self) -> None:
