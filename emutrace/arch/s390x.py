@@ -23,8 +23,9 @@ def classify(instruction: bytes) -> Effect:
         return Effect(Exit.RETURN if second == LINK else Exit.INDIRECT_JUMP)
     if opcode == 0x0D and second:  # basr
         return Effect(Exit.CALL if first == LINK else Exit.INDIRECT_JUMP)
-    if opcode == 0x47 and first:  # bc, as in a jump table
-        return Effect(Exit.INDIRECT_JUMP)
+    if opcode == 0x47 and first:  # bc, as in a jump table, or to 0(r14)
+        is_return = not second and instruction[2:] == bytes((LINK << 4, 0))
+        return Effect(Exit.RETURN if is_return else Exit.INDIRECT_JUMP)
     if first == LINK and (opcode == 0x4D or (opcode in (0xA7, 0xC0) and second == 5)):
         return Effect(Exit.CALL)  # bas, bras and brasl
     return Effect(stack_delta=_stack_delta(instruction))

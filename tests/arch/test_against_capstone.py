@@ -107,9 +107,12 @@ def arm(text):
 def s390x(text):
     if re.match(r"bra?sl? %r14|brasl %r14|basr? %r14, (?!%r0)", text):
         return Exit.CALL, 0
-    if found := re.fullmatch(r"b(?:n?[ehlo]|n?lh|n?he|n?le)?r %r([1-9]\d?)", text):
+    branch = "b(?:n?[ehlo]|n?lh|n?he|n?le)?"
+    if re.fullmatch(rf"{branch} 0\(%r14\)", text):
+        return Exit.RETURN, 0
+    if found := re.fullmatch(rf"{branch}r %r([1-9]\d?)", text):
         return Exit.RETURN if found[1] == "14" else Exit.INDIRECT_JUMP, 0
-    if re.match(rf"b {NUMBER}\(|basr %r\d+, %r[1-9]", text):
+    if re.match(rf"{branch} {NUMBER}\(|basr %r\d+, %r[1-9]", text):
         return Exit.INDIRECT_JUMP, 0
     if found := re.fullmatch(rf"ag[hf]i %r15, {NUMBER}|lay? %r15, {NUMBER}\(%r15\)", text):
         return Exit.PLAIN, number(found[1] or found[2])
@@ -127,6 +130,8 @@ SETS = {
     "arm": (capstone.CS_ARCH_ARM, capstone.CS_MODE_ARM, arm),
     "arm-thumb": (capstone.CS_ARCH_ARM, capstone.CS_MODE_THUMB, arm),
 }
+# Not in every release's libc: a conditional branch to 0(%r14), and one to 4(%r14).
+RARE = {"s390x": (b"\x47\x40\xe0\x00", b"\x47\x40\xe0\x04")}
 
 
 def libc_instructions(guest, wants_thumb):
@@ -148,7 +153,7 @@ def test_every_instruction_of_libc(name):
     guest, is_thumb = arch.by_name(name.removesuffix("-thumb")), name.endswith("-thumb")
     ours, theirs = guest.instruction_sets[is_thumb], capstone.Cs(family, mode)
     wrong, seen = [], Counter()
-    for code in sorted(libc_instructions(guest, is_thumb)):
+    for code in sorted({*libc_instructions(guest, is_thumb), *RARE.get(name, ())}):
         for _, size, mnemonic, operands in theirs.disasm_lite(code, 0, 1):
             if size != len(code):
                 continue
