@@ -10,9 +10,17 @@ import pytest
 
 import emutrace
 from tests.support import calls
-from tests.support.faults import eventually, files, qemu_of, segments_made_by, started
+from tests.support.faults import (
+    cache_with_downloads,
+    eventually,
+    files,
+    qemu_of,
+    segments_made_by,
+    started,
+)
 
 SPINNING_VM = ("vm", "--arch", "aarch64", "sh", "-c", "echo ready; while :; do :; done")
+ENDLESS_BOOT = "rdinit=/none root=/dev/sda rootwait"
 
 
 def ticks():
@@ -21,6 +29,20 @@ def ticks():
 
 def wait_at_random(seed, most):
     time.sleep(random.Random(seed).uniform(0, most))
+
+
+def status_of(pid):
+    """Give the fields from its state on; those of a dead process once it is gone."""
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+    except (FileNotFoundError, ProcessLookupError):
+        return ["Z"]
+
+
+def stands_still(pid):
+    user_time = status_of(pid)[11]
+    time.sleep(0.3)
+    return status_of(pid)[11] == user_time
 
 
 def test_a_killed_controller_leaves_the_stack(patient):
@@ -95,6 +117,44 @@ class TestMachine:
         recording = emutrace.open("trace.emutrace")
         assert process.returncode == 125 and recording.outcome.exit_status is None
         assert recording.outcome.losses and recording.overview.instructions > 500_000
+
+    def test_a_stalled_drain_makes_the_guest_wait(self):
+        counting = "while :; do echo $((i += 1)); done"
+        with started("vm", "--no-export", *SPINNING_VM[1:-1], counting) as process:
+            assert process.stdout.readline() == "1\n"
+            process.send_signal(signal.SIGSTOP)
+            os.waitpid(process.pid, os.WUNTRACED)
+            assert eventually(lambda: stands_still(qemu_of(process)))
+            process.send_signal(signal.SIGCONT)
+            time.sleep(0.2)
+            process.send_signal(signal.SIGINT)
+            lines = 1 + process.stdout.read().count("\n")
+            process.wait()
+        recording = emutrace.open("trace.emutrace")
+        assert process.returncode == 130 and recording.complete
+        assert not recording.outcome.losses and not recording.overview.guessed_frames
+        writes = list(recording.syscalls("write"))
+        (shell,) = (each.pid for each in recording.overview.processes if counting in each.command)
+        numbers = [int(call.text.split('"')[1][:-2]) for call in writes if call.pid == shell]
+        assert numbers == list(range(1, len(numbers) + 1)) and len(numbers) >= lines
+
+    @pytest.mark.parametrize("victim", ["controller", "qemu"])
+    def test_a_kill_during_the_boot_leaves_nothing(self, tmp_path_factory, monkeypatch, victim):
+        cache = cache_with_downloads(tmp_path_factory.mktemp("cache"))
+        monkeypatch.setenv("EMUTRACE_CACHE", str(cache))
+        with started("vm", "--arch", "aarch64", "--append", ENDLESS_BOOT, "true") as process:
+            assert "booting" in process.stderr.readline()
+            children = Path(f"/proc/{process.pid}/task/{process.pid}/children")
+            assert eventually(children.read_text)
+            qemu = qemu_of(process)
+            wait_at_random(1, 5)
+            os.kill(qemu if victim == "qemu" else process.pid, signal.SIGKILL)
+            said = process.communicate()[1]
+        assert eventually(lambda: status_of(qemu)[0] == "Z")
+        if victim == "qemu":
+            assert process.returncode == 125 and "was killed by SIGKILL" in said
+        assert files() == []
+        assert [name for name in files(cache / "snapshots") if not name.endswith("-lock")] == []
 
 
 def test_a_stalled_drain_makes_the_guest_wait(patient):
