@@ -8,6 +8,7 @@ from pathlib import Path
 from emutrace.arch import ALL, Arch
 from emutrace.guest import cache, remedies
 from emutrace.guest.qemu import (
+    NoPluginSupport,
     NoUsableQemu,
     Qemu,
     Search,
@@ -29,7 +30,7 @@ def find_system_qemu(arch: Arch, explicit: Path | None = None) -> Qemu:
     require_vm_arch(arch)
 
     def check_chosen(path: Path) -> Qemu:
-        qemu = _probe(path)
+        qemu = _probe_chosen(path)
         if (target := _target_of(qemu)) != arch.qemu:
             raise NoUsableQemu(f"{path} emulates {target}, not {arch.qemu}")
         return qemu
@@ -57,7 +58,7 @@ def probe_system(path: Path | str) -> Qemu:
     try:
         if found is None:
             raise NoUsableQemu(f"{path} is no executable file")
-        return _probe(Path(found).absolute())
+        return _probe_chosen(Path(found).absolute())
     except NoUsableQemu as refusal:
         advice = f"name another emulator; to get one, {remedies.for_system_qemu().advice}"
         raise NoUsableQemu(refusal.reason, advice) from None
@@ -91,10 +92,19 @@ def _target_of(qemu: Qemu) -> str:
 
 
 def _probe(path: Path) -> Qemu:
+    return probe_once(path, _ways_to_start(path), EMPTY_MACHINE)
+
+
+def _probe_chosen(path: Path) -> Qemu:
     try:
-        return probe_once(path, _ways_to_start(path), EMPTY_MACHINE)
+        return _probe(path)
     except NoUsableQemu as refusal:
-        if "unknown option 'machine'" not in refusal.reason:
+        # A user-mode emulator refuses the first option that it lacks.
+        if isinstance(refusal, NoPluginSupport):
+            is_user_mode = _ways_to_start(path)[-1].banner.startswith("qemu-")
+        else:
+            is_user_mode = "unknown option 'machine'" in refusal.reason
+        if not is_user_mode:
             raise
         raise NoUsableQemu(f"{path} is a user-mode emulator, not a system one") from None
 

@@ -117,9 +117,15 @@ def test_a_link_to_a_fetched_emulator_works(fetched):
 def test_wrong_emulators_are_explained(fetched, only_bin, cache):
     find_qemu(ARCH)  # What is remembered of it must not make it pass for a system emulator.
     only_bin()
+    without_plugins = Path("static")
+    without_plugins.write_text(
+        "#!/bin/sh\necho qemu-aarch64 version 10.0; echo \"unknown option 'plugin'\" >&2; exit 1"
+    )
+    without_plugins.chmod(0o755)
     for path, message in (
         (fetched.with_name("qemu-system-riscv64"), "emulates riscv64, not aarch64"),
         (Path("qemu-aarch64"), "is a user-mode emulator"),
+        (without_plugins, "is a user-mode emulator"),
         (Path("absent"), "is no executable file"),
     ):
         with pytest.raises(NoUsableQemu, match=f"{message}.*correct --qemu.*qemu --system"):
