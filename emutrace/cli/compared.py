@@ -116,7 +116,7 @@ def _functions(comparison: Comparison, limit: int) -> Iterator[str]:
     if any(side.inlined for row in shown for side in row.sides):
         yield "* inlined: its instructions count, but not as calls"
     if len(shown) < len(comparison.functions):
-        yield f"... and {len(comparison.functions) - len(shown):,} smaller changes; -n 0 shows all"
+        yield f"... and {len(comparison.functions) - len(shown):,} more; -n 0 shows all"
 
 
 def _syscalls(comparison: Comparison) -> Iterator[str]:
