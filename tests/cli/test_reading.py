@@ -32,11 +32,12 @@ def test_info(invoke, fib):
 
 def test_flat_report(invoke, fib):
     report = json.loads(invoke("report", "--json", fib)[1])
-    first = report["functions"][0]
-    own = first["self"]
+    costs = [each["self"] for each in report["functions"]]
+    assert costs == sorted(costs, reverse=True) and sum(costs) == report["instructions"]
+    (entry,) = (each for each in report["functions"] if each["name"] == "fib")
+    own = entry["self"]
     counts = {"calls": 1973, "self": own, "total": own}
-    assert first == {"name": "fib", "module": "fib", "space": "user", **counts}
-    assert sum(each["self"] for each in report["functions"]) == report["instructions"]
+    assert entry == {"name": "fib", "module": "fib", "space": "user", **counts}
     head, row, rest = invoke("report", "-n", "1", "--sort", "total", fib)[1].splitlines()
     assert head.split() == ["self", "%", "total", "%", "calls", "function"]
     assert "100.0%" in row and row.endswith("_start  (fib)") and "-n 0 shows all" in rest
@@ -44,11 +45,12 @@ def test_flat_report(invoke, fib):
 
 def test_tree(invoke, fib):
     (node,) = json.loads(invoke("report", "--tree", "--json", fib)[1])["tree"]
-    path = [node["name"]]
-    while node["children"]:
-        node = node["children"][0]
-        path.append(node["name"])
-    assert (path[0], path[-2:], node["calls"]) == ("_start", ["main", "fib"], 1973)
+    assert node["name"] == "_start"
+    for name in ("__libc_start_main", "__libc_start_call_main", "main", "fib"):
+        totals = [child["total"] for child in node["children"]]
+        assert totals == sorted(totals, reverse=True)
+        (node,) = (child for child in node["children"] if child["name"] == name)
+    assert (node["calls"], node["children"]) == (1973, [])
     assert len(invoke("report", "--tree", "--depth", "2", fib)[1].splitlines()) == 3
 
 

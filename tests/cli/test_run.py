@@ -8,6 +8,8 @@ from pathlib import Path
 import pytest
 
 import emutrace
+from emutrace import arch
+from emutrace.guest.qemu import find_qemu
 from tests.support import calls, cli
 
 
@@ -33,7 +35,8 @@ def test_dry_run_prints_a_command_and_writes_nothing(invoke, program, alias):
     status, out, errors = invoke("run", "--arch", alias, "--dry-run", program, "a b")
     words = shlex.split(out)
     assert (status, errors, files()) == (0, "", {})
-    assert words[0].endswith("qemu-aarch64") and words[-2:] == [str(program), "a b"]
+    qemu = list(find_qemu(arch.by_name("aarch64")).command)
+    assert words[: len(qemu)] == qemu and words[-2:] == [str(program), "a b"]
 
 
 @pytest.mark.parametrize(
@@ -78,7 +81,7 @@ def only_the_c_library(_, names):
         ("--arch riscv64 ./fib", 125, "is for aarch64, not riscv64"),
         ("--arch vax ./fib", 125, "unknown architecture"),
         ("--qemu /bin/true ./fib", 125, "did not load the plugin"),
-        ("--qemu qemu-riscv64 ./fib", 125, "is not a qemu-aarch64"),
+        ("--qemu RISCV_QEMU ./fib", 125, "is not a qemu-aarch64"),
         ("--qemu ./missing ./fib", 125, "no executable file"),
         ("--sysroot missing ./fib", 125, "not a folder"),
         ("--debug-dir missing ./fib", 125, "not a folder"),
@@ -110,7 +113,8 @@ def test_refusals(invoke, build, program, arguments, status, words):
         Path(name).write_text("earlier")
     Path("loop.emutrace").symlink_to("loop.emutrace")
     before = files()
-    got, out, errors = invoke("run", *shlex.split(arguments))
+    other = shlex.quote(str(find_qemu(arch.by_name("riscv64")).path))
+    got, out, errors = invoke("run", *shlex.split(arguments.replace("RISCV_QEMU", other)))
     assert (got, out, errors.count("\n"), files()) == (status, "", 1, before)
     assert errors.startswith("emutrace: ") and words in errors
 

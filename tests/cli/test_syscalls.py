@@ -72,7 +72,8 @@ def test_json_and_filters(cat):
 def test_stacks(invoke, fib):
     call = json.loads(invoke("syscalls", "--json", "--stack", "-e", "write", fib)[1])
     functions = [frame["function"] for frame in call["frames"]]
-    assert functions[0] == "_start" and "exit" in functions and functions[-1].endswith("write")
+    assert functions[0] == "_start" and "exit" in functions
+    assert functions[-1].endswith(("write", "syscall_cancel"))  # The second from glibc 2.41 on.
     first, second, *_ = invoke("syscalls", "--stack", "-e", "write", fib)[1].splitlines()
     assert first.endswith('write(1, "610\\n", 4) = 4') and functions[-1] in second
 

@@ -99,7 +99,8 @@ def test_the_slowest_calls_example(counted):
 
 def test_the_who_opens_example():
     lines = example("who_opens.py", "sh", "-c", "{ true <absent; } 2>&-").splitlines()
-    assert re.fullmatch(r"absent \(ENOENT\): \w*open\w* < .*__libc_start_main.*", lines[-1])
+    callers = r"\w*(open|syscall_cancel)\w* < .*__libc_start_main.*"
+    assert re.fullmatch(rf"absent \(ENOENT\): {callers}", lines[-1])
 
 
 def test_the_working_set_example(build):

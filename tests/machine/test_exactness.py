@@ -104,5 +104,7 @@ def test_syscalls_that_a_signal_interrupts(vm, build, guest):
     recording = vm(guest, build("machine/interrupted.c", guest, "-O1", "-static", "-w"))
     reads = [call for call in recording.syscalls("read", stacks=True) if call.args["fd"] == 3]
     assert [call.error for call in reads] == ["ERESTARTSYS", None, "EINTR"]
-    assert {call.frames[-2].function for call in reads} == {"read_until_alarm"}
+    for call in reads:
+        stack = " ".join(frame.function for frame in call.frames)
+        assert re.search(r" main read_until_alarm( \w*(read|syscall_cancel))+$", stack)
     assert all("read_until_alarm" in path for path in paths_to(recording, "feed"))

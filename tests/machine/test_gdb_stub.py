@@ -2,6 +2,7 @@
 
 import socket
 from contextlib import ExitStack
+from types import SimpleNamespace
 
 import pytest
 
@@ -11,13 +12,15 @@ from emutrace.guest.system_qemu import find_system_qemu
 from emutrace.record.emulator import Emulator
 from emutrace.record.gdb_stub import GdbStub
 from emutrace.record.monitor import Monitor
+from emutrace.tracing.machine.start_up import StartUp
+
+BOARD = ("-M", "virt", "-bios", "none", "-nodefaults", "-nic", "none", "-display", "none")
 
 
 def paused_board(resources):
     stub = GdbStub(resources)
     emulator = Emulator(find_system_qemu(arch.by_name("riscv64")), resources)
-    board = ("-M", "virt", "-bios", "none", "-nodefaults", "-nic", "none", "-display", "none")
-    emulator.start((*board, *stub.options), [stub.far_end.fileno()])
+    emulator.start((*BOARD, *stub.options), [stub.far_end.fileno()])
     return stub, emulator
 
 
@@ -47,3 +50,11 @@ def test_the_report_of_an_exit_is_no_answer():
         stub.far_end.shutdown(socket.SHUT_WR)
         with pytest.raises(ConnectionResetError):
             stub.set_breakpoint(0)
+
+
+def test_a_stub_that_does_not_start_is_noticed():
+    guest = SimpleNamespace(qemu=find_system_qemu(arch.by_name("riscv64")), image=None)
+    with ExitStack() as resources:
+        machine = StartUp(guest, BOARD, [], resources)
+        with pytest.raises(EmutraceError, match="refused gdbserver"):
+            machine.monitor_command("gdbserver chardev:absent", success="Waiting for gdb")

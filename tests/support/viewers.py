@@ -63,7 +63,11 @@ def firefox_profiler(path):
             try:
                 deadline = time.monotonic() + 250
                 probe = [*program, "profile", "info", *session]
-                while subprocess.run(probe, env=env, capture_output=True).returncode:
+                # A question that comes before the daemon has signed in may delete its socket.
+                while (
+                    not Path(folder, "current.txt").exists()
+                    or subprocess.run(probe, env=env, capture_output=True).returncode
+                ):
                     assert daemon.poll() is None
                     assert time.monotonic() < deadline
                     time.sleep(0.5)

@@ -32,7 +32,8 @@ def run(*command, lines=()):
 
 def symbols(path):
     rows = re.findall(
-        r"^ *\d+: (\w+) +(\w+) (FUNC|IFUNC|<OS specific>: 10) +\w+ +\w+ +\d+ ([^@\n]+)",
+        r"^ *\d+: (\w+) +(\w+) (FUNC|IFUNC|<OS specific>: 10) +\w+ +\w+ +(?:\[\w+\] +)?"
+        r"\d+ ([^@\n]+)",
         run("readelf", "-sW", path),
         re.MULTILINE,
     )

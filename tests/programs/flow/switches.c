@@ -24,12 +24,16 @@ ROUTINE(call_on_stack, "push %rbp\n mov %rsp, %rbp\n mov %rsi, %rsp\n call *%rdi
 enum { WORDS = 12, RESUME = 11 };
 #define EACH(op) \
     ".irp n, 19,20,21,22,23,24,25,26,27,28,29,30\n" op " x\\n, [sp, 8*(\\n-19)]\n.endr\n"
-#define SWAP                                                                \
-    "sub sp, sp, 96\n" EACH("str") "mov x2, sp\n str x2, [x0]\n mov sp, x1\n" \
+#define SWAP                                                                          \
+    "bti c\n sub sp, sp, 96\n" EACH("str") "mov x2, sp\n str x2, [x0]\n mov sp, x1\n" \
     EACH("ldr") "add sp, sp, 96\n"
 ROUTINE(switch_by_return, SWAP "ret");
+#ifdef __ARM_FEATURE_BTI_DEFAULT /* It forbids a jump to a return address. */
+ROUTINE(switch_by_jump, SWAP "mov x2, x30\n ret x2");
+#else
 ROUTINE(switch_by_jump, SWAP "mov x2, x30\n br x2");
-ROUTINE(call_on_stack, "stp x29, x30, [sp, -16]!\n mov x29, sp\n mov sp, x1\n blr x0\n"
+#endif
+ROUTINE(call_on_stack, "bti c\n stp x29, x30, [sp, -16]!\n mov x29, sp\n mov sp, x1\n blr x0\n"
                        "mov sp, x29\n ldp x29, x30, [sp], 16\n ret");
 #elif defined __riscv
 enum { WORDS = 14, RESUME = 12 };
