@@ -160,4 +160,4 @@ def test_ctl_leaves_a_machine_paused_that_was_started_so():
         status = json.loads(cli("ctl", "--json", "status").stdout)
         os.kill(qemu_of(process), signal.SIGTERM)
         process.communicate()
-    assert (status["paused"], status["instructions"]) == (True, 0)
+    assert (status["guest_running"], status["instructions"]) == (False, 0)
