@@ -50,7 +50,7 @@ class _Machine(TypedDict, total=False):
     append: str
     modules: Sequence[str]
     copies: Sequence[str]
-    stdin: bytes | None
+    stdin: Place | None
     smp: int
     memory: int | None
     cpu: str | None

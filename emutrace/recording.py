@@ -137,7 +137,7 @@ class Recording:
             "command": head["command"],
             "qemu": head["qemu"],
             **head.get("machine", {}),
-            "accesses": self.has_accesses,
+            "has_accesses": self.has_accesses,
             **({"cpu": head["cpu"]} if head.get("cpu") else {}),
             "complete": self.complete,
             **asdict(self.outcome),

@@ -1,6 +1,8 @@
 """emutrace check"""
 
+from contextlib import nullcontext
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
 import click
@@ -10,6 +12,7 @@ from emutrace.checking.verdict import DEFAULT_RUNS, DEFAULT_TOLERANCE, check
 from emutrace.cli import options, recorded
 from emutrace.cli.image_options import image_options
 from emutrace.cli.output import print_json, remark
+from emutrace.files import Output
 from emutrace.tracing.request import RunRequest
 
 
@@ -48,23 +51,25 @@ def _percent(ctx: click.Context, param: click.Parameter, value: str) -> float:
 @options.stdin_file
 @click.option("--qemu", metavar="PATH", help="The user-mode QEMU to run.")
 @click.option("--timeout", type=float, metavar="S", help="Fail if a run takes over S seconds.")
-@click.option("--markdown", is_flag=True, help="Print Markdown.")
+@options.markdown
 @options.as_json
 @click.argument("command", metavar="PROGRAM [ARGS]...", nargs=-1)
-def command(baseline: str, markdown: bool, as_json: bool, **given: Any) -> int:
+def command(baseline: str, markdown: str | None, as_json: bool, **given: Any) -> int:
     """Fail when a program's cost in instructions grew.
 
     The CPU model, the environment, randomness and the lengths of paths are fixed, so the count is
     the same on every machine with the same QEMU and libraries. The exit status is 1 for a
     regression, and 2 for an error.
     """
-    if markdown and as_json:
-        raise click.UsageError("Choose --markdown or --json.", click.get_current_context())
     recorded.require_program(given)
     how = {name: given.pop(name) for name in ("update", "tolerance", "function", "runs", "stdin")}
-    verdict = check(RunRequest(**given), baseline, remark=remark, **how)
+    with Output(Path(markdown)) if markdown else nullcontext() as summary:
+        verdict = check(RunRequest(**given), baseline, remark=remark, **how)
+        if summary:
+            summary.write(f"{as_markdown(verdict)}\n".encode())
+            summary.publish()
     if as_json:
         print_json(asdict(verdict))
     else:
-        click.echo(as_markdown(verdict) if markdown else as_text(verdict))
+        click.echo(as_text(verdict))
     return int(not verdict.passed)

@@ -1,7 +1,6 @@
 """The options that describe a VM's guest."""
 
 import re
-import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -18,10 +17,6 @@ def _megabytes(ctx: click.Context, param: click.Parameter, value: str | None) ->
     if not found:
         raise click.BadParameter(f"{value!r} is not a size such as 512M or 2G.")
     return int(float(found[1]) * (1024 if found[2] == "g" else 1))
-
-
-def _stdin(ctx: click.Context, param: click.Parameter, is_wanted: bool) -> bytes | None:
-    return sys.stdin.buffer.read() if is_wanted and not ctx.resilient_parsing else None
 
 
 of_vm: Callable[[Any], Any] = in_order(
@@ -45,13 +40,7 @@ of_vm: Callable[[Any], Any] = in_order(
         help="Copy a file or folder into the guest; DST is relative to /work.",
     ),
     image_options,
-    click.option(
-        "-i",
-        "--stdin",
-        is_flag=True,
-        callback=_stdin,
-        help="Read all of stdin first, and give it to the program.",
-    ),
+    click.option("--stdin", metavar="FILE", help="Give the program this input; - is all of ours."),
     click.option(
         "--smp", type=int, default=1, metavar="N", help="The number of vCPUs. [default: 1]"
     ),

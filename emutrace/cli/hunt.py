@@ -52,7 +52,7 @@ def _seeds(ctx: click.Context, param: click.Parameter, value: str | None) -> ran
 @click.option("--scheduler", metavar="ADDRESS", help="Run the seeds on this Dask cluster.")
 @click.option("--all", "exhaustive", is_flag=True, help="Try every seed, for the failure rate.")
 @click.option("--junit", metavar="FILE", help="Write JUnit XML, with a test case for each seed.")
-@click.option("--markdown", metavar="FILE", help="Write a summary in Markdown.")
+@options.markdown
 @options.as_json
 @guest_options.of_vm
 @recorded.trace_options

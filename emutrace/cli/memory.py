@@ -34,7 +34,7 @@ def command(path: Path, place: str, symbols: tuple[str, ...], as_json: bool, **g
     ]
     if as_json:
         where = {"time": found.time, "pid": found.pid, "address": f"{found.address:#x}"}
-        print_json({**where, "size": len(cells), "bytes": "".join(cells), "gaps": gaps})
+        print_json({**where, "size": len(cells), "bytes": "".join(cells), "access_gaps": gaps})
     else:
         _print(found, cells)
     for note in [*gaps, *[THREAD_ORDER] * is_unordered]:

@@ -101,6 +101,7 @@ export = click.option(
     "--export/--no-export", default=True, help="Write the Perfetto trace (default)."
 )
 quiet = click.option("-q", "--quiet", is_flag=True, help="Print no summary.")
+markdown = click.option("--markdown", metavar="FILE", help="Write a summary in Markdown.")
 stdin_file = click.option("--stdin", metavar="FILE", help="Give each run this input, not none.")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 start = click.option("--from", "start", type=Count(), metavar="T", help="Start at this time.")

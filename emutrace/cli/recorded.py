@@ -100,6 +100,8 @@ def written(result: RunResult) -> Iterator[str]:
         slices = plural(result.exported.slices, "slice")
         yield f"  wrote {quoted(result.trace)} ({_size(result.trace)}, {slices})"
         yield from (f"    {note}" for note in export_notes(result.exported, recording))
+    elif (stale := recording.path.with_suffix(".pftrace")).is_file():
+        yield f"  {quoted(stale)} is from an earlier run"
     yield f"  view it with: emutrace view {quoted(result.trace or recording.path)}"
 
 

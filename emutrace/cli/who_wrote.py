@@ -60,7 +60,7 @@ def _noting_threads(writes: Iterable[Write], threads: set[tuple[int, int]]) -> I
 
 def _print_json(writes: Iterable[Write], gaps: list[str]) -> None:
     """There may be more than memory holds."""
-    sys.stdout.write(f'{{"gaps": {json.dumps(gaps)}, "writes": [')
+    sys.stdout.write(f'{{"access_gaps": {json.dumps(gaps)}, "writes": [')
     for index, write in enumerate(writes):
         fields = {
             **{name: value for name, value in vars(write).items() if name != "data"},

@@ -116,7 +116,7 @@ def divergence_json(divergence: Divergence | None) -> dict[str, Any] | None:
 def _run_json(run: Run) -> dict[str, Any]:
     plain = dict(vars(run))
     for name, each in plain.pop("streams").items():
-        plain[name] = {"bytes": each.size, "text": each.text()}
+        plain[name] = {"size": each.size, "text": each.text()}
     return plain
 
 

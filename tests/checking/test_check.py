@@ -92,8 +92,8 @@ def test_a_regression_of_two_percent(costly):
     found = json.loads(result.stdout)
     assert result.returncode == 1 and 1.5 < found["change_percent"] < 2.5
     assert found["functions"][0]["name"] == "growing"
-    result = cli(*slower, "--markdown", "--tolerance", "3%", costly(4400))
-    assert result.returncode == 0 and "| `growing` |" in result.stdout
+    result = cli(*slower, "--markdown", "cost.md", "--tolerance", "3%", costly(4400))
+    assert result.returncode == 0 and "| `growing` |" in Path("cost.md").read_text()
 
 
 def test_one_function(costly):

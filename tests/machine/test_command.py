@@ -21,7 +21,7 @@ ARM = ("vm", "--arch", "aarch64")
 def test_streams_status_and_files_come_back_apart_from_the_console(tmp_path):
     Path("my data").write_bytes(bytes(range(256)) * 4000)
     script = 'cat "my data" -; echo "$WORD" >/dev/stderr; echo log >/dev/console; sleep 99 & exit 7'
-    options = ("-q", "-i", "--copy", "my data", "-e", "WORD=it's é", "--console", "console.txt")
+    options = ("-q", "--stdin=-", "--copy", "my data", "-e", "WORD=it's é", "--console=console.txt")
     scratch = tmp_path / "scratch"
     scratch.mkdir()
     variables = {**os.environ, "TMPDIR": str(scratch)}
@@ -138,6 +138,7 @@ def test_ctl_steers_a_running_guest():
         (("--smp", "0", "true"), "--smp takes"),
         (("--memory", "lots", "true"), "not a size"),
         (("--initrd", "missing", "true"), "correct --initrd"),
+        (("--stdin", "missing", "true"), "correct --stdin"),
         (("--append", "a\nb", "true"), "--append takes one line"),
         (("--module", "nosuch", "true"), "nosuch is not among the kernel's"),
         (("-e", "a b=c", "true"), "is not the name of a variable"),

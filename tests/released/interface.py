@@ -18,7 +18,8 @@ from scripts.command_reference import leaves
 from tests.support import CHECKOUT
 
 LIST = Path(__file__).with_suffix(".txt")
-DOCUMENTED = set(re.findall(r"`(\w+)", (CHECKOUT / "docs/python.md").read_text()))
+PAGE = (CHECKOUT / "docs/python.md").read_text()
+TABLES = {"Recording": "Member", "Batch": "Member of a batch"}  # The others have one row each.
 
 
 def promised():
@@ -56,10 +57,17 @@ def _members(name, value):
     if inspect.isfunction(value):
         yield f"{name}()", _arguments(value)
     elif inspect.isclass(value):
-        members = {*vars(value), *typing.get_type_hints(value)} & DOCUMENTED
+        assigned = re.findall(r"self\.(\w+)[^=\n]* = ", inspect.getsource(value))
+        members = {*vars(value), *typing.get_type_hints(value), *assigned} & _documented(name)
         yield name, members
         for key in members:
             yield from _members(f"{name}.{key}", vars(value).get(key))
+
+
+def _documented(name):
+    where = rf"^\| {TABLES[name]} \|(.+\n)+" if name in TABLES else rf"^\| `{name}` \|.*"
+    found = re.search(where, PAGE, re.M)
+    return set(re.findall(r"`(\w+)", found[0] if found else ""))
 
 
 def _arguments(function):

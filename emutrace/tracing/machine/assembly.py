@@ -10,13 +10,14 @@ import struct
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, closing
 from functools import partial
+from io import FileIO
 from pathlib import Path
 from typing import IO
 
 from emutrace import native
 from emutrace.arch import Arch
 from emutrace.errors import EmutraceError
-from emutrace.files import cache_folder
+from emutrace.files import Place, cache_folder
 from emutrace.guest import cache, cpio
 from emutrace.guest.initramfs import write_initramfs
 from emutrace.guest.kernel_modules import KernelModule, resolve_modules
@@ -48,6 +49,7 @@ BASE_MEGABYTES, LEAST_MEGABYTES = 384, 512
 
 def assemble_guest(request: VmRequest, resources: ExitStack, remark: Remark) -> Guest:
     vmlinux = Path(request.vmlinux) if request.vmlinux else None
+    stdin = None if request.stdin is None else _read_input(request.stdin)
 
     def open_kernel(path: Path) -> Kernel:
         return resources.enter_context(closing(Kernel.open(path, vmlinux)))
@@ -66,7 +68,7 @@ def assemble_guest(request: VmRequest, resources: ExitStack, remark: Remark) -> 
     payload = {
         **contents.payload,
         **module_entries(modules, arch),
-        **launch.launch_files(contents.preparations, contents.argv, modules, request.stdin),
+        **launch.launch_files(contents.preparations, contents.argv, modules, stdin),
     }
 
     initrd, own = _checked_initrd(request), _own_files(contents)
@@ -134,6 +136,14 @@ def _plan_for(kernel: Kernel | None, request: VmRequest, remark: Remark) -> Cont
             f"{request.kernel} is for {found.name}, and {request.image or request.command[0]} for "
             f"{other.name}: give a kernel and a program for the same architecture"
         ) from None
+
+
+def _read_input(place: Place) -> bytes:
+    try:
+        with FileIO(0, closefd=False) if place == "-" else FileIO(place) as file:
+            return file.readall()
+    except OSError as error:
+        raise EmutraceError(f"cannot read {place} ({error.strerror}): correct --stdin") from None
 
 
 def _checked_initrd(request: VmRequest) -> Path | None:

@@ -23,7 +23,7 @@ class VmRequest(ProgramRequest):
     append: str = ""
     modules: Sequence[str] = ()
     copies: Sequence[str] = ()
-    stdin: bytes | None = None
+    stdin: Place | None = None  # "-" is ours.
     smp: int = 1
     memory: int | None = None  # In MiB.
     cpu: str | None = None

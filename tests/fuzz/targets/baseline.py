@@ -18,7 +18,7 @@ from tests.released import VERSIONS
 WATCHED, LONGEST = ("emutrace.checking",), 1 << 16
 RELEASED = VERSIONS[0] / "baseline.json"
 FOUND = read_baseline(RELEASED)
-MODES = ((), ("--json",), ("--markdown",), ("--update",))
+MODES = ((), ("--json",), ("--markdown", os.devnull), ("--update",))
 
 
 def seeds(folder):
