@@ -10,6 +10,7 @@ from importlib import import_module
 TARGETS = (
     "container",
     "recording",
+    "comparison",
     "codec",
     "engine",
     "ring",

@@ -16,9 +16,9 @@ from tests.fuzz import grammar
 from tests.support import CHECKOUT, PROGRAMS
 
 
-def small_program(folder):
+def small_program(folder, level="-O1"):
     source, include = PROGRAMS / "process/everything.c", CHECKOUT / "emutrace/include"
-    flags = ("-g", "-O1", "-static", "-pthread", f"-I{include}")
+    flags = ("-g", level, "-static", "-pthread", f"-I{include}")
     subprocess.run(["aarch64-linux-gnu-gcc", *flags, source, "-o", folder / "small"], check=True)
     return folder / "small"
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+import emutrace
 from emutrace.errors import BadRecording
 from emutrace.export import FORMATS
 from emutrace.store.chunks import Buffers, ChunkWriter, Kind
@@ -26,6 +27,7 @@ COMMANDS = (
     *(f"export -f {name} -o out" for name in FORMATS),
     *(f"export -f {name} -o out --from 50 --to 9k" for name in ("perfetto", "callgrind", "pprof")),
     *(f"export -f {name} -o out --clock wall" for name in ("perfetto", "chrome")),
+    *(f"export -f {name} -o out --from 120 --to 190" for name in ("folded", "firefox", "fxt")),
     *("export -o out --max-slices 9", "export -o out --watch counter"),
 )
 COMMANDS_PER_INPUT = 3
@@ -42,6 +44,8 @@ def check(data):
     Path("input").write_bytes(data)
     for command in random.Random(zlib.crc32(data)).sample(COMMANDS, COMMANDS_PER_INPUT):
         check_command(command, "input")
+    recording = emutrace.open("input")  # No command asks for these.
+    list(recording.calls()), list(recording.accesses())
 
 
 def check_command(command, path):
