@@ -7,7 +7,7 @@ from pathlib import Path
 
 from emutrace.files import cache_folder
 from emutrace.symbols.kernel import Kernel, ModuleFinder
-from tests.symbols.kernel.made_up import bzimage, image, vmlinux, zboot
+from tests.symbols.kernel.made_up import COMPRESSORS, bzimage, image, vmlinux, zboot
 
 WATCHED, LONGEST = ("emutrace.symbols",), 1 << 17
 
@@ -17,7 +17,7 @@ def seeds(folder):
     yield zboot(gzip.compress(image()))
     for flag in ("-gdwarf-4", "-gdwarf-5", "-gbtf"):
         yield (elf := vmlinux(folder, flag, "-Wl,-n").read_bytes())
-    yield bzimage(gzip.compress(elf))
+    yield from (bzimage(compress(elf)) for compress in COMPRESSORS.values())
 
 
 def check(data):

@@ -1,8 +1,15 @@
 """Tiny kernels in each of the formats, for what Debian's kernels do not show."""
 
+import bz2
+import gzip
+import lzma
 import struct
 import subprocess
 from itertools import accumulate
+
+import lz4.block
+import lz4.frame
+import zstandard
 
 BASE = 0xFFFF_8000_1000_0000
 BANNER = b"Linux version 5.10.0-tiny (nobody@nowhere) (cc) #1 SMP\n\0"
@@ -71,6 +78,22 @@ def image(layout="6.4", symbols=SYMBOLS):
         else:
             data += tables[table]
     return bytes(data + bytes(-len(data) % 4096))
+
+
+def lz4_legacy(data):
+    block = lz4.block.compress(data, store_size=False)
+    return b"\x02\x21\x4c\x18" + len(block).to_bytes(4, "little") + block
+
+
+COMPRESSORS = {
+    "gzip": gzip.compress,
+    "bzip2": bz2.compress,
+    "xz": lzma.compress,
+    "lzma": lambda data: lzma.compress(data, lzma.FORMAT_ALONE),
+    "zstd": zstandard.compress,
+    "lz4": lz4.frame.compress,
+    "lz4 legacy": lz4_legacy,
+}
 
 
 def zboot(payload):

@@ -1,36 +1,15 @@
-import bz2
 import gzip
-import lzma
 import os
 import random
 import subprocess
 from pathlib import Path
 
-import lz4.block
-import lz4.frame
 import pytest
-import zstandard
 
 from emutrace.errors import EmutraceError
 from emutrace.symbols.kernel import ModuleFinder
 from tests.symbols.kernel import made_up
-from tests.symbols.kernel.made_up import BASE, bzimage, vmlinux, zboot
-
-
-def lz4_legacy(data):
-    block = lz4.block.compress(data, store_size=False)
-    return b"\x02\x21\x4c\x18" + len(block).to_bytes(4, "little") + block
-
-
-COMPRESSORS = {
-    "gzip": gzip.compress,
-    "bzip2": bz2.compress,
-    "xz": lzma.compress,
-    "lzma": lambda data: lzma.compress(data, lzma.FORMAT_ALONE),
-    "zstd": zstandard.compress,
-    "lz4": lz4.frame.compress,
-    "lz4 legacy": lz4_legacy,
-}
+from tests.symbols.kernel.made_up import BASE, COMPRESSORS, bzimage, vmlinux, zboot
 
 
 @pytest.mark.parametrize("wrap", [bytes, zboot])

@@ -15,8 +15,7 @@ from emutrace.symbols.kernel.kallsyms import MAX_SYMBOLS, kallsyms_in
 from emutrace.symbols.kernel.layouts import LayoutTable
 from emutrace.symbols.kernel.memory import Memory, flattened
 from tests.support.caps import capped
-from tests.symbols.kernel.made_up import BASE, image, vmlinux
-from tests.symbols.kernel.test_files import COMPRESSORS
+from tests.symbols.kernel.made_up import BASE, COMPRESSORS, image, vmlinux
 
 NAMES = b"\0task_struct\0pid\0loop\0"
 TASK, PID, LOOP = (NAMES.index(each) for each in (b"task_struct", b"pid", b"loop"))
