@@ -3,13 +3,14 @@
 import re
 from functools import lru_cache
 
-_CLONE = re.compile(
-    r"(\.(isra|constprop|part|cold|lto_priv|localalias|llvm|specialized|__uniq)(\.\d+)*)+$"
-)
+from emutrace.analysis.function_names import DEEPEST_TEMPLATE
+
+_CLONE = re.compile("isra|constprop|part|cold|lto_priv|localalias|llvm|specialized|__uniq")
 _ABI_TAG = re.compile(r"\[abi:\w+\]")
 _TEMPLATE_ARGUMENTS = re.compile(r"(?<=\w)(?<!operator)<[^<>]*>")
 _FOR_ONE_CPU = re.compile(
-    r"__(\w+?)_(s?sse\d|avx\d*|evex\d*|erms|ia32|generic|a?simd|sve|mops|neon|vfp|mte|vx|z\d+)(_\w+)?"
+    r"__(\w{1,64}?)_(s?sse\d|avx\d*|evex\d*|erms|ia32|generic|a?simd|sve|mops|neon|vfp|mte|vx|z\d+)"
+    r"(_\w+)?"
 )
 _SAME_SYSCALLS = {
     "open": "openat openat2 creat",
@@ -49,14 +50,22 @@ _SYSCALL_MEANINGS = {n: first for first, names in _SAME_SYSCALLS.items() for n i
 @lru_cache(1 << 16)
 def source_name(name: str) -> str:
     """Drop what a compiler adds to the name of a copy or a piece of a function."""
-    return _ABI_TAG.sub("", _CLONE.sub("", name)) or name
+    words = name.split(".")
+    kept = len(words)
+    for at in range(len(words) - 1, 0, -1):
+        if _CLONE.fullmatch(words[at]):
+            kept = at
+        elif not words[at].isdecimal():
+            break
+    return _ABI_TAG.sub("", ".".join(words[:kept])) or name
 
 
 @lru_cache(1 << 16)
 def generic_name(name: str) -> str:
     """Drop a template's arguments, in which a type such as size_t has a name for each ABI."""
-    shorter = _TEMPLATE_ARGUMENTS.sub("", name)
-    return name if shorter == name else generic_name(shorter)
+    for _ in range(min(name.count("<"), DEEPEST_TEMPLATE)):
+        name = _TEMPLATE_ARGUMENTS.sub("", name)
+    return name
 
 
 def routine_name(name: str) -> str:
