@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from emutrace import arch, native, syscalls
 from emutrace.analysis.program_events import Event, Value
 from emutrace.analysis.syscall_log import SyscallBatch
+from emutrace.errors import BadRecording
 from emutrace.export.budget import Slices
 from emutrace.export.job import Job
 from emutrace.export.span_edges import Edge, nested_edges
@@ -45,6 +46,7 @@ class Lane:
     tid: int
     name: str
     time: int = 0  # Of its latest edge.
+    depth: int = 0  # After it.
 
 
 @dataclass(frozen=True)
@@ -88,7 +90,12 @@ class LaneWriter(ABC):
         times = np.where(ends, slices["end"][which], slices["start"][which])
         # A fault may pull an end back to before a begin that is already written.
         times = np.maximum.accumulate(np.maximum(times, np.uint64(lane.time)))
-        lane.time = int(times[-1])
+        depths = lane.depth + np.cumsum(np.where(ends, -1, 1))
+        if depths.min() < 0:
+            raise BadRecording(
+                f"{self.job.reader.file.path} has two stacks with one id: record it again"
+            )
+        lane.time, lane.depth = int(times[-1]), int(depths[-1])
         details, args = self._details(slices, syscalls), {}
         for index in np.flatnonzero(np.isin(which, list(details))).tolist():
             if found := details.pop(int(which[index]), None):

@@ -167,6 +167,15 @@ static bool could_be_home(const struct engine *engine, const struct context *con
     return !context->state.is_fibre && context->state.scope == scope;
 }
 
+/* A child that has not run is on no stream, and only its stack has no track. */
+static bool is_claimed_or_waits(const struct saved_thread *saved, const struct context *context)
+{
+    if (saved->state.task.tid != UNCLAIMED)
+        return context->state.tid != UNCLAIMED;
+    return context->state.tid == UNCLAIMED && saved->stream == NONE &&
+           saved->home == saved->context;
+}
+
 static bool could_be_in_block(const struct engine *engine, const struct thread_state *state)
 {
     return state->last_block < engine->blocks.count &&
@@ -185,6 +194,7 @@ static bool restore_thread(struct engine *engine, struct input *input, struct co
     if ((state->is_system && engine->functions.count < STAND_INS) || context->runner ||
         context->state.scope != state->task.scope || state->clock > LATEST_TIME ||
         (saved.home != NONE && !could_be_home(engine, contexts[saved.home], state->task.scope)) ||
+        !is_claimed_or_waits(&saved, context) ||
         !is_pending(engine, &state->pending, context->interruptions.count) ||
         (is_mid_block && (!could_be_in_block(engine, state) || !context->frames.count)))
         return false;
@@ -243,7 +253,8 @@ API bool engine_restore(struct engine *engine, const uint8_t *state, size_t size
     for (uint32_t i = 0; is_whole && i < saved.threads; i++)
         is_whole = restore_thread(engine, input, contexts.items, saved.contexts);
     FOR_EACH(context, contexts)
-        is_whole = is_whole && ((*context)->runner || (*context)->frames.count);
+        is_whole = is_whole && ((*context)->runner ||
+                                ((*context)->frames.count && (*context)->state.tid != UNCLAIMED));
     free(contexts.items);
     if (!is_whole) {
         forget_everything(engine);

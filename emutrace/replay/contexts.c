@@ -271,9 +271,9 @@ void thread_close(struct engine *engine, struct thread *thread, enum ending endi
     FOR_EACH(stream, engine->streams)
         if (*stream == thread)
             *stream = NULL;
+    engine->options.slices = wants_slices;
     if (is_last)
         close_contexts_of(engine, thread->state.task.scope);
-    engine->options.slices = wants_slices;
     thread_free(thread);
 }
 

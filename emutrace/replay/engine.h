@@ -207,7 +207,7 @@ void on_trap(struct engine *, struct thread *, struct place, enum trap_kind);
 void on_resume(struct engine *, struct thread *, struct resume, unsigned detail);
 /* The outermost of the traps that the context is in, or NULL. */
 struct interruption *trap_from_user(struct engine *, const struct context *);
-unsigned end_trap(struct engine *, struct thread *, const struct interruption *);
+void end_trap(struct engine *, struct thread *, const struct interruption *);
 void forget_callers(struct engine *, struct thread *);
 void push_orphan(struct engine *, struct thread *, const struct block *);
 void land_privileged(struct engine *, struct thread *, const struct block *);

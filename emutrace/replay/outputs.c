@@ -88,13 +88,25 @@ static void output_syscall_slice(struct engine *engine, struct thread *thread, u
                                         state->syscall.number, context->state.id, depth, flags, 0});
 }
 
+/* If the syscall's own slice takes the place of a trap's frame, gives that frame's flags. */
+static unsigned end_syscalls_trap(struct engine *engine, struct thread *thread)
+{
+    struct context *context = thread->context;
+    const struct interruption *trap = trap_from_user(engine, context);
+    unsigned flags = 0;
+    if (trap && trap->trap == 1 + TRAP_SYSCALL && trap->depth < context->frames.count)
+        flags = context->frames.items[trap->depth].flags |= FRAME_SYSCALL;
+    if (trap)
+        end_trap(engine, thread, trap);
+    return flags;
+}
+
 void output_syscall(struct engine *engine, struct thread *thread, const int64_t *result)
 {
     const struct thread_state *state = &thread->state;
-    const struct interruption *trap = trap_from_user(engine, thread->context);
-    unsigned was_begun = trap ? end_trap(engine, thread, trap) & FRAME_BEGUN : 0;
+    unsigned was_begun = end_syscalls_trap(engine, thread) & FRAME_BEGUN;
     uint64_t start = state->syscall_start, end = state->clock, serial = engine->totals.slices;
-    if (!clip(&engine->options, &start, &end))
+    if (!clip(&engine->options, &start, &end) && !was_begun)
         return;
     if (engine->options.slices)
         output_syscall_slice(engine, thread, was_begun);

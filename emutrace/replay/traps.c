@@ -62,24 +62,17 @@ struct interruption *trap_from_user(struct engine *engine, const struct context 
     return found;
 }
 
-/* Gives the flags of the trap's frame. A syscall's own slice takes that frame's place. */
-unsigned end_trap(struct engine *engine, struct thread *thread, const struct interruption *trap)
+void end_trap(struct engine *engine, struct thread *thread, const struct interruption *trap)
 {
     struct context *context = thread->context;
     struct interruption ended = *trap;
     size_t outer = trap - context->interruptions.items;
-    unsigned flags = 0;
-    if (ended.depth < context->frames.count) {
-        struct frame *frame = &context->frames.items[ended.depth];
-        flags = frame->flags;
-        frame->flags |= ended.trap == 1 + TRAP_SYSCALL && thread->state.in_syscall ? FRAME_SYSCALL : 0;
+    if (ended.depth < context->frames.count)
         unwind(engine, thread, ended.depth);
-    }
     context->interruptions.count = MIN(context->interruptions.count, outer);
     thread->state.pending = ended.pending;
     thread->state.pause_place = ended.place;
     thread->state.sp = ended.place.sp;
-    return flags;
 }
 
 static void resume_in_user(struct engine *engine, struct thread *thread, struct resume resume,

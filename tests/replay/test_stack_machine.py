@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from emutrace.analysis.profile import costs
 from emutrace.replay.engine import DamagedInput, Engine, Options
+from emutrace.replay.layouts import FrameFlag
 from emutrace.wire import Kind
 from tests.fuzz.grammar import made_up_code
 from tests.support.events import Machine, random_run, record
@@ -295,6 +296,41 @@ def test_a_result_that_ends_the_only_frame_ends_its_block_too():
     restored.restore(saved.save())
     restored.run(np.array([3], np.uint32))
     assert restored.totals().instructions == 3
+
+
+def test_a_syscall_inside_another_trap_begins_its_own_slice():
+    early = [*record(Kind.TASK, 3, "IIII", 1, 1, 1, 0), 0, *record(Kind.TRAP, 0, "QQ", 0, 0), 0]
+    late = record(Kind.SYSCALL, 0, "I48x", 1) + record(Kind.RESULT, 0, "q", 0)
+    engine = Engine(made_up_code(), Options(slices=True))
+    engine.learn_code()
+    engine.run(np.array(early, np.uint32))
+    engine.begin_open_slices()
+    engine.run(np.array(late, np.uint32))
+    flags = engine.take("slices")["flags"].tolist()
+    assert [each for each in flags if each & FrameFlag.SYSCALL] == [FrameFlag.SYSCALL]
+
+
+@pytest.mark.parametrize("nth", [0, 1])
+def test_a_thread_and_its_stack_agree_on_whether_it_has_run(nth):
+    machine = Machine().thread(0x7777, "main").work(1)
+    engine = machine.engine()
+    engine.run(machine.array())
+    state = np.frombuffer(engine.save(), np.uint32).copy()
+    state[np.flatnonzero(np.roll(state, 1) == 100)[nth]] = 2**32 - 1  # A tid follows its pid.
+    with pytest.raises(DamagedInput):
+        machine.engine().restore(state.tobytes())
+
+
+def test_a_syscalls_trap_that_returns_to_the_kernel_still_ends():
+    early = record(Kind.TASK, 3, "IIII", 1, 1, 1, 0) + record(Kind.SYSCALL, 0, "I48x", 1)
+    early += [*record(Kind.TRAP, 2, "QQ", 0, 0), 0]
+    engine = Engine(made_up_code(), Options(slices=True))
+    engine.learn_code()
+    engine.run(np.array(early, np.uint32))
+    engine.begin_open_slices()
+    begun = len(engine.take("slices"))
+    engine.run(np.array(record(Kind.RESUME, 0, "QQqI", 0, 0, 0, 0), np.uint32))
+    assert len(engine.take("slices")) == begun == 2
 
 
 def test_a_state_from_the_end_of_time_is_damage():

@@ -10,6 +10,7 @@ from emutrace.store.chunks import Kind
 from tests.fuzz.recordings import made_up_recording, real_recordings
 from tests.fuzz.sealing import invoke, opened, sealed
 from tests.fuzz.targets.recording import COMMANDS, check_command
+from tests.support.events import Machine
 
 
 @pytest.fixture(scope="module")
@@ -106,3 +107,16 @@ def test_events_of_processes_that_have_no_note_still_show():
 def test_a_real_recording_with_no_notes(real, command, lost):
     Path("lost").write_bytes(sealed(each for each in real if each.kind not in lost))
     assert check_command(command, "lost")[0] == 0
+
+
+def test_two_stacks_with_one_id():
+    machine = Machine().thread(1, "f").work(1)
+    cut = len(machine.words)
+    machine.words += machine.work(1).words[-1:] * (1 << 20)  # So that the first is begun early.
+    machine.thread(2, "g").work(1)
+    chunks = opened(machine.write(Path("whole"), [cut]))
+    *tables, _, state, events = chunks
+    state.parts[0] = state.parts[0][:12] + bytes(4) + state.parts[0][16:]  # The next id.
+    Path("twins").write_bytes(sealed([*tables, state, events]))
+    status, _, errors = invoke("export", "-f", "firefox", "--max-slices", "0", "twins")
+    assert status == 2 and "two stacks with one id" in errors

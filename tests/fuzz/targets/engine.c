@@ -67,8 +67,13 @@ static void finish(struct engine *engine)
         assert(node->self <= instructions);
     FOR_EACH(site, engine->call_sites)
         assert(site->total <= instructions);
-    FOR_EACH(slice, engine->slices)
+    long open = 0;
+    FOR_EACH(slice, engine->slices) {
         assert(slice->start <= slice->end && slice->end < latest);
+        open += slice->flags & FRAME_UNFINISHED ? 1 : -!!(slice->flags & FRAME_BEGUN);
+        assert(open >= 0); /* Or a timeline would have an end with no beginning. */
+    }
+    assert(!open || !engine->options.slices);
     FOR_EACH(syscall, engine->syscalls)
         assert(syscall->start <= syscall->end && syscall->end < latest);
     FOR_EACH(thread, engine->thread_ends)
