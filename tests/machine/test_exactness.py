@@ -2,6 +2,7 @@
 
 import re
 
+import numpy as np
 import pytest
 
 from emutrace.replay.layouts import EventKind
@@ -67,9 +68,12 @@ def test_a_whole_boot(vm, pipe_program, capfd, guest, qemu, release, options):
 def test_context_switches_equal_the_kernels_count(vm, build, capfd, guest, qemu, smp):
     recording = vm(guest, build("machine/switches.c", guest, "-O2"), qemu=qemu, smp=smp)
     events = kernel_events(recording)
-    first, last = (call.time for call in recording.syscalls("pread64") if "cpu" in call.text)
+    first, last = np.concatenate(list(recording.calls("counted")))
     times = events["time"][events["kind"] == EventKind.LEAVES]
-    assert ((first < times) & (times < last)).sum() == int(capfd.readouterr().out) > 150
+    # The kernel counted at some moment within each read, and another CPU may switch meanwhile.
+    least = ((first["end"] < times) & (times < last["start"])).sum()
+    most = ((first["start"] < times) & (times < last["end"])).sum()
+    assert 150 < least <= int(capfd.readouterr().out) <= most
     runs = events[events["kind"] == EventKind.RUNS]
     assert set(runs["cpu"].tolist()) == set(range(smp))
 

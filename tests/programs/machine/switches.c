@@ -1,4 +1,4 @@
-/* Prints how many context switches the kernel counted between two calls of getppid. */
+/* Prints how many context switches the kernel counted between two calls of counted. */
 #include <fcntl.h>
 #include <pthread.h>
 #include <stdio.h>
@@ -6,7 +6,7 @@
 #include <string.h>
 #include <unistd.h>
 
-static long counted(int file)
+static __attribute__((noipa)) long counted(int file)
 {
     static char text[16384];
     text[pread(file, text, sizeof text - 1, 0)] = 0;
