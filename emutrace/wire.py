@@ -169,6 +169,18 @@ class MemoryRules(ctypes.Structure):
     )
 
 
+class SyscallAbi(ctypes.Structure):
+    _fields_ = (
+        ("instructions", Pattern * 4),
+        ("number_register", ctypes.c_int32),
+        ("result_register", ctypes.c_int32),
+        ("argument_registers", ctypes.c_int32 * 6),
+        ("harmless", ctypes.c_uint32),
+        ("unreported", ctypes.c_uint32 * 4),
+        ("numbers", ctypes.c_char * 12288),
+    )
+
+
 class Guest(ctypes.Structure):
     _fields_ = (
         ("word_size", ctypes.c_uint32),
@@ -180,6 +192,7 @@ class Guest(ctypes.Structure):
         ("stack_writes", Pattern * 32 * 2),
         ("syscalls", SyscallRule * GUEST_SYSCALLS),
         ("memory", MemoryRules),
+        ("abi", SyscallAbi),
     )
 
 

@@ -130,6 +130,18 @@ struct memory_rules {
     struct memory_effect effects[MEMORY_EFFECTS];
 };
 
+enum { NUMBER_IN_REGISTER = 1, NUMBER_IN_SECOND_BYTE = 2 }; /* verdicts on an instruction */
+enum { SYSCALL_PATTERNS = 4, UNREPORTED_SYSCALLS = 4, SYSCALL_NUMBERS_BYTES = 12288 };
+
+/* How a program makes a syscall. Registers are counted from the stack pointer. */
+struct syscall_abi {
+    struct pattern instructions[SYSCALL_PATTERNS];
+    int32_t number_register, result_register, argument_registers[6];
+    uint32_t harmless; /* what QEMU does in place of a skipped call */
+    uint32_t unreported[UNREPORTED_SYSCALLS];
+    char numbers[SYSCALL_NUMBERS_BYTES]; /* ",read=0,write=1" */
+};
+
 /* All that the plugin knows about a guest architecture. */
 struct guest {
     uint32_t word_size, big_endian, return_slot;
@@ -138,6 +150,7 @@ struct guest {
     struct pattern stack_writes[2][GUEST_PATTERNS]; /* by instruction set */
     struct syscall_rule syscalls[GUEST_SYSCALLS];
     struct memory_rules memory;
+    struct syscall_abi abi;
 };
 
 /* ---- System mode ---- */

@@ -19,6 +19,11 @@ static uint64_t load(const void *file, ptrdiff_t offset)
     return guest->word_size == 4 ? *(const uint32_t *)at : *(const uint64_t *)at;
 }
 
+static void store(ptrdiff_t offset, uint64_t value)
+{
+    memcpy((char *)self.registers + offset, &value, guest->word_size);
+}
+
 /* A new process's stack holds argc, as many pointers to strings further up, and NULL. */
 static bool is_initial_stack(uint64_t address)
 {
@@ -79,6 +84,11 @@ bool leaves_block(const void *jump_buffer, int value)
 uint64_t registers_near_sp(ptrdiff_t registers)
 {
     return load(self.registers, sp_offset + registers * (ptrdiff_t)guest->word_size);
+}
+
+void registers_set_near_sp(ptrdiff_t registers, uint64_t value)
+{
+    store(sp_offset + registers * (ptrdiff_t)guest->word_size, value);
 }
 
 uint64_t registers_signal(void)

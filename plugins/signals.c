@@ -5,6 +5,7 @@
 #include <signal.h>
 
 #include "detours.h"
+#include "interception.h"
 #include "registers.h"
 #include "stream.h"
 #include "user_mode.h"
@@ -20,12 +21,15 @@ static void on_siglongjmp(sigjmp_buf target, int value)
     if (leaves_block(target, value)) {
         write_place(REC_LEFT);
         self.paused = false;
+        on_block_left();
     }
     siglongjmp(target, value);
 }
 
 static int on_sigprocmask(int how, const sigset_t *set, sigset_t *old)
 {
+    if (self.is_unsettled)
+        settle_syscall();
     if (self.registers && !self.in_syscall && !self.paused) {
         write_place(REC_PAUSE);
         self.paused = true;

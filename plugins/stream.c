@@ -170,7 +170,7 @@ void stream_update_limit(void)
     /* Another thread sets must_join and then clears the limit, so do it the other way round. */
     struct slot *slot = self.slot;
     slot->events.limit = slot->events.room;
-    if (self.sample || slot->must_join)
+    if (self.sample || self.is_unsettled || slot->must_join)
         atomic_store_explicit(&slot->events.limit, NULL, memory_order_relaxed);
 }
 

@@ -17,6 +17,7 @@ struct stream {
     uint32_t sample;   /* STACK_* reasons to record the stack pointer before the next block */
     uint32_t zeroing;  /* an instruction whose stores are still to be recorded (accesses.c) */
     bool opened, traced, in_syscall, paused;
+    bool is_unsettled; /* the next block must call settle_syscall */
 };
 
 extern __thread struct stream self __attribute__((tls_model("initial-exec")));

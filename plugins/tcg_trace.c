@@ -5,8 +5,10 @@
 #include <string.h>
 
 #include "guest_memory.h"
+#include "interception.h"
 #include "qemu_api.h"
 #include "registers.h"
+#include "repairs/repairs.h"
 #include "stream.h"
 #include "system/system.h"
 #include "translation.h"
@@ -48,6 +50,8 @@ static __attribute__((noinline)) void before_block(void *id, void *registers)
 {
     if (!has_begun)
         before_first_block(registers);
+    if (self.is_unsettled)
+        settle_syscall();
     if (!self.traced)
         return;
     if (LOAD(self.slot->must_join) && atomic_exchange(&self.slot->must_join, false))
@@ -77,6 +81,15 @@ static void on_switching_block(unsigned vcpu, void *id)
     sample_next(STACK_SWITCHED);
 }
 
+/* The repairs go on when the recording has ended. */
+static void on_untraced_block(UNUSED unsigned vcpu, UNUSED void *nothing)
+{
+    if (!has_begun)
+        before_first_block(registers_of_caller());
+    else if (self.is_unsettled)
+        settle_syscall();
+}
+
 /* The low two bits hold the reason to sample. */
 static void on_last_instruction(UNUSED unsigned vcpu, void *id_and_reason)
 {
@@ -96,10 +109,13 @@ static void on_first_translation(struct qemu_instruction *first)
 
 static void on_translation(struct qemu_block *block)
 {
-    if (!qemu_plugin_tb_n_insns(block) || arena->detached)
+    if (!qemu_plugin_tb_n_insns(block))
         return;
-    if (next_block_id == FIRST_BLOCK_ID)
+    if (!entry_point)
         on_first_translation(qemu_plugin_tb_get_insn(block, 0));
+    watch_for_syscall(block);
+    if (arena->detached)
+        return qemu_plugin_register_vcpu_tb_exec_cb(block, on_untraced_block, CALLBACK_PLAIN, NULL);
 
     struct translation it = describe_block(block);
     run_callback *callback = it.body.stack_writes & STACK_SWITCHED ? on_switching_block
@@ -134,7 +150,9 @@ EXPORTED int qemu_plugin_install(uint64_t id, const struct qemu_info *info, int 
     }
     if (info->whole_system)
         return !system_install(id, info, feed);
-    struct qemu_events events = {on_translation, on_syscall, on_syscall_return, process_end};
+    struct qemu_events events = {on_translation, on_qemu_syscall, on_qemu_syscall_return,
+                                 process_end};
+    install_repairs();
     qemu_subscribe(id, info, events);
     return 0;
 }

@@ -7,7 +7,7 @@ import numpy as np
 
 from emutrace import syscalls, wire
 from emutrace.arch import Exit, StackWrite
-from emutrace.arch.base import Crossing
+from emutrace.arch.base import Crossing, SyscallNumber
 from emutrace.replay import layouts
 from emutrace.replay.engine import Totals
 from emutrace.store import code, events
@@ -85,6 +85,8 @@ def test_c_and_python_agree():
             for name in ("scope", "map", "block", "name", "exec", "alias", "page")
         },
         **struct_layout("guest", wire.Guest),
+        **struct_layout("syscall_abi", wire.SyscallAbi),
+        **constants("NUMBER_", SyscallNumber),
         **struct_layout("system", wire.System),
         **struct_layout("machine", wire.Machine),
         **struct_layout("kernel", wire.Kernel),

@@ -12,6 +12,8 @@ from emutrace.arch.base import (
     Machine,
     Pattern,
     StackWrite,
+    SyscallAbi,
+    SyscallNumber,
     signed,
 )
 
@@ -67,10 +69,6 @@ MACHINE = Machine(
     ),
     registers_offset=64,  # After those of 32-bit mode.
     register_count=32,
-    stack_register=SP,
-    result_register=0,
-    number_register=8,
-    syscall_registers=(0, 1, 2, 3, 4, 5),
     call_registers=(0, 1),
     saved_pc=568,
     saved_sp=560,
@@ -101,6 +99,14 @@ GRAMMAR = Grammar(
     atomic=rf"lda?x[rp]|stl?x[rp]|ldap?r|stlr|dmb|{UPDATES}",
 )
 
+SYSCALL_ABI = SyscallAbi(
+    instructions=((0xFFE0001F, 0xD4000001, SyscallNumber.IN_REGISTER),),
+    stack_register=SP,
+    number_register=8,
+    result_register=0,
+    syscall_registers=(0, 1, 2, 3, 4, 5),
+)
+
 ARCH = Arch(
     name="aarch64",
     aliases=("arm64", "armv8"),
@@ -112,6 +118,7 @@ ARCH = Arch(
     bits=64,
     byte_order="little",
     instruction_sets=(InstructionSet(classify, STACK_WRITES, "ARM64", GRAMMAR),),
+    syscall_abi=SYSCALL_ABI,
     return_slot=0,
     signal_register=-31,
     goroutine_register=-3,

@@ -1,6 +1,16 @@
 """32-bit Arm, with its two instruction sets: A32 and Thumb."""
 
-from emutrace.arch.base import Arch, Effect, Exit, Grammar, InstructionSet, Pattern, StackWrite
+from emutrace.arch.base import (
+    Arch,
+    Effect,
+    Exit,
+    Grammar,
+    InstructionSet,
+    Pattern,
+    StackWrite,
+    SyscallAbi,
+    SyscallNumber,
+)
 
 SP, LR, PC = 13, 14, 15
 
@@ -158,6 +168,18 @@ GRAMMAR = Grammar(
     atomic=r"(ldr|lda|str|stl)ex|dmb",
 )
 
+SYSCALL_ABI = SyscallAbi(
+    instructions=(
+        (0x0FFFFFFF, 0x0F000000, SyscallNumber.IN_REGISTER),
+        (0xFFFFFF00, 0xDF00, SyscallNumber.IN_REGISTER),  # Thumb
+    ),
+    stack_register=SP,
+    number_register=7,
+    result_register=0,
+    syscall_registers=(0, 1, 2, 3, 4, 5),
+    unreported=("cacheflush", "set_tls", "get_tls"),
+)
+
 ARCH = Arch(
     name="arm",
     aliases=("armhf", "armv7", "armv7l", "arm32", "arm/v7", "thumb"),
@@ -172,6 +194,7 @@ ARCH = Arch(
         InstructionSet(classify_a32, A32_STACK_WRITES, "ARM ARM", GRAMMAR),
         InstructionSet(classify_thumb, THUMB_STACK_WRITES, "ARM THUMB", GRAMMAR, has_state=True),
     ),
+    syscall_abi=SYSCALL_ABI,
     return_slot=0,
     signal_register=-13,
     goroutine_register=-3,

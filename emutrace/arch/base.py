@@ -73,6 +73,24 @@ class InstructionSet(NamedTuple):
         return capstone.Cs(getattr(capstone, f"CS_ARCH_{family}"), mode)
 
 
+class SyscallNumber(IntEnum):
+    """Where a syscall instruction has its number."""
+
+    IN_REGISTER = 1
+    IN_SECOND_BYTE = 2  # Unless that is zero.
+
+
+class SyscallAbi(NamedTuple):
+    """How a program makes a syscall. A register is its index among the general ones."""
+
+    instructions: tuple[tuple[int, int, SyscallNumber], ...]  # As a Pattern's three fields.
+    stack_register: int
+    number_register: int
+    result_register: int
+    syscall_registers: tuple[int, ...]
+    unreported: tuple[str, ...] = ()  # QEMU handles these without telling plugins.
+
+
 class Crossing(IntEnum):
     """How an instruction passes between a processor's modes."""
 
@@ -91,10 +109,6 @@ class Machine(NamedTuple):
     crossings: tuple[tuple[int, int, Crossing], ...]  # As a Pattern's mask, value and verdict.
     registers_offset: int  # In QEMU's register file.
     register_count: int
-    stack_register: int
-    result_register: int
-    number_register: int
-    syscall_registers: tuple[int, ...]
     call_registers: tuple[int, int]
     # Where Linux saves these for a signal handler, from the handler's stack pointer.
     saved_pc: int
@@ -138,6 +152,7 @@ class Arch:
     bits: Literal[32, 64]
     byte_order: Literal["little", "big"]
     instruction_sets: tuple[InstructionSet, ...]
+    syscall_abi: SyscallAbi
     return_slot: int  # The bytes that a call pushes.
     signal_register: int  # Where a handler gets its signal number, in registers from the SP.
     goroutine_register: int = 0  # Where Go keeps the running one, likewise; 0 if in memory.

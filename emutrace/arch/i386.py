@@ -1,6 +1,14 @@
 """32-bit x86."""
 
-from emutrace.arch.base import Arch, Effect, InstructionSet, Pattern, StackWrite
+from emutrace.arch.base import (
+    Arch,
+    Effect,
+    InstructionSet,
+    Pattern,
+    StackWrite,
+    SyscallAbi,
+    SyscallNumber,
+)
 from emutrace.arch.x86_64 import GRAMMAR, LEGACY_PREFIXES, constant_added, push_or_transfer
 
 # In slots: pusha and popa, and pushes and pops of segment registers.
@@ -43,6 +51,14 @@ STACK_WRITES = (
     Pattern(0xFF, 0x5C, StackWrite.SWITCH),  # pop esp
 )
 
+SYSCALL_ABI = SyscallAbi(
+    instructions=((0xFFFFFFFF, 0x80CD, SyscallNumber.IN_REGISTER),),
+    stack_register=4,
+    number_register=0,
+    result_register=0,
+    syscall_registers=(3, 1, 2, 6, 7, 5),
+)
+
 ARCH = Arch(
     name="i386",
     aliases=("i686", "x86", "386", "i586", "ia32"),
@@ -54,6 +70,7 @@ ARCH = Arch(
     bits=32,
     byte_order="little",
     instruction_sets=(InstructionSet(classify, STACK_WRITES, "X86 32", GRAMMAR),),
+    syscall_abi=SYSCALL_ABI,
     return_slot=4,
     signal_register=-4,
     mmap_is_indirect=True,

@@ -11,6 +11,8 @@ from emutrace.arch.base import (
     Machine,
     Pattern,
     StackWrite,
+    SyscallAbi,
+    SyscallNumber,
     signed,
 )
 
@@ -80,10 +82,6 @@ MACHINE = Machine(
     ),
     registers_offset=0,
     register_count=32,
-    stack_register=2,
-    result_register=10,
-    number_register=17,
-    syscall_registers=(10, 11, 12, 13, 14, 15),
     call_registers=(10, 11),
     saved_pc=304,
     saved_sp=320,
@@ -112,6 +110,15 @@ GRAMMAR = Grammar(
     atomic=r"lr\.|sc\.|amo|fence",
 )
 
+SYSCALL_ABI = SyscallAbi(
+    instructions=((0xFFFFFFFF, 0x73, SyscallNumber.IN_REGISTER),),
+    stack_register=2,
+    number_register=17,
+    result_register=10,
+    syscall_registers=(10, 11, 12, 13, 14, 15),
+    unreported=("riscv_flush_icache",),
+)
+
 ARCH = Arch(
     name="riscv64",
     aliases=("rv64", "riscv", "riscv64gc"),
@@ -123,6 +130,7 @@ ARCH = Arch(
     bits=64,
     byte_order="little",
     instruction_sets=(InstructionSet(classify, STACK_WRITES, "RISCV RISCV64 RISCVC", GRAMMAR),),
+    syscall_abi=SYSCALL_ABI,
     return_slot=0,
     signal_register=8,
     goroutine_register=25,

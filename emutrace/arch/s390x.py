@@ -9,6 +9,8 @@ from emutrace.arch.base import (
     InstructionSet,
     Pattern,
     StackWrite,
+    SyscallAbi,
+    SyscallNumber,
     signed,
 )
 
@@ -85,6 +87,14 @@ GRAMMAR = Grammar(
     atomic=r"cs[gy]? |cds|la[anox]",
 )
 
+SYSCALL_ABI = SyscallAbi(
+    instructions=((0xFF, 0x0A, SyscallNumber.IN_SECOND_BYTE),),
+    stack_register=15,
+    number_register=1,
+    result_register=2,
+    syscall_registers=(2, 3, 4, 5, 6, 7),
+)
+
 ARCH = Arch(
     name="s390x",
     aliases=("zarch",),
@@ -96,6 +106,7 @@ ARCH = Arch(
     bits=64,
     byte_order="big",
     instruction_sets=(InstructionSet(classify, STACK_WRITES, "SYSZ BIG_ENDIAN", GRAMMAR),),
+    syscall_abi=SYSCALL_ABI,
     return_slot=0,
     signal_register=-13,
     goroutine_register=-2,

@@ -11,6 +11,8 @@ from emutrace.arch.base import (
     Machine,
     Pattern,
     StackWrite,
+    SyscallAbi,
+    SyscallNumber,
 )
 
 LEGACY_PREFIXES = bytes([0x26, 0x2E, 0x36, 0x3E, 0x64, 0x65, 0x66, 0x67, 0xF0, 0xF2, 0xF3])
@@ -109,10 +111,6 @@ MACHINE = Machine(
     ),
     registers_offset=0,
     register_count=16,
-    stack_register=4,
-    result_register=0,
-    number_register=0,
-    syscall_registers=(7, 6, 2, 10, 8, 9),
     call_registers=(7, 6),
     saved_pc=176,
     saved_sp=168,
@@ -135,6 +133,14 @@ GRAMMAR = Grammar(
     atomic=r"lock |xchg .*\[|[lms]fence",
 )
 
+SYSCALL_ABI = SyscallAbi(
+    instructions=((0xFFFFFFFF, 0x050F, SyscallNumber.IN_REGISTER),),
+    stack_register=4,
+    number_register=0,
+    result_register=0,
+    syscall_registers=(7, 6, 2, 10, 8, 9),
+)
+
 ARCH = Arch(
     name="x86_64",
     aliases=("amd64", "x64", "x86-64"),
@@ -146,6 +152,7 @@ ARCH = Arch(
     bits=64,
     byte_order="little",
     instruction_sets=(InstructionSet(classify, STACK_WRITES, "X86 64", GRAMMAR),),
+    syscall_abi=SYSCALL_ABI,
     return_slot=8,
     signal_register=3,
     goroutine_register=10,

@@ -99,7 +99,7 @@ class Drain:
             describe_guest(arch, table)
             describe_memory(arch, self.access_rules, table.memory)
             if arch.machine:
-                describe_machine(arch.machine, self.system.machine)
+                describe_machine(arch.machine, arch.syscall_abi, self.system.machine)
             self._guests.append(arch)
             self._tables.append((table, bytes(table)))
         return {"arena": str(self.status().arena_id), "guest": str(self._guests.index(arch))}

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from emutrace import syscalls, wire
 from emutrace.arch import Arch, Machine
+from emutrace.arch.base import SyscallAbi
 from emutrace.syscalls.effects import effects
 from emutrace.wire import Role
 
@@ -31,6 +32,7 @@ def describe_guest(arch: Arch, guest: wire.Guest) -> None:
     guest.signal_register = arch.signal_register
     guest.owner_register = arch.goroutine_register
     guest.long_prefix = arch.long_prefix
+    describe_abi(arch, guest.abi)
     for patterns, instruction_set in zip(guest.stack_writes, arch.instruction_sets, strict=False):
         for index, pattern in enumerate(instruction_set.stack_writes):
             patterns[index] = wire.Pattern(*pattern)
@@ -43,6 +45,19 @@ def describe_guest(arch: Arch, guest: wire.Guest) -> None:
             guest.syscalls[number].captures[index] = wire.Capture(
                 each.limit, each.argument, each.size, each.length_argument, each.on_return
             )
+
+
+def describe_abi(arch: Arch, table: wire.SyscallAbi) -> None:
+    abi = arch.syscall_abi
+    numbers = {name: number for number, name in syscalls.names(arch).items()}
+    for index, pattern in enumerate(abi.instructions):
+        table.instructions[index] = wire.Pattern(*pattern)
+    table.number_register = abi.number_register - abi.stack_register
+    table.result_register = abi.result_register - abi.stack_register
+    table.argument_registers = tuple(each - abi.stack_register for each in abi.syscall_registers)
+    table.harmless = numbers["getpid"]
+    table.unreported = tuple(numbers[name] for name in abi.unreported)
+    table.numbers = "".join(f",{name}={number}" for name, number in numbers.items()).encode()
 
 
 class AccessRules(NamedTuple):
@@ -59,9 +74,9 @@ def describe_memory(arch: Arch, rules: AccessRules, table: wire.MemoryRules) -> 
         table.effects[index] = wire.MemoryEffect(*effect)
 
 
-def describe_machine(machine: Machine, table: wire.Machine) -> None:
+def describe_machine(machine: Machine, abi: SyscallAbi, table: wire.Machine) -> None:
     for name, *_ in table._fields_:
         if name != "traps":
-            setattr(table, name, getattr(machine, name))
+            setattr(table, name, getattr(abi if name in abi._fields else machine, name))
     for index, crossing in enumerate(machine.crossings):
         table.traps[index] = wire.Pattern(*crossing)

@@ -1,0 +1,180 @@
+#include "interception.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "instructions.h"
+#include "registers.h"
+#include "stream.h"
+#include "translation.h"
+#include "user_mode.h"
+
+enum { EVERY_SYSCALL = -2, IMMEDIATE_SEARCH_BYTES = 4096 };
+
+static struct interception {
+    int64_t number;
+    interceptor *before, *after;
+} *interceptions;
+static size_t interception_count;
+
+enum phase {
+    IDLE,
+    AT_INSTRUCTION,
+    PREPARED,   /* the registers hold the call that QEMU is to make */
+    UNREPORTED, /* QEMU makes it, but will not tell */
+    ENTERED,
+    OVERRIDDEN, /* QEMU is about to store a result that is not the guest's */
+};
+
+static __thread struct {
+    enum phase phase;
+    uint32_t immediate; /* the number, if the instruction holds it */
+    uint64_t number_register;
+    struct call own;
+} current __attribute__((tls_model("initial-exec")));
+
+int64_t syscall_number(const char *name)
+{
+    char key[64];
+    snprintf(key, sizeof key, ",%s=", name);
+    return option_number(guest->abi.numbers, key, -1);
+}
+
+void intercept(const char *name, interceptor *before, interceptor *after)
+{
+    interceptions = realloc(interceptions, (interception_count + 1) * sizeof *interceptions);
+    interceptions[interception_count++] =
+        (struct interception){name ? syscall_number(name) : EVERY_SYSCALL, before, after};
+}
+
+#define FOR_EACH_INTERCEPTION(each)                                                              \
+    for (struct interception *each = interceptions; each < interceptions + interception_count; \
+         each++)                                                                                 \
+        if (each->number == current.own.number || each->number == EVERY_SYSCALL)
+
+static void enter_phase(enum phase phase)
+{
+    current.phase = phase;
+    self.is_unsettled = phase != IDLE && phase != ENTERED;
+    if (self.is_unsettled)
+        sample_next(0);
+}
+
+/* The instruction may have a condition, so nothing is changed until it has left its block. */
+static void on_instruction(UNUSED unsigned vcpu, void *immediate)
+{
+    current.immediate = (uintptr_t)immediate;
+    enter_phase(AT_INSTRUCTION);
+}
+
+void watch_for_syscall(struct qemu_block *block)
+{
+    struct qemu_instruction *last =
+        qemu_plugin_tb_get_insn(block, qemu_plugin_tb_n_insns(block) - 1);
+    uint8_t bytes[4] = {0};
+    size_t size = smaller(qemu_plugin_insn_size(last), sizeof bytes);
+    qemu_copy_instruction(last, bytes, size);
+    uint32_t verdict = verdict_on(bytes, size, guest->abi.instructions);
+    uintptr_t immediate = verdict == NUMBER_IN_SECOND_BYTE ? bytes[1] : 0;
+    if (verdict)
+        qemu_plugin_register_vcpu_insn_exec_cb(last, on_instruction, CALLBACK_PLAIN,
+                                               (void *)immediate);
+}
+
+/* QEMU has put the number, and then the instruction's length, in the register file. With zero
+ * there, it looks in the number's register. */
+static void clear_immediate(void)
+{
+    uint32_t *words = self.registers;
+    size_t at = IMMEDIATE_SEARCH_BYTES / sizeof *words;
+    while (at && (words[at] != current.immediate || words[at + 1] != 2))
+        at--; /* from the end, since the guest's own values come first */
+    if (at)
+        words[at] = 0;
+}
+
+static void put_in_registers(uint64_t number, const uint64_t arguments[6])
+{
+    registers_set_near_sp(guest->abi.number_register, number);
+    for (int i = 0; i < 6; i++)
+        registers_set_near_sp(guest->abi.argument_registers[i], arguments[i]);
+}
+
+static bool is_unreported(int64_t number)
+{
+    for (int i = 0; i < UNREPORTED_SYSCALLS && guest->abi.unreported[i]; i++)
+        if (guest->abi.unreported[i] == number)
+            return true;
+    return false;
+}
+
+void on_block_left(void)
+{
+    if (current.phase != AT_INSTRUCTION)
+        return;
+    current.number_register = registers_near_sp(guest->abi.number_register);
+    current.own = (struct call){.number = (int32_t)(current.immediate ?: current.number_register)};
+    for (int i = 0; i < 6; i++)
+        current.own.arguments[i] = registers_near_sp(guest->abi.argument_registers[i]);
+
+    struct call made = current.own;
+    FOR_EACH_INTERCEPTION(each)
+        if (each->before && !made.is_skipped)
+            each->before(&made);
+    if (made.is_skipped) {
+        skip_call(&current.own, made.result);
+        made.number = guest->abi.harmless;
+    }
+    if (current.immediate && made.number != current.immediate)
+        clear_immediate();
+    put_in_registers(made.number, made.arguments);
+    enter_phase(is_unreported(made.number) ? UNREPORTED : PREPARED);
+}
+
+/* QEMU has read the registers. Restored now, they are right in a child and for a restart too. */
+static void enter_own_call(void)
+{
+    put_in_registers(current.number_register, current.own.arguments);
+    enter_phase(ENTERED);
+    on_syscall(current.own.number, current.own.arguments);
+}
+
+void on_qemu_syscall(int64_t number, const uint64_t arguments[6])
+{
+    if (current.phase == PREPARED)
+        enter_own_call();
+    else
+        on_syscall(number, arguments);
+}
+
+void on_qemu_syscall_return(int64_t number, int64_t result)
+{
+    if (current.phase != ENTERED)
+        return on_syscall_return(number, result);
+    struct call *own = &current.own;
+    if (!own->is_skipped)
+        own->result = result;
+    FOR_EACH_INTERCEPTION(each)
+        if (each->after)
+            each->after(own);
+    if (result == RESULT_RESTART || result == RESULT_SIGRETURN)
+        own->result = result;
+    enter_phase(own->result == result ? IDLE : OVERRIDDEN);
+    on_syscall_return(own->number, own->result);
+}
+
+void settle_syscall(void)
+{
+    if (current.phase == UNREPORTED) {
+        int64_t result = registers_near_sp(guest->abi.result_register);
+        enter_own_call();
+        registers_set_near_sp(guest->abi.result_register, result);
+        on_qemu_syscall_return(current.own.number, result);
+    }
+    if (current.phase == PREPARED) /* This processor model lacks the instruction. */
+        put_in_registers(current.number_register, current.own.arguments);
+    else if (current.phase == OVERRIDDEN)
+        registers_set_near_sp(guest->abi.result_register, current.own.result);
+    enter_phase(IDLE);
+}

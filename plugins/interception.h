@@ -1,0 +1,44 @@
+/* Lets the plugin change a guest's syscalls in user mode, on any QEMU.
+ *
+ * QEMU's own syscall callbacks can only watch. So a callback on the syscall instruction marks the
+ * moment, and we edit the registers before QEMU reads them. The guest gets its registers back, and
+ * the recording shows its own call, with the result that it saw. */
+#pragma once
+
+#include "qemu_api.h"
+
+struct call {
+    int64_t number;
+    uint64_t arguments[6];
+    int64_t result; /* as the kernel gives it: an error is its negative number */
+    bool is_skipped;
+};
+
+typedef void interceptor(struct call *);
+
+/* Call it before the guest starts. A name that this architecture lacks is ignored, and NULL stands
+ * for every syscall. Either function may be NULL.
+ *
+ * `before` may change the number and arguments, or skip the call. It must not wait for another
+ * thread, since QEMU takes this one to be running.
+ * `after` gets the guest's own number and arguments, and may change the result. It may wait. It runs
+ * in both sides of a fork, and also for RESULT_RESTART and RESULT_SIGRETURN, which are final. */
+void intercept(const char *name, interceptor *before, interceptor *after);
+
+static inline void skip_call(struct call *call, int64_t result)
+{
+    call->is_skipped = true;
+    call->result = result;
+}
+
+/* The guest's number for a syscall, or -1. */
+int64_t syscall_number(const char *name);
+
+/* ---- The steps of one syscall, in their order ---- */
+
+void watch_for_syscall(struct qemu_block *);
+void on_block_left(void);
+void on_qemu_syscall(int64_t number, const uint64_t arguments[6]);
+void on_qemu_syscall_return(int64_t number, int64_t result);
+/* If self.is_unsettled: before the guest's next block, or a signal frame, sees the registers. */
+void settle_syscall(void);
