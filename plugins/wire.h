@@ -48,14 +48,31 @@ enum record_kind {
     REC_WRAP,
     /* In a recording only, where a word with its top bit clear is the number of a phrase. */
     REC_PHRASE, /* the blocks that ran next, which get the next number; detail: PHRASE_IS_FIRST */
+    /* No kind, but says that the header's next bits hold one of the later ones. Those have only 6
+     * bits of detail. A reader skips the events that it does not know. */
+    REC_ESCAPE,
+
+    /* Later events. A number that was released is never given another meaning. */
+    FIRST_LATER_EVENT = 32,
+
+    /* Later notes. */
+    FIRST_LATER_NOTE = 128,
+
+    RECORD_KINDS = 160,
 };
 
 #define RECORD_FLAG 0x80000000u
 #define RECORD_MAX_WORDS 0x1fffu
+#define KIND_BITS(kind)                         \
+    ((kind) < REC_ESCAPE ? (uint32_t)(kind) << 26 \
+                         : REC_ESCAPE << 26 | (uint32_t)((kind) - FIRST_LATER_EVENT) << 19)
 #define HEADER(kind, detail, words) \
-    (RECORD_FLAG | (uint32_t)(kind) << 26 | (uint32_t)(detail) << 13 | (uint32_t)(words))
-#define HEADER_KIND(header) ((header) >> 26 & 0x1f)
-#define HEADER_DETAIL(header) ((header) >> 13 & 0x1fff)
+    (RECORD_FLAG | KIND_BITS(kind) | (uint32_t)(detail) << 13 | (uint32_t)(words))
+#define IS_ESCAPED(header) (((header) >> 26 & 0x1f) == REC_ESCAPE)
+#define HEADER_KIND(header) \
+    (IS_ESCAPED(header) ? FIRST_LATER_EVENT + ((header) >> 19 & 0x7f) : (header) >> 26 & 0x1f)
+#define WIDE_DETAIL(header) ((header) >> 13 & 0x1fff) /* for a header that is not escaped */
+#define HEADER_DETAIL(header) (WIDE_DETAIL(header) & (IS_ESCAPED(header) ? 0x3f : 0x1fff))
 #define HEADER_WORDS(header) ((header) & RECORD_MAX_WORDS)
 #define WORDS(bytes) (((bytes) + 3) / 4)
 
@@ -163,32 +180,66 @@ enum {
 #define ACCESS_HEADER HEADER(REC_ACCESS, 0, ACCESS_WORDS - 1)
 #define ACCESS_DETAIL_MASK (0x1fffu << 13)
 
-/* Whether this word heads an event of a known kind, with the payload that the kind calls for. */
-static inline bool is_event_header(uint32_t word)
+struct event_shape {
+    bool is_known, may_be_longer;
+    uint8_t bytes; /* of the payload */
+};
+
+static inline struct event_shape shape_of(uint32_t header)
 {
-    static const uint8_t PAYLOAD_BYTES[] = {
-        [REC_ACCESS] = sizeof(struct access), [REC_STAMP] = sizeof(struct stamp),
-        [REC_TASK] = sizeof(struct task),     [REC_STACK] = sizeof(struct stack),
-        [REC_LEFT] = sizeof(struct place),    [REC_PAUSE] = sizeof(struct place),
-        [REC_DATA] = sizeof(uint32_t),        [REC_SYSCALL] = sizeof(struct syscall_entry),
-        [REC_RESULT] = sizeof(int64_t),       [REC_FORK] = sizeof(uint32_t),
-        [REC_STREAM] = sizeof(uint32_t),      [REC_END] = sizeof(uint64_t),
-        [REC_TRAP] = sizeof(struct place),    [REC_RESUME] = sizeof(struct resume),
-        [REC_SWITCH] = sizeof(uint32_t),      [REC_WAKE] = sizeof(struct wake),
-        [REC_MEMORY] = sizeof(struct memory_change),
-        [REC_PROBE] = sizeof(struct probe_values),
+#define HOLDS(type) {true, false, sizeof(type)}
+#define STARTS_WITH(type) {true, true, sizeof(type)}
+    static const struct event_shape SHAPES[RECORD_KINDS] = {
+        [REC_ACCESS] = HOLDS(struct access),
+        [REC_STAMP] = HOLDS(struct stamp),
+        [REC_TASK] = HOLDS(struct task),
+        [REC_STACK] = HOLDS(struct stack),
+        [REC_LEFT] = HOLDS(struct place),
+        [REC_PAUSE] = HOLDS(struct place),
+        [REC_SYSCALL] = HOLDS(struct syscall_entry),
+        [REC_DATA] = STARTS_WITH(uint32_t),
+        [REC_RESULT] = HOLDS(int64_t),
+        [REC_FORK] = HOLDS(uint32_t),
+        [REC_GAP] = {.is_known = true},
+        [REC_MEMORY] = HOLDS(struct memory_change),
+        [REC_TRAP] = HOLDS(struct place),
+        [REC_RESUME] = HOLDS(struct resume),
+        [REC_SWITCH] = HOLDS(uint32_t),
+        [REC_WAKE] = HOLDS(struct wake),
+        [REC_PROBE] = HOLDS(struct probe_values),
+        [REC_STREAM] = HOLDS(uint32_t),
+        [REC_END] = HOLDS(uint64_t),
     };
+    return SHAPES[HEADER_KIND(header)];
+}
+
+/* A guest may have written to the rings, so only just what our own plugin writes is taken there. */
+static inline bool is_plugins_event(uint32_t word)
+{
+    struct event_shape shape = shape_of(word);
     uint32_t kind = HEADER_KIND(word), bytes = 4 * HEADER_WORDS(word);
-    if (!(word & RECORD_FLAG) || kind > REC_END)
-        return false;
-    return kind == REC_DATA ? bytes >= PAYLOAD_BYTES[kind] : bytes == PAYLOAD_BYTES[kind];
+    return word & RECORD_FLAG && shape.is_known && kind != REC_STREAM && kind != REC_END &&
+           (shape.may_be_longer ? bytes >= shape.bytes : bytes == shape.bytes);
+}
+
+static inline bool is_note_header(uint32_t word)
+{
+    uint32_t kind = HEADER_KIND(word);
+    return word & RECORD_FLAG && (kind >= FIRST_LATER_NOTE || (kind >= REC_SCOPE && kind < REC_WRAP));
+}
+
+/* A later release may have written other kinds, and longer payloads. */
+static inline bool is_stored_event(uint32_t word)
+{
+    return word & RECORD_FLAG && HEADER_KIND(word) != REC_PHRASE &&
+           4 * HEADER_WORDS(word) >= shape_of(word).bytes;
 }
 
 enum { PHRASE_BLOCKS = 32, MOST_PHRASES = 1 << 15, PHRASE_IS_FIRST = 1 };
 
 static inline bool is_phrase_header(uint32_t word)
 {
-    return (word & ~HEADER(0, PHRASE_IS_FIRST, RECORD_MAX_WORDS)) == REC_PHRASE << 26 &&
+    return (word & ~HEADER(0, PHRASE_IS_FIRST, RECORD_MAX_WORDS)) == KIND_BITS(REC_PHRASE) &&
            word & RECORD_FLAG && HEADER_WORDS(word) - 1 < PHRASE_BLOCKS;
 }
 

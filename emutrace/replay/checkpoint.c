@@ -2,27 +2,9 @@
  * Counts are no part of it: after a restore they start from zero. */
 #include "frames.h"
 
-struct saved_engine {
-    uint64_t published;
-    uint32_t stream, next_context, contexts, threads;
-};
-
-struct saved_context { /* then its frames and its interruptions */
-    struct context_state state;
-    uint64_t high;
-    uint32_t frames, interruptions;
-};
-
-struct saved_thread { /* then the data of its syscall */
-    struct thread_state state;
-    uint32_t context, home; /* indexes in the order of saving */
-    uint32_t stream, data_words;
-};
-
 #define NONE UINT32_MAX
 #define LATEST_TIME (1ull << 56) /* Far past any run, and far from where sums overflow. */
 #define MOST_EFFORT (1ull << 32) /* Restoring takes no break. */
-#define SAVE(pointer, count) EXTEND(engine->saved, pointer, (count) * sizeof *(pointer))
 
 static uint32_t index_of(const struct engine *engine, const struct context *context)
 {
@@ -34,60 +16,52 @@ static uint32_t index_of(const struct engine *engine, const struct context *cont
     return at;
 }
 
-static void save_context(struct engine *engine, const struct context *context)
+static void save_context(struct section_writer *writer, const struct context *context)
 {
-    struct saved_context saved = {context->state, context->high, context->frames.count,
+    struct saved_context saved = {context->high, context->frames.count,
                                   context->interruptions.count};
+    struct context_state state = context->state;
     if (context->runner)
-        saved.state.left_at = context->runner->state.clock;
-    SAVE(&saved, 1);
+        state.left_at = context->runner->state.clock;
+    ADD_ROW(writer, SECTION_CONTEXTS, saved);
+    ADD_ROW(writer, SECTION_CONTEXT_STATES, state);
     FOR_EACH(frame, context->frames) {
-        struct frame lasting = {
+        struct saved_frame lasting = {
             .return_address = frame->return_address, .sp = frame->sp, .caller = frame->caller,
             .function = frame->function, .region = frame->region,
             .flags = frame->flags & FRAME_LASTING, .signal = frame->signal};
-        SAVE(&lasting, 1);
+        ADD_ROW(writer, SECTION_FRAMES, lasting);
     }
-    SAVE(context->interruptions.items, saved.interruptions);
+    FOR_EACH(interruption, context->interruptions)
+        ADD_ROW(writer, SECTION_INTERRUPTIONS, *interruption);
 }
 
-static void save_thread(struct engine *engine, const struct thread *thread)
+static void save_thread(const struct engine *engine, struct section_writer *writer,
+                        const struct thread *thread)
 {
-    struct saved_thread saved = {thread->state, index_of(engine, thread->context),
-                                 index_of(engine, thread->home), NONE, thread->syscall_data.count};
+    struct saved_thread saved = {index_of(engine, thread->context), index_of(engine, thread->home),
+                                 NONE, thread->syscall_data.count};
     FOR_EACH(stream, engine->streams)
         if (*stream == thread)
             saved.stream = stream - engine->streams.items;
-    SAVE(&saved, 1);
-    SAVE(thread->syscall_data.items, saved.data_words);
+    ADD_ROW(writer, SECTION_THREADS, saved);
+    ADD_ROW(writer, SECTION_THREAD_STATES, thread->state);
+    FOR_EACH(word, thread->syscall_data)
+        ADD_ROW(writer, SECTION_SYSCALL_DATA, *word);
 }
 
 /* The state goes to the output `saved`. */
 API void engine_save(struct engine *engine)
 {
-    struct saved_engine saved = {engine->published, engine->stream, engine->next_context,
-                                 engine->contexts.count, engine->threads.count};
-    SAVE(&saved, 1);
+    struct section_writer writer = {0};
+    struct saved_engine saved = {engine->published, engine->stream, engine->next_context};
+    ADD_ROW(&writer, SECTION_ENGINE, saved);
     FOR_EACH(context, engine->contexts)
-        save_context(engine, *context);
+        save_context(&writer, *context);
     FOR_EACH(thread, engine->threads)
-        save_thread(engine, *thread);
+        save_thread(engine, &writer, *thread);
+    write_sections(&writer, &engine->saved);
 }
-
-struct input {
-    const uint8_t *at, *end;
-};
-
-static bool take(struct input *input, void *value, size_t size)
-{
-    if ((size_t)(input->end - input->at) < size)
-        return false;
-    memcpy(value, input->at, size);
-    input->at += size;
-    return true;
-}
-
-#define TAKE(value) take(input, &(value), sizeof(value))
 
 static bool is_position(const struct engine *engine, struct position position)
 {
@@ -105,25 +79,31 @@ static bool is_pending(const struct engine *engine, const struct pending *pendin
            (pending->exit == EXIT_SIGNAL ? nested > 0 : pending->exit <= EXIT_JUMP);
 }
 
-static struct context *restore_context(struct engine *engine, struct input *input)
+static struct context *restore_context(struct engine *engine, struct section_reader *reader,
+                                       struct saved_context saved)
 {
-    struct saved_context saved;
-    if (!TAKE(saved) || saved.state.left_at > LATEST_TIME)
+    struct context_state state;
+    if (!TAKE_ROW(reader, SECTION_CONTEXT_STATES, state) || state.left_at > LATEST_TIME)
         return NULL;
-    struct thread stand_in = {.state.task.scope = saved.state.scope};
+    struct thread stand_in = {.state.task.scope = state.scope};
     struct context *context = context_new(engine, &stand_in, saved.high, false);
-    context->state = saved.state;
-    context->accounted = saved.state.executed;
+    context->state = state;
+    context->accounted = state.executed;
     context_resume(engine, &stand_in, context);
     context->runner = NULL;
-    for (struct frame frame; saved.frames > 0; saved.frames--) {
-        if (!TAKE(frame) || frame.function >= engine->functions.count ||
-            !is_position(engine, frame.caller))
+    for (struct saved_frame row; saved.frames > 0; saved.frames--) {
+        if (!TAKE_ROW(reader, SECTION_FRAMES, row) || row.function >= engine->functions.count ||
+            !is_position(engine, row.caller))
             return NULL;
+        struct frame frame = {
+            .return_address = row.return_address, .sp = row.sp, .caller = row.caller,
+            .function = row.function, .region = row.region, .flags = row.flags,
+            .signal = row.signal};
         inherit_frames(engine, &stand_in, &frame, 1);
     }
     for (struct interruption each; saved.interruptions > 0; saved.interruptions--) {
-        if (!TAKE(each) || !is_pending(engine, &each.pending, context->interruptions.count) ||
+        if (!TAKE_ROW(reader, SECTION_INTERRUPTIONS, each) ||
+            !is_pending(engine, &each.pending, context->interruptions.count) ||
             (each.depth == 0 && !each.trap))
             return NULL;
         PUSH(context->interruptions) = each;
@@ -168,9 +148,10 @@ static bool could_be_home(const struct engine *engine, const struct context *con
 }
 
 /* A child that has not run is on no stream, and only its stack has no track. */
-static bool is_claimed_or_waits(const struct saved_thread *saved, const struct context *context)
+static bool is_claimed_or_waits(const struct saved_thread *saved, const struct thread_state *state,
+                                const struct context *context)
 {
-    if (saved->state.task.tid != UNCLAIMED)
+    if (state->task.tid != UNCLAIMED)
         return context->state.tid != UNCLAIMED;
     return context->state.tid == UNCLAIMED && saved->stream == NONE &&
            saved->home == saved->context;
@@ -182,19 +163,19 @@ static bool could_be_in_block(const struct engine *engine, const struct thread_s
            state->clock >= engine->blocks.items[state->last_block].instructions;
 }
 
-static bool restore_thread(struct engine *engine, struct input *input, struct context **contexts,
-                           uint32_t count)
+static bool restore_thread(struct engine *engine, struct section_reader *reader,
+                           struct saved_thread saved, struct context **contexts, size_t count)
 {
-    struct saved_thread saved;
-    if (!TAKE(saved) || saved.context >= count || (saved.home != NONE && saved.home >= count))
+    struct thread_state row, *state = &row;
+    if (!TAKE_ROW(reader, SECTION_THREAD_STATES, row) || saved.context >= count ||
+        (saved.home != NONE && saved.home >= count))
         return false;
-    const struct thread_state *state = &saved.state;
     struct context *context = contexts[saved.context];
     bool is_mid_block = !(state->exit & EXIT_RETIRED);
     if ((state->is_system && engine->functions.count < STAND_INS) || context->runner ||
         context->state.scope != state->task.scope || state->clock > LATEST_TIME ||
         (saved.home != NONE && !could_be_home(engine, contexts[saved.home], state->task.scope)) ||
-        !is_claimed_or_waits(&saved, context) ||
+        !is_claimed_or_waits(&saved, state, context) ||
         !is_pending(engine, &state->pending, context->interruptions.count) ||
         (is_mid_block && (!could_be_in_block(engine, state) || !context->frames.count)))
         return false;
@@ -212,7 +193,7 @@ static bool restore_thread(struct engine *engine, struct input *input, struct co
     if (state->cpu)
         output_kernel_event(engine, thread, EVENT_RUNS, 0, (struct probe_values){{0}});
     for (uint32_t word; saved.data_words > 0; saved.data_words--) {
-        if (!TAKE(word))
+        if (!TAKE_ROW(reader, SECTION_SYSCALL_DATA, word))
             return false;
         PUSH(thread->syscall_data) = word;
     }
@@ -237,21 +218,20 @@ static void start_frames(struct engine *engine)
     }
 }
 
-/* For an engine that has no threads. False if the state is damaged. */
-API bool engine_restore(struct engine *engine, const uint8_t *state, size_t size)
+static bool restore_sections(struct engine *engine, struct section_reader *reader)
 {
-    struct input whole = {state, state + size}, *input = &whole;
     struct saved_engine saved;
     VECTOR(struct context *) contexts = {0};
-    if (!TAKE(saved) || saved.threads > MOST_THREADS || saved.published > LATEST_TIME)
+    if (!TAKE_ROW(reader, SECTION_ENGINE, saved) || saved.published > LATEST_TIME ||
+        reader->sections[SECTION_THREADS].rows_left > MOST_THREADS)
         return false;
     bool is_whole = true;
     uint64_t tired = engine->effort + MOST_EFFORT;
     engine->published = saved.published;
-    for (uint32_t i = 0; is_whole && i < saved.contexts; i++)
-        is_whole = (PUSH(contexts) = restore_context(engine, input)) && engine->effort < tired;
-    for (uint32_t i = 0; is_whole && i < saved.threads; i++)
-        is_whole = restore_thread(engine, input, contexts.items, saved.contexts);
+    for (struct saved_context row; is_whole && TAKE_ROW(reader, SECTION_CONTEXTS, row);)
+        is_whole = (PUSH(contexts) = restore_context(engine, reader, row)) && engine->effort < tired;
+    for (struct saved_thread row; is_whole && TAKE_ROW(reader, SECTION_THREADS, row);)
+        is_whole = restore_thread(engine, reader, row, contexts.items, contexts.count);
     FOR_EACH(context, contexts)
         is_whole = is_whole && ((*context)->runner ||
                                 ((*context)->frames.count && (*context)->state.tid != UNCLAIMED));
@@ -264,4 +244,17 @@ API bool engine_restore(struct engine *engine, const uint8_t *state, size_t size
     engine->stream = saved.stream % MAX_STREAMS;
     engine->next_context = saved.next_context;
     return true;
+}
+
+/* For an engine that has no threads. False if the state is damaged. */
+API bool engine_restore(struct engine *engine, const uint8_t *state, size_t size)
+{
+    struct section_reader reader;
+    byte_vector upgraded = {0};
+    bool is_whole = find_sections(&reader, state, size) ||
+                    (upgrade_version_1(state, size, &upgraded) &&
+                     find_sections(&reader, upgraded.items, upgraded.count));
+    is_whole = is_whole && restore_sections(engine, &reader);
+    free(upgraded.items);
+    return is_whole;
 }

@@ -26,12 +26,14 @@
  *   memory.c      accesses, and what else is known of memory
  *   inspection.c  single blocks, and stacks at a moment
  *   limits.c      how large stacks may grow, and how long a call may take
- *   checkpoint.c  saved state */
+ *   checkpoint.c  saving and restoring the state
+ *   saved.h       the sections that it is saved in
+ *   version_1.c   checkpoints from before there were sections */
 #pragma once
 
 #include "code.h"
 #include "outputs.h"
-#include "state.h"
+#include "saved.h"
 #include "ways.h"
 
 enum { MAX_SIGNAL = 64, MAX_STREAMS = 1 << 16 };
@@ -109,7 +111,7 @@ struct engine {
     VECTOR(struct seen_stack) seen_stacks;
     VECTOR(struct stack_entry) seen_frames;
     VECTOR(struct kernel_event) kernel_events;
-    VECTOR(uint8_t) saved;
+    byte_vector saved;
     VECTOR(uint8_t) spliced_state;
 
     VECTOR(struct waymark) waymarks;

@@ -208,11 +208,12 @@ static void on_record(struct engine *engine, const uint32_t *record)
 /* Returns its size, or 0 if it is damaged. */
 static size_t take_record(struct engine *engine, const uint32_t *at, const uint32_t *end)
 {
-    if (!is_event_header(*at) || HEADER_WORDS(*at) >= end - at) {
+    if (!is_stored_event(*at) || HEADER_WORDS(*at) >= end - at) {
         engine->totals.is_damaged = true;
         return 0;
     }
-    on_record(engine, at);
+    if (shape_of(*at).is_known)
+        on_record(engine, at);
     return 1 + HEADER_WORDS(*at);
 }
 

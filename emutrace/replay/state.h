@@ -1,5 +1,8 @@
-/* What checkpoints store, as it lies in memory. These layouts are thus part of the format. */
+/* What a replay must know to go on. Checkpoints store the structs here (saved.h), so a new field
+ * goes at the end of one that no other contains, and takes 0 to mean that it was not saved. */
 #pragma once
+
+#include <stddef.h>
 
 #include "outputs.h"
 #include "wire.h"
@@ -76,8 +79,10 @@ struct thread_state {
     uint16_t cpu; /* from 1; 0 while the kernel has it on none */
     uint8_t is_system, in_user, has_seen_kernel, opens_probe;
     uint8_t is_aside; /* asleep, or on a vCPU that waits for its turn */
+    uint8_t unused;
 };
 
-_Static_assert(sizeof(struct frame) == 64 && sizeof(struct interruption) == 56 &&
-                   sizeof(struct context_state) == 56 && sizeof(struct thread_state) == 168,
-               "stored checkpoints would need a migration");
+_Static_assert(offsetof(struct interruption, trap) == 54 &&
+                   offsetof(struct context_state, may_be_mixed_up) == 54 &&
+                   offsetof(struct thread_state, is_aside) == 166,
+               "a stored field has moved");

@@ -106,7 +106,7 @@ struct guess {
 INLINE struct guess guess_value(struct predictor *predictor, const struct site *site,
                                 uint32_t header)
 {
-    uint32_t detail = HEADER_DETAIL(header);
+    uint32_t detail = WIDE_DETAIL(header);
     struct guess guess = {.word = &predictor->shadow[site->address / 8 % (1 << SHADOW_BITS)],
                           .mask = MASKS[ACCESS_SIZE(detail)], .shift = site->address % 8 * 8};
     guess.remembered = *guess.word >> guess.shift;
@@ -144,7 +144,7 @@ INLINE const uint32_t *predict(struct predictor *restrict predictor, const uint3
             right++;
         } else {
             out->surprises = put_varint(out->surprises, right + 1);
-            out->surprises = put_varint(out->surprises, is_access ? HEADER_DETAIL(word) + 1 : 0);
+            out->surprises = put_varint(out->surprises, is_access ? WIDE_DETAIL(word) + 1 : 0);
             site->header = header;
             right = 0;
         }
@@ -233,7 +233,7 @@ API ptrdiff_t merge_accesses(struct predictor *restrict predictor, const struct 
             learn_address(site, site->address + site->stride + (code >> 1 ^ -(code & 1)));
             struct guess guess = guess_value(predictor, site, site->header);
             learn_value(site, guess, (get_error(&value, *length++ >> 4) ^ guess.value) & guess.mask);
-            if (passes(sieve, HEADER_DETAIL(site->header), site->address)) {
+            if (passes(sieve, WIDE_DETAIL(site->header), site->address)) {
                 *out = site->header;
                 *(struct access *)(out + 1) = (struct access){site->address, site->value};
                 out += ACCESS_WORDS;

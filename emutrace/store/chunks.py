@@ -18,7 +18,7 @@ from emutrace.files import Output
 from emutrace.store import shapes
 
 MAGIC = b"\x89emutrace\r\n\x1a"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 SIGNATURE = struct.Struct(f"<{len(MAGIC)}sI")
 HEADER = struct.Struct("<4sIQI")  # Kind, size, time, the payload's CRC; then the header's own CRC.
 CRC = struct.Struct("<I")

@@ -20,7 +20,7 @@ FIB_SLICES = "select count(*) as n from slice where name = 'fib'"
 
 def test_info(invoke, fib):
     info = json.loads(invoke("info", "--json", fib)[1])
-    expected = {"format_version": 1, "mode": "user", "arch": "aarch64", "complete": True}
+    expected = {"format_version": 2, "mode": "user", "arch": "aarch64", "complete": True}
     expected |= {"exit_status": 0, "signal": None, "guessed_frames": 0}
     assert {key: info[key] for key in expected} == expected
     (process,) = info["processes"]

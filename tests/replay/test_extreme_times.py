@@ -11,7 +11,7 @@ from emutrace.store.chunks import Kind
 from tests.fuzz.recordings import made_up_recording
 from tests.fuzz.sealing import invoke, opened, sealed
 from tests.fuzz.targets.recording import COMMANDS, check_command
-from tests.support.events import Machine
+from tests.support.events import ENGINE, Machine, sections
 
 
 def folded(*options):
@@ -67,7 +67,13 @@ def test_waits_that_add_up_to_more_than_64_bits(time):
     for tid in range(1, 260):
         machine.thread(tid).syscall(1).back().end()
     Path("intact").write_bytes(made_up_recording(Path(), 0, False))
-    path = from_checkpoint(machine, cut, lambda state: struct.pack("<Q", time) + state[8:])
+
+    def at_that_time(saved):
+        state = bytearray(saved)
+        sections(state)[ENGINE][:8] = struct.pack("<Q", time)
+        return bytes(state)
+
+    path = from_checkpoint(machine, cut, at_that_time)
     for command in COMMANDS:
         assert not re.search(r"-\d{9}", check_command(command, path)[1]), command
     assert check_command("report", path)[0] == (0 if time == 1 << 56 else 2)

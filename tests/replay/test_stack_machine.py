@@ -12,7 +12,7 @@ from emutrace.replay.engine import DamagedInput, Engine, Options
 from emutrace.replay.layouts import FrameFlag
 from emutrace.wire import Kind
 from tests.fuzz.grammar import made_up_code
-from tests.support.events import Machine, random_run, record
+from tests.support.events import ENGINE, THREADS, Machine, random_run, record, sections
 
 CHOICES = st.lists(st.integers(0, 999), max_size=120)
 
@@ -282,7 +282,7 @@ def test_two_threads_with_one_home_are_damage():
     engine = machine.engine()
     engine.run(machine.array())
     state = bytearray(engine.save())
-    state[-12] ^= 1  # The last thread's home.
+    sections(state)[THREADS][-12] ^= 1  # The last thread's home.
     with pytest.raises(DamagedInput):
         machine.engine().restore(bytes(state))
 
@@ -337,8 +337,10 @@ def test_a_state_from_the_end_of_time_is_damage():
     machine = Machine().thread(1, "main").work(1)
     engine = machine.engine()
     engine.run(machine.array())
+    state = bytearray(engine.save())
+    sections(state)[ENGINE][:8] = b"\xff" * 8
     with pytest.raises(DamagedInput):
-        machine.engine().restore(b"\xff" * 8 + engine.save()[8:])
+        machine.engine().restore(bytes(state))
 
 
 def test_an_unknown_block_is_damage():

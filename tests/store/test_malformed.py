@@ -10,7 +10,7 @@ from emutrace.store.chunks import Kind
 from tests.fuzz.recordings import made_up_recording, real_recordings
 from tests.fuzz.sealing import invoke, opened, sealed
 from tests.fuzz.targets.recording import COMMANDS, check_command
-from tests.support.events import Machine
+from tests.support.events import ENGINE, Machine, sections
 
 
 @pytest.fixture(scope="module")
@@ -116,7 +116,9 @@ def test_two_stacks_with_one_id():
     machine.thread(2, "g").work(1)
     chunks = opened(machine.write(Path("whole"), [cut]))
     *tables, _, state, events = chunks
-    state.parts[0] = state.parts[0][:12] + bytes(4) + state.parts[0][16:]  # The next id.
+    saved = bytearray(state.parts[0])
+    sections(saved)[ENGINE][12:16] = bytes(4)  # The next id.
+    state.parts[0] = bytes(saved)
     Path("twins").write_bytes(sealed([*tables, state, events]))
     status, _, errors = invoke("export", "-f", "firefox", "--max-slices", "0", "twins")
     assert status == 2 and "two stacks with one id" in errors

@@ -22,18 +22,28 @@ from emutrace.store.code import (
 )
 from emutrace.store.roster import Roster, Scope
 from emutrace.store.writer import RecordingWriter
-from emutrace.wire import Kind
+from emutrace.wire import Kind, header
 from tests.support import slice_tree
 
 SLOT, FRAME = 8, 32  # What a call pushes, and what a function takes before it calls.
 EXIT = 60
+MARK_BYTES, SECTION, ENGINE, THREADS = 8, struct.Struct("<III"), 0, 5
 SWITCHED, RESUMED, SIBLING = 2, 4, 2
 
 
 def record(kind, detail=0, layout="", *values):
     payload = struct.pack(f"<{layout}", *values)
-    header = 1 << 31 | kind << 26 | detail << 13 | len(payload) // 4
-    return [header, *np.frombuffer(payload, "<u4").tolist()]
+    return [header(kind, detail, len(payload) // 4), *np.frombuffer(payload, "<u4").tolist()]
+
+
+def sections(state):
+    """Give the rows of each section of a checkpoint, by its kind."""
+    found, at = {}, MARK_BYTES
+    while at < len(state):
+        kind, size, count = SECTION.unpack_from(state, at)
+        found[kind] = memoryview(state)[at + SECTION.size :][: size * count]
+        at += SECTION.size + size * count
+    return found
 
 
 @dataclass

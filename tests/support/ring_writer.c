@@ -33,7 +33,7 @@ static void *play(void *argument)
         }
         if (kind == REC_STAMP)
             write_stamp(detail);
-        else if (kind < REC_SCOPE)
+        else if (!is_note_header(*at))
             write_event(kind, detail, at + 1, size);
         else
             write_note(kind, detail, memcpy(note, at + 1, size), size);

@@ -96,7 +96,7 @@ static uint32_t *copy_piece(struct drain *drain, struct source *source, uint32_t
             uint32_t words = 1 + HEADER_WORDS(word), kind = HEADER_KIND(word);
             if (word & RECORD_FLAG && (kind == REC_STAMP || kind == REC_WRAP) && at != start)
                 break;
-            is_damaged = !is_event_header(word) || kind >= REC_STREAM || words > end - at;
+            is_damaged = !is_plugins_event(word) || words > end - at;
             if (is_damaged)
                 break;
             *out = word;

@@ -9,7 +9,7 @@ static void collect_notes(struct drain *drain, struct reader *reader, uint64_t h
     for (uint32_t available; (available = readable(reader));) {
         const uint32_t *at = reader->words + reader->tail;
         uint32_t header = *at, words = 1 + HEADER_WORDS(header);
-        if (header < HEADER(REC_SCOPE, 0, 0) || words >= reader->size - reader->tail ||
+        if (!is_note_header(header) || words >= reader->size - reader->tail ||
             words > available || words <= WORDS(sizeof(struct note)) ||
             ((const struct note *)(at + 1))->sequence < reader->last_note) {
             drain->last_safe_note = MIN(drain->last_safe_note, reader->last_note);
