@@ -2,6 +2,7 @@
 
 import difflib
 import re
+from functools import lru_cache
 
 from emutrace.errors import EmutraceError
 from emutrace.store.code import Code
@@ -10,17 +11,29 @@ from emutrace.store.reader import RecordingReader
 MOST_NAMED = 3
 DEEPEST_TEMPLATE = 64  # Each level takes a pass over the name.
 TEMPLATE_ARGUMENTS = re.compile(r"<[^<>]*>")
+# As `nm` shows it, and recordings of version 1. Without the number, `main.cold` may be Go's.
+COPY = re.compile(
+    r"(?<=.)\.(isra|constprop|part|cold|lto_priv|localalias|specialized|llvm|__uniq|__part|_omp_fn)"
+    r"\.\d+(\..*)?$",
+    re.DOTALL,
+)
+ABI_TAG = re.compile(r"\[abi:\w+\]")
+FOR_ONE_CPU = re.compile(
+    r"__(\w{1,64}?)_(s?sse\d|avx\d*|evex\d*|erms|ia32|generic|a?simd|sve|mops|neon|vfp|mte|vx|z\d+)"
+    r"(_\w+)?"
+)
 
 
 def find_functions(reader: RecordingReader, name: str) -> list[int]:
     """Several files may have one of this name. It may lack its namespace, if that is clear."""
     code = reader.code
-    names = [code.function_name(each) for each in range(len(code.functions))]
-    if found := [index for index, each in enumerate(names) if goes_by(each, name)]:
+    everything = range(len(code.functions))
+    if found := [each for each in everything if goes_by(code, each, name)]:
         return found
-    longer = sorted({each for each in names if name and name in each and _shortens(each, name)})
+    names = {source_name(known) for each in everything for known in code.function_names(each)}
+    longer = sorted(each for each in names if name and name in each and _shortens(each, name))
     if len(longer) == 1:
-        return [index for index, each in enumerate(names) if each == longer[0]]
+        return [each for each in everything if goes_by(code, each, longer[0])]
     if longer:
         raise EmutraceError(f"several functions are called {name}: give {_some(longer)}")
     if hosts := _inlined_into(reader, name):
@@ -29,15 +42,29 @@ def find_functions(reader: RecordingReader, name: str) -> list[int]:
 
 
 def no_such_function(code: Code, name: str) -> str:
-    names = {each.name for each in code.functions if each.name}
+    names = {each.name for each in code.functions if each.name}.union(*code.aliases.values())
     containing = sorted((each for each in names if name in each), key=len)[:3]
     near = containing or difflib.get_close_matches(name, names)
     return f"no function {name} ran" + (f": did you mean {' or '.join(near)}?" if near else "")
 
 
-def goes_by(name: str, wanted: str) -> bool:
-    """The compiler's clones of a function, such as f.constprop.0, go by its name too."""
-    return name == wanted or name.startswith(tuple(f"{wanted}.{s}." for s in ("isra", "constprop")))
+def goes_by(code: Code, function: int, wanted: str) -> bool:
+    """Each of its aliases names it, and so does the routine of which it is a version."""
+    wanted = source_name(wanted)
+    names = code.function_names(function)
+    return any(wanted in (source_name(each), routine_name(each)) for each in names)
+
+
+@lru_cache(1 << 16)
+def source_name(name: str) -> str:
+    """Drop what a compiler adds to the name of a copy or a piece of a function."""
+    return ABI_TAG.sub("", COPY.sub("", name)).removeprefix("__GI_") or name
+
+
+def routine_name(name: str) -> str:
+    """The C library has a `strlen` for each kind of CPU, such as `__strlen_avx2`."""
+    found = FOR_ONE_CPU.fullmatch(name)
+    return found[1] if found else name
 
 
 def _shortens(full: str, name: str) -> bool:

@@ -119,9 +119,9 @@ class Places:
         for module, table in self._reader.variables.items():
             rows = zip(table.addresses.tolist(), table.sizes.tolist(), table.names, strict=True)
             yield from ((module, *row) for row in rows)
-        for module, entry, name in self._code.functions:
+        for function, (module, entry, name) in enumerate(self._code.functions):
             if name:
-                yield module, entry, 1, name
+                yield from ((module, entry, 1, n) for n in self._code.function_names(function))
 
     def _placed(self, module: int, address: int, size: int) -> Iterator[Target]:
         known = self._code.modules[module]

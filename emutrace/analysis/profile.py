@@ -26,6 +26,7 @@ class FunctionCost:
     self: int
     total: int
     space: str = "user"  # Or "kernel", or "firmware".
+    aliases: tuple[str, ...] = field(default=(), kw_only=True)  # Other names of the same code.
 
 
 @dataclass(frozen=True)
@@ -52,8 +53,8 @@ def costs(engine: Engine, *others: Engine) -> list[FunctionCost]:
     ran = np.flatnonzero(rows["total"] | rows["calls"])
     ran = ran[np.argsort(-rows["self"][ran].astype(np.int64), kind="stable")]
     return [
-        FunctionCost(*_names(code, function), calls, own, total, code.space(function))
-        for function, (calls, own, total, _) in zip(ran.tolist(), rows[ran].tolist(), strict=True)
+        FunctionCost(*_names(code, n), calls, own, total, code.space(n), aliases=_aliases(code, n))
+        for n, (calls, own, total, _) in zip(ran.tolist(), rows[ran].tolist(), strict=True)
     ]
 
 
@@ -99,12 +100,17 @@ def call_tree(
             siblings, depth = places[parent]
             names = (OTHER_PATHS, "") if function == NO_FUNCTION else _names(code, function)
             space = "user" if function == NO_FUNCTION else code.space(function)
-            siblings.append(TreeNode(*names, calls, own, totals[node], space))
+            aliases = _aliases(code, function)
+            siblings.append(TreeNode(*names, calls, own, totals[node], space, aliases=aliases))
             if depth + 1 < max_depth:
                 places[node] = (siblings[-1].children, depth + 1)
     for siblings, _ in places.values():
         siblings.sort(key=lambda each: -each.total)
     return roots
+
+
+def _aliases(code: Code, function: int) -> tuple[str, ...]:
+    return tuple(code.aliases.get(function, ()))
 
 
 def _names(code: Code, function: int) -> tuple[str, str]:

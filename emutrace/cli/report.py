@@ -113,6 +113,15 @@ def _cells(rows: Sequence[FunctionCost | Caller], whole: int, indent: str) -> It
     for row in rows:
         costs = [row.total] if isinstance(row, Caller) else [row.self, row.total]
         numbers = [cell for cost in costs for cell in (f"{cost:,}", percent(cost, whole))]
-        yield [*numbers, f"{row.calls:,}", indent + labelled(row.name, row.module)]
+        yield [*numbers, f"{row.calls:,}", indent + labelled(row.name, row.module) + _also(row)]
         if isinstance(row, TreeNode):
             yield from _cells(row.children, whole, indent + "  ")
+
+
+def _also(row: FunctionCost | Caller) -> str:
+    """The call may have been of a function that was folded into this one. Other aliases, such as
+    `__libc_malloc`, would only be noise."""
+    aliases = row.aliases if isinstance(row, FunctionCost) else ()
+    others = [each for each in aliases if each[:1] != "_" and row.name not in each]
+    more = f" and {len(others) - 1:,} more" * (len(others) > 1)
+    return f"  (also {others[0]}{more})" if others else ""

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from emutrace.analysis.function_names import routine_name
 from emutrace.analysis.runtime import LOADER, is_runtime
 from emutrace.arch.kinds import Kind
 from emutrace.comparison.effects import effect_of
-from emutrace.comparison.identity import is_part, routine_name
+from emutrace.comparison.identity import is_part
 from emutrace.comparison.own_code import OwnCode
 from emutrace.comparison.survey import Survey
 from emutrace.store.code import BlockFlag

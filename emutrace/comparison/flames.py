@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
+from emutrace.analysis.function_names import routine_name, source_name
 from emutrace.analysis.profile import TreeNode
 from emutrace.analysis.runtime import LOADER
 from emutrace.comparison.costs import LOADER_ROW, FunctionRow
-from emutrace.comparison.identity import routine_name, source_name
 from emutrace.export.flame_svg import Flame
 
 MIN_PERCENT, MAX_DEPTH = 0.01, 80

@@ -4,14 +4,9 @@ import re
 from functools import lru_cache
 
 from emutrace.analysis.function_names import DEEPEST_TEMPLATE
+from emutrace.analysis.function_names import source_name as source_name
 
-_CLONE = re.compile("isra|constprop|part|cold|lto_priv|localalias|llvm|specialized|__uniq")
-_ABI_TAG = re.compile(r"\[abi:\w+\]")
 _TEMPLATE_ARGUMENTS = re.compile(r"(?<=\w)(?<!operator)<[^<>]*>")
-_FOR_ONE_CPU = re.compile(
-    r"__(\w{1,64}?)_(s?sse\d|avx\d*|evex\d*|erms|ia32|generic|a?simd|sve|mops|neon|vfp|mte|vx|z\d+)"
-    r"(_\w+)?"
-)
 _SAME_SYSCALLS = {
     "open": "openat openat2 creat",
     "stat": "lstat fstat fstatat newfstatat statx",
@@ -48,19 +43,6 @@ _SYSCALL_MEANINGS = {n: first for first, names in _SAME_SYSCALLS.items() for n i
 
 
 @lru_cache(1 << 16)
-def source_name(name: str) -> str:
-    """Drop what a compiler adds to the name of a copy or a piece of a function."""
-    words = name.split(".")
-    kept = len(words)
-    for at in range(len(words) - 1, 0, -1):
-        if _CLONE.fullmatch(words[at]):
-            kept = at
-        elif not words[at].isdecimal():
-            break
-    return _ABI_TAG.sub("", ".".join(words[:kept])) or name
-
-
-@lru_cache(1 << 16)
 def generic_name(name: str) -> str:
     """Drop a template's arguments, in which a type such as size_t has a name for each ABI."""
     for _ in range(min(name.count("<"), DEEPEST_TEMPLATE)):
@@ -68,14 +50,8 @@ def generic_name(name: str) -> str:
     return name
 
 
-def routine_name(name: str) -> str:
-    """The C library has a `strlen` for each kind of CPU, such as `__strlen_avx2`."""
-    found = _FOR_ONE_CPU.fullmatch(name)
-    return found[1] if found else name
-
-
 def is_part(name: str) -> bool:
-    """The rest of a function whose first lines were split off, to be inlined."""
+    """The rest of a function whose first lines were split off, to be inlined, in version 1."""
     return ".part." in name
 
 

@@ -10,10 +10,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from emutrace.analysis.function_names import source_name
 from emutrace.analysis.runtime import SYSTEM_FOLDER, SYSTEM_SOURCE, is_runtime
 from emutrace.arch import Exit
 from emutrace.arch.kinds import Kind, kinds_of
-from emutrace.comparison.identity import generic_name, source_name
+from emutrace.comparison.identity import generic_name
 from emutrace.store.code import BlockFlag
 from emutrace.store.reader import RecordingReader
 from emutrace.store.sources import SourceTable

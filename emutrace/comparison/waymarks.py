@@ -15,7 +15,7 @@ from emutrace.comparison.identity import generic_name, is_part
 from emutrace.comparison.line_marks import Place, line_marks
 from emutrace.comparison.own_code import OwnCode
 from emutrace.replay.layouts import WAY_KEY, WAYMARK, Way
-from emutrace.store.code import BlockFlag
+from emutrace.store.code import APART_REGIONS, BlockFlag
 
 Pair = tuple[OwnCode, OwnCode]
 ANYTHING = Way.FOREIGN | Way.OWN
@@ -194,7 +194,9 @@ def _comparable_functions(sides: Pair) -> set[str]:
     called = {own: set(map(generic_name, own.called)) for own in sides}
     names = set[str]().union(*called.values())
     for own, other in (sides, sides[::-1]):
-        parts = (n for n, each in enumerate(own.code.functions) if is_part(each.name or ""))
+        parts = {n for n, each in enumerate(own.code.functions) if is_part(each.name or "")}
+        entries = own.blocks[own.has_flag(BlockFlag.ENTRY)]
+        parts.update(entries["function"][entries["region"] == entries["function"] | APART_REGIONS])
         names -= set(map(generic_name, own.inlined | {own.names[each] for each in parts}))
         # Small functions vanish from an optimized build without a trace, and all from a stripped.
         if other.is_stripped or (own.is_unoptimized and not other.is_unoptimized):

@@ -49,6 +49,16 @@ struct block {
     uint32_t placement;
 };
 
+/* Plus the function: its pieces that have frames of their own, such as f.part.0. */
+enum { APART_REGIONS = 0x40000000 };
+
+/* Whether going from a region to a block only reaches another piece of a call that has begun. */
+INLINE bool continues_call(uint32_t region, const struct block *to)
+{
+    return to->region == (APART_REGIONS | to->function) &&
+           (!(to->flags & BLOCK_ENTRY) || region == to->function);
+}
+
 /* What the loop needs of a block that neither ends nor starts a transfer. */
 struct step {
     uint64_t advance; /* stack_delta in the high half, instructions in the low */

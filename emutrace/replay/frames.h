@@ -210,7 +210,9 @@ INLINE struct frame *push_base_frame(struct engine *engine, struct thread *threa
 INLINE void push_call(struct engine *engine, struct thread *thread, const struct block *block,
                       struct position from, uint64_t sp)
 {
-    struct frame *frame = push_frame(engine, thread, block->function, block->region, 0, true);
+    bool is_call =
+        from.block == NO_BLOCK || !continues_call(engine->blocks.items[from.block].region, block);
+    struct frame *frame = push_frame(engine, thread, block->function, block->region, 0, is_call);
     frame->return_address = return_address_of(engine, from);
     frame->sp = sp;
     frame->caller = from;

@@ -17,6 +17,8 @@ INLINE struct move plan_move(const struct block *blocks, struct transfer transfe
         move.through_stub = true;
         move.stub_instructions = onward->advance - transfer.advance;
     }
+    if (UNLIKELY(continues_call(from->region, to) && from->exit != EXIT_RETURN))
+        return move;
     move.address = to->address;
     if (from->exit == EXIT_CALL) {
         move.address = from->address + from->size;

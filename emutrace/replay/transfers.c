@@ -75,7 +75,7 @@ static void enter_region(struct engine *engine, struct thread *thread, const str
 {
     const struct thread_state *state = &thread->state;
     struct frame *top = top_frame(thread);
-    bool is_entry = block->flags & BLOCK_ENTRY;
+    bool is_entry = block->flags & BLOCK_ENTRY && !continues_call(top->region, block);
     if (block->region == top->region && !(must_be_call && is_entry))
         return;
     bool has_left_frame = !state->has_registers || state->sp == entry_sp(thread, top);

@@ -39,6 +39,7 @@ STUB_REGION = 0xFFFFFFFE
 STAND_IN_NAMES = ("(untraced callers)", "interrupt", "exception")
 NAMED_SYSCALLS = 512  # One more stands for all higher numbers.
 STAND_INS = len(STAND_IN_NAMES) + NAMED_SYSCALLS + 1
+APART_REGIONS = 0x40000000  # Plus the function: its pieces that have frames of their own.
 UNBOUNDED_REGIONS = 0x80000000  # Plus the module: code with no known bounds is one region.
 
 
@@ -86,6 +87,7 @@ class _Tables:
     modules: list[Module]
     functions: list[Function]
     placements: list[Placement]
+    aliases: dict[int, list[str]] = field(default_factory=dict)
 
 
 @dataclass
@@ -97,6 +99,7 @@ class Code:
     placements: list[Placement] = field(default_factory=list)
     block_table: bytearray = field(default_factory=bytearray)
     pool: bytearray = field(default_factory=bytearray)  # Per block: the lengths, then the bytes.
+    aliases: dict[int, list[str]] = field(default_factory=dict)  # Other names, by function.
 
     @property
     def extent(self) -> Extent:
@@ -115,6 +118,9 @@ class Code:
     def function_name(self, function: int) -> str:
         module, entry, name = self.functions[function]
         return name or f"{self.modules[module].name}+{entry:#x}"
+
+    def function_names(self, function: int) -> list[str]:
+        return [self.function_name(function), *self.aliases.get(function, ())]
 
     def module_name(self, function: int) -> str:
         return self.modules[self.functions[function].module].name
@@ -148,6 +154,11 @@ class Code:
             "modules": self.modules[known.modules :],
             "functions": self.functions[known.functions :],
             "placements": self.placements[known.placements :],
+            "aliases": {
+                each: self.aliases[each]
+                for each in range(known.functions, len(self.functions))
+                if each in self.aliases
+            },
         }
         return chunks.pack(
             chunks.to_json(tables),
@@ -161,6 +172,7 @@ class Code:
         self.modules += tables.modules
         self.functions += tables.functions
         self.placements += tables.placements
+        self.aliases |= tables.aliases
         for rows in (tables.functions, tables.placements):
             require(all(row.module < len(self.modules) for row in rows))
         require(len(blocks) % BLOCK.itemsize == 0)

@@ -11,7 +11,7 @@ MANGLED = (b"_Z", b"_R")  # C++ and legacy Rust; Rust's v0 scheme.
 NAME_ONLY = DemangleOptions.name_only()
 MAX_ATTEMPTS = 256
 SUFFIX_LETTERS = b"abcdefghijklmnopqrstuvwxyz0123456789_."
-UNIQUE_TAG = re.compile(rb"\.(llvm|__uniq)\.[0-9A-F]+")  # Changes with every build.
+UNIQUE_TAG = re.compile(rb"\.(llvm|__uniq|lto_priv)\.[0-9A-F]+")  # It varies by build.
 
 # Where the library's spelling is not the one that debuggers show.
 RESPELLINGS = (
@@ -26,7 +26,7 @@ RESPELLINGS = (
 
 
 def plain_name(symbol: bytes) -> str:
-    """A compiler's clones keep their suffix, as in `ns::f.isra.0`."""
+    """Any suffix stays, as in `ns::counter.0`."""
     symbol = UNIQUE_TAG.sub(b"", symbol)
     if not symbol.startswith(MANGLED):
         return from_guest(symbol)

@@ -4,6 +4,8 @@ A resolver has no other business than to return one of them. So an address that 
 which an unwind record begins, is an implementation.
 """
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from emutrace.symbols.elf import Elf
@@ -14,14 +16,19 @@ from emutrace.symbols.symbol_rows import FUNC, IFUNC, Symbols
 MAX_RESOLVER_SIZE = 2048
 
 
+def taken_by(elf: Elf, start: int, end: int) -> Iterable[int]:
+    """The addresses that this code loads into registers, as far as they can be told."""
+    find = machine(elf.machine).addresses_taken
+    return find(elf.loaded(start, end - start), start) if find else ()
+
+
 def ifunc_targets(elf: Elf, symbols: Symbols, unwind_span_at: Lookup) -> Symbols:
     """A symbol for each implementation. One that several resolvers share gets all their names."""
-    addresses_taken = machine(elf.machine).addresses_taken
     resolvers = symbols.rows[symbols.rows["kind"] == IFUNC]
     targets = []
     for index, (start, end) in enumerate(resolvers[["start", "end"]].tolist()):
-        if addresses_taken and end - start <= MAX_RESOLVER_SIZE:
-            for address in addresses_taken(elf.loaded(start, end - start), start):
+        if end - start <= MAX_RESOLVER_SIZE:
+            for address in taken_by(elf, start, end):
                 record = unwind_span_at(address)
                 if record.function and record.function.entry == address:
                     targets.append((index, address, record.end))

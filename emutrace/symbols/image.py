@@ -4,7 +4,7 @@ import os
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, suppress
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Protocol
 
@@ -16,7 +16,7 @@ from emutrace.symbols.dwarf.reader import DwarfReader
 from emutrace.symbols.dwarf.units import debug_section
 from emutrace.symbols.elf import Elf
 from emutrace.symbols.go import GoTable, go_table
-from emutrace.symbols.ifuncs import ifunc_targets
+from emutrace.symbols.ifuncs import ifunc_targets, taken_by
 from emutrace.symbols.model import DAMAGE, NO_LIMIT, CompiledUnit, Function, Source, Span
 from emutrace.symbols.stubs import StubSections
 from emutrace.symbols.symbol_rows import dynamic_symbols, static_symbols
@@ -69,13 +69,16 @@ class Image:
         unwind = Ranked(lambda: EhFrame(elf), lambda: ArmIndex(elf))
         # MiniDebugInfo lacks what is exported, so the best alias may be in either.
         leftovers = cache(lambda: dynamic_symbols(elf).joined(static_symbols(mini_debug_info(elf))))
+        table = partial(
+            SymbolTable, unwind_span_at=unwind.span_at, addresses_taken=partial(taken_by, elf)
+        )
         self._tables = Ranked(
             lambda: StubSections(elf),
-            lambda: SymbolTable(static_symbols(elf), unwind.span_at),
-            lambda: SymbolTable(static_symbols(self._debug_file), unwind.span_at),
-            lambda: self._go,
-            lambda: SymbolTable(leftovers(), unwind.span_at),
-            lambda: SymbolTable(ifunc_targets(elf, leftovers(), unwind.span_at), unwind.span_at),
+            lambda: self._go,  # Its names have dots, which mean nothing to a C compiler.
+            lambda: table(static_symbols(elf)),
+            lambda: table(static_symbols(self._debug_file)),
+            lambda: table(leftovers(), is_whole=False),
+            lambda: table(ifunc_targets(elf, leftovers(), unwind.span_at)),
             lambda: unwind,
         )
         # The answers given so far, by the address from which each holds.

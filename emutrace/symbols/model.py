@@ -16,6 +16,10 @@ class Function(NamedTuple):
     name: str | None  # Plain and demangled; None when only its bounds are known.
     entry: int  # A link-time address. A cold part has the name and entry of its function.
     stub: bool = False  # Glue between a caller and its callee, which is not a frame.
+    aliases: tuple[str, ...] = ()  # Its other names, such as those of functions folded into it.
+    original: int | None = None  # For a compiler's copy: an entry that all the copies agree on.
+    apart: bool = False  # A piece with its own frame. Calling it may only continue a call.
+    loose: bool = False  # Its end is unknown, so other functions may lie in its span.
 
 
 class Source(NamedTuple):

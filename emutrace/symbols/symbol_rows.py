@@ -15,6 +15,7 @@ from emutrace.symbols.model import DAMAGE, NO_LIMIT
 NOTYPE, FUNC, FILE, IFUNC = 0, 2, 4, 10
 LOCAL, WEAK = 0, 2
 HIDDEN_VERSION = 0x8000
+ANY_UNIT = 0
 
 _HEAD, _MIDDLE = [("name", "u4")], [("info", "u1"), ("other", "u1"), ("section", "u2")]
 LAYOUTS = {
@@ -27,7 +28,7 @@ ROW = np.dtype(
         ("end", "u8"),  # Equal to start if it has no size.
         ("limit", "u8"),  # The end of its section.
         ("name", "i8"),
-        ("unit", "i4"),  # Tells which object file a local symbol came from.
+        ("unit", "i4"),  # The object file of a local symbol, or ANY_UNIT.
         ("kind", "u1"),
         ("binding", "u1"),
         ("obsolete", "?"),  # Kept only for programs linked against an old version.
@@ -117,7 +118,10 @@ def _code_symbols(elf: Elf, data: bytes, names: bytes, versions: bytes) -> Symbo
     rows["limit"] = limit[index]
     rows["end"] = rows["start"] + np.minimum(kept["size"], rows["limit"] - rows["start"])
     rows["name"] = kept["name"]
-    rows["unit"] = np.cumsum(kind == FILE)[index]
+    # Linkers list hidden symbols and those of LTO as locals of a file with no name.
+    is_named_file = np.append(False, _is_real_name(table["name"][kind == FILE], names))
+    units = np.cumsum(kind == FILE)[index]
+    rows["unit"] = np.where(is_named_file[units] & (kept["info"] >> 4 == LOCAL), units, ANY_UNIT)
     rows["kind"] = kind[index]
     rows["binding"] = kept["info"] >> 4
     if len(versions) == 2 * len(table):

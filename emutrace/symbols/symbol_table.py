@@ -1,19 +1,23 @@
 """Finds the symbol at an address. A name is decoded only when its function is asked for."""
 
-import re
 from bisect import bisect_right
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 import numpy as np
 
-from emutrace.symbols.demangle import plain_name
 from emutrace.symbols.elf import c_string
 from emutrace.symbols.model import NO_LIMIT, Function, Lookup, Span
+from emutrace.symbols.pieces import GLIBC_INTERNAL, Role, lineage, user_name
 from emutrace.symbols.stubs import is_stub_name
-from emutrace.symbols.symbol_rows import IFUNC, LOCAL, NOTYPE, WEAK, Symbols
+from emutrace.symbols.symbol_rows import ANY_UNIT, IFUNC, LOCAL, NOTYPE, WEAK, Symbols
 
-COLD_SUFFIX = re.compile(rb"(?<=.)\.cold(\.\d+)?$")
-MAX_ALIASES = 256  # Folding identical code can leave thousands of names on one address.
+MAX_ALIASES = 4096  # Folding identical code can leave thousands of names on one address.
+MAX_NAMESAKES = 4096
+RESOLVER = b".resolver"
+OUTLINED = b".omp_"  # Before Clang 17, such a name does not say whose OpenMP region it is.
+MAX_OUTLINED = 32
+LABEL_REACH = 4096
 
 
 class Alias(NamedTuple):
@@ -30,7 +34,7 @@ class Alias(NamedTuple):
             self.kind != IFUNC,
             self.is_empty,  # A part with no code shares the address of whatever follows it.
             self.kind == NOTYPE,
-            self.name.startswith((b"__GI_", b"__EI_")),  # glibc's names for its own use.
+            self.name.startswith(GLIBC_INTERNAL),
             len(self.name) - len(self.name.lstrip(b"_")),
             self.obsolete,
             self.binding == LOCAL,
@@ -43,9 +47,15 @@ class Alias(NamedTuple):
 class SymbolTable:
     """The symbols that share a start form a place; where places overlap, the later one wins."""
 
-    def __init__(self, symbols: Symbols, unwind_span_at: Lookup) -> None:
-        self._names = symbols.names
-        self._unwind_span_at = unwind_span_at
+    def __init__(
+        self,
+        symbols: Symbols,
+        unwind_span_at: Lookup,
+        addresses_taken: Callable[[int, int], Iterable[int]],
+        is_whole: bool = True,
+    ) -> None:
+        self._names, self._is_whole = symbols.names, is_whole
+        self._unwind_span_at, self._addresses_taken = unwind_span_at, addresses_taken
         self._rows = rows = symbols.rows.take(np.argsort(symbols.rows["start"], kind="stable"))
         starts, first_rows = np.unique(rows["start"], return_index=True)
         ends = np.maximum.reduceat(rows["end"], first_rows)
@@ -55,6 +65,7 @@ class SymbolTable:
         self._sized_starts, self._sized_ends = starts[self._sized].data, ends[self._sized]
         self._reach = np.maximum.accumulate(self._sized_ends).data
         self._functions: dict[int, Function] = {}
+        self._named: dict[bytes, list[tuple[int, Alias]]] = {}
 
     def span_at(self, address: int) -> Span:
         index = bisect_right(self._sized_starts, address) - 1
@@ -73,7 +84,8 @@ class SymbolTable:
         return Span(start, end, self._function(int(self._sized[index])))
 
     def _unsized_span_at(self, address: int, floor: int, limit: int) -> Span:
-        """A symbol with no size holds up to the next symbol, section or unwind record."""
+        """A symbol with no size holds up to the next symbol, section or unwind record. If those
+        are far off, or the table omits functions, other code probably lies in between."""
         place = bisect_right(self._starts, address) - 1
         if place + 1 < len(self._starts):
             limit = self._starts[place + 1]
@@ -81,28 +93,31 @@ class SymbolTable:
             return Span(floor, limit)
         record = self._unwind_span_at(start)
         end = min(limit, record.end, int(self._rows["limit"][self._first_rows[place]]))
-        if address >= end:
+        is_loose = not record.function and (not self._is_whole or end - start > LABEL_REACH)
+        if address >= (end := min(end, start + LABEL_REACH) if is_loose else end):
             return Span(end, limit)
         if record.function and record.start < start and self._is_label(place):
             owner = bisect_right(self._starts, record.start) - 1
             if owner >= 0 and self._starts[owner] == record.start:
                 place = owner
-        return Span(start, end, self._function(place))
+        function = self._function(place)
+        return Span(start, end, function._replace(loose=is_loose and not function.stub))
 
     def _is_label(self, place: int) -> bool:
         return all(a.kind == NOTYPE and a.binding == LOCAL for a in self._aliases(place))
 
     def _aliases(self, place: int) -> list[Alias]:
         first, last = self._first_rows.data[place : place + 2]
-        aliases = []
         rows = self._rows[first : min(last, first + MAX_ALIASES)].tolist()
-        for start, end, _, offset, unit, kind, binding, obsolete in rows:
-            name = c_string(self._names, offset)
-            base, versioned, version = name.partition(b"@")
-            if versioned and not is_stub_name(name):
-                name, obsolete = base, not version.startswith(b"@")
-            aliases.append(Alias(name, unit, kind, binding, obsolete, start == end))
-        return aliases
+        return [self._alias(*row) for row in rows]
+
+    def _alias(self, *row: int) -> Alias:
+        start, end, _, offset, unit, kind, binding, obsolete = row
+        name = c_string(self._names, offset)
+        base, versioned, version = name.partition(b"@")
+        if versioned and not is_stub_name(name):
+            name, obsolete = base, not version.startswith(b"@")
+        return Alias(name, unit, kind, binding, bool(obsolete), start == end)
 
     def _function(self, place: int) -> Function:
         if (function := self._functions.get(place)) is None:
@@ -110,31 +125,101 @@ class SymbolTable:
         return function
 
     def _describe(self, place: int) -> Function:
-        best = min(self._aliases(place), key=Alias.rank)
-        if cold := COLD_SUFFIX.search(best.name):
-            best = best._replace(name=best.name[: cold.start()])
-            if (hot := self._place_named(best.name, best.unit)) is not None:
-                place, best = hot, min(self._aliases(hot), key=Alias.rank)
-        name = plain_name(best.name) + (" (resolver)" if best.kind == IFUNC else "")
-        return Function(name or None, self._starts[place], is_stub_name(best.name))
+        aliases = self._aliases(place)
+        best, start = min(aliases, key=Alias.rank), self._starts[place]
+        if best.kind == IFUNC:
+            given = next((a.name for a in aliases if a.name.endswith(RESOLVER)), best.name)
+            return Function(f"{user_name(given.removesuffix(RESOLVER))} (resolver)", start)
+        if b"." not in best.name:
+            return self._as_named(place)
+        if best.name.startswith(OUTLINED) and (owner := self._outlined_from(place)) is not None:
+            return self._as_piece_of(owner, start, Role.INNER | Role.APART)
+        original, role = self._origin(best)
+        if role & Role.INNER and (owner := self._owner(best)) is not None:
+            return self._as_piece_of(owner, start, role)
+        home = self._home(original, best.unit) if original != best.name else None
+        function = self._as_piece_of(place if home is None else home, start, role)
+        others = dict.fromkeys([*function.aliases, *self._names_at(place)])
+        return function._replace(aliases=tuple(n for n in others if n != function.name))
 
-    def _place_named(self, name: bytes, unit: int) -> int | None:
-        """The place that name means inside one object file."""
-        offsets = [-1]
-        while len(offsets) <= MAX_ALIASES * 16:
-            if (found := self._names.find(name + b"\0", offsets[-1] + 1)) < 0:
-                break
-            offsets.append(found)
-        rows = self._rows[np.isin(self._rows["name"], offsets)]
-        if not len(rows):
-            return None
-        # Its own static, else a global, else a hidden one: linkers list those last, as locals.
-        best = max(
-            rows,
-            key=lambda r: (
-                r["binding"] == LOCAL and r["unit"] == unit,
-                r["binding"] != LOCAL,
-                r["unit"],
-            ),
-        )
-        return bisect_right(self._starts, int(best["start"])) - 1
+    def _as_named(self, place: int) -> Function:
+        name, *others = self._names_at(place)
+        is_stub = is_stub_name(min(self._aliases(place), key=Alias.rank).name)
+        return Function(name or None, self._starts[place], is_stub, tuple(others))
+
+    def _as_piece_of(self, home: int, start: int, role: Role) -> Function:
+        original, _ = self._origin(best := min(self._aliases(home), key=Alias.rank))
+        first = self._home(original, best.unit) if original != best.name else None
+        whole = self._as_named(home if first is None else first)
+        entry = self._starts[home] if role & Role.INNER else start
+        shared = None if entry == whole.entry else whole.entry
+        return whole._replace(entry=entry, original=shared, apart=bool(role & Role.APART))
+
+    def _names_at(self, place: int) -> list[str]:
+        """The best comes first."""
+        best, *others = sorted(self._aliases(place), key=Alias.rank)
+        alike = (each for each in others if each.is_empty <= best.is_empty)
+        return list(dict.fromkeys(user_name(self._origin(each)[0]) for each in (best, *alike)))
+
+    def _origin(self, alias: Alias) -> tuple[bytes, Role]:
+        """The symbol that this one was made from, and what it is to that."""
+        _, original, role = lineage(alias.name)
+        stem = original.partition(b".")[0]
+        if stem and stem != original:
+            places = (place for place, _ in self._starting(stem + RESOLVER + b"\0"))
+            if any(each.kind == IFUNC for place in places for each in self._aliases(place)):
+                return stem, role  # One of several versions, each for a kind of CPU.
+            if (alias.kind, alias.binding) == (NOTYPE, LOCAL) and self._starting(stem + b"\0"):
+                return stem, Role.INNER  # NASM names a local label after the label before it.
+        return original, role
+
+    def _owner(self, piece: Alias) -> int | None:
+        """The place from which an inner piece was split, wherever the linker has listed it."""
+        name = piece.name
+        while name := name.rpartition(b".")[0]:
+            if found := self._starting(name + b"\0"):
+                return max(found, key=lambda f: (*_nearness(f[1], piece.unit), f[1].unit))[0]
+        return None
+
+    def _home(self, original: bytes, unit: int) -> int | None:
+        """The place that stands for all copies of a function: its own, or else the first copy's."""
+        for ending in (b"\0", b"."):
+            copies = [
+                (place, each)
+                for place, each in self._starting(original + ending)
+                if any(_nearness(each, unit)) and each.kind != IFUNC
+                if not each.name.endswith(RESOLVER)
+                if (origin := self._origin(each))[0] == original and not origin[1] & Role.INNER
+            ]
+            if copies:
+                return max(copies, key=lambda copy: _nearness(copy[1], unit))[0]
+        return None
+
+    def _outlined_from(self, place: int) -> int | None:
+        """Such code follows the function that hands its address to the runtime."""
+        if b"_debug__" in self._aliases(place)[0].name:  # It is called by the next.
+            place = min(place + 1, len(self._starts) - 1)
+        for earlier in range(place - 1, max(place - MAX_OUTLINED, -1), -1):
+            if self._starts[place] in self._addresses_taken(*self._starts[earlier : earlier + 2]):
+                if not self._aliases(earlier)[0].name.startswith(OUTLINED):
+                    return earlier
+                place = earlier + (b"_debug__" in self._aliases(earlier)[0].name)
+        return None
+
+    def _starting(self, prefix: bytes) -> list[tuple[int, Alias]]:
+        """The symbols whose names begin so, with their places. A name ends in a zero."""
+        if (known := self._named.get(prefix)) is None:
+            offsets = [-1]
+            while len(offsets) <= MAX_NAMESAKES:
+                if (found := self._names.find(prefix, offsets[-1] + 1)) < 0:
+                    break
+                offsets.append(found)
+            rows = self._rows[np.isin(self._rows["name"], offsets)].tolist() if offsets[1:] else []
+            known = [(bisect_right(self._starts, row[0]) - 1, self._alias(*row)) for row in rows]
+            self._named[prefix] = known
+        return known
+
+
+def _nearness(symbol: Alias, unit: int) -> tuple[bool, bool]:
+    """In an object file, a name means that file's own static, or else a symbol of all files."""
+    return symbol.unit == unit, symbol.unit == ANY_UNIT

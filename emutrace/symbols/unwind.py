@@ -157,11 +157,15 @@ class ArmIndex:
         self._starts: list[int] = starts[order].tolist()
         # Linkers cover any stretch of code that has no tables with a single such entry.
         self._is_function: list[bool] = (table[order, 1] != CANNOT_UNWIND).tolist()
+        # They also merge equal neighbours, unless those point to tables of their own.
+        self._may_be_merged: list[bool] = (table[order, 1] < 0).tolist()
 
     def span_at(self, address: int) -> Span:
         index = bisect_right(self._starts, address)
         start = self._starts[index - 1] if index else 0
         if index == len(self._starts):
             return Span(start, NO_LIMIT)
-        known = index and self._is_function[index - 1]
-        return Span(start, self._starts[index], Function(None, start) if known else None)
+        if not index or not self._is_function[index - 1]:
+            return Span(start, self._starts[index])
+        function = Function(None, start, loose=self._may_be_merged[index - 1])
+        return Span(start, self._starts[index], function)

@@ -20,8 +20,7 @@ class FunctionFilter:
         if not self._names:
             return
         for function in range(len(self._is_wanted), len(self._code.functions)):
-            name = self._code.function_name(function)
-            met = {wanted for wanted in self._names if goes_by(name, wanted)}
+            met = {wanted for wanted in self._names if goes_by(self._code, function, wanted)}
             self._is_wanted.append(bool(met))
             self._unmet -= met
         blocks, is_wanted = self._code.blocks(self._blocks_seen), np.array(self._is_wanted, bool)

@@ -53,7 +53,7 @@ class Codebook:
     def __init__(self, code: Code) -> None:
         self._code = code
         self._blocks: dict[tuple[int, int, Translation], int] = {}
-        self._functions: dict[Function, int] = {}
+        self._functions: dict[tuple[int, int, str | None], int] = {}
         self._owners: dict[tuple[int, symbols.Function], _Owner] = {}
         self._placements: dict[tuple[int, int], int] = {}
         self._effects: dict[object, _Effects] = {}
@@ -87,6 +87,9 @@ class Codebook:
         tail_function = tail_count = 0
         if found and found.entry == linked:
             flags |= entry_flags
+        elif found and found.loose:  # A frame may go on here, but a call is of another function.
+            function = self._function(module, symbols.Function(None, linked))
+            flags = flags & ~NAMED | UNBOUNDED
         if flags & STUB:
             exit_bits = Exit.INDIRECT_JUMP
         elif linked + size > limit:
@@ -114,13 +117,16 @@ class Codebook:
         space = KERNEL * (self._code.modules[module.id].space == "kernel")
         if found is None:
             region = layout.UNBOUNDED_REGIONS | module.id
-            return _Owner(self._function(module, linked, None), region, space | UNBOUNDED, 0)
-        function = self._function(module, found.entry, found.name)
+            return _Owner(
+                self._function(module, symbols.Function(None, linked)), region, space | UNBOUNDED, 0
+            )
+        function = self._function(module, found)
         if found.stub:
             owner = _Owner(function, layout.STUB_REGION, space | STUB, 0)
         else:
             entry_flags = ENTRY | JOINS * (found.name in THREAD_JOINS)
-            owner = _Owner(function, function, space | NAMED * bool(found.name), entry_flags)
+            region = function | layout.APART_REGIONS * found.apart
+            owner = _Owner(function, region, space | NAMED * bool(found.name), entry_flags)
         self._owners[module.id, found] = owner
         return owner
 
@@ -130,14 +136,17 @@ class Codebook:
         last, _ = module.function_at(starts[-1])
         if last is None or last.stub or last.entry not in starts[1:]:
             return 0, 0
-        return self._function(module, last.entry, last.name), len(starts) - starts.index(last.entry)
+        return self._function(module, last), len(starts) - starts.index(last.entry)
 
-    def _function(self, module: OpenModule, entry: int, name: str | None) -> int:
-        function = Function(module.id, entry, name)
-        known = self._functions.get(function)
+    def _function(self, module: OpenModule, found: symbols.Function) -> int:
+        """A compiler's copies of a function are one, with the entry of the first that ran."""
+        key = (module.id, found.entry if found.original is None else found.original, found.name)
+        known = self._functions.get(key)
         if known is None:
-            known = self._functions[function] = len(self._code.functions)
-            self._code.functions.append(function)
+            known = self._functions[key] = len(self._code.functions)
+            self._code.functions.append(Function(module.id, found.entry, found.name))
+            if found.aliases:
+                self._code.aliases[known] = list(found.aliases)
         return known
 
     def _placement(self, module: int, bias: int) -> int:

@@ -144,7 +144,7 @@ class Recorder:
         code = self._engine.code
         if self._awaited is not None:
             for function in range(self._functions_seen, len(code.functions)):
-                if goes_by(code.function_name(function), self._awaited):
+                if goes_by(code, function, self._awaited):
                     self._engine.flag(function, FunctionFlag.STOPS)
                     self._flagged.append(function)
             self._functions_seen = len(code.functions)

@@ -1,8 +1,10 @@
 import pytest
 
 import emutrace
+from emutrace.analysis.function_names import routine_name, source_name
 from emutrace.arch.kinds import Kind, kinds_of
-from emutrace.comparison.identity import generic_name, routine_name, source_name, syscall_meaning
+from emutrace.comparison.identity import generic_name, syscall_meaning
+from tests.symbols import oracles
 
 PORTABLE = "compare/portable.c"
 DECISION = Kind.BRANCH | Kind.DECISION
@@ -38,7 +40,7 @@ def test_an_inlined_function_keeps_its_row(recorded):
 
 def test_clones_match_their_function(recorded):
     plain, cloned = (recorded("compare/clones.c", "x86_64", level) for level in ("-O0", "-O2"))
-    made = " ".join(each.name for each in cloned.profile())
+    made = oracles.run("nm", cloned.reader.head["command"][0])
     assert all(each in made for each in ("scaled.constprop", "left_of.isra", "log_if.part"))
     comparison = emutrace.diff(plain, cloned)
     calls = {row.name: [each.calls for each in row.sides] for row in comparison.functions}

@@ -1,4 +1,5 @@
-from emutrace.comparison.identity import generic_name, routine_name, source_name
+from emutrace.analysis.function_names import routine_name, source_name
+from emutrace.comparison.identity import generic_name
 from tests.support.caps import capped
 
 

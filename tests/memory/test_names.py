@@ -16,11 +16,11 @@ def shop(build, tmp_path_factory):
 
 @pytest.mark.parametrize(
     ("typed", "full", "count"),
-    [("add", "shop::add<int>", 1), ("shop::add", "shop::add<int>", 1), ("cloned", "cloned.", 3)],
+    [("add", "shop::add<int>", 1), ("shop::add", "shop::add<int>", 1), ("cloned", "cloned", 3)],
 )
 def test_every_question_takes_the_same_short_names(shop, typed, full, count):
     (annotated,) = shop.lines(typed)
-    assert annotated.name.startswith(full)
+    assert annotated.name == full
     assert {each.code.function for each in shop.dump(function=typed)} == {annotated.name}
     assert sum(map(len, shop.calls(typed))) == count
     assert [(each.name, each.calls) for each in shop.callers(typed)] == [("main", count)]

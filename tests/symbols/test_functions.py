@@ -31,8 +31,9 @@ def test_every_function_has_one_of_the_names_that_readelf_lists(build, load, tri
     path = build(static(triplet))
     image, aliases = load(path), defaultdict(set)
     for each in symbols(path):
-        aliases[each.start].add(each.name + ("" if each.kind == "FUNC" else " (resolver)"))
-    whole = [s for s in symbols(path) if s.size and ".cold" not in s.name]
+        name = each.name.removeprefix("__GI_")
+        aliases[each.start].add(name + ("" if each.kind == "FUNC" else " (resolver)"))
+    whole = [s for s in symbols(path) if s.size and "." not in s.name]
     assert len(whole) > 500
     for each in whole:
         function, end = image.function_at(each.start)
@@ -54,7 +55,7 @@ def test_resolvers_clones_and_linkage_tables(build, load, triplet):
     path = build(dynamic(triplet))
     image = load(path)
     assert image.function_at(symbol(path, "choose").start)[0].name == "chosen (resolver)"
-    assert any(name.startswith("cloned.constprop.") for name in names(image) if name)
+    assert {name for name in names(image) if name and "cloned" in name} == {"cloned"}
     assert not image.function_at(symbol(path, "main").start)[0].stub
     tables = [at for name, (at, _) in oracles.sections(path).items() if name.startswith(".plt")]
     assert tables
@@ -86,7 +87,9 @@ def test_stripped_arm_code_has_the_bounds_of_its_index(build, load, tmp_path):
     path = build(dynamic("arm-linux-gnueabihf"))
     main = symbol(path, "main")
     image = load(stripped(path, tmp_path))
-    assert image.function_at(main.start + main.size - 2)[0] == Function(None, main.start, False)
+    assert image.function_at(main.start + main.size - 2)[0] == Function(
+        None, main.start, loose=True
+    )
 
 
 @every_architecture
@@ -96,7 +99,7 @@ def test_program_headers_alone_give_names_and_bounds(load, tmp_path, triplet):
     assert image.build_id == load(libc(triplet)).build_id
     for name in ("malloc", "puts", "write"):
         start = symbol(libc(triplet), name).start
-        assert image.function_at(start + 4)[0] == Function(name, start, False)
+        assert image.function_at(start + 4)[0][:3] == (name, start, False)
 
 
 def test_symbols_of_every_shape(build, load, tmp_path):
@@ -151,7 +154,7 @@ def test_stripped_cold_parts_find_their_function_and_nothing_else_does(
 def test_numbered_cold_parts(build, load):
     path = build("clang -O2 -fPIC -shared -mllvm -hot-cold-split -DOWNER=one cold.c")
     function, _ = load(path).function_at(symbol(path, "one.cold.1").start)
-    assert function == Function("one", symbol(path, "one").start, False)
+    assert function == Function("one", symbol(path, "one").start, apart=True)
 
 
 @pytest.mark.parametrize(

@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from emutrace.symbols.demangle import plain_name
 from emutrace.symbols.dwarf.lines import LineProgram
 from emutrace.symbols.dwarf.scopes import NOWHERE, Scope, scopes
 from emutrace.symbols.dwarf.units import Unit
 from emutrace.symbols.model import DAMAGE, MAX_INLINE_DEPTH, NO_LIMIT, Source
+from emutrace.symbols.pieces import user_name
 
 LINE_MASK = 0x7FFFFFFF
 
@@ -83,7 +83,7 @@ class Positions:
     def sources(self, levels: NDArray[np.int64]) -> list[tuple[Source, ...]]:
         """For each level, the position there, outermost first."""
         texts = self._texts
-        name = cache(lambda number: plain_name(texts[number].encode()) or None)
+        name = cache(lambda number: user_name(texts[number].encode()) or None)
         calls: dict[int, tuple[Source, ...]] = {NOWHERE: ()}
 
         def position(level: list[int], depth: int) -> tuple[Source, ...]:

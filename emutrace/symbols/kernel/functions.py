@@ -4,13 +4,13 @@ import re
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from emutrace.symbols.demangle import plain_name
 from emutrace.symbols.kernel.symbols import LABEL, PADDING, Strings, Symbol
 from emutrace.symbols.model import NO_LIMIT, Function
-from emutrace.symbols.symbol_table import COLD_SUFFIX
+from emutrace.symbols.pieces import Role, lineage, user_name
 
 MODULE_PLT = b".plt"
 FEATURE_TESTS = b".altinstr_aux"  # x86 jumps there and back until it has patched itself.
@@ -32,8 +32,17 @@ SECTION_MARKER = re.compile(
 )
 SECOND_NAMES = (b"__pi_", b"__efistub_", b"__ia32_", b"__do_", b"__se_")
 
-Place = tuple[bytes, int]  # A name and an entry.
-NOTHING: Place = (b"", 0)
+SAME_FILE = 1 << 16  # kallsyms has no files, but a function's copies lie this close to it.
+
+
+class Place(NamedTuple):
+    names: bytes  # The best first, and a zero between them.
+    entry: int
+    original: int  # As in a Function.
+    apart: bool = False
+
+
+NOTHING = Place(b"", 0, 0)
 
 
 class FunctionTable:
@@ -41,7 +50,7 @@ class FunctionTable:
 
     def __init__(self, parts: Sequence[bytes]) -> None:
         self._names = Strings(parts[0], parts[1])
-        self._starts, self._entries = (memoryview(part).cast("Q") for part in parts[2:])
+        self._starts, self._facts = (memoryview(part).cast("Q") for part in parts[2:])
         self._answers: dict[int, tuple[Function | None, int]] = {}
 
     @staticmethod
@@ -51,28 +60,40 @@ class FunctionTable:
         return [
             *Strings.pack([places[start][0] for start in starts]),
             np.array(starts, np.uint64).tobytes(),
-            np.array([places[start][1] for start in starts], np.uint64).tobytes(),
+            np.array([places[start][1:] for start in starts], np.uint64).tobytes(),
         ]
 
     def function_at(self, address: int) -> tuple[Function | None, int]:
         """The function, and the first address above where the answer may differ."""
         following = bisect_right(self._starts, address, 1)
         if (answer := self._answers.get(following)) is None:
-            name, entry = self._names[following - 1], self._entries[following - 1]
-            is_stub = bool(STUB.fullmatch(name))
+            entry, original, apart = self._facts[3 * following - 3 : 3 * following]
+            place = Place(self._names[following - 1], entry, original, bool(apart))
             answer = self._answers[following] = (
-                Function(plain_name(name), entry, is_stub) if name else None,
+                _function(place) if place.names else None,
                 self._starts[following] if following < len(self._starts) else NO_LIMIT,
             )
         return answer
+
+
+def _function(place: Place) -> Function:
+    symbols = place.names.split(b"\0")
+    name, *aliases = dict.fromkeys(map(user_name, symbols))
+    original = None if place.original == place.entry else place.original
+    is_stub = bool(STUB.fullmatch(symbols[0]))
+    return Function(name, place.entry, is_stub, tuple(aliases), original, place.apart)
+
+
+def is_inner(name: bytes) -> bool:
+    return b"." in name and bool(lineage(name).role & Role.INNER)
 
 
 def _rank(symbol: Symbol) -> tuple[object, ...]:
     """Lowest for the alias that a programmer would look for."""
     name = symbol.name
     return (
-        bool(SECTION_MARKER.fullmatch(name)),
-        bool(COLD_SUFFIX.search(name)),  # An empty cold part lies where the next function begins.
+        _is_marker(name),
+        is_inner(name),  # An empty cold part lies where the next function begins.
         name.startswith(SECOND_NAMES),
         name in (b"init_module", b"cleanup_module"),
         len(name) - len(name.lstrip(b"_")),
@@ -95,26 +116,48 @@ def _places(symbols: Iterable[Symbol], code: Sequence[range]) -> dict[int, Place
     places = dict.fromkeys([0, *(part.stop for part in code)], NOTHING)
     starts = sorted(aliases)
     for start in starts:
-        group = aliases[start]
-        best = min(group, key=_rank) if len(group) > 1 else group[0]
+        best, *others = sorted(group, key=_rank) if len(group := aliases[start]) > 1 else group
+        names = (e.name for e in others if not is_inner(e.name) and not _is_marker(e.name))
         if best.size and any(start + best.size in part for part in code):
             places.setdefault(start + best.size, NOTHING)
-        places[start] = best.name, start
+        places[start] = Place(b"\0".join([best.name, *names]), start, start)
+    _join_copies(places)
     _join_cold_parts(places, aliases)
     # Checks of indirect calls and call-depth counting run in the padding before a function.
     for start in padding:
         if (following := bisect_right(starts, start)) < len(starts):
-            name = places.get(start, NOTHING)[0]
-            if not name or SECTION_MARKER.fullmatch(name):
+            name = _best(places.get(start, NOTHING))
+            if not name or _is_marker(name):
                 places[start] = places[starts[following]]
     return places
 
 
+def _is_marker(name: bytes) -> bool:
+    return bool(SECTION_MARKER.fullmatch(name))
+
+
+def _best(place: Place) -> bytes:
+    return place.names.partition(b"\0")[0]
+
+
+def _join_copies(places: dict[int, Place]) -> None:
+    firsts: dict[bytes, tuple[int, bool]] = {}  # With whether the original has been seen.
+    for start, place in sorted(places.items()):
+        _, original, role = lineage(name := _best(place))
+        if name and not role & Role.INNER:
+            first, has_original = firsts.get(original, (start, False))
+            if start - first > SAME_FILE or (has_original and name == original):
+                first, has_original = start, False
+            firsts[original] = first, has_original or name == original
+            if first != start or role:
+                places[start] = place._replace(original=first, apart=bool(role & Role.APART))
+
+
 def _join_cold_parts(places: dict[int, Place], aliases: dict[int, list[Symbol]]) -> None:
     cold_parts: dict[bytes, list[int]] = defaultdict(list)
-    for start, (name, _) in places.items():
-        if b".cold" in name and (suffix := COLD_SUFFIX.search(name)):
-            cold_parts[name[: suffix.start()]].append(start)
+    for start, place in places.items():
+        if is_inner(name := _best(place)):
+            cold_parts[name.rstrip(b".0123456789").rpartition(b".")[0]].append(start)
     namesakes: dict[bytes, list[int]] = defaultdict(list)
     for start in sorted(aliases):
         for symbol in aliases[start]:
@@ -125,4 +168,4 @@ def _join_cold_parts(places: dict[int, Place], aliases: dict[int, list[Symbol]])
         for number, start in enumerate(sorted(parts)):
             # Static functions of one name lie in the order of their cold parts.
             nearest = number if len(owners) == len(parts) else bisect_right(owners, start) - 1
-            places[start] = places[owners[max(nearest, 0)]] if owners else (name, start)
+            places[start] = places[owners[max(nearest, 0)]] if owners else Place(name, start, start)

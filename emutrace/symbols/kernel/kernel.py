@@ -9,7 +9,7 @@ from pathlib import Path
 
 from emutrace.errors import EmutraceError
 from emutrace.symbols.image import Image
-from emutrace.symbols.kernel.functions import FunctionTable
+from emutrace.symbols.kernel.functions import FunctionTable, is_inner
 from emutrace.symbols.kernel.layouts import LayoutTable
 from emutrace.symbols.kernel.machines import traits
 from emutrace.symbols.kernel.slide import SlideFinder
@@ -17,7 +17,6 @@ from emutrace.symbols.kernel.store import KernelStore
 from emutrace.symbols.kernel.survey import Facts, Survey, survey, unreadable
 from emutrace.symbols.kernel.symbols import NameIndex
 from emutrace.symbols.model import Function, Source
-from emutrace.symbols.symbol_table import COLD_SUFFIX
 from emutrace.symbols.variables import Variable
 from emutrace.text import from_guest
 
@@ -80,7 +79,7 @@ class Kernel:
             from_guest(name): address
             for name, address in self._names.starting(prefix.encode())
             if (function := self.function_at(address)[0]) and function.entry == address
-            if not COLD_SUFFIX.search(name)
+            if not is_inner(name)
         }
 
     def function_at(self, address: int) -> tuple[Function | None, int]:

@@ -11,7 +11,7 @@ from pathlib import Path
 from emutrace.errors import EmutraceError
 from emutrace.symbols.cache import Cache
 
-FOLDER = "kernel-tables-3"  # Count up when the contents change.
+FOLDER = "kernel-tables-4"  # Count up when the contents change.
 
 
 def _digest(value: object) -> str:

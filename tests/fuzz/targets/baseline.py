@@ -6,10 +6,10 @@ from dataclasses import replace
 from pathlib import Path
 from unittest import mock
 
+from emutrace.analysis.function_names import source_name
 from emutrace.checking import verdict
 from emutrace.checking.baseline import read_baseline
 from emutrace.checking.measure import Measurement
-from emutrace.comparison.identity import source_name
 from tests.fuzz import mutations
 from tests.fuzz.recordings import small_program
 from tests.fuzz.sealing import invoke

@@ -1,0 +1,43 @@
+import pytest
+
+from emutrace.symbols.pieces import Role, lineage, user_name
+from tests.symbols.oracles import names, symbols
+
+CALLED_PIECE = Role.INNER | Role.APART
+
+
+@pytest.mark.parametrize(
+    ("symbol", "name", "original", "role"),
+    [
+        (b"f.constprop.0.isra.0", "f", b"f", Role.WHOLE),
+        (b"f.lto_priv.1", "f", b"f.lto_priv.1", Role.WHOLE),
+        (b"f.lto_priv.1.part.0.cold", "f", b"f.lto_priv.1", CALLED_PIECE),
+        (b"f.part.0.lto_priv.0", "f", b"f", Role.APART),
+        (b"f.localalias", "f", b"f.localalias", Role.WHOLE),
+        (b"f.__uniq.123.llvm.456.warm", "f", b"f.__uniq.123.llvm.456", Role.INNER),
+        (b"f.specialized.2", "f", b"f", Role.WHOLE),
+        (b"f.__part.7", "f", b"f", Role.INNER),
+        (b"f.cold.1", "f", b"f", CALLED_PIECE),
+        (b"f.omp_outlined_debug__.3", "f", b"f", CALLED_PIECE),
+        (b"nested.0", "nested", b"nested.0", Role.WHOLE),
+        (b"_ZN2ns1fEi.resume", "ns::f", b"_ZN2ns1fEi", CALLED_PIECE),
+        (b"__GI___tunables_init", "__tunables_init", b"__GI___tunables_init", Role.WHOLE),
+        (b"list.destroy", "list.destroy", b"list.destroy", Role.WHOLE),
+        (b"f.isra.0.of", "f.isra.0.of", b"f.isra.0.of", Role.WHOLE),
+        (b".cold", ".cold", b".cold", Role.WHOLE),
+    ],
+)
+def test_suffixes(symbol, name, original, role):
+    assert (user_name(symbol), *lineage(symbol)[1:]) == (name, original, role)
+
+
+def test_gos_names_are_not_taken_for_pieces(build, load):
+    assert {"main.cold", "main.init.0", "main.part"} <= names(load(build("go build suffixes.go")))
+
+
+def test_clangs_nameless_regions_belong_to_their_function(build, load):
+    for level in ("-O0 -g", "-O2"):
+        path = build(f"clang {level} -fopenmp -fPIC -c ../../programs/names/pieces.c")
+        path = build(f"clang -shared {path}")
+        regions = [each for each in symbols(path) if each.name.startswith(".omp_outlined")]
+        assert {load(path).function_at(each.start)[0].name for each in regions} == {"parallel"}
