@@ -34,7 +34,8 @@ def test_each_layout_of_kallsyms(open_kernel, layout):
     ],
 )
 def test_function_at(kernel, offset, name, entry, end):
-    assert kernel.function_at(BASE + offset) == (Function(name, BASE + entry), BASE + end)
+    function, limit = kernel.function_at(BASE + offset)
+    assert (function._replace(aliases=()), limit) == (Function(name, BASE + entry), BASE + end)
 
 
 def test_a_thunk_is_a_stub(kernel):
