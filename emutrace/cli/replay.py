@@ -6,7 +6,8 @@ import click
 
 from emutrace.cli import options, recorded
 from emutrace.cli.output import remark
-from emutrace.tracing.hunt.debugging import debug, listen
+from emutrace.tracing.hunt.debugging import debug
+from emutrace.tracing.hunt.gdb_port import listen
 from emutrace.tracing.hunt.replay import replay, unbundle
 from emutrace.tracing.request import TraceOptions
 
@@ -20,7 +21,7 @@ from emutrace.tracing.request import TraceOptions
     "port",
     type=click.IntRange(1, 65535),
     metavar="PORT",
-    help="Then run it under gdb, which connects to this port.",
+    help="Then run it under gdb, which connects to this port as your user.",
 )
 @click.option("--qemu", metavar="PATH", help="The system emulator to run.")
 @options.export

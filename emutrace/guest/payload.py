@@ -12,6 +12,7 @@ from emutrace.guest import cpio, elf
 from emutrace.guest.commands import Command, CommandPlacer
 from emutrace.guest.copies import add_copy
 from emutrace.guest.file_tree import FileTree
+from emutrace.guest.git_credentials import without_credentials
 from emutrace.guest.kernel_modules import KernelModule
 from emutrace.guest.libraries import Linker, Placed
 from emutrace.guest.program import Program
@@ -41,6 +42,7 @@ def plan_payload(
     tree = FileTree()
     for request in copies:
         add_copy(tree, request)
+    tree.entries = without_credentials(tree.entries)
     copied = tree.host_files()
 
     main = CommandPlacer(tree, wanted, sysroot).place(command[0])

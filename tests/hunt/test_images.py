@@ -38,7 +38,7 @@ def test_the_guest_has_the_images_files_and_the_checkout():
         cat /checkout/note; echo x >/checkout/new >/dev/stderr; exit 3"""
     done = cli("vm", "-q", "--no-export", "--image", image, "-e", "ADDED=1", script)
     expected = "image 1 /app 7\n7 640\n3\n/checkout:\nca.bundle\nnote\n\n"
-    expected += "/checkout/.git:\n\n/etc:\nhosts\nsecret\nmine\n"
+    expected += "/checkout/.git:\nconfig\n\n/etc:\nhosts\nsecret\nmine\n"
     assert (done.returncode, done.stdout, done.stderr.splitlines()[-1]) == (3, expected, "x")
     assert not Path("new").exists()
     missing = cli("vm", "--image", image, "--entrypoint", "nosuch")

@@ -4,19 +4,22 @@ Going backwards is QEMU's own doing: it logs the run once, and then gets to any 
 by loading a snapshot and following the log. It can do that for one vCPU only.
 """
 
+import os
 import shlex
 import socket
 import struct
+import tempfile
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from pathlib import PurePosixPath
 
-from emutrace.errors import EmutraceError, MachineFailed
+from emutrace.errors import MachineFailed
 from emutrace.record.drain import Drain
 from emutrace.record.emulator import path_to, scratch_file
 from emutrace.record.monitor import socket_options
 from emutrace.store.reader import RecordingReader
+from emutrace.tracing.hunt.gdb_port import LOOPBACK, passing_on
 from emutrace.tracing.machine import snapshots
 from emutrace.tracing.machine.guest import Guest
 from emutrace.tracing.machine.notes import messages_in
@@ -24,18 +27,8 @@ from emutrace.tracing.machine.start_up import StartUp
 from emutrace.tracing.machine.vm import VmResult
 from emutrace.tracing.session import Remark
 
-LOOPBACK = "127.0.0.1"
 SLOWEST_REPLAY = 5  # Times the logged run.
 CLUSTER_BITS = 16
-
-
-def listen(port: int) -> socket.socket:
-    try:
-        return socket.create_server((LOOPBACK, port))
-    except OSError as error:
-        raise EmutraceError(
-            f"cannot listen on port {port} ({error.strerror}): give --gdb another"
-        ) from None
 
 
 def debug(guest: Guest, traced: VmResult, listener: socket.socket, remark: Remark) -> None:
@@ -47,17 +40,29 @@ def debug(guest: Guest, traced: VmResult, listener: socket.socket, remark: Remar
         logged = _log_the_run(guest, restoring, traced, resources)
         if isinstance(logged, str):
             remark(f"gdb can only go forwards: {logged}")
-        flag, chardev = socket_options("gdb", listener.fileno())
+        path, stub = _private_socket(resources)
+        flag, chardev = socket_options("gdb", stub.fileno())
         options = (*(restoring if isinstance(logged, str) else logged), flag)
-        options += (f"{chardev},server=on,wait=off,nodelay=on",)
-        machine, _ = _start(guest, options, resources, listener.fileno())
+        options += (f"{chardev},server=on,wait=off",)
+        machine, _ = _start(guest, options, resources, stub.fileno())
         if isinstance(logged, str):
             machine.restart_timers()
         machine.be_patient()
         machine.monitor_command("gdbserver chardev:gdb", success="Waiting for gdb")
+        resources.enter_context(passing_on(listener, path, remark))
         remark(f"waiting for gdb; Ctrl-C ends it: {_gdb_command(traced, listener)}")
         with suppress(KeyboardInterrupt):
             machine.wait_until(lambda: machine.emulator.status is not None)
+
+
+def _private_socket(resources: ExitStack) -> tuple[str, socket.socket]:
+    """Its path goes through a descriptor, since TMPDIR may be too long for a socket's."""
+    folder = os.open(resources.enter_context(tempfile.TemporaryDirectory()), os.O_PATH)
+    resources.callback(os.close, folder)
+    path, stub = f"/proc/self/fd/{folder}/gdb", socket.socket(socket.AF_UNIX)
+    resources.enter_context(stub).bind(path)
+    stub.listen()
+    return path, stub
 
 
 def _start(

@@ -15,6 +15,7 @@ from emutrace.files import cache_folder
 from emutrace.guest import cpio
 from emutrace.guest.copies import add_copy
 from emutrace.guest.file_tree import WORK, FileTree
+from emutrace.guest.git_credentials import without_credentials
 from emutrace.guest.hosts import hosts_file
 from emutrace.guest.payload import plan_payload
 from emutrace.guest.vm_arches import require_vm_arch
@@ -115,7 +116,7 @@ def _image_entries(image: "ContainerImage") -> dict[str, cpio.Entry]:
     hosts, etc = entries.get(f"{ROOT}/etc/hosts"), entries.get(f"{ROOT}/etc", cpio.folder())
     if etc.is_folder and not (hosts and hosts.size):  # Docker supplies it when it runs an image.
         entries[f"{ROOT}/etc/hosts"] = cpio.regular_file(hosts_file().encode())
-    return {**entries, **launch.LAST_FILE}
+    return {**without_credentials(entries), **launch.LAST_FILE}
 
 
 def _is_our_output(path: Path) -> bool:
@@ -137,15 +138,14 @@ def _checkout(request: VmRequest, image: "ContainerImage", checkout: str) -> dic
 
     def is_left_out(path: Path, mode: int) -> bool:
         is_plain = stat.S_ISREG(mode) or stat.S_ISDIR(mode) or stat.S_ISLNK(mode)
-        is_credential = path.match(".git/config")  # A CI job's token is often there.
         is_ours = stat.S_ISREG(mode) and _is_our_output(path)
-        return not is_plain or is_credential or is_ours or path in (archive, cache_folder())
+        return not is_plain or is_ours or path in (archive, cache_folder())
 
     add_copy(tree, ".:" + WORK, is_left_out)
     for copy in request.copies:
         add_copy(tree, copy)
     entries = {}
-    for path, entry in tree.entries.items():
+    for path, entry in without_credentials(tree.entries).items():
         if f"{path}/".startswith(f"{WORK}/"):
             owner = (image.user.uid, image.user.gid)
             entries[ROOT + checkout + path.removeprefix(WORK)] = replace(entry, owner=owner)
