@@ -36,7 +36,9 @@ def source_tables(code: Code, images: Mapping[int, Sourced]) -> Iterator[SourceT
         if isinstance(image, symbols.Image) and is_runtime(code.modules[module]):
             table = _as_last_time(module, image, own)
         elif (table := _look_up(module, image, own)) and isinstance(image, symbols.Image):
-            table = table._replace(units=image.units(own.tolist()))
+            units = image.units(own.tolist())
+            statements = (each for unit in units for each in unit.statements)
+            table = table.with_units([(unit.compiler, unit.lines) for unit in units], statements)
         if table:
             yield table
 

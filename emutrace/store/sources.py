@@ -1,7 +1,7 @@
 """The source positions of the code that ran, one table per module."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -12,6 +12,9 @@ from emutrace.store import chunks
 from emutrace.store.shapes import Word, parse, require
 
 LINES = range(2**31)  # Damaged DWARF may give any number.
+# Where a compiler has marked that a statement begins. `file` is among the strings. A line whose
+# marks did not run has one at the address 0.
+STATEMENT = np.dtype([("address", "<u8"), ("file", "<u4"), ("line", "<u4"), ("column", "<u4")])
 
 
 class Line(NamedTuple):
@@ -39,6 +42,7 @@ class SourceTable(NamedTuple):
     chains: Sequence[Sequence[int]]  # Flat triples: function, file, line.
     strings: Sequence[str | None]
     units: Sequence[Unit] = ()  # Those of which any code ran.
+    statements: NDArray[np.void] = np.empty(0, STATEMENT)  # At one address, in their order.
 
     @classmethod
     def build(
@@ -58,6 +62,15 @@ class SourceTable(NamedTuple):
         flat = [[n for each in chain for n in triple(each)] for chain in numbers]
         return cls(module, addresses[is_new], ids[is_new], flat, list(strings))
 
+    def with_units(
+        self, units: Sequence[Unit], statements: Iterable[tuple[int, str, int, int]]
+    ) -> "SourceTable":
+        strings = {text: number for number, text in enumerate(self.strings)}
+        rows = [
+            (at, strings.setdefault(file, len(strings)), *rest) for at, file, *rest in statements
+        ]
+        return self._replace(strings=[*strings], units=units, statements=np.array(rows, STATEMENT))
+
     def at(self, address: int) -> Chain:
         index = int(np.searchsorted(self.starts, np.uint64(address), "right"))
         flat = self.chains[self.chain_ids[index - 1]] if index else ()
@@ -76,7 +89,8 @@ class SourceTable(NamedTuple):
             for compiler, files in self.units
         ]
         steps = np.diff(self.starts, prepend=np.uint64(0))
-        return [chunks.to_json(tables), steps.tobytes(), self.chain_ids.tobytes()]
+        arrays = (steps, self.chain_ids, self.statements)
+        return [chunks.to_json(tables), *(each.tobytes() for each in arrays)]
 
     @classmethod
     def unpack(cls, parts: Sequence[bytes]) -> "SourceTable":
@@ -87,4 +101,7 @@ class SourceTable(NamedTuple):
         require((ids < len(tables.chains)).all() and all(len(c) % 3 == 0 for c in tables.chains))
         triples = np.fromiter(itertools.chain(*tables.chains), np.uint32).reshape(-1, 3)
         require((triples < (len(tables.strings), len(tables.strings), LINES.stop)).all())
-        return cls(tables.module, starts, ids, tables.chains, tables.strings, tables.units)
+        require(len(marks := b"".join(parts[3:4])) % STATEMENT.itemsize == 0)
+        marked = np.frombuffer(marks, STATEMENT)
+        require((marked["file"] < len(tables.strings)).all())
+        return cls(tables.module, starts, ids, tables.chains, tables.strings, tables.units, marked)

@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain
 from pathlib import Path
 
+from elftools.elf.constants import SH_FLAGS
+
 from emutrace.symbols.elf import Elf, c_string
 
 DEBUG_FOLDER = "usr/lib/debug"
@@ -22,9 +24,15 @@ def split_debug_file(elf: Elf, path: Path, roots: Sequence[Path]) -> Elf | None:
     def matches(other: Elf) -> bool:
         if not other.section(b".symtab", b".debug_info", b".zdebug_info"):
             return False
-        if elf.build_id and other.build_id:
-            return elf.build_id == other.build_id
-        return bool(link) and _crc32(other) == checksum
+        if not (elf.build_id and other.build_id):
+            return bool(link) and _crc32(other) == checksum
+        # A build id may be fixed, so whatever else the two files share must agree too.
+        if elf.build_id != other.build_id or not _is_laid_out_alike(elf, other):
+            return False
+        if (text := other.section(b".text")) and text.size:
+            return elf.loaded(text.address, text.size) == other.contents(text)
+        is_packaged = ".build-id" in Path(other.path or "").parts and _is_repacked(other)
+        return not link or is_packaged or _crc32(other) == checksum
 
     name = Path(os.fsdecode(c_string(link, 0))).name
     candidates = chain(
@@ -56,6 +64,16 @@ def mini_debug_info(elf: Elf) -> Elf | None:
         return Elf.from_bytes(lzma.LZMADecompressor().decompress(packed, MAX_MINI_DEBUG_INFO))
     except lzma.LZMAError:
         return None
+
+
+def _is_laid_out_alike(elf: Elf, other: Elf) -> bool:
+    return not (elf.sections and other.sections) or elf.code == other.code
+
+
+def _is_repacked(debug: Elf) -> bool:
+    """Packagers compress a debug file, or run dwz on it, after the link has got its checksum."""
+    is_compressed = any(each.flags & SH_FLAGS.SHF_COMPRESSED for each in debug.sections)
+    return is_compressed or bool(_shared_link(debug)[1] or debug.section(b".zdebug_info"))
 
 
 def _shared_link(elf: Elf) -> tuple[bytes, str]:

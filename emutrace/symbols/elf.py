@@ -49,6 +49,11 @@ def c_string(data: bytes, offset: int) -> bytes:
     return data[offset:end] if end >= 0 else b""
 
 
+def identity_of(status: os.stat_result) -> str:
+    """Another for each version of each file: no program can set the time of the last change."""
+    return f"{status.st_ino:x}-{status.st_size:x}-{status.st_mtime_ns:x}-{status.st_ctime_ns:x}"
+
+
 class OpenFile:
     """Reads by descriptor, which outlives the name. A mapping would fault if the file shrank."""
 
@@ -57,7 +62,9 @@ class OpenFile:
             raise OSError(f"{path} is no regular file")
         self._file = path.open("rb", buffering=0)
         self._may_grow = may_grow
-        self.size, self._modified = self._version()
+        status = os.fstat(self._file.fileno())
+        self.size, self._modified = status.st_size, status.st_mtime_ns
+        self.identity = identity_of(status)
 
     def _version(self) -> tuple[int, int]:
         status = os.fstat(self._file.fileno())
@@ -78,8 +85,14 @@ class OpenFile:
 
 
 class Elf:
-    def __init__(self, read: Reader, close: Callable[[], None], path: Path | None = None) -> None:
-        self.read, self.close, self.path = read, close, path
+    def __init__(
+        self,
+        read: Reader,
+        close: Callable[[], None],
+        path: Path | None = None,
+        identity: str | None = None,
+    ) -> None:
+        self.read, self.close, self.path, self.identity = read, close, path, identity
         start = read(0, 64)
         if len(start) < 64 or start[:4] != b"\x7fELF" or not {start[4], start[5]} <= {1, 2}:
             raise ValueError("no ELF file")
@@ -104,7 +117,7 @@ class Elf:
         except (OSError, ValueError):
             return None
         try:
-            return cls(file.read, file.close, path)
+            return cls(file.read, file.close, path, file.identity)
         except (ConstructError, *DAMAGE):
             file.close()
             return None

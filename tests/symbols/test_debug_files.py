@@ -67,3 +67,23 @@ def test_the_systems_own_debug_package(load):
     assert {"_int_malloc", "malloc", "printf", "write", "free", "memcpy (resolver)"} <= found
     (levels,) = image.sources([symbol(path, "malloc").start])
     assert (levels[0].function, levels[0].file) == ("malloc", "malloc/malloc.c")
+
+
+def test_builds_that_share_a_fixed_id_share_nothing_else(load, tmp_path):
+    def built(name, text):
+        (tmp_path / "p.c").write_text(text)
+        run("gcc", "-g", "-Wl,--build-id=0x12345678", tmp_path / "p.c", "-o", tmp_path / name)
+        return tmp_path / name
+
+    main = "int main(void) { return 1; }"
+    for line in (1, 4):
+        path = built("p", "\n" * (line - 1) + main)
+        assert load(path).sources([symbol(path, "main").start])[0][0].line == line
+    debug_file = split(path, tmp_path / "p.debug")
+    program = stripped(path, tmp_path, f"--add-gnu-debuglink={debug_file}")
+    assert knows_main(load(program), path)
+    split(built("moved", main), debug_file)
+    assert not knows_main(load(program), path)
+    (tmp_path / "copies").mkdir()
+    built(f"copies/{program.name}", main.replace("1", "2"))
+    assert not knows_main(load(program, tmp_path / "copies"), path)

@@ -14,7 +14,7 @@ CONST_ADD_PC, FIXED_ADVANCE_PC = 8, 9
 END_SEQUENCE, SET_ADDRESS = 1, 2
 PATH, DIRECTORY_INDEX = 1, 2
 
-Row = tuple[int, int, int]  # An address, a file number and a line.
+Row = tuple[int, int, int, int, bool]  # Address, file, line, column, whether a statement begins.
 
 
 class LineProgram:
@@ -27,7 +27,8 @@ class LineProgram:
         cursor.take(2 if version >= 5 else 0)  # The sizes of an address and a segment.
         self._start = cursor.unsigned(offset_size) + cursor.at
         self._step = cursor.byte()
-        cursor.take(2 if version >= 4 else 1)  # Operations per instruction; the default is_stmt.
+        cursor.take(1 if version >= 4 else 0)  # Operations per instruction.
+        self._default_begins = bool(cursor.byte())
         self._line_base, self._line_range, self._first_special = cursor.unpack("bBB")
         self._operand_counts = b"\0" + cursor.take(max(self._first_special - 1, 0))
         home = unit.string(unit.root[COMP_DIR]) if COMP_DIR in unit.root else b""
@@ -70,7 +71,7 @@ class LineProgram:
         ]
         data, at, size = cursor.data, self._start, len(cursor.data)
         rows: list[Row] = []
-        address, file, line = 0, 1, 1
+        address, file, line, column, begins = first = 0, 1, 1, 0, self._default_begins
         while at < size:
             opcode = data[at]
             at += 1
@@ -78,17 +79,20 @@ class LineProgram:
                 address_step, line_step = advances[opcode]
                 address += address_step
                 line += line_step
-                rows.append((address, file, line))
+                rows.append((address, file, line, column, begins))
             elif opcode == SET_COLUMN and data[at] < 0x80:  # Frequent, so it has a short cut.
+                column = data[at]
                 at += 1
             elif opcode == NEGATE_STMT:
-                pass
+                begins = not begins
             elif opcode == COPY:
-                rows.append((address, file, line))
+                rows.append((address, file, line, column, begins))
             else:
                 cursor.at = at
                 if opcode == ADVANCE_LINE:
                     line += cursor.sleb()
+                elif opcode == SET_COLUMN:
+                    column = cursor.uleb()
                 elif opcode == SET_FILE:
                     file = cursor.uleb()
                 elif opcode == ADVANCE_PC:
@@ -103,8 +107,8 @@ class LineProgram:
                     if kind == SET_ADDRESS:
                         address = cursor.unsigned(self._unit.encoding.address_size)
                     elif kind == END_SEQUENCE:
-                        yield [*rows, (address, file, line)]
-                        rows, address, file, line = [], 0, 1, 1
+                        yield [*rows, (address, file, line, column, begins)]
+                        rows, (address, file, line, column, begins) = [], first
                     cursor.at = end
                 else:
                     for _ in range(self._operand_counts[opcode]):

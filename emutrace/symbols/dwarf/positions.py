@@ -16,6 +16,7 @@ from emutrace.symbols.model import DAMAGE, MAX_INLINE_DEPTH, NO_LIMIT, Source
 from emutrace.symbols.pieces import user_name
 
 LINE_MASK = 0x7FFFFFFF
+MARK = np.dtype([("address", "u8"), ("file", "u4"), ("line", "u4"), ("column", "u4")])
 
 
 class Intervals(NamedTuple):
@@ -49,17 +50,18 @@ class Intervals(NamedTuple):
 class Positions:
     """Maps an address to a level: the level it was inlined at, a function, a file and a line."""
 
-    def __init__(self, innermost: Intervals, levels: NDArray[np.int32], texts: list[str]) -> None:
+    def __init__(
+        self, innermost: Intervals, levels: NDArray[np.int32], texts: list[str], marks: NDArray[Any]
+    ) -> None:
         self.innermost = innermost
-        self._levels = levels
-        self._texts = texts
+        self._levels, self._texts, self._marks = levels, texts, marks
 
     @classmethod
     def read(cls, unit: Unit, is_live: Callable[[int, int], bool]) -> "Positions":
         program = LineProgram(unit)
         texts = {"": 0}
         file_text = cache(lambda number: texts.setdefault(program.file(number), len(texts)))
-        lines, rows = _lines(program, file_text, is_live)
+        lines, rows, marks = _lines(program, file_text, is_live)
         found: list[Scope] = []
         with suppress(*DAMAGE):
             found.extend(scopes(unit, is_live))
@@ -78,7 +80,7 @@ class Positions:
         leaves = np.column_stack([call_of[owner], names[owner], rows[row]])
         numbers = np.where(row == NOWHERE, NOWHERE, len(calls) + np.arange(len(starts)))
         levels = np.concatenate([calls, leaves]).astype(np.int32)
-        return cls(Intervals(starts, numbers), levels, list(texts))
+        return cls(Intervals(starts, numbers), levels, list(texts), marks)
 
     def sources(self, levels: NDArray[np.int64]) -> list[tuple[Source, ...]]:
         """For each level, the position there, outermost first."""
@@ -101,26 +103,47 @@ class Positions:
         files, lines = np.divmod(np.unique(places[:, 0] << 32 | places[:, 1]), 1 << 32)
         return {self._texts[f]: lines[files == f].tolist() for f in np.unique(files).tolist() if f}
 
+    def statements(self, addresses: NDArray[np.uint64]) -> list[tuple[int, str, int, int]]:
+        """Where statements begin at these sorted addresses: the address, file, line and column.
+        A line whose statements all lie elsewhere is there once, with the address 0."""
+        marks = self._marks
+        nearest = addresses.take(np.searchsorted(addresses, marks["address"]), mode="clip")
+        found = marks[nearest == marks["address"]].tolist()
+        others = set(marks[["file", "line"]].tolist()) - {each[1:3] for each in found}
+        found += [(0, *each, 0) for each in sorted(others)]
+        return [(address, self._texts[file], line, column) for address, file, line, column in found]
+
     def to_parts(self) -> list[bytes]:
-        return [*self.innermost.to_parts(), self._levels.tobytes(), "\0".join(self._texts).encode()]
+        texts = "\0".join(self._texts).encode()
+        return [*self.innermost.to_parts(), self._levels.tobytes(), texts, self._marks.tobytes()]
 
     @classmethod
     def from_parts(cls, parts: Sequence[bytes]) -> "Positions":
         levels = np.frombuffer(parts[2], np.int32).reshape(-1, 4)
-        return cls(Intervals.from_parts(parts), levels, parts[3].decode().split("\0"))
+        texts, marks = parts[3].decode().split("\0"), np.frombuffer(parts[4], MARK)
+        return cls(Intervals.from_parts(parts), levels, texts, marks)
 
 
 def _lines(
     program: LineProgram, file_text: Callable[[int], int], is_live: Callable[[int, int], bool]
-) -> tuple[Intervals, NDArray[Any]]:
-    """Which row holds at each address, and each row's file and line."""
+) -> tuple[Intervals, NDArray[Any], NDArray[Any]]:
+    """Which row holds at each address, each row's file and line, and the marks of statements.
+
+    When GCC optimizes, it marks where each statement begins, even one that has no code there.
+    Otherwise it marks every row, which says nothing."""
     ranges: list[tuple[int, int, int]] = []
     rows: list[tuple[int, int]] = []
+    marks: list[tuple[int, int, int, int]] = []
+    has_others = False
     with suppress(*DAMAGE):
         for sequence in program.sequences():
             if is_live(sequence[0][0], sequence[-1][0]):
-                for (start, file, line), (end, _, _) in pairwise(sequence):
+                for (start, file, line, column, begins), (end, _, _, _, _) in pairwise(sequence):
+                    if not begins:
+                        has_others = True
+                    elif 0 <= start <= NO_LIMIT:
+                        marks.append((start, file_text(file), line & LINE_MASK, column & LINE_MASK))
                     if start < end <= NO_LIMIT:
                         ranges.append((start, end, len(rows)))
                         rows.append((file_text(file), line & LINE_MASK))
-    return Intervals.paint(ranges), np.array([*rows, (0, 0)])
+    return Intervals.paint(ranges), np.array([*rows, (0, 0)]), np.array(marks * has_others, MARK)

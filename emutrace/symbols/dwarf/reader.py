@@ -11,7 +11,7 @@ from emutrace.symbols.dwarf.compilers import compiler_of
 from emutrace.symbols.dwarf.positions import Intervals, Positions
 from emutrace.symbols.dwarf.ranges import unit_ranges
 from emutrace.symbols.dwarf.scopes import NOWHERE
-from emutrace.symbols.dwarf.units import DebugInfo, debug_section
+from emutrace.symbols.dwarf.units import DebugInfo
 from emutrace.symbols.elf import Elf
 from emutrace.symbols.model import DAMAGE, NO_LIMIT, CompiledUnit, Source
 
@@ -22,10 +22,9 @@ class DwarfReader:
         code = sorted(elf.code, key=lambda part: part.start)
         self._code_starts = [part.start for part in code]
         self._code_ends = [0, *(part.stop for part in code)]
-        # One build may come with more or less of its debug information.
-        sizes = [s.size if (s := debug_section(elf, name)) else 0 for name in ("info", "line")]
-        key = f"{elf.build_id}-{sizes[0]:x}-{sizes[1]:x}-{shared is not None:d}"
-        self.cache = Cache(key if elf.build_id else None)
+        # A build id may be fixed, and outlasts `debugedit`. Hashing would take longer than reading.
+        key = f"{elf.build_id}-{elf.identity}-{shared.identity if shared else ''}"
+        self.cache = Cache(key if elf.build_id and elf.identity else None)
 
     def sources(
         self, addresses: NDArray[np.uint64]
@@ -55,7 +54,9 @@ class DwarfReader:
         """Describe those that hold any of the addresses."""
         for unit in np.unique(self._unit_index().at(addresses)).tolist():
             if unit != NOWHERE and (positions := self._positions(unit)):
-                yield CompiledUnit(compiler_of(self._info.unit(unit)), positions.lines())
+                compiler = compiler_of(self._info.unit(unit))
+                marked = positions.statements(addresses) if compiler.startswith("gcc") else []
+                yield CompiledUnit(compiler, positions.lines(), marked)
 
     def _is_live(self, start: int, end: int) -> bool:
         """Linkers leave the addresses of discarded functions at zero or at the very top."""
