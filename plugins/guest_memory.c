@@ -1,7 +1,9 @@
+#undef _FORTIFY_SOURCE /* It would swap siglongjmp for a variant with rules about stacks. */
 #include "guest_memory.h"
 
+#include <setjmp.h>
+#include <signal.h>
 #include <string.h>
-#include <sys/uio.h>
 
 #include "stream.h"
 
@@ -10,13 +12,70 @@ enum { STRING_STEP = 256 };
 uintptr_t guest_base;
 size_t (*read_virtual)(uint64_t address, void *buffer, size_t size);
 
+/* We copy directly, and catch the fault. Seccomp filters may refuse process_vm_readv, and a guest
+ * could see the descriptor of a pipe or of /proc/self/mem. */
+static __thread sigjmp_buf *volatile rescue __attribute__((tls_model("initial-exec")));
+static struct sigaction qemus_action[2]; /* for SIGSEGV and SIGBUS */
+static sigset_t faults;
+
+static void on_fault(int number, siginfo_t *info, void *context)
+{
+    const struct sigaction *action = &qemus_action[number == SIGBUS];
+    if (rescue && info->si_code > 0) {
+        pthread_sigmask(SIG_SETMASK, &((ucontext_t *)context)->uc_sigmask, NULL);
+        siglongjmp(*rescue, 1);
+    } else if (action->sa_flags & SA_SIGINFO) {
+        action->sa_sigaction(number, info, context);
+    } else {
+        sigaction(number, action, NULL);
+        raise(number);
+    }
+}
+
+/* At the first copy, when QEMU has installed its own handlers for good. */
+static void catch_faults(void)
+{
+    struct sigaction ours = {.sa_sigaction = on_fault, .sa_flags = SA_SIGINFO};
+    sigfillset(&ours.sa_mask);
+    sigaddset(&faults, SIGSEGV);
+    sigaddset(&faults, SIGBUS);
+    sigaction(SIGSEGV, &ours, &qemus_action[0]);
+    sigaction(SIGBUS, &ours, &qemus_action[1]);
+}
+
+/* Goes by the pages of `unsure`, which is one of the two, so as to tell how far it got. */
+static size_t copy_until_fault(char *to, const char *from, size_t size, uintptr_t unsure)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, catch_faults);
+    sigset_t mask;
+    pthread_sigmask(SIG_UNBLOCK, &faults, &mask);
+    volatile size_t done = 0;
+    sigjmp_buf target;
+    if (!sigsetjmp(target, false)) {
+        rescue = &target;
+        while (done < size) {
+            size_t step = smaller(size - done, PAGE - (unsure + done) % PAGE);
+            memcpy(to + done, from + done, step);
+            atomic_signal_fence(memory_order_seq_cst);
+            done += step;
+        }
+    }
+    rescue = NULL;
+    if (sigismember(&mask, SIGSEGV) || sigismember(&mask, SIGBUS))
+        pthread_sigmask(SIG_SETMASK, &mask, NULL);
+    return done;
+}
+
 size_t host_read(uintptr_t address, void *buffer, size_t size)
 {
-    /* By thread id: the process id stops working when the main thread has exited. */
-    pid_t thread = self.traced ? (pid_t)self.slot->tid : syscall(SYS_gettid);
-    struct iovec to = {buffer, size}, from = {(void *)address, size};
-    ssize_t count = process_vm_readv(thread, &to, 1, &from, 1, 0);
-    return count < 0 ? 0 : count;
+    return copy_until_fault(buffer, (const char *)address, size, address);
+}
+
+size_t guest_write(uint64_t address, const void *buffer, size_t size)
+{
+    uintptr_t place = guest_base + guest_unsigned(address);
+    return address ? copy_until_fault((char *)place, buffer, size, place) : 0;
 }
 
 uint64_t guest_unsigned(uint64_t value)

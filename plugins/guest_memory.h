@@ -1,4 +1,4 @@
-/* Reads a guest's memory. Its pointers may be wild, so nothing here can fault. */
+/* Reads and writes a guest's memory. Its pointers may be wild, so nothing here can fault. */
 #pragma once
 
 #include <stdbool.h>
@@ -18,9 +18,11 @@ extern uintptr_t guest_base; /* what to add to a guest address to get the host's
 /* In system mode, what reads virtual memory as the running vCPU sees it. */
 extern size_t (*read_virtual)(uint64_t address, void *buffer, size_t size);
 
-/* Each returns how many bytes it could read. */
+/* Each returns how many bytes it could copy. */
 size_t host_read(uintptr_t address, void *buffer, size_t size);
 size_t guest_read(uint64_t address, void *buffer, size_t size);
+/* In user mode. It also stops at a page from which QEMU has translated code. */
+size_t guest_write(uint64_t address, const void *buffer, size_t size);
 
 /* Reads the `index`th pointer-sized word of an array. */
 bool guest_word(uint64_t array, size_t index, uint64_t *value);

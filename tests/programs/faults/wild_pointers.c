@@ -33,7 +33,7 @@ int main(void)
         TRY(sendmsg, pair[0], bad, 0);
         TRY(sendmsg, pair[0], &message, 0);
         TRY(connect, pair[0], bad, 64);
-        TRY(nanosleep, bad, bad);
+        TRY(clock_nanosleep, 0, 0, bad, bad);
         TRY(execve, bad, bad, bad);
         TRY(execve, "/missing", (char *[]){bad, NULL}, bad);
         TRY(uname, bad);
