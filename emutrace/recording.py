@@ -58,6 +58,7 @@ class Outcome:
     panic: str | None = None  # What a guest's kernel said.
     icount: int | None = None  # QEMU's own count of a machine's instructions since its reset.
     ended_early: bool = False  # Tracing broke down while the guest ran on; `losses` says why.
+    untraced: tuple[str, ...] = ()  # Those of `losses` that are programs which ran unseen.
 
 
 @dataclass(frozen=True)
@@ -97,7 +98,12 @@ class Recording:
 
     @property
     def complete(self) -> bool:
-        """False if the file was cut off, or tracing broke down. It holds the run until then."""
+        """False if the file was cut off, tracing broke down, or a program ran untraced."""
+        return self.reaches_end and not self.outcome.untraced
+
+    @property
+    def reaches_end(self) -> bool:
+        """No part of the API: whether what was traced was recorded to its end."""
         return self._summary is not None and not self.outcome.ended_early
 
     @property
@@ -165,7 +171,7 @@ class Recording:
         a thread that crashed is then first."""
         if at is not None:
             return stacks_at(self._reader, self._moment(at))
-        stored = self._reader.final_stacks if self.complete else None
+        stored = self._reader.final_stacks if self.reaches_end else None
         namer, roster = StackNamer(self._reader), self._reader.roster
         return [
             ThreadStack(
@@ -294,7 +300,7 @@ class Recording:
             self._require_accesses()
         watched = watched_targets(self._places, watch) if watch else {}
         first, last = self._window(start, end)
-        first = max(first, self.overview.start) if self.complete else first
+        first = max(first, self.overview.start) if self.reaches_end else first
         return memory_counters(self._reader, first, last, watched, self.progress)
 
     def export(
@@ -361,7 +367,7 @@ class Recording:
         last = END_OF_TIME if end is None else min(operator.index(end), END_OF_TIME)
         if first >= last:
             raise EmutraceError(f"the window from {first} to {last} is empty: give a later --to")
-        if self.complete and (start, end) != (None, None):
+        if self.reaches_end and (start, end) != (None, None):
             known = self.overview
             if first >= known.end or last <= known.start:
                 raise EmutraceError(

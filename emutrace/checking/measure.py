@@ -44,6 +44,7 @@ def measure(
     variables = dict(sorted(request.added_variables().items()))
     # An empty model is each architecture's steady one, whatever the default of `run` may be.
     pinned = replace(request, environment=ENVIRONMENT, seed=1, export=False, cpu=request.cpu or "")
+    pinned = replace(pinned, heeds_requests=False)
     with ExitStack() as stack:
         if request.image is None:  # In an image, every path is fixed already.
             command, name, variables = stack.enter_context(staged(request.command, variables))
@@ -90,6 +91,12 @@ def _measure_once(
         if outcome.signal == signal.SIGILL:
             remedy = f"if it needs a later CPU than {cpu}, name one with --cpu"
         raise MachineFailed(f"the program died of {signal_name(outcome.signal)}: {remedy}", lines)
+    if not recording.complete:
+        reasons = (
+            *(outcome.untraced or outcome.losses),
+            "a count without that work proves nothing",
+        )
+        raise EmutraceError(f"{'; '.join(reasons)}: check a command that runs wholly in the trace")
     costs = _costs_beneath(recording, function) if function else _costs(recording)
     result = Baseline(
         instructions=sum(costs.values()) if function else recording.overview.instructions,
@@ -145,5 +152,10 @@ def _notes(recording: Recording, function: str | None) -> Iterator[str]:
     yield from recording.outcome.losses
     if function and source_name(function) in OwnCode(recording.reader).inlined:
         yield f"{function} is also inlined, and those copies are not counted: mark it noinline"
+    calls = recording.syscalls("%process", stacks=True) if function else ()
+    starts = (call for call in calls if call.name.startswith(("clone", "fork", "vfork", "exec")))
+    callers = {source_name(frame.function) for call in starts for frame in call.frames or ()}
+    if function and source_name(function) in callers:
+        yield f"{function} starts threads or programs, whose work counts only without --function"
     if not function and next(recording.syscalls("getcwd"), None):
         yield "the program asks for its working folder, whose length may move the count a little"

@@ -62,7 +62,7 @@ def command(
     """Run builds of one program, and find where they first part.
 
     Each gets the same ARGS, input and randomness. The exit status is 1 if the runs diverge, or
-    differ in their output or exit status.
+    differ in their output or exit status, and 2 if work that might differ ran untraced.
     """
     if arches and not images:
         raise click.UsageError("--arch is for --image: a PROGRAM's header names its own.")

@@ -11,7 +11,7 @@ from emutrace.cli import options
 from emutrace.cli.divergence import divergence_lines
 from emutrace.cli.output import print_json, quoted, remark, table
 from emutrace.comparison.result import Comparison
-from emutrace.comparison.wording import ratio, suspects
+from emutrace.comparison.wording import no_divergence, ratio, suspects
 from emutrace.errors import EmutraceError
 from emutrace.files import Output
 from emutrace.recording import Recording
@@ -72,7 +72,7 @@ def conclude(
             _verdict(comparison),
         )
         click.echo("\n\n".join(filter(None, map("\n".join, sections))))
-    return int(comparison.has_finding)
+    return 2 if comparison.is_inconclusive else int(comparison.has_finding)
 
 
 def _runs(comparison: Comparison) -> Iterator[str]:
@@ -129,7 +129,9 @@ def _syscalls(comparison: Comparison) -> Iterator[str]:
 
 def _output(comparison: Comparison) -> Iterator[str]:
     runs, differing = [run for run in comparison.runs if run.whole], comparison.differing_streams()
-    is_seen = len(runs) == len(comparison.runs) and all(run.syscalls for run in runs)
+    is_seen = len(runs) == len(comparison.runs) and all(
+        run.syscalls and run.complete for run in runs
+    )
     if is_seen and not differing:
         is_whole = all(each.is_whole for run in runs for each in run.streams.values())
         yield "The output is the same" + (
@@ -145,7 +147,10 @@ def _output(comparison: Comparison) -> Iterator[str]:
 
 def _verdict(comparison: Comparison) -> Iterator[str]:
     for other, divergence in enumerate(comparison.divergences, 1):
-        yield from divergence_lines(divergence, ("A", comparison.runs[other].label))
+        if divergence:
+            yield from divergence_lines(divergence, ("A", comparison.runs[other].label))
+        else:
+            yield no_divergence(comparison, other)
         for index, line in enumerate(suspects(comparison, other)):
             yield printable(f"  {line}" if index else line)
     yield from (printable(f"Limit: {each}.") for each in comparison.limits)

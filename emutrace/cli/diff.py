@@ -23,7 +23,7 @@ def command(
     """Compare recordings, and find where they first part.
 
     They may be of different builds and architectures. The exit status is 1 if the runs diverge, or
-    differ in their output or exit status.
+    differ in their output or exit status, and 2 if a recording lacks work that might differ.
     """
     if len(paths) < 2:
         raise click.UsageError("Give two or more recordings.", click.get_current_context())

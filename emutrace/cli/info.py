@@ -33,7 +33,8 @@ def command(path: Path, console: bool, as_json: bool) -> None:
 
 def _print_facts(recording: Recording) -> None:
     info, overview = recording.info(with_fingerprint=False), recording.overview
-    state = "complete" if recording.complete else "cut off"
+    lack = "incomplete" if recording.reaches_end else "cut off"
+    state = "complete" if recording.complete else lack
     facts = {
         "command": quoted(*info["command"]),
         "guest": f"{info['arch']}, {info['mode']} mode, QEMU {info['qemu']}",

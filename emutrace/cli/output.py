@@ -39,6 +39,8 @@ def opened(path: Path, doing: str | None, symbols: Sequence[str] = ()) -> Iterat
     recording = Recording(path, symbols)
     if recording.outcome.ended_early:
         remark(f"{path} ends before its run did: `emutrace info` says why")
+    elif recording.outcome.untraced:
+        remark(f"{path} lacks programs that ran untraced: `emutrace info` says which")
     elif not recording.complete:
         remark(f"{path} is cut off: it holds the run up to its last whole chunk")
     with ExitStack() as stack:

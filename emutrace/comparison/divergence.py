@@ -271,7 +271,7 @@ class Pairing:
 
 
 def has_ending(recording: Recording) -> bool:
-    return recording.complete and not recording.outcome.stopped_at
+    return recording.reaches_end and not recording.outcome.stopped_at
 
 
 def _tells_no_more(suspect: Suspect, found: Divergence) -> bool:

@@ -29,6 +29,7 @@ class Run:
     signal: int | None
     timed_out: bool
     whole: bool  # The recording goes from the run's start to its end.
+    complete: bool  # It finished, and nothing is missing that was not left out on purpose.
     instructions: int
     mix: dict[str, int]
     code_bytes: int
@@ -60,6 +61,11 @@ class Comparison:
     def has_finding(self) -> bool:
         endings = {each.ending for each in self.runs} - {"unknown"}
         return self.first_divergence is not None or len(endings) > 1 or self.output_differs
+
+    @property
+    def is_inconclusive(self) -> bool:
+        """The runs may have parted in work that a recording lacks."""
+        return not self.has_finding and not all(each.complete for each in self.runs)
 
     @property
     def output_differs(self) -> bool:
@@ -97,6 +103,7 @@ class Comparison:
             "divergences": [divergence_json(each) for each in self.divergences],
             "suspects": [list(map(asdict, each)) for each in self.suspects],
             "output_differs": self.output_differs,
+            "inconclusive": self.is_inconclusive,
             "limits": self.limits,
             "functions": [
                 {**vars(row), "sides": [vars(each) for each in row.sides]} for row in self.functions
@@ -160,6 +167,7 @@ def _run(label: str, recording: Recording, survey: Survey) -> Run:
         signal=outcome.signal,
         timed_out=outcome.timed_out,
         whole=has_ending(recording) and recording.reader.seek(0).checkpoint is None,
+        complete=recording.complete and not outcome.timed_out,
         instructions=int(survey.counts.sum()),
         mix=facts.mix,
         code_bytes=facts.code_bytes,
@@ -171,7 +179,7 @@ def _run(label: str, recording: Recording, survey: Survey) -> Run:
 
 def _limits(run: Run, recording: Recording, own: OwnCode) -> Iterator[str]:
     outcome = recording.outcome
-    if not recording.complete:
+    if not recording.reaches_end:
         yield f"{run.label} is cut off: it has no source lines, and is compared as far as it goes"
     elif own.is_stripped:
         yield (
@@ -180,6 +188,7 @@ def _limits(run: Run, recording: Recording, own: OwnCode) -> Iterator[str]:
         )
     elif not own.has_sources:
         yield f"{run.label} has no source lines, and its inlining is unknown: build it with -g"
-    if outcome.timed_out or outcome.stopped_at or recording.reader.seek(0).checkpoint:
+    is_part = outcome.stopped_at or recording.overview.gaps or recording.reader.seek(0).checkpoint
+    if outcome.timed_out or is_part:
         yield f"{run.label} holds only a part of its run, and so do its counts"
     yield from (f"{run.label}: {loss}" for loss in outcome.losses)

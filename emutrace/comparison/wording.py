@@ -6,6 +6,15 @@ from emutrace.comparison.result import Comparison
 MOST_SUSPECTS = 5
 
 
+def no_divergence(comparison: Comparison, other: int) -> str:
+    pair = (comparison.runs[0], comparison.runs[other])
+    both = " and ".join(run.label for run in pair)
+    if lacking := " and ".join(run.label for run in pair if not run.complete):
+        return f"It is not known whether {both} diverge: work of {lacking} was not recorded."
+    reach = "" if all(run.whole for run in pair) else ", in the parts that were recorded"
+    return f"No divergence was found between {both}{reach}."
+
+
 def doubts(divergence: Divergence) -> list[str]:
     found = []
     if divergence.line is None:

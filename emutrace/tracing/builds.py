@@ -62,7 +62,7 @@ def run_builds(
     for label, request in zip(LABELS, requests, strict=False):
         output = request.output_file(f".{label.lower()}.emutrace")
         with tempfile.NamedTemporaryFile() as stdout, tempfile.NamedTemporaryFile() as stderr:
-            alike = replace(request, output=output, export=False, seed=1)
+            alike = replace(request, output=output, export=False, seed=1, heeds_requests=False)
             recording = trace_redirected(alike, stdin, stdout, stderr, remark)
             if recording.outcome.signal == signal.SIGINT:
                 raise KeyboardInterrupt

@@ -28,6 +28,7 @@ class TraceOptions:
     timeout: float | None = None
     export: bool = True
     debug_dirs: Sequence[Place] = ()
+    heeds_requests: bool = True  # The program's own, to start and stop recording.
     on_batch: "Callable[[Batch], object] | None" = None  # Called while the guest runs.
 
     def __post_init__(self) -> None:

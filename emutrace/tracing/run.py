@@ -114,4 +114,4 @@ class _Run:
         losses = list(self._processes.losses)
         if child.was_abandoned:
             losses.append("children that outlived the program were left running, untraced")
-        return Outcome(*child.ending, self._timed_out, tuple(losses))
+        return Outcome(*child.ending, self._timed_out, tuple(losses), untraced=tuple(losses))

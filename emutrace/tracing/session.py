@@ -74,7 +74,10 @@ class Session:
         self._is_whole = options.start_at is None and options.last is None
         self._census, self._timeline = Census(self.roster), None
         outputs = Options(
-            heeds_requests=True, memory_notes=True, placements=options.mem, thread_stacks=True
+            heeds_requests=options.heeds_requests,
+            memory_notes=True,
+            placements=options.mem,
+            thread_stacks=True,
         )
         if self._trace_file and self._is_whole:
             writer = self._perfetto = PerfettoWriter(self._trace_file, self.code, self.roster)
