@@ -30,6 +30,8 @@ def command(names: tuple[str, ...], needs_vm: bool, as_json: bool) -> int:
         for checkup in checkups:
             click.secho(checkup.arch.name, bold=True)
             _show("qemu", checkup.qemu)
+            if checkup.built_qemu:
+                _show("built", checkup.built_qemu, "yellow")
             _show("sysroot", checkup.sysroot)
             if checkup.vm:
                 colour = "red" if needs_vm else "yellow"
@@ -46,6 +48,8 @@ def _show(part: str, finding: Finding, colour_if_missing: str = "red") -> None:
         detail = "the host's own libraries" if finding.path == HOST else str(finding.path)
     version = f" ({finding.version})" if finding.version else ""
     click.echo(f"  {part:8} {status}  {printable(detail + version)}")
+    for remark in finding.remarks:
+        click.echo(f"  {'':8} {'note':7}  {printable(remark)}")
     if finding.remedy:
         click.echo(f"  {'':8} {'fix':7}  {finding.remedy.command or finding.remedy.advice}")
 
@@ -69,6 +73,7 @@ def _as_json(checkup: Checkup) -> dict[str, object]:
         "arch": checkup.arch.name,
         "ready": checkup.ready,
         "qemu": emulator(checkup.qemu),
+        "built_qemu": emulator(checkup.built_qemu) if checkup.built_qemu else None,
         "sysroot": part(checkup.sysroot),
         "vm": machine(checkup.vm) if checkup.vm else None,
     }

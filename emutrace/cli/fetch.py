@@ -1,14 +1,16 @@
 """emutrace fetch"""
 
+import platform
 from collections.abc import Callable
 from pathlib import Path
 
 import click
 
 from emutrace.arch import ALL, by_name
-from emutrace.guest import kernels, system_fetch
+from emutrace.guest import cache, kernels, system_fetch
 from emutrace.guest.fetch import fetch_qemu, fetch_sysroot, to_stderr
-from emutrace.guest.qemu import NoUsableQemu, Qemu, fetched_qemu, probe
+from emutrace.guest.qemu import NoUsableQemu, Qemu, built_qemu, fetched_qemu, probe
+from emutrace.guest.qemu_build import build_qemu
 from emutrace.guest.sysroot import default_root
 from emutrace.guest.system_qemu import fetched_system_qemu, probe_system
 from emutrace.guest.vm_arches import SUITES, VM_ARCHES, vm_arch
@@ -20,24 +22,47 @@ def command() -> None:
 
 
 @command.command()
-@click.option("--arch", "names", metavar="A", multiple=True, help="Try only this one's emulator.")
+@click.option(
+    "--arch",
+    "names",
+    metavar="A",
+    multiple=True,
+    help="Try or build only this one's emulator. [default: all; with --build, the host's]",
+)
+@click.option("--build", is_flag=True, help="Build a current QEMU for programs. Takes minutes.")
+@click.option(
+    "--source",
+    metavar="FILE",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    help="With --build: a local archive of QEMU's source.",
+)
 @click.option("--system", is_flag=True, help="Fetch the system emulators, for `vm`.")
 @click.option(
     "--suite",
     type=click.Choice(SUITES),
     help=f"With --system: the Debian suite. [default: {system_fetch.DEFAULT_SUITE}]",
 )
-def qemu(names: tuple[str, ...], system: bool, suite: str | None) -> None:
+def qemu(
+    names: tuple[str, ...], build: bool, source: Path | None, system: bool, suite: str | None
+) -> None:
     """Fetch emulators that load plugins.
 
     It tries each of them, and prints its path.
     """
+    if source and not build:
+        raise click.UsageError("--source needs --build.")
+    if build and system:
+        raise click.UsageError("--build makes no system emulators: leave out one of the two.")
     if system:
         suite = suite or system_fetch.DEFAULT_SUITE
         paths = [fetched_system_qemu(arch, suite) for arch in [*map(vm_arch, names)] or VM_ARCHES]
         _try_each(paths, probe_system, system_fetch.fetch_system_qemu(suite))
     elif suite:
         raise click.UsageError("--suite needs --system.")
+    elif build:
+        architectures = [by_name(name) for name in names or [platform.machine()]]
+        build_qemu(architectures, source)
+        _try_each([*map(built_qemu, architectures)], probe, cache.built_qemu_tree())
     else:
         paths = [fetched_qemu(arch) for arch in [*map(by_name, names)] or ALL]
         _try_each(paths, probe, fetch_qemu())

@@ -16,6 +16,10 @@ def qemu_tree() -> Path:
     return cache_folder() / "qemu-user"
 
 
+def built_qemu_tree() -> Path:
+    return cache_folder() / "qemu-built"
+
+
 def sysroot_tree(arch: Arch) -> Path:
     return cache_folder() / f"sysroot-{arch.name}"
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from emutrace.arch import Arch
 from emutrace.guest import remedies
 from emutrace.guest.kernels import fetched_busybox, fetched_kernel
-from emutrace.guest.qemu import NoUsableQemu, Qemu, find_qemu
+from emutrace.guest.qemu import NoUsableQemu, Qemu, built_qemu, find_qemu, probe
 from emutrace.guest.sysroot import default_root
 from emutrace.guest.system_qemu import find_system_qemu
 from emutrace.guest.vm_arches import VM_ARCHES
@@ -21,6 +21,7 @@ class Finding:
     version: str | None = None
     problem: str | None = None
     remedy: remedies.Remedy | None = None
+    remarks: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,7 @@ class Checkup:
     qemu: Finding
     sysroot: Finding
     vm: VmCheckup | None  # None if no VM has this architecture.
+    built_qemu: Finding | None  # None until `fetch qemu --build`.
 
     @property
     def ready(self) -> bool:
@@ -50,13 +52,22 @@ def check(arch: Arch) -> Checkup:
     vm = None
     if arch in VM_ARCHES:
         vm = VmCheckup(_check_qemu(find_system_qemu, arch), _check_kernel(arch))
-    return Checkup(arch, _check_qemu(find_qemu, arch), _check_sysroot(arch), vm)
+    built = _check_qemu(_probe_built, arch) if built_qemu(arch).exists() else None
+    return Checkup(arch, _check_qemu(find_qemu, arch), _check_sysroot(arch), vm, built)
+
+
+def _probe_built(arch: Arch) -> Qemu:
+    try:
+        return probe(built_qemu(arch))
+    except NoUsableQemu as refusal:
+        advice = f"remove it, and {remedies.for_current_qemu(arch).advice}"
+        raise NoUsableQemu(refusal.reason, advice) from None
 
 
 def _check_qemu(find: Callable[[Arch], Qemu], arch: Arch) -> Finding:
     try:
         qemu = find(arch)
-        return Finding(qemu.path, qemu.version)
+        return Finding(qemu.path, qemu.version, remarks=qemu.remarks)
     except NoUsableQemu as refusal:
         return Finding(problem=refusal.reason, remedy=refusal.remedy)
 

@@ -6,8 +6,6 @@ mmdebstrap knows the archive's address, and has apt check its signatures. No pac
 import os
 import re
 import shutil
-import signal
-import subprocess
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -15,9 +13,11 @@ from functools import partial
 from pathlib import Path
 
 from emutrace.errors import EmutraceError
-from emutrace.text import from_guest
+from emutrace.guest.tools import ToolFailed, run_tool
 
 KEYRING = "usr/share/keyrings/debian-archive-keyring.gpg"
+SOURCE = ("source", "--only-source")
+ORIGINAL = re.compile(r" \S+_([\d.]+\d)\S*\.orig\.tar\.")
 # The host's hooks expect root, and its own package lists.
 WITHOUT_HOOKS = """\
 #clear APT::Update::Pre-Invoke;
@@ -26,15 +26,11 @@ WITHOUT_HOOKS = """\
 """
 
 
-class ToolFailed(Exception):
-    """Carries the line in which apt or mmdebstrap says why."""
-
-
 @dataclass(frozen=True)
 class Unpacker:
     scratch: Path  # An empty folder, which the caller removes.
     progress: Callable[[str], None]
-    lock: int  # The tools inherit it, so that it outlasts a fetch that was killed.
+    lock: int  # For the tools to inherit.
 
     def unpack(self, suite: str, arch: str | None, packages: Collection[str], into: Path) -> None:
         """Fill the empty folder `into`. `arch` is Debian's name for it; None is the host's."""
@@ -42,13 +38,14 @@ class Unpacker:
             self._mmdebstrap(suite, arch, into, [f"--include={','.join(sorted(packages))}"])
 
     @contextmanager
-    def archive(self, suite: str, arch: str | None) -> Iterator["Archive"]:
+    def archive(self, suite: str, arch: str | None, sources: bool = False) -> Iterator["Archive"]:
         """Read a suite's index, to pick packages from it. Backports come with their base."""
         root, base = self.scratch / "apt", suite.removesuffix("-backports")
         options = ["--skip=cleanup", '--extract-hook=cp "$MMDEBSTRAP_APT_CONFIG" "$1/apt.conf"']
-        if base != suite:
-            sources = '"$1/etc/apt/sources.list"'
-            options.append(f"--setup-hook=sed -i '1{{p;s/ {base} / {suite} /}}' {sources}")
+        edits = [] if base == suite else [f"1{{p;s/ {base} / {suite} /}}"]
+        if sources:
+            edits.append(f"/ {suite} /{{p;s/^deb /deb-src /}}")
+        options += (f"--setup-hook=sed -i '{edit}' \"$1/etc/apt/sources.list\"" for edit in edits)
         with _explained(suite):
             self._mmdebstrap(base, arch, root, options)
             apt = {"APT_CONFIG": str(root / "apt.conf")}
@@ -57,6 +54,21 @@ class Unpacker:
                 root,
                 release=() if base == suite else (f"--target-release={suite}",),
             )
+
+    def borrow(self, packages: Sequence[str]) -> Path:
+        """Unpack packages of the host's own distribution, with whatever they lack on this host.
+
+        Gives the root of their files, which last as long as the scratch folder.
+        """
+        self.progress(f"borrowing {' and '.join(packages)} from this host's apt sources")
+        try:
+            self._download_and_unpack(packages)
+        except ToolFailed as failure:
+            raise EmutraceError(
+                f"downloading {' and '.join(packages)} failed ({failure}): "
+                f"check the network, or run `sudo apt install {' '.join(packages)}`"
+            ) from None
+        return self._borrowed
 
     def _mmdebstrap(self, suite: str, arch: str | None, into: Path, options: list[str]) -> None:
         if re.search('[:"]', str(into)):
@@ -98,20 +110,12 @@ class Unpacker:
             missing.append("debian-archive-keyring")
             keyring = self._borrowed / KEYRING
         if missing:
-            self.progress(f"borrowing {' and '.join(missing)} from this host's apt sources")
-            try:
-                self._borrow(missing)
-            except ToolFailed as failure:
-                raise EmutraceError(
-                    f"downloading {' and '.join(missing)} failed ({failure}): "
-                    f"check the network, or run `sudo apt install {' '.join(missing)}`"
-                ) from None
+            self.borrow(missing)
         return mmdebstrap or str(self._borrowed / "usr/bin/mmdebstrap"), keyring
 
-    def _borrow(self, packages: Sequence[str]) -> None:
-        """Unpack packages of the host's own distribution, with whatever they lack on this host."""
+    def _download_and_unpack(self, packages: Sequence[str]) -> None:
         for folder in ("lists", "archives"):
-            (self.scratch / folder / "partial").mkdir(parents=True)
+            (self.scratch / folder / "partial").mkdir(parents=True, exist_ok=True)
         configuration = self.scratch / "apt.conf"
         configuration.write_text(WITHOUT_HOOKS)
         settings = (
@@ -130,6 +134,7 @@ class Unpacker:
         self._run([*apt, *download, *packages])
         for archive in self.scratch.glob("archives/*.deb"):
             self._run(["dpkg-deb", "--extract", str(archive), str(self._borrowed)])
+            archive.unlink()
 
     def _borrowed_perl(self) -> dict[str, str]:
         """A minimal host has Perl, but not the modules that mmdebstrap uses."""
@@ -145,33 +150,11 @@ class Unpacker:
     def _run(
         self, command: Sequence[str], variables: Mapping[str, str] = {}, folder: Path | None = None
     ) -> list[str]:
-        lines = []
-        with subprocess.Popen(
-            command,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            env={**os.environ, "LC_ALL": "C.UTF-8", **variables},
-            cwd=folder,
-            pass_fds=[self.lock],
-            start_new_session=True,
-        ) as tool:
-            assert tool.stdout
-            try:
-                for raw in tool.stdout:
-                    lines.append(from_guest(raw).strip())
-                    if step := re.match(
-                        r"I: (running apt-get \w+|downloading|extracting)", lines[-1]
-                    ):
-                        self.progress(step[1])
-            except BaseException:
-                # The whole group, so that nothing writes to the folder while it is removed.
-                os.killpg(tool.pid, signal.SIGKILL)
-                raise
-        if tool.returncode:
-            errors = [line.removeprefix("E: ") for line in lines if line.startswith("E: ")]
-            raise ToolFailed((errors or lines[-1:] or [f"exit status {tool.returncode}"])[0])
-        return lines
+        def watch(line: str) -> None:
+            if step := re.match(r"I: (running apt-get \w+|downloading|extracting)", line):
+                self.progress(step[1])
+
+        return run_tool(command, self.lock, watch, variables, folder)
 
 
 @dataclass(frozen=True)
@@ -195,12 +178,24 @@ class Archive:
 
     def extract(self, packages: Sequence[str], into: Path) -> None:
         """Unpack exactly these packages."""
-        # As root, apt would download as another user, who can't write here.
-        sandbox = "--option=APT::Sandbox::User=root"
-        self.run(["apt-get", "-q", *self.release, sandbox, "download", *packages])
+        self._download("download", *packages)
         for package in sorted(self.root.glob("*.deb")):
             self.run(["dpkg-deb", "--extract", str(package), str(into)])
             package.unlink()
+
+    def source_version(self, package: str) -> str:
+        """The version that its makers gave it. Needs an archive with sources."""
+        lines = self.run(["apt-get", *self.release, "--print-uris", *SOURCE, package])
+        return next((found[1] for found in map(ORIGINAL.search, lines) if found), "unknown")
+
+    def source(self, package: str) -> Path:
+        """Download its makers' archive, without Debian's patches."""
+        self._download(*SOURCE, "--download-only", package)
+        return next(self.root.glob(f"{package}_*.orig.tar.??"))
+
+    def _download(self, *arguments: str) -> None:
+        # As root, apt would download as another user, who can't write here.
+        self.run(["apt-get", "-q", *self.release, "--option=APT::Sandbox::User=root", *arguments])
 
 
 @contextmanager

@@ -20,6 +20,12 @@ from emutrace.text import from_guest
 
 READY = "emutrace plugin ready"
 PATIENCE_SECONDS = 20
+# QEMU changes its functions' parameters between versions, even those that it still accepts.
+NEWEST_API = 7
+# The plugin's repairs are for this release and later ones.
+OLDEST_RELEASE = (7, 2)
+# Meant for the user's programs, these would act on QEMU or its libraries.
+NOT_FOR_QEMU = ("QEMU_", "LD_", "G_", "MALLOC_", "GLIBC_TUNABLES")
 
 
 class NoUsableQemu(EmutraceError):
@@ -39,6 +45,15 @@ class NoPluginSupport(NoUsableQemu):
         super().__init__(f"{path} was built without plugin support")
 
 
+class UnknownApi(NoUsableQemu):
+    """The user may well expect this QEMU to be used, so it is not passed over in silence."""
+
+    def __init__(self, path: Path, api: str) -> None:
+        super().__init__(
+            f"{path} has version {api} of the plugin API, and emutrace knows none past {NEWEST_API}"
+        )
+
+
 @dataclass(frozen=True)
 class Qemu:
     command: tuple[str, ...]  # What starts it; QEMU's own options follow.
@@ -47,6 +62,7 @@ class Qemu:
     options: tuple[str, ...] = ()  # To follow `command`.
     environment: Mapping[str, str] = field(default_factory=dict, hash=False)  # To add to ours.
     known_banner: str | None = field(default=None, compare=False)
+    remarks: tuple[str, ...] = field(default=(), compare=False)  # On how it was chosen.
 
     @property
     def path(self) -> Path:
@@ -65,6 +81,11 @@ class Qemu:
         found = re.search(r" version (\S+)", self.banner)
         return found[1] if found else "unknown"
 
+    @property
+    def release(self) -> tuple[int, ...]:
+        """The first two numbers of its version."""
+        return tuple(map(int, re.findall(r"\d{1,9}", self.version)[:2]))
+
     def plugin_option(self, **arguments: str) -> str:
         """Give the value for `-plugin` that loads the plugin with these arguments."""
         api = {} if self.api is None else {"api": str(self.api)}
@@ -73,11 +94,12 @@ class Qemu:
 
     def call(self, *arguments: str, stdin: bytes = b"") -> subprocess.CompletedProcess[bytes]:
         """Ask QEMU something that it answers at once."""
+        ours = {name: it for name, it in os.environ.items() if not name.startswith(NOT_FOR_QEMU)}
         try:
             return subprocess.run(
                 [*self.command, *self.options, *arguments],
                 input=stdin,
-                env={**os.environ, **self.environment},
+                env={**ours, **self.environment},
                 capture_output=True,
                 timeout=PATIENCE_SECONDS,
             )
@@ -96,13 +118,19 @@ def find_qemu(arch: Arch, explicit: Path | None = None) -> Qemu:
             raise NoUsableQemu(f"{path} is not a qemu-{arch.qemu} (it says: {qemu.banner})")
         return qemu
 
+    def check_found(path: Path) -> Qemu:
+        qemu = probe(path)
+        if () < qemu.release < OLDEST_RELEASE:
+            raise NoUsableQemu(f"{path} is QEMU {qemu.version}, which is too old")
+        return qemu
+
     search = Search(
         variable=f"EMUTRACE_QEMU_{arch.name.upper()}",
         names=(f"qemu-{arch.qemu}", f"qemu-execve-{arch.qemu}"),  # The second is conda's.
-        fetched=(fetched_qemu(arch),),
-        check=probe,
+        fetched=(fetched_qemu(arch), built_qemu(arch)),
+        check=check_found,
         check_chosen=check_chosen,
-        remedy=remedies.for_qemu,
+        remedy=lambda: remedies.for_qemu(arch),
     )
     return search.run(explicit)
 
@@ -110,6 +138,11 @@ def find_qemu(arch: Arch, explicit: Path | None = None) -> Qemu:
 def fetched_qemu(arch: Arch) -> Path:
     """Say where `emutrace fetch qemu` puts the emulator."""
     return cache.qemu_tree() / "usr/bin" / f"qemu-{arch.qemu}"
+
+
+def built_qemu(arch: Arch) -> Path:
+    """Say where `emutrace fetch qemu --build` puts the emulator."""
+    return cache.built_qemu_tree() / "bin" / f"qemu-{arch.qemu}"
 
 
 def probe(path: Path) -> Qemu:
@@ -149,13 +182,17 @@ class Search(NamedTuple):
             return self._take(explicit, "--qemu")
         if chosen := os.environ.get(self.variable):
             return self._take(Path(chosen), f"${self.variable}")
-        reasons = []
+        refusals: list[NoUsableQemu] = []
         for path in self._installed():
             try:
-                return self.check(path)
+                qemu = self.check(path)
             except NoUsableQemu as refusal:
-                reasons.append(refusal.reason)
-        raise NoUsableQemu("; ".join(reasons) or f"no {self.names[0]} is on PATH", self.remedy())
+                refusals.append(refusal)
+                continue
+            too_new = (each.reason for each in refusals if isinstance(each, UnknownApi))
+            return replace(qemu, remarks=tuple(f"{each}: using {path}" for each in too_new))
+        reasons = "; ".join(each.reason for each in refusals)
+        raise NoUsableQemu(reasons or f"no {self.names[0]} is on PATH", self.remedy())
 
     def _take(self, name: Path, source: str) -> Qemu:
         try:
@@ -219,10 +256,13 @@ def commands_for(path: Path) -> list[tuple[str, ...]]:
 def _load_plugin(qemu: Qemu, arguments: Sequence[str]) -> Qemu:
     answer = qemu.call("-plugin", qemu.plugin_option(probe="on"), *arguments)
     said = from_guest(answer.stderr).strip()
+    # From the inside, the plugin can't tell some releases apart; the refusal can.
+    minimum = re.search(r"supports only a minimum version of (\d{1,9})", said)
+    api = minimum or re.search(rf"{READY} on API (\d+)", said)
+    if api and int(api[1]) > NEWEST_API:
+        raise UnknownApi(qemu.path, api[1])
     if answer.returncode == 0 and READY in said:
         return qemu
-    # From the inside, the plugin can't tell some releases apart; the refusal can.
-    minimum = re.search(r"supports only a minimum version of (\d+)", said)
     if minimum and qemu.api is None:
         return _load_plugin(replace(qemu, api=int(minimum[1])), arguments)
     if re.search(r"unknown option 'plugin'|-plugin: invalid option|interface not enabled", said):

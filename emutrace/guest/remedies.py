@@ -15,12 +15,12 @@ def can_fetch() -> bool:
     return all(map(shutil.which, ("apt-get", "dpkg-deb")))
 
 
-def for_qemu() -> Remedy:
-    return _fetch(
-        "qemu",
-        "install a dynamically linked qemu-user (Arch's and Nix's are), or build QEMU with "
-        "--enable-plugins; `{}` needs apt",
-    )
+def for_qemu(arch: Arch | None = None) -> Remedy:
+    return _run("emutrace fetch qemu") if can_fetch() else for_current_qemu(arch)
+
+
+def for_current_qemu(arch: Arch | None) -> Remedy:
+    return _run("emutrace fetch qemu --build" + (f" --arch {arch.name}" if arch else ""))
 
 
 def for_sysroot(arch: Arch) -> Remedy:
@@ -41,6 +41,8 @@ def for_kernel(arch: Arch) -> Remedy:
 def _fetch(what: str, without_apt: str) -> Remedy:
     """`without_apt` has {} for the command."""
     command = f"emutrace fetch {what}"
-    if can_fetch():
-        return Remedy(f"run `{command}`", command)
-    return Remedy(without_apt.format(command))
+    return _run(command) if can_fetch() else Remedy(without_apt.format(command))
+
+
+def _run(command: str) -> Remedy:
+    return Remedy(f"run `{command}`", command)

@@ -37,7 +37,10 @@ def test_an_unusable_one_is_passed_over_for_condas_name(
 def test_the_message_gives_the_cause_and_what_this_host_can_do(static_qemu, script, monkeypatch):
     static_qemu("bin/qemu-aarch64")
     monkeypatch.setenv("PATH", "bin")
-    with pytest.raises(NoUsableQemu, match="without plugin support: install a dynamically"):
+    with pytest.raises(
+        NoUsableQemu,
+        match="without plugin support: run `emutrace fetch qemu --build --arch aarch64`",
+    ):
         find_qemu(AARCH64)
     script("bin/apt-get", "")
     script("bin/dpkg-deb", "")
@@ -51,6 +54,35 @@ def test_a_refusal_tells_which_api_to_declare(script, monkeypatch):
     script("bin/qemu-aarch64", ONLY_API_7)
     monkeypatch.setenv("PATH", "bin")
     assert find_qemu(AARCH64).plugin_option(mem="on").endswith(",api=7,mem=on")
+
+
+@pytest.mark.parametrize(
+    "newer",
+    [ONLY_API_7.replace("7", "8"), "#!/bin/sh\necho emutrace plugin ready on API 8 >&2"],
+    ids=["demands it", "accepts ours"],
+)
+def test_an_unknown_api_is_refused_or_passed_over_aloud(newer, script, real_qemu, cli, monkeypatch):
+    unknown = script("first/qemu-aarch64", newer)
+    with pytest.raises(NoUsableQemu, match=r"version 8 of the plugin API.*correct --qemu"):
+        find_qemu(AARCH64, unknown)
+    known = real_qemu("second/qemu-aarch64")
+    monkeypatch.setenv("PATH", "first:second")
+    assert find_qemu(AARCH64).path == known
+    assert f"knows none past 7: using {known}" in cli("doctor", "--arch", "aarch64").stdout
+
+
+def test_a_release_before_the_repairs_is_used_only_on_request(script, monkeypatch):
+    text = "#!/bin/sh\necho qemu-aarch64 version 6.2.0; echo emutrace plugin ready >&2"
+    old = script("bin/qemu-aarch64", text)
+    monkeypatch.setenv("PATH", "bin")
+    with pytest.raises(NoUsableQemu, match=r"QEMU 6\.2\.0, which is too old: run `emutrace fetch"):
+        find_qemu(AARCH64)
+    assert find_qemu(AARCH64, old).path == old
+
+
+def test_the_users_variables_do_not_reach_a_probe(monkeypatch):
+    monkeypatch.setenv("QEMU_VERSION", "8")
+    assert find_qemu(AARCH64).release >= (7, 2)
 
 
 def test_a_refusal_is_retried_only_once(script):
