@@ -1,5 +1,6 @@
 #include "detours.h"
 
+#include <dlfcn.h>
 #include <link.h>
 #include <stdint.h>
 #include <string.h>
@@ -74,4 +75,38 @@ bool detours_install(const struct detour *detours, size_t count)
                      redirect(&qemu, DT_RELA, DT_RELASZ, detours, count);
     mprotect(guarded, size, PROT_READ);
     return found == (1u << count) - 1;
+}
+
+struct __attribute__((packed)) jump {
+#if defined(__x86_64__)
+    uint8_t code[6];
+#define JUMP_CODE {0xff, 0x25} /* jmp *0(%rip) */
+#else
+    uint32_t code[2];
+#define JUMP_CODE {0x58000050, 0xd61f0200} /* ldr x16, .+8; br x16 */
+#endif
+    void *target;
+};
+
+static bool protect_code(const struct detour *detours, size_t count, int protection)
+{
+    for (size_t i = 0; i < count; i++) {
+        uintptr_t start = (uintptr_t)dlsym(RTLD_DEFAULT, detours[i].name);
+        uintptr_t page = start & ~(uintptr_t)(getpagesize() - 1);
+        if (!start || mprotect((void *)page, start + sizeof(struct jump) - page, protection))
+            return false;
+    }
+    return true;
+}
+
+bool detours_replace(const struct detour *detours, size_t count)
+{
+    bool is_writable = protect_code(detours, count, PROT_READ | PROT_WRITE | PROT_EXEC);
+    for (size_t i = 0; is_writable && i < count; i++) {
+        struct jump *start = dlsym(RTLD_DEFAULT, detours[i].name);
+        *start = (struct jump){JUMP_CODE, detours[i].wrapper};
+        __builtin___clear_cache((char *)start, (char *)(start + 1));
+    }
+    protect_code(detours, count, PROT_READ | PROT_EXEC);
+    return is_writable;
 }

@@ -14,3 +14,7 @@ struct detour {
 
 /* False if QEMU does not import them all. */
 bool detours_install(const struct detour *, size_t count);
+
+/* Replaces functions that QEMU exports, all or none, by writing a jump over the start of each. Call
+ * it while QEMU has one thread. */
+bool detours_replace(const struct detour *, size_t count);

@@ -11,4 +11,5 @@ static void succeed(struct call *call)
 void install_repairs(void)
 {
     intercept("cacheflush", NULL, succeed);
+    repair_page_table();
 }

@@ -4,3 +4,5 @@
 
 /* Before QEMU loads the program. */
 void install_repairs(void);
+
+void repair_page_table(void);
