@@ -58,6 +58,7 @@ class Role(IntEnum):
     SIGRETURN = 12
     STAT = 13
     WRITE = 14
+    READ = 15
 
 
 class Origin(IntEnum):
@@ -107,6 +108,7 @@ SWITCH_ENDS = WAKE_IS_NEW = 1
 
 
 GAP_ASKS_START, GAP_ASKS_STOP, GAP_RESTORES, DATA_OF_STATE = 2, 4, 8, 0x1FFF
+DATA_WITHHELD = 0xFFFFFFFF  # As a byte count.
 STATE_PIECE = 16384  # The bytes in one record.
 
 
@@ -152,11 +154,21 @@ class SyscallRule(ctypes.Structure):
     _fields_ = (("role", ctypes.c_uint32), ("captures", Capture * 4))
 
 
+class Operand(ctypes.Structure):
+    _fields_ = [(name, ctypes.c_uint8) for name in ("source", "load", "offset", "added")]
+
+
+class Condition(ctypes.Structure):
+    _fields_ = (("operand", Operand), ("mask", ctypes.c_uint32), ("value", ctypes.c_uint32))
+
+
 class MemoryEffect(ctypes.Structure):
-    _fields_ = [
-        *((name, ctypes.c_uint32) for name in ("number", "unit", "command")),
-        *((name, ctypes.c_uint8) for name in ("kind", "argument", "length_argument", "selector")),
-    ]
+    _fields_ = (
+        *((name, ctypes.c_uint8) for name in ("kind", "after_failure")),
+        *((name, ctypes.c_uint16) for name in ("size", "step")),
+        *((name, Operand) for name in ("pointer", "count")),
+        ("conditions", Condition * 2),
+    )
 
 
 class MemoryRules(ctypes.Structure):
@@ -165,8 +177,23 @@ class MemoryRules(ctypes.Structure):
         ("span", ctypes.c_uint64),
         ("zeroing", Pattern),
         ("zeroed_bytes", ctypes.c_uint32),
-        ("effects", MemoryEffect * 192),
+        ("red_zone", ctypes.c_uint32),
+        ("firsts", ctypes.c_uint16 * (GUEST_SYSCALLS + 1)),
+        ("effects", MemoryEffect * 384),
     )
+
+
+class Secret(ctypes.Structure):
+    _fields_ = (
+        ("hash", ctypes.c_uint64),
+        ("size", ctypes.c_uint32),
+        ("kept", ctypes.c_uint32),
+        ("start", ctypes.c_char * 16),
+    )
+
+
+class Secrets(ctypes.Structure):
+    _fields_ = (("values", Secret * 256), ("own_folders", ctypes.c_uint64 * 2 * 8))
 
 
 class SyscallAbi(ctypes.Structure):
@@ -192,6 +219,7 @@ class Guest(ctypes.Structure):
         ("stack_writes", Pattern * 32 * 2),
         ("syscalls", SyscallRule * GUEST_SYSCALLS),
         ("memory", MemoryRules),
+        ("secrets", Secrets),
         ("abi", SyscallAbi),
     )
 

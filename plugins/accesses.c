@@ -61,6 +61,15 @@ void write_stores(size_t instruction, uint64_t address, const uint8_t *bytes, si
                  size);
 }
 
+void write_contents(size_t instruction, uint64_t address, uint64_t size)
+{
+    uint8_t bytes[4 * PAGE];
+    for (size_t count; size && (count = guest_read(address, bytes, smaller(size, sizeof bytes)));) {
+        write_stores(instruction, address, bytes, count);
+        address += count, size -= count;
+    }
+}
+
 bool take_traffic(struct memory_change *change)
 {
     *change = (struct memory_change){traffic[0], traffic[1]};

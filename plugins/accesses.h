@@ -8,14 +8,30 @@
 void watch_accesses(struct qemu_instruction *, size_t index, const uint8_t *bytes, size_t size);
 /* For a store that no callback reported. */
 void write_stores(size_t instruction, uint64_t address, const uint8_t *bytes, size_t size);
+/* The same, of what memory holds now. */
+void write_contents(size_t instruction, uint64_t address, uint64_t size);
 /* Says how much was loaded and stored since the last time. False if nothing was. */
 bool take_traffic(struct memory_change *);
 void finish_zeroing(void);
 
 /* syscall_effects.c */
 void before_effects(uint32_t number, const uint64_t arguments[6]);
-/* For a syscall that succeeded. In system mode, the kernel's own stores say what it wrote. */
-void write_effects(uint32_t number, const uint64_t arguments[6], uint64_t result, bool with_stores);
+/* In system mode, the kernel's own stores say what it wrote, and `in_machine` is the task's scope. */
+void write_effects(uint32_t number, const uint64_t arguments[6], int64_t result, uint32_t in_machine);
+
+/* mapping_effects.c. `heap` tells a machine's processes apart. */
+void write_mapping(struct effect, const uint64_t arguments[6], uint32_t heap);
+
+/* thread_ids.c */
+void before_clone(struct effect);
+void after_clone(struct effect);
+void clear_at_exit(uint64_t word);
+void before_exit(void);
+
+/* signal_frames.c */
+void set_alternate_stack(uint64_t description);
+/* Before the first block after a pause. */
+void write_signal_frame(uint64_t sp_before, uint64_t sp);
 
 /* system/values.c. Just after an access. False if there is no way to tell. */
 bool machine_value(uint32_t access, uint64_t address, size_t size, uint64_t value[2]);

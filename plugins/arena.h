@@ -12,6 +12,7 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "effects.h"
 #include "wire.h"
 
 #define ARENA_MAGIC 0x31616e6572617465ull
@@ -85,6 +86,7 @@ enum syscall_role {
     ROLE_SIGRETURN,
     ROLE_STAT, /* in user mode too: its first capture is a path, which may be a message */
     ROLE_WRITE,
+    ROLE_READ, /* in user mode too: from the descriptor that is its first argument */
 };
 
 struct syscall_rule {
@@ -99,35 +101,27 @@ struct pattern {
     uint32_t mask, value, verdict;
 };
 
-enum effect_kind { /* emutrace/syscalls/effects.tsv explains them */
-    EFFECT_FIXED = 1,
-    EFFECT_IF_FOUND,
-    EFFECT_RESULT,
-    EFFECT_IOVEC,
-    EFFECT_MESSAGE,
-    EFFECT_SIZED,
-    EFFECT_BITS,
-    EFFECT_POLL,
-    EFFECT_MAPS, /* From here on, they store nothing. */
-    EFFECT_UNMAPS,
-    EFFECT_REMAPS,
-    EFFECT_DISCARDS,
-    EFFECT_BREAK,
-};
-
-/* It holds if argument `selector` equals `command`, or if there is no such argument. */
-struct memory_effect {
-    uint32_t number, unit, command;
-    uint8_t kind, argument, length_argument, selector;
-};
-
-enum { MEMORY_EFFECTS = 192 };
-
 struct memory_rules {
     uint64_t low, span; /* only accesses that touch low ... low + span are recorded */
     struct pattern zeroing; /* an instruction that clears an aligned block, with no callback */
     uint32_t zeroed_bytes;
+    uint32_t red_zone;                   /* what a signal's frame spares below the stack pointer */
+    uint16_t firsts[GUEST_SYSCALLS + 1]; /* where each syscall's effects start */
     struct memory_effect effects[MEMORY_EFFECTS];
+};
+
+enum { SECRETS = 256, OWN_FOLDERS = 8 };
+
+/* A variable's value, after as many bytes of its name as are `kept`. */
+struct secret {
+    uint64_t hash; /* FNV-1a */
+    uint32_t size, kept;
+    char start[16];
+};
+
+struct secrets {
+    struct secret values[SECRETS];
+    uint64_t own_folders[OWN_FOLDERS][2]; /* by device and inode: these keep no file private */
 };
 
 enum { NUMBER_IN_REGISTER = 1, NUMBER_IN_SECOND_BYTE = 2 }; /* verdicts on an instruction */
@@ -150,6 +144,7 @@ struct guest {
     struct pattern stack_writes[2][GUEST_PATTERNS]; /* by instruction set */
     struct syscall_rule syscalls[GUEST_SYSCALLS];
     struct memory_rules memory;
+    struct secrets secrets;
     struct syscall_abi abi;
 };
 

@@ -1,6 +1,7 @@
 #include "captures.h"
 
 #include "guest_memory.h"
+#include "secrecy.h"
 #include "stream.h"
 
 enum { CAPTURE_BYTES = 4096, UNREADABLE = -1, MAX_VECTORS = 16 };
@@ -86,7 +87,7 @@ static ssize_t read_capture(const struct capture *capture, const uint64_t argume
 }
 
 static bool write_capture(const struct capture *capture, const uint64_t arguments[6],
-                          uint64_t result)
+                          uint64_t result, bool withholds)
 {
     struct {
         uint32_t size;
@@ -95,9 +96,17 @@ static bool write_capture(const struct capture *capture, const uint64_t argument
     ssize_t size = read_capture(capture, arguments, result, data.bytes);
     if (size == UNREADABLE)
         return false;
-    data.size = size;
+    bool is_sent = !capture->on_return && (capture->size == SIZE_ARGUMENT ||
+                                           capture->size == SIZE_IOVEC ||
+                                           capture->size == SIZE_MESSAGE_DATA);
+    if (withholds)
+        remember_private(data.bytes, size);
+    withholds |= is_sent && was_private(data.bytes, size);
+    if (capture->size != SIZE_FIXED)
+        hide_variables(data.bytes, size, size == capture->limit);
+    data.size = withholds ? DATA_WITHHELD : size;
     write_event(REC_DATA, DATA_DETAIL(capture->argument, capture->size, capture->on_return), &data,
-                sizeof data.size + size);
+                sizeof data.size + (withholds ? 0 : size));
     return size > 0;
 }
 
@@ -113,6 +122,6 @@ unsigned write_captures(const struct syscall_rule *rule, unsigned wanted, bool o
     unsigned missed = 0;
     for (int i = 0; i < SYSCALL_CAPTURES && rule->captures[i].limit; i++)
         if (wanted & 1 << i && rule->captures[i].on_return == on_return)
-            missed |= !write_capture(&rule->captures[i], arguments, result) << i;
+            missed |= !write_capture(&rule->captures[i], arguments, result, wanted & NO_PREVIEWS) << i;
     return missed;
 }

@@ -4,6 +4,7 @@
 #include "arena.h"
 
 enum { MAX_ERRNO = 4095, ALL_CAPTURES = (1 << SYSCALL_CAPTURES) - 1 };
+enum { NO_PREVIEWS = 1 << SYSCALL_CAPTURES }; /* say only that the bytes are withheld */
 
 const struct syscall_rule *rule_for(int64_t number);
 

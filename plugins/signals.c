@@ -33,6 +33,7 @@ static int on_sigprocmask(int how, const sigset_t *set, sigset_t *old)
     if (self.registers && !self.in_syscall && !self.paused) {
         write_place(REC_PAUSE);
         self.paused = true;
+        self.paused_sp = registers_near_sp(0);
         self.sample |= STACK_RESUMED;
         stream_update_limit();
     }

@@ -14,6 +14,7 @@ enum { HOT_WORDS = ACCESS_WORDS }; /* the most that a hot callback writes */
 struct stream {
     struct slot *slot; /* until it is opened, and once detached: a slot with no room */
     void *registers;   /* QEMU's register file for this vCPU, if it was found */
+    uint64_t paused_sp;
     uint32_t sample;   /* STACK_* reasons to record the stack pointer before the next block */
     uint32_t zeroing;  /* an instruction whose stores are still to be recorded (accesses.c) */
     bool opened, traced, in_syscall, paused;

@@ -1,20 +1,30 @@
 /* Records what a syscall did to memory, as the controller's table says. */
+#include <linux/ioctl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/sem.h>
+
 #include "accesses.h"
 #include "captures.h"
 #include "guest_memory.h"
 #include "stream.h"
 #include "translation.h"
 
-enum { MOST_VECTORS = 1024, POLL_ENTRY_BYTES = 8, POLL_ANSWER_AT = 6 };
-enum { NAME, NAME_LENGTH, VECTORS, VECTOR_COUNT, CONTROL, CONTROL_LENGTH, FLAGS }; /* of a msghdr */
+enum { MOST_VECTORS = 1024, NEIGHBOURS = 4 };
 
-/* The room that the caller gave for a socket's address or option. The kernel overwrites it. */
-static __thread uint32_t room __attribute__((tls_model("initial-exec")));
+/* The words of a msghdr, and then of an mmsghdr. */
+enum { NAME, NAME_LENGTH, VECTORS, VECTOR_COUNT, CONTROL, CONTROL_LENGTH, FLAGS, RECEIVED, STRIDE };
 
-#define FOR_EACH_EFFECT(each, wanted)                                                          \
-    for (const struct memory_effect *each = guest->memory.effects;                             \
-         each < guest->memory.effects + MEMORY_EFFECTS && each->kind; each++)                  \
-        if (each->number == (wanted))
+/* What the call may overwrite, for each of some effects in a row: old bytes, or the room that the
+ * caller gave for each address. */
+static __thread uint32_t (*saved)[MOST_VECTORS] __attribute__((tls_model("initial-exec")));
+
+static uint32_t *saved_for(const struct memory_effect *row)
+{
+    if (!saved && !(saved = calloc(NEIGHBOURS, sizeof *saved)))
+        abort();
+    return saved[(row - guest->memory.effects) % NEIGHBOURS];
+}
 
 static uint32_t read_int(uint64_t address)
 {
@@ -30,113 +40,182 @@ static uint64_t read_word(uint64_t array, size_t index)
     return value;
 }
 
-static void wrote(uint64_t address, uint64_t size)
+/* ---- Stores ---- */
+
+static void wrote_if_changed(uint64_t address, size_t size, const uint32_t *before)
 {
-    uint8_t bytes[4 * PAGE];
-    for (size_t count; size && (count = guest_read(address, bytes, smaller(size, sizeof bytes)));) {
-        write_stores(0, address, bytes, count);
-        address += count, size -= count;
-    }
+    uint8_t now[sizeof *saved];
+    if (memcmp(now, before, guest_read(address, now, smaller(size, sizeof now))) != 0)
+        write_contents(0, address, size);
 }
 
 static void wrote_vectors(uint64_t array, uint64_t count, uint64_t total)
 {
     for (uint64_t i = 0; i < smaller(count, MOST_VECTORS) && total; i++) {
         uint64_t size = smaller(read_word(array, 2 * i + 1), total);
-        wrote(read_word(array, 2 * i), size);
+        write_contents(0, read_word(array, 2 * i), size);
         total -= size;
     }
 }
 
-static void wrote_sized(uint64_t address, uint64_t length_at)
+static void wrote_sized(uint64_t address, uint64_t length_at, uint32_t room)
 {
     if (address) {
-        wrote(address, smaller(room, read_int(length_at)));
-        wrote(length_at, sizeof room);
+        write_contents(0, address, smaller(room, read_int(length_at)));
+        write_contents(0, length_at, sizeof room);
     }
 }
 
-static void wrote_message(uint64_t message, uint64_t total)
+static void wrote_message(uint64_t message, uint64_t total, uint32_t room)
 {
     size_t word = guest->word_size;
-    wrote_sized(read_word(message, NAME), message + NAME_LENGTH * word);
+    write_contents(0, read_word(message, NAME), smaller(room, read_int(message + NAME_LENGTH * word)));
+    write_contents(0, message + NAME_LENGTH * word, sizeof room);
     wrote_vectors(read_word(message, VECTORS), read_word(message, VECTOR_COUNT), total);
-    wrote(read_word(message, CONTROL), read_word(message, CONTROL_LENGTH));
-    wrote(message + CONTROL_LENGTH * word, word + sizeof(int32_t));
+    write_contents(0, read_word(message, CONTROL), read_word(message, CONTROL_LENGTH));
+    write_contents(0, message + CONTROL_LENGTH * word, word + sizeof(int32_t));
 }
 
-static void write_change(enum memory_change_kind kind, uint64_t address, uint64_t size)
-{
-    struct memory_change change = {address, (size + PAGE - 1) & -(uint64_t)PAGE};
-    write_event(REC_MEMORY, kind, &change, sizeof change);
-}
-
-static void write_stored(const struct memory_effect *effect, uint64_t address, uint64_t length,
-                         uint64_t result)
+static void wrote_messages(uint64_t message, uint64_t count, const uint32_t *rooms)
 {
     size_t word = guest->word_size;
-    switch (effect->kind) {
-    case EFFECT_FIXED:
-        return wrote(address, effect->unit);
-    case EFFECT_IF_FOUND:
-        return wrote(address, result ? effect->unit : 0);
-    case EFFECT_RESULT: /* Asked with no room, or to truncate, some say how much there was. */
-        return wrote(address, smaller(result, length) * effect->unit);
-    case EFFECT_IOVEC:
-        return wrote_vectors(address, length, result);
-    case EFFECT_MESSAGE:
-        return wrote_message(address, result);
-    case EFFECT_SIZED:
-        return wrote_sized(address, length);
-    case EFFECT_BITS:
-        return wrote(address, ((uint32_t)length + 8 * word - 1) / (8 * word) * word);
-    case EFFECT_POLL:
-        for (uint32_t i = 0; i < (uint32_t)length; i++)
-            wrote(address + i * POLL_ENTRY_BYTES + POLL_ANSWER_AT, sizeof(int16_t));
+    for (size_t i = 0; i < smaller(count, MOST_VECTORS); i++, message += STRIDE * word) {
+        wrote_message(message, read_int(message + RECEIVED * word), rooms[i]);
+        write_contents(0, message + RECEIVED * word, sizeof(int32_t));
     }
 }
 
-static void write_mapped(const struct memory_effect *effect, const uint64_t arguments[6],
-                         uint64_t result)
+static size_t semaphores_in(int set)
 {
-    switch (effect->kind) {
-    case EFFECT_MAPS: {
-        bool is_indirect = rule_for(effect->number)->role == ROLE_MMAP_INDIRECT;
-        return write_change(MEMORY_MAPPED, result,
-                            is_indirect ? read_word(arguments[0], 1) : arguments[1]);
-    }
-    case EFFECT_UNMAPS:
-        return write_change(MEMORY_UNMAPPED, arguments[0], arguments[1]);
-    case EFFECT_REMAPS:
-        write_change(MEMORY_UNMAPPED, arguments[0], arguments[1]);
-        return write_change(MEMORY_MAPPED, result, arguments[2]);
-    case EFFECT_DISCARDS:
-        return write_change(MEMORY_DISCARDED, arguments[0], arguments[1]);
-    case EFFECT_BREAK:
-        return write_change(MEMORY_BREAK, result, 0);
+    struct semid_ds status = {0};
+    semctl(set, 0, IPC_STAT, &status);
+    return status.sem_nsems;
+}
+
+static void write_stored(const struct memory_effect *row, struct effect it)
+{
+    switch (it.kind) {
+    case EFFECT_FIXED:
+        return write_contents(0, it.pointer, it.size);
+    case EFFECT_CHANGED:
+        return wrote_if_changed(it.pointer, it.size, saved_for(row));
+    case EFFECT_IF_FOUND:
+        return write_contents(0, it.pointer, it.result ? it.size : 0);
+    case EFFECT_RESULT: /* Asked with no room, or to truncate, some say how much there was. */
+        return write_contents(0, it.pointer, smaller(it.result, it.count) * it.size);
+    case EFFECT_ARRAY:
+        return write_contents(0, it.pointer, (it.count + it.step - 1) / it.step * it.size);
+    case EFFECT_EACH:
+        for (uint32_t i = 0; i < (uint32_t)it.count; i++)
+            write_contents(0, it.pointer + i * it.step, it.size);
+        return;
+    case EFFECT_IOVEC:
+        return wrote_vectors(it.pointer, it.count, it.result);
+    case EFFECT_MESSAGE:
+        return wrote_message(it.pointer, it.result, *saved_for(row));
+    case EFFECT_MESSAGES:
+        return wrote_messages(it.pointer, it.result, saved_for(row));
+    case EFFECT_SIZED:
+        return wrote_sized(it.pointer, it.count, *saved_for(row));
+    case EFFECT_ENCODED:
+        return write_contents(0, it.pointer, _IOC_DIR(it.count) & _IOC_READ ? _IOC_SIZE(it.count) : 0);
+    case EFFECT_SEMAPHORES:
+        return write_contents(0, it.pointer, semaphores_in(it.count) * it.size);
+    case EFFECT_CLONES:
+        return after_clone(it);
+    case EFFECT_CLEARS_AT_EXIT:
+        return clear_at_exit(it.pointer);
+    case EFFECT_ALTERNATE_STACK:
+        return set_alternate_stack(it.pointer);
+    default:
+        return;
     }
 }
+
+static void prepare(const struct memory_effect *row, struct effect it)
+{
+    size_t word = guest->word_size;
+    switch (it.kind) {
+    case EFFECT_CHANGED:
+        guest_read(it.pointer, saved_for(row), smaller(it.size, sizeof *saved));
+        return;
+    case EFFECT_SIZED:
+        *saved_for(row) = read_int(it.count);
+        return;
+    case EFFECT_MESSAGE:
+    case EFFECT_MESSAGES:
+        for (size_t i = 0; i < (it.kind == EFFECT_MESSAGE ? 1 : smaller(it.count, MOST_VECTORS)); i++)
+            saved_for(row)[i] = read_int(it.pointer + (i * STRIDE + NAME_LENGTH) * word);
+        return;
+    case EFFECT_CLONES:
+        return before_clone(it);
+    case EFFECT_EXITS:
+        free(saved);
+        saved = NULL;
+        return before_exit();
+    default:
+        return;
+    }
+}
+
+/* ---- The table ---- */
+
+struct call {
+    const uint64_t *arguments;
+    int64_t result;
+};
+
+/* NULL stays NULL. */
+static uint64_t value_of(struct operand operand, struct call call)
+{
+    uint64_t value = operand.source < SOURCE_RESULT    ? call.arguments[operand.source]
+                     : operand.source == SOURCE_RESULT ? (uint64_t)call.result
+                                                       : 0;
+    if (value && operand.load)
+        value = operand.load == sizeof(uint32_t) ? read_int(value + operand.offset)
+                                                 : read_word(value + operand.offset, 0);
+    return value ? value + operand.added : 0;
+}
+
+static bool holds(const struct memory_effect *row, struct call call)
+{
+    for (const struct condition *each = row->conditions;
+         each < row->conditions + EFFECT_CONDITIONS && each->mask; each++)
+        if ((value_of(each->operand, call) & each->mask) != each->value)
+            return false;
+    return true;
+}
+
+static struct effect work_out(const struct memory_effect *row, struct call call)
+{
+    return (struct effect){row->kind, value_of(row->pointer, call), value_of(row->count, call),
+                           row->size, row->step ? row->step : 1,    call.result};
+}
+
+#define FOR_EACH_EFFECT(row, number, call)                                                        \
+    if ((number) < GUEST_SYSCALLS)                                                                \
+        for (const struct memory_effect *row = guest->memory.effects + guest->memory.firsts[number]; \
+             row < guest->memory.effects + smaller(guest->memory.firsts[(number) + 1], MEMORY_EFFECTS); \
+             row++)                                                                               \
+            if (holds(row, call))
 
 void before_effects(uint32_t number, const uint64_t arguments[6])
 {
-    FOR_EACH_EFFECT(effect, number) {
-        if (effect->kind == EFFECT_SIZED)
-            room = read_int(arguments[effect->length_argument % 6]);
-        else if (effect->kind == EFFECT_MESSAGE)
-            room = read_int(arguments[effect->argument % 6] + NAME_LENGTH * guest->word_size);
-    }
+    struct call call = {arguments, 0};
+    FOR_EACH_EFFECT(row, number, call)
+        prepare(row, work_out(row, call));
 }
 
-void write_effects(uint32_t number, const uint64_t arguments[6], uint64_t result, bool with_stores)
+void write_effects(uint32_t number, const uint64_t arguments[6], int64_t result, uint32_t in_machine)
 {
-    FOR_EACH_EFFECT(effect, number) {
-        unsigned selector = effect->selector;
-        if (selector < 6 && (uint32_t)arguments[selector] != effect->command)
+    bool has_failed = result < 0 && result >= -MAX_ERRNO;
+    struct call call = {arguments, has_failed ? result : (int64_t)guest_unsigned(result)};
+    FOR_EACH_EFFECT(row, number, call) {
+        if (has_failed && !row->after_failure)
             continue;
-        if (effect->kind >= EFFECT_MAPS)
-            write_mapped(effect, arguments, result);
-        else if (with_stores)
-            write_stored(effect, arguments[effect->argument % 6],
-                         arguments[effect->length_argument % 6], result);
+        if (row->kind >= EFFECT_MAPS)
+            write_mapping(work_out(row, call), arguments, in_machine);
+        else if (record_accesses && !in_machine)
+            write_stored(row, work_out(row, call));
     }
 }

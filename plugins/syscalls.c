@@ -7,6 +7,7 @@
 #include "captures.h"
 #include "guest_memory.h"
 #include "messages.h"
+#include "secrecy.h"
 #include "stream.h"
 #include "translation.h"
 #include "user_mode.h"
@@ -73,13 +74,14 @@ void on_syscall_return(int64_t number, int64_t result)
     if (result >= 0 || result < -MAX_ERRNO) {
         result = guest_unsigned(result);
         fix_randomness(number, arguments, result);
-        write_captures(rule, ALL_CAPTURES, true, arguments, result);
-        write_effects(number, arguments, result, record_accesses);
+        bool withholds = rule->role == ROLE_READ && result && is_private(arguments[0]);
+        write_captures(rule, ALL_CAPTURES | withholds * NO_PREVIEWS, true, arguments, result);
         if (rule->role >= ROLE_MMAP && rule->role <= ROLE_MMAP_INDIRECT)
             note_mmap(rule->role, arguments, result);
         else if (rule->role == ROLE_PRCTL && arguments[0] == PR_SET_NAME)
             thread_note_name();
     }
+    write_effects(number, arguments, result, 0);
     write_event(REC_RESULT, 0, &result, sizeof result);
     if (result != RESULT_RESTART)
         pass_on_request(rule);

@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "accesses.h"
 #include "guest_memory.h"
 #include "interception.h"
 #include "qemu_api.h"
@@ -62,6 +63,8 @@ static __attribute__((noinline)) void before_block(void *id, void *registers)
             write_stamp(0);
         struct stack stack = registers_stack();
         write_event(REC_STACK, self.sample, &stack, sizeof stack);
+        if (self.paused && record_accesses)
+            write_signal_frame(self.paused_sp, stack.sp);
     }
     self.sample = 0;
     self.paused = false;

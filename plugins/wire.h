@@ -83,7 +83,7 @@ enum record_kind {
 #define DATA_DETAIL(argument, size, on_return) ((argument) << 4 | (size) << 1 | (on_return))
 
 enum {
-    ACCESS_UNKNOWN = 8,  /* its value could not be read */
+    ACCESS_UNKNOWN = 8,  /* its value could not be read, or is withheld */
     STAMP_JOINS = 1,     /* the thread may have waited for any earlier stamp */
     STAMP_SIBLING = 2,   /* another thread of its process has ended */
     END_AT_BOUNDARY = 1, /* its last block is known to have run to the end */
@@ -110,6 +110,8 @@ enum {
     WAKE_IS_NEW = 1,
 };
 
+#define DATA_WITHHELD UINT32_MAX /* as the byte count of REC_DATA */
+
 enum trap_kind { TRAP_INTERRUPT, TRAP_EXCEPTION, TRAP_SYSCALL };
 enum scope_origin { SCOPE_FOUND, SCOPE_FORKED, SCOPE_EXECED, SCOPE_OF_KERNEL };
 enum { MAX_CPUS = 256, PROBE_VALUES = 4 };
@@ -127,7 +129,9 @@ enum memory_change_kind {
     MEMORY_MAPPED,  /* an address and a size, as for the next two */
     MEMORY_UNMAPPED,
     MEMORY_DISCARDED,
-    MEMORY_BREAK, /* the heap's end */
+    MEMORY_BREAK,  /* the heap's end */
+    MEMORY_SHARED, /* the address of the next mapping, and a number for its first byte that is
+                    * the same in all who share it */
 };
 
 struct PACKED memory_change {

@@ -15,6 +15,7 @@ from emutrace.replay.engine import Engine, Options
 from emutrace.replay.playback import Playback, Progress
 from emutrace.store.reader import RecordingReader
 from emutrace.store.roster import Roster
+from emutrace.syscalls.capture import Withheld
 
 EXECS = ("execve", "execveat")
 
@@ -72,15 +73,18 @@ def _decode(
     arch_name: str, number: int, arguments: tuple[int, ...], result: int | None, captured: bytes
 ) -> "syscalls.Decoded":
     memory = {
-        (detail >> 4, syscalls.Size(detail >> 1 & 7), bool(detail & 1)): payload[4:][
-            : wire.WORD.unpack_from(payload)[0]
-        ]
+        (detail >> 4, syscalls.Size(detail >> 1 & 7), bool(detail & 1)): _captured(payload)
         for _, detail, payload in wire.records(captured)
     }
     guest = by_name(arch_name)
     if result is None and syscalls.name(guest, number) in EXECS:
         result = 0  # Only a failed exec returns.
     return syscalls.decode(guest, number, arguments, result, memory)
+
+
+def _captured(payload: bytes) -> bytes:
+    (size,) = wire.WORD.unpack_from(payload)
+    return Withheld() if size == wire.DATA_WITHHELD else payload[wire.WORD.size :][:size]
 
 
 def syscall_log(

@@ -2,6 +2,7 @@
 
 from emutrace.arch.base import (
     NO_EFFECT,
+    AccessQuirks,
     Arch,
     Crossing,
     Effect,
@@ -156,5 +157,6 @@ ARCH = Arch(
     return_slot=8,
     signal_register=3,
     goroutine_register=10,
+    quirks=AccessQuirks(red_zone=128),
     machine=MACHINE,
 )

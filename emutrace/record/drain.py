@@ -21,6 +21,7 @@ from emutrace.record.guest_table import (
     describe_machine,
     describe_memory,
 )
+from emutrace.record.secrecy import Secrecy
 
 SMALLEST_BATCH, LARGEST_BATCH = 1 << 14, 1 << 18  # In words.
 BATCH_AHEAD = 1 << 19  # Enough to pay for waking a thread.
@@ -60,7 +61,7 @@ class Drain:
                 f"cannot reserve 1.2 GB of System V memory ({os.strerror(ctypes.get_errno())}): "
                 "raise `ulimit -v`, or the sysctls kernel.shmmax, kernel.shmall and kernel.shmmni"
             )
-        self.access_rules = AccessRules()
+        self.access_rules, self.secrecy = AccessRules(), Secrecy()
         self._guests: list[Arch] = []
         self._tables: list[tuple[wire.Guest, bytes]] = []  # And what we wrote there.
         self._ids: dict[int, array[int]] = {}
@@ -98,6 +99,7 @@ class Drain:
             table = _guest(self._drain, len(self._guests)).contents
             describe_guest(arch, table)
             describe_memory(arch, self.access_rules, table.memory)
+            self.secrecy.describe(table.secrets)
             if arch.machine:
                 describe_machine(arch.machine, arch.syscall_abi, self.system.machine)
             self._guests.append(arch)

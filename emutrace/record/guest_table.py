@@ -1,5 +1,6 @@
 """Puts an architecture into the tables that drive the plugin."""
 
+from itertools import accumulate, chain
 from typing import NamedTuple
 
 from emutrace import syscalls, wire
@@ -22,6 +23,7 @@ ROLES = {
     "rt_sigreturn": Role.SIGRETURN,
     **dict.fromkeys(syscalls.LOOK_UPS, Role.STAT),
     "write": Role.WRITE,
+    **dict.fromkeys(("read", "pread64", "readv", "preadv", "preadv2"), Role.READ),
 }
 
 
@@ -63,6 +65,7 @@ def describe_abi(arch: Arch, table: wire.SyscallAbi) -> None:
 class AccessRules(NamedTuple):
     span: range = range(2**64)  # Only accesses that touch it are recorded.
     user_cpu: str | None = None  # The model that the user chose for user mode.
+    stores: bool = True  # What syscalls store is wanted.
 
 
 def describe_memory(arch: Arch, rules: AccessRules, table: wire.MemoryRules) -> None:
@@ -70,7 +73,11 @@ def describe_memory(arch: Arch, rules: AccessRules, table: wire.MemoryRules) -> 
     quirks, model = arch.quirks, (rules.user_cpu or "").partition(",")[0]
     table.zeroing = wire.Pattern(*quirks.zeroing)
     table.zeroed_bytes = dict(quirks.zeroed_bytes_by_cpu).get(model, quirks.zeroed_bytes)
-    for index, effect in enumerate(effects(arch)):
+    table.red_zone = quirks.red_zone
+    by_number = effects(arch, rules.stores)
+    listed = [by_number.get(number, ()) for number in range(wire.GUEST_SYSCALLS)]
+    table.firsts[1:] = list(accumulate(map(len, listed)))
+    for index, effect in enumerate(chain.from_iterable(listed)):
         table.effects[index] = wire.MemoryEffect(*effect)
 
 

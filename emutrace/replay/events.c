@@ -176,8 +176,9 @@ static void on_record(struct engine *engine, const uint32_t *record)
     case REC_ACCESS:
         return on_access(engine, thread, detail, PAYLOAD(struct access));
     case REC_MEMORY:
-        return output_memory_note(engine, thread, MIN(detail, MEMORY_BREAK),
-                                  PAYLOAD(struct memory_change));
+        if (detail <= MEMORY_SHARED)
+            output_memory_note(engine, thread, detail, PAYLOAD(struct memory_change));
+        return;
     case REC_STAMP:
         if (is_too_deep(thread->context))
             on_gap(engine, thread);
@@ -197,7 +198,9 @@ static void on_record(struct engine *engine, const uint32_t *record)
         return on_result(engine, thread, two_words(record + 1));
     case REC_FORK:
         output_memory_note(engine, thread, NOTE_FORK, (struct memory_change){record[1], 0});
-        return thread_fork(engine, thread, record[1]);
+        thread_fork(engine, thread, record[1]);
+        LAST(engine->threads)->state.syscall = thread->state.syscall; /* It may store in the child. */
+        return;
     case REC_GAP:
         return on_gap(engine, thread);
     case REC_END:

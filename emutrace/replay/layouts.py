@@ -59,6 +59,7 @@ class MemoryChange(IntEnum):
     UNMAPPED = 2
     DISCARDED = 3
     BREAK = 4  # The heap's end.
+    SHARED = 5  # The next mapping's address, and a number for its first byte in all who share it.
 
 
 NOTE_PLACEMENT, NOTE_FORK = 16, 17  # With a placement whose code ran, or the child's scope.

@@ -11,7 +11,8 @@ void on_access(struct engine *engine, const struct thread *thread, uint32_t deta
      * and runs that instruction again unannounced. */
     struct position position = state->pending.from;
     uint64_t time = state->clock - 1;
-    bool is_syscalls = state->in_syscall && !state->is_system;
+    bool is_syscalls = !state->is_system && state->exit & EXIT_RETIRED &&
+                       state->pending.exit != EXIT_SIGNAL;
     if (!(state->exit & EXIT_RETIRED)) {
         uint32_t count = engine->blocks.items[state->last_block].instructions;
         position = (struct position){state->last_block, detail >> 4};

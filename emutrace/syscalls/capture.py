@@ -34,6 +34,10 @@ Key = tuple[int, Size, bool]  # A capture's argument, size and on_return.
 Memory = Mapping[Key, bytes]
 
 
+class Withheld(bytes):
+    """Stands for bytes that the plugin kept out of the recording."""
+
+
 def captures(arch: Arch) -> Mapping[int, tuple[Capture, ...]]:
     """Give the captures of each syscall that has any.
 

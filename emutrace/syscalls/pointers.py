@@ -3,12 +3,12 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from emutrace.syscalls.capture import Memory, Size
+from emutrace.syscalls.capture import Memory, Size, Withheld
 from emutrace.syscalls.needs import PREVIEW, for_parameter, key_of
 from emutrace.syscalls.scalars import Scalars, int32, set_bits
 from emutrace.syscalls.signatures import Catalog, Parameter, Signature
 from emutrace.syscalls.sockaddr import socket_address
-from emutrace.syscalls.strings import MORE, Text, text
+from emutrace.syscalls.strings import MORE, WITHHELD, Text, text
 
 # Gives one parameter's value from a call's registers, result and captured memory.
 Reader = Callable[[Sequence[int], int | None, Memory], object]
@@ -41,6 +41,8 @@ class Pointer:
             raw = memory.get(first_choice)
             if raw is None:
                 raw = memory.get(second_choice)
+            if isinstance(raw, Withheld):
+                return WITHHELD
             value = NotImplemented if raw is None else parse(raw, registers, result, memory)
             return address(registers[register]) if value is NotImplemented else value
 

@@ -4,6 +4,7 @@ from emutrace.text import from_guest, printable
 
 # Ends a string or a list that goes on. No guest can forge it, as its backslashes are doubled.
 MORE = "\\..."
+WITHHELD = "<withheld>"
 
 
 class Text(str):

@@ -54,7 +54,7 @@ class MemoryLog:
                 for series, more in ((Series.LOADED, first), (Series.STORED, second)):
                     self._traffic[scope, series] += more
                     self._new.append((latest, self._traffic[scope, series] % 2**63, scope, series))
-            elif kind != MemoryChange.DISCARDED:
+            elif kind not in (MemoryChange.DISCARDED, MemoryChange.SHARED):
                 self._on_mapping(latest, scope, kind, first, second)
         if len(self._new) > MOST_SAMPLES // 4:
             self.facts(since)

@@ -145,7 +145,7 @@ bool end_syscall(struct resume *resume, unsigned *detail)
     write_captures(rule, task->syscall.missed_captures, false, task->syscall.arguments, 0);
     if (resume->result >= 0 || resume->result < -MAX_ERRNO) {
         write_captures(rule, ALL_CAPTURES, true, task->syscall.arguments, resume->result);
-        write_effects(task->syscall.number, task->syscall.arguments, resume->result, false);
+        write_effects(task->syscall.number, task->syscall.arguments, resume->result, task->scope);
     }
     return true;
 }
