@@ -6,6 +6,7 @@ import json
 import lzma
 import platform
 import subprocess
+import tarfile
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -240,16 +241,54 @@ def test_the_command_is_that_of_docker_run(process, words, entrypoint, expected)
 
 def test_an_image_that_states_nothing_gets_dockers_defaults():
     image = open_image(saved(LAYER, WorkingDir="/"))
-    assert (image.user, image.working_directory) == (User(0, 0, "/"), None)
+    assert (image.user, image.working_directory) == (User(0, 0, "/", (0,)), None)
     assert image.environment.keys() == {"PATH", "HOME"}
     with pytest.raises(ProgramNotFound, match="give a PROGRAM"):
         image.command([])
 
 
 def test_the_user_is_looked_up_in_the_image():
-    accounts = tar(file("etc/passwd", b"bad\nci:x:7:8::/home/ci:\n"), file("etc/group", b"g:x:9:"))
-    expected = {"ci": (7, 8, "/home/ci"), "7:g": (7, 9, "/home/ci"), "5:6": (5, 6, "/")}
+    accounts = tar(
+        file("etc/passwd", b"bad\nci:x:7:8::/home/ci:\n short:x:3:4"),
+        file("etc/group", b"g:x:9:\n#off:x:1:ci\nsudo:x:27:other,ci\nnear:x:28:cia"),
+    )
+    expected = {
+        "ci": (7, 8, "/home/ci", (8, 27)),
+        "7": (7, 8, "/home/ci", (8, 27)),
+        "7:g": (7, 9, "/home/ci", (9,)),
+        "5:6": (5, 6, "/", (6,)),
+        "short": (3, 4, "/", (4,)),
+    }
     for stated, user in expected.items():
         assert open_image(saved(accounts, User=stated)).user == User(*user)
     with pytest.raises(BadImage, match="user nobody, which it does not define"):
         _ = open_image(saved(accounts, User="nobody")).user
+
+
+def test_json_is_read_as_loosely_as_go_reads_it():
+    stated = {
+        "RootFS": {"type": "layers", "diff_ids": [images.digest(LAYER)]},
+        "Config": {"cmd": "one word", "env": ["A=?", "HOME="], "Volumes": {"/var/data": {}}},
+    }
+    files = {
+        "manifest.json": b'[{"config": "config", "layers": ["layer"]}]',
+        "config": json.dumps(stated).encode().replace(b"?", b"\xff"),
+        "layer": LAYER,
+    }
+    image = open_image(write_archive("image.tar", files))
+    assert (image.arch, image.command([])) == (by_name(platform.machine()), ("one word",))
+    assert (image.environment["A"], image.environment["HOME"]) == ("\ufffd", "/")
+    assert image.locate("/var/data").is_dir()
+
+
+def test_an_archive_may_end_without_padding_but_not_within_a_file():
+    path = Path(saved(LAYER))
+    with tarfile.open(path) as archive:
+        last = archive.getmembers()[-1]
+    whole = path.read_bytes()[: last.offset_data + last.size]
+    assert len(whole) % 512
+    path.write_bytes(whole[:-1])
+    with pytest.raises(BadImage, match="cut short"):
+        open_image(str(path))
+    path.write_bytes(whole)
+    assert greeting(open_image(str(path))) == "hello"

@@ -2,6 +2,7 @@
 
 import os
 import stat
+import subprocess
 import tarfile
 from pathlib import Path
 
@@ -156,3 +157,40 @@ def test_limits_count_all_layers_together(limit, value, monkeypatch):
     assert names(unpacked(*layers[:3])) == "/a /b /c"
     with pytest.raises(BadImage, match=f"more than {value:,} "):
         unpacked(*layers)
+
+
+@pytest.mark.parametrize("padding", [0, 100])
+def test_a_layer_may_end_without_padding_but_not_within_a_file(padding):
+    layer = tar(file("last", b"text"))
+    assert open_image(saved(layer[: 516 + padding])).locate("last").read_bytes() == b"text"
+    for size in (515, 1024 + 200):
+        with pytest.raises(BadImage, match="cut short"):
+            open_image(saved((layer[:1024] + layer)[:size]))
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        "--format=v7",
+        "--format=gnu --sparse",
+        "--format=gnu --incremental",  # Its headers have times where others have a name.
+        "--format=posix --sparse",
+        "--format=posix --pax-option=path=elsewhere",  # A global header.
+    ],
+)
+def test_the_dialects_of_tar(options):
+    with Path("holes").open("wb") as holes:
+        holes.seek(1 << 16)
+        holes.write(b"end")
+    image = open_image(saved(subprocess.check_output(["tar", "-c", *options.split(), "holes"])))
+    assert names(image) == "/holes"
+    assert image.locate("holes").read_bytes() == Path("holes").read_bytes()
+
+
+def test_an_implied_folder_hides_a_lower_file():
+    assert names(unpacked([file("a")], [file("a/b/c")])) == "/a /a/b /a/b/c"
+
+
+def test_aufs_keeps_linked_files_aside():
+    image = unpacked([file(".wh..wh.plnk/1.2", b"text"), hard_link("a", ".wh..wh.plnk/1.2")])
+    assert (names(image), image.locate("a").read_bytes()) == ("/a", b"text")

@@ -125,7 +125,7 @@ def test_missing_tools_are_named_together(without_apt, script):
 @pytest.mark.parametrize(
     ("step", "complaint"),
     [
-        ("echo a.c: 'error:' no; exit 1;", r"compiling QEMU failed \(a.c: error: no\)"),
+        ('echo a.c: "error:" no; exit 1;', r"compiling QEMU failed \(a.c: error: no\)"),
         ("cp /bin/true $out; exit;", "the new qemu-aarch64 did not load the plugin"),
     ],
 )

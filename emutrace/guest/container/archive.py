@@ -11,6 +11,7 @@ from typing import IO, Protocol
 from emutrace.guest import links
 from emutrace.guest.container import limits
 from emutrace.guest.container.limits import BadImage, damaged, require_at_most
+from emutrace.guest.container.members import members, read_tar
 from emutrace.guest.container.streams import Bounded, reporting_damage
 
 
@@ -41,7 +42,7 @@ class Tar:
     def __init__(self, tar: tarfile.TarFile) -> None:
         self._tar = tar
         self._members: dict[str, tarfile.TarInfo] = {}
-        for count, member in enumerate(tar, 1):
+        for count, member in enumerate(members(tar), 1):
             require_at_most(count, limits.MAX_ARCHIVE_MEMBERS, "files in its archive")
             self._members[links.normalize(member.name)] = member
 
@@ -74,5 +75,5 @@ def open_tar(file: IO[bytes]) -> Iterator[Tar]:
     with Bounded(io.FileIO(file.fileno(), closefd=False)) as bounded:
         bounded.seek(0)
         with reporting_damage("its tar archive"):
-            tar = Tar(tarfile.TarFile(fileobj=bounded))
+            tar = Tar(read_tar(bounded))
         yield tar

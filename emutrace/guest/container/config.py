@@ -1,10 +1,11 @@
 """An image's configuration. Its digest names the image, since it lists those of the layers."""
 
 import hashlib
+import os
 from dataclasses import dataclass
 
 from emutrace.arch import ALL, Arch
-from emutrace.guest.container.documents import field, parse, text, texts
+from emutrace.guest.container.documents import field, keys, parse, text, texts, words
 
 # Images name architectures as Go does.
 GO_NAMES = frozenset({"amd64", "arm64", "riscv64", "arm", "386", "s390x"})
@@ -28,6 +29,7 @@ class Config:
     default_command: tuple[str, ...]
     working_directory: str
     user: str
+    volumes: tuple[str, ...]
 
     @classmethod
     def parse(cls, raw: bytes) -> "Config":
@@ -35,16 +37,17 @@ class Config:
         process, root = field(document, "config", {}), field(document, "rootfs", {})
         return cls(
             raw=raw,
-            os=text(document, "os"),
-            architecture=text(document, "architecture"),
+            os=text(document, "os") or "linux",
+            architecture=text(document, "architecture") or os.uname().machine,
             variant=text(document, "variant"),
             root_type=text(root, "type"),
             layer_digests=texts(root, "diff_ids"),
             variables=texts(process, "Env"),
-            entrypoint=texts(process, "Entrypoint"),
-            default_command=texts(process, "Cmd"),
+            entrypoint=words(process, "Entrypoint"),
+            default_command=words(process, "Cmd"),
             working_directory=text(process, "WorkingDir"),
             user=text(process, "User"),
+            volumes=keys(process, "Volumes"),
         )
 
     @property

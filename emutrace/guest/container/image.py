@@ -35,7 +35,7 @@ class ContainerImage:
         """The image's variables, and the PATH and HOME that Docker adds where it has none."""
         pairs = (each.partition("=") for each in self._config.variables)
         stated = {name: value for name, equals, value in pairs if name and equals}
-        return {"PATH": DEFAULT_PATH, "HOME": self.user.home, **stated}
+        return {"PATH": DEFAULT_PATH, **stated, "HOME": stated.get("HOME") or self.user.home}
 
     @property
     def working_directory(self) -> str | None:

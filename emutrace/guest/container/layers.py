@@ -13,6 +13,7 @@ from emutrace.guest import links
 from emutrace.guest.container import limits
 from emutrace.guest.container.entries import Entry, Kind
 from emutrace.guest.container.limits import damaged, require_at_most
+from emutrace.guest.container.members import members, read_tar
 from emutrace.guest.container.streams import CHUNK, Checked, decompressed, reporting_damage
 from emutrace.guest.container.tree import WHITEOUT, Change, Node
 
@@ -42,34 +43,35 @@ class LayerReader:
         return changes
 
     def _changes(self, plain: Checked) -> Iterator[Change]:
-        tar = tarfile.TarFile(fileobj=cast(IO[bytes], plain))
-        while member := tar.next():
-            tar.members.clear()  # type: ignore[attr-defined]  # It would keep them all.
+        tar = read_tar(cast(IO[bytes], plain))
+        aside: dict[str, Node] = {}
+        for member in members(tar):
             self._count_entry()
             _require_sound(member)
             path = links.normalize(member.name)
             folder, name = posixpath.split(path)
             if f"/{WHITEOUT}" in folder:  # AUFS left its bookkeeping in old images.
-                continue
-            if name.startswith(WHITEOUT):
+                if member.isreg():
+                    aside[path] = self._node(path, tar, member)
+            elif name.startswith(WHITEOUT):
                 yield Change(path)
             elif member.islnk():
-                yield Change(path, linked_to=links.normalize(member.linkname))
+                source = links.normalize(member.linkname)
+                yield Change(path, aside.get(source), source)
             else:
-                entry = _entry(path, member)
-                yield Change(path, Node(entry, self._spool_contents(tar, member)))
+                yield Change(path, self._node(path, tar, member))
         if any(plain.latest):  # tarfile takes a bad header for the end.
             raise tarfile.ReadError("bad tar header")
 
-    def _spool_contents(self, tar: tarfile.TarFile, member: tarfile.TarInfo) -> int | None:
+    def _node(self, path: str, tar: tarfile.TarFile, member: tarfile.TarInfo) -> Node:
         source = tar.extractfile(member) if member.isreg() else None
         if source is None:
-            return None
+            return Node(_entry(path, member))
         self._files, self._bytes = self._files + 1, self._bytes + member.size
         require_at_most(self._bytes, limits.MAX_BYTES, "bytes in its files")
         with source, (self._spool / str(self._files)).open("wb") as file:
             shutil.copyfileobj(source, file, CHUNK)
-        return self._files
+        return Node(_entry(path, member), self._files)
 
 
 def _require_sound(member: tarfile.TarInfo) -> None:

@@ -16,6 +16,7 @@ from emutrace.guest.container.manifests import choose_manifest
 from emutrace.guest.container.unpack import unpack
 
 Progress = Callable[[str], None]
+LAYOUT = 2  # Raise it when an image would be unpacked differently.
 
 
 def images_folder() -> Path:
@@ -51,9 +52,9 @@ def scratch_file() -> IO[bytes]:
 
 
 def _tree(digest: str) -> Path:
-    return images_folder() / digest.replace(":", "-")
+    return images_folder() / f"{digest.replace(':', '-')}-{LAYOUT}"
 
 
 def _shortcut(source: str, arch: Arch | None) -> Path:
-    key = ascii((source, arch.name if arch else None)).encode()
+    key = ascii((LAYOUT, source, arch.name if arch else None)).encode()
     return images_folder() / f".source-{hashlib.sha256(key).hexdigest()}"

@@ -22,6 +22,7 @@ DIGEST = re.compile(r"sha256:[0-9a-f]{64}|sha512:[0-9a-f]{128}")
 MAGIC_BYTES = 10
 GZIP = re.compile(rb"\x1f\x8b\x08")
 ZSTD = re.compile(rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18")  # A frame, or a skippable one.
+ZSTD_WINDOW = 1 << 29  # The largest that Docker reads.
 XZ = re.compile(rb"\xfd7zXZ\0")
 BZIP2 = re.compile(rb"BZh[1-9]1AY&SY")
 
@@ -91,7 +92,9 @@ def decompressed(source: Checked) -> Readable:
     if GZIP.match(start):
         return gzip.GzipFile(fileobj=file, mode="rb")
     if ZSTD.match(start):
-        return zstandard.ZstdDecompressor().stream_reader(file, read_across_frames=True)
+        return zstandard.ZstdDecompressor(max_window_size=ZSTD_WINDOW).stream_reader(
+            file, read_across_frames=True
+        )
     if XZ.match(start):
         return lzma.LZMAFile(file)
     return bz2.BZ2File(file) if BZIP2.match(start) else source
@@ -100,9 +103,12 @@ def decompressed(source: Checked) -> Readable:
 class Bounded(io.BufferedReader):
     """A plain archive, whose headers tarfile would otherwise read whatever size they claim."""
 
+    latest = b""
+
     def read(self, size: int | None = -1, /) -> bytes:
         require_at_most(size or 0, limits.MAX_METADATA_BYTES, "bytes in one tar header")
-        return super().read(size)
+        self.latest = super().read(size)
+        return self.latest
 
 
 @contextmanager

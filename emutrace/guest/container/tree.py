@@ -49,10 +49,18 @@ class Tree:
             if not (change.node or change.linked_to):
                 self._white_out(change.path, added)
         for change in layer:
+            if change.node or change.linked_to:
+                self._clear_the_way(change.path, added)
             if change.node:
                 self._put(change.path, change.node)
             elif change.linked_to:
                 self._put(change.path, self._link_source(change.path, change.linked_to))
+
+    def add_folder(self, path: str) -> None:
+        """Unless something is there."""
+        path = links.resolve(path, self._read_link)
+        if self._find(path) is None:
+            self._put(path, Node(IMPLIED_FOLDER))
 
     def walk(self) -> Iterator[tuple[Entry, Node]]:
         """Give every entry, sorted, and each folder before what it holds."""
@@ -76,6 +84,17 @@ class Tree:
                 node.children.clear()
             else:
                 node.children.pop(name.removeprefix(WHITEOUT), None)
+
+    def _clear_the_way(self, path: str, added: set[str]) -> None:
+        """A folder that a layer only implies still hides a lower layer's file."""
+        node, above = self._root, ""
+        for name in path.split("/")[1:-1]:
+            above, children = f"{above}/{name}", node.children or {}
+            if name not in children:
+                return
+            node = children[name]
+            if node.entry.kind is Kind.FILE and above not in added:
+                del children[name]
 
     def _link_source(self, path: str, linked_to: str) -> Node:
         node = self._find(self._real(linked_to))

@@ -28,6 +28,8 @@ def unpack(
         with archive.open(blob.name) as file:
             stored = Checked(file, blob.digest)
             tree.apply(reader.read(stored, require_digest(digest), f"layer {number}"))
+    for volume in manifest.config.volumes:
+        tree.add_folder(volume)
     write_entries(draft / ENTRIES, _create_files(tree, draft / ROOT, spool))
     (draft / CONFIG).write_bytes(manifest.config.raw)
 
