@@ -202,6 +202,9 @@ class SyscallAbi(ctypes.Structure):
         ("number_register", ctypes.c_int32),
         ("result_register", ctypes.c_int32),
         ("argument_registers", ctypes.c_int32 * 6),
+        ("stack_register", ctypes.c_uint32),
+        ("ptrace_words", ctypes.c_uint32),
+        ("ptrace_stack_word", ctypes.c_uint32),
         ("harmless", ctypes.c_uint32),
         ("unreported", ctypes.c_uint32 * 4),
         ("numbers", ctypes.c_char * 12288),
@@ -221,6 +224,7 @@ class Guest(ctypes.Structure):
         ("memory", MemoryRules),
         ("secrets", Secrets),
         ("abi", SyscallAbi),
+        ("mapping_base", ctypes.c_uint64),
     )
 
 

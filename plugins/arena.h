@@ -131,6 +131,7 @@ enum { SYSCALL_PATTERNS = 4, UNREPORTED_SYSCALLS = 4, SYSCALL_NUMBERS_BYTES = 12
 struct syscall_abi {
     struct pattern instructions[SYSCALL_PATTERNS];
     int32_t number_register, result_register, argument_registers[6];
+    uint32_t stack_register, ptrace_words, ptrace_stack_word;
     uint32_t harmless; /* what QEMU does in place of a skipped call */
     uint32_t unreported[UNREPORTED_SYSCALLS];
     char numbers[SYSCALL_NUMBERS_BYTES]; /* ",read=0,write=1" */
@@ -146,6 +147,7 @@ struct guest {
     struct memory_rules memory;
     struct secrets secrets;
     struct syscall_abi abi;
+    uint64_t mapping_base;
 };
 
 /* ---- System mode ---- */

@@ -102,6 +102,12 @@ bool guest_word(uint64_t array, size_t index, uint64_t *value)
     return true;
 }
 
+bool guest_put(uint64_t address, uint64_t value, size_t size)
+{
+    uint64_t bytes = guest->big_endian ? __builtin_bswap64(value) >> (64 - 8 * size) : value;
+    return guest_write(address, &bytes, size) == size;
+}
+
 ssize_t guest_string(uint64_t address, char *buffer, size_t limit)
 {
     for (size_t done = 0; done < limit;) {

@@ -26,6 +26,8 @@ size_t guest_write(uint64_t address, const void *buffer, size_t size);
 
 /* Reads the `index`th pointer-sized word of an array. */
 bool guest_word(uint64_t array, size_t index, uint64_t *value);
+/* Stores a number of `size` bytes in the guest's byte order. */
+bool guest_put(uint64_t address, uint64_t value, size_t size);
 /* The length without the NUL, `limit` if there was none so far, or -1 if it is unreadable. */
 ssize_t guest_string(uint64_t address, char *buffer, size_t limit);
 /* Drops the sign extension that QEMU gives a 32-bit guest's registers. */

@@ -83,7 +83,12 @@ bool leaves_block(const void *jump_buffer, int value)
 
 uint64_t registers_near_sp(ptrdiff_t registers)
 {
-    return load(self.registers, sp_offset + registers * (ptrdiff_t)guest->word_size);
+    return registers_of_thread(self.registers, registers);
+}
+
+uint64_t registers_of_thread(const void *file, ptrdiff_t registers)
+{
+    return load(file, sp_offset + registers * (ptrdiff_t)guest->word_size);
 }
 
 void registers_set_near_sp(ptrdiff_t registers, uint64_t value)

@@ -37,6 +37,7 @@ extern ptrdiff_t pc_offset;
 struct place registers_place(const void *file);
 struct stack registers_stack(void);
 uint64_t registers_near_sp(ptrdiff_t registers);
+uint64_t registers_of_thread(const void *file, ptrdiff_t registers_from_sp);
 void registers_set_near_sp(ptrdiff_t registers, uint64_t value);
 uint64_t registers_signal(void);
 

@@ -53,6 +53,7 @@ static __attribute__((noinline)) void before_block(void *id, void *registers)
         before_first_block(registers);
     if (self.is_unsettled)
         settle_syscall();
+    rest_for_leak_check();
     if (!self.traced)
         return;
     if (LOAD(self.slot->must_join) && atomic_exchange(&self.slot->must_join, false))
@@ -91,6 +92,7 @@ static void on_untraced_block(UNUSED unsigned vcpu, UNUSED void *nothing)
         before_first_block(registers_of_caller());
     else if (self.is_unsettled)
         settle_syscall();
+    rest_for_leak_check();
 }
 
 /* The low two bits hold the reason to sample. */
@@ -136,7 +138,7 @@ EXPORTED int qemu_plugin_install(uint64_t id, const struct qemu_info *info, int 
     use_registers = true;
     for (int i = 0; i < count; i++) {
         if (strcmp(given[i], "probe=on") == 0) {
-            fputs("emutrace plugin ready\n", stderr);
+            fprintf(stderr, "emutrace plugin ready on API %d\n", info->api);
             _exit(0);
         }
         arena_id = option_number(given[i], "arena=", arena_id);
@@ -145,6 +147,7 @@ EXPORTED int qemu_plugin_install(uint64_t id, const struct qemu_info *info, int 
         record_accesses = option_number(given[i], "mem=", record_accesses);
         use_registers = option_number(given[i], "registers=", use_registers);
         randomness_option(given[i]);
+        groups_option(given[i]);
     }
     if (!arena_attach(arena_id, guest_index)) {
         fputs("emutrace: the plugin cannot reach its controller; start it with `emutrace run`\n",

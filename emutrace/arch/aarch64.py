@@ -105,6 +105,8 @@ SYSCALL_ABI = SyscallAbi(
     number_register=8,
     result_register=0,
     syscall_registers=(0, 1, 2, 3, 4, 5),
+    ptrace_words=34,
+    ptrace_stack_word=31,
 )
 
 ARCH = Arch(

@@ -177,6 +177,8 @@ SYSCALL_ABI = SyscallAbi(
     number_register=7,
     result_register=0,
     syscall_registers=(0, 1, 2, 3, 4, 5),
+    ptrace_words=18,
+    ptrace_stack_word=13,
     unreported=("cacheflush", "set_tls", "get_tls"),
 )
 

@@ -88,6 +88,8 @@ class SyscallAbi(NamedTuple):
     number_register: int
     result_register: int
     syscall_registers: tuple[int, ...]
+    ptrace_words: int  # In the general registers, as ptrace gives them.
+    ptrace_stack_word: int
     unreported: tuple[str, ...] = ()  # QEMU handles these without telling plugins.
 
 
@@ -162,6 +164,7 @@ class Arch:
     # A second instruction set has 2-byte instructions, and 4-byte ones that start this high.
     long_prefix: int = 0
     quick_cpu: str | None = None  # QEMU's default model, at less cost.
+    mapping_base: int = 0  # Where a program's mappings start, if QEMU's choice won't do.
     machine: Machine | None = None  # Without one, only its programs can be traced.
     quirks: AccessQuirks = NO_QUIRKS
 

@@ -57,6 +57,8 @@ SYSCALL_ABI = SyscallAbi(
     number_register=0,
     result_register=0,
     syscall_registers=(3, 1, 2, 6, 7, 5),
+    ptrace_words=17,
+    ptrace_stack_word=15,
 )
 
 ARCH = Arch(

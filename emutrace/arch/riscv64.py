@@ -116,6 +116,8 @@ SYSCALL_ABI = SyscallAbi(
     number_register=17,
     result_register=10,
     syscall_registers=(10, 11, 12, 13, 14, 15),
+    ptrace_words=32,
+    ptrace_stack_word=2,
     unreported=("riscv_flush_icache",),
 )
 
@@ -134,6 +136,7 @@ ARCH = Arch(
     return_slot=0,
     signal_register=8,
     goroutine_register=25,
+    mapping_base=0x20_0000_0000,  # Sanitizers expect the 38 bits of most processors.
     machine=MACHINE,
     quirks=QUIRKS,
 )

@@ -93,6 +93,8 @@ SYSCALL_ABI = SyscallAbi(
     number_register=1,
     result_register=2,
     syscall_registers=(2, 3, 4, 5, 6, 7),
+    ptrace_words=27,
+    ptrace_stack_word=17,
 )
 
 ARCH = Arch(

@@ -140,6 +140,8 @@ SYSCALL_ABI = SyscallAbi(
     number_register=0,
     result_register=0,
     syscall_registers=(7, 6, 2, 10, 8, 9),
+    ptrace_words=27,
+    ptrace_stack_word=19,
 )
 
 ARCH = Arch(

@@ -34,6 +34,7 @@ def describe_guest(arch: Arch, guest: wire.Guest) -> None:
     guest.signal_register = arch.signal_register
     guest.owner_register = arch.goroutine_register
     guest.long_prefix = arch.long_prefix
+    guest.mapping_base = arch.mapping_base
     describe_abi(arch, guest.abi)
     for patterns, instruction_set in zip(guest.stack_writes, arch.instruction_sets, strict=False):
         for index, pattern in enumerate(instruction_set.stack_writes):
@@ -57,6 +58,8 @@ def describe_abi(arch: Arch, table: wire.SyscallAbi) -> None:
     table.number_register = abi.number_register - abi.stack_register
     table.result_register = abi.result_register - abi.stack_register
     table.argument_registers = tuple(each - abi.stack_register for each in abi.syscall_registers)
+    table.stack_register = abi.stack_register
+    table.ptrace_words, table.ptrace_stack_word = abi.ptrace_words, abi.ptrace_stack_word
     table.harmless = numbers["getpid"]
     table.unreported = tuple(numbers[name] for name in abi.unreported)
     table.numbers = "".join(f",{name}={number}" for name, number in numbers.items()).encode()

@@ -11,7 +11,7 @@ from emutrace.tracing.request import RunRequest
 @contextmanager
 def open_launcher(request: RunRequest, remark: Callable[[str], None]) -> Iterator[Launcher]:
     if request.image is None:
-        yield Launcher(request)
+        yield _announced(Launcher(request), remark)
         return
     # Imported here, so that other runs don't wait for tarfile and the rest.
     from emutrace.guest.container import open_image
@@ -19,4 +19,10 @@ def open_launcher(request: RunRequest, remark: Callable[[str], None]) -> Iterato
 
     image = open_image(fspath(request.image), request.arch, remark)
     with ExitStack() as resources:
-        yield ImageLauncher(request, image, resources, remark)
+        yield _announced(ImageLauncher(request, image, resources, remark), remark)
+
+
+def _announced(launcher: Launcher, remark: Callable[[str], None]) -> Launcher:
+    for text in launcher.qemu.remarks:
+        remark(text)
+    return launcher

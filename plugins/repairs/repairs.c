@@ -12,4 +12,6 @@ void install_repairs(void)
 {
     intercept("cacheflush", NULL, succeed);
     repair_page_table();
+    repair_leak_check();
+    repair_groups();
 }
