@@ -54,6 +54,8 @@ enum record_kind {
 
     /* Later events. A number that was released is never given another meaning. */
     FIRST_LATER_EVENT = 32,
+    REC_POST = 33,  /* a channel's id: this syscall may end a wait on it; detail: its channel_kind */
+    REC_AWAIT = 34, /* the same: this syscall came after the posts on it */
 
     /* Later notes. */
     FIRST_LATER_NOTE = 128,
@@ -97,6 +99,7 @@ enum {
     TASK_IS_OLD = 4, /* it had frames before tracing began */
     TASK_IN_USER = 8,
     TASK_CPU_SHIFT = 4,
+    TASK_NAMES_WAITS = 1 << 12, /* with REC_POST and REC_AWAIT */
     GAP_FOR_ALL = 1,
     GAP_ASKS_START = 2, /* not yet a gap, but the program's request; the controller takes it out */
     GAP_ASKS_STOP = 4,
@@ -111,6 +114,19 @@ enum {
 };
 
 #define DATA_WITHHELD UINT32_MAX /* as the byte count of REC_DATA */
+
+enum channel_kind {
+    CHANNEL_READY,  /* any descriptor or lock may have become ready */
+    CHANNEL_SIGNAL, /* any signal was sent */
+    BROAD_CHANNELS,
+    CHANNEL_DATA = BROAD_CHANNELS, /* in a pipe, socket or terminal */
+    CHANNEL_ROOM,                  /* for more of it */
+    CHANNEL_FUTEX,
+    CHANNEL_START,       /* of a thread or a program in the same process */
+    CHANNEL_THREAD_END,  /* by thread id */
+    CHANNEL_SIBLING_END, /* by scope */
+    CHANNEL_PROCESS,     /* all that it has done, by process id */
+};
 
 enum trap_kind { TRAP_INTERRUPT, TRAP_EXCEPTION, TRAP_SYSCALL };
 enum scope_origin { SCOPE_FOUND, SCOPE_FORKED, SCOPE_EXECED, SCOPE_OF_KERNEL };
@@ -213,6 +229,8 @@ static inline struct event_shape shape_of(uint32_t header)
         [REC_PROBE] = HOLDS(struct probe_values),
         [REC_STREAM] = HOLDS(uint32_t),
         [REC_END] = HOLDS(uint64_t),
+        [REC_POST] = HOLDS(uint64_t),
+        [REC_AWAIT] = HOLDS(uint64_t),
     };
     return SHAPES[HEADER_KIND(header)];
 }
