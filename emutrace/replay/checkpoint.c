@@ -18,8 +18,9 @@ static uint32_t index_of(const struct engine *engine, const struct context *cont
 
 static void save_context(struct section_writer *writer, const struct context *context)
 {
-    struct saved_context saved = {context->high, context->frames.count,
-                                  context->interruptions.count};
+    struct saved_context saved = {.high = context->high, .frames = context->frames.count,
+                                  .interruptions = context->interruptions.count,
+                                  .borrowings = context->borrowings.count};
     struct context_state state = context->state;
     if (context->runner)
         state.left_at = context->runner->state.clock;
@@ -34,6 +35,8 @@ static void save_context(struct section_writer *writer, const struct context *co
     }
     FOR_EACH(interruption, context->interruptions)
         ADD_ROW(writer, SECTION_INTERRUPTIONS, *interruption);
+    FOR_EACH(borrowing, context->borrowings)
+        ADD_ROW(writer, SECTION_BORROWINGS, *borrowing);
 }
 
 static void save_thread(const struct engine *engine, struct section_writer *writer,
@@ -56,8 +59,10 @@ API void engine_save(struct engine *engine)
     struct section_writer writer = {0};
     struct saved_engine saved = {engine->published, engine->stream, engine->next_context};
     ADD_ROW(&writer, SECTION_ENGINE, saved);
-    FOR_EACH(context, engine->contexts)
+    FOR_EACH(context, engine->contexts) {
+        last_borrowing(*context);
         save_context(&writer, *context);
+    }
     FOR_EACH(thread, engine->threads)
         save_thread(engine, &writer, *thread);
     write_sections(&writer, &engine->saved);
@@ -107,6 +112,12 @@ static struct context *restore_context(struct engine *engine, struct section_rea
             (each.depth == 0 && !each.trap))
             return NULL;
         PUSH(context->interruptions) = each;
+    }
+    for (struct borrowing each; saved.borrowings > 0; saved.borrowings--) {
+        if (!TAKE_ROW(reader, SECTION_BORROWINGS, each) || each.depth >= context->frames.count ||
+            (context->borrowings.count && each.depth <= LAST(context->borrowings).depth))
+            return NULL;
+        PUSH(context->borrowings) = each;
     }
     note_depth(engine, context);
     if (context->state.tid != UNCLAIMED)

@@ -59,6 +59,14 @@ INLINE bool continues_call(uint32_t region, const struct block *to)
            (!(to->flags & BLOCK_ENTRY) || region == to->function);
 }
 
+/* Whether a call of this block from its own region is no call of a function. Where functions have
+ * no bounds, only one that drops its return address at once can be told. */
+INLINE bool stays_in_function(const struct block *to)
+{
+    return to->flags & BLOCK_UNBOUNDED ? to->stack_delta > 0 && to->exit != EXIT_RETURN
+                                       : !(to->flags & BLOCK_ENTRY);
+}
+
 /* What the loop needs of a block that neither ends nor starts a transfer. */
 struct step {
     uint64_t advance; /* stack_delta in the high half, instructions in the low */

@@ -63,9 +63,18 @@ struct context *context_new(struct engine *engine, const struct thread *thread, 
 void context_announce(struct engine *engine, const struct context *context)
 {
     const struct context_state *state = &context->state;
-    if (engine->options.slices)
+    if (engine->options.slices && !state->is_dormant)
         PUSH(engine->new_contexts) =
             (struct context_info){state->id, state->scope, state->pid, state->tid, state->is_fibre};
+}
+
+void context_wake(struct engine *engine, struct context *context)
+{
+    if (context->state.is_dormant) {
+        context->state.is_dormant = false;
+        context->state.handler_sp = 0;
+        context_announce(engine, context);
+    }
 }
 
 static void mark_active(struct engine *engine, const struct context *context, bool is_active)
@@ -138,6 +147,7 @@ void unwind(struct engine *engine, struct thread *thread, size_t depth)
     while (context->interruptions.count && LAST(context->interruptions).depth >= depth &&
            LAST(context->interruptions).depth != NO_FRAME)
         context->interruptions.count--;
+    last_borrowing(context);
 }
 
 /* Pushes copies of frames that began earlier: they start now, and are not calls. */
@@ -157,6 +167,7 @@ static void context_free(struct context *context)
 {
     free(context->frames.items);
     free(context->interruptions.items);
+    free(context->borrowings.items);
     free(context);
 }
 
@@ -165,8 +176,11 @@ void context_close(struct engine *engine, struct context *context)
 {
     struct context *loaded = engine->loaded;
     struct thread stand_in = {0};
+    bool wants_slices = engine->options.slices;
+    engine->options.slices &= !context->state.is_dormant;
     context_resume(engine, &stand_in, context);
     unwind(engine, &stand_in, 0);
+    engine->options.slices = wants_slices;
     engine->loaded = NULL;
     if (loaded && loaded != context)
         context_load(engine, loaded);
@@ -218,6 +232,7 @@ void thread_fork(struct engine *engine, struct thread *parent, uint32_t scope)
     spend(engine, EFFORT_OF_COPY * (frames + interruptions));
     inherit_frames(engine, child, stack->frames.items, frames);
     EXTEND(child->context->interruptions, stack->interruptions.items, interruptions);
+    EXTEND(child->context->borrowings, stack->borrowings.items, frames ? stack->borrowings.count : 0);
     context_load(engine, parent->context);
 }
 

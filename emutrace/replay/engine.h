@@ -13,6 +13,7 @@
  *   transfers.c   what a call, return or jump does to the frames
  *   switches.c    what a new stack pointer does: unwinding, and fibres
  *   fibres.c      making fibres, and following stacks that move
+ *   borrowing.c   calls that run on another stack than their caller's
  *   signals.c     interruptions, and their ends
  *   traps.c       a whole machine's traps, and the frames of privileged code
  *   ways.c        the waymarks that each thread passes, for comparing runs
@@ -42,6 +43,7 @@ struct context {
     struct context_state state;
     VECTOR(struct frame) frames;
     VECTOR(struct interruption) interruptions;
+    VECTOR(struct borrowing) borrowings;
     uint64_t accounted; /* instructions that some function's `self` already has */
     uint64_t clipped;   /* of those, how many lay outside the window */
     uint64_t high;      /* its key in engine.contexts */
@@ -187,13 +189,42 @@ void land(struct engine *, struct thread *, const struct block *);
 
 /* switches.c. True if the landing needs no more than a check of the top frame's function. */
 bool follow_stack_pointer(struct engine *, struct thread *, const struct block *);
+/* The borrowing of the thread's own stack by the fibre that it runs, or NULL. */
+const struct borrowing *visit_of(struct engine *, const struct thread *);
 void unwind_by_address(struct engine *, struct thread *, const struct block *);
 
 /* fibres.c */
 enum { SLACK = 256 }; /* what a switch routine may push or pop around the switch itself */
+enum { SMALLEST_STACK = 2048 };
+enum { LARGEST_DROP = 1 << 20 }; /* how far a frame is thought to grow by a plain move */
+void vacate_stack(struct engine *, const struct context *heir, uint64_t high);
+void move_frames(struct engine *, struct context *, size_t first, size_t end, uint64_t distance);
 void switch_to(struct engine *, struct thread *, struct context *);
 void start_fibre(struct engine *, struct thread *, uint64_t high);
 bool resume_moved_stack(struct engine *, struct thread *, const struct block *);
+bool resume_moved_lender(struct engine *, struct thread *, const struct block *);
+
+/* borrowing.c */
+struct borrowing *last_borrowing(struct context *);
+struct borrowing *top_borrowing(struct context *); /* that of the top frame */
+uint64_t top_stack_high(struct context *);
+void borrow_stack(struct thread *, uint64_t high);
+void return_stack(struct thread *, uint64_t sp); /* if that lies on the top frame's own */
+/* Unwinds to the frame at `depth`. `last_sp` is where the frames above it were left. */
+void land_in_frame(struct engine *, struct thread *, size_t depth, uint64_t last_sp);
+/* Resumes a fibre under the top frame, if it was parked by an effect. */
+bool nest_fibre(struct engine *, struct thread *, struct context *);
+/* Parks the lender, for another thread to resume. This one goes on in the borrowed frames alone. */
+void evict_borrower(struct engine *, struct thread *, struct borrowing);
+/* Moves the stack of the last borrower. */
+void move_lenders_stack(struct engine *, struct context *, uint64_t distance);
+
+/* A stack may be borrowed back, as when C calls back into Go. It then goes on where it left off,
+ * as it does after a frame that only grew. */
+INLINE bool goes_on_from(uint64_t high, const struct borrowing *earlier)
+{
+    return earlier->low + SLACK - high < LARGEST_DROP;
+}
 
 /* signals.c */
 void on_pause(struct engine *, struct thread *, struct place);
@@ -230,6 +261,7 @@ void thread_fork(struct engine *, struct thread *parent, uint32_t scope);
 void thread_close(struct engine *, struct thread *, enum ending);
 struct context *context_new(struct engine *, const struct thread *, uint64_t high, bool is_fibre);
 void context_announce(struct engine *, const struct context *);
+void context_wake(struct engine *, struct context *);
 size_t context_search(const struct engine *, uint32_t scope, uint64_t high);
 void context_set_high(struct engine *, struct context *, uint64_t high);
 void context_load(struct engine *, struct context *);

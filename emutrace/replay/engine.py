@@ -19,6 +19,9 @@ from emutrace.replay.layouts import (
 from emutrace.store.code import BLOCK, Code, Extent
 from emutrace.store.events import Words
 
+# These park their goroutine for good: what they call on the thread's stack never returns.
+PARKING = {"runtime.mcall", "runtime.mcall.abi0"}
+
 
 class Options(NamedTuple):
     """What the engine gives out besides each function's counts. See struct options."""
@@ -113,10 +116,13 @@ class Engine:
         """Take in what was added to the code since the last time."""
         blocks = bytes(self.code.block_table[self._known.block_bytes :])
         pool = bytes(self.code.pool[self._known.pool_bytes :])
-        self._known = self.code.extent
+        first, self._known = self._known.functions, self.code.extent
         count = len(blocks) // BLOCK.itemsize
         if not _define(self._engine, blocks, count, pool, len(pool), self._known.functions):
             raise DamagedInput
+        for number, function in enumerate(self.code.functions[first:], first):
+            if function.name in PARKING:
+                self.flag(number, FunctionFlag(8))
 
     def run(self, words: Words, enough: int | None = None) -> int:
         """Replay, and say how many words that took. It stops just before a function flagged

@@ -10,42 +10,80 @@ enum { MOVE_ALIGNMENT = 2048 }; /* Stacks that move are aligned at least this we
 /* Added to the addresses of a stack whose new place is not known yet. */
 #define NOWHERE (1ull << 62)
 
+/* Frames on the thread's own stack can't wait there for their fibre: its next visitor is there. */
+static uint64_t end_visit(struct engine *engine, struct thread *thread, uint64_t sp)
+{
+    struct context *context = thread->context;
+    const struct borrowing *visit = visit_of(engine, thread);
+    if (visit) {
+        sp = visit->low;
+        unwind(engine, thread, visit->depth + 1);
+        context->borrowings.count--;
+    } else if (top_frame(thread)->flags & FRAME_VISITOR && context->frames.count > 1) {
+        pop_frame(engine, thread);
+    }
+    return sp;
+}
+
+/* A parked context is found by the stack that its top frames are on. */
 void switch_to(struct engine *engine, struct thread *thread, struct context *context)
 {
     const struct pending *pending = &thread->state.pending;
-    if (top_frame(thread)->flags & FRAME_VISITOR && thread->context->frames.count > 1)
-        pop_frame(engine, thread);
+    struct context *old = thread->context;
+    uint64_t sp = end_visit(engine, thread, pending->moved ? pending->sp_before : thread->state.sp);
     account(engine, thread);
-    context_park(thread, pending->moved ? pending->sp_before : thread->state.sp);
+    context_park(thread, sp);
+    if (last_borrowing(old))
+        context_set_high(engine, old, top_stack_high(old));
+    if (context->borrowings.count)
+        context_set_high(engine, context, context->frames.items->sp);
+    context_wake(engine, context);
     context_resume(engine, thread, context);
 }
 
-static void move_stack(struct engine *engine, struct context *context, uint64_t distance)
+void move_frames(struct engine *engine, struct context *context, size_t first, size_t end,
+                 uint64_t distance)
 {
-    spend(engine, context->frames.count + context->interruptions.count);
-    FOR_EACH(frame, context->frames)
-        frame->sp += distance;
+    spend(engine, end - first + context->interruptions.count);
+    for (size_t depth = first; depth < end; depth++)
+        context->frames.items[depth].sp += distance;
     FOR_EACH(interruption, context->interruptions) {
+        if (interruption->depth <= first || interruption->depth > end)
+            continue;
         interruption->place.sp += distance;
         interruption->pending.sp += distance;
         interruption->pending.sp_before += distance;
     }
+}
+
+static void move_stack(struct engine *engine, struct context *context, uint64_t distance)
+{
+    size_t count = context->frames.count;
+    const struct borrowing *last = last_borrowing(context);
+    uint64_t high = context->high + distance;
+    if (last) { /* As if the top frame were a borrower too. */
+        PUSH(context->borrowings) = (struct borrowing){.depth = count - 1};
+        move_lenders_stack(engine, context, distance);
+        context->borrowings.count--;
+    } else {
+        move_frames(engine, context, 0, count, distance);
+    }
     context->state.sp += distance;
     context->state.has_moved = true;
-    context_set_high(engine, context, context->high + distance);
+    context_set_high(engine, context, high);
 }
 
 /* A fibre that has ended or moved says nothing; we learn it when another takes over its stack. */
-static void vacate_stack(struct engine *engine, const struct context *heir)
+void vacate_stack(struct engine *engine, const struct context *heir, uint64_t high)
 {
     uint32_t scope = heir->state.scope;
-    size_t i = context_search(engine, scope, heir->high - SLACK);
+    size_t i = context_search(engine, scope, high - SLACK);
     while (i < engine->contexts.count) {
         struct context *old = engine->contexts.items[i];
-        if (old->state.scope != scope || old->high > heir->high + SLACK)
+        if (old->state.scope != scope || old->high > high + SLACK)
             break;
         spend(engine, 1);
-        if (old == heir || old->runner || !old->state.is_fibre)
+        if (old == heir || old->runner || !old->state.is_fibre || old->borrowings.count)
             i++;
         else if (old->state.has_moved && !old->state.has_returned && old->high < NOWHERE)
             move_stack(engine, old, NOWHERE);
@@ -58,31 +96,19 @@ void start_fibre(struct engine *engine, struct thread *thread, uint64_t high)
 {
     struct context *fibre = context_new(engine, thread, high, true);
     fibre->state.owner = thread->state.owner;
-    vacate_stack(engine, fibre);
     context_announce(engine, fibre);
     switch_to(engine, thread, fibre);
+    vacate_stack(engine, fibre, high);
 }
 
 static bool could_resume(const struct context *context, const struct thread *thread,
                          const struct block *block)
 {
-    /* A stack may shrink while its goroutine visits the thread's own. On x86-64, the register still
-     * names the thread when that visit returns. */
-    bool is_back_from_visit = context->state.id == thread->state.last_parked &&
-                              thread->state.pending.exit == EXIT_RETURN &&
-                              top_frame(thread)->flags & FRAME_VISITOR;
     return !context->runner && context->state.is_fibre && context->frames.count > 1 &&
            context->state.scope == thread->state.task.scope &&
-           (context->state.owner == thread->state.owner || is_back_from_visit) &&
+           context->state.owner == thread->state.owner &&
            LAST(context->frames).return_address == block->address &&
            (thread->state.sp - LAST(context->frames).sp) % MOVE_ALIGNMENT == 0;
-}
-
-/* A stack grows in a function's prologue, while its own thread waits. */
-static bool has_just_grown(const struct context *context, const struct thread *thread)
-{
-    const struct frame *top = &LAST(context->frames);
-    return context->state.id == thread->state.last_parked && top->sp == entry_sp(thread, top - 1);
 }
 
 /* Only a stack that has grown is likely to shrink, and one that was built over surely has. */
@@ -125,17 +151,42 @@ bool resume_moved_stack(struct engine *engine, struct thread *thread, const stru
     struct context *best = NULL;
     spend(engine, 2 * engine->contexts.count);
     FOR_EACH(each, engine->contexts)
-        if (could_resume(*each, thread, block) &&
-            (!best || has_just_grown(*each, thread) ||
-             (!has_just_grown(best, thread) && likelihood(*each) > likelihood(best))))
+        if (could_resume(*each, thread, block) && (!best || likelihood(*each) > likelihood(best)))
             best = *each;
     if (!best)
         return false;
-    if (!has_just_grown(best, thread))
-        mark_doubts(engine, thread, best, block);
+    mark_doubts(engine, thread, best, block);
     move_stack(engine, best, thread->state.sp - LAST(best->frames).sp);
-    vacate_stack(engine, best);
+    vacate_stack(engine, best, best->high);
     switch_to(engine, thread, best);
     unwind(engine, thread, best->frames.count - 1);
+    return true;
+}
+
+/* A stack grows, or shrinks, while its fibre runs a call on another. */
+bool resume_moved_lender(struct engine *engine, struct thread *thread, const struct block *block)
+{
+    struct context *context = thread->context;
+    const struct borrowing *last = last_borrowing(context);
+    while (last && last > context->borrowings.items && goes_on_from(last->high, last) &&
+           context->frames.items[last->depth].return_address != block->address)
+        last--; /* That frame may only have grown. */
+    bool is_return = thread->state.pending.exit == EXIT_RETURN;
+    if (!last || !last->depth || context->frames.items[last->depth].return_address != block->address)
+        return false;
+    bool is_own = is_return ? last->depth + 1 == context->frames.count
+                            : !context->state.is_fibre || context->state.owner == thread->state.owner;
+    if (!is_own)
+        return false;
+    size_t depth = last->depth;
+    uint64_t distance = thread->state.sp - last->sp;
+    context->borrowings.count = last + 1 - context->borrowings.items;
+    if (distance) {
+        move_lenders_stack(engine, context, distance);
+        context->state.has_moved |= !is_return && context->state.is_fibre;
+    }
+    unwind(engine, thread, depth);
+    if (distance)
+        vacate_stack(engine, context, top_stack_high(context));
     return true;
 }

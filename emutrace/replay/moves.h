@@ -24,7 +24,7 @@ INLINE struct move plan_move(const struct block *blocks, struct transfer transfe
         move.address = from->address + from->size;
         move.last_instruction = from->instructions - 1;
         if (LIKELY(!(to->flags & (BLOCK_STUB | BLOCK_JOINS)) && to->address != move.address &&
-                   (to->region != from->region || to->flags & (BLOCK_ENTRY | BLOCK_UNBOUNDED))))
+                   (to->region != from->region || !stays_in_function(to))))
             move.kind = MOVE_CALL;
     } else if (from->exit == EXIT_RETURN) {
         move.kind = MOVE_RETURN;
@@ -73,6 +73,7 @@ INLINE bool is_plain_tail_call(const struct thread *thread, const struct move *m
         return false;
     const struct frame *top = top_frame(thread);
     return move->address != top->return_address && move->region != top->region &&
+           !(top->flags & FRAME_CALLS_WITHIN) &&
            (!move->may_be_nameless_part || sp == entry_sp(thread, top));
 }
 

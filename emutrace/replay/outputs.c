@@ -151,7 +151,7 @@ API void engine_begin_open_slices(struct engine *engine)
         struct context *context = *each;
         uint64_t now = context->runner ? context->runner->state.clock : context->state.left_at;
         size_t depth = MIN(context->frames.count, engine->options.fold_depth + 1);
-        while (context->state.tid != UNCLAIMED && depth-- > 0) {
+        while (context->state.tid != UNCLAIMED && !context->state.is_dormant && depth-- > 0) {
             struct frame *frame = &context->frames.items[depth];
             if (frame->flags & FRAME_BEGUN)
                 break;

@@ -7,7 +7,7 @@ struct position {
     uint32_t block, instruction;
 };
 
-enum { FUNCTION_ACTIVE = 1, FUNCTION_STOPS = 2, FUNCTION_WATCHED = 4 };
+enum { FUNCTION_ACTIVE = 1, FUNCTION_STOPS = 2, FUNCTION_WATCHED = 4, FUNCTION_PARKS = 8 };
 
 struct function {
     uint64_t calls, self, total;

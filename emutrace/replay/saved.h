@@ -18,6 +18,7 @@ enum section_kind {
     SECTION_THREADS,        /* struct saved_thread */
     SECTION_THREAD_STATES,  /* struct thread_state, one for each of those */
     SECTION_SYSCALL_DATA,   /* words, of each thread in turn */
+    SECTION_BORROWINGS,     /* struct borrowing, of each context in turn */
     SECTION_KINDS,
 };
 
@@ -33,6 +34,7 @@ struct saved_engine {
 struct saved_context {
     uint64_t high;
     uint32_t frames, interruptions;
+    uint32_t borrowings, unused;
 };
 
 struct saved_frame { /* as in struct frame */

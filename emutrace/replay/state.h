@@ -22,7 +22,9 @@ enum {
     FRAME_JOINING = 512,   /* it began at a BLOCK_JOINS */
     FRAME_PROBED = 1024,   /* its end is a kernel event */
     FRAME_CALLED = 2048,   /* it counts as a call: it was neither inherited nor found */
-    FRAME_LASTING = FRAME_GUESSED | FRAME_SIGNAL | FRAME_VISITOR | FRAME_JOINING,
+    FRAME_CALLS_WITHIN = 16384, /* it has called a place in its own function */
+    FRAME_LASTING =
+        FRAME_GUESSED | FRAME_SIGNAL | FRAME_VISITOR | FRAME_JOINING | FRAME_CALLS_WITHIN,
 };
 
 struct frame {
@@ -53,6 +55,13 @@ struct interruption {
     uint8_t trap, in_user; /* 1 + its trap_kind, or 0 for a signal; the mode that it interrupted */
 };
 
+/* A frame whose callees run on another stack. */
+struct borrowing {
+    uint64_t sp, low; /* its part of its own stack */
+    uint64_t high;    /* where the other one starts */
+    uint32_t depth, unused;
+};
+
 struct context_state {
     uint64_t executed; /* up to date while it is parked */
     uint64_t left_at, sp;
@@ -61,6 +70,8 @@ struct context_state {
     uint32_t is_fibre;
     uint8_t has_moved, has_returned; /* its stack, and its first function */
     uint8_t may_be_mixed_up, unused; /* with another that was taken to have moved */
+    uint64_t handler_sp;     /* that of the frame which took an effect of this fibre, if any did */
+    uint32_t is_dormant;     /* see borrowing.c */
 };
 
 enum pause { RUNNING, PAUSED, RETURNED_FROM_SIGNAL };

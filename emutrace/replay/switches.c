@@ -7,10 +7,9 @@
 
 enum {
     NEARBY_CONTEXTS = 16,     /* stacks may lie inside one another's frames */
-    LARGEST_ALLOCA = 1 << 20, /* by a plain move; subtracting from the stack pointer has no limit */
+    SURE_DROP = 4096,         /* A plain move down by no more than this stays on its stack. */
     THREAD_STACK = 8 << 20,   /* what a thread's own stack may be taken to span */
-    SMALLEST_STACK = 2048,
-    PUSHED_ARGUMENTS = 16, /* no frame that calls setjmp is this small */
+    PUSHED_ARGUMENTS = 16,    /* no frame that calls setjmp is this small */
 };
 
 /* The frame in whose part of the stack `sp` lies. `floor` is the lowest address in use. */
@@ -18,7 +17,18 @@ static uint32_t frame_at(struct engine *engine, const struct context *context, u
                          uint64_t sp)
 {
     size_t interruptions = context->interruptions.count, depth = context->frames.count;
+    size_t borrowings = context->borrowings.count, looks = 0;
     while (depth-- > 0) {
+        while (borrowings && context->borrowings.items[borrowings - 1].depth > depth)
+            borrowings--;
+        const struct borrowing *lent = borrowings ? &context->borrowings.items[borrowings - 1] : NULL;
+        if (lent && !interruptions && (sp < floor || sp > lent->high + SLACK))
+            depth = lent->depth, floor = lent->high;
+        if (lent && lent->depth == depth) {
+            if (floor <= sp && sp <= lent->high)
+                break;
+            floor = lent->low - SLACK;
+        }
         const struct frame *frame = &context->frames.items[depth];
         if (floor <= sp && (sp < frame->sp || (depth == 0 && sp == frame->sp)))
             break;
@@ -26,8 +36,9 @@ static uint32_t frame_at(struct engine *engine, const struct context *context, u
         /* A handler may run on another stack. */
         while (interruptions && context->interruptions.items[interruptions - 1].depth >= depth)
             floor = context->interruptions.items[--interruptions].place.sp;
+        looks++;
     }
-    spend(engine, context->frames.count - depth + context->interruptions.count - interruptions);
+    spend(engine, looks + context->interruptions.count - interruptions);
     return depth == SIZE_MAX ? NO_FRAME : depth;
 }
 
@@ -106,13 +117,15 @@ static struct candidates parked_around(const struct engine *engine, const struct
     return found;
 }
 
-static bool is_within_top_frame(const struct thread *thread, uint64_t sp)
+/* Whether the top frame has only grown or shrunk, if it may grow by `drop` on a fibre's stack. */
+static bool is_within_top_frame(const struct thread *thread, uint64_t sp, uint64_t drop)
 {
-    const struct pending *pending = &thread->state.pending;
-    const struct context *context = thread->context;
-    return sp <= top_frame(thread)->sp &&
-           (sp + LARGEST_ALLOCA >= pending->sp_before ||
-            (!context->state.is_fibre && context->high - sp < THREAD_STACK));
+    struct context *context = thread->context;
+    const struct borrowing *lent = top_borrowing(context);
+    bool is_threads = !context->state.is_fibre && !context->borrowings.count;
+    return sp <= (lent ? lent->high : top_frame(thread)->sp) &&
+           (sp + drop >= thread->state.pending.sp_before ||
+            (is_threads && context->high - sp < THREAD_STACK));
 }
 
 /* A visitor's frame pointer leads back to the stack that it came from. */
@@ -131,7 +144,7 @@ static bool resume_if_fitting(struct engine *engine, struct thread *thread, stru
     if (depth == NO_FRAME || has_lost_its_place)
         return false;
     switch_to(engine, thread, context);
-    unwind(engine, thread, depth + 1);
+    land_in_frame(engine, thread, depth, context->state.sp);
     return true;
 }
 
@@ -150,7 +163,8 @@ static bool resume_nearby(struct engine *engine, struct thread *thread, const st
     struct candidates parked = parked_around(engine, thread, thread->state.sp);
     for (size_t i = 0; i < parked.count; i++) {
         struct context *context = parked.contexts[i];
-        if (is_at_a_call(engine, context, context->state.sp, thread->state.sp) &&
+        if (!context->state.is_dormant &&
+            is_at_a_call(engine, context, context->state.sp, thread->state.sp) &&
             resume_if_fitting(engine, thread, context, block))
             return true;
     }
@@ -160,35 +174,70 @@ static bool resume_nearby(struct engine *engine, struct thread *thread, const st
     return false;
 }
 
+/* A fibre may be resumed while its last thread still runs on a stack that it borrowed. */
+static void reclaim_lender(struct engine *engine, struct thread *thread, const struct block *block)
+{
+    spend(engine, engine->threads.count);
+    FOR_EACH(other, engine->threads) {
+        struct context *context = (*other)->context;
+        if (*other == thread || context->state.scope != thread->state.task.scope ||
+            !last_borrowing(context))
+            continue;
+        uint32_t depth = landing_frame(engine, thread, context, (*other)->state.sp, block);
+        bool is_named = thread->state.owner && context->state.owner == thread->state.owner;
+        FOR_EACH(each, context->borrowings)
+            if (depth <= each->depth ||
+                (is_named && context->frames.items[each->depth].return_address == block->address))
+                return evict_borrower(engine, *other, *each);
+    }
+}
+
 /* The slow ways to find a parked context, for when no likely one fits. */
 static bool resume_any(struct engine *engine, struct thread *thread, const struct block *block)
 {
     uint64_t sp = thread->state.sp;
     uint32_t scope = thread->state.task.scope;
-    for (size_t i = context_search(engine, scope, sp); i < engine->contexts.count; i++) {
+    reclaim_lender(engine, thread, block);
+    for (size_t i = context_search(engine, scope, 0); i < engine->contexts.count; i++) {
         struct context *context = engine->contexts.items[i];
-        if (context->state.scope != scope || context->high - sp > THREAD_STACK)
+        if (context->state.scope != scope)
             break;
         spend(engine, 1);
-        if (!context->runner && resume_if_fitting(engine, thread, context, block))
+        if ((context->high - sp <= THREAD_STACK || context->borrowings.count) && !context->runner &&
+            resume_if_fitting(engine, thread, context, block))
             return true;
     }
     return resume_moved_stack(engine, thread, block);
 }
 
-/* A switch routine may save an address in itself, and leave the switch to a tail call. */
-static bool resume_elsewhere(struct engine *engine, struct thread *thread)
+/* A switch routine may end in a tail call, or save an address in itself and leave the switch to
+ * one. A new fibre may start where an old one with no frame of its own was parked. */
+static bool resume_by_tail_call(struct engine *engine, struct thread *thread, bool is_entry)
 {
     struct candidates parked = parked_around(engine, thread, thread->state.sp);
     for (size_t i = 0; i < parked.count; i++) {
         struct context *context = parked.contexts[i];
-        if (context->frames.count > 1 && !context->state.has_moved &&
-            entry_sp(thread, &LAST(context->frames)) == thread->state.sp) {
-            switch_to(engine, thread, context);
+        if (context->frames.count < 2 || context->state.has_moved)
+            continue;
+        const struct frame *top = &LAST(context->frames);
+        if (entry_sp(thread, top) == thread->state.sp &&
+            !(is_entry && top->sp == context->frames.items->sp)) {
+            if (!nest_fibre(engine, thread, context))
+                switch_to(engine, thread, context);
             return true;
         }
     }
     return false;
+}
+
+/* The borrower whose place a tail call takes, from the stack that it borrowed. */
+static uint32_t borrower_replaced(struct engine *engine, const struct thread *thread)
+{
+    const struct context *context = thread->context;
+    for (size_t i = context->borrowings.count; i-- > 0; spend(engine, 1))
+        if (context->borrowings.items[i].sp == thread->state.sp + thread->state.task.return_slot)
+            return context->borrowings.items[i].depth;
+    return NO_FRAME;
 }
 
 /* The frame in whose part `sp` lies, unless there is room beneath it for a fibre's stack. */
@@ -207,28 +256,35 @@ static bool after_return_or_jump(struct engine *engine, struct thread *thread,
     uint64_t sp = thread->state.sp, last_sp = pending->moved ? pending->sp_before : sp;
     bool is_return = pending->exit == EXIT_RETURN;
     bool may_be_longjmp = pending->moved & STACK_SWITCHED && block->flags & BLOCK_UNBOUNDED;
-    if (!is_return && !may_be_longjmp && sp == entry_sp(thread, top_frame(thread)))
+    bool is_switch = may_have_switched(thread), is_entry = block->flags & BLOCK_ENTRY;
+    bool is_jump = !is_return || (is_entry && !is_switch && thread->context->frames.count > 1);
+    if (is_jump && !may_be_longjmp && sp == entry_sp(thread, top_frame(thread)))
         return false; /* an epilogue, then a tail call */
 
-    bool is_switch = may_have_switched(thread);
     if (is_switch && !is_at_a_call(engine, thread->context, last_sp, sp) &&
         resume_nearby(engine, thread, block))
         return true;
+    if (is_switch && resume_moved_lender(engine, thread, block))
+        return true;
     uint32_t depth = landing_frame(engine, thread, thread->context, last_sp, block);
     if (depth != NO_FRAME) {
-        unwind(engine, thread, depth + 1);
+        land_in_frame(engine, thread, depth, last_sp);
         return true;
     }
+    if (is_switch && is_entry && (depth = borrower_replaced(engine, thread)) != NO_FRAME) {
+        land_in_frame(engine, thread, depth, last_sp);
+        return false;
+    }
 
-    bool is_entry = block->flags & BLOCK_ENTRY;
     bool stays_in_function = !is_return && !is_entry && runs_in(top_frame(thread), block);
-    if (is_switch && !(stays_in_function && is_within_top_frame(thread, sp))) {
-        if (!is_entry && (resume_any(engine, thread, block) || resume_elsewhere(engine, thread)))
+    if (is_switch && !(stays_in_function && is_within_top_frame(thread, sp, LARGEST_DROP))) {
+        if ((!is_entry && resume_any(engine, thread, block)) ||
+            resume_by_tail_call(engine, thread, is_entry))
             return true;
         /* A JIT's runtime cuts the stack back and sends a frame on in other code, as at a catch. */
         depth = plain_frame_at(engine, thread->context, last_sp, sp);
         if (depth != NO_FRAME) {
-            unwind(engine, thread, depth + 1);
+            land_in_frame(engine, thread, depth, last_sp);
             if (!is_entry && block->flags & BLOCK_NAMED)
                 mark_guess(engine, top_frame(thread));
             return true;
@@ -245,10 +301,11 @@ static bool after_return_or_jump(struct engine *engine, struct thread *thread,
 
     /* Still on this stack, but no frame expects this block: drop those that cannot be alive. */
     struct context *context = thread->context;
-    if (sp < top_frame(thread)->sp)
+    if (sp < top_frame(thread)->sp || top_borrowing(context))
         return false;
     size_t alive = context->frames.count;
-    while (alive > 1 && context->frames.items[alive - 1].sp <= sp)
+    size_t fewest = context->borrowings.count ? LAST(context->borrowings).depth + 1 : 1;
+    while (alive > fewest && context->frames.items[alive - 1].sp <= sp)
         alive--;
     bool is_past_bottom = context->frames.count == 1;
     unwind(engine, thread, alive);
@@ -264,35 +321,42 @@ static bool after_return_or_jump(struct engine *engine, struct thread *thread,
     return true;
 }
 
-/* A fibre may run a call on its thread's own stack, as Go's scheduler does. */
+/* A fibre may run a call on its thread's own stack, as Go's runtime does. */
 static uint32_t frame_to_visit(struct engine *engine, const struct thread *thread, uint64_t sp)
 {
     const struct context *home = thread->home;
     return !home || home->runner ? NO_FRAME : plain_frame_at(engine, home, home->state.sp, sp);
 }
 
-/* The calling function moved the stack pointer. `sp` is its value before the call. */
-static void before_call(struct engine *engine, struct thread *thread, uint64_t sp)
+const struct borrowing *visit_of(struct engine *engine, const struct thread *thread)
 {
-    const struct pending *pending = &thread->state.pending;
-    const struct frame caller = *top_frame(thread);
-    if (!may_have_switched(thread) && sp <= caller.sp)
-        return;
+    last_borrowing(thread->context);
+    FOR_EACH(borrowing, thread->context->borrowings)
+        if (frame_to_visit(engine, thread, borrowing->high) != NO_FRAME)
+            return borrowing;
+    return NULL;
+}
 
+/* A switch routine may make a call on the stack of the fibre that it resumes. */
+static bool resume_twin(struct engine *engine, struct thread *thread, uint64_t sp)
+{
     struct candidates parked = parked_around(engine, thread, sp);
     for (size_t i = 0; i < parked.count; i++) {
         struct context *twin = parked.contexts[i];
-        if (LAST(twin->frames).function == caller.function &&
-            frame_at(engine, twin, twin->state.sp - SLACK, sp) == twin->frames.count - 1)
-            return switch_to(engine, thread, twin);
+        if (twin->frames.count && LAST(twin->frames).function == top_frame(thread)->function &&
+            frame_at(engine, twin, twin->state.sp - SLACK, sp) == twin->frames.count - 1) {
+            switch_to(engine, thread, twin);
+            return true;
+        }
     }
-    uint32_t depth = frame_to_visit(engine, thread, sp);
-    if (depth == NO_FRAME && is_within_top_frame(thread, sp))
-        return;
-    uint32_t own = frame_at(engine, thread->context, pending->sp_before - SLACK, sp);
-    if (own != NO_FRAME && thread->context->frames.items[own].function == caller.function)
-        return unwind(engine, thread, own + 1);
+    return false;
+}
 
+/* The fibre is parked, and what the thread runs from here on is the scheduler's work. */
+static void start_scheduler(struct engine *engine, struct thread *thread, uint64_t sp)
+{
+    const struct frame caller = *top_frame(thread);
+    uint32_t depth = frame_to_visit(engine, thread, sp);
     if (depth == NO_FRAME) {
         start_fibre(engine, thread, sp);
     } else {
@@ -302,11 +366,48 @@ static void before_call(struct engine *engine, struct thread *thread, uint64_t s
     push_base_frame(engine, thread, caller.function, caller.region, FRAME_VISITOR, false, sp);
 }
 
+static bool is_borrower(const struct context *context, uint32_t depth)
+{
+    FOR_EACH(borrowing, context->borrowings)
+        if (borrowing->depth == depth)
+            return true;
+    return false;
+}
+
+/* The calling function moved the stack pointer. `sp` is its value before the call. */
+static void before_call(struct engine *engine, struct thread *thread, uint64_t sp)
+{
+    struct context *context = thread->context;
+    const struct frame *caller = top_frame(thread);
+    uint64_t last_sp = thread->state.pending.sp_before;
+    struct borrowing *lent = top_borrowing(context);
+    if (!may_have_switched(thread) && (lent || sp <= caller->sp)) {
+        if (lent)
+            lent->high = MAX(lent->high, sp);
+        return;
+    }
+    if (engine->functions.items[caller->function].flags & FUNCTION_PARKS)
+        return start_scheduler(engine, thread, sp);
+    /* A frame that grows further by a plain move passes for a borrower: the frames are the same. */
+    if (resume_twin(engine, thread, sp) ||
+        (is_within_top_frame(thread, sp, SURE_DROP) &&
+         (frame_to_visit(engine, thread, sp) == NO_FRAME || visit_of(engine, thread))))
+        return;
+    uint32_t own = frame_at(engine, context, last_sp - SLACK, sp);
+    if (own != NO_FRAME && context->frames.items[own].function == caller->function &&
+        !is_borrower(context, own))
+        return unwind(engine, thread, own + 1);
+    borrow_stack(thread, sp);
+    vacate_stack(engine, context, sp);
+}
+
 bool follow_stack_pointer(struct engine *engine, struct thread *thread, const struct block *block)
 {
-    if (thread->state.pending.exit != EXIT_CALL)
+    const struct pending *pending = &thread->state.pending;
+    return_stack(thread, pending->exit == EXIT_CALL ? pending->sp : thread->state.sp);
+    if (pending->exit != EXIT_CALL)
         return after_return_or_jump(engine, thread, block);
-    before_call(engine, thread, thread->state.pending.sp);
+    before_call(engine, thread, pending->sp);
     return true;
 }
 

@@ -18,6 +18,7 @@ bool find_instruction(const struct engine *engine, const struct block *block, ui
 void replace_frame(struct engine *engine, struct thread *thread, uint32_t function, uint32_t region,
                    bool is_call)
 {
+    top_frame(thread)->flags &= ~FRAME_CALLS_WITHIN;
     replace_frame_for(ALL_WORK, engine, thread, function, region, is_call);
 }
 
@@ -69,6 +70,24 @@ static bool is_call_target(const struct block *block)
     return block->flags & (BLOCK_ENTRY | BLOCK_UNBOUNDED);
 }
 
+/* Compilers put the pieces of a function in its own file. JIT code is never one. */
+static bool may_be_nameless_part(const struct engine *engine, const struct thread *thread,
+                                 const struct block *block)
+{
+    uint32_t from = thread->state.pending.from.block;
+    return !(block->flags & BLOCK_NAMED) &&
+           (from == NO_BLOCK || engine->blocks.items[from].placement == block->placement);
+}
+
+/* A call within a function has no frame. If the code that it reaches goes on to another function,
+ * as an inlined retpoline does, that call was the function's own. */
+static bool finishes_call_within(const struct thread *thread, const struct block *block)
+{
+    const struct frame *top = top_frame(thread);
+    return top->flags & FRAME_CALLS_WITHIN && block->flags & BLOCK_ENTRY &&
+           thread->state.has_registers && thread->state.sp < entry_sp(thread, top);
+}
+
 /* Makes the top frame agree with the block that now runs in it. */
 static void enter_region(struct engine *engine, struct thread *thread, const struct block *block,
                          bool must_be_call)
@@ -85,7 +104,7 @@ static void enter_region(struct engine *engine, struct thread *thread, const str
                !(top->flags & FRAME_SIGNAL) && block->function == top[-1].function) {
         pop_frame(engine, thread); /* a longjmp that had no frame to drop */
         top_frame(thread)->region = block->region;
-    } else if (block->flags & BLOCK_NAMED || has_left_frame || must_be_call) {
+    } else if (has_left_frame || must_be_call || !may_be_nameless_part(engine, thread, block)) {
         replace_frame(engine, thread, block->function, block->region, is_call_target(block));
     } else {
         top->region = block->region; /* a nameless part of the function, such as a cold one */
@@ -115,12 +134,41 @@ static void open_stack(struct engine *engine, struct thread *thread, const struc
         mark_guess(engine, frame); /* Its callers ran in a gap. */
 }
 
+/* With -fsplit-stack, a function that lacks room has a helper run the rest of it on a new stack. */
+static bool calls_its_callers_body(const struct thread *thread, const struct block *block)
+{
+    return thread->state.pending.moved && thread->context->frames.count > 2 &&
+           !is_call_target(block) && top_frame(thread)[-1].function == block->function &&
+           block->address - top_frame(thread)->return_address < SLACK;
+}
+
+/* False for a call of a function. One that only fetches its own address is none either. */
+static bool land_call_within(struct engine *engine, struct thread *thread, const struct block *block)
+{
+    struct frame *top = top_frame(thread);
+    if (block->region != top->region)
+        return false;
+    if (block->address == return_address_of(engine, thread->state.pending.from))
+        return true;
+    top->flags |= stays_in_function(block) ? FRAME_CALLS_WITHIN : 0;
+    return stays_in_function(block);
+}
+
 static void land_call(struct engine *engine, struct thread *thread, const struct block *block)
 {
     const struct pending *pending = &thread->state.pending;
-    bool is_next_instruction = block->address == return_address_of(engine, pending->from) &&
-                               block->region == top_frame(thread)->region;
-    if (!is_next_instruction)
+    bool is_body = calls_its_callers_body(thread, block);
+    if (is_body) {
+        struct frame helper = *top_frame(thread);
+        pop_frame(engine, thread);
+        replace_frame(engine, thread, helper.function, helper.region, false);
+    }
+    if (pending->moved)
+        follow_stack_pointer(engine, thread, block);
+    if (is_body)
+        push_base_frame(engine, thread, block->function, block->region, 0, false, pending->sp)
+            ->return_address = return_address_of(engine, pending->from);
+    else
         push_call(engine, thread, block, pending->from, pending->sp);
 }
 
@@ -157,6 +205,7 @@ static void land_return_or_jump(struct engine *engine, struct thread *thread,
     bool is_tail_call = false;
     if (is_return(thread, block)) {
         pop_frame(engine, thread);
+        last_borrowing(thread->context);
     } else if (is_handler_done(thread)) {
         top->region = block->region; /* The trampoline that calls sigreturn is the handler's. */
         return;
@@ -170,8 +219,13 @@ static void land_return_or_jump(struct engine *engine, struct thread *thread,
     } else {
         is_tail_call = true;
     }
+    if (is_tail_call && finishes_call_within(thread, block)) {
+        push_base_frame(engine, thread, block->function, block->region, 0, true,
+                        state->sp + state->task.return_slot);
+        return;
+    }
     /* A direct jump to a function's own start is a loop; a jump through a pointer is a call. */
-    bool reenters = pending->exit == EXIT_JUMP && block->flags & BLOCK_ENTRY;
+    bool reenters = pending->exit != EXIT_PLAIN && block->flags & BLOCK_ENTRY;
     enter_region(engine, thread, block, is_tail_call && (pending->through_stub || reenters));
 }
 
@@ -188,6 +242,9 @@ void land(struct engine *engine, struct thread *thread, const struct block *bloc
     if (pending->exit == EXIT_RETURN && !pending->through_stub &&
         block->address == return_address_of(engine, pending->from))
         pending->exit = EXIT_PLAIN; /* It was conditional, and not taken. */
+    if (pending->exit == EXIT_CALL && !is_privileged && thread->context->frames.count &&
+        land_call_within(engine, thread, block))
+        pending->exit = EXIT_PLAIN, pending->through_stub = false;
     if (is_privileged) {
         land_privileged(engine, thread, block);
     } else if (!thread->context->frames.count) {
@@ -198,8 +255,6 @@ void land(struct engine *engine, struct thread *thread, const struct block *bloc
     } else if (is_stand_in(thread, top_frame(thread))) {
         push_orphan(engine, thread, block);
     } else if (pending->exit == EXIT_CALL) {
-        if (pending->moved)
-            follow_stack_pointer(engine, thread, block);
         land_call(engine, thread, block);
     } else if (pending->exit == EXIT_PLAIN && !pending->through_stub &&
                block->region == top_frame(thread)->region) {

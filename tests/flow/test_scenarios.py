@@ -37,6 +37,7 @@ def test_more_architectures(build, trace, guest, flag, level):
         *((guest, "gcc", "-static") for guest in MAIN_ARCHES),
         ("x86_64", "gcc", "-no-pie -fno-pie -fno-plt -fstack-clash-protection"),
         ("x86_64", "gcc", "-mindirect-branch=thunk -mfunction-return=thunk"),
+        ("x86_64", "gcc", "-mindirect-branch=thunk-inline -mfunction-return=thunk-inline"),
         ("x86_64", "clang", "-mretpoline"),
         ("aarch64", "gcc", "-mbranch-protection=standard"),
         ("riscv64", "gcc", "-msave-restore -DNO_TAIL_CALLS"),  # GCC then makes none.
@@ -45,11 +46,6 @@ def test_more_architectures(build, trace, guest, flag, level):
 )
 def test_linking_and_hardening(build, trace, guest, compiler, flags):
     assert_exact(trace(build_scenarios(build, guest, "-O2", *flags.split(), compiler=compiler)))
-
-
-def test_inlined_retpolines_are_not_understood_and_say_so(build, trace):
-    recording = trace(build_scenarios(build, "x86_64", "-O2", "-mindirect-branch=thunk-inline"))
-    assert recording.overview.guessed_frames > 0
 
 
 @pytest.mark.parametrize("blocks", [{}, ONE_INSTRUCTION_BLOCKS], ids=["blocks", "instructions"])

@@ -115,7 +115,9 @@ def test_a_stack_that_moves_while_its_fibre_visits_the_threads_keeps_its_frames(
     own = machine.now.sp
     machine.move_stack_pointer(home - 16, owner=7).call("errand").back()
     machine.move_stack_pointer(own + 0x10000, owner=7).back().call("after").work(1)
-    assert machine.draw().split("\n\n")[1:] == ["body\n  worker\n    visit\n    after"]
+    assert machine.draw().split("\n\n")[1:] == [
+        "body\n  worker\n    visit\n      errand\n    after"
+    ]
 
 
 def test_a_thread_keeps_its_frames_when_it_changes_stream():

@@ -32,6 +32,10 @@
             abort();                                                              \
     } while (0)
 
+#define ROUTINE(name, body)                                                    \
+    __asm__(".text\n.p2align 2\n.type " #name ", %function\n" #name ":\n" body \
+            "\n.size " #name ", . - " #name)
+
 struct scenario {
     const char *name;
     void (*run)(void);

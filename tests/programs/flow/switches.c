@@ -7,10 +7,6 @@
 void switch_by_return(void **from, void *to), switch_by_jump(void **from, void *to);
 void call_on_stack(void (*function)(void), void *top);
 
-#define ROUTINE(name, body)                                                    \
-    __asm__(".text\n.p2align 2\n.type " #name ", %function\n" #name ":\n" body \
-            "\n.size " #name ", . - " #name)
-
 #if defined __x86_64__
 enum { WORDS = 8, RESUME = 6 };
 #define SWAP                                                          \
@@ -96,7 +92,7 @@ static jmp_buf starter, started;
 
 FRAME static void guest(void)
 {
-    EXPECT("... guest");
+    EXPECT("main switches_by_call call_on_stack guest");
 }
 
 /* As coroutine libraries do it: start by a call, and then switch by longjmp. */
@@ -105,7 +101,7 @@ FRAME static void coroutine(void)
     for (;;) {
         if (!_setjmp(started))
             _longjmp(starter, 1);
-        EXPECT("... coroutine");
+        EXPECT("call_on_stack coroutine");
     }
 }
 
