@@ -1,5 +1,6 @@
 """Answers for source positions, reading only the units that hold the addresses asked for."""
 
+import re
 from bisect import bisect_right
 from collections.abc import Iterator
 
@@ -55,7 +56,8 @@ class DwarfReader:
         for unit in np.unique(self._unit_index().at(addresses)).tolist():
             if unit != NOWHERE and (positions := self._positions(unit)):
                 compiler = compiler_of(self._info.unit(unit))
-                marked = positions.statements(addresses) if compiler.startswith("gcc") else []
+                has_marks = re.match(r"gcc \d+ -O(?!0)", compiler)
+                marked = positions.statements(addresses) if has_marks else []
                 yield CompiledUnit(compiler, positions.lines(), marked)
 
     def _is_live(self, start: int, end: int) -> bool:
