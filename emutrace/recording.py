@@ -332,9 +332,15 @@ class Recording:
         counters = self.memory_counters(watch, start=start, end=end)
         with Output(target) as output:
             given = (self._reader, output, window, max_slices, clock, self._symbols, self.progress)
-            exported = chosen.write(Job(*given, counters))
+            exported = chosen.write(Job(*given, counters, lambda: self._holds_all(window)))
             output.publish()
         return exported
+
+    def _holds_all(self, window: Options) -> bool:
+        if not self.complete or self.outcome.stopped_at:
+            return False
+        known = self.overview
+        return not (known.start or known.gaps or window.start) and window.end >= known.end
 
     @cached_property
     def _census(self) -> tuple[Census, Engine]:

@@ -1,8 +1,9 @@
-"""Exact counts for each source line and each instruction of a function."""
+"""Counts for each source line and each instruction of a function."""
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,8 @@ from numpy.typing import NDArray
 
 from emutrace.analysis.disassembly import Disassembled, Disassembler
 from emutrace.analysis.function_names import find_functions
-from emutrace.analysis.instruction_counts import instruction_counts
+from emutrace.analysis.instruction_counts import by_function, instruction_counts
+from emutrace.analysis.line_counts import FileLine, LineCounter
 from emutrace.replay.playback import Progress
 from emutrace.store.reader import RecordingReader
 
@@ -19,15 +21,23 @@ from emutrace.store.reader import RecordingReader
 class LineCost:
     file: str
     line: int
-    count: int  # How often its busiest instruction ran.
+    count: int  # How often it ran, as gcov counts.
     instructions: int  # All of its instructions' counts, added up.
+    estimated: bool = False  # Its code was optimized, or may have been, so `count` may be off.
 
 
 class AnnotatedFunction:
     """The part of one function that ran."""
 
-    def __init__(self, reader: RecordingReader, decoder: Disassembler, rows: NDArray[Any]) -> None:
+    def __init__(
+        self,
+        reader: RecordingReader,
+        decoder: Disassembler,
+        counter_of: Callable[[int], LineCounter],
+        rows: NDArray[Any],
+    ) -> None:
         self._reader, self._decoder, self._rows = reader, decoder, rows
+        self._counter_of = counter_of
         function = int(rows["function"][0])
         self.name: str = reader.code.function_name(function)
         self.module: str = reader.code.module_name(function)
@@ -39,12 +49,19 @@ class AnnotatedFunction:
     @cached_property
     def lines(self) -> list[LineCost]:
         """Inlined code counts where it was written. Empty without debug information."""
-        counts: dict[tuple[str, int], list[int]] = {}
-        for module, address, count in self._rows[["module", "address", "count"]].tolist():
-            table = self._reader.sources.get(module)
-            if table and (chain := table.at(address)):
-                counts.setdefault(chain[-1][1:], []).append(count)
-        return [LineCost(*place, max(own), sum(own)) for place, own in sorted(counts.items())]
+        module = int(self._rows["module"][0])
+        if (table := self._reader.sources.get(module)) is None:
+            return []
+        instructions = Counter[FileLine]()
+        for address, count in self._rows[["address", "count"]].tolist():
+            if chain := table.at(address):
+                instructions[chain[-1][1:]] += count
+        counter = self._counter_of(module)
+        counts = counter.count(counter.graph(self._rows))
+        return [
+            LineCost(*place, counts[place], instructions[place], counter.is_estimated(place))
+            for place in sorted(instructions.keys() | filter(counter.is_marked, +counts))
+        ]
 
     @cached_property
     def assembly(self) -> list[tuple[Disassembled, int]]:
@@ -60,8 +77,7 @@ def annotate(
     wanted = None if function is None else find_functions(reader, function)
     rows = instruction_counts(reader, progress=progress).by_address()
     rows = rows if wanted is None else rows[np.isin(rows["function"], wanted)]
-    rows = rows[np.argsort(rows["function"], kind="stable")]
-    groups = np.split(rows, np.flatnonzero(np.diff(rows["function"])) + 1) if len(rows) else []
     decoder = Disassembler(reader)
-    for group in sorted(groups, key=lambda each: -int(each["count"].sum())):
-        yield AnnotatedFunction(reader, decoder, group)
+    counter_of = cache(lambda module: LineCounter(reader.sources[module], decoder))
+    for group in sorted(by_function(rows), key=lambda each: -int(each["count"].sum())):
+        yield AnnotatedFunction(reader, decoder, counter_of, group)

@@ -79,7 +79,11 @@ class Disassembler:
         code = self._reader.code
         (block,) = code.blocks(block_id, 1)
         arch, instruction_set, instructions, _ = self._layout(block_id)
-        address, count, decoder = int(block["address"]), len(instructions), _capstone(arch, instruction_set)
+        address, count, decoder = (
+            int(block["address"]),
+            len(instructions),
+            _capstone(arch, instruction_set),
+        )
         module, bias = code.placements[block["placement"]]
         sources, head = self._reader.sources.get(module), count - int(block["tail_instructions"])
         found = []

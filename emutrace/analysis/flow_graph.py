@@ -10,7 +10,7 @@ class Step(NamedTuple):
 
     address: int
     size: int
-    count: int
+    runs: int
     is_entry: bool  # Of the function, or of a copy of it.
     goes_on: bool = True  # The next one may follow it, if only after a call.
     target: int | None = None  # Of a direct jump or branch.
@@ -69,9 +69,9 @@ def _nodes(steps: Sequence[Step]) -> list[Node]:
         last = nodes[-1].steps[-1] if nodes else step
         is_next = last.address + last.size == step.address and step.address not in targets
         is_next &= last.goes_on and last.target is None and not step.is_entry
-        count = step.count
+        count = step.runs
         if step.repeats:
-            count = min(count, nodes[-1].count if is_next else following.count)
+            count = min(count, nodes[-1].count if is_next else following.runs)
         if is_next and count == nodes[-1].count:
             nodes[-1].steps.append(step)
         else:

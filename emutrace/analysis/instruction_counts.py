@@ -58,6 +58,12 @@ class InstructionCounts(NamedTuple):
         return rows
 
 
+def by_function(rows: NDArray[np.void]) -> list[NDArray[np.void]]:
+    """Split what `by_address` gave."""
+    rows = rows[np.argsort(rows["function"], kind="stable")]
+    return np.split(rows, np.flatnonzero(np.diff(rows["function"])) + 1) if len(rows) else []
+
+
 class InstructionCounter:
     """For a replay with the option `block_counts`."""
 

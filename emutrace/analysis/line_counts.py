@@ -4,11 +4,11 @@ A compiler may spread one visit over several places, or copy a line to several. 
 carried along the function's flow graph, and a place adds only what did not reach it that way.
 """
 
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from functools import cache
-from typing import Any, TypeVar
+from functools import cache, lru_cache
+from typing import Any, NamedTuple, TypeVar
 
 from numpy.typing import NDArray
 
@@ -21,11 +21,20 @@ Statement = tuple[str, int, int]  # With its column.
 Key = TypeVar("Key", bound=Hashable)
 
 
+class Level(NamedTuple):
+    """A line in one inlined call, or in the function itself."""
+
+    chain: Chain
+    twins: tuple[tuple[int, int], ...]  # Which of the calls that have this chain, by depth.
+
+
 class LineCounter:
     """For the functions of one module."""
 
     def __init__(self, table: SourceTable, decoder: Disassembler) -> None:
-        self._decoder, self._chain_at = decoder, cache(table.at)
+        self._decoder, self._chain_at = decoder, lru_cache(1 << 14)(table.at)
+        self._twin_ranges = table.twins
+        self._twins: dict[int, set[tuple[int, int]]] = defaultdict(set)  # By address.
         self._marks: dict[int, list[Statement]] = defaultdict(list)
         for address, file, line, column in table.statements.tolist():
             self._marks[address].append((table.strings[file] or "", line, column))
@@ -36,17 +45,41 @@ class LineCounter:
             for place in ((file, line) for file, lines in files.items() for line in lines):
                 self._is_plain[place] = "-O0" in compiler and self._is_plain.get(place, True)
 
+    def is_marked(self, place: FileLine) -> bool:
+        """Such a line may run although it has no instruction of its own."""
+        return place in self._marked
+
     def is_estimated(self, place: FileLine) -> bool:
         """An optimizer may move, merge or drop a line's code and leave no trace of that."""
         return not self._is_plain.get(place)
 
-    def count(self, rows: NDArray[Any]) -> Counter[FileLine]:
+    def graph(self, rows: NDArray[Any]) -> list[Node]:
         """Take one function's rows of INSTRUCTION, by address."""
+        addresses, (starts, ends) = rows["address"].tolist(), self._twin_ranges.T[:2]
+        is_near = (starts <= rows["address"][-1]) & (ends > rows["address"][0])
+        for start, end, depth, number in self._twin_ranges[is_near].tolist():
+            for address in addresses[bisect_left(addresses, start) : bisect_left(addresses, end)]:
+                self._twins[address].add((depth, number))
         listed = rows[["block", "index", "address", "count"]].tolist()
-        nodes = flow_graph([self._decoder.step(*row) for row in listed])
+        return flow_graph([self._decoder.step(*row) for row in listed])
+
+    def inlined_calls(self, nodes: Sequence[Node]) -> Counter[tuple[str, str]]:
+        """By file and function. Each call counts as often as the first of its code ran."""
+        firsts: dict[tuple[Level, str, str], int] = {}
+        for node in nodes:
+            for chain, twins in (each for step in node.steps for each in self._levels(step)[1:]):
+                function, file, _ = chain[-1]
+                if function and function != chain[-2].function:  # GCC says that of f.part.0.
+                    firsts.setdefault((Level(chain[:-1], twins), file, function), node.count)
+        calls = Counter[tuple[str, str]]()
+        for (_, file, function), count in firsts.items():
+            calls[file, function] += count
+        return calls
+
+    def count(self, nodes: Sequence[Node]) -> Counter[FileLine]:
         counts = Counter[FileLine]()
         for level, count in self._by_instructions(nodes).items():
-            counts[level[-1][1:]] += count
+            counts[level.chain[-1][1:]] += count
         marks = {node: list(self._marks_in(node)) for node in nodes if self._marks}
         unsure = {each[:2] for found in marks.values() for each, runs in found if runs is None}
         sure = Counter(dict.fromkeys((counts.keys() & self._marked) - unsure, 0))
@@ -55,17 +88,20 @@ class LineCounter:
                 sure[file, line] = max(count, sure[file, line])
         return Counter({**counts, **sure})
 
-    def _levels(self, step: Step) -> list[Chain]:
+    def _levels(self, step: Step) -> list[Level]:
         """The lines of the inlined calls that led to an instruction, and then its own."""
-        chain = self._chain_at(step.address)
-        return [chain[:depth] for depth in range(1, len(chain) + 1)]
+        chain, twins = self._chain_at(step.address), sorted(self._twins.get(step.address, ()))
+        return [
+            Level(chain[:length], tuple(each for each in twins if each[0] < length))
+            for length in range(1, len(chain) + 1)
+        ]
 
-    def _by_instructions(self, nodes: Sequence[Node]) -> Counter[Chain]:
+    def _by_instructions(self, nodes: Sequence[Node]) -> Counter[Level]:
         """A visit lasts until a loop starts its next round."""
         levels = {n: {each for step in n.steps for each in self._levels(step)} for n in nodes}
         last_seen = {level: node for node in nodes for level in levels[node]}
-        counts, carried = Counter[Chain](), dict[Node, Counter[Chain]]()
-        tested: set[Chain] = set()
+        counts, carried = Counter[Level](), dict[Node, Counter[Level]]()
+        tested: set[Level] = set()
         for node in nodes:
             visiting = _arriving(node, carried)
             rounds = [way for way in node.ways_in if way.is_back]
@@ -82,11 +118,12 @@ class LineCounter:
                     del visiting[level]
             last = node.steps[-1]
             if last.goes_on and last.target is not None:
-                tested.update(e for e in self._levels(last)[-1:] if self.is_estimated(e[-1][1:]))
+                own = self._levels(last)[-1:]
+                tested.update(each for each in own if self.is_estimated(each.chain[-1][1:]))
             carried[node] = visiting
         for node in nodes:  # Where many ways meet, too much may have been carried.
-            for chain in filter(None, {self._chain_at(step.address) for step in node.steps}):
-                counts[chain] = max(counts[chain], node.count)
+            for level in {each for step in node.steps for each in self._levels(step)[-1:]}:
+                counts[level] = max(counts[level], node.count)
         return counts
 
     def _marks_in(self, node: Node) -> Iterator[tuple[Statement, int | None]]:

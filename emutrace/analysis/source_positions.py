@@ -39,6 +39,8 @@ def source_tables(code: Code, images: Mapping[int, Sourced]) -> Iterator[SourceT
             units = image.units(own.tolist())
             statements = (each for unit in units for each in unit.statements)
             table = table.with_units([(unit.compiler, unit.lines) for unit in units], statements)
+            twins = [each for unit in units for each in unit.twins]
+            table = table._replace(twins=np.array(twins, np.uint64).reshape(-1, 4))
         if table:
             yield table
 

@@ -10,13 +10,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO
 
-from emutrace.analysis.function_names import no_such_function
+from emutrace.analysis.function_names import goes_by, no_such_function, source_name
 from emutrace.analysis.profile import TreeNode
 from emutrace.analysis.runtime import SYSTEM_FOLDER, is_runtime
 from emutrace.arch import by_name
 from emutrace.checking.baseline import Baseline
 from emutrace.checking.stage import staged
-from emutrace.comparison.identity import source_name
 from emutrace.comparison.own_code import OwnCode
 from emutrace.errors import EmutraceError, MachineFailed
 from emutrace.files import Place
@@ -124,18 +123,25 @@ def _costs(recording: Recording) -> Counter[str]:
     return costs
 
 
+def _meant_by(recording: Recording, function: str) -> set[tuple[str, str]]:
+    code = recording.reader.code
+    found = (each for each in range(len(code.functions)) if goes_by(code, each, function))
+    return {(code.function_name(each), code.module_name(each)) for each in found}
+
+
 def _costs_beneath(recording: Recording, function: str) -> Counter[str]:
-    costs, wanted = Counter[str](), source_name(function)
+    costs, code = Counter[str](), recording.reader.code
+    wanted = _meant_by(recording, function)
     waiting: list[tuple[TreeNode, bool]] = [(each, False) for each in recording.tree(0, ANY_DEPTH)]
     while waiting:
         node, is_inside = waiting.pop()
-        if is_inside := is_inside or source_name(node.name) == wanted:
+        if is_inside := is_inside or (node.name, node.module) in wanted:
             costs[source_name(node.name)] += node.self
         waiting += [(each, is_inside) for each in node.children]
-    if not costs and wanted in OwnCode(recording.reader).inlined:
+    if not costs and source_name(function) in OwnCode(recording.reader).inlined:
         raise EmutraceError(f"{function} was inlined: mark it noinline, or measure its caller")
     if not costs:
-        raise EmutraceError(f"--function: {no_such_function(recording.reader.code, function)}")
+        raise EmutraceError(f"--function: {no_such_function(code, function)}")
     return costs
 
 
@@ -154,8 +160,8 @@ def _notes(recording: Recording, function: str | None) -> Iterator[str]:
         yield f"{function} is also inlined, and those copies are not counted: mark it noinline"
     calls = recording.syscalls("%process", stacks=True) if function else ()
     starts = (call for call in calls if call.name.startswith(("clone", "fork", "vfork", "exec")))
-    callers = {source_name(frame.function) for call in starts for frame in call.frames or ()}
-    if function and source_name(function) in callers:
+    callers = {frame.function for call in starts for frame in call.frames or ()}
+    if function and any(name in callers for name, _ in _meant_by(recording, function)):
         yield f"{function} starts threads or programs, whose work counts only without --function"
     if not function and next(recording.syscalls("getcwd"), None):
         yield "the program asks for its working folder, whose length may move the count a little"

@@ -32,6 +32,8 @@ def report_lines(
         click.secho(printable(f"{labelled(each.name, each.module)}: {cost}"), bold=True)
         lines = _assembly(each) if as_assembly or not each.lines else _source(each, recording.path)
         click.echo("\n".join(lines) + "\n")
+    if not as_assembly and any(line.estimated for each in shown for line in each.lines):
+        click.echo("~ marks an estimate: only a build with -O0 shows how often each line ran")
     if len(shown) < len(found):
         click.echo(f"... and {len(found) - len(shown):,} more; -n 0 shows all, --function F one")
 
@@ -68,7 +70,7 @@ def _source(function: AnnotatedFunction, recording: Path) -> Iterator[str]:
                 rows.append(["", "", "...", ""])
             else:
                 rows += (["", "", str(number), text.get(number, "")] for number in skipped)
-            counts = [f"{each.instructions:,}", f"{each.count:,}"]
+            counts = [f"{each.instructions:,}", "~" * each.estimated + f"{each.count:,}"]
             rows.append([*counts, str(each.line), text.get(each.line, "")])
             before = each.line
         title = printable(file) + ("" if text else " (missing, or changed since the recording)")

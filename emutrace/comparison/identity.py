@@ -4,7 +4,6 @@ import re
 from functools import lru_cache
 
 from emutrace.analysis.function_names import DEEPEST_TEMPLATE
-from emutrace.analysis.function_names import source_name as source_name
 
 _TEMPLATE_ARGUMENTS = re.compile(r"(?<=\w)(?<!operator)<[^<>]*>")
 _SAME_SYSCALLS = {

@@ -186,12 +186,15 @@ class OwnCode:
 
     def _is_same_module(self, module: int, other: "OwnCode", other_module: int) -> bool:
         ours, theirs = self.code.modules[module], other.code.modules[other_module]
-        if ours.arch != theirs.arch or ours.build_id or theirs.build_id:
-            return (ours.arch, ours.build_id) == (theirs.arch, theirs.build_id)
+        if (ours.arch, ours.build_id) != (theirs.arch, theirs.build_id):
+            return False
+        if ours.build_id and ours.space != "user":  # It patches itself. A program's may be fixed.
+            return True
         a = np.flatnonzero(self.block_modules[self.block_of] == module)
         b = np.flatnonzero(other.block_modules[other.block_of] == other_module)
         _, in_a, in_b = np.intersect1d(self.addresses[a], other.addresses[b], return_indices=True)
-        return len(in_a) > 0 and self.bytes_of(a[in_a]) == other.bytes_of(b[in_b])
+        is_known = bool(ours.build_id) or len(in_a) > 0
+        return is_known and self.bytes_of(a[in_a]) == other.bytes_of(b[in_b])
 
     def _own_modules(self) -> list[int]:
         """The program's files; failing those, the system's programs; failing those, the kernel."""

@@ -1,6 +1,6 @@
 """What every format is given."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
@@ -25,6 +25,7 @@ class Job(NamedTuple):
     symbols: Sequence[Path]
     progress: Progress | None
     counters: Iterable[MemoryCounter] = ()  # Worked out only when they are read.
+    is_whole_run: Callable[[], bool] = lambda: False  # With nothing before, between or after.
 
     @property
     def title(self) -> str:

@@ -9,9 +9,14 @@ from emutrace.export.job import Job
 from emutrace.export.timeline import Exported
 from emutrace.text import printable
 
+CAVEATS = {
+    "partial": "this is only part of the run, so lines that it did not reach are left out",
+    "estimated": "the counts of optimized code are estimates: build with -O0 for exact ones",
+}
+
 
 def export(job: Job) -> Exported:
-    found = coverage(job.reader, job.window, job.symbols, job.progress)
+    found = coverage(job.reader, job.window, job.is_whole_run(), job.symbols, job.progress)
     for name in sorted(found.files):
         job.write_text(f"{line}\n" for line in _record(name, found.files[name]))
     notes = tuple(
@@ -19,12 +24,22 @@ def export(job: Job) -> Exported:
         "very file that ran, which needs DWARF and a build id"
         for name in found.partly_known
     )
+    notes += tuple(
+        {each: None for file in found.files.values() for each in _caveats(file).values()}
+    )
     if not found.has_sources:
         notes += ("none of these source files is on this machine: was the program built with -g?",)
     return Exported(len(found.files), unit="source file", notes=notes)
 
 
+def _caveats(file: FileCoverage) -> dict[str, str]:
+    return {name: said for name, said in CAVEATS.items() if getattr(file, f"is_{name}")}
+
+
 def _record(name: str, file: FileCoverage) -> Iterator[str]:
+    """The test's name is the one place for a caveat that LCOV's tools keep."""
+    yield from (f"# {said}" for said in _caveats(file).values())
+    yield f"TN:{'_'.join(_caveats(file))}"
     yield f"SF:{printable(name)}"
     functions = _functions(file)
     yield from (f"FN:{line},{_spell(each)}" for line, each in functions)

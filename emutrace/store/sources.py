@@ -43,6 +43,8 @@ class SourceTable(NamedTuple):
     strings: Sequence[str | None]
     units: Sequence[Unit] = ()  # Those of which any code ran.
     statements: NDArray[np.void] = np.empty(0, STATEMENT)  # At one address, in their order.
+    # Tells apart inlined calls that have one position: a start, an end, a depth and a number.
+    twins: NDArray[np.uint64] = np.empty((0, 4), np.uint64)
 
     @classmethod
     def build(
@@ -89,7 +91,7 @@ class SourceTable(NamedTuple):
             for compiler, files in self.units
         ]
         steps = np.diff(self.starts, prepend=np.uint64(0))
-        arrays = (steps, self.chain_ids, self.statements)
+        arrays = (steps, self.chain_ids, self.statements, self.twins)
         return [chunks.to_json(tables), *(each.tobytes() for each in arrays)]
 
     @classmethod
@@ -104,4 +106,6 @@ class SourceTable(NamedTuple):
         require(len(marks := b"".join(parts[3:4])) % STATEMENT.itemsize == 0)
         marked = np.frombuffer(marks, STATEMENT)
         require((marked["file"] < len(tables.strings)).all())
-        return cls(tables.module, starts, ids, tables.chains, tables.strings, tables.units, marked)
+        require(len(ranges := b"".join(parts[4:5])) % 32 == 0)
+        rest = tables.units, marked, np.frombuffer(ranges, "<u8").reshape(-1, 4)
+        return cls(tables.module, starts, ids, tables.chains, tables.strings, *rest)

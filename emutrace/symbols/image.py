@@ -25,6 +25,7 @@ from emutrace.symbols.unwind import ArmIndex, EhFrame
 from emutrace.symbols.variables import Variable, variables_in
 
 PAGE = 4096
+DT_TEXTREL = 22
 
 
 class Table(Protocol):
@@ -118,6 +119,17 @@ class Image:
         self._starts.insert(index, max(span.start, self._starts[index - 1]))
         self._answers.insert(index, answer)
         return answer
+
+    def may_hold(self, address: int, code: bytes | bytearray) -> bool:
+        """A split debug file knows only where the code is."""
+        sections = [each for each in self._elf.sections if each.is_code]
+        if sections and all(each.kind == "SHT_NOBITS" for each in sections):
+            return any(address in each for each in self._elf.code)
+        return self._elf.loaded(address, len(code)) == code
+
+    @property
+    def has_text_relocations(self) -> bool:
+        return DT_TEXTREL in self._elf.dynamic
 
     @property
     def has_sources(self) -> bool:

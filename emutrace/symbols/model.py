@@ -34,6 +34,7 @@ class CompiledUnit(NamedTuple):
     compiler: str  # Such as "gcc 12 -O2"; empty if unknown.
     lines: dict[str, list[int]]  # By file: all that have code, whether it ran or not.
     statements: list[tuple[int, str, int, int]]  # As in `Positions.statements`.
+    twins: list[list[int]]  # Likewise.
 
 
 class Span(NamedTuple):

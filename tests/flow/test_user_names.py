@@ -48,6 +48,7 @@ def test_every_name_of_folded_functions_finds_them(build):
     assert [(each.name, each.calls) for each in window.callers("omega")] == [("main", 2)]
     assert window.outcome.stopped_at
     assert "alpha  (pieces)  (also omega)" in cli("report", window.path).stdout
+    assert emutrace.check(program, "b.json", update=True, function="omega", runs=1).instructions
 
 
 def test_a_routine_finds_its_version_for_this_cpu(build):

@@ -1,5 +1,6 @@
 """A unit boiled down to flat arrays, which are quick to search and to cache."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache
@@ -51,10 +52,15 @@ class Positions:
     """Maps an address to a level: the level it was inlined at, a function, a file and a line."""
 
     def __init__(
-        self, innermost: Intervals, levels: NDArray[np.int32], texts: list[str], marks: NDArray[Any]
+        self,
+        innermost: Intervals,
+        levels: NDArray[np.int32],
+        texts: list[str],
+        marks: NDArray[Any],
+        twins: NDArray[np.uint64],
     ) -> None:
         self.innermost = innermost
-        self._levels, self._texts, self._marks = levels, texts, marks
+        self._levels, self._texts, self._marks, self._twins = levels, texts, marks, twins
 
     @classmethod
     def read(cls, unit: Unit, is_live: Callable[[int, int], bool]) -> "Positions":
@@ -80,7 +86,7 @@ class Positions:
         leaves = np.column_stack([call_of[owner], names[owner], rows[row]])
         numbers = np.where(row == NOWHERE, NOWHERE, len(calls) + np.arange(len(starts)))
         levels = np.concatenate([calls, leaves]).astype(np.int32)
-        return cls(Intervals(starts, numbers), levels, list(texts), marks)
+        return cls(Intervals(starts, numbers), levels, list(texts), marks, _twins(found))
 
     def sources(self, levels: NDArray[np.int64]) -> list[tuple[Source, ...]]:
         """For each level, the position there, outermost first."""
@@ -113,15 +119,35 @@ class Positions:
         found += [(0, *each, 0) for each in sorted(others)]
         return [(address, self._texts[file], line, column) for address, file, line, column in found]
 
+    def twins(self, addresses: NDArray[np.uint64]) -> list[list[int]]:
+        """Those of `_twins` that hold any of these sorted addresses."""
+        places = np.searchsorted(addresses, self._twins[:, :2])
+        return list(self._twins[places[:, 0] < places[:, 1]].tolist())
+
     def to_parts(self) -> list[bytes]:
         texts = "\0".join(self._texts).encode()
-        return [*self.innermost.to_parts(), self._levels.tobytes(), texts, self._marks.tobytes()]
+        levels, *rest = (each.tobytes() for each in (self._levels, self._marks, self._twins))
+        return [*self.innermost.to_parts(), levels, texts, *rest]
 
     @classmethod
     def from_parts(cls, parts: Sequence[bytes]) -> "Positions":
         levels = np.frombuffer(parts[2], np.int32).reshape(-1, 4)
         texts, marks = parts[3].decode().split("\0"), np.frombuffer(parts[4], MARK)
-        return cls(Intervals.from_parts(parts), levels, texts, marks)
+        twins = np.frombuffer(parts[5], np.uint64).reshape(-1, 4)
+        return cls(Intervals.from_parts(parts), levels, texts, marks, twins)
+
+
+def _twins(found: Sequence[Scope]) -> NDArray[np.uint64]:
+    """The calls that have the position of an earlier one, as the second in `f(a) + f(b)` has.
+    A row has a start, an end, the depth of inlining and the number of the earlier calls."""
+    rows: list[tuple[int, int, int, int]] = []
+    depths, seen = {NOWHERE: -1}, Counter[tuple[object, ...]]()
+    for number, scope in enumerate(found):
+        depth = depths[number] = depths[scope.outer] + 1
+        if depth and (earlier := seen[scope[:-1]]):
+            rows += ((*each, depth, earlier) for each in scope.ranges)
+        seen[scope[:-1]] += 1
+    return np.array(rows, np.uint64).reshape(-1, 4)
 
 
 def _lines(

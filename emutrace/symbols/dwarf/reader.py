@@ -58,7 +58,7 @@ class DwarfReader:
                 compiler = compiler_of(self._info.unit(unit))
                 has_marks = re.match(r"gcc \d+ -O(?!0)", compiler)
                 marked = positions.statements(addresses) if has_marks else []
-                yield CompiledUnit(compiler, positions.lines(), marked)
+                yield CompiledUnit(compiler, positions.lines(), marked, positions.twins(addresses))
 
     def _is_live(self, start: int, end: int) -> bool:
         """Linkers leave the addresses of discarded functions at zero or at the very top."""
