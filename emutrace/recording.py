@@ -59,6 +59,7 @@ class Outcome:
     icount: int | None = None  # QEMU's own count of a machine's instructions since its reset.
     ended_early: bool = False  # Tracing broke down while the guest ran on; `losses` says why.
     untraced: tuple[str, ...] = ()  # Those of `losses` that are programs which ran unseen.
+    was_paused: bool = False  # The guest ran for a while with the recording off.
 
 
 @dataclass(frozen=True)
@@ -337,7 +338,8 @@ class Recording:
         return exported
 
     def _holds_all(self, window: Options) -> bool:
-        if not self.complete or self.outcome.stopped_at:
+        outcome = self.outcome  # That of `ctl snapshot` is blank.
+        if not self.complete or outcome.stopped_at or outcome.was_paused or outcome == Outcome():
             return False
         known = self.overview
         return not (known.start or known.gaps or window.start) and window.end >= known.end

@@ -52,10 +52,13 @@ class AnnotatedFunction:
         module = int(self._rows["module"][0])
         if (table := self._reader.sources.get(module)) is None:
             return []
-        instructions = Counter[FileLine]()
+        instructions, busiest = Counter[FileLine](), Counter[FileLine]()
         for address, count in self._rows[["address", "count"]].tolist():
             if chain := table.at(address):
-                instructions[chain[-1][1:]] += count
+                instructions[place := chain[-1][1:]] += count
+                busiest[place] = max(count, busiest[place])
+        if self._reader.file.version == 1:  # Such a file keeps the answers that it gave.
+            return [LineCost(*n, busiest[n], instructions[n], True) for n in sorted(instructions)]
         counter = self._counter_of(module)
         counts = counter.count(counter.graph(self._rows))
         return [
