@@ -3,6 +3,7 @@
 
 #include <string.h>
 
+#include "environment.h"
 #include "guest_memory.h"
 #include "registers.h"
 #include "stream.h"
@@ -14,6 +15,8 @@
 enum { WIDEST = 8, LARGEST_ZEROING = 2048 };
 
 static uint64_t low, span; /* as in struct memory_rules */
+static struct environment *environment; /* in user mode */
+static uint64_t environment_low, environment_span;
 static __thread uint64_t traffic[2] __attribute__((tls_model("initial-exec")));
 
 static void refill_and_access(uint32_t header, uint64_t address, uint64_t value);
@@ -41,6 +44,27 @@ static inline bool is_wanted(uint64_t address, size_t size)
     return address - low <= span || low - address < size;
 }
 
+void guard_environment(uint64_t sp)
+{
+    environment = initial_environment(sp);
+    environment_low = environment->low, environment_span = environment->span;
+}
+
+static __attribute__((noinline)) void write_without_secrets(uint32_t header, uint64_t address, uint64_t value)
+{
+    uint32_t detail = HEADER_DETAIL(header), size = ACCESS_SIZE(detail);
+    value &= ACCESS_MASK(detail);
+    unsigned secrets = secret_bytes(environment, address, size, value, detail & 1, false);
+    if (!secrets)
+        return write_access(header, address, value);
+    if (secrets == (1u << size) - 1)
+        return write_access(header | DETAIL_BITS(ACCESS_UNKNOWN), address, 0);
+    header &= ~DETAIL_BITS(ACCESS_DETAIL(0, 3, 0));
+    for (; size--; address++, value >>= 8, secrets >>= 1)
+        write_access(header | DETAIL_BITS(secrets & 1 ? ACCESS_UNKNOWN : 0), address,
+                     secrets & 1 ? 0 : (uint8_t)value);
+}
+
 /* Cuts any size into pieces that a record can hold. */
 static void write_pieces(uint32_t header, uint64_t address, const uint8_t *bytes, size_t size)
 {
@@ -49,7 +73,8 @@ static void write_pieces(uint32_t header, uint64_t address, const uint8_t *bytes
         uint64_t value = 0;
         memcpy(&value, bytes, step);
         if (is_wanted(address, step))
-            write_access(header | DETAIL_BITS(ACCESS_DETAIL(0, size_log2, 0)), address, value);
+            write_without_secrets(header | DETAIL_BITS(ACCESS_DETAIL(0, size_log2, 0)), address,
+                                  value);
         address += step, bytes += step, size -= step;
     }
 }
@@ -132,6 +157,9 @@ static void on_access(UNUSED unsigned vcpu, uint32_t access, uint64_t address, v
         return;
     uint64_t value;
     memcpy(&value, on_host(address), sizeof value);
+    if (__builtin_expect(address - environment_low <= environment_span ||
+                         LOAD(*echo_of(value)) == value, 0))
+        return write_without_secrets((uintptr_t)header | DETAIL_BITS(kind.detail), address, value);
     write_access((uintptr_t)header | DETAIL_BITS(kind.detail), address, value);
 }
 
@@ -148,7 +176,7 @@ static void on_machine_access(UNUSED unsigned vcpu, uint32_t access, uint64_t ad
     if (!machine_value(access, address, kind.size, value))
         header |= DETAIL_BITS(ACCESS_UNKNOWN);
     if (kind.size <= WIDEST)
-        write_access(header | DETAIL_BITS(kind.detail), address, *value);
+        write_without_secrets(header | DETAIL_BITS(kind.detail), address, *value);
     else
         write_pieces(header | DETAIL_BITS(kind.is_store), address, (uint8_t *)value, kind.size);
 }

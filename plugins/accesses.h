@@ -6,6 +6,8 @@
 
 /* accesses.c */
 void watch_accesses(struct qemu_instruction *, size_t index, const uint8_t *bytes, size_t size);
+/* In user mode, before the first instruction. */
+void guard_environment(uint64_t sp);
 /* For a store that no callback reported. */
 void write_stores(size_t instruction, uint64_t address, const uint8_t *bytes, size_t size);
 /* The same, of what memory holds now. */
@@ -35,3 +37,5 @@ void write_signal_frame(uint64_t sp_before, uint64_t sp);
 
 /* system/values.c. Just after an access. False if there is no way to tell. */
 bool machine_value(uint32_t access, uint64_t address, size_t size, uint64_t value[2]);
+/* As secret_bytes, for the running task. */
+unsigned machine_secret_bytes(uint64_t address, size_t size, uint64_t value, bool is_store);

@@ -10,14 +10,14 @@
 #include "stream.h"
 #include "translation.h"
 
-enum { MOST_VECTORS = 1024, NEIGHBOURS = 4 };
+enum { MOST_VECTORS = 1024, NEIGHBOURS = 4, SAVED_WORDS = 64 };
 
 /* The words of a msghdr, and then of an mmsghdr. */
 enum { NAME, NAME_LENGTH, VECTORS, VECTOR_COUNT, CONTROL, CONTROL_LENGTH, FLAGS, RECEIVED, STRIDE };
 
 /* What the call may overwrite, for each of some effects in a row: old bytes, or the room that the
- * caller gave for each address. */
-static __thread uint32_t (*saved)[MOST_VECTORS] __attribute__((tls_model("initial-exec")));
+ * caller gave. */
+static __thread uint32_t (*saved)[SAVED_WORDS] __attribute__((tls_model("initial-exec")));
 
 static uint32_t *saved_for(const struct memory_effect *row)
 {
@@ -66,21 +66,22 @@ static void wrote_sized(uint64_t address, uint64_t length_at, uint32_t room)
     }
 }
 
-static void wrote_message(uint64_t message, uint64_t total, uint32_t room)
+/* QEMU gives the whole name, even if the caller had less room. */
+static void wrote_message(uint64_t message, uint64_t total)
 {
     size_t word = guest->word_size;
-    write_contents(0, read_word(message, NAME), smaller(room, read_int(message + NAME_LENGTH * word)));
-    write_contents(0, message + NAME_LENGTH * word, sizeof room);
+    write_contents(0, read_word(message, NAME), read_int(message + NAME_LENGTH * word));
+    write_contents(0, message + NAME_LENGTH * word, sizeof(int32_t));
     wrote_vectors(read_word(message, VECTORS), read_word(message, VECTOR_COUNT), total);
     write_contents(0, read_word(message, CONTROL), read_word(message, CONTROL_LENGTH));
     write_contents(0, message + CONTROL_LENGTH * word, word + sizeof(int32_t));
 }
 
-static void wrote_messages(uint64_t message, uint64_t count, const uint32_t *rooms)
+static void wrote_messages(uint64_t message, uint64_t count)
 {
     size_t word = guest->word_size;
-    for (size_t i = 0; i < smaller(count, MOST_VECTORS); i++, message += STRIDE * word) {
-        wrote_message(message, read_int(message + RECEIVED * word), rooms[i]);
+    for (size_t i = 0; i < count; i++, message += STRIDE * word) {
+        wrote_message(message, read_int(message + RECEIVED * word));
         write_contents(0, message + RECEIVED * word, sizeof(int32_t));
     }
 }
@@ -112,11 +113,13 @@ static void write_stored(const struct memory_effect *row, struct effect it)
     case EFFECT_IOVEC:
         return wrote_vectors(it.pointer, it.count, it.result);
     case EFFECT_MESSAGE:
-        return wrote_message(it.pointer, it.result, *saved_for(row));
+        return wrote_message(it.pointer, it.result);
     case EFFECT_MESSAGES:
-        return wrote_messages(it.pointer, it.result, saved_for(row));
+        return wrote_messages(it.pointer, it.result);
     case EFFECT_SIZED:
         return wrote_sized(it.pointer, it.count, *saved_for(row));
+    case EFFECT_ROOM:
+        return write_contents(0, it.pointer, it.size + *saved_for(row));
     case EFFECT_ENCODED:
         return write_contents(0, it.pointer, _IOC_DIR(it.count) & _IOC_READ ? _IOC_SIZE(it.count) : 0);
     case EFFECT_SEMAPHORES:
@@ -134,18 +137,13 @@ static void write_stored(const struct memory_effect *row, struct effect it)
 
 static void prepare(const struct memory_effect *row, struct effect it)
 {
-    size_t word = guest->word_size;
     switch (it.kind) {
     case EFFECT_CHANGED:
         guest_read(it.pointer, saved_for(row), smaller(it.size, sizeof *saved));
         return;
     case EFFECT_SIZED:
+    case EFFECT_ROOM:
         *saved_for(row) = read_int(it.count);
-        return;
-    case EFFECT_MESSAGE:
-    case EFFECT_MESSAGES:
-        for (size_t i = 0; i < (it.kind == EFFECT_MESSAGE ? 1 : smaller(it.count, MOST_VECTORS)); i++)
-            saved_for(row)[i] = read_int(it.pointer + (i * STRIDE + NAME_LENGTH) * word);
         return;
     case EFFECT_CLONES:
         return before_clone(it);

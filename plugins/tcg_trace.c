@@ -42,8 +42,10 @@ static RARE void before_first_block(void *registers)
     static bool is_calibrated;
     if (!is_calibrated && use_registers && watch_process())
         registers_calibrate(registers, entry_point);
-    is_calibrated = has_begun = true;
     registers_adopt(registers);
+    if (!is_calibrated && record_accesses && self.registers)
+        guard_environment(registers_near_sp(0));
+    is_calibrated = has_begun = true;
     thread_begin();
 }
 

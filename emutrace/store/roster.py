@@ -1,5 +1,6 @@
 """Who ran: the programs of each process, and the names of threads."""
 
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import PurePosixPath
 from typing import Any
@@ -67,9 +68,11 @@ class Roster:
     thread_names: dict[tuple[int, int], str] = field(default_factory=dict)
     machine: MachineFacts | None = None  # None in user mode.
     unsaved: list[dict[str, Any]] = field(default_factory=list)
+    hide: Callable[[str], str] = str  # Takes secrets out of a command's words.
 
     def add_scope(self, scope: Scope) -> None:
         check_scope(scope.id)
+        scope = replace(scope, command=tuple(map(self.hide, scope.command)))
         self.scopes[scope.id] = scope
         self.unsaved.append({"scope": asdict(scope)})
 

@@ -23,21 +23,22 @@ class EffectKind(IntEnum):
     MESSAGE = 7
     MESSAGES = 8
     SIZED = 9
-    ENCODED = 10
-    SEMAPHORES = 11
-    CLONES = 12
-    CLEARS_AT_EXIT = 13
-    EXITS = 14
-    ALTERNATE_STACK = 15
-    MAPS = 16
-    UNMAPS = 17
-    REMAPS = 18
-    DISCARDS = 19
-    FREES = 20
-    BREAK = 21
-    SHARES = 22
-    ATTACHES = 23
-    DETACHES = 24
+    ROOM = 10
+    ENCODED = 11
+    SEMAPHORES = 12
+    CLONES = 13
+    CLEARS_AT_EXIT = 14
+    EXITS = 15
+    ALTERNATE_STACK = 16
+    MAPS = 17
+    UNMAPS = 18
+    REMAPS = 19
+    DISCARDS = 20
+    FREES = 21
+    BREAK = 22
+    SHARES = 23
+    ATTACHES = 24
+    DETACHES = 25
 
 
 # Each is the fields of a struct in plugins/effects.h. Plain tuples cost less to import.
@@ -87,7 +88,7 @@ class _Parser:
                 pointer, size, count, step = words + ["", "0", "", "0"][len(words) :]
                 yield Effect(
                     EffectKind[kind],
-                    kind in ("CHANGED", "CLONES") or "r=-" in tests,
+                    kind in ("CHANGED", "ROOM", "CLONES") or "r=-" in tests,
                     self._number(size),
                     self._number(step),
                     self._operand(pointer),
