@@ -65,6 +65,12 @@ API void engine_save(struct engine *engine)
     }
     FOR_EACH(thread, engine->threads)
         save_thread(engine, &writer, *thread);
+    ADD_ROW(&writer, SECTION_BROAD_POSTS, engine->broad_posts);
+    FOR_EACH(time, engine->post_times) {
+        struct saved_post post = {time - engine->post_times.items, *time};
+        if (*time)
+            ADD_ROW(&writer, SECTION_POSTS, post);
+    }
     write_sections(&writer, &engine->saved);
 }
 
@@ -175,7 +181,8 @@ static bool could_be_in_block(const struct engine *engine, const struct thread_s
 }
 
 static bool restore_thread(struct engine *engine, struct section_reader *reader,
-                           struct saved_thread saved, struct context **contexts, size_t count)
+                           struct saved_thread saved, struct context **contexts, size_t count,
+                           uint64_t earliest_wake)
 {
     struct thread_state row, *state = &row;
     if (!TAKE_ROW(reader, SECTION_THREAD_STATES, row) || saved.context >= count ||
@@ -193,7 +200,7 @@ static bool restore_thread(struct engine *engine, struct section_reader *reader,
     struct thread *thread = thread_new(engine, state->task);
     thread->state = *state;
     if (is_waiting(state))
-        thread->state.clock = MAX(state->clock, engine->published);
+        thread->state.clock = MAX(state->clock, MIN(engine->published, earliest_wake));
     thread->start = thread->state.syscall_start = thread->state.clock;
     thread->home = saved.home == NONE ? NULL : contexts[saved.home];
     context_resume(engine, thread, context);
@@ -229,7 +236,19 @@ static void start_frames(struct engine *engine)
     }
 }
 
-static bool restore_sections(struct engine *engine, struct section_reader *reader)
+/* No post is later than the latest time that was published, since a stamp comes before each. */
+static void restore_posts(struct engine *engine, struct section_reader *reader)
+{
+    struct broad_posts *broad = &engine->broad_posts;
+    TAKE_ROW(reader, SECTION_BROAD_POSTS, *broad);
+    for (int kind = 0; kind < BROAD_CHANNELS; kind++)
+        broad->last[kind].time = MIN(broad->last[kind].time, engine->published);
+    for (struct saved_post post; TAKE_ROW(reader, SECTION_POSTS, post);)
+        set_post_time(engine, post.place % (1 << CHANNEL_BITS), MIN(post.time, engine->published));
+}
+
+static bool restore_sections(struct engine *engine, struct section_reader *reader,
+                             uint64_t earliest_wake)
 {
     struct saved_engine saved;
     VECTOR(struct context *) contexts = {0};
@@ -242,7 +261,7 @@ static bool restore_sections(struct engine *engine, struct section_reader *reade
     for (struct saved_context row; is_whole && TAKE_ROW(reader, SECTION_CONTEXTS, row);)
         is_whole = (PUSH(contexts) = restore_context(engine, reader, row)) && engine->effort < tired;
     for (struct saved_thread row; is_whole && TAKE_ROW(reader, SECTION_THREADS, row);)
-        is_whole = restore_thread(engine, reader, row, contexts.items, contexts.count);
+        is_whole = restore_thread(engine, reader, row, contexts.items, contexts.count, earliest_wake);
     FOR_EACH(context, contexts)
         is_whole = is_whole && ((*context)->runner ||
                                 ((*context)->frames.count && (*context)->state.tid != UNCLAIMED));
@@ -252,20 +271,23 @@ static bool restore_sections(struct engine *engine, struct section_reader *reade
         return false;
     }
     start_frames(engine);
+    restore_posts(engine, reader);
     engine->stream = saved.stream % MAX_STREAMS;
     engine->next_context = saved.next_context;
     return true;
 }
 
-/* For an engine that has no threads. False if the state is damaged. */
-API bool engine_restore(struct engine *engine, const uint8_t *state, size_t size)
+/* For an engine that has no threads. No waiting thread will go on before `earliest_wake`, unless
+ * at the time that was published. False if the state is damaged. */
+API bool engine_restore(struct engine *engine, const uint8_t *state, size_t size,
+                        uint64_t earliest_wake)
 {
     struct section_reader reader;
     byte_vector upgraded = {0};
     bool is_whole = find_sections(&reader, state, size) ||
                     (upgrade_version_1(state, size, &upgraded) &&
                      find_sections(&reader, upgraded.items, upgraded.count));
-    is_whole = is_whole && restore_sections(engine, &reader);
+    is_whole = is_whole && restore_sections(engine, &reader, earliest_wake);
     free(upgraded.items);
     return is_whole;
 }

@@ -213,6 +213,7 @@ void thread_fork(struct engine *engine, struct thread *parent, uint32_t scope)
     struct thread *child =
         thread_new(engine, (struct task){scope, 0, UNCLAIMED, parent->state.task.return_slot});
     child->state.clock = child->start = parent->state.clock;
+    child->state.names_waits = parent->state.names_waits;
     child->state.sp = parent->state.sp;
     child->state.pending = parent->state.pending;
     thread_give_home(engine, child, stack->high);

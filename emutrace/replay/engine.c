@@ -13,6 +13,7 @@ API struct engine *engine_new(const struct options *options)
 {
     struct engine *engine = checked(calloc(1, sizeof *engine));
     engine->options = *options;
+    engine->earliest_wake = UINT64_MAX;
     GROW_TO(engine->tail, options->tail);
     GROW_TO(engine->nodes, 1);
     return engine;
@@ -25,7 +26,7 @@ API void engine_free(struct engine *engine)
     OUTPUTS(FREE)
     FREE(blocks) FREE(steps) FREE(hash_steps) FREE(code) FREE(streams) FREE(threads)
     FREE(contexts) FREE(node_index) FREE(site_index) FREE(tree_roots) FREE(spliced_state)
-    FREE(last_runners) FREE(phrases) FREE(phrase_blocks) FREE(moves)
+    FREE(post_times) FREE(last_runners) FREE(phrases) FREE(phrase_blocks) FREE(moves)
     FREE(waymarks) FREE(phrase_ways) FREE(way_keys)
     free(engine);
 }

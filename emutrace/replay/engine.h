@@ -17,6 +17,7 @@
  *   signals.c     interruptions, and their ends
  *   traps.c       a whole machine's traps, and the frames of privileged code
  *   ways.c        the waymarks that each thread passes, for comparing runs
+ *   waits.c       how far a clock jumps when its thread has waited for another
  *   tasks.c       a kernel's tasks on its CPUs
  *   contexts.c    making, finding and closing threads and contexts
  *   frames.h      pushing and popping, and the counts that go with it
@@ -37,7 +38,7 @@
 #include "saved.h"
 #include "ways.h"
 
-enum { MAX_SIGNAL = 64, MAX_STREAMS = 1 << 16 };
+enum { MAX_SIGNAL = 64, MAX_STREAMS = 1 << 16, CHANNEL_BITS = 16 };
 
 struct context {
     struct context_state state;
@@ -80,6 +81,9 @@ struct engine {
 
     uint64_t published; /* the latest time at any stamp */
     uint64_t latest;    /* no thread but the running one is past this time */
+    uint64_t earliest_wake;
+    struct broad_posts broad_posts;
+    VECTOR(uint64_t) post_times; /* by a channel's hash */
     uint64_t effort;    /* see spend() */
     size_t deepest;     /* about the most frames that a context has had */
     uint64_t ended_instructions;
@@ -147,7 +151,7 @@ void uncount_rest(struct engine *, const struct thread *, uint32_t executed);
 
 /* pauses.c, and checkpoint.c */
 bool on_pause_record(struct engine *, const uint32_t *record);
-API bool engine_restore(struct engine *, const uint8_t *state, size_t size);
+API bool engine_restore(struct engine *, const uint8_t *state, size_t size, uint64_t earliest_wake);
 
 INLINE bool is_request(uint32_t word)
 {
@@ -245,6 +249,16 @@ void forget_callers(struct engine *, struct thread *);
 void push_orphan(struct engine *, struct thread *, const struct block *);
 void land_privileged(struct engine *, struct thread *, const struct block *);
 
+/* waits.c */
+void on_post(struct engine *, struct thread *, enum channel_kind, uint64_t id);
+void on_await(struct engine *, struct thread *, enum channel_kind, uint64_t id);
+void post_end(struct engine *, struct thread *);
+void set_post_time(struct engine *, size_t place, uint64_t time);
+uint64_t time_of_process(struct engine *, uint32_t pid);
+void start_clock(struct engine *, struct thread *);
+void wait_for_ended_siblings(struct engine *, struct thread *);
+void note_wake(struct engine *, const struct thread *);
+
 /* tasks.c */
 void start_task(struct engine *, struct thread *, unsigned detail);
 void run_task(struct engine *, struct thread *, struct thread *before, unsigned cpu);
@@ -290,7 +304,7 @@ INLINE uint64_t thread_instructions(const struct thread *thread)
     return thread->state.clock - thread->start - thread->waited;
 }
 
-/* Such a thread goes on no earlier than the latest time that any has published. */
+/* Such a thread goes on at the latest time that any has published, or else see note_wake(). */
 INLINE bool is_waiting(const struct thread_state *state)
 {
     return state->in_syscall == IN_WAITING_SYSCALL || state->is_aside;

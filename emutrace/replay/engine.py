@@ -97,7 +97,9 @@ _follow = native.function(
 )
 _total_sites = native.function("engine_total_sites", None, c_void_p)
 _save = native.function("engine_save", None, c_void_p)
-_restore = native.function("engine_restore", c_bool, c_void_p, c_char_p, c_size_t)
+_restore = native.function("engine_restore", c_bool, c_void_p, c_char_p, c_size_t, c_uint64)
+_take_earliest_wake = native.function("engine_take_earliest_wake", c_uint64, c_void_p)
+_catch_up = native.function("engine_catch_up", None, c_void_p)
 _output = native.function("engine_output", c_void_p, c_void_p, c_char_p, c_bool, POINTER(c_size_t))
 
 
@@ -213,9 +215,17 @@ class Engine:
         _save(self._engine)
         return self.take("saved").tobytes()
 
-    def restore(self, state: bytes) -> None:
-        if not _restore(self._engine, state, len(state)):
+    def restore(self, state: bytes, earliest_wake: int = END_OF_TIME) -> None:
+        if not _restore(self._engine, state, len(state), earliest_wake):
             raise DamagedInput
+
+    def take_earliest_wake(self) -> int:
+        """Give the earliest time at which a thread has gone on behind the others, and forget it."""
+        return int(_take_earliest_wake(self._engine))
+
+    def catch_up(self) -> None:
+        """Move every thread's clock to the latest."""
+        _catch_up(self._engine)
 
     def take(self, output: str) -> NDArray[Any]:
         """Give what has gathered in an output, and empty it."""

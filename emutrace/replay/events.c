@@ -12,7 +12,10 @@ static void on_task(struct engine *engine, struct task task, unsigned detail)
     }
     bool is_new = !thread || thread->state.task.tid == UNCLAIMED;
     if (!thread) {
-        thread_give_home(engine, thread = thread_new(engine, task), 0);
+        thread = thread_new(engine, task);
+        if ((thread->state.names_waits = !!(detail & TASK_NAMES_WAITS)))
+            start_clock(engine, thread);
+        thread_give_home(engine, thread, 0);
         if (detail & TASK_IN_SYSTEM)
             start_task(engine, thread, detail);
     }
@@ -25,7 +28,7 @@ static void on_task(struct engine *engine, struct task task, unsigned detail)
         engine->totals.blind_threads += !thread->state.has_registers;
     }
     if (thread->state.is_system)
-        run_task(engine, thread, current_thread(engine), detail >> TASK_CPU_SHIFT);
+        run_task(engine, thread, current_thread(engine), (detail >> TASK_CPU_SHIFT) % MAX_CPUS);
     FOR_EACH(stream, engine->streams)
         if (*stream == thread)
             *stream = NULL;
@@ -47,8 +50,12 @@ static bool is_joining(const struct context *context)
 static void on_stamp(struct engine *engine, struct thread *thread, struct stamp stamp, unsigned why)
 {
     engine->published = MAX(engine->published, thread->state.clock);
-    if (why & STAMP_JOINS || (why & STAMP_SIBLING && is_joining(thread->context)))
+    if (why & STAMP_JOINS)
         thread_wait_until(engine, thread, engine->published);
+    else if (why & STAMP_SIBLING && is_joining(thread->context))
+        wait_for_ended_siblings(engine, thread);
+    if (!stamp.host_ns) /* The controller found the thread gone. */
+        post_end(engine, thread);
     if (engine->options.wall_times && stamp.host_ns)
         PUSH(engine->wall_times) =
             (struct wall_time){thread->state.clock, stamp.host_ns, thread->state.task.tid, 0};
@@ -81,6 +88,9 @@ static void on_syscall(struct engine *engine, struct thread *thread, struct sysc
                         : leaves         ? IN_LEAVING_SYSCALL
                                          : IN_WAITING_SYSCALL;
     thread->syscall_data.count = 0;
+    state->posts_seen = engine->broad_posts.count;
+    if (leaves)
+        post_end(engine, thread);
     /* The syscall owns the instruction that made it, so that its slice has a length. */
     bool has_frames = thread->context->frames.count;
     state->syscall_start = state->clock - (has_frames && top_frame(thread)->start < state->clock);
@@ -94,6 +104,7 @@ static void on_result(struct engine *engine, struct thread *thread, int64_t resu
     if (thread->state.in_syscall)
         output_syscall(engine, thread, &result);
     thread->state.in_syscall = IN_NO_SYSCALL;
+    note_wake(engine, thread);
     if (result == RESULT_SIGRETURN)
         on_sigreturn(engine, thread);
 }
@@ -117,8 +128,14 @@ static void on_gap(struct engine *engine, struct thread *thread)
 static void on_end(struct engine *engine, struct thread *thread, uint64_t host_ns, unsigned how)
 {
     const struct thread_state *state = &thread->state;
-    if (state->in_syscall == IN_WAITING_SYSCALL)
-        on_stamp(engine, thread, (struct stamp){0, host_ns}, STAMP_JOINS);
+    if (state->in_syscall == IN_WAITING_SYSCALL) {
+        bool was_ended_by_sibling = state->names_waits && how & END_AT_BOUNDARY;
+        if (was_ended_by_sibling)
+            thread_wait_until(engine, thread, time_of_process(engine, state->task.pid));
+        on_stamp(engine, thread, (struct stamp){0, host_ns}, was_ended_by_sibling ? 0 : STAMP_JOINS);
+    }
+    note_wake(engine, thread);
+    on_post(engine, thread, CHANNEL_PROCESS, state->task.pid);
     if (!how && state->pause != PAUSED && !(state->exit & EXIT_RETIRED))
         engine->totals.uncertain_instructions +=
             engine->blocks.items[state->last_block].instructions - 1;
@@ -196,6 +213,10 @@ static void on_record(struct engine *engine, const uint32_t *record)
         return;
     case REC_RESULT:
         return on_result(engine, thread, two_words(record + 1));
+    case REC_POST:
+        return on_post(engine, thread, detail, two_words(record + 1));
+    case REC_AWAIT:
+        return on_await(engine, thread, detail, two_words(record + 1));
     case REC_FORK:
         output_memory_note(engine, thread, NOTE_FORK, (struct memory_change){record[1], 0});
         thread_fork(engine, thread, record[1]);

@@ -135,7 +135,7 @@ struct options {
 
 struct totals {
     uint64_t time;  /* the latest of any thread */
-    uint64_t floor; /* nothing that is still to come lies before this time */
+    uint64_t floor; /* but for wakes (waits.c), nothing that is still to come lies before it */
     uint64_t instructions, uncertain_instructions, guessed_frames, gaps, slices;
     uint64_t stack_corrections; /* syscalls at which the computed stack pointer was off */
     uint64_t switches, blind_threads, tree_is_cut, is_damaged;

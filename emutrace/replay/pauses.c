@@ -11,7 +11,8 @@ bool on_pause_record(struct engine *engine, const uint32_t *record)
     } else if (*record == HEADER(REC_GAP, GAP_RESTORES, 0)) {
         engine->totals.gaps++;
         close_everything(engine, ENDED_BY_GAP);
-        engine_restore(engine, engine->spliced_state.items, engine->spliced_state.count);
+        engine_restore(engine, engine->spliced_state.items, engine->spliced_state.count,
+                       UINT64_MAX);
         engine->spliced_state.count = 0;
     } else {
         return is_request(*record);

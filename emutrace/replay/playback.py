@@ -45,7 +45,7 @@ class Playback:
         chunk, steps = self._checkpoint, count()
         try:
             if chunk:
-                engine.restore(reader.file.parts(chunk)[0])
+                engine.restore(reader.file.parts(chunk)[0], reader.earliest_wake(chunk))
             run, step = engine.run, STEP_WORDS
             if self._options.accesses and reader.head["accesses"]:
                 pieces = reader.accesses(self._chunks, self.sieve)
@@ -55,7 +55,8 @@ class Playback:
                 pieces = reader.blocks(self._chunks)
             for done, words in pieces:
                 chunk = self._chunks[done]
-                while len(words) and engine.totals().floor <= self._options.end:
+                awaits_wake = reader.earliest_wake(chunk) <= self._options.end
+                while len(words) and (awaits_wake or engine.totals().floor <= self._options.end):
                     words = words[(taken := run(words, step)) :]
                     if next(steps) % STEPS_PER_CHECK == 0 or taken < step:
                         self._check_limits()

@@ -19,6 +19,8 @@ enum section_kind {
     SECTION_THREAD_STATES,  /* struct thread_state, one for each of those */
     SECTION_SYSCALL_DATA,   /* words, of each thread in turn */
     SECTION_BORROWINGS,     /* struct borrowing, of each context in turn */
+    SECTION_BROAD_POSTS,    /* struct broad_posts, once */
+    SECTION_POSTS,          /* struct saved_post */
     SECTION_KINDS,
 };
 
@@ -48,6 +50,10 @@ struct saved_frame { /* as in struct frame */
 struct saved_thread {
     uint32_t context, home; /* rows of SECTION_CONTEXTS */
     uint32_t stream, data_words;
+};
+
+struct saved_post {
+    uint64_t place, time;
 };
 
 typedef VECTOR(uint8_t) byte_vector;

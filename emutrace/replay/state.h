@@ -90,7 +90,15 @@ struct thread_state {
     uint16_t cpu; /* from 1; 0 while the kernel has it on none */
     uint8_t is_system, in_user, has_seen_kernel, opens_probe;
     uint8_t is_aside; /* asleep, or on a vCPU that waits for its turn */
-    uint8_t unused;
+    uint8_t names_waits; /* see waits.c */
+    uint64_t posts_seen; /* how many broad posts came before its syscall */
+};
+
+struct broad_posts {
+    uint64_t count;
+    struct post {
+        uint64_t time, serial;
+    } last[BROAD_CHANNELS];
 };
 
 _Static_assert(offsetof(struct interruption, trap) == 54 &&

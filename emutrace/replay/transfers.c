@@ -264,7 +264,7 @@ void land(struct engine *engine, struct thread *thread, const struct block *bloc
     }
     if (block->flags & BLOCK_JOINS) {
         top_frame(thread)->flags |= FRAME_JOINING;
-        thread_wait_until(engine, thread, engine->published);
+        wait_for_ended_siblings(engine, thread);
     }
     pending->exit = EXIT_PLAIN;
     pending->moved = pending->through_stub = pending->after_sigreturn = 0;

@@ -23,6 +23,7 @@ SIGNATURE = struct.Struct(f"<{len(MAGIC)}sI")
 HEADER = struct.Struct("<4sIQI")  # Kind, size, time, the payload's CRC; then the header's own CRC.
 CRC = struct.Struct("<I")
 PART = struct.Struct("<II")  # Packed and unpacked size; then one zstd frame.
+NEVER = 2**64 - 1  # As a time.
 SLACK = 8  # After a part, for decoders that read whole words.
 
 T = TypeVar("T")
@@ -34,6 +35,7 @@ class Kind(bytes, Enum):
     NOTES = b"NOTE"
     CHECKPOINT = b"CHCK"
     EVENTS = b"EVTS"
+    WAKE = b"WAKE"
     SOURCES = b"LINE"
     VARIABLES = b"VARS"
     MEMORY = b"MEMO"

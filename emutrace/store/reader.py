@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from emutrace.errors import BadRecording
-from emutrace.store.chunks import Buffers, Chunk, ChunkReader, Kind
+from emutrace.store.chunks import NEVER, Buffers, Chunk, ChunkReader, Kind
 from emutrace.store.code import Code
 from emutrace.store.events import (
     DamagedEvents,
@@ -100,6 +100,19 @@ class RecordingReader:
         if stacks and not self.code.has_frames(row for each in stacks for row in each["frames"]):
             raise self.file.damage(self.file.of_kind(Kind.STACKS)[-1])
         return stacks
+
+    def earliest_wake(self, chunk: Chunk) -> int:
+        """From this chunk on, give the earliest time at which a thread goes on behind others."""
+        return self._earliest_wakes[chunk.offset]
+
+    @cached_property
+    def _earliest_wakes(self) -> dict[int, int]:
+        wakes, earliest, after = {}, NEVER, 0
+        for chunk in reversed(self.file.chunks):
+            if chunk.kind == Kind.WAKE:  # It speaks of the events that follow it.
+                earliest = wakes[after] = min(earliest, chunk.time)
+            wakes[after := chunk.offset] = earliest
+        return wakes
 
     def seek(self, time: int) -> Stretch:
         """Give what to replay for `time` and on."""

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from emutrace.files import Output
 from emutrace.store import chunks
-from emutrace.store.chunks import ChunkWriter, Kind
+from emutrace.store.chunks import NEVER, ChunkWriter, Kind
 from emutrace.store.code import Code, Extent
 from emutrace.store.events import EventEncoder, Words
 from emutrace.store.roster import Roster
@@ -31,9 +31,10 @@ class RecordingWriter:
         self._code, self._roster = code, roster
         self._saved = Extent()
         self._encoder = EventEncoder(has_accesses)
-        self._time = 0
+        self._time, self._earliest_wake = 0, NEVER
         self._keep_last = keep_last
         self.dropped_until = 0  # The time before which `keep_last` has left no events.
+        self.has_events = False  # In the file, or with `keep_last` ready to be copied to one.
         self._segments = deque([_Segment(0)])
         # Accesses make so many bytes that compressing them is worth a core of its own.
         self._compressor = ThreadPoolExecutor(1) if has_accesses else None
@@ -47,11 +48,22 @@ class RecordingWriter:
         """Give them back in phrases and without their accesses, which is quicker to replay."""
         return self._encoder.add(words)
 
+    def note_wake(self, time: int) -> None:
+        """Say that among the events just added, a thread went on at a time behind the others."""
+        self._earliest_wake = min(self._earliest_wake, time)
+
+    def _add_wake(self) -> None:
+        """Just before the chunk of events that it speaks of."""
+        if self._earliest_wake != NEVER:
+            self._add(Kind.WAKE, chunks.pack(b""), self._earliest_wake)
+            self._earliest_wake = NEVER
+
     def flush(self, time: int) -> None:
         """End the chunk of events. `time` is the latest that they have reached."""
         self._catch_up()
         if self._encoder.words:
-            self._add(Kind.EVENTS, self._encoder.finish())
+            self._add_wake()
+            self._add(Kind.EVENTS, self._encoder.finish(), self._time)
         self._time = time
 
     def _catch_up(self) -> None:
@@ -70,10 +82,11 @@ class RecordingWriter:
             self.flush(time)
             return self._add_state(state, instructions)
         self._catch_up()
+        self._add_wake()
         payload = self._compressor.submit(self._encoder.cut())
 
         def write() -> None:
-            self._add(Kind.EVENTS, payload.result())
+            self._add(Kind.EVENTS, payload.result(), self._time)
             self._time = time
             self._add_state(state, instructions)
 
@@ -83,7 +96,7 @@ class RecordingWriter:
         if self._keep_last is not None:
             self._segments.append(_Segment(instructions, self._time))
             self._drop_old_segments(instructions)
-        self._add(Kind.CHECKPOINT, chunks.pack(state))
+        self._add(Kind.CHECKPOINT, chunks.pack(state), self._time)
 
     def finish_events(self, time: int, instructions: int) -> None:
         self.flush(time)
@@ -103,11 +116,12 @@ class RecordingWriter:
             for chunk in segment.chunks:
                 file.write(*chunk)
 
-    def _add(self, kind: Kind, payload: bytes) -> None:
+    def _add(self, kind: Kind, payload: bytes, time: int) -> None:
         if self._keep_last is None:
-            self.file.write(kind, payload, self._time)
+            self.file.write(kind, payload, time)
         else:
-            self._segments[-1].chunks.append((kind, payload, self._time))
+            self._segments[-1].chunks.append((kind, payload, time))
+        self.has_events |= kind == Kind.EVENTS
 
     def _drop_old_segments(self, instructions: int) -> None:
         segments, needed = self._segments, self._keep_last or 0

@@ -90,6 +90,7 @@ class Recorder:
         return self.has_started and not self.is_paused
 
     def _begin_storing(self) -> None:
+        self._engine.catch_up()
         if self._is_storing and self._has_stored:
             self._writer.add_events(np.frombuffer(wire.splice(self._engine.save()), np.uint32))
         elif self._is_storing:
@@ -123,6 +124,9 @@ class Recorder:
             taken = self._engine.run(words)
             if self._is_storing:
                 self._engine.learn_phrases(self._writer.add_events(words[:taken]))
+        wake = self._engine.take_earliest_wake()
+        if self._is_storing:
+            self._writer.note_wake(wake)
         self._collect(self._engine)
         self._words_until_checkpoint -= taken
         return taken

@@ -96,7 +96,7 @@ API void shake_engine(const struct engine *model, unsigned inspects, uint32_t *w
         unsigned flips = roll(&dice, 4);
         for (unsigned i = 0; i < flips; i++)
             state[roll(&dice, first->saved.count)] ^= 1 << roll(&dice, 8);
-        bool is_restored = engine_restore(second, state, first->saved.count);
+        bool is_restored = engine_restore(second, state, first->saved.count, UINT64_MAX);
         assert(is_restored || flips); /* Or one wild word would cost all later checkpoints. */
         run(second, words + cut, count - cut, inspects);
         engine_hand_over(second);
