@@ -38,7 +38,7 @@ TARGETS = {
 def plain_boot(guest: Guest, script: str, *options: str) -> None:
     """The same machine without our plugin, whose init runs a script instead of receiving one."""
     with ExitStack() as resources:
-        guest.initramfs(initramfs := scratch_file(resources))
+        guest.whole_initramfs(initramfs := scratch_file(resources))
         files = {launch.SCRIPT: f"{script}\nreboot -f\n", launch.VARIATION: ""}
         entries = {path: regular_file(text.encode()) for path, text in files.items()}
         write_archive(initramfs, {**entries, **launch.LAST_FILE})

@@ -21,6 +21,7 @@ from emutrace.comparison.suspects import Suspect
 from emutrace.export.timeline import Exported
 from emutrace.recording import Outcome
 from emutrace.tracing.hunt.hunt import Hunt
+from emutrace.tracing.hunt.inventory import BundledFile, Inventory
 from emutrace.tracing.hunt.replay import Replay
 from emutrace.tracing.hunt.search import Trial
 from emutrace.tracing.machine.run import Behaviour
@@ -30,6 +31,7 @@ __all__ = [
     "Access",
     "AnnotatedFunction",
     "Behaviour",
+    "BundledFile",
     "Caller",
     "Comparison",
     "Contents",
@@ -46,6 +48,7 @@ __all__ = [
     "Growth",
     "Hunt",
     "Instruction",
+    "Inventory",
     "LineCost",
     "MemoryCounter",
     "Outcome",

@@ -78,6 +78,9 @@ class HookRole(IntEnum):
     DEAD = 4
     PANIC = 5
     PROBE = 6
+    READ = 7
+    TRUNCATE = 8
+    PIPE = 9
 
 
 class KernelState(IntEnum):

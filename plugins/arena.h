@@ -171,7 +171,10 @@ struct field {
     uint32_t offsets[FIELD_STEPS];
 };
 
-enum hook_role { HOOK_SWITCH, HOOK_WAKE, HOOK_NEW, HOOK_EXIT, HOOK_DEAD, HOOK_PANIC, HOOK_PROBE };
+enum hook_role {
+    HOOK_SWITCH, HOOK_WAKE, HOOK_NEW, HOOK_EXIT, HOOK_DEAD, HOOK_PANIC, HOOK_PROBE, HOOK_READ,
+    HOOK_TRUNCATE, HOOK_PIPE
+};
 
 /* The first instruction of a kernel function. */
 struct hook {

@@ -40,7 +40,12 @@ of_vm: Callable[[Any], Any] = in_order(
         help="Copy a file or folder into the guest; DST is relative to /work.",
     ),
     image_options,
-    click.option("--stdin", metavar="FILE", help="Give the program this input; - is all of ours."),
+    click.option(
+        "--stdin",
+        metavar="FILE",
+        help="Give the program this input; - is all of ours, up to its end. "
+        "[default: ours as it is read, unless that is a terminal]",
+    ),
     click.option(
         "--smp", type=int, default=1, metavar="N", help="The number of vCPUs. [default: 1]"
     ),
@@ -48,7 +53,7 @@ of_vm: Callable[[Any], Any] = in_order(
         "--memory",
         callback=_megabytes,
         metavar="SIZE",
-        help="The guest's memory, such as 2G. [default: 512M, or what its files need]",
+        help="The guest's memory, such as 2G. [default: 1G, or what its files need]",
     ),
     click.option("--cpu", metavar="MODEL", help="QEMU's model of the processor."),
     click.option("--sysroot", metavar="DIR", help="Where the program's loader and libraries are."),

@@ -165,4 +165,5 @@ def _lines(request: HuntRequest, found: Hunt, divergence: list[str]) -> Iterator
     else:
         yield f"no seed passed ({reports.rate(found)}), so this may be no matter of chance"
     if found.bundle:
+        yield from reports.bundle_lines(found)
         yield f"to run the failure again, anywhere: emutrace replay {quoted(found.bundle)}"

@@ -6,9 +6,10 @@ import click
 
 from emutrace.cli import options, recorded
 from emutrace.cli.output import remark
+from emutrace.text import printable
 from emutrace.tracing.hunt.debugging import debug
 from emutrace.tracing.hunt.gdb_port import listen
-from emutrace.tracing.hunt.replay import replay, unbundle
+from emutrace.tracing.hunt.replay import Replay, replay, unbundle
 from emutrace.tracing.request import TraceOptions
 
 
@@ -45,15 +46,21 @@ def command(
         again = replay(opened, TraceOptions(output=output, mem=mem, export=export), remark)
         status = recorded.conclude(None, again.result, quiet)
         if again.differences:
-            cause = again.other_qemu or "the bundle was changed, or this QEMU is another build"
-            remark(
-                f"this is NOT the bundle's run: its {', '.join(again.differences)} changed; "
-                f"{cause} (see `emutrace fetch qemu --system --help`)"
-            )
+            changed = ", ".join(again.differences)
+            remark(f"this is NOT the bundle's run: its {changed} changed; {_cause(again)}")
             return recorded.OWN_FAILURE
         if not quiet:
             checked = again.result.recording.fingerprint
-            remark(f"the same ending and output as in the bundle; fingerprint {checked}")
+            expected = opened.manifest.expected
+            same = "ending and output" if expected and expected.behaviour.digest else "ending"
+            remark(f"the same {same} as in the bundle; fingerprint {checked}")
         if listener:
             debug(opened.guest, again.result, listener, remark)
         return status
+
+
+def _cause(again: Replay) -> str:
+    if not again.other_qemu and (names := again.lacking_variables or again.taken_variables):
+        return f"set {printable(', '.join(names))} as for the hunt, and check that QEMU is the same"
+    cause = again.other_qemu or "the bundle was changed, or this QEMU is another build"
+    return f"{cause} (see `emutrace fetch qemu --system --help`)"

@@ -8,13 +8,13 @@ import stat
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
-from typing import IO
+from typing import IO, NamedTuple
 
 from emutrace.errors import EmutraceError
 
 MAX_FILE_BYTES = 0xFFFFFFFF  # A header's fields have eight hexadecimal digits.
 MTIME = 1577836800  # The start of 2020, which is where a guest's clock starts.
-MAGIC = b"070701"
+MAGIC, MAGIC_WITH_SUMS = b"070701", b"070702"
 HEADER_BYTES, TRAILER_BYTES = 110, 124
 PIECE_BYTES = 1 << 20
 
@@ -84,20 +84,34 @@ def archive_size(entries: Mapping[str, Entry]) -> int:
     return sum(len(header) + entry.size + len(_padding(entry.size)) for header, entry in members)
 
 
-def regular_files_in(archive: IO[bytes]) -> Iterator[tuple[str, int]]:
-    """Give each one's name and size, with `archive` at its content. Stop at any damage."""
-    while (header := archive.read(HEADER_BYTES)).startswith(MAGIC):
+class Member(NamedTuple):
+    """An entry of an archive that was read, with its places there."""
+
+    name: str
+    mode: int
+    header: int
+    start: int
+    size: int
+
+    @property
+    def end(self) -> int:
+        return self.start + self.size + len(_padding(self.size))
+
+
+def members_in(archive: IO[bytes]) -> Iterator[Member]:
+    """Go on past trailers, and stop at anything that is no entry."""
+    at = archive.tell()
+    while (header := archive.read(HEADER_BYTES)).startswith((MAGIC, MAGIC_WITH_SUMS)):
         try:
-            mode, size, name_size = (int(header[at : at + 8], 16) for at in (14, 54, 94))
+            mode, size, name_size = (int(header[each : each + 8], 16) for each in (14, 54, 94))
         except ValueError:
             return
         if size < 0 or not 0 < name_size <= 1 << 16:
             return
         name = archive.read(name_size + len(_padding(HEADER_BYTES + name_size)))
-        start = archive.tell()
-        if stat.S_ISREG(mode):
-            yield os.fsdecode(name.partition(b"\0")[0]), size
-        archive.seek(start + size + len(_padding(size)))
+        member = Member(os.fsdecode(name.partition(b"\0")[0]), mode, at, archive.tell(), size)
+        yield member
+        at = archive.seek(member.end)
 
 
 def _members(entries: Mapping[str, Entry]) -> Iterator[tuple[bytes, Entry]]:

@@ -6,6 +6,7 @@ import os
 import signal
 import socket
 import subprocess
+import sys
 import tempfile
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -27,11 +28,15 @@ class Stream:
 
     def __init__(self, resources: ExitStack) -> None:
         self.file = scratch_file(resources)
-        self._taken = 0
+        self.taken = 0
+
+    @property
+    def size(self) -> int:
+        return os.fstat(self.file.fileno()).st_size
 
     @property
     def has_more(self) -> bool:
-        return os.fstat(self.file.fileno()).st_size > self._taken
+        return self.size > self.taken
 
     @property
     def is_out_of_room(self) -> bool:
@@ -40,19 +45,20 @@ class Stream:
 
     def take(self, most: int) -> bytes:
         """Give some of what has come since the last time."""
-        new = os.pread(self.file.fileno(), most, self._taken)
-        self._taken += len(new)
+        new = os.pread(self.file.fileno(), most, self.taken)
+        self.taken += len(new)
         return new
 
-    def digest(self) -> str:
+    def digest(self, size: int = sys.maxsize) -> str:
+        """Of its first bytes."""
         digest, at = hashlib.blake2b(digest_size=8), 0
-        while piece := os.pread(self.file.fileno(), 1 << 20, at):
+        while piece := os.pread(self.file.fileno(), min(1 << 20, size - at), at):
             digest.update(piece)
             at += len(piece)
         return digest.hexdigest()
 
     def tail(self, size: int) -> str:
-        start = max(0, os.fstat(self.file.fileno()).st_size - size)
+        start = max(0, self.size - size)
         return from_guest(os.pread(self.file.fileno(), size, start)).replace("\r\n", "\n")
 
 

@@ -50,17 +50,19 @@ static void on_exit_of_task(uint64_t status)
         write_note(REC_DEATH, status & SIGNAL_OF_EXIT, &note, sizeof note);
 }
 
+uint64_t follow_field(const struct field *field, uint64_t value)
+{
+    for (int step = 0; step < field->steps && step < FIELD_STEPS && value; step++)
+        value = read_number(value + field->offsets[step],
+                            step + 1 == field->steps ? field->size : guest->word_size);
+    return value;
+}
+
 static void write_probe(const struct hook *hook)
 {
     struct probe_values found = {{0}};
-    for (int i = 0; i < PROBE_VALUES && hook->fields[i].size; i++) {
-        const struct field *field = &hook->fields[i];
-        uint64_t value = argument(field->argument);
-        for (int step = 0; step < field->steps && step < FIELD_STEPS && value; step++)
-            value = read_number(value + field->offsets[step],
-                                step + 1 == field->steps ? field->size : guest->word_size);
-        found.values[i] = value;
-    }
+    for (int i = 0; i < PROBE_VALUES && hook->fields[i].size; i++)
+        found.values[i] = follow_field(&hook->fields[i], argument(hook->fields[i].argument));
     write_event(REC_PROBE, hook - kernel->hooks, &found, sizeof found);
 }
 
@@ -88,6 +90,10 @@ static __attribute__((noinline)) void run_hook(unsigned vcpu, const struct hook 
         return;
     case HOOK_PROBE:
         return write_probe(hook);
+    case HOOK_READ:
+    case HOOK_TRUNCATE:
+    case HOOK_PIPE:
+        return on_file(hook, argument(0), argument(1));
     case HOOK_PANIC:
         return;
     }

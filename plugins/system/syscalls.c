@@ -16,11 +16,13 @@ enum { FEED_BYTES = 65527, CLONE3_STACK = 5, MOST_NESTED_HANDLERS = 64 };
 
 static int feed = -1;
 static off_t fed, payload_start = -1;
-static bool is_fed_up;
+static bool is_fed_up, has_variables;
+static bool is_unpacking; /* the user's files go through init's syscalls */
 
 void set_feed(int descriptor)
 {
     feed = descriptor;
+    fed = feed < 0 ? 0 : read_variables(feed);
 }
 
 static void fill_from_feed(uint64_t buffer)
@@ -31,6 +33,7 @@ static void fill_from_feed(uint64_t buffer)
         give_up("this QEMU can't write to the guest: use a distribution's, or 10.1 or later");
     fed += FEED_BYTES;
     is_fed_up = size < FEED_BYTES;
+    is_unpacking = true;
 }
 
 /* A debugger that steps backwards makes QEMU run this part of init again. */
@@ -39,7 +42,7 @@ static void start_payload(void)
     if (payload_start < 0)
         payload_start = fed;
     fed = payload_start;
-    is_fed_up = false;
+    is_fed_up = has_variables = false;
 }
 
 static void on_tick(void)
@@ -62,6 +65,7 @@ static void read_message(const struct syscall_rule *rule, const uint64_t argumen
         return on_tick();
     if (strcmp(word, "payload") == 0)
         return start_payload();
+    is_unpacking = false;
     write_message(word);
     if (strcmp(word, "done") == 0 && arena->system.hurries)
         end_qemu();
@@ -99,6 +103,9 @@ void begin_syscall(uint64_t instruction, uint64_t sp)
     else if (rule->role == ROLE_WRITE && feed >= 0 && !is_fed_up && arguments[0] == 1 &&
              arguments[2] == FEED_BYTES)
         fill_from_feed(arguments[1]);
+    else if (rule->role == ROLE_EXECVE && !has_variables)
+        has_variables = fill_variables(arguments[2]);
+    task->syscall.reads_private = false;
     if (!is_tracing || !here.vcpu->in_user)
         return;
 
@@ -109,7 +116,8 @@ void begin_syscall(uint64_t instruction, uint64_t sp)
     task->syscall.shares_stack = shares_stack(rule->role, arguments, sp);
     write_stamp(0);
     write_event(REC_SYSCALL, 0, &entry, sizeof entry);
-    task->syscall.missed_captures = write_captures(rule, ALL_CAPTURES, false, arguments, 0);
+    unsigned wanted = ALL_CAPTURES | NO_PREVIEWS * (is_unpacking && rule->role == ROLE_WRITE);
+    task->syscall.missed_captures = write_captures(rule, wanted, false, arguments, 0);
 }
 
 /* If a signal handler starts instead, what the syscall left is in the handler's frame. */
@@ -144,7 +152,8 @@ bool end_syscall(struct resume *resume, unsigned *detail)
     /* A page that was not in memory yet at the start is now. */
     write_captures(rule, task->syscall.missed_captures, false, task->syscall.arguments, 0);
     if (resume->result >= 0 || resume->result < -MAX_ERRNO) {
-        write_captures(rule, ALL_CAPTURES, true, task->syscall.arguments, resume->result);
+        unsigned wanted = ALL_CAPTURES | NO_PREVIEWS * (is_unpacking || task->syscall.reads_private);
+        write_captures(rule, wanted, true, task->syscall.arguments, resume->result);
         write_effects(task->syscall.number, task->syscall.arguments, resume->result, task->scope);
     }
     return true;

@@ -7,6 +7,8 @@
  *   traps.c     exceptions, interrupts, and the returns from them
  *   syscalls.c  Linux's syscalls, and those by which a guest talks to us
  *   hooks.c     the kernel functions that switch, wake, make and end tasks
+ *   files.c     the kernel functions that read files
+ *   variables.c the program's environment
  *   tasks.c     the table of tasks
  *   memory.c    the guest's virtual memory
  *   values.c    what an access loaded or stored
@@ -33,6 +35,7 @@ struct kernel_task {
         uint64_t arguments[6];
         uint64_t instruction, sp;
         bool shares_stack; /* a child would go on in the caller's frames */
+        bool reads_private; /* a file that others can't read */
     } syscall;
 };
 
@@ -107,6 +110,14 @@ bool end_syscall(struct resume *, unsigned *detail);
 
 /* hooks.c */
 void watch_hook(struct qemu_block *, uint64_t address, bool after_block);
+uint64_t follow_field(const struct field *, uint64_t value);
+
+/* files.c. It is given the hooked function's arguments. */
+void on_file(const struct hook *, uint64_t first, uint64_t second);
+
+/* variables.c */
+off_t read_variables(int feed); /* gives where the rest of the feed starts */
+bool fill_variables(uint64_t environment); /* false if that exec was not yet the one */
 
 /* tasks.c */
 struct kernel_task *find_task(uint64_t address);

@@ -69,6 +69,7 @@ def test_the_writer_pads_such_a_member(read, monkeypatch):
     monkeypatch.setattr(bundle, "_members", lambda guest: writers.items())
     qemu = SimpleNamespace(version="7.2.0")
     guest = SimpleNamespace(command=("a",), seed=1, tick_limit=0, qemu=qemu, hardware=HARDWARE)
+    guest.variables = ()
     bundle.write_bundle(file := io.BytesIO(), guest, 1, None)
     assert read(file.getvalue())["payload"].read_bytes() == ZEROS
 

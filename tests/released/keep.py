@@ -54,11 +54,12 @@ def keep_bundle(folder):
         qemu=Qemu(("qemu-system-x86_64",), known_banner="QEMU emulator version 7.2.0"),
         hardware=Hardware(arch.by_name("x86_64"), 2, 256, 3, None, "quiet"),
         kernel_file=vmlinux(WORKSHOP, "-Wl,-n"),
-        initramfs=archive("/init", b"#!/bin/sh\n"),
+        whole_initramfs=archive("/init", b"#!/bin/sh\n"),
         payload=archive("/bin/keepsake", Path("keepsake").read_bytes()),
         last_archive=last.getvalue(),
         image=None,
         vmlinux=None,
+        variables=(),
         seed=17,
         tick_limit=9,
     )

@@ -1,4 +1,4 @@
-"""A bundle: all of a guest's inputs in one ZIP file, each member but the manifest packed with zstd.
+"""A bundle: a guest's inputs in one ZIP file, each member but the manifest packed with zstd.
 
 It holds no snapshot, since QEMU trusts those. A replay boots the kernel again.
 """
@@ -51,12 +51,13 @@ def write_bundle(file: IO[bytes], guest: Guest, timeout: float, expected: Expect
                 member.write(limits.padding(packed.tell(), least))
                 digests[name] = digest
         facts = (guest.command, guest.seed, timeout, guest.tick_limit, digests, expected)
-        bundle.writestr(MANIFEST, Manifest(guest.qemu.version, guest.hardware, *facts).to_json())
+        manifest = Manifest(guest.qemu.version, guest.hardware, *facts, guest.variables)
+        bundle.writestr(MANIFEST, manifest.to_json())
 
 
 def _members(guest: Guest) -> Iterator[tuple[str, Archive]]:
     yield "kernel", partial(copy_from, guest.kernel_file)
-    yield "initramfs", guest.initramfs
+    yield "initramfs", guest.whole_initramfs
     yield "payload", guest.payload
     yield "last", lambda file: shutil.copyfileobj(io.BytesIO(guest.last_archive), file)
     if guest.image:
@@ -68,8 +69,10 @@ def _members(guest: Guest) -> Iterator[tuple[str, Archive]]:
             yield name, partial(copy_from, path)
 
 
-def read_bundle(file: IO[bytes], shown: str, scratch: Path) -> tuple[Manifest, Mapping[str, Path]]:
-    """Give each member unpacked: in the cache, under its digest, or failing that in `scratch`."""
+def read_bundle(
+    file: IO[bytes], shown: str, scratch: Path, keeps: bool = True
+) -> tuple[Manifest, Mapping[str, Path]]:
+    """Give each member unpacked: in the cache if it `keeps` them and can, or else in `scratch`."""
     try:
         with zipfile.ZipFile(file) as bundle:
             if MANIFEST not in bundle.namelist():
@@ -83,7 +86,7 @@ def read_bundle(file: IO[bytes], shown: str, scratch: Path) -> tuple[Manifest, M
                 raise ValueError("its list of members")
             if sum(each.compress_size for each in bundle.infolist()) > file.seek(0, io.SEEK_END):
                 raise ValueError("its members overlap")
-            folder = _store(scratch)
+            folder = _store(scratch) if keeps else scratch
             return manifest, {
                 name: _unpack(bundle, name, folder / digest)
                 for name, digest in manifest.digests.items()

@@ -2,6 +2,7 @@
 
 import os
 import re
+import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
@@ -9,15 +10,19 @@ from pathlib import Path
 
 from emutrace.errors import EmutraceError
 from emutrace.files import Output
+from emutrace.guest.initrd import plain_initrd
 from emutrace.record.emulator import scratch_file
 from emutrace.tracing.hunt.bundle import PIECE_BYTES, write_bundle
+from emutrace.tracing.hunt.inventory import Inventory, inventory_of
 from emutrace.tracing.hunt.manifest import LONGEST_TIMEOUT, Expected
+from emutrace.tracing.hunt.redaction import redact
 from emutrace.tracing.hunt.search import Trial, Workers, cluster_workers, local_workers, trials
 from emutrace.tracing.machine.assembly import WILL_NOT_REPEAT, assemble_guest
 from emutrace.tracing.machine.guest import Guest
 from emutrace.tracing.machine.request import VmRequest
 from emutrace.tracing.machine.seeds import shift_for
-from emutrace.tracing.machine.vm import VmResult, trace_guest
+from emutrace.tracing.machine.stdin import Input
+from emutrace.tracing.machine.vm import VmResult, trace_guest, trace_with_input
 from emutrace.tracing.session import Remark
 
 DEFAULT_SEEDS = range(1, 101)
@@ -59,6 +64,7 @@ class Hunt:
     passing_seed: int | None = None
     bundle: Path | None = None
     doubts: tuple[str, ...] = ()
+    bundled: Inventory | None = None
 
     @property
     def failures(self) -> list[Trial]:
@@ -69,7 +75,13 @@ class HuntInterrupted(KeyboardInterrupt):
     """It holds the seeds that were tried until then."""
 
     def __init__(self, found: Hunt) -> None:
-        self.found = replace(found, doubts=("the hunt was interrupted",))
+        self.found = replace(
+            found,
+            doubts=(
+                *found.doubts,
+                "the hunt was interrupted",
+            ),
+        )
 
 
 def hunt(
@@ -80,12 +92,18 @@ def hunt(
     timeout = request.timeout or DEFAULT_TIMEOUT
     with ExitStack() as resources:
         bundle = resources.enter_context(Output(request.output_file(".bundle")))
-        guest = assemble_guest(request, resources, remark)
+        stdin, doubts = _settled_input(replace(request, timeout=timeout), remark)
+        guest = assemble_guest(request, resources, remark, stdin)
         if guest.hardware.shift is None:
             raise EmutraceError(WILL_NOT_REPEAT)
+        if request.initrd and plain_initrd(Path(request.initrd)) is None:
+            raise EmutraceError(
+                f"cannot unpack {request.initrd}, so a bundle would hold all of it: give --initrd "
+                "a cpio archive, plain or packed with gzip, xz, zstd, bzip2 or lz4"
+            )
         guest = guest.with_fixed_payload(resources)
         jobs = request.jobs or len(os.sched_getaffinity(0))
-        found = Hunt(guest.command)
+        found = Hunt(guest.command, doubts=doubts)
         try:
             with (
                 cluster_workers(guest, timeout, request.scheduler)
@@ -102,6 +120,22 @@ def hunt(
             if found.trials:
                 raise HuntInterrupted(found) from None
             raise
+
+
+def _settled_input(request: HuntRequest, remark: Remark) -> tuple[Input, tuple[str, ...]]:
+    """All seeds get as much of a pipe as the first one reads. Also give any doubt."""
+    stdin = Input.open(request.stdin, request.timeout)
+    if not stdin.is_open:
+        return stdin, ()
+    with tempfile.TemporaryDirectory(prefix="emutrace-") as folder:
+        untraced = {"paused": True, "export": False, "start_at": None, "stop_at": None}
+        first = replace(request, seed=request.seeds[0], output=f"{folder}/", **untraced)  # type: ignore[arg-type]
+        trace_with_input(first, stdin, remark, is_silent=True).unless_interrupted()
+    if stdin.was_touched:
+        return stdin, stdin.losses()
+    if stdin.has_news():
+        remark(f"seed {first.seed} reads no input, so no seed gets ours: to insist, give --stdin -")
+    return Input(), ()
 
 
 def _search(workers: Workers, request: HuntRequest) -> Iterator[Trial]:
@@ -122,12 +156,23 @@ def _trace(found: Hunt, guest: Guest, request: HuntRequest, bundle: Output, rema
     found = replace(found, failing=failing)
     if differences := trial.behaviour.differences(failing.behaviour):
         doubt = f"seed {trial.seed} did not repeat when traced: its {' and '.join(differences)}"
-        found = replace(found, doubts=(f"{doubt} changed",))
+        found = replace(
+            found,
+            doubts=(
+                *found.doubts,
+                f"{doubt} changed",
+            ),
+        )
     if failing.behaviour.has_failed:
         is_whole = (request.start_at, request.stop_at, request.last) == (None, None, None)
         expected = Expected(failing.behaviour, failing.recording.fingerprint if is_whole else None)
-        _save(failing_guest, request.timeout, expected, bundle)
-        found = replace(found, bundle=bundle.path)
+        with ExitStack() as resources:
+            facts = (failing_guest, failing, expected, request.timeout)
+            redacted, doubts = redact(*facts, resources, remark)
+            found = replace(found, doubts=found.doubts + doubts)
+            if redacted:
+                _save(redacted.guest, request.timeout, redacted.expected, bundle)
+                found = replace(found, bundle=bundle.path, bundled=inventory_of(redacted))
 
     passes = [each.seed for each in found.trials if not each.behaviour.has_failed]
     if passes:  # One with the same clock differs the least.

@@ -15,9 +15,13 @@ from emutrace.recording import Outcome
 from emutrace.store.shapes import Word, parse, within
 from emutrace.tracing.machine.request import LEAST_MEGABYTES, MOST_CPUS, MOST_MEGABYTES
 from emutrace.tracing.machine.run import Behaviour
+from emutrace.tracing.machine.variables import Variable
+from emutrace.tracing.machine.vm import VmResult
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # In 1, the variables were in the payload's script.
+LARGEST_ENVIRONMENT = 1 << 23
 LONGEST_TIMEOUT = 86_400
+ANY_BYTES = r"[^\0\ud800-\udc7f\udd00-\udfff]"  # As Python spells those of a variable.
 
 
 def _matches(pattern: str) -> Callable[[str], object]:
@@ -49,7 +53,20 @@ class _StoredFailure(TypedDict):
     console: str
 
 
-class _Stored(_Versioned):
+class _StoredVariable(TypedDict):
+    name: Annotated[str, _matches(rf"(?!.*=){ANY_BYTES}+")]
+    size: Word
+    value: Annotated[str, _matches(f"{ANY_BYTES}*")] | None  # None if it is the user's to give.
+    is_images: bool
+
+
+class _Added(TypedDict, total=False):
+    variables: Annotated[
+        list[_StoredVariable], lambda each: sum(e["size"] for e in each) <= LARGEST_ENVIRONMENT
+    ]
+
+
+class _Stored(_Versioned, _Added):
     emutrace_version: str  # Only for people.
     qemu_version: str
     hardware: _StoredHardware
@@ -70,6 +87,10 @@ class Expected:
     behaviour: Behaviour
     fingerprint: str | None  # None if the first trace was only of a window.
 
+    def differences(self, result: VmResult) -> list[str]:
+        is_other = self.fingerprint and self.fingerprint != result.recording.fingerprint
+        return self.behaviour.differences(result.behaviour) + ["fingerprint"] * bool(is_other)
+
 
 @dataclass(frozen=True)
 class Manifest:
@@ -81,6 +102,7 @@ class Manifest:
     tick_limit: int
     digests: dict[str, str]  # Of the other members, unpacked.
     expected: Expected | None
+    variables: tuple[Variable, ...] = ()  # Those that were taken have stars for values.
 
     def to_json(self) -> str:
         stored = _Stored(
@@ -101,6 +123,15 @@ class Manifest:
             tick_limit=self.tick_limit,
             digests=self.digests,
             expected=_to_stored(self.expected) if self.expected else None,
+            variables=[
+                _StoredVariable(
+                    name=each.name,
+                    size=each.size,
+                    value=None if each.is_taken else each.value,
+                    is_images=each.is_images,
+                )
+                for each in self.variables
+            ],
         )
         return json.dumps(stored, indent=1)
 
@@ -133,7 +164,14 @@ def parse_manifest(raw: bytes) -> Manifest:
         stored["tick_limit"],
         stored["digests"],
         _from_stored(stored["expected"]) if stored["expected"] else None,
+        tuple(map(_variable, stored.get("variables", ()))),
     )
+
+
+def _variable(stored: _StoredVariable) -> Variable:
+    if stored["value"] is None:
+        return Variable(stored["name"], "*" * stored["size"], is_taken=True)
+    return Variable(stored["name"], stored["value"], is_images=stored["is_images"])
 
 
 def _to_stored(expected: Expected) -> _StoredFailure:

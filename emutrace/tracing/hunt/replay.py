@@ -1,12 +1,15 @@
 """Runs a bundle's failure again, traced, and checks that it is the same."""
 
+import os
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from emutrace.files import Place
+from emutrace.text import printable
 from emutrace.tracing.hunt.manifest import BadBundle
 from emutrace.tracing.hunt.unbundling import Unbundled, open_bundle
+from emutrace.tracing.machine.variables import Variable
 from emutrace.tracing.machine.vm import VmResult, trace_guest
 from emutrace.tracing.request import TraceOptions
 from emutrace.tracing.session import Remark
@@ -17,6 +20,8 @@ class Replay:
     result: VmResult
     differences: list[str]  # From the run that the bundle was made of: "output", and so on.
     other_qemu: str | None
+    lacking_variables: tuple[str, ...] = ()  # Ours lacks them, or has another length.
+    taken_variables: tuple[str, ...] = ()  # From our environment.
 
 
 def unbundle(bundle: Place, qemu: Place | None, resources: ExitStack) -> Unbundled:
@@ -29,7 +34,23 @@ def unbundle(bundle: Place, qemu: Place | None, resources: ExitStack) -> Unbundl
         raise BadBundle(
             f"cannot read {path} ({error.strerror}): name a file that `emutrace hunt` wrote"
         ) from None
-    return open_bundle(file, str(path), Path(qemu) if qemu else None, resources)
+    opened = open_bundle(file, str(path), Path(qemu) if qemu else None, resources)
+    variables = tuple(_ours(each) or each for each in opened.guest.variables)
+    return replace(opened, guest=replace(opened.guest, variables=variables))
+
+
+def _ours(variable: Variable) -> Variable | None:
+    """One of another length would move all that is on the program's stack."""
+    ours = replace(variable, value=os.environ.get(variable.name, ""))
+    return ours if variable.is_taken and ours.size == variable.size else None
+
+
+def _lack(variable: Variable) -> str:
+    has = "has another length" if variable.name in os.environ else "is not set"
+    return (
+        f"{printable(variable.name)} {has} here, so the program gets {variable.size} stars for it: "
+        "if it uses the value, set it as it was for the hunt"
+    )
 
 
 def replay(opened: Unbundled, options: TraceOptions, remark: Remark) -> Replay:
@@ -38,9 +59,13 @@ def replay(opened: Unbundled, options: TraceOptions, remark: Remark) -> Replay:
         raise BadBundle("the bundle holds no failure: name a file that `emutrace hunt` wrote")
     if opened.other_qemu:
         remark(f"the bundle may not repeat: {opened.other_qemu}")
+    wanted = [each for each in opened.manifest.variables if each.is_taken]
+    taken = tuple(each.name for each in wanted if _ours(each))
+    lacking = [each for each in wanted if not _ours(each)]
+    if taken:
+        remark(f"taking {printable(', '.join(taken))} from your environment")
+    for each in lacking:
+        remark(_lack(each))
     result = trace_guest(opened.guest, replace(options, timeout=opened.manifest.timeout), remark)
-    result.unless_interrupted()
-    differences = expected.behaviour.differences(result.behaviour)
-    if expected.fingerprint not in (None, result.recording.fingerprint):
-        differences.append("fingerprint")
-    return Replay(result, differences, opened.other_qemu)
+    differences = expected.differences(result.unless_interrupted())
+    return Replay(result, differences, opened.other_qemu, tuple(e.name for e in lacking), taken)

@@ -2,18 +2,25 @@
 
 import re
 import shlex
+from dataclasses import asdict
 from typing import Any
 from xml.etree import ElementTree
 
+from emutrace.recording import Outcome
 from emutrace.text import printable
 from emutrace.tracing.hunt.hunt import Hunt
 from emutrace.tracing.hunt.search import Trial
 
-MOST_ROWS, OUTPUT_LINES = 20, 30
+MOST_ROWS, MOST_FILES, OUTPUT_LINES = 20, 10, 30
 
 
 def verdict(trial: Trial) -> str:
-    outcome = trial.behaviour.outcome
+    seen = trial.behaviour
+    memory = ", out of memory: give the guest more with --memory"
+    return _ending(seen.outcome) + memory * (seen.lacked_memory and seen.has_failed)
+
+
+def _ending(outcome: Outcome) -> str:
     if outcome.panic:
         return f"kernel panic: {printable(outcome.panic)}"
     if outcome.timed_out:
@@ -34,6 +41,30 @@ def rate(found: Hunt) -> str:
     return f"{failed:,} of {tried:,} seed{'s' * (tried != 1)} failed ({failed / tried:.1%})"
 
 
+def bundle_lines(found: Hunt) -> list[str]:
+    """Say what went into the bundle."""
+    if not (found.bundle and (bundled := found.bundled)):
+        return []
+    count = len(bundled.files)
+    files = f"{count:,} file{'s' * (count != 1)}"
+    lines = [f"{found.bundle} holds the kernel, and the {files} that the run read:"]
+    marked = sum(each.private or each.git_ignored for each in bundled.files)
+    for each in bundled.files[: max(marked, MOST_FILES)]:
+        marks = " and ".join(["private"] * each.private + ["git-ignored"] * each.git_ignored)
+        lines.append(f"  {each.path}{marks and f'  <- {marks}: check before you share it'}")
+    if more := count - len(lines) + 1:
+        lines.append(f"  and {more:,} more, which --json lists")
+    if bundled.files_left_out:
+        lines.append(f"  of {bundled.files_left_out:,} more it has only the name and size")
+    if bundled.variables:
+        lines.append(f"  it has the value of {', '.join(bundled.variables)}")
+    if names := bundled.variables_left_out:
+        lines.append(
+            f"  it lacks the value of {', '.join(names)}, which replay takes from its environment"
+        )
+    return list(map(printable, lines))
+
+
 def as_json(found: Hunt) -> dict[str, Any]:
     failures = found.failures
     return {
@@ -43,6 +74,7 @@ def as_json(found: Hunt) -> dict[str, Any]:
         "failing_seed": failures[0].seed if failures else None,
         "passing_seed": found.passing_seed,
         "bundle": found.bundle and str(found.bundle),
+        "bundled": found.bundled and asdict(found.bundled),
         "failing_recording": found.failing and str(found.failing.recording.path),
         "passing_recording": found.passing and str(found.passing.recording.path),
         "doubts": found.doubts,
@@ -71,6 +103,8 @@ def as_junit(found: Hunt) -> bytes:
         if trial.behaviour.has_failed:
             failure = ElementTree.SubElement(case, "failure", message=verdict(trial))
             failure.text = "\n".join(output_lines(trial))
+    if lines := bundle_lines(found):
+        ElementTree.SubElement(suite, "system-out").text = "\n".join(lines)
     if found.doubts:
         ElementTree.SubElement(suite, "system-err").text = "\n".join(found.doubts)
     ElementTree.indent(suites)
@@ -91,6 +125,7 @@ def as_markdown(found: Hunt, divergence: list[str]) -> str:
         parts.append(_fenced(list(found.doubts)))
     if found.bundle:
         parts += [
+            _fenced(bundle_lines(found)),
             "To run it again:",
             _fenced([f"emutrace replay {shlex.quote(found.bundle.name)}"]),
         ]

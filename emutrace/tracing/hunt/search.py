@@ -17,6 +17,7 @@ from emutrace.tracing.hunt.bundle import write_bundle
 from emutrace.tracing.hunt.unbundling import open_bundle
 from emutrace.tracing.machine.guest import Guest
 from emutrace.tracing.machine.run import Behaviour, run_untraced
+from emutrace.tracing.machine.variables import secrecy_of
 from emutrace.tracing.session import Remark
 
 CONNECT_SECONDS = 30
@@ -40,7 +41,7 @@ def try_seed(guest: Guest, seed: int, timeout: float, remark: Remark, given_up: 
     began = time.monotonic()
     seen = run_untraced(guest.with_seed(seed, timeout), timeout, remark, given_up)
     stdout, stderr, console = (  # There may be millions of trials.
-        each[-KEPT_CHARACTERS:] if seen.has_failed else ""
+        secrecy_of(guest.variables).hide(each)[-KEPT_CHARACTERS:] if seen.has_failed else ""
         for each in (seen.stdout, seen.stderr, seen.console)
     )
     seen = replace(seen, stdout=stdout, stderr=stderr, console=console)
@@ -94,7 +95,8 @@ def cluster_workers(guest: Guest, timeout: float, address: str) -> Iterator[Work
         ) from None
     with client, io.BytesIO() as packed, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Sending large graph")
-        write_bundle(packed, guest, timeout, None)
+        variables = tuple(replace(each, is_taken=False) for each in guest.variables)
+        write_bundle(packed, replace(guest, variables=variables), timeout, None)
         # As a task's result it can be made again, when the worker that held it has died.
         bundle = client.submit(bytes, packed.getvalue(), pure=False)
         pool = client.get_executor(pure=False)
@@ -119,9 +121,7 @@ class _WorkersGuest:
                 self._resources.close()
                 self._key, self._resources = "", ExitStack()
                 file = io.BytesIO(bundle)
-                self._opened = open_bundle(
-                    file, "the hunt", None, self._resources, with_names=False
-                )
+                self._opened = open_bundle(file, "the hunt", None, self._resources, is_workers=True)
                 self._key = key
             if difference := self._opened.other_qemu:
                 raise EmutraceError(f"a worker can't join the hunt: {difference}; install the same")

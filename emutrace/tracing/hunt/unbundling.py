@@ -2,6 +2,7 @@
 
 import json
 import mmap
+import stat
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing, suppress
@@ -40,10 +41,11 @@ class Unbundled:
 
 
 def open_bundle(
-    file: IO[bytes], shown: str, qemu: Path | None, resources: ExitStack, with_names: bool = True
+    file: IO[bytes], shown: str, qemu: Path | None, resources: ExitStack, is_workers: bool = False
 ) -> Unbundled:
+    """A worker needs no names, and is sent files that no cache should keep."""
     scratch = Path(resources.enter_context(tempfile.TemporaryDirectory(prefix="emutrace-")))
-    manifest, members = read_bundle(file, shown, scratch)
+    manifest, members = read_bundle(file, shown, scratch, keeps=not is_workers)
     hardware = manifest.hardware
     if not members["payload"].stat().st_size >= cpio.TRAILER_BYTES or (
         members["last"].stat().st_size > LARGEST_LAST
@@ -62,7 +64,7 @@ def open_bundle(
         replace(chosen, options=("-L", str(firmware), *chosen.options)),
         hardware,
         members["kernel"],
-        _software(members, scratch, resources) if with_names else Software(None),
+        Software(None) if is_workers else _software(members, scratch, resources),
         json.dumps(boot, sort_keys=True),
         partial(copy_from, members["initramfs"]),
         partial(copy_from, members["image"]) if "image" in members else None,
@@ -70,6 +72,7 @@ def open_bundle(
         seed=manifest.seed,
         last_archive=members["last"].read_bytes(),
         tick_limit=manifest.tick_limit,
+        variables=manifest.variables,
     )
     return Unbundled(manifest, guest)
 
@@ -112,9 +115,8 @@ def _extract_programs(archive: Path, scratch: Path) -> Iterator[Path]:
         # A user's initramfs, which may be compressed, comes before ours.
         is_ours = content[:6] == cpio.MAGIC and content.find(b"emutrace/handshake\0") < 0
         file.seek(0 if is_ours else max(0, content.rfind(b"bin/busybox\0") - cpio.HEADER_BYTES))
-        for name, size in cpio.regular_files_in(file):
-            at = file.tell()
-            if content[at : at + len(elf.MAGIC)] == elf.MAGIC:
+        for name, mode, _, at, size in cpio.members_in(file):
+            if stat.S_ISREG(mode) and content[at : at + len(elf.MAGIC)] == elf.MAGIC:
                 last = PurePosixPath(name).name.encode(errors="replace")[:LONGEST_NAME]
                 plain = last.decode(errors="ignore").lstrip(".") or "program"
                 path = Path(tempfile.mkdtemp(dir=scratch), plain)

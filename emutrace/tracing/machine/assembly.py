@@ -10,16 +10,16 @@ import struct
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, closing
 from functools import partial
-from io import FileIO
 from pathlib import Path
 from typing import IO
 
 from emutrace import native
 from emutrace.arch import Arch
 from emutrace.errors import EmutraceError
-from emutrace.files import Place, cache_folder
+from emutrace.files import cache_folder
 from emutrace.guest import cache, cpio
 from emutrace.guest.initramfs import write_initramfs
+from emutrace.guest.initrd import plain_initrd
 from emutrace.guest.kernel_modules import KernelModule, resolve_modules
 from emutrace.guest.kernels import fetch_busybox, fetch_kernel, modules_of
 from emutrace.guest.payload import module_entries
@@ -31,11 +31,12 @@ from emutrace.symbols.kernel import Kernel
 from emutrace.text import shown_words
 from emutrace.tracing.machine import launch, seeds
 from emutrace.tracing.machine.contents import Contents, host_files, plan_contents
-from emutrace.tracing.machine.guest import HANDSHAKE, Guest, copy_from
+from emutrace.tracing.machine.guest import HANDSHAKE, Guest
 from emutrace.tracing.machine.kernel_file import require_whole_kernel
 from emutrace.tracing.machine.known_files import FileSet
 from emutrace.tracing.machine.naming import Software
 from emutrace.tracing.machine.request import VmRequest
+from emutrace.tracing.machine.stdin import Input
 from emutrace.tracing.session import Remark
 
 PORT_MODULES = ("virtio_pci", "virtio_console")
@@ -44,12 +45,13 @@ WILL_NOT_REPEAT = (
     "with several vCPUs, this QEMU's runs do not repeat: for one whose runs do, run "
     f"`emutrace fetch qemu --system --suite {FAIR_SUITE}`"
 )
-BASE_MEGABYTES, LEAST_MEGABYTES = 384, 512
+BASE_MEGABYTES = 768  # For the kernel and the program.
 
 
-def assemble_guest(request: VmRequest, resources: ExitStack, remark: Remark) -> Guest:
+def assemble_guest(
+    request: VmRequest, resources: ExitStack, remark: Remark, stdin: Input | None = None
+) -> Guest:
     vmlinux = Path(request.vmlinux) if request.vmlinux else None
-    stdin = None if request.stdin is None else _read_input(request.stdin)
 
     def open_kernel(path: Path) -> Kernel:
         return resources.enter_context(closing(Kernel.open(path, vmlinux)))
@@ -65,10 +67,13 @@ def assemble_guest(request: VmRequest, resources: ExitStack, remark: Remark) -> 
     kernel = kernel or open_kernel(file)
     busybox, folder = fetch_busybox(arch, remark), modules_of(file)
     modules = resolve_modules(folder, request.modules)
+    owner = (image.user.uid, image.user.gid) if image else (0, 0)
     payload = {
         **contents.payload,
         **module_entries(modules, arch),
-        **launch.launch_files(contents.preparations, contents.argv, modules, stdin),
+        **launch.launch_files(
+            contents.preparations, contents.argv, modules, stdin or Input(), owner
+        ),
     }
 
     initrd, own = _checked_initrd(request), _own_files(contents)
@@ -93,10 +98,13 @@ def assemble_guest(request: VmRequest, resources: ExitStack, remark: Remark) -> 
         kernel.bootable(),
         Software(kernel, files, sysroot=sysroot),
         json.dumps(parts),
-        partial(_write_initramfs, initrd, busybox, init, drivers, own),
+        partial(_write_initramfs, busybox, init, drivers, own),
         partial(cpio.write_archive, entries=contents.image_entries) if image else None,
         partial(cpio.write_archive, entries=payload),
         vmlinux,
+        variables=contents.variables,
+        initrd=partial(_write_initrd, initrd) if initrd else None,
+        sources={name: e.content for name, e in payload.items() if isinstance(e.content, Path)},
     )
     return guest.with_seed(request.seed, request.timeout, request.boot)
 
@@ -138,14 +146,6 @@ def _plan_for(kernel: Kernel | None, request: VmRequest, remark: Remark) -> Cont
         ) from None
 
 
-def _read_input(place: Place) -> bytes:
-    try:
-        with FileIO(0, closefd=False) if place == "-" else FileIO(place) as file:
-            return file.readall()
-    except OSError as error:
-        raise EmutraceError(f"cannot read {place} ({error.strerror}): correct --stdin") from None
-
-
 def _checked_initrd(request: VmRequest) -> Path | None:
     if request.initrd and not Path(request.initrd).is_file():
         raise EmutraceError(f"{request.initrd} is no file: correct --initrd")
@@ -155,9 +155,9 @@ def _checked_initrd(request: VmRequest) -> Path | None:
 def _megabytes_for(initrd: Path | None, *archives: Mapping[str, cpio.Entry]) -> int:
     """Files take memory. A power of two, so that few snapshots serve all runs."""
     files = sum(each.size + 4096 for archive in archives for each in archive.values())
-    files += 5 * initrd.stat().st_size if initrd else 0
+    files += 8 * initrd.stat().st_size if initrd else 0
     needed = BASE_MEGABYTES + (5 * files // 4 >> 20)
-    return max(LEAST_MEGABYTES, 1 << (needed - 1).bit_length())
+    return 1 << (needed - 1).bit_length()
 
 
 def _own_files(contents: Contents) -> dict[str, cpio.Entry]:
@@ -171,22 +171,22 @@ def _own_files(contents: Contents) -> dict[str, cpio.Entry]:
 def _digest_of_ours(init: bytes, own: Mapping[str, cpio.Entry]) -> str:
     """Of what in the initramfs may change with emutrace, so that no older snapshot is taken."""
     with io.BytesIO() as archive:
-        _write_initramfs(None, Path(os.devnull), init, (), own, archive)
+        _write_initramfs(Path(os.devnull), init, (), own, archive)
         return hashlib.blake2b(archive.getvalue(), digest_size=16).hexdigest()
 
 
+def _write_initrd(initrd: Path, file: IO[bytes]) -> None:
+    """Linux may know a form that we don't."""
+    file.write(plain_initrd(initrd) or initrd.read_bytes())
+
+
 def _write_initramfs(
-    initrd: Path | None,
     busybox: Path,
     init: bytes,
     drivers: Sequence[KernelModule],
     own: Mapping[str, cpio.Entry],
     file: IO[bytes],
 ) -> None:
-    """Linux unpacks one archive after the other, so ours goes over the user's."""
-    if initrd:
-        copy_from(initrd, file)
-        file.write(bytes(8 - file.tell() % 4))
     write_initramfs(file, busybox, init, drivers)
     cpio.write_archive(file, own)
 

@@ -21,6 +21,7 @@ from emutrace.guest.payload import plan_payload
 from emutrace.guest.vm_arches import require_vm_arch
 from emutrace.tracing.machine import launch
 from emutrace.tracing.machine.request import VmRequest
+from emutrace.tracing.machine.variables import Variable, variables_of
 from emutrace.tracing.session import Remark
 
 if TYPE_CHECKING:
@@ -36,6 +37,7 @@ class Contents:
     preparations: Sequence[str]  # Shell commands.
     argv: Sequence[str]
     payload: Mapping[str, cpio.Entry]
+    variables: tuple[Variable, ...]
     image: "ContainerImage | None" = None
     image_entries: Mapping[str, cpio.Entry] = field(default_factory=dict)
 
@@ -45,8 +47,10 @@ def plan_contents(request: VmRequest, arch: str | None, remark: Remark) -> Conte
         return _in_image(request, arch, remark)
     sysroot = Path(request.sysroot) if request.sysroot else None
     payload = plan_payload(request.command, arch, request.copies, sysroot)
-    preparations = [f"cd {WORK}", *launch.exports(request.added_variables())]
-    return Contents(payload.arch, request.command, preparations, payload.argv, payload.entries)
+    variables = variables_of(request, {})
+    preparations = [f"cd {WORK}", *launch.exports(variables)]
+    command = request.command
+    return Contents(payload.arch, command, preparations, payload.argv, payload.entries, variables)
 
 
 def host_files(entries: Mapping[str, cpio.Entry]) -> list[Path]:
@@ -67,7 +71,8 @@ def _in_image(request: VmRequest, arch: str | None, remark: Remark) -> Contents:
         payload[place] = cpio.folder()  # As Docker does.
     elif found is None or not found.is_folder:
         raise EmutraceError(f"{folder} is no folder in the image: name one with --workdir")
-    variables = {**image.environment, **request.added_variables()}
+    variables = variables_of(request, image.environment)
+    search_path = next(each.value for each in variables if each.name == "PATH")
 
     def has(path: str) -> bool:
         absolute = posixpath.join(folder, path)
@@ -76,13 +81,15 @@ def _in_image(request: VmRequest, arch: str | None, remark: Remark) -> Contents:
         above = (payload.get(str(each)) for each in PurePosixPath(inside).parents)
         return located.is_file() or inside in payload or any(e and e.link_target for e in above)
 
-    _require_program(words[0], [""] if "/" in words[0] else variables["PATH"].split(":"), has)
+    _require_program(words[0], [""] if "/" in words[0] else search_path.split(":"), has)
     argv = (
-        *("/bin/busybox", "env", "-i", *(f"{name}={value}" for name, value in variables.items())),
+        *("/bin/busybox", "env", "-i", *(str(each.starred()) for each in variables)),
         *("/bin/busybox", "nsenter", "-F", f"-r{ROOT}", f"-w{place}"),
         *("-S", str(user.uid), "-G", str(user.gid), "--", *words),
     )
-    return Contents(require_vm_arch(image.arch), words, (), argv, payload, image, entries)
+    return Contents(
+        require_vm_arch(image.arch), words, (), argv, payload, variables, image, entries
+    )
 
 
 def _in_guest(image: "ContainerImage", path: str) -> str:

@@ -4,9 +4,9 @@ import hashlib
 import json
 import os
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import IO
@@ -17,6 +17,7 @@ from emutrace.record.emulator import path_to, scratch_file
 from emutrace.record.hardware import Hardware
 from emutrace.tracing.machine import launch, seeds
 from emutrace.tracing.machine.naming import Software
+from emutrace.tracing.machine.variables import Variable, for_the_plugin
 
 HANDSHAKE = 0x2E_7E7E_0078  # The entry of a program that init runs. No other code lies there.
 
@@ -26,6 +27,16 @@ Archive = Callable[[IO[bytes]], None]  # Writes one.
 def copy_from(path: Path, file: IO[bytes]) -> None:
     with path.open("rb") as source:
         shutil.copyfileobj(source, file)
+
+
+def written(archive: Archive, resources: ExitStack) -> IO[bytes]:
+    archive(file := scratch_file(resources))
+    file.flush()
+    return file
+
+
+def archive_in(file: IO[bytes]) -> Archive:
+    return partial(copy_from, Path(path_to(file)))
 
 
 @dataclass(frozen=True)
@@ -43,6 +54,9 @@ class Guest:
     seed: int | None = None
     last_archive: bytes = launch.last_archive(None)
     tick_limit: int = 0
+    variables: tuple[Variable, ...] = ()
+    initrd: Archive | None = None  # The user's.
+    sources: Mapping[str, Path] = field(default_factory=dict)  # Of the payload's files.
 
     @property
     def snapshot_key(self) -> str:
@@ -66,16 +80,22 @@ class Guest:
 
     def with_fixed_payload(self, resources: ExitStack) -> "Guest":
         """Read the host's files now, so that every run gets the same whatever becomes of them."""
-        self.payload(kept := scratch_file(resources))
-        kept.flush()
-        return replace(self, payload=partial(copy_from, Path(path_to(kept))))
+        return replace(self, payload=archive_in(written(self.payload, resources)))
+
+    def whole_initramfs(self, file: IO[bytes]) -> None:
+        """Linux unpacks one archive after the other, so ours goes over the user's."""
+        if self.initrd:
+            self.initrd(file)
+            file.write(bytes(8 - file.tell() % 4))
+        self.initramfs(file)
 
     def feed(self, resources: ExitStack, *, image: bool, payload: bool) -> IO[bytes]:
-        """Give a file with what init will ask the plugin for, in that order."""
+        """Give a file with the variables, and then what init will ask the plugin for."""
         file = scratch_file(resources)
+        start = file.write(for_the_plugin(self.variables if payload else ()))
         if image and self.image:
             self.image(file)
-            file.write(bytes(-file.tell() % launch.FEED_BYTES))
+            file.write(bytes((start - file.tell()) % launch.FEED_BYTES))
         if payload:
             self.payload(file)
             file.truncate(file.seek(-cpio.TRAILER_BYTES, os.SEEK_CUR))

@@ -32,6 +32,25 @@ SOFTIRQS = {
     "hrtimer_run_softirq": 8,
     "rcu_core_si": 9,
 }
+# What tmpfs, ramfs and pipes are read through, each with the type of its first argument. They are
+# called through pointers or from other files, so none is inlined. No one kernel has them all.
+FILE_FUNCTIONS = {
+    "shmem_file_read_iter": (HookRole.READ, "kiocb"),
+    "shmem_file_splice_read": (HookRole.READ, "file"),
+    "shmem_mmap": (HookRole.READ, "file"),
+    "shmem_undo_range": (HookRole.TRUNCATE, "inode"),
+    "generic_file_read_iter": (HookRole.READ, "kiocb"),
+    "filemap_splice_read": (HookRole.READ, "file"),
+    "generic_file_mmap": (HookRole.READ, "file"),
+    "pipe_read": (HookRole.PIPE, "kiocb"),
+    "fifo_pipe_read": (HookRole.PIPE, "kiocb"),
+    "pipe_poll": (HookRole.PIPE, "file"),
+    "get_pipe_info": (HookRole.PIPE, "file"),
+}
+FILE_MEMBERS = (
+    *(("kiocb", "ki_filp"), ("file", "f_inode"), ("inode", "i_ino"), ("inode", "i_mode")),
+    *(("inode", "i_sb"), ("super_block", "s_dev")),
+)
 IO_URING_MEMBERS = ("opcode", "cqe.fd", "cqe.user_data")
 
 
@@ -44,6 +63,10 @@ class Site(NamedTuple):
 
 def can_follow_tasks(kernel: Kernel, machine: Machine) -> bool:
     return kernel.address_of(machine.switch_function) is not None
+
+
+def can_see_reads(kernel: Kernel, machine: Machine) -> bool:
+    return can_follow_tasks(kernel, machine) and any(_file_sites(kernel))
 
 
 def losses(kernel: Kernel, machine: Machine) -> Iterator[str]:
@@ -89,6 +112,7 @@ def _sites(kernel: Kernel, machine: Machine) -> Iterator[Site]:
     yield Site(kernel.address_of(machine.switch_function), HookRole.SWITCH)
     for role, (name, _) in TASK_FUNCTIONS.items():
         yield Site(kernel.address_of(name), role)
+    yield from _file_sites(kernel)
 
     def probe(function: str, what: Probe, fields: Sequence[wire.Field] = ()) -> Site:
         return Site(kernel.address_of(function), HookRole.PROBE, what, fields)
@@ -104,6 +128,18 @@ def _sites(kernel: Kernel, machine: Machine) -> Iterator[Site]:
         yield probe(name, Probe("softirq", number=vector))
     for name in kernel.functions_starting(X86_VECTORS):
         yield probe(name, Probe("irq", name.removeprefix(X86_VECTORS)))
+
+
+def _file_sites(kernel: Kernel) -> Iterator[Site]:
+    """The first field leads to the inode, and the others from there: see files.c."""
+    offsets = [found[0] for each in FILE_MEMBERS if (found := kernel.offset_of(*each))]
+    if len(offsets) < len(FILE_MEMBERS):
+        return
+    file, inode, number, mode, superblock, device = offsets
+    facts = (_field(8, number), _field(4, superblock, device), _field(2, mode))
+    ways = {"kiocb": _field(8, file, inode), "file": _field(8, inode), "inode": _field(8)}
+    for name, (role, kind) in FILE_FUNCTIONS.items():
+        yield Site(kernel.address_of(name), role, None, (ways[kind], *facts))
 
 
 def _irq_fields(kernel: Kernel) -> list[wire.Field]:

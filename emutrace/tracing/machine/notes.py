@@ -13,7 +13,8 @@ from emutrace.wire import Kind, Origin
 
 BLOCK_SCOPE = 1
 # What init and the plugin say. A program's own events come this way too, but are in its syscalls.
-OUR_MESSAGES = re.compile(r"start|panic|timeout|no-ports|no-room|exit/\d{1,3}")
+OUR_MESSAGES = re.compile(r"start|panic|timeout|no-ports|no-room|no-memory|drained|exit/\d{1,3}")
+FILE_MESSAGE = re.compile(r"(read|emptied|input)/(\d+ \d+)")  # With its device and inode.
 
 
 def message_in(payload: bytes) -> tuple[int, str]:
@@ -33,6 +34,7 @@ class MachineNotes:
         self.naming = Naming(session, arch, software)
         self.messages: dict[str, int] = {}  # Each with the scope that first sent it.
         self.fatal_signals: dict[int, int] = {}  # By scope.
+        self.files: dict[str, bool] = {}  # Whether each was read with its first contents.
 
     def read(self, notes: bytes) -> None:
         try:
@@ -82,6 +84,10 @@ class MachineNotes:
             self._roster.describe_machine(program=known.process if known else scope)
         if OUR_MESSAGES.fullmatch(text):
             self.messages.setdefault(text, scope)
+        elif (found := FILE_MESSAGE.fullmatch(text)) and found[1] == "input":
+            self.messages.setdefault(found[1], scope)
+        elif found:
+            self.files.setdefault(found[2], found[1] == "read")
 
     def _on_scope(
         self, origin: Origin, command: tuple[str, ...], scope: int, source: int, pid: int

@@ -23,7 +23,7 @@ class VmRequest(ProgramRequest):
     append: str = ""
     modules: Sequence[str] = ()
     copies: Sequence[str] = ()
-    stdin: Place | None = None  # "-" is ours.
+    stdin: Place | None = None  # "-" is all of ours; None is ours as the program reads it.
     smp: int = 1
     memory: int | None = None  # In MiB.
     cpu: str | None = None

@@ -9,6 +9,7 @@ from threading import Event
 from emutrace.errors import MachineFailed
 from emutrace.record.drain import Drain
 from emutrace.recording import Outcome
+from emutrace.text import printable
 from emutrace.tracing.machine import console, snapshots
 from emutrace.tracing.machine.guest import Guest
 from emutrace.tracing.machine.notes import messages_in
@@ -31,12 +32,13 @@ class Behaviour:
     """What a run did, as far as it shows without a trace."""
 
     outcome: Outcome
-    digest: str  # Of all its stdout and stderr.
+    digest: str  # Of all its stdout and stderr; "" if they are a secret.
     stdout: str  # The end of each.
     stderr: str
     console: str
     # With several vCPUs, the others run on for a while after one has ended the machine.
     icount: int | None = None
+    lacked_memory: bool = False
 
     @property
     def has_failed(self) -> bool:
@@ -48,7 +50,7 @@ class Behaviour:
 
         has_changed = {
             "ending": ending(self) != ending(other),
-            "output": self.digest != other.digest,
+            "output": "" not in (self.digest, other.digest) and self.digest != other.digest,
             "instruction count": None not in (self.icount, other.icount)
             and self.icount != other.icount,
         }
@@ -68,7 +70,7 @@ class GuestRun:
         is_boot: bool = False,
     ) -> None:
         """`plugin` gives QEMU's options for it, given any further arguments."""
-        self._cpus, self._timeout = guest.hardware.cpus, timeout
+        self._hardware, self._timeout = guest.hardware, timeout
         if guest.tick_limit and timeout:
             self._timeout = timeout * BACKSTOP_FACTOR + BACKSTOP_SECONDS
         if is_boot:
@@ -104,12 +106,21 @@ class GuestRun:
             return self.emulator.failure(self.emulator.death)
         return None
 
-    def behaviour(self, messages: Collection[str]) -> Behaviour:
+    def behaviour(
+        self, messages: Collection[str], kept_bytes: int = KEPT_OUTPUT_BYTES
+    ) -> Behaviour:
         emulator, pilot = self.emulator, self._pilot
         text = emulator.console.tail(console.KEPT_BYTES)
+        losses = (NO_PORTS,) * ("no-ports" in messages)
+        if lacked_memory := "no-memory" in messages or console.lacks_memory(text):
+            killed = printable(", ".join(console.killed_for_memory(text)[:3]))
+            losses += (
+                f"the guest ran out of its {self._hardware.megabytes}M of memory"
+                f"{killed and f', and Linux killed {killed}'}: give it more with --memory",
+            )
         outcome = Outcome(
             timed_out=pilot.timed_out or "timeout" in messages,
-            losses=(NO_PORTS,) * ("no-ports" in messages),
+            losses=losses,
             panic=console.panic_in(text) or ("no message" if "panic" in messages else None),
             icount=pilot.icount,
         )
@@ -120,14 +131,18 @@ class GuestRun:
             outcome = replace(outcome, exit_status=128 + signal, signal=signal)
         streams = (emulator.out, emulator.errors)
         digest = "".join(each.digest() for each in streams)
-        stdout, stderr = (each.tail(KEPT_OUTPUT_BYTES) for each in streams)
-        return Behaviour(
-            outcome, digest, stdout, stderr, text, pilot.icount if self._cpus == 1 else None
-        )
+        stdout, stderr = (each.tail(kept_bytes) for each in streams)
+        icount = pilot.icount if self._hardware.cpus == 1 else None
+        return Behaviour(outcome, digest, stdout, stderr, text, icount, lacked_memory)
 
 
 def run_untraced(
-    guest: Guest, timeout: float | None, remark: Remark, given_up: Event, counts: bool = False
+    guest: Guest,
+    timeout: float | None,
+    remark: Remark,
+    given_up: Event,
+    counts: bool = False,
+    kept_bytes: int = KEPT_OUTPUT_BYTES,
 ) -> Behaviour:
     """It executes the same instructions as a traced run. If it `counts` them, it takes longer."""
     messages: dict[str, None] = {}
@@ -146,4 +161,4 @@ def run_untraced(
             raise KeyboardInterrupt
         if failure := run.failure(messages):
             raise failure
-        return run.behaviour(messages)
+        return run.behaviour(messages, kept_bytes)

@@ -11,8 +11,8 @@ from emutrace.errors import EmutraceError
 from emutrace.files import Output, cache_folder
 from emutrace.guest import cache, publish
 from emutrace.record.drain import Drain
-from emutrace.record.emulator import path_to, scratch_file
-from emutrace.tracing.machine.guest import HANDSHAKE, Guest
+from emutrace.record.emulator import path_to
+from emutrace.tracing.machine.guest import HANDSHAKE, Guest, written
 from emutrace.tracing.machine.start_up import StartUp
 from emutrace.tracing.session import Remark
 
@@ -22,10 +22,7 @@ ENDED = ("completed", "failed")
 
 
 def boot_options(guest: Guest, resources: ExitStack) -> tuple[str, ...]:
-    initramfs = scratch_file(resources)
-    guest.initramfs(initramfs)
-    initramfs.flush()
-    return cold_options(guest, path_to(initramfs))
+    return cold_options(guest, path_to(written(guest.whole_initramfs, resources)))
 
 
 def cold_options(guest: Guest, initramfs: str) -> tuple[str, ...]:

@@ -11,7 +11,7 @@ from emutrace.errors import MachineFailed
 from emutrace.record.emulator import Emulator
 from emutrace.record.gdb_stub import GdbStub
 from emutrace.record.monitor import ExecuteError, Monitor
-from emutrace.tracing.machine.console import panic_in
+from emutrace.tracing.machine.console import lacks_memory, panic_in
 from emutrace.tracing.machine.guest import Guest
 
 BOOT_SECONDS = 180.0
@@ -111,6 +111,8 @@ class StartUp:
                 f"the kernel could not unpack its initramfs ({cause[1]}): "
                 "give --initrd a cpio archive, or the guest more --memory"
             )
+        elif lacks_memory(console):
+            message = "the guest ran out of memory while it booted: give it more with --memory"
         elif panic := panic_in(console):
             message = f"the kernel panicked while booting ({panic}): trace how with --boot"
         elif "no room for the image" in emulator.console.tail(1 << 12):

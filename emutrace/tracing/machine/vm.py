@@ -1,22 +1,27 @@
 """Traces a Linux guest while it runs a program."""
 
-from contextlib import ExitStack
+import math
+import time
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from signal import SIGPIPE
 
-from emutrace.errors import MachineFailed
+from emutrace.errors import EmutraceError, MachineFailed
 from emutrace.files import Output, Place
 from emutrace.record.emulator import Emulator
 from emutrace.store.chunks import Kind
 from emutrace.tracing.machine import snapshots
 from emutrace.tracing.machine.assembly import WILL_NOT_REPEAT, assemble_guest
 from emutrace.tracing.machine.guest import Guest
-from emutrace.tracing.machine.relay import Relay, require_streams
+from emutrace.tracing.machine.hooks import can_see_reads
+from emutrace.tracing.machine.relay import PATIENCE_SECONDS, Relay, require_streams
 from emutrace.tracing.machine.request import VmRequest
 from emutrace.tracing.machine.run import Behaviour, GuestRun
+from emutrace.tracing.machine.stdin import Input
 from emutrace.tracing.machine.tracer import MachineTracer
+from emutrace.tracing.machine.variables import secrecy_of
 from emutrace.tracing.request import TraceOptions
 from emutrace.tracing.session import NAP_MILLISECONDS, Remark, RunResult
 
@@ -26,6 +31,7 @@ SHUT_DOWN = "the guest shut down or restarted before the program had ended"
 @dataclass(frozen=True)
 class VmResult(RunResult):
     behaviour: Behaviour
+    inodes_read: frozenset[str] = frozenset()  # Each a device and a number.
 
     def unless_interrupted(self) -> "VmResult":
         """A run that we were asked to end says nothing about the program."""
@@ -34,14 +40,40 @@ class VmResult(RunResult):
         return self
 
 
+class _StartAgain(Exception):
+    """The guest wants input that has come since it started."""
+
+
 def trace_vm(request: VmRequest, remark: Remark = lambda text: None) -> VmResult:
-    with ExitStack() as resources:
-        guest = assemble_guest(request, resources, remark)
-        if guest.hardware.shift is None:
-            remark(WILL_NOT_REPEAT)
-        return trace_guest(
-            guest, request, remark, boot=request.boot, paused=request.paused, log=request.console
-        )
+    return trace_with_input(request, Input.open(request.stdin, request.timeout), remark)
+
+
+def trace_with_input(
+    request: VmRequest, stdin: Input, remark: Remark, is_silent: bool = False
+) -> VmResult:
+    """Start the guest as often as it takes for it to have all of `stdin` that it reads."""
+    if request.on_batch and stdin.has_news():
+        stdin.gather(math.inf)
+    remark = cache(remark)  # Each is said once.
+    while True:
+        began = time.monotonic()
+        with ExitStack() as resources, suppress(_StartAgain):
+            guest = assemble_guest(request, resources, remark, stdin)
+            if guest.hardware.shift is None:
+                remark(WILL_NOT_REPEAT)
+            return trace_guest(
+                guest,
+                request,
+                remark,
+                boot=request.boot,
+                paused=request.paused,
+                log=request.console,
+                is_silent=is_silent,
+                stdin=stdin,
+            )
+        if request.on_batch:
+            raise EmutraceError('on_batch cannot follow input that comes late: give stdin="-"')
+        stdin.gather(time.monotonic() - began)
 
 
 def trace_guest(
@@ -53,28 +85,45 @@ def trace_guest(
     paused: bool = False,
     log: Place | None = None,
     is_silent: bool = False,
+    stdin: Input | None = None,
 ) -> VmResult:
     """Unless `is_silent`, the program's output becomes ours. `log` gets the console's."""
     if not is_silent:
         require_streams()
+    stdin, kernel = stdin or Input(), guest.software.kernel
     with ExitStack() as resources:
         tracer = MachineTracer(options, guest.hardware.arch, guest.software, resources)
         tracer.system.wants_tracing, tracer.system.ignores_guest = boot, paused
+        tracer.session.drain.secrecy = secrecy_of(guest.variables)
         log_file = resources.enter_context(Output(Path(log))) if log else None
         plugin, drain = partial(tracer.plugin_options, guest.qemu), tracer.session.drain
         run = GuestRun(
             guest, drain, plugin, resources, timeout=options.timeout, remark=remark, is_boot=boot
         )
         _write_head(tracer, guest)
-        relay = Relay(run.emulator, log_file, is_silent)
+        relay = Relay(run.emulator, log_file, is_silent, stdin.shown, remark)
+        messages = tracer.notes.messages
+        stdin.begin(messages, bool(kernel and can_see_reads(kernel, guest.hardware.machine)))
+
+        def heed_the_input(patience: float = 0) -> None:
+            if stdin.is_awaited and not run.emulator.interrupted_by and stdin.has_news(patience):
+                relay.give_up()
+                raise _StartAgain
 
         def pump() -> int:
-            relay.pass_on()
-            return tracer.pump(run.monitor)
+            words = tracer.pump(run.monitor)
+            heed_the_input()
+            if not stdin.holds_up_output:
+                relay.pass_on()
+            return words
 
         run.complete(pump, lambda: relay.is_cut, NAP_MILLISECONDS)
+        # With a seed, a guest that waits is out of time long before its producer is.
+        while "timeout" in messages and stdin.is_awaited and not run.emulator.interrupted_by:
+            heed_the_input(PATIENCE_SECONDS)
+            run.emulator.poll()
         relay.finish()
-        return _conclude(tracer, run, relay.is_cut)
+        return _conclude(tracer, run, relay.is_cut, stdin.losses())
 
 
 def dry_run(request: VmRequest, remark: Remark) -> tuple[str, ...]:
@@ -102,13 +151,15 @@ def _write_head(tracer: MachineTracer, guest: Guest) -> None:
     )
 
 
-def _conclude(tracer: MachineTracer, run: GuestRun, is_cut: bool) -> VmResult:
+def _conclude(
+    tracer: MachineTracer, run: GuestRun, is_cut: bool, losses: tuple[str, ...]
+) -> VmResult:
     session, messages = tracer.session, tracer.notes.messages
     behaviour, failure = run.behaviour(messages), run.failure(messages)
     if failure and not session.code.block_table:
         raise failure
     assert session.roster.machine
-    outcome = behaviour.outcome
+    outcome = replace(behaviour.outcome, losses=behaviour.outcome.losses + losses)
     signal = tracer.notes.signal_that_ended(session.roster.machine.program)
     if signal and outcome.exit_status == 128 + signal:
         outcome = replace(outcome, signal=signal)
@@ -119,9 +170,10 @@ def _conclude(tracer: MachineTracer, run: GuestRun, is_cut: bool) -> VmResult:
             outcome = replace(outcome, losses=(*outcome.losses, SHUT_DOWN))
     if failure:
         outcome = replace(outcome, losses=(*outcome.losses, str(failure)))
-    session.writer.file.write_json(Kind.CONSOLE, behaviour.console)
+    session.writer.file.write_json(Kind.CONSOLE, session.drain.secrecy.hide(behaviour.console))
     result = tracer.finish(outcome)
     if failure:
         message = f"{failure}; {result.recording.path} holds the run until then"
         raise MachineFailed(message, failure.last_lines)
-    return VmResult(result.recording, result.trace, result.exported, behaviour)
+    read = frozenset(inode for inode, was_read in tracer.notes.files.items() if was_read)
+    return VmResult(result.recording, result.trace, result.exported, behaviour, read)
