@@ -38,6 +38,8 @@ class Kind(IntEnum):
     MESSAGE = 28
     WRAP = 29
     PHRASE = 30
+    POST = 33
+    AWAIT = 34
 
 
 class Role(IntEnum):
@@ -110,13 +112,15 @@ ANSWER_BYTES = 1 << 16
 SWITCH_ENDS = WAKE_IS_NEW = 1
 
 
+ESCAPE, FIRST_LATER_KIND = 31, 32
 GAP_ASKS_START, GAP_ASKS_STOP, GAP_RESTORES, DATA_OF_STATE = 2, 4, 8, 0x1FFF
 DATA_WITHHELD = 0xFFFFFFFF  # As a byte count.
 STATE_PIECE = 16384  # The bytes in one record.
 
 
 def header(kind: Kind, detail: int, words: int = 0) -> int:
-    return 1 << 31 | kind << 26 | detail << 13 | words
+    kind_bits = kind << 26 if kind < ESCAPE else ESCAPE << 26 | kind - FIRST_LATER_KIND << 19
+    return 1 << 31 | kind_bits | detail << 13 | words
 
 
 ASKS_START, ASKS_STOP = header(Kind.GAP, GAP_ASKS_START), header(Kind.GAP, GAP_ASKS_STOP)
@@ -139,7 +143,10 @@ def records(words: bytes) -> Iterator[tuple[int, int, bytes]]:
     while at + 4 <= len(words):
         (header,) = WORD.unpack_from(words, at)
         start, at = at + 4, at + 4 + 4 * (header & 0x1FFF)
-        yield header >> 26 & 0x1F, header >> 13 & 0x1FFF, words[start:at]
+        kind, detail = header >> 26 & 0x1F, header >> 13 & 0x1FFF
+        if kind == ESCAPE:
+            kind, detail = FIRST_LATER_KIND + (detail >> 6), detail & 0x3F
+        yield kind, detail, words[start:at]
 
 
 class Pattern(ctypes.Structure):
@@ -154,7 +161,12 @@ class Capture(ctypes.Structure):
 
 
 class SyscallRule(ctypes.Structure):
-    _fields_ = (("role", ctypes.c_uint32), ("captures", Capture * 4))
+    _fields_ = (
+        ("role", ctypes.c_uint32),
+        ("waits", ctypes.c_uint16),
+        ("target", ctypes.c_uint16),
+        ("captures", Capture * 4),
+    )
 
 
 class Operand(ctypes.Structure):

@@ -89,8 +89,26 @@ enum syscall_role {
     ROLE_READ, /* in user mode too: from the descriptor that is its first argument */
 };
 
+enum { /* emutrace/syscalls/waits.py explains them */
+    WAIT_READS = 1,
+    WAIT_WRITES = 2,
+    WAIT_CLOSES = 4,
+    WAIT_FUTEX = 8,
+    WAIT_STARTS = 16,
+    WAIT_CHILD = 32,
+    WAIT_CHILD_INFO = 64,
+    WAIT_BLOCKS = 128,
+    WAIT_POLLS = 256,
+    WAIT_WAKES = 512,
+    WAIT_SIGNALS = 1024,
+    WAIT_TAKES_SIGNAL = 2048,
+    WAIT_SOCKETCALL = 4096,
+    WAIT_FCNTL = 8192,
+};
+
 struct syscall_rule {
     uint32_t role;
+    uint16_t waits, target; /* WAIT_*; the argument that is the descriptor which it writes to */
     struct capture captures[SYSCALL_CAPTURES];
 };
 

@@ -12,6 +12,7 @@ from emutrace.replay import layouts
 from emutrace.replay.engine import Totals
 from emutrace.store import code, events
 from emutrace.syscalls.effects import EffectKind
+from emutrace.syscalls.waits import Wait
 from tests.support import CHECKOUT
 
 RENAMED = {"block": "position.block", "instruction": "position.instruction"}
@@ -44,6 +45,9 @@ def test_c_and_python_agree():
     expected = {
         **constants("REC_", wire.Kind),
         **constants("ROLE_", wire.Role),
+        **constants("WAIT_", Wait),
+        **struct_layout("syscall_rule", wire.SyscallRule),
+        "HEADER(REC_AWAIT, 5, 2)": wire.header(wire.Kind.AWAIT, 5, 2),
         **constants("SIZE_", syscalls.Size),
         **constants("FRAME_", layouts.FrameFlag),
         **constants("FUNCTION_", layouts.FunctionFlag),

@@ -7,6 +7,7 @@ from emutrace import syscalls, wire
 from emutrace.arch import Arch, Machine
 from emutrace.arch.base import SyscallAbi
 from emutrace.syscalls.effects import effects
+from emutrace.syscalls.waits import TARGETS, WAITS
 from emutrace.wire import Role
 
 ROLES = {
@@ -40,6 +41,9 @@ def describe_guest(arch: Arch, guest: wire.Guest) -> None:
         for index, pattern in enumerate(instruction_set.stack_writes):
             patterns[index] = wire.Pattern(*pattern)
     for number, name in syscalls.names(arch).items():
+        if name in WAITS:
+            rule = guest.syscalls[number]
+            rule.waits, rule.target = WAITS[name], TARGETS.get(name, 0)
         if name in ROLES:
             is_indirect = name == "mmap" and arch.mmap_is_indirect
             guest.syscalls[number].role = Role.MMAP_INDIRECT if is_indirect else ROLES[name]

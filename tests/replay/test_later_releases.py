@@ -19,7 +19,7 @@ def in_a_call(*between):
     return machine.work(1).back().syscall(39)
 
 
-@pytest.mark.parametrize("kind", [Kind.SCOPE, 31])
+@pytest.mark.parametrize("kind", [Kind.SCOPE, 32, 127, 159])
 def test_an_unknown_event_changes_nothing(kind):
     plain, later = in_a_call(), in_a_call(*record(kind, 5, "3I", 0, 1 << 31, 7))
     expected = slices(plain.engine(slices=True), plain.array())
