@@ -136,7 +136,7 @@ ARCH = Arch(
     return_slot=0,
     signal_register=8,
     goroutine_register=25,
-    mapping_base=0x20_0000_0000,  # Sanitizers expect the 38 bits of most processors.
+    mapping_base=0x16_0000_0000,  # Just past the shadow of AddressSanitizer, which knows 38 bits.
     machine=MACHINE,
     quirks=QUIRKS,
 )
