@@ -54,7 +54,8 @@ static __attribute__((noinline)) void write_without_secrets(uint32_t header, uin
 {
     uint32_t detail = HEADER_DETAIL(header), size = ACCESS_SIZE(detail);
     value &= ACCESS_MASK(detail);
-    unsigned secrets = secret_bytes(environment, address, size, value, detail & 1, false);
+    unsigned secrets = read_virtual ? machine_secret_bytes(address, size, value, detail & 1)
+                                    : secret_bytes(environment, address, size, value, detail & 1, false);
     if (!secrets)
         return write_access(header, address, value);
     if (secrets == (1u << size) - 1)

@@ -35,7 +35,8 @@ class Secrecy(NamedTuple):
                 yield "" if len(value) >= SHORTEST_VALUE else f"{name}=", value
 
     def _closed_folders(self) -> set[tuple[int, int]]:
-        paths = {each for own in self.own_folders for each in (own, *own.parents)}
+        folders = (Path(os.path.realpath(each)) for each in self.own_folders)
+        paths = {each for own in folders for each in (own, *own.parents)}
         found = (each.stat() for each in paths if os.access(each, os.F_OK))
         return {(each.st_dev, each.st_ino) for each in found if not each.st_mode & stat.S_IXOTH}
 

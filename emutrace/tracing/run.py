@@ -2,10 +2,12 @@
 
 import time
 from contextlib import ExitStack
+from pathlib import Path
 
 from emutrace import symbols
 from emutrace.errors import EmutraceError
 from emutrace.record.child import Child
+from emutrace.record.secrecy import Secrecy
 from emutrace.recording import Outcome
 from emutrace.tracing.launcher import Launcher
 from emutrace.tracing.launchers import open_launcher
@@ -39,6 +41,8 @@ class _Run:
 
     def record(self) -> RunResult:
         program, qemu = self._launcher.program, self._launcher.qemu
+        folders = (Path("/proc/self/cwd"), self._request.output_file(".emutrace").parent)
+        self._session.keep_out(Secrecy(self._request.added_variables(), folders))
         self._drain.access_rules = self._drain.access_rules._replace(
             user_cpu=self._launcher.chosen_cpu
         )

@@ -1,7 +1,7 @@
 """One recording in the making: from the rings, through the engine, to the two files."""
 
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -15,6 +15,7 @@ from emutrace.export.timeline import DEFAULT_MAX_SLICES, Exported, Timeline
 from emutrace.files import Output
 from emutrace.record.drain import Drain
 from emutrace.record.guest_table import AccessRules
+from emutrace.record.secrecy import Secrecy
 from emutrace.recording import Outcome, Recording
 from emutrace.replay.engine import Engine, Options
 from emutrace.store.chunks import ChunkWriter, Kind
@@ -63,8 +64,7 @@ class Session:
         watcher = options.on_batch
         self.writer = WatchedWriter(watcher, *stored) if watcher else RecordingWriter(*stored)
         self.modules.keeps_variables = options.mem
-        if options.mem_range is not None:
-            self.drain.access_rules = AccessRules(options.mem_range)
+        self.drain.access_rules = AccessRules(options.mem_range or range(2**64), stores=options.mem)
         self._function_filter = FunctionFilter(options.mem_functions, self.code, self.drain)
         self._memory = MemoryLog()
         self._copy_due = time.monotonic() + FLUSH_SECONDS
@@ -86,7 +86,12 @@ class Session:
         self._engine = Engine(self.code, outputs)
         self.recorder = Recorder(options, self._engine, self.writer, self._collect)
 
-    def write_head(self, **facts: object) -> None:
+    def keep_out(self, secrecy: Secrecy) -> None:
+        """Call before the plugin is set up."""
+        self.drain.secrecy, self.roster.hide = secrecy, secrecy.hide
+
+    def write_head(self, command: Sequence[str], **facts: object) -> None:
+        facts["command"] = list(map(self.roster.hide, command))
         head = {**facts, "accesses": self._options.mem, "started_ns": time.monotonic_ns()}
         span = self._options.mem_range
         head["mem_functions"] = list(self._options.mem_functions)

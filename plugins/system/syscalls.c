@@ -3,6 +3,7 @@
  * A guest talks to us in two ways that a shell script can use, and that need no driver. It looks
  * for a file (messages.h). Or it writes FEED_BYTES to stdout, which we first fill from the feed:
  * so input arrives at the same instruction in every run. */
+#include <stdlib.h>
 #include <string.h>
 
 #include "accesses.h"
@@ -109,6 +110,8 @@ void begin_syscall(uint64_t instruction, uint64_t sp)
     if (!is_tracing || !here.vcpu->in_user)
         return;
 
+    if (record_accesses && (rule->role == ROLE_EXECVE || rule->role == ROLE_EXECVEAT))
+        task->given_to_exec = read_environment(arguments[rule->role == ROLE_EXECVE ? 2 : 3]);
     task->syscall.period = period;
     task->syscall.number = entry.number;
     task->syscall.instruction = instruction;
@@ -140,6 +143,8 @@ bool end_syscall(struct resume *resume, unsigned *detail)
     if (task->syscall.period != period)
         return !task->is_kernels;
     task->syscall.period = 0;
+    free(task->given_to_exec);
+    task->given_to_exec = NULL;
     const struct syscall_rule *rule = rule_for(task->syscall.number);
     bool is_exec = rule->role == ROLE_EXECVE || rule->role == ROLE_EXECVEAT;
     resume->result =

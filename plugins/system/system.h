@@ -16,6 +16,7 @@
  * While tracing is off, only syscall instructions and hooks have callbacks. */
 #pragma once
 
+#include "environment.h"
 #include "qemu_api.h"
 #include "stream.h"
 
@@ -27,6 +28,7 @@ struct kernel_task {
     uint32_t scope, pid, tid;
     uint32_t born;    /* the period in which it was made */
     char name[TASK_NAME_BYTES]; /* as last announced */
+    struct environment *environment, *given_to_exec; /* with --mem; a child shares the first */
     bool is_announced, is_dead, was_killed, has_made_syscall;
     bool is_kernels; /* the kernel made it for itself, so it reaches user mode only by an exec */
     struct {

@@ -6,6 +6,7 @@
 #include "captures.h"
 #include "guest_memory.h"
 #include "system.h"
+#include "translation.h"
 
 enum { BUCKETS = 1 << 12, COMMAND_BYTES = 4096 };
 
@@ -140,6 +141,7 @@ struct kernel_task *add_child(uint64_t address)
     pthread_mutex_unlock(&table_lock);
     bool is_process = child->pid == child->tid;
     child->scope = is_process ? ++arena->scopes : parent->scope;
+    child->environment = parent->environment;
     if (!is_tracing)
         return child;
     /* A syscall that began before tracing did leaves the child with frames that we never saw. */
@@ -164,6 +166,7 @@ void start_program(uint64_t sp)
     task->born = period;
     task->is_kernels = false;
     task->name[0] = 0;
+    task->environment = record_accesses ? initial_environment(sp) : NULL;
     task->tid = task->pid; /* even if another thread made the exec */
     note_scope(task, SCOPE_EXECED, before, sp + guest->word_size);
     write_task();

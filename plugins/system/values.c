@@ -53,3 +53,10 @@ bool machine_value(uint32_t access, uint64_t address, size_t size, uint64_t valu
            (size <= in_page ||
             read_ram(access, address + in_page, (char *)value + in_page, size - in_page));
 }
+
+unsigned machine_secret_bytes(uint64_t address, size_t size, uint64_t value, bool is_store)
+{
+    const struct kernel_task *task = here.vcpu->task;
+    return secret_bytes(task->given_to_exec ? task->given_to_exec : task->environment, address, size,
+                        value, is_store, !here.vcpu->in_user);
+}

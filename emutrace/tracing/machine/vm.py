@@ -94,7 +94,7 @@ def trace_guest(
     with ExitStack() as resources:
         tracer = MachineTracer(options, guest.hardware.arch, guest.software, resources)
         tracer.system.wants_tracing, tracer.system.ignores_guest = boot, paused
-        tracer.session.drain.secrecy = secrecy_of(guest.variables)
+        tracer.session.keep_out(secrecy_of(guest.variables))
         log_file = resources.enter_context(Output(Path(log))) if log else None
         plugin, drain = partial(tracer.plugin_options, guest.qemu), tracer.session.drain
         run = GuestRun(
