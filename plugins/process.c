@@ -46,8 +46,9 @@ void thread_begin(void)
 {
     stream_open();
     struct task task = {scope, getpid(), self.slot->tid, guest->return_slot};
-    write_event(REC_TASK, self.registers ? TASK_HAS_REGISTERS : 0, &task, sizeof task);
-    write_stamp(STAMP_JOINS);
+    unsigned detail = TASK_NAMES_WAITS | (self.registers ? TASK_HAS_REGISTERS : 0);
+    write_event(REC_TASK, detail, &task, sizeof task);
+    write_stamp(0);
     self.sample = STACK_RESUMED;
     stream_update_limit();
 }

@@ -51,6 +51,7 @@ void on_syscall(int64_t number, const uint64_t given[6])
     write_captures(rule, ALL_CAPTURES, false, arguments, 0);
     if (record_accesses)
         before_effects(number, arguments);
+    post_wakes(rule, arguments);
 
     if (rule->role == ROLE_EXIT) {
         thread_note_name();
@@ -70,7 +71,8 @@ void on_syscall_return(int64_t number, int64_t result)
     const struct syscall_rule *rule = rule_for(number);
     if (rule->role == ROLE_EXECVE || rule->role == ROLE_EXECVEAT)
         after_failed_exec();
-    write_stamp(STAMP_JOINS);
+    write_stamp(0);
+    await_wakes(arguments, result);
     if (result >= 0 || result < -MAX_ERRNO) {
         result = guest_unsigned(result);
         fix_randomness(number, arguments, result);

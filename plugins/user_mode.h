@@ -21,6 +21,10 @@ void note_mmap(enum syscall_role, const uint64_t arguments[6], uint64_t address)
 void on_syscall(int64_t number, const uint64_t arguments[6]);
 void on_syscall_return(int64_t number, int64_t result);
 
+/* waits.c */
+void post_wakes(const struct syscall_rule *, const uint64_t arguments[6]);
+void await_wakes(const uint64_t arguments[6], int64_t result);
+
 /* randomness.c */
 void randomness_option(const char *option);
 void fix_randomness(int64_t number, const uint64_t arguments[6], int64_t result);

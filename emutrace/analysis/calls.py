@@ -21,6 +21,7 @@ CALL = np.dtype(
         ("depth", "u2"),
         ("called", "?"),
         ("guessed", "?"),
+        ("instructions", "u8"),
     ]
 )
 _OWNER = np.dtype([(name, "u4") for name in ("pid", "tid", "fibre")])
@@ -74,7 +75,7 @@ class CallReader:
         slices = engine.take("slices")
         slices = slices.compress(slices["flags"] & FrameFlag.SYSCALL == 0)
         calls = np.empty(len(slices), CALL)
-        for name in ("start", "end", "depth"):
+        for name in ("start", "end", "depth", "instructions"):
             calls[name] = slices[name]
         for name in ("pid", "tid", "fibre"):
             calls[name] = self._owners[name][slices["context"]]

@@ -178,6 +178,13 @@ class LaneWriter(ABC):
         for index in np.flatnonzero(slices["signal"]).tolist():
             if not slices["flags"][index] & FrameFlag.BEGUN:
                 details[index] = {"signal": signal_name(int(slices["signal"][index]))}
+        has_waited = slices["instructions"] != slices["end"] - slices["start"]
+        is_whole_call = slices["flags"] & (FrameFlag.SYSCALL | FrameFlag.UNFINISHED) == 0
+        counted = np.flatnonzero(has_waited & is_whole_call)
+        for index, count in zip(
+            counted.tolist(), slices["instructions"][counted].tolist(), strict=True
+        ):
+            details[index] = {**details.get(index, {}), "instructions": count}
         return details
 
 

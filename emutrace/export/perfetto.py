@@ -117,7 +117,7 @@ class PerfettoWriter:
         ends, extras = self._extras(track, sequence, slices, syscalls)
         columns: list[NDArray[Any]] = [name_ids, ends, extras, self._category_ids(slices)]
         labels = _Labels(*(each.ctypes.data for each in columns))
-        out = np.empty(64 * len(slices) + len(extras), np.uint8)
+        out = np.empty(96 * len(slices) + len(extras), np.uint8)
         cuts = np.zeros(len(out) // RUN_BYTES + 2, np.uint64)
         given = (slices.ctypes.data, len(slices), labels, out.ctypes.data, RUN_BYTES)
         count = _encode(sequence.cursor, *given, cuts[1:].ctypes.data)

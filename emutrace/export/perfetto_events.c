@@ -8,8 +8,11 @@ enum {
     PACKET_SEQUENCE = 10 << 3,
     PACKET_TRACK_EVENT = 11 << 3 | 2,
     EVENT_CATEGORY_ID = 3 << 3,
+    EVENT_ANNOTATION = 4 << 3 | 2,
     EVENT_TYPE = 9 << 3,
     EVENT_NAME_ID = 10 << 3,
+    ANNOTATION_NUMBER = 4 << 3,
+    ANNOTATION_NAME = 10 << 3 | 2,
 };
 enum { SLICE_BEGIN = 1, SLICE_END = 2 };
 
@@ -56,11 +59,24 @@ INLINE uint8_t *put_packet(uint8_t *out, struct track *track, uint64_t time, siz
     return put_field(out, PACKET_TRACK_EVENT, event_size);
 }
 
+/* For a call whose length is not its count, as when it waited. */
+static uint8_t *put_counted_end(uint8_t *out, struct track *track, const struct slice *slice)
+{
+    static const char NAME[] = "instructions";
+    size_t length = sizeof NAME - 1, size = 3 + length + varint_size(slice->instructions);
+    out = put_field(put_packet(out, track, slice->end, 4 + size), EVENT_TYPE, SLICE_END);
+    out = put_field(put_field(out, EVENT_ANNOTATION, size), ANNOTATION_NAME, length);
+    return put_field(mempcpy(out, NAME, length), ANNOTATION_NUMBER, slice->instructions);
+}
+
 /* What a syscall did is only known at its end, which may come after its begin was written. */
 INLINE uint8_t *put_end(uint8_t *out, struct track *track, const struct slice *slices,
                         const struct labels *labels, size_t index)
 {
     unsigned flags = slices[index].flags;
+    if (UNLIKELY(slices[index].instructions != slices[index].end - slices[index].start) &&
+        !(flags & FRAME_SYSCALL))
+        return put_counted_end(out, track, &slices[index]);
     uint64_t first = index ? labels->extra_ends[index - 1] : 0;
     size_t extra = flags & FRAME_SYSCALL && flags & FRAME_BEGUN ? labels->extra_ends[index] - first : 0;
     out = put_field(put_packet(out, track, slices[index].end, 2 + extra), EVENT_TYPE, SLICE_END);
@@ -86,7 +102,7 @@ INLINE uint8_t *put_begin(uint8_t *out, struct track *track, const struct slice 
     return out + extra;
 }
 
-/* `out` needs 64 bytes a slice, and room for the extras. Packets are cut into runs of about
+/* `out` needs 96 bytes a slice, and room for the extras. Packets are cut into runs of about
  * `run_bytes`; `cuts` gets the offset at which each ends. Returns the number of runs. */
 API size_t perfetto_encode(struct track *given, const struct slice *slices, size_t count,
                            const struct labels *columns, uint8_t *output, size_t run_bytes,

@@ -80,6 +80,8 @@ class Timeline:
         """Ask the engine for what the timeline needs."""
         self._window = options
         options = options._replace(slices=True, syscalls=True, fold_depth=FOLD_DEPTH)
+        if (options.start, options.end) != (0, END_OF_TIME):
+            options = options._replace(clips_counts=True)
         return self._budget.configure(options) if self._budget else options
 
     def collect(self, engine: Engine) -> None:

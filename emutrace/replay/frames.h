@@ -137,13 +137,13 @@ INLINE bool output_slice(struct engine *engine, struct slice slice)
 }
 
 INLINE bool output_frame(struct engine *engine, const struct context *context, size_t depth,
-                         uint64_t end, unsigned flags)
+                         uint64_t end, uint64_t instructions, unsigned flags)
 {
     const struct frame *frame = &context->frames.items[depth];
     if (depth > engine->options.fold_depth)
         return false;
     flags |= frame->flags | (depth == engine->options.fold_depth ? FRAME_FOLDED : 0);
-    return output_slice(engine, (struct slice){frame->start, end, 0, frame->function,
+    return output_slice(engine, (struct slice){frame->start, end, 0, instructions, frame->function,
                                                context->state.id, depth, flags, frame->signal});
 }
 
@@ -169,7 +169,7 @@ INLINE void pop_frame_for(unsigned work, struct engine *engine, struct thread *t
         if (UNLIKELY(frame->flags & FRAME_PROBED))
             output_kernel_event(engine, thread, EVENT_PROBE_END, 0, (struct probe_values){{0}});
         if (LIKELY(!(frame->flags & FRAME_SYSCALL)))
-            output_frame(engine, context, depth, thread->state.clock, 0);
+            output_frame(engine, context, depth, thread->state.clock, executed - frame->mark, 0);
     }
 }
 

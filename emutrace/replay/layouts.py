@@ -86,7 +86,9 @@ CALLER = _struct(u8="calls total")
 CALL_SITE = _struct(u8="calls total", u4="block instruction caller callee")
 NODE = _struct(u8="calls self", u4="parent function")
 PARTIAL_RUN = _struct(u4="id", u2="first end", i4="runs")
-SLICE = _struct(u8="start end serial", u4="name context", u2="depth flags", u4_="signal")
+SLICE = _struct(
+    u8="start end serial instructions", u4="name context", u2="depth flags", u4_="signal"
+)
 STACK_ENTRY = _struct(u4="block instruction function", u2="flags signal")
 SYSCALL = _struct(
     u8="serial start end a0 a1 a2 a3 a4 a5",

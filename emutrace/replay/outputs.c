@@ -84,7 +84,7 @@ static void output_syscall_slice(struct engine *engine, struct thread *thread, u
     struct context *context = thread->context;
     size_t depth = MIN(context->frames.count, engine->options.fold_depth + 1);
     flags |= FRAME_SYSCALL | (pin_callers(engine, context, depth) ? FRAME_PINNED : 0);
-    output_slice(engine, (struct slice){state->syscall_start, state->clock, 0,
+    output_slice(engine, (struct slice){state->syscall_start, state->clock, 0, 0,
                                         state->syscall.number, context->state.id, depth, flags, 0});
 }
 
@@ -156,7 +156,7 @@ API void engine_begin_open_slices(struct engine *engine)
             if (frame->flags & FRAME_BEGUN)
                 break;
             spend(engine, 1);
-            if (output_frame(engine, context, depth, now, FRAME_UNFINISHED))
+            if (output_frame(engine, context, depth, now, 0, FRAME_UNFINISHED))
                 frame->flags |= FRAME_BEGUN;
         }
     }

@@ -39,7 +39,8 @@ struct partial_run {
 
 struct slice {
     uint64_t start, end;
-    uint64_t serial; /* in the order of their ends */
+    uint64_t serial;       /* in the order of their ends */
+    uint64_t instructions; /* that ran on its stack meanwhile; not known for a syscall */
     uint32_t name;   /* a function, or a syscall's number */
     uint32_t context;
     uint16_t depth, flags;

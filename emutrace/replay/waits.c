@@ -47,8 +47,10 @@ void post_end(struct engine *engine, struct thread *thread)
     on_post(engine, thread, CHANNEL_THREAD_END, task->tid);
     on_post(engine, thread, CHANNEL_SIBLING_END, task->scope);
     on_post(engine, thread, CHANNEL_PROCESS, task->pid);
-    on_post(engine, thread, CHANNEL_READY, 0);
-    on_post(engine, thread, CHANNEL_SIGNAL, 0);
+    if (thread->state.in_syscall != IN_LEAVING_SYSCALL) { /* Its process was killed. */
+        on_post(engine, thread, CHANNEL_READY, 0);
+        on_post(engine, thread, CHANNEL_SIGNAL, 0);
+    }
 }
 
 /* Its threads may be found gone only after its parent has woken. */

@@ -27,14 +27,15 @@ _NAMES = {
     Wait.READS | Wait.WRITES: "splice tee",
     Wait.CLOSES: "close",
     Wait.FUTEX: "futex",
-    Wait.STARTS: "clone clone3 execve execveat",
+    Wait.STARTS: "clone clone3",
+    Wait.STARTS | Wait.WAKES: "execve execveat",
     Wait.CHILD: "wait4 waitpid",
     Wait.CHILD_INFO: "waitid",
     Wait.POLLS: "poll ppoll select _newselect pselect6 epoll_wait epoll_pwait epoll_pwait2",
     Wait.BLOCKS | Wait.WAKES: "flock semop semtimedop msgsnd msgrcv ipc mq_timedsend "
     "mq_timedreceive",
     Wait.SIGNALS | Wait.WAKES: "kill tkill tgkill rt_sigqueueinfo rt_tgsigqueueinfo "
-    "pidfd_send_signal",
+    "pidfd_send_signal exit_group",
     Wait.TAKES_SIGNAL: "rt_sigtimedwait",
     Wait.SOCKETCALL: "socketcall",
     Wait.FCNTL: "fcntl fcntl64",
