@@ -20,6 +20,7 @@ from emutrace.symbols.elf import Elf
 
 PAGE = 4096
 MOST_PATCHED_BYTES = PAGE // 16
+MOST_TWINS = 64
 ROW = np.dtype([("checksum", "<u4"), ("file", "<u4"), ("offset", "<u8")])
 
 
@@ -41,10 +42,10 @@ class FileSet:
         """`index` is where to keep what was read, for files that never change."""
         self._files, self._index = files, index
 
-    def find(self, page: bytes) -> FilePage | None:
-        rows = self._rows[self._rows["checksum"] == zlib.crc32(page)].tolist()
+    def find(self, page: bytes) -> list[FilePage]:
+        rows = self._rows[self._rows["checksum"] == zlib.crc32(page)][:MOST_TWINS].tolist()
         candidates = (FilePage(self._files[file], offset) for _, file, offset in rows)
-        return next((each for each in candidates if each.read() == page), None)
+        return [each for each in candidates if each.read() == page]
 
     @cached_property
     def _rows(self) -> NDArray[Any]:
@@ -69,12 +70,13 @@ class KnownFiles:
         pages = _code_pages(vdso) if vdso else ()
         self._vdso = [each for each in pages if PAGE - each[1].count(0) > 2 * MOST_PATCHED_BYTES]
 
-    def find(self, page: bytes) -> FilePage | None:
+    def find(self, page: bytes) -> list[FilePage]:
+        """Several files may have the very same page."""
         given = np.frombuffer(page, np.uint8)
         for candidate, original in self._vdso:  # The kernel fits it to the processor.
             if np.count_nonzero(given != np.frombuffer(original, np.uint8)) <= MOST_PATCHED_BYTES:
-                return candidate
-        return next(filter(None, (each.find(page) for each in self._sets)), None)
+                return [candidate]
+        return [found for each in self._sets for found in each.find(page)]
 
 
 def _code_pages(path: Path) -> Iterator[tuple[FilePage, bytes]]:

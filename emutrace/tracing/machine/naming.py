@@ -5,20 +5,22 @@ from array import array
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
+from itertools import chain, islice
 from pathlib import Path
 
 from emutrace import symbols, syscalls, wire
 from emutrace.arch import KERNEL_HALF, Arch
 from emutrace.store.code import NAMED_SYSCALLS, STAND_IN_NAMES, Function, Module
-from emutrace.symbols.elf import Elf
 from emutrace.symbols.kernel import Kernel, LoadedModule, ModuleFinder
 from emutrace.tracing.codebook import Translation
 from emutrace.tracing.machine import hooks
-from emutrace.tracing.machine.known_files import PAGE, FileSet, KnownFiles
+from emutrace.tracing.machine.known_files import PAGE, FilePage, FileSet, KnownFiles
+from emutrace.tracing.machine.moved_code import Copy, Firmware
 from emutrace.tracing.modules import OpenModule
 from emutrace.tracing.session import Session
 
 MOST_ATTEMPTS = 2000  # Blocks in which to recognize the kernel, before we take it for another.
+RECENT_SCOPES = 64
 
 Place = tuple[OpenModule, int]  # With its base, as in a Mapping.
 
@@ -39,7 +41,7 @@ class Software:
 
     kernel: Kernel | None
     programs: Sequence[FileSet] = ()  # Recognized by their bytes, wherever they are mapped.
-    fixed: Sequence[tuple[Path, Elf]] = ()  # Files that run at the addresses they were linked for.
+    firmware: Sequence[Firmware] = ()  # Files that load or move themselves.
     sysroot: Path | None = None
 
 
@@ -54,6 +56,9 @@ class Naming:
         self._modules: ModuleFinder | None = None
         self._attempts = 0
         self._pages: dict[int, Place] = {}
+        self._file_pages: dict[int, list[FilePage]] = {}
+        self._copies: dict[int, list[tuple[Firmware, Copy]]] = {}  # By each page that we have seen.
+        self._last_seen: dict[Path, int] = {}  # When a page that no other file has last ran.
         self._translations: list[tuple[Place, Translation]] = []
         self._unnamed = cache(self._add_unnamed)
         self._loaded = cache(self._add_loaded)
@@ -84,10 +89,13 @@ class Naming:
             self._add((module, base + block.address - first.address if module.image else 0), block)
 
     def on_page(self, address: int, content: bytes) -> None:
-        if found := self._files.find(content):
-            self._pages[address] = (self._file(found.path), address - found.offset)
-        else:
-            self._pages.pop(address, None)
+        found = self._file_pages[address] = self._files.find(content)
+        if len(found) == 1:
+            self._last_seen[found[0].path] = len(self.ids)
+        firmware = () if found else self._software.firmware
+        self._copies[address] = [
+            (each, copy) for each in firmware for copy in each.copies_in(address, content)
+        ]
 
     def on_question(self, address: int, code: bytes) -> None:
         """The vCPU waits, and reads memory for us."""
@@ -134,7 +142,8 @@ class Naming:
         address = block.address
         if self._core and self._table.text_start <= address < self._table.text_end:
             return self._core
-        if place := self._pages.get(address - address % PAGE) or self._in_fixed_file(block):
+        page = address - address % PAGE
+        if place := self._pages.get(page) or self._in_file(page) or self._in_firmware(page, block):
             return place
         if address >= KERNEL_HALF:
             return self._unnamed("[kernel]", "kernel" if self._core else "firmware"), 0
@@ -142,13 +151,31 @@ class Naming:
             return self._unnamed("[firmware]", "firmware"), 0
         return self._unnamed("[anonymous]", "user"), 0
 
-    def _in_fixed_file(self, block: Translation) -> Place | None:
+    def _in_file(self, page: int) -> Place | None:
+        if not (found := self._file_pages.get(page)):
+            return None
+        best = max(found, key=self._likelihood) if len(found) > 1 else found[0]
+        return self._file(best.path), page - best.offset
+
+    def _likelihood(self, candidate: FilePage) -> tuple[int, int]:
+        """Among files with the same page: the program started last, or the file seen last."""
+        scopes = islice(reversed(self._session.roster.scopes.values()), RECENT_SCOPES)
+        started = (
+            s.id for s in scopes if s.command and Path(s.command[0]).name == candidate.path.name
+        )
+        return next(started, 0), self._last_seen.get(candidate.path, -1)
+
+    def _in_firmware(self, page: int, block: Translation) -> Place | None:
+        address, copies = block.address, self._copies.get(page, ())
         code = block.raw[block.instructions :][: sum(block.raw[: block.instructions])]
-        for path, elf in self._software.fixed:
-            for load in elf.loads:
-                skip = block.address - load.address
-                if 0 <= skip < load.size and elf.loaded(block.address, len(code)) == code:
-                    return self._file(path), load.address - load.offset
+        has_page = page in self._copies
+        unmoved = (
+            (each, 0) for each in self._software.firmware if each.holds(address, code, has_page)
+        )
+        moved = ((each, copy.shift) for each, copy in copies if address in copy.addresses)
+        for firmware, shift in chain(unmoved, moved):
+            if (base := firmware.base(address, shift)) is not None:
+                return self._file(firmware.path), base
         return None
 
     def _add_file(self, path: Path) -> OpenModule:

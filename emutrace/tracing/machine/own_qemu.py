@@ -20,6 +20,7 @@ from emutrace.symbols.elf import Elf
 from emutrace.symbols.kernel import Kernel
 from emutrace.text import shown_words
 from emutrace.tracing.machine.known_files import FileSet
+from emutrace.tracing.machine.moved_code import Firmware
 from emutrace.tracing.machine.naming import Software
 from emutrace.tracing.machine.pilot import Pilot
 from emutrace.tracing.machine.request import QemuRequest
@@ -127,8 +128,8 @@ def _software(request: QemuRequest, arch: Arch, resources: ExitStack) -> Softwar
     given = _options(request.command)
     booted = [Path(each) for option in ("kernel", "bios") for each in given.get(option, ())[-1:]]
     symbols = [Path(each) for each in request.symbols]
-    kernels, programs, fixed = [], [], []
-    for path in (*booted, *symbols):
+    kernels, programs, firmware = [], [], []
+    for path in dict.fromkeys((*booted, *symbols)):
         if path in symbols and path.is_dir():
             programs += [Path(top, name) for top, _, names in os.walk(path) for name in names]
             continue
@@ -137,9 +138,9 @@ def _software(request: QemuRequest, arch: Arch, resources: ExitStack) -> Softwar
                 kernels.append(path)
                 continue
         if elf := Elf.open(path):
-            fixed.append((path, resources.enter_context(closing(elf))))
+            firmware.append(Firmware(path, resources.enter_context(closing(elf)), path in booted))
             programs.append(path)
         elif path in symbols:
             raise EmutraceError(f"{path} is no ELF file, Linux kernel or folder: correct --symbols")
     kernel = resources.enter_context(closing(Kernel.open(*kernels[:2]))) if kernels else None
-    return Software(kernel, [FileSet(programs)], fixed)
+    return Software(kernel, [FileSet(programs)], firmware)
