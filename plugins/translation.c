@@ -7,6 +7,7 @@
 enum { MAX_INSTRUCTIONS = 512 };
 
 bool record_accesses;
+unsigned machine_mode;
 uint32_t next_block_id = FIRST_BLOCK_ID;
 
 static struct definition define_block(struct qemu_block *block, size_t first, size_t count)
@@ -32,8 +33,9 @@ static struct definition define_block(struct qemu_block *block, size_t first, si
     unsigned set = instruction_set_of(note.code, count, count - may_have_peeked);
     if (set && may_have_peeked)
         bytes -= trim_last_instruction(note.code, count, bytes);
-    write_note(REC_BLOCK, set, &note.block.note, bytes - (uint8_t *)&note);
-    return (struct definition){next_block_id++, address, stack_writes_in(note.code, count, set)};
+    write_note(REC_BLOCK, set | machine_mode, &note.block.note, bytes - (uint8_t *)&note);
+    uint32_t stack_writes = stack_writes_in(note.code, count, set || machine_mode);
+    return (struct definition){next_block_id++, address, stack_writes};
 }
 
 struct translation describe_block(struct qemu_block *block)

@@ -22,5 +22,6 @@ struct translation {
 
 extern bool record_accesses;
 extern uint32_t next_block_id;
+extern unsigned machine_mode; /* the instruction set, where a machine's registers tell it */
 
 struct translation describe_block(struct qemu_block *);

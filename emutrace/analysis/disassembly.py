@@ -67,13 +67,13 @@ class Disassembler:
 
     def _read_layout(self, block_id: int) -> tuple[str, int, list[bytes], bool]:
         code = self._reader.code
-        (block,) = code.blocks(block_id, 1)
+        (block,) = blocks = code.blocks(block_id, 1)
         start, count = int(block["code"]), int(block["instructions"])
         edges = pairwise(accumulate(code.pool[start : start + count], initial=start + count))
         arch = code.modules[code.placements[block["placement"]].module].arch
-        second_set = bool(block["flags"] & BlockFlag.SECOND_SET.value)
+        (instruction_set,) = code.instruction_sets(blocks, block_id).tolist()
         instructions = [bytes(code.pool[first:end]) for first, end in edges]
-        return arch, second_set, instructions, bool(block["flags"] & BlockFlag.ENTRY.value)
+        return arch, instruction_set, instructions, bool(block["flags"] & BlockFlag.ENTRY.value)
 
     def _block(self, block_id: int) -> list[Disassembled]:
         code = self._reader.code

@@ -5,6 +5,7 @@ from collections.abc import Collection, Generator, Sequence
 from contextlib import closing
 from pathlib import Path
 
+from emutrace.analysis.same_build import is_that_build
 from emutrace.analysis.source_positions import source_tables
 from emutrace.errors import EmutraceError
 from emutrace.store.code import Code
@@ -21,8 +22,9 @@ def add_symbols(reader: RecordingReader, place: Path) -> None:
     code, has_matched = reader.code, False
     build_ids = {each.build_id for each in code.modules if each.build_id}
     for image in images_in(place, build_ids):
-        has_matched = True
         modules = {n for n, each in enumerate(code.modules) if each.build_id == image.build_id}
+        modules = {each for each in modules if is_that_build(reader, each, image)}
+        has_matched |= bool(modules)
         _name_functions(code, modules, image)
         lacking = dict.fromkeys(modules - reader.sources.keys(), image)
         reader.sources.update((table.module, table) for table in source_tables(code, lacking))
@@ -30,8 +32,8 @@ def add_symbols(reader: RecordingReader, place: Path) -> None:
             reader.variables.update((n, VariableTable.build(n, image.variables())) for n in modules)
     if not has_matched:
         raise EmutraceError(
-            f"no build id in {place} is that of code in {reader.file.path}: give the files of the "
-            "very build that ran (`emutrace info --json` lists their ids)"
+            f"no build id in {place} is that of code in {reader.file.path}, or the code differs: "
+            "give the files of the very build that ran (`emutrace info --json` lists their ids)"
         )
 
 
@@ -66,3 +68,4 @@ def _name_functions(code: Code, modules: Collection[int], image: Image) -> None:
                 offset = function.entry - found.entry
                 name = f"{found.name}+{offset:#x}" if offset > 0 else found.name
                 code.functions[index] = function._replace(name=name)
+                code.aliases[index] = list(found.aliases) * (offset <= 0)

@@ -170,7 +170,7 @@ class OwnCode:
 
     def kinds(self, instructions: NDArray[np.int64]) -> NDArray[np.int64]:
         owner = self.block_of[instructions]
-        sets, found = self.has_flag(BlockFlag.SECOND_SET)[owner], np.zeros(len(owner), np.int64)
+        sets, found = self.code.instruction_sets(self.blocks)[owner], np.zeros(len(owner), np.int64)
         for arch in {each.arch for each in self.code.modules}:
             is_arch = np.array([m.arch == arch for m in self.code.modules])[
                 self.block_modules[owner]

@@ -48,7 +48,7 @@ class BlockFlag(IntFlag):
     STUB = 2
     NAMED = 4
     UNBOUNDED = 8
-    SECOND_SET = 16  # Its instruction set is the architecture's second, such as Thumb.
+    SECOND_SET = 16  # Its instruction set is not the architecture's first, but one such as Thumb.
     JOINS = 32  # It is the entry of a function that waits for a thread's end.
     KERNEL = 64
 
@@ -88,6 +88,7 @@ class _Tables:
     functions: list[Function]
     placements: list[Placement]
     aliases: dict[int, list[str]] = field(default_factory=dict)
+    third_set: list[int] = field(default_factory=list)
 
 
 @dataclass
@@ -100,6 +101,7 @@ class Code:
     block_table: bytearray = field(default_factory=bytearray)
     pool: bytearray = field(default_factory=bytearray)  # Per block: the lengths, then the bytes.
     aliases: dict[int, list[str]] = field(default_factory=dict)  # Other names, by function.
+    third_set: set[int] = field(default_factory=set)  # Blocks that also have the flag SECOND_SET.
 
     @property
     def extent(self) -> Extent:
@@ -114,6 +116,15 @@ class Code:
 
     def blocks(self, first: int = 0, count: int = -1) -> NDArray[np.void]:
         return np.frombuffer(self.block_table, BLOCK, count, first * BLOCK.itemsize).copy()
+
+    def instruction_sets(self, blocks: NDArray[np.void], first: int = 0) -> NDArray[np.int64]:
+        """Give the number of each one's, for the blocks from `first` on."""
+        sets: NDArray[np.int64] = (blocks["flags"] & int(BlockFlag.SECOND_SET) != 0).astype(
+            np.int64
+        )
+        for each in np.flatnonzero(sets).tolist() if self.third_set else ():
+            sets[each] += first + each in self.third_set
+        return sets
 
     def function_name(self, function: int) -> str:
         module, entry, name = self.functions[function]
@@ -159,6 +170,9 @@ class Code:
                 for each in range(known.functions, len(self.functions))
                 if each in self.aliases
             },
+            "third_set": sorted(
+                n for n in self.third_set if n * BLOCK.itemsize >= known.block_bytes
+            ),
         }
         return chunks.pack(
             chunks.to_json(tables),
@@ -173,6 +187,8 @@ class Code:
         self.functions += tables.functions
         self.placements += tables.placements
         self.aliases |= tables.aliases
+        require(all(n * BLOCK.itemsize >= len(self.block_table) for n in tables.third_set))
+        self.third_set.update(tables.third_set)
         for rows in (tables.functions, tables.placements):
             require(all(row.module < len(self.modules) for row in rows))
         require(len(blocks) % BLOCK.itemsize == 0)
@@ -204,8 +220,12 @@ class Code:
             & (np.maximum(blocks["function"], blocks["tail_function"]) < len(self.functions))
             & (blocks["placement"] < len(self.placements))
         )
-        second = blocks[is_sound & (blocks["flags"] & int(BlockFlag.SECOND_SET) != 0)]
-        modules = {self.placements[each].module for each in set(second["placement"].tolist())}
-        modules |= {self.functions[each].module for each in set(second["function"].tolist())}
-        guests = (arch.by_name(self.modules[each].arch) for each in modules)
-        return bool(is_sound.all()) and all(len(each.instruction_sets) > 1 for each in guests)
+        if not is_sound.all():
+            return False
+        sets = self.instruction_sets(blocks, len(self.block_table) // BLOCK.itemsize)
+        later = np.column_stack([sets, blocks["placement"], blocks["function"]])[sets > 0]
+        return all(
+            number < len(arch.by_name(self.modules[module].arch).instruction_sets)
+            for number, placement, function in set(map(tuple, later.tolist()))
+            for module in (self.placements[placement].module, self.functions[function].module)
+        )

@@ -97,6 +97,8 @@ class Codebook:
             exit_bits |= layout.EXIT_SPLIT if tail_count else 0
 
         code = self._code
+        if instruction_set > 1:
+            code.third_set.add(len(code.block_table) // layout.BLOCK.itemsize)
         code.block_table += layout.PACK_BLOCK(
             address,
             region,
@@ -104,7 +106,7 @@ class Codebook:
             count,
             size,
             exit_bits,
-            flags | instruction_set * SECOND_SET,
+            flags | bool(instruction_set) * SECOND_SET,
             tail_count,
             function,
             tail_function,

@@ -157,6 +157,7 @@ class Session:
         watch, problems = self._check_watched()
         losses = (*outcome.losses, *self._losses(), *problems)
         outcome = replace(outcome, losses=losses, stopped_at=stopped_at, ended_early=is_early)
+        outcome = replace(outcome, was_paused=outcome.was_paused or self.recorder.was_paused)
         write_ending(self.writer.file, census, engine, outcome, fatal_signals)
 
         recording = Recording(self.file.path)

@@ -71,7 +71,7 @@ def test_part_of_a_run_does_not_say_that_the_rest_never_ran(build, options, wind
     assert "TN:partial" in text and found and all(found.values()) and "FNDA:0" not in text
 
 
-@pytest.mark.parametrize("word", [""])
+@pytest.mark.parametrize("word", ["", "stop"])
 def test_a_pause_at_either_end_makes_coverage_partial(build, word):
     program = build("export/pausing.c", "x86_64", f"-I{CHECKOUT / 'emutrace/include'}")
     text, found = exported(emutrace.run([program, word], export=False, paused=not word))

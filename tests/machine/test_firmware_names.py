@@ -12,7 +12,7 @@ QUIET = ("-display", "none", "-nic", "none")
 
 def booted(image, symbols):
     """From a flat copy, so that nothing but the bytes ties the code to `symbols`."""
-    run("aarch64-linux-gnu-objcopy", "-O", "binary", "-j", ".text", image, "flat")
+    run("aarch64-linux-gnu-objcopy", "-O", "binary", "-j", ".text", "-j", ".rodata", image, "flat")
     entry = run("aarch64-linux-gnu-nm", image).partition(" T _start")[0].split()[-1]
     loaders = ("loader,file=flat,addr=0x40400000", f"loader,addr=0x{entry},cpu-num=0")
     qemu = ("qemu-system-aarch64", "-M", "virt", "-cpu", "cortex-a57", *QUIET)
