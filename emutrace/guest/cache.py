@@ -40,6 +40,16 @@ def probes_folder() -> Path:
     return cache_folder() / "probes"
 
 
+def private_folder(name: str) -> Path:
+    """For guests' data. An earlier release may have left it, and its files, open to others."""
+    folder = cache_folder() / name
+    with suppress(OSError):  # Using it fails next.
+        folder.mkdir(0o700, parents=True, exist_ok=True)
+        if folder.stat().st_mode & 0o077:
+            folder.chmod(0o700)
+    return folder
+
+
 def packages_in(tree: Path) -> frozenset[str]:
     """Give the packages that a tree was fetched with; none if it is not there."""
     try:

@@ -17,7 +17,7 @@ import zstandard
 
 from emutrace import limits
 from emutrace.errors import EmutraceError
-from emutrace.files import Output, cache_folder
+from emutrace.files import Output
 from emutrace.guest import cache
 from emutrace.guest.system_qemu import firmware_file
 from emutrace.record.emulator import scratch_file
@@ -100,12 +100,10 @@ def read_bundle(
 
 
 def _store(scratch: Path) -> Path:
-    folder = cache_folder() / "bundled"
-    with suppress(OSError, EmutraceError):
-        folder.mkdir(parents=True, exist_ok=True)
-        with Output(folder / "probe"):
-            cache.forget_the_oldest(folder, KEPT_MEMBERS)
-            return folder
+    folder = cache.private_folder("bundled")
+    with suppress(EmutraceError), Output(folder / "probe"):
+        cache.forget_the_oldest(folder, KEPT_MEMBERS)
+        return folder
     return scratch
 
 

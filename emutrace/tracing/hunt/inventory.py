@@ -55,6 +55,7 @@ def inventory_of(redacted: Redacted) -> Inventory:
             not each.private,
             not each.git_ignored,
             each.origin == "image",
+            "/.git/" in each.path,
             each.path,
         ),
     )

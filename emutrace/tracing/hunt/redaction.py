@@ -57,10 +57,11 @@ def redact(
 
     kept: Files | None = read
     if not (read == everything or (starred and starred[1]) or trial.repeats(read)):
-        remark("the run changes without some file that it was not seen to read; seeking which")
-        suspects = sorted(everything - read)
-        kept = _fewest(trial.repeats, read, suspects) if trial.repeats(everything) else None
-    if kept is None and not read:
+        kept = None
+        if trial.repeats(everything):
+            remark("the run changes without some file that it was not seen to read; seeking which")
+            kept = _fewest(trial.repeats, read, sorted(everything - read))
+    if kept is None and not failing.inodes_read:
         return None, (UNSEEN,)
     files = read if kept is None else kept
     redacted = Redacted(archives.guest_with(files), expected, files, len(everything - files))

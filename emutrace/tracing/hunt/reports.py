@@ -103,8 +103,8 @@ def as_junit(found: Hunt) -> bytes:
         if trial.behaviour.has_failed:
             failure = ElementTree.SubElement(case, "failure", message=verdict(trial))
             failure.text = "\n".join(output_lines(trial))
-    if lines := bundle_lines(found):
-        ElementTree.SubElement(suite, "system-out").text = "\n".join(lines)
+    if (lines := bundle_lines(found)) and (bundled := suite.find("testcase[failure]")) is not None:
+        ElementTree.SubElement(bundled, "system-out").text = "\n".join(lines)
     if found.doubts:
         ElementTree.SubElement(suite, "system-err").text = "\n".join(found.doubts)
     ElementTree.indent(suites)

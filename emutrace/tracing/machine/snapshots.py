@@ -2,13 +2,14 @@
 
 import functools
 import mmap
+import os
 import tempfile
 from contextlib import ExitStack
 from pathlib import Path
 from typing import IO
 
 from emutrace.errors import EmutraceError
-from emutrace.files import Output, cache_folder
+from emutrace.files import Output
 from emutrace.guest import cache, publish
 from emutrace.record.drain import Drain
 from emutrace.record.emulator import path_to
@@ -44,12 +45,12 @@ def restore_options(guest: Guest, snapshot: IO[bytes]) -> tuple[str, ...]:
 def open_snapshot(
     guest: Guest, resources: ExitStack, timeout: float | None, remark: Remark
 ) -> IO[bytes]:
-    path = cache_folder() / "snapshots" / guest.snapshot_key
+    path = cache.private_folder("snapshots") / guest.snapshot_key
     with ExitStack() as making:
-        if not path.exists():
+        if not os.access(path, os.R_OK):
             try:
                 making.enter_context(publish.locked(path, lambda: None))
-            except EmutraceError:  # A cache that is read-only only costs time.
+            except EmutraceError:  # A cache that is read-only, or another's, only costs time.
                 path = Path(_stand_in_cache().name, path.name)
                 making.enter_context(publish.locked(path, lambda: None))
         if not path.exists():

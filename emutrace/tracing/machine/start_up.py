@@ -117,6 +117,10 @@ class StartUp:
             message = f"the kernel panicked while booting ({panic}): trace how with --boot"
         elif "no room for the image" in emulator.console.tail(1 << 12):
             message = "the guest had no room for the image: give it more with --memory"
+        elif any(
+            re.search("load initrd|initrd is too", e) for e in emulator.failure("").last_lines
+        ):
+            message = "the guest had no room for its initramfs: give it more with --memory"
         elif emulator.status:
             message = emulator.death
         else:
