@@ -29,9 +29,10 @@ def source_tables(code: Code, images: Mapping[int, Sourced]) -> Iterator[SourceT
         return
     sizes, (addresses, _) = code.blocks()["instructions"], code.instruction_addresses()
     owners, biases = (np.repeat(each, sizes) for each in code.block_placements())
-    linked = addresses - biases
+    order = np.argsort(owners, kind="stable")
+    owners, linked = owners[order], (addresses - biases)[order]
     for module, image in images.items():
-        own = np.sort(linked[owners == module])
+        own = np.sort(linked[slice(*owners.searchsorted(np.array([module, module + 1], "u8")))])
         own = own[np.diff(own, prepend=~own[:1]) != 0]  # np.unique would import numpy.ma.
         if isinstance(image, symbols.Image) and is_runtime(code.modules[module]):
             table = _as_last_time(module, image, own)

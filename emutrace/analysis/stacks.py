@@ -6,6 +6,7 @@ from functools import lru_cache
 from signal import SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGSYS, SIGTRAP
 
 from emutrace.replay.layouts import NO_BLOCK, FrameFlag
+from emutrace.store.code import BlockFlag
 from emutrace.store.reader import RecordingReader
 
 RawFrame = Sequence[int]  # The fields of layouts.STACK_ENTRY.
@@ -52,6 +53,8 @@ class StackNamer:
         self, block: int, instruction: int, function: int, flags: int, signal: int
     ) -> list[Frame]:
         code = self._reader.code
+        if block != NO_BLOCK and (row := code.blocks(block, 1)[0])["flags"] & BlockFlag.RENAMED:
+            function = int(row["function"])  # The frame may have been stored before that.
         name, module = code.function_name(function), code.module_name(function)
         guessed = bool(flags & FrameFlag.GUESSED)
         handles = signal if flags & FrameFlag.SIGNAL and signal else None

@@ -287,7 +287,9 @@ API bool engine_restore(struct engine *engine, const uint8_t *state, size_t size
     bool is_whole = find_sections(&reader, state, size) ||
                     (upgrade_version_1(state, size, &upgraded) &&
                      find_sections(&reader, upgraded.items, upgraded.count));
+    struct saved_frame *frames = follow_renamings(engine, &reader);
     is_whole = is_whole && restore_sections(engine, &reader, earliest_wake);
+    free(frames);
     free(upgraded.items);
     return is_whole;
 }

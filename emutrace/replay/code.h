@@ -35,6 +35,7 @@ enum {
     BLOCK_SECOND_SET = 16, /* for the disassembler */
     BLOCK_JOINS = 32, /* the entry of a function that waits for a thread's end */
     BLOCK_KERNEL = 64,
+    BLOCK_RENAMED = 128, /* a checkpoint may still have its old function */
 };
 
 struct block {

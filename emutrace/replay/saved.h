@@ -100,3 +100,7 @@ INLINE bool take_value(struct input *input, void *value, size_t size)
 
 /* version_1.c. False if the state is damaged. */
 bool upgrade_version_1(const uint8_t *state, size_t size, byte_vector *upgraded);
+
+/* renamed.c. Points the reader at corrected frames, which the caller must free. */
+struct engine;
+struct saved_frame *follow_renamings(const struct engine *, struct section_reader *);

@@ -39,6 +39,7 @@ class Kind(bytes, Enum):
     SOURCES = b"LINE"
     VARIABLES = b"VARS"
     MEMORY = b"MEMO"
+    GENERATED = b"JITS"
     STACKS = b"STCK"
     CONSOLE = b"CONS"
     SUMMARY = b"SUMM"

@@ -1,5 +1,6 @@
 """The code that ran: its blocks and their bytes, and the functions and files that they are in."""
 
+import operator
 import struct
 from collections.abc import Iterable, Sequence, Sized
 from dataclasses import dataclass, field
@@ -30,9 +31,11 @@ BLOCK = np.dtype(
         ("placement", "<u4"),
     ]
 )
-PACK_BLOCK = struct.Struct("<QIiHHBBHIIII").pack
+BLOCK_ROW = struct.Struct("<QIiHHBBHIIII")
+PACK_BLOCK = BLOCK_ROW.pack
 EXIT_SPLIT = 4
 MOST_INSTRUCTIONS = 512  # In a block.
+ANONYMOUS = "[anonymous]"  # The module of code that has no file.
 NO_BLOCK = 0xFFFFFFFF
 STUB_REGION = 0xFFFFFFFE
 # A whole machine's first functions only name frames: these, and then its syscalls by number.
@@ -51,6 +54,7 @@ class BlockFlag(IntFlag):
     SECOND_SET = 16  # Its instruction set is not the architecture's first, but one such as Thumb.
     JOINS = 32  # It is the entry of a function that waits for a thread's end.
     KERNEL = 64
+    RENAMED = 128  # A checkpoint may still have its old function.
 
 
 class Module(NamedTuple):
@@ -72,6 +76,15 @@ class Placement(NamedTuple):
     bias: int  # What loading added to the linker's addresses.
 
 
+class Renaming(NamedTuple):
+    """A block of generated code whose name became known, or proved wrong, after it was stored."""
+
+    block: int
+    function: int
+    placement: int
+    is_entry: bool
+
+
 class Extent(NamedTuple):
     """How much of each table a reader already has."""
 
@@ -80,6 +93,7 @@ class Extent(NamedTuple):
     placements: int = 0
     block_bytes: int = 0
     pool_bytes: int = 0
+    renamings: int = 0
 
 
 @dataclass
@@ -89,6 +103,7 @@ class _Tables:
     placements: list[Placement]
     aliases: dict[int, list[str]] = field(default_factory=dict)
     third_set: list[int] = field(default_factory=list)
+    renamings: list[Renaming] = field(default_factory=list)
 
 
 @dataclass
@@ -102,6 +117,7 @@ class Code:
     pool: bytearray = field(default_factory=bytearray)  # Per block: the lengths, then the bytes.
     aliases: dict[int, list[str]] = field(default_factory=dict)  # Other names, by function.
     third_set: set[int] = field(default_factory=set)  # Blocks that also have the flag SECOND_SET.
+    renamings: list[Renaming] = field(default_factory=list)
 
     @property
     def extent(self) -> Extent:
@@ -111,6 +127,7 @@ class Code:
             self.placements,
             self.block_table,
             self.pool,
+            self.renamings,
         )
         return Extent(*(len(table) for table in tables))
 
@@ -125,6 +142,32 @@ class Code:
         for each in np.flatnonzero(sets).tolist() if self.third_set else ():
             sets[each] += first + each in self.third_set
         return sets
+
+    def block_code(self, block_id: int) -> tuple[int, bytes, bytes]:
+        """Give its address, its instructions' lengths, and their bytes."""
+        row = BLOCK_ROW.unpack_from(self.block_table, block_id * BLOCK.itemsize)
+        address, _, _, count, size, *_, at, _ = row
+        return (
+            address,
+            bytes(self.pool[at : at + count]),
+            bytes(self.pool[at + count : at + count + size]),
+        )
+
+    def rename(self, renamings: Sequence[Renaming]) -> None:
+        if not renamings:
+            return
+        self.renamings += renamings
+        ids, functions, placements, is_entry = np.array(renamings, np.int64).T
+        is_named = np.array([bool(self.functions[each].name) for each in functions.tolist()], bool)
+        modules = np.array([self.functions[each].module for each in functions.tolist()], np.int64)
+        blocks = np.frombuffer(self.block_table, BLOCK)
+        kept = blocks["flags"][ids] & int(BlockFlag.SECOND_SET) | int(BlockFlag.RENAMED)
+        named = int(BlockFlag.NAMED) | is_entry * int(BlockFlag.ENTRY)
+        blocks["flags"][ids] = kept | np.where(is_named, named, int(BlockFlag.UNBOUNDED))
+        blocks["region"][ids] = np.where(is_named, functions, UNBOUNDED_REGIONS | modules)
+        blocks["function"][ids], blocks["placement"][ids] = functions, placements
+        blocks["exit"][ids] &= 0xFF ^ EXIT_SPLIT
+        blocks["tail_instructions"][ids] = 0
 
     def function_name(self, function: int) -> str:
         module, entry, name = self.functions[function]
@@ -165,6 +208,7 @@ class Code:
             "modules": self.modules[known.modules :],
             "functions": self.functions[known.functions :],
             "placements": self.placements[known.placements :],
+            "renamings": self.renamings[known.renamings :],
             "aliases": {
                 each: self.aliases[each]
                 for each in range(known.functions, len(self.functions))
@@ -195,6 +239,8 @@ class Code:
         require(self._fits(np.frombuffer(blocks, BLOCK), np.frombuffer(pool, np.uint8)))
         self.block_table += blocks
         self.pool += pool
+        require(all(map(self._can_rename, tables.renamings)))
+        self.rename(tables.renamings)
 
     def has_frames(self, frames: Iterable[Sequence[int]]) -> bool:
         """Whether these rows of layouts.STACK_ENTRY name only what is here."""
@@ -205,6 +251,19 @@ class Code:
             and frame[2] < len(self.functions)
             for frame in frames
         )
+
+    def _can_rename(self, row: Renaming) -> bool:
+        """It must stay code of its architecture."""
+        counts = (
+            len(self.block_table) // BLOCK.itemsize,
+            len(self.functions),
+            len(self.placements),
+        )
+        if any(map(operator.ge, row, counts)):
+            return False
+        *_, old = BLOCK_ROW.unpack_from(self.block_table, row.block * BLOCK.itemsize)
+        rows = (self.placements[old], self.placements[row.placement], self.functions[row.function])
+        return len({self.modules[each.module].arch for each in rows}) == 1
 
     def _fits(self, blocks: NDArray[np.void], pool: NDArray[np.uint8]) -> bool:
         """Whether new blocks name only what is here, and fill their pool one after the other."""

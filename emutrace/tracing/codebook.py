@@ -12,7 +12,7 @@ from emutrace.store import code as layout
 from emutrace.store.code import BlockFlag, Code, Function, Placement
 from emutrace.tracing.modules import OpenModule
 
-ENTRY, STUB, NAMED, UNBOUNDED, SECOND_SET, JOINS, KERNEL = (int(flag) for flag in BlockFlag)
+ENTRY, STUB, NAMED, UNBOUNDED, SECOND_SET, JOINS, KERNEL, _ = (int(flag) for flag in BlockFlag)
 THREAD_JOINS = {
     "pthread_join",
     "pthread_tryjoin_np",
@@ -52,6 +52,7 @@ class Codebook:
 
     def __init__(self, code: Code) -> None:
         self._code = code
+        self.block_count = 0
         self._blocks: dict[tuple[int, int, Translation], int] = {}
         self._functions: dict[tuple[int, int, str | None], int] = {}
         self._owners: dict[tuple[int, symbols.Function], _Owner] = {}
@@ -63,9 +64,14 @@ class Codebook:
         key = (module.id, base, block)
         known = self._blocks.get(key)
         if known is None:
-            self._define(arch, module, module.address_of(block.address - base) % 2**64, block)
-            known = self._blocks[key] = len(self._blocks)
+            known = self._blocks[key] = self.add_block(arch, module, base, block)
         return known
+
+    def add_block(self, arch: Arch, module: OpenModule, base: int, block: Translation) -> int:
+        """Give it an id of its own, even if it is like another."""
+        self._define(arch, module, module.address_of(block.address - base) % 2**64, block)
+        self.block_count += 1
+        return self.block_count - 1
 
     def _define(self, arch: Arch, module: OpenModule, linked: int, block: Translation) -> None:
         address, count, instruction_set, raw = block
