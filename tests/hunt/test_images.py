@@ -25,20 +25,22 @@ def test_the_guest_has_the_images_files_and_the_checkout():
         Path(name).parent.mkdir(exist_ok=True)
         Path(name).touch()
     secret = images.file("etc/secret", b"x", 0o640, uid=7, gid=8)
-    first = images.tar(*tools(), secret, images.file("etc/gone"))
+    accounts = images.file("etc/passwd", b"ci:x:7:8"), images.file("etc/group", b"sudo:x:27:ci")
+    first = images.tar(*tools(), *accounts, secret, images.file("etc/gone"))
     settings = {
-        "User": "7:8",
+        "User": "ci",
         "WorkingDir": "/app",
         "Env": ["FROM=image"],
         "Entrypoint": ["sh", "-c"],
     }
     image = images.saved(first, images.tar(images.file("etc/.wh.gone")), **settings)
-    script = """echo $FROM $ADDED $(pwd) $(id -u); stat -c '%u %a' /etc/secret; stat -c %h /bin/sh
+    script = """echo $FROM $ADDED $(pwd) $(id -u) $(id -G)
+        stat -c '%u %a' /etc/secret; stat -c %h /bin/sh
         ls /etc /checkout /checkout/.git
         cat /checkout/note; echo x >/checkout/new >/dev/stderr; exit 3"""
     done = cli("vm", "-q", "--no-export", "--image", image, "-e", "ADDED=1", script)
-    expected = "image 1 /app 7\n7 640\n3\n/checkout:\nca.bundle\nnote\n\n"
-    expected += "/checkout/.git:\nconfig\n\n/etc:\nhosts\nsecret\nmine\n"
+    expected = "image 1 /app 7 8 27\n7 640\n3\n/checkout:\nca.bundle\nnote\n\n"
+    expected += "/checkout/.git:\nconfig\n\n/etc:\ngroup\nhosts\npasswd\nsecret\nmine\n"
     assert (done.returncode, done.stdout, done.stderr.splitlines()[-1]) == (3, expected, "x")
     assert not Path("new").exists()
     missing = cli("vm", "--image", image, "--entrypoint", "nosuch")

@@ -25,7 +25,7 @@ from emutrace.tracing.machine.variables import Variable, variables_of
 from emutrace.tracing.session import Remark
 
 if TYPE_CHECKING:
-    from emutrace.guest.container import ContainerImage
+    from emutrace.guest.container import ContainerImage, User
 
 ROOT = "/image"
 
@@ -82,14 +82,25 @@ def _in_image(request: VmRequest, arch: str | None, remark: Remark) -> Contents:
         return located.is_file() or inside in payload or any(e and e.link_target for e in above)
 
     _require_program(words[0], [""] if "/" in words[0] else search_path.split(":"), has)
+    payload |= _account_for(user)
     argv = (
+        *("/bin/busybox", "su", "-m", "-s", "/bin/busybox", "--", "image"),
         *("/bin/busybox", "env", "-i", *(str(each.starred()) for each in variables)),
         *("/bin/busybox", "nsenter", "-F", f"-r{ROOT}", f"-w{place}"),
-        *("-S", str(user.uid), "-G", str(user.gid), "--", *words),
+        *("-S", str(user.uid), "--", *words),
     )
     return Contents(
         require_vm_arch(image.arch), words, (), argv, payload, variables, image, entries
     )
+
+
+def _account_for(user: "User") -> dict[str, cpio.Entry]:
+    """Only through an account can busybox set groups. It stays root, to enter the image."""
+    tables = {
+        "/etc/passwd": f"image:x:0:{user.gid}::/:\n",
+        "/etc/group": "".join(f"g{number}:x:{number}:image\n" for number in user.groups),
+    }
+    return {path: cpio.regular_file(text.encode()) for path, text in tables.items()}
 
 
 def _in_guest(image: "ContainerImage", path: str) -> str:
