@@ -59,6 +59,8 @@ class Outcome:
     icount: int | None = None  # QEMU's own count of a machine's instructions since its reset.
     ended_early: bool = False  # Tracing broke down while the guest ran on; `losses` says why.
     untraced: tuple[str, ...] = ()  # Those of `losses` that are programs which ran unseen.
+    refused_by_qemu: tuple[str, ...] = ()  # Calls that Linux has; the program may have coped.
+    qemu_faults: tuple[str, ...] = ()  # Deaths that are the emulator's doing.
     was_paused: bool = False  # The guest ran for a while with the recording off.
 
 

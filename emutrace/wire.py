@@ -40,6 +40,18 @@ class Kind(IntEnum):
     PHRASE = 30
     POST = 33
     AWAIT = 34
+    SHORTFALL = 140
+
+
+class Shortfall(IntEnum):
+    """Where QEMU fell short of Linux."""
+
+    MISSING = 0
+    REFUSED = 1
+    SIGNAL = 2
+    INSTRUCTION = 3
+    STACK = 4
+    CRASH = 5
 
 
 class Role(IntEnum):
@@ -239,6 +251,7 @@ class Guest(ctypes.Structure):
         ("memory", MemoryRules),
         ("secrets", Secrets),
         ("abi", SyscallAbi),
+        ("traits", ctypes.c_uint32),
         ("mapping_base", ctypes.c_uint64),
     )
 

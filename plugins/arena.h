@@ -155,6 +155,14 @@ struct syscall_abi {
     char numbers[SYSCALL_NUMBERS_BYTES]; /* ",read=0,write=1" */
 };
 
+/* What only some architectures have; emutrace/arch/base.py explains them. */
+enum trait {
+    TRAIT_X86_HANDLERS = 1,
+    TRAIT_SEGMENTS = 2,
+    TRAIT_NO_RESTORER = 4,
+    TRAIT_CLONE_STACK_FIRST = 8,
+};
+
 /* All that the plugin knows about a guest architecture. */
 struct guest {
     uint32_t word_size, big_endian, return_slot;
@@ -165,6 +173,7 @@ struct guest {
     struct memory_rules memory;
     struct secrets secrets;
     struct syscall_abi abi;
+    uint32_t traits;
     uint64_t mapping_base;
 };
 

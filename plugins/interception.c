@@ -1,9 +1,11 @@
 #include "interception.h"
 
+#include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "captures.h"
 #include "instructions.h"
 #include "registers.h"
 #include "stream.h"
@@ -24,28 +26,57 @@ enum phase {
     PREPARED,   /* the registers hold the call that QEMU is to make */
     UNREPORTED, /* QEMU makes it, but will not tell */
     ENTERED,
+    REWOUND,    /* to the instruction, after an extra call */
     OVERRIDDEN, /* QEMU is about to store a result that is not the guest's */
 };
 
 static __thread struct {
     enum phase phase;
     uint32_t immediate; /* the number, if the instruction holds it */
-    uint64_t number_register;
+    uint64_t address, number_register;
+    bool is_extra;
     struct call own;
 } current __attribute__((tls_model("initial-exec")));
 
-int64_t syscall_number(const char *name)
+static int64_t number_of(const char *name, int length)
 {
     char key[64];
-    snprintf(key, sizeof key, ",%s=", name);
+    snprintf(key, sizeof key, ",%.*s=", length, name);
     return option_number(guest->abi.numbers, key, -1);
 }
 
-void intercept(const char *name, interceptor *before, interceptor *after)
+int64_t syscall_number(const char *name)
+{
+    return number_of(name, strlen(name));
+}
+
+static void add_interception(struct interception new)
 {
     interceptions = realloc(interceptions, (interception_count + 1) * sizeof *interceptions);
-    interceptions[interception_count++] =
-        (struct interception){name ? syscall_number(name) : EVERY_SYSCALL, before, after};
+    interceptions[interception_count++] = new;
+}
+
+void intercept(const char *names, interceptor *before, interceptor *after)
+{
+    if (!names)
+        add_interception((struct interception){EVERY_SYSCALL, before, after});
+    for (size_t length; names && *names; names += length + (names[length] == ' ')) {
+        int64_t number = number_of(names, length = strcspn(names, " "));
+        if (number >= 0)
+            add_interception((struct interception){number, before, after});
+    }
+}
+
+void skip_call(struct call *call, int64_t result)
+{
+    call->is_skipped = true;
+    call->number = guest->abi.harmless;
+    call->result = result;
+}
+
+bool has_failed(const struct call *call)
+{
+    return call->result < 0 && call->result >= -MAX_ERRNO;
 }
 
 #define FOR_EACH_INTERCEPTION(each)                                                              \
@@ -62,9 +93,10 @@ static void enter_phase(enum phase phase)
 }
 
 /* The instruction may have a condition, so nothing is changed until it has left its block. */
-static void on_instruction(UNUSED unsigned vcpu, void *immediate)
+static void on_instruction(UNUSED unsigned vcpu, void *address_and_immediate)
 {
-    current.immediate = (uintptr_t)immediate;
+    current.address = (uintptr_t)address_and_immediate >> 8;
+    current.immediate = (uintptr_t)address_and_immediate & 0xff;
     enter_phase(AT_INSTRUCTION);
 }
 
@@ -79,7 +111,7 @@ void watch_for_syscall(struct qemu_block *block)
     uintptr_t immediate = verdict == NUMBER_IN_SECOND_BYTE ? bytes[1] : 0;
     if (verdict)
         qemu_plugin_register_vcpu_insn_exec_cb(last, on_instruction, CALLBACK_PLAIN,
-                                               (void *)immediate);
+                                               (void *)(qemu_plugin_insn_vaddr(last) << 8 | immediate));
 }
 
 /* QEMU has put the number, and then the instruction's length, in the register file. With zero
@@ -109,10 +141,10 @@ static bool is_unreported(int64_t number)
     return false;
 }
 
-void on_block_left(void)
+bool on_block_left(void)
 {
     if (current.phase != AT_INSTRUCTION)
-        return;
+        return false;
     current.number_register = registers_near_sp(guest->abi.number_register);
     current.own = (struct call){.number = (int32_t)(current.immediate ?: current.number_register)};
     for (int i = 0; i < 6; i++)
@@ -120,16 +152,16 @@ void on_block_left(void)
 
     struct call made = current.own;
     FOR_EACH_INTERCEPTION(each)
-        if (each->before && !made.is_skipped)
+        if (each->before && !made.is_skipped && !made.is_extra)
             each->before(&made);
-    if (made.is_skipped) {
-        skip_call(&current.own, made.result);
-        made.number = guest->abi.harmless;
-    }
+    current.own.is_skipped = made.is_skipped;
+    current.own.result = made.result;
+    current.is_extra = made.is_extra;
     if (current.immediate && made.number != current.immediate)
         clear_immediate();
     put_in_registers(made.number, made.arguments);
     enter_phase(is_unreported(made.number) ? UNREPORTED : PREPARED);
+    return true;
 }
 
 /* QEMU has read the registers. Restored now, they are right in a child and for a restart too. */
@@ -142,19 +174,25 @@ static void enter_own_call(void)
 
 void on_qemu_syscall(int64_t number, const uint64_t arguments[6])
 {
-    if (current.phase == PREPARED)
-        enter_own_call();
-    else
+    if (current.phase != PREPARED)
         on_syscall(number, arguments);
+    else if (!current.is_extra)
+        enter_own_call();
+    errno = 0;
 }
 
 void on_qemu_syscall_return(int64_t number, int64_t result)
 {
+    if (current.phase == PREPARED) {
+        registers_set_pc(current.address);
+        return enter_phase(REWOUND);
+    }
     if (current.phase != ENTERED)
         return on_syscall_return(number, result);
     struct call *own = &current.own;
     if (!own->is_skipped)
         own->result = result;
+    own->is_refused = !own->is_skipped && has_failed(own) && !errno;
     FOR_EACH_INTERCEPTION(each)
         if (each->after)
             each->after(own);
@@ -164,17 +202,19 @@ void on_qemu_syscall_return(int64_t number, int64_t result)
     on_syscall_return(own->number, own->result);
 }
 
-void settle_syscall(void)
+bool settle_syscall(void)
 {
+    bool is_rewound = current.phase == REWOUND;
     if (current.phase == UNREPORTED) {
         int64_t result = registers_near_sp(guest->abi.result_register);
         enter_own_call();
         registers_set_near_sp(guest->abi.result_register, result);
         on_qemu_syscall_return(current.own.number, result);
     }
-    if (current.phase == PREPARED) /* This processor model lacks the instruction. */
+    if (current.phase == PREPARED || is_rewound)
         put_in_registers(current.number_register, current.own.arguments);
     else if (current.phase == OVERRIDDEN)
         registers_set_near_sp(guest->abi.result_register, current.own.result);
     enter_phase(IDLE);
+    return is_rewound;
 }

@@ -11,25 +11,24 @@ struct call {
     int64_t number;
     uint64_t arguments[6];
     int64_t result; /* as the kernel gives it: an error is its negative number */
-    bool is_skipped;
+    bool is_skipped; /* `result` stands, whatever QEMU is given to do */
+    bool is_extra;   /* QEMU makes the changed call unseen, and the guest's own comes up again */
+    bool is_refused; /* by QEMU, which did not ask the kernel */
 };
 
 typedef void interceptor(struct call *);
 
-/* Call it before the guest starts. A name that this architecture lacks is ignored, and NULL stands
- * for every syscall. Either function may be NULL.
+/* Call it before the guest starts. Spaces part the names; one that this architecture lacks is
+ * ignored, and NULL stands for every syscall. Either function may be NULL.
  *
  * `before` may change the number and arguments, or skip the call. It must not wait for another
  * thread, since QEMU takes this one to be running.
  * `after` gets the guest's own number and arguments, and may change the result. It may wait. It runs
  * in both sides of a fork, and also for RESULT_RESTART and RESULT_SIGRETURN, which are final. */
-void intercept(const char *name, interceptor *before, interceptor *after);
+void intercept(const char *names, interceptor *before, interceptor *after);
 
-static inline void skip_call(struct call *call, int64_t result)
-{
-    call->is_skipped = true;
-    call->result = result;
-}
+void skip_call(struct call *, int64_t result);
+bool has_failed(const struct call *);
 
 /* The guest's number for a syscall, or -1. */
 int64_t syscall_number(const char *name);
@@ -37,8 +36,10 @@ int64_t syscall_number(const char *name);
 /* ---- The steps of one syscall, in their order ---- */
 
 void watch_for_syscall(struct qemu_block *);
-void on_block_left(void);
+/* False if no syscall was the reason. */
+bool on_block_left(void);
 void on_qemu_syscall(int64_t number, const uint64_t arguments[6]);
 void on_qemu_syscall_return(int64_t number, int64_t result);
-/* If self.is_unsettled: before the guest's next block, or a signal frame, sees the registers. */
-void settle_syscall(void);
+/* If self.is_unsettled: before the guest's next block, or a signal frame, sees the registers.
+ * True if that block only repeats the instruction, after an extra call. */
+bool settle_syscall(void);

@@ -96,6 +96,11 @@ void registers_set_near_sp(ptrdiff_t registers, uint64_t value)
     store(sp_offset + registers * (ptrdiff_t)guest->word_size, value);
 }
 
+void registers_set_pc(uint64_t address)
+{
+    store(pc_offset, address);
+}
+
 uint64_t registers_signal(void)
 {
     return registers_near_sp(guest->signal_register);

@@ -39,6 +39,7 @@ struct stack registers_stack(void);
 uint64_t registers_near_sp(ptrdiff_t registers);
 uint64_t registers_of_thread(const void *file, ptrdiff_t registers_from_sp);
 void registers_set_near_sp(ptrdiff_t registers, uint64_t value);
+void registers_set_pc(uint64_t address);
 uint64_t registers_signal(void);
 
 /* Every early exit from a block (a fault, a store into running code, an access that must be retried)

@@ -7,6 +7,7 @@
 #include "detours.h"
 #include "interception.h"
 #include "registers.h"
+#include "repairs/repairs.h"
 #include "stream.h"
 #include "user_mode.h"
 
@@ -19,9 +20,11 @@ static void write_place(enum record_kind kind)
 static void on_siglongjmp(sigjmp_buf target, int value)
 {
     if (leaves_block(target, value)) {
-        write_place(REC_LEFT);
-        self.paused = false;
-        on_block_left();
+        if (!self.is_repeating)
+            write_place(REC_LEFT);
+        self.paused = self.is_repeating = false;
+        if (!on_block_left())
+            repair_after_fault();
     }
     siglongjmp(target, value);
 }
@@ -30,6 +33,8 @@ static int on_sigprocmask(int how, const sigset_t *set, sigset_t *old)
 {
     if (self.is_unsettled)
         settle_syscall();
+    if (self.registers && !self.in_syscall)
+        repair_around_signals(set);
     if (self.registers && !self.in_syscall && !self.paused) {
         write_place(REC_PAUSE);
         self.paused = true;
@@ -43,8 +48,10 @@ static int on_sigprocmask(int how, const sigset_t *set, sigset_t *old)
 /* QEMU ends a guest that takes a fatal signal by sending it to itself. */
 static int on_kill(pid_t pid, int signal)
 {
-    if (pid == getpid() && signal != SIGSTOP)
+    if (pid == getpid() && signal != SIGSTOP) {
+        repair_before_death(signal);
         process_dies(signal);
+    }
     return kill(pid, signal);
 }
 

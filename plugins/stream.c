@@ -1,6 +1,7 @@
 #include "stream.h"
 
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/shm.h>
 
 #include "accesses.h"
@@ -24,6 +25,9 @@ bool arena_attach(int id, unsigned guest_index)
     arena = shmat(id, NULL, 0);
     if (arena == (void *)-1 || arena->magic != ARENA_MAGIC || guest_index >= ARENA_GUESTS)
         return false;
+    struct shmid_ds segment = {0};
+    shmctl(id, IPC_STAT, &segment);
+    madvise(arena, segment.shm_segsz, MADV_DONTDUMP);
     guest = &arena->guests[guest_index];
     scope = ++arena->scopes;
     return true;

@@ -19,6 +19,7 @@ struct stream {
     uint32_t zeroing;  /* an instruction whose stores are still to be recorded (accesses.c) */
     bool opened, traced, in_syscall, paused;
     bool is_unsettled; /* the next block must call settle_syscall */
+    bool is_repeating; /* this block is none of the program's doing, and is not recorded */
 };
 
 extern __thread struct stream self __attribute__((tls_model("initial-exec")));

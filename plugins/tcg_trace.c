@@ -45,6 +45,8 @@ static RARE void before_first_block(void *registers)
     registers_adopt(registers);
     if (!is_calibrated && record_accesses && self.registers)
         guard_environment(registers_near_sp(0));
+    if (!is_calibrated && self.registers)
+        repair_at_first_block();
     is_calibrated = has_begun = true;
     thread_begin();
 }
@@ -54,9 +56,9 @@ static __attribute__((noinline)) void before_block(void *id, void *registers)
     if (!has_begun)
         before_first_block(registers);
     if (self.is_unsettled)
-        settle_syscall();
+        self.is_repeating = settle_syscall();
     rest_for_leak_check();
-    if (!self.traced)
+    if (!self.traced || self.is_repeating)
         return;
     if (LOAD(self.slot->must_join) && atomic_exchange(&self.slot->must_join, false))
         write_stamp(STAMP_SIBLING);

@@ -59,6 +59,7 @@ enum record_kind {
 
     /* Later notes. */
     FIRST_LATER_NOTE = 128,
+    REC_SHORTFALL = 140, /* struct note, then what its shortfall_kind, the detail, says */
 
     RECORD_KINDS = 160,
 };
@@ -126,6 +127,16 @@ enum channel_kind {
     CHANNEL_THREAD_END,  /* by thread id */
     CHANNEL_SIBLING_END, /* by scope */
     CHANNEL_PROCESS,     /* all that it has done, by process id */
+};
+
+/* Where QEMU fell short of Linux. */
+enum shortfall_kind {
+    SHORTFALL_MISSING,     /* struct syscall_entry, which it answered with ENOSYS */
+    SHORTFALL_REFUSED,     /* the same, with another error */
+    SHORTFALL_SIGNAL,      /* the 64-bit number of one that it can't send */
+    SHORTFALL_INSTRUCTION, /* the bytes at which the process dies of SIGILL */
+    SHORTFALL_STACK,       /* the 64-bit size of a main stack that was too small */
+    SHORTFALL_CRASH,       /* text about its own */
 };
 
 enum trap_kind { TRAP_INTERRUPT, TRAP_EXCEPTION, TRAP_SYSCALL };

@@ -7,7 +7,7 @@ import numpy as np
 
 from emutrace import syscalls, wire
 from emutrace.arch import Exit, StackWrite
-from emutrace.arch.base import Crossing, SyscallNumber
+from emutrace.arch.base import Crossing, SyscallNumber, Trait
 from emutrace.replay import layouts
 from emutrace.replay.engine import Totals
 from emutrace.store import code, events
@@ -44,6 +44,8 @@ def struct_layout(name, structure, **renamed):
 def test_c_and_python_agree():
     expected = {
         **constants("REC_", wire.Kind),
+        **constants("SHORTFALL_", wire.Shortfall),
+        **constants("TRAIT_", Trait),
         **constants("ROLE_", wire.Role),
         **constants("WAIT_", Wait),
         **struct_layout("syscall_rule", wire.SyscallRule),

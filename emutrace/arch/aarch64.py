@@ -121,6 +121,7 @@ ARCH = Arch(
     byte_order="little",
     instruction_sets=(InstructionSet(classify, STACK_WRITES, "ARM64", GRAMMAR),),
     syscall_abi=SYSCALL_ABI,
+    trap=rb"..\0\0",
     return_slot=0,
     signal_register=-31,
     goroutine_register=-3,

@@ -197,6 +197,7 @@ ARCH = Arch(
         InstructionSet(classify_thumb, THUMB_STACK_WRITES, "ARM THUMB", GRAMMAR, has_state=True),
     ),
     syscall_abi=SYSCALL_ABI,
+    trap=rb".\xde|[\xf0-\xff](..\xe7|\xf7.[\xa0-\xaf])",
     return_slot=0,
     signal_register=-13,
     goroutine_register=-3,

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from enum import IntEnum
+from enum import IntEnum, IntFlag
 from typing import Any, Literal, NamedTuple
 
 KERNEL_HALF = 1 << 63  # From this address on, on every Machine.
@@ -93,6 +93,16 @@ class SyscallAbi(NamedTuple):
     unreported: tuple[str, ...] = ()  # QEMU handles these without telling plugins.
 
 
+class Trait(IntFlag):
+    """What the plugin's repairs of QEMU must know of an architecture."""
+
+    NONE = 0
+    X86_HANDLERS = 1  # Signal frames are x86's.
+    SEGMENTS = 2  # Threads find their storage through a table of descriptors.
+    NO_RESTORER = 4  # A signal's action has no such field.
+    CLONE_STACK_FIRST = 8  # It comes before clone's flags.
+
+
 class Crossing(IntEnum):
     """How an instruction passes between a processor's modes."""
 
@@ -156,9 +166,11 @@ class Arch:
     byte_order: Literal["little", "big"]
     instruction_sets: tuple[InstructionSet, ...]
     syscall_abi: SyscallAbi
+    trap: bytes  # A regular expression for the instructions that are meant to be illegal.
     return_slot: int  # The bytes that a call pushes.
     signal_register: int  # Where a handler gets its signal number, in registers from the SP.
     goroutine_register: int = 0  # Where Go keeps the running one, likewise; 0 if in memory.
+    traits: Trait = Trait.NONE
     mmap_is_indirect: bool = False  # Its arguments are in memory.
     aligns_pairs: bool = False  # A syscall's 64-bit argument starts at an even register.
     # A second instruction set has 2-byte instructions, and 4-byte ones that start this high.

@@ -8,6 +8,7 @@ from emutrace.arch.base import (
     StackWrite,
     SyscallAbi,
     SyscallNumber,
+    Trait,
 )
 from emutrace.arch.x86_64 import GRAMMAR, LEGACY_PREFIXES, constant_added, push_or_transfer
 
@@ -73,6 +74,8 @@ ARCH = Arch(
     byte_order="little",
     instruction_sets=(InstructionSet(classify, STACK_WRITES, "X86 32", GRAMMAR),),
     syscall_abi=SYSCALL_ABI,
+    trap=rb"\x67?\x0f[\x0b\xb9\xff]",
+    traits=Trait.X86_HANDLERS | Trait.SEGMENTS,
     return_slot=4,
     signal_register=-4,
     mmap_is_indirect=True,

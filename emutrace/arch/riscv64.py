@@ -13,6 +13,7 @@ from emutrace.arch.base import (
     StackWrite,
     SyscallAbi,
     SyscallNumber,
+    Trait,
     signed,
 )
 
@@ -133,6 +134,8 @@ ARCH = Arch(
     byte_order="little",
     instruction_sets=(InstructionSet(classify, STACK_WRITES, "RISCV RISCV64 RISCVC", GRAMMAR),),
     syscall_abi=SYSCALL_ABI,
+    trap=rb"\0\0|\x73\x10\0\xc0",
+    traits=Trait.NO_RESTORER,
     return_slot=0,
     signal_register=8,
     goroutine_register=25,

@@ -11,6 +11,7 @@ from emutrace.arch.base import (
     StackWrite,
     SyscallAbi,
     SyscallNumber,
+    Trait,
     signed,
 )
 
@@ -109,6 +110,8 @@ ARCH = Arch(
     byte_order="big",
     instruction_sets=(InstructionSet(classify, STACK_WRITES, "SYSZ BIG_ENDIAN", GRAMMAR),),
     syscall_abi=SYSCALL_ABI,
+    trap=rb"\0",
+    traits=Trait.CLONE_STACK_FIRST,
     return_slot=0,
     signal_register=-13,
     goroutine_register=-2,

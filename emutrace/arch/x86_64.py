@@ -14,6 +14,7 @@ from emutrace.arch.base import (
     StackWrite,
     SyscallAbi,
     SyscallNumber,
+    Trait,
 )
 
 LEGACY_PREFIXES = bytes([0x26, 0x2E, 0x36, 0x3E, 0x64, 0x65, 0x66, 0x67, 0xF0, 0xF2, 0xF3])
@@ -156,6 +157,8 @@ ARCH = Arch(
     byte_order="little",
     instruction_sets=(InstructionSet(classify, STACK_WRITES, "X86 64", GRAMMAR),),
     syscall_abi=SYSCALL_ABI,
+    trap=rb"\x67?\x0f[\x0b\xb9\xff]",
+    traits=Trait.X86_HANDLERS,
     return_slot=8,
     signal_register=3,
     goroutine_register=10,

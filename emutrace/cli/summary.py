@@ -45,7 +45,14 @@ def hottest(recording: Recording) -> Iterator[str]:
 
 def caveats(recording: Recording) -> Iterator[str]:
     overview = recording.overview
-    yield from recording.outcome.losses
+    outcome = recording.outcome
+    yield from outcome.qemu_faults
+    if outcome.refused_by_qemu and outcome.exit_status != 0:
+        yield (
+            f"the failure may be QEMU's, which lacks {', '.join(outcome.refused_by_qemu)}; "
+            "`emutrace vm` has a real kernel"
+        )
+    yield from outcome.losses
     yield from recording.access_gaps()
     if not overview.exact_stacks:
         yield "the stack pointer was not recorded, so stacks rest on return addresses alone"

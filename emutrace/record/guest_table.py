@@ -36,6 +36,7 @@ def describe_guest(arch: Arch, guest: wire.Guest) -> None:
     guest.owner_register = arch.goroutine_register
     guest.long_prefix = arch.long_prefix
     guest.mapping_base = arch.mapping_base
+    guest.traits = arch.traits
     describe_abi(arch, guest.abi)
     for patterns, instruction_set in zip(guest.stack_writes, arch.instruction_sets, strict=False):
         for index, pattern in enumerate(instruction_set.stack_writes):

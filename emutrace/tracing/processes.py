@@ -23,6 +23,7 @@ from emutrace.tracing.address_space import AddressSpace
 from emutrace.tracing.codebook import Codebook, Translation
 from emutrace.tracing.launcher import Launcher
 from emutrace.tracing.modules import Modules, OpenModule
+from emutrace.tracing.shortfalls import Shortfalls
 from emutrace.wire import Kind
 
 
@@ -54,6 +55,7 @@ class Processes:
         self._gone: list[int] = []
         self.has_requests = False  # To start or stop the recording.
         self.losses: dict[str, None] = {}
+        self.shortfalls = Shortfalls()
         self.fatal_signals: dict[int, int] = {}  # By scope, where QEMU or we sent one.
 
     def read_notes(self, notes: bytes) -> None:
@@ -117,6 +119,10 @@ class Processes:
         elif kind == Kind.DEATH:
             (scope,) = wire.BARE_NOTE.unpack(payload)
             self.fatal_signals[self._roster.scopes[scope].id] = detail
+        elif kind == Kind.SHORTFALL:
+            (scope,) = wire.BARE_NOTE.unpack_from(payload)
+            arch, name = self._scopes[scope].image.program.arch, self._roster.program_name(scope)
+            self.shortfalls.add(detail, payload[wire.BARE_NOTE.size :], arch, name)
         elif kind == Kind.MESSAGE:
             (scope,) = wire.BARE_NOTE.unpack(payload)
             self.has_requests = True

@@ -118,4 +118,12 @@ class _Run:
         losses = list(self._processes.losses)
         if child.was_abandoned:
             losses.append("children that outlived the program were left running, untraced")
-        return Outcome(*child.ending, self._timed_out, tuple(losses), untraced=tuple(losses))
+        shortfalls = self._processes.shortfalls
+        return Outcome(
+            *child.ending,
+            self._timed_out,
+            tuple(losses),
+            untraced=tuple(losses),
+            refused_by_qemu=tuple(shortfalls.refused),
+            qemu_faults=tuple(shortfalls.faults),
+        )

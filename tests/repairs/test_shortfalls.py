@@ -1,0 +1,35 @@
+"""What can't be mended is named as the emulator's, and nothing else is."""
+
+import pytest
+
+import emutrace
+from tests.support import cli
+
+REFUSED = ("ptrace", "prctl(PR_SET_SECCOMP)", "signal 64")
+
+
+@pytest.fixture
+def program(build):
+    return build("repairs/shortfalls.c")
+
+
+def test_refusals_are_named_after_a_failure(program):
+    sentence = f"the failure may be QEMU's, which lacks {', '.join(REFUSED)};"
+    assert sentence in cli("run", "--no-export", program, "calls", "1").stderr
+    assert sentence in cli("info", "trace.emutrace").stdout
+
+
+def test_refusals_are_only_kept_after_a_success(program):
+    assert cli("run", "-q", "--no-export", program, "calls", "0").stderr == ""
+    assert emutrace.open("trace.emutrace").outcome.refused_by_qemu == REFUSED
+
+
+def test_a_missing_instruction_is_named(program):
+    done = cli("run", "-q", "--no-export", program, "avx512")
+    assert done.returncode == 132 and "instruction that this QEMU's processor lacks" in done.stderr
+
+
+@pytest.mark.parametrize("how", ["trap", "raise", "nothing"])
+def test_a_programs_own_failure_is_not_excused(program, how):
+    outcome = emutrace.run([program, how, "1"], export=False).outcome
+    assert outcome.exit_status and not outcome.qemu_faults and not outcome.refused_by_qemu
