@@ -5,7 +5,7 @@ DEMO_PACKAGES := gcc libc6-dev python3-venv gcc-aarch64-linux-gnu libc6-dev-arm6
 NEW_QEMU := build/qemu-10.2
 FROM_CONDA := $(NEW_QEMU) build/actionlint
 
-.PHONY: help demo test lint docs bench fuzz native demo-packages test-packages clean
+.PHONY: help demo test test-built lint docs bench fuzz native demo-packages test-packages clean
 
 help: ## List these verbs
 	@grep -h '## ' Makefile | grep -v grep | sed 's/:.*## /\t/'
@@ -22,6 +22,10 @@ test: test-packages lint $(FROM_CONDA) ## Run the linters and all tests (try ARG
 	$(BIN)/pytest -n auto --dist worksteal $(ARGS)
 	@for each in $(FROM_CONDA); do [ -e $$each ] || \
 		echo "NOT TESTED: what needs $$each. Install micromamba, and run make test again." >&2; done
+
+test-built: test-packages .venv/dev native ## Build a current QEMU, and test on it (5 minutes)
+	built=$$($(BIN)/emutrace fetch qemu --build --arch x86_64) && \
+		EMUTRACE_QEMU_X86_64=$$built $(BIN)/pytest -n auto tests/repairs -k x86_64
 
 lint: .venv/dev native ## Check style, types and layers
 	$(BIN)/ruff check
