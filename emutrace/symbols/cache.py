@@ -9,7 +9,7 @@ from emutrace.files import cache_folder, keep_if_possible
 from emutrace.symbols.cursor import Cursor
 from emutrace.symbols.model import DAMAGE
 
-FOLDER = "sources-4"  # Count up when the contents change.
+FOLDER = "sources-5"  # Count up when the contents change.
 
 
 class Cache:

@@ -18,7 +18,7 @@ from emutrace.symbols.elf import Elf
 from emutrace.symbols.go import GoTable, go_table
 from emutrace.symbols.ifuncs import ifunc_targets, taken_by
 from emutrace.symbols.model import DAMAGE, NO_LIMIT, CompiledUnit, Function, Source, Span
-from emutrace.symbols.stubs import StubSections
+from emutrace.symbols.stubs import NamelessCode, StubSections
 from emutrace.symbols.symbol_rows import dynamic_symbols, static_symbols
 from emutrace.symbols.symbol_table import SymbolTable
 from emutrace.symbols.unwind import ArmIndex, EhFrame
@@ -80,7 +80,7 @@ class Image:
             lambda: table(static_symbols(self._debug_file)),
             lambda: table(leftovers(), is_whole=False),
             lambda: table(ifunc_targets(elf, leftovers(), unwind.span_at)),
-            lambda: unwind,
+            lambda: NamelessCode(elf, unwind.span_at),
         )
         # The answers given so far, by the address from which each holds.
         self._starts = [0]

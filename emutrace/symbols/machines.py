@@ -10,7 +10,11 @@ from emutrace.arch.base import signed
 
 class Machine(NamedTuple):
     mode_bits: int = 0  # Bits of a function's address that select its instruction set.
-    stub_code: re.Pattern[bytes] | None = None  # How a stub that lost its name begins.
+    # Patterns for stubs that lost their names, and for linkage tables that lost their sections.
+    # Each starts with fixed bytes, which makes it quick to find, so many bytes into the stub.
+    stubs: tuple[tuple[int, bytes], ...] = ()
+    linkage: tuple[tuple[int, bytes], ...] = ()
+    has_records_in_stubs: bool = False  # An unwind record may begin within one of those patterns.
     # The addresses that some code at an address loads into registers; a few may be false.
     addresses_taken: Callable[[bytes, int], Iterator[int]] | None = None
 
@@ -44,13 +48,48 @@ def _s390x_addresses(code: bytes, address: int) -> Iterator[int]:
             yield address + at + 2 * int.from_bytes(code[at + 2 : at + 6], "big", signed=True)
 
 
+# A call past `pause; lfence; jmp`, to code that replaces the return address.
+_RETPOLINE = 2, rb"\0\0\0\xf3\x90\x0f\xae\xe8(\xeb\xf9|\xe9\xf6\xff\xff\xff).{1,20}?\x24.?\xc3"
+_PC_THUNK = 2, rb"\x24\xc3(?<=\x8b[\x04\x0c\x14\x1c\x2c\x34\x3c]..)"
+_AARCH64_VENEERS = (
+    (8, rb"\x00\x02\x1f\xd6(?<=[\x90\xb0\xd0\xf0]\x10..\x91....)"),  # adrp, add, br x16
+    (0, rb"\x90\0\0\x58\x11\0\0\x10\x10\x02\x11\x8b\x00\x02\x1f\xd6"),  # ldr, adr, add, br x16
+    (0, rb"\x50\0\0\x58\x00\x02\x1f\xd6"),  # ldr, br x16
+)
+_ARM_VENEERS = (
+    (0, rb"\x04\xf0\x1f\xe5"),  # ldr pc, [pc, #-4]
+    (0, rb"\x5f\xf8\x00\xf0"),  # The same in Thumb.
+    (0, rb"\x78\x47(\xc0\x46|\xfd\xe7)(...\xea)?"),  # bx pc, and perhaps a branch
+    (1, rb"\xc0\x9f\xe5(\x0c\xf0\x8f\xe0|(\x0c\xc0\x8f\xe0)?\x1c\xff\x2f\xe1)"),  # Through ip.
+)
+# libgcc's end in `jr t0`, and those that restore follow them.
+_RISCV_SAVES = 0, rb"\x59\x71\x01\x43\x6e\xe4.{20,120}\x82\x82\xa2\x6d.{20,60}?\x82\x80"
+
 MACHINES = {
-    "EM_386": Machine(stub_code=re.compile(rb"\x8b[\x04\x0c\x14\x1c\x2c\x34\x3c]\x24\xc3")),
-    "EM_AARCH64": Machine(addresses_taken=_aarch64_addresses),
-    "EM_ARM": Machine(mode_bits=1),
-    "EM_RISCV": Machine(addresses_taken=_riscv_addresses),
-    "EM_S390": Machine(addresses_taken=_s390x_addresses),
-    "EM_X86_64": Machine(addresses_taken=_x86_64_addresses),
+    "EM_386": Machine(
+        stubs=(_RETPOLINE, _PC_THUNK), linkage=((0, rb"\xff[\x35\xb3]....\xff[\x25\xa3]...."),)
+    ),
+    "EM_AARCH64": Machine(
+        stubs=_AARCH64_VENEERS,
+        linkage=((12, rb"\x20\x02\x1f\xd6(?<=\xf9\x10..\x91....)"),),
+        addresses_taken=_aarch64_addresses,
+    ),
+    "EM_ARM": Machine(1, _ARM_VENEERS, linkage=((2, rb"\x8f\xe2..\x8c\xe2..\xbc\xe5"),)),
+    "EM_RISCV": Machine(
+        stubs=(_RISCV_SAVES,),
+        has_records_in_stubs=True,
+        linkage=((4, rb"\x03\x3e..\x67\x03\x0e\x00"),),
+        addresses_taken=_riscv_addresses,
+    ),
+    "EM_S390": Machine(
+        linkage=((6, rb"\xe3\x10\x10\x00\x00\x04\x07\xf1(\x0d\x10.{12})?"),),
+        addresses_taken=_s390x_addresses,
+    ),
+    "EM_X86_64": Machine(
+        stubs=(_RETPOLINE,),
+        linkage=((0, rb"\xff\x35....\xf2?\xff\x25...."), (0, rb"\xff\x25....(\x66\x90|\x68.{9})")),
+        addresses_taken=_x86_64_addresses,
+    ),
 }
 
 

@@ -1,12 +1,15 @@
 """Recognizes the glue that linkers and compilers put between a caller and its callee."""
 
 import re
+from functools import cache
 
 from emutrace.symbols.elf import Elf
-from emutrace.symbols.model import NO_LIMIT, Function, Span
+from emutrace.symbols.machines import machine
+from emutrace.symbols.model import NO_LIMIT, Function, Lookup, Span
 from emutrace.text import from_guest
 
 SECTIONS = {b".plt", b".iplt", b".plt.got", b".plt.sec", b".plt.bnd", b".glue_7", b".glue_7t"}
+STRETCH, LONGEST_STUB = 1 << 14, 256
 
 NAMES = re.compile(
     rb"""
@@ -46,3 +49,51 @@ class StubSections:
                 return span if address >= span.start else Span(start, span.start)
             start = span.end
         return Span(start, NO_LIMIT)
+
+
+class NamelessCode:
+    """The bounds that unwind tables give, and the stubs that their bytes give away."""
+
+    def __init__(self, elf: Elf, unwind_span_at: Lookup) -> None:
+        self._elf, self._unwind_span_at = elf, unwind_span_at
+        known = machine(elf.machine)
+        patterns = known.stubs + (() if elf.sections else known.linkage)
+        self._patterns = [(skip, re.compile(each, re.DOTALL)) for skip, each in patterns]
+        self._has_records_in_stubs = known.has_records_in_stubs
+        self._stubs_in = cache(self._find)
+
+    def span_at(self, address: int) -> Span:
+        start, end, function = self._unwind_span_at(address)
+        if function and not function.loose:
+            if self._has_records_in_stubs:
+                is_stub = any(start in stub for stub in self._stubs_in(start - start % STRETCH))
+            else:
+                code = self._elf.loaded(start, LONGEST_STUB) if self._patterns else b""
+                is_stub = any(pattern.match(code, skip) for skip, pattern in self._patterns)
+            return Span(start, end, function._replace(stub=is_stub))
+        if not any(address in part for part in self._elf.code):
+            following = (part.start for part in self._elf.code if part.start > address)
+            return Span(address, min([end, *following]), function)
+        first = address - address % STRETCH
+        start, end = max(start, first), min(end, first + STRETCH)
+        for stub in self._stubs_in(first):
+            if address in stub:
+                return Span(
+                    max(start, stub.start), min(end, stub.stop), Function(None, stub[0], True)
+                )
+            if stub.stop <= address:
+                start = max(start, stub.stop)
+            else:
+                end = min(end, stub.start)
+        return Span(start, end, function)
+
+    def _find(self, first: int) -> list[range]:
+        found: list[range] = []
+        for part in self._elf.code if self._patterns else ():
+            start = max(part.start, first - LONGEST_STUB)
+            code = self._elf.loaded(start, min(part.stop, first + STRETCH + LONGEST_STUB) - start)
+            for skip, pattern in self._patterns:
+                found += (
+                    range(start + m.start() - skip, start + m.end()) for m in pattern.finditer(code)
+                )
+        return found

@@ -9,7 +9,6 @@ import numpy as np
 
 from emutrace.symbols.cursor import Cursor
 from emutrace.symbols.elf import Elf
-from emutrace.symbols.machines import machine
 from emutrace.symbols.model import DAMAGE, NO_LIMIT, Function, Span
 
 FIXED_POINTERS = {2: "H", 3: "I", 4: "Q", 10: "h", 11: "i", 12: "q"}  # By DW_EH_PE_* format.
@@ -33,7 +32,6 @@ class EhFrame:
 
     def __init__(self, elf: Elf) -> None:
         self._elf = elf
-        self._stub_code = machine(elf.machine).stub_code
         self._encodings: dict[int, int] = {}
         self._starts: list[int] = []
         self._offsets: list[int] = []
@@ -56,8 +54,7 @@ class EhFrame:
             entry = self._hot_part(record, self._offsets[index - 1]) or start
         if address >= end:
             return Span(end, limit)
-        stub = bool(self._stub_code and self._stub_code.match(self._elf.loaded(start, 16)))
-        return Span(start, min(end, limit), Function(None, entry, stub))
+        return Span(start, min(end, limit), Function(None, entry))
 
     def _hot_part(self, record: Record, offset: int) -> int | None:
         """If record describes a cold part, the entry of its function.

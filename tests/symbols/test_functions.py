@@ -1,4 +1,5 @@
 import random
+import re
 import shutil
 from collections import defaultdict
 
@@ -80,6 +81,7 @@ def test_stripped_code_has_the_bounds_of_its_unwind_records(build, load, tmp_pat
     image, text = load(path), oracles.sections(path)[".text"][0]
     found = {range(start, end) for start, end, function in walk(image) if function}
     expected = {record for record in oracles.unwind_records(path) if record.start in text}
+    found -= {each for each in found - expected if image.function_at(each.start)[0].stub}
     assert {record for record in found if record.start in text} == expected != set()
 
 
@@ -171,11 +173,23 @@ def test_numbered_cold_parts(build, load):
         (f"clang --target=aarch64-linux-gnu -fuse-ld=lld {FAR_APART}", "Thunk_"),
     ],
 )
-def test_glue_is_a_stub(build, load, command, part):
+def test_glue_is_a_stub_even_without_its_name(build, load, tmp_path, command, part):
     path = build(command)
     glue = [each for each in symbols(path) if part in each.name]
     assert glue
-    assert all(load(path).function_at(each.start)[0].stub for each in glue)
+    for image in (load(path), load(stripped(path, tmp_path))):
+        assert all(image.function_at(each.start)[0].stub for each in glue)
+        function, _ = image.function_at(symbol(path, "main").start)
+        assert not (function and function.stub)
+
+
+@every_architecture
+def test_a_linkage_table_is_a_stub_without_its_section(build, load, tmp_path, triplet):
+    path = build(dynamic(triplet))
+    listed = oracles.run(f"{triplet}-objdump", "-d", "-j", ".plt", path)
+    entries = [int(at, 16) for at in re.findall(r"^(\w+) <\w+@plt>:", listed, re.MULTILINE)]
+    image = load(stripped(path, tmp_path, "--strip-sections"))
+    assert entries and all(image.function_at(each)[0].stub for each in entries)
 
 
 def test_a_stripped_pc_thunk_is_known_by_its_code(build, load, tmp_path):

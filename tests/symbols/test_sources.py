@@ -24,7 +24,8 @@ def assert_agrees_with_llvm(image, path, addresses):
             assert theirs[-1][2] == 0, hex(address)
             continue
         assert [(s.file, s.line) for s in ours] == [level[1:] for level in theirs], hex(address)
-        assert [s.function for s in ours[1:]] == [plain_name(t[0].encode()) for t in theirs[1:]]
+        for level, (name, _, _) in zip(ours[1:], theirs[1:], strict=True):
+            assert f"::{level.function}".endswith(f"::{plain_name(name.encode())}")
         assert ours[0].function == image.function_at(address)[0].name
     assert max(map(len, found)) >= 3
 
@@ -46,6 +47,13 @@ def assert_agrees_with_llvm(image, path, addresses):
 def test_lines_and_inlined_calls_agree_with_llvm(build, load, command):
     path = build(command)
     assert_agrees_with_llvm(load(path), path, code(path))
+
+
+@pytest.mark.parametrize("options", ["", "-flto"])
+def test_an_inlined_static_function_has_its_namespace(build, load, options):
+    path = build(f"g++ -O2 -g {options} statics.cc")
+    inlined = {each.function for levels in load(path).sources(code(path)) for each in levels[1:]}
+    assert inlined == {"shop::twice", "shop::(anonymous namespace)::Till::ring", "plain"}
 
 
 def test_rust_agrees_with_llvm(build, load):

@@ -90,6 +90,7 @@ class Unit:
         self.sizes = forms.fixed_sizes(self.encoding)
         self.abbreviations = info.abbreviations(table, self.encoding)
         self.root = self.entry(self.root_offset)
+        self.containers: list[tuple[int, int]] | None = None  # scopes.py keeps them here.
 
     def cursor(self, offset: int) -> Cursor:
         return Cursor(self.data, self.info.elf.order, offset)
