@@ -26,9 +26,9 @@ def test_a_pipe_gives_the_same_run_as_a_file_however_slow_it_is():
         assert cli(*command, stdin=file).stdout == "ready\ngot a\ngot b\n"
     from_file = fingerprint()
     with started(*command) as process:
-        assert process.stdout.readline() == b"ready\n"
         process.stdin.write(b"a\n")
         process.stdin.flush()
+        assert process.stdout.readline() == b"ready\n"
         assert process.stdout.readline() == b"got a\n"
         assert process.communicate(b"b\n") == (b"got b\n", b"")
     assert fingerprint() == from_file

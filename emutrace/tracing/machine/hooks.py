@@ -42,6 +42,7 @@ FILE_FUNCTIONS = {
     "generic_file_read_iter": (HookRole.READ, "kiocb"),
     "filemap_splice_read": (HookRole.READ, "file"),
     "generic_file_mmap": (HookRole.READ, "file"),
+    "truncate_setsize": (HookRole.TRUNCATE, "inode"),
     "pipe_read": (HookRole.PIPE, "kiocb"),
     "fifo_pipe_read": (HookRole.PIPE, "kiocb"),
     "pipe_poll": (HookRole.PIPE, "file"),

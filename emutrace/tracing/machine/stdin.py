@@ -25,7 +25,7 @@ from emutrace.guest.cpio import MAX_FILE_BYTES
 STDIN = 0
 QUIET_SECONDS = 0.5  # A producer that pauses for so long may be waiting for an answer.
 FIRST_BYTES, GROWTH = 16 << 20, 8  # For one that never ends.
-HELD_SECONDS = 5
+GRACE_SECONDS = 5
 
 # By descriptor: how much output earlier starts gave, and its digest.
 Shown = dict[int, tuple[int, str]]
@@ -102,7 +102,16 @@ class Input:
     @property
     def holds_up_output(self) -> bool:
         """Another start is likely, and might not print the same."""
-        return self.has_news() and time.monotonic() - self._began < HELD_SECONDS
+        is_likely = self.has_news() or (self.is_open and self.was_touched and not self.content)
+        return is_likely and time.monotonic() - self._began < GRACE_SECONDS
+
+    @property
+    def grace(self) -> float:
+        """How long to wait for it when the run is over. A guest that waits skips ahead in time, so
+        it gives up long before a real machine would."""
+        if self.was_touched and "timeout" in self._messages:
+            return math.inf
+        return GRACE_SECONDS if self.was_touched and not self.content else 0
 
     def losses(self) -> tuple[str, ...]:
         if not (self.was_touched and self._has_run_dry):

@@ -102,8 +102,8 @@ def trace_guest(
         )
         _write_head(tracer, guest)
         relay = Relay(run.emulator, log_file, is_silent, stdin.shown, remark)
-        messages = tracer.notes.messages
-        stdin.begin(messages, bool(kernel and can_see_reads(kernel, guest.hardware.machine)))
+        sees_reads = bool(kernel and can_see_reads(kernel, guest.hardware.machine))
+        stdin.begin(tracer.notes.messages, sees_reads)
 
         def heed_the_input(patience: float = 0) -> None:
             if stdin.is_awaited and not run.emulator.interrupted_by and stdin.has_news(patience):
@@ -118,8 +118,8 @@ def trace_guest(
             return words
 
         run.complete(pump, lambda: relay.is_cut, NAP_MILLISECONDS)
-        # With a seed, a guest that waits is out of time long before its producer is.
-        while "timeout" in messages and stdin.is_awaited and not run.emulator.interrupted_by:
+        until = time.monotonic() + stdin.grace
+        while stdin.is_awaited and time.monotonic() < until and not run.emulator.interrupted_by:
             heed_the_input(PATIENCE_SECONDS)
             run.emulator.poll()
         relay.finish()
