@@ -336,6 +336,11 @@ class Recording:
         with Output(target) as output:
             given = (self._reader, output, window, max_slices, clock, self._symbols, self.progress)
             exported = chosen.write(Job(*given, counters, lambda: self._holds_all(window)))
+            if target == self.path.with_suffix(".pftrace") and self._reader.file.was_replaced:
+                raise EmutraceError(
+                    f"{self.path} is now another run's, and {target} must go with it: "
+                    "choose another name with -o"
+                )
             output.publish()
         return exported
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from emutrace.errors import EmutraceError
-from emutrace.files import Output
+from emutrace.files import ORDINARY, Output
 
 VERSION_KEY, VERSION = "emutrace_baseline", 1
 MOST_BYTES, MOST_INSTRUCTIONS, LONGEST_NAME = 1 << 24, 2**63, 4096
@@ -63,7 +63,7 @@ def write_baseline(path: Path, baseline: Baseline) -> None:
     known = {
         n: value for n, value in asdict(baseline).items() if n in _FIELDS and value is not None
     }
-    with Output(path) as output:
+    with Output(path, ORDINARY) as output:
         output.write(json.dumps({VERSION_KEY: VERSION, **known}, indent=2).encode() + b"\n")
         output.publish()
 
@@ -99,7 +99,9 @@ def read_baseline(path: Path) -> Baseline:
         raise damaged("is not JSON text") from None
 
     if not isinstance(stored, dict) or VERSION_KEY not in stored:
-        raise damaged(f'is no baseline, as it lacks "{VERSION_KEY}"')
+        raise EmutraceError(
+            f'{path} is no baseline, as it lacks "{VERSION_KEY}": correct --baseline'
+        )
     version = stored[VERSION_KEY]
     if type(version) is not int or version < 1:
         raise damaged(f'has a value for "{VERSION_KEY}" that is no version, such as {VERSION}')

@@ -1,6 +1,7 @@
 """Holds a measurement against a baseline."""
 
 import math
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -97,7 +98,7 @@ def _replaceable(path: Path) -> Baseline | None:
     except EmutraceError:
         with path.open("rb") as file:
             start = file.read(1 << 12).replace(b"\0", b"")
-        if path.suffix == ".json" or b"emutrace_baseline" in start or b'"instructions"' in start:
+        if re.search(rb'"emutrace_baseline"\s*:', start):
             return None
         raise EmutraceError(f"{path} is no baseline: remove it, or correct --baseline") from None
 

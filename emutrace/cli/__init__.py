@@ -3,6 +3,7 @@
 import atexit
 import gc
 import importlib
+import io
 import os
 import signal
 import sys
@@ -16,6 +17,7 @@ from emutrace.text import printable
 
 if TYPE_CHECKING:
     from click.shell_completion import CompletionItem
+    from typing_extensions import Buffer
 
 # The summaries are here so that listing the commands imports none of them.
 SECTIONS = {
@@ -57,6 +59,19 @@ COMMANDS = {name: summary for section in SECTIONS.values() for name, summary in 
 # These pass the guest's exit status on, so their own failures need statuses that stand apart.
 GUEST_COMMANDS = ("run", "vm", "qemu", "replay")
 YOUNG_OBJECTS = 200_000  # We make many objects that last, and few cycles.
+
+
+class _ClosedStdout(io.TextIOWrapper):
+    """Python would drop an answer without a word, or fail with a traceback."""
+
+    class Bytes(io.BytesIO):
+        def write(self, data: "Buffer") -> int:
+            if bytes(data):
+                raise EmutraceError("stdout is closed: send it to a file or a pipe")
+            return 0
+
+    def __init__(self) -> None:
+        super().__init__(self.Bytes(), "utf-8", write_through=True)
 
 
 class Commands(click.Group):
@@ -131,6 +146,8 @@ def main() -> None:
     gc.set_threshold(YOUNG_OBJECTS)
     atexit.register(gc.freeze)  # Python's last collection would only hold up the exit.
     own_failure = 125 if arguments[0] in GUEST_COMMANDS else 2
+    if sys.stdout is None and arguments[0] not in GUEST_COMMANDS:
+        sys.stdout = _ClosedStdout()
     try:
         status = emutrace.main(arguments, prog_name="emutrace", standalone_mode=False)
     except ProgramNotFound as error:

@@ -12,7 +12,7 @@ from emutrace.checking.verdict import DEFAULT_RUNS, DEFAULT_TOLERANCE, check
 from emutrace.cli import options, recorded
 from emutrace.cli.image_options import image_options
 from emutrace.cli.output import print_json, remark
-from emutrace.files import Output
+from emutrace.cli.step_summary import open_markdown
 from emutrace.tracing.request import RunRequest
 
 
@@ -63,7 +63,7 @@ def command(baseline: str, markdown: str | None, as_json: bool, **given: Any) ->
     """
     recorded.require_program(given)
     how = {name: given.pop(name) for name in ("update", "tolerance", "function", "runs", "stdin")}
-    with Output(Path(markdown)) if markdown else nullcontext() as summary:
+    with open_markdown(Path(markdown)) if markdown else nullcontext() as summary:
         verdict = check(RunRequest(**given), baseline, remark=remark, **how)
         if summary:
             summary.write(f"{as_markdown(verdict)}\n".encode())

@@ -1,5 +1,6 @@
 """emutrace compare"""
 
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ from emutrace.cli.output import remark
 from emutrace.cli.run import original_environment
 from emutrace.comparison.result import compare
 from emutrace.tracing.builds import for_images, for_programs, run_builds
+from emutrace.tracing.output_names import OutputName, set_aside
 from emutrace.tracing.request import RunRequest
 
 
@@ -68,12 +70,16 @@ def command(
         raise click.UsageError("--arch is for --image: a PROGRAM's header names its own.")
     image = images[0] if images else None
     common = RunRequest((), image=image, environment=original_environment(), **given)
-    trace = common.output_file(".pftrace") if common.export else None
+    resources = click.get_current_context().with_resource(ExitStack())
+    name = OutputName(common.output_file(""), resources, remark)
+    common = replace(common, output=name.file(""))
+    trace = name.file(".pftrace") if common.export else None
     compared.require_writable(trace, html)
     if images:
         requests = for_images(replace(common, command=(*programs, *arguments)), images, arches)
     else:
         requests = for_programs(common, programs, arguments)
+    set_aside(name.file(".pftrace"))  # It shows the recordings that are about to be replaced.
     runs = run_builds(requests, stdin, remark)
     recordings = [each.recording for each in runs]
     comparison = compare(recordings, [each.streams for each in runs])

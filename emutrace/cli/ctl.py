@@ -30,7 +30,10 @@ def command(output: str, as_json: bool, verb: str) -> None:
     if verb == "snapshot":
         recording = complete_snapshot(answer["recording"])
         trace = recording.path.with_suffix(".pftrace")
-        lines += recorded.written(RunResult(recording, trace, recording.export(trace)))
+        exported = recording.export(trace)
+        lines += recorded.written(
+            RunResult(recording, trace, exported, trace_size=trace.stat().st_size)
+        )
         answer["trace"] = str(trace)
     if as_json:
         print_json(answer)

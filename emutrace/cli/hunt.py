@@ -13,6 +13,7 @@ import click
 from emutrace.cli import guest_options, options, recorded
 from emutrace.cli.divergence import divergence_lines
 from emutrace.cli.output import print_json, quoted, remark
+from emutrace.cli.step_summary import open_markdown
 from emutrace.comparison.divergence import first_divergence
 from emutrace.comparison.result import divergence_json
 from emutrace.errors import EmutraceError
@@ -72,9 +73,8 @@ def command(
         return 0
     with ExitStack() as resources:
         # Opened first, so that a wrong path does not cost the hunt.
-        xml, text = (
-            resources.enter_context(Output(Path(p))) if p else None for p in (junit, markdown)
-        )
+        xml = resources.enter_context(Output(Path(junit))) if junit else None
+        text = resources.enter_context(open_markdown(Path(markdown))) if markdown else None
         found, is_cut_short = _hunt(request, quiet)
         divergence, place = _divergence(found)
         for output, content in (

@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from emutrace.cli import recorded
-from emutrace.cli.output import quoted
+from emutrace.cli.output import quoted, remark
 from emutrace.tracing.machine import own_qemu
 from emutrace.tracing.machine.request import QemuRequest
 
@@ -29,4 +29,4 @@ def command(quiet: bool, dry_run: bool, **given: Any) -> int:
     if dry_run:
         click.echo(quoted(*own_qemu.dry_run(request)))
         return 0
-    return recorded.conclude(request.command[0], own_qemu.trace_qemu(request), quiet)
+    return recorded.conclude(request.command[0], own_qemu.trace_qemu(request, remark), quiet)

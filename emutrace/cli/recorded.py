@@ -1,7 +1,6 @@
 """What the commands that record share: their options, their summary and their exit status."""
 
 from collections.abc import Callable, Iterator, Mapping
-from pathlib import Path
 from typing import Any
 
 import click
@@ -95,13 +94,13 @@ def _summary(name: str, result: RunResult) -> Iterator[str]:
 
 def written(result: RunResult) -> Iterator[str]:
     recording = result.recording
-    yield f"  wrote {quoted(recording.path)} ({_size(recording.path)})"
+    yield f"  wrote {quoted(recording.path)} ({_size(recording.reader.file.size)})"
     if result.trace and result.exported:
         slices = plural(result.exported.slices, "slice")
-        yield f"  wrote {quoted(result.trace)} ({_size(result.trace)}, {slices})"
+        yield f"  wrote {quoted(result.trace)} ({_size(result.trace_size)}, {slices})"
         yield from (f"    {note}" for note in export_notes(result.exported, recording))
-    elif (stale := recording.path.with_suffix(".pftrace")).is_file():
-        yield f"  {quoted(stale)} is from an earlier run"
+    if result.previous:
+        yield f"  kept the recording before it as {quoted(result.previous)}"
     yield f"  view it with: emutrace view {quoted(result.trace or recording.path)}"
 
 
@@ -140,6 +139,5 @@ def _worth_showing(recording: Recording, stacks: list[ThreadStack]) -> list[Thre
     return others[:MOST_STACKS]
 
 
-def _size(path: Path) -> str:
-    size = path.stat().st_size
+def _size(size: int) -> str:
     return f"{size / 1e6:,.1f} MB" if size >= 1e6 else f"{size / 1e3:.{size < 10_000:d}f} kB"

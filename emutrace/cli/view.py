@@ -29,7 +29,8 @@ def command(path: Path, browser: bool, ui: str, symbols: tuple[str, ...], **choi
     """
     is_whole = choices == {"start": None, "end": None, "max_slices": None, "clock": "instructions"}
     with tempfile.TemporaryDirectory(prefix="emutrace-") as folder:
-        is_ready = is_whole and not symbols and path.suffix == ".pftrace" and path.is_file()
+        is_export = path.name.endswith((".pftrace", ".pftrace.old")) and path.is_file()
+        is_ready = is_whole and not symbols and is_export
         trace = path if is_ready else Path(folder, "trace.pftrace")
         with viewer.TraceServer(trace, f"{path.stem}.pftrace", ui) as server:
             if not is_ready:

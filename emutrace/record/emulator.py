@@ -83,7 +83,8 @@ class Emulator:
     def start(self, options: Sequence[str], descriptors: Sequence[int] = ()) -> None:
         """It waits for QMP's `cont`. Signals that would end us go to `interrupted_by` instead."""
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, ENDING)
-        self._resources.callback(signal.pthread_sigmask, signal.SIG_SETMASK, mask)
+        self._signals = self._resources.enter_context(ExitStack())
+        self._signals.callback(signal.pthread_sigmask, signal.SIG_SETMASK, mask)
 
         def prepare() -> None:
             _prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
@@ -116,6 +117,8 @@ class Emulator:
             self._ran_out_of_room = True
             self.kill()
         self.status = self._process.poll()
+        if self.status is not None:
+            self._signals.close()
 
     def kill(self) -> None:
         self._process.kill()

@@ -14,7 +14,7 @@ import zstandard
 
 from emutrace import limits
 from emutrace.errors import BadRecording
-from emutrace.files import Output
+from emutrace.files import Output, is_at
 from emutrace.store import shapes
 
 MAGIC = b"\x89emutrace\r\n\x1a"
@@ -115,6 +115,10 @@ class ChunkReader:
     def __del__(self) -> None:
         if hasattr(self, "_file"):
             self._file.close()
+
+    @property
+    def was_replaced(self) -> bool:
+        return self.path.exists() and not is_at(os.fstat(self._file.fileno()), self.path)
 
     def of_kind(self, kind: Kind) -> list[Chunk]:
         return [chunk for chunk in self.chunks if chunk.kind == kind]

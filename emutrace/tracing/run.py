@@ -22,7 +22,7 @@ ORPHAN_NOTICE_SECONDS = 1.0
 def trace(request: RunRequest, remark: Remark = lambda text: None) -> RunResult:
     with ExitStack() as resources:
         launcher = resources.enter_context(open_launcher(request, remark))
-        session = Session(request, resources, launcher.on_host)
+        session = Session(request, resources, remark, launcher.on_host)
         return _Run(request, launcher, session, remark).record()
 
 
@@ -69,7 +69,7 @@ class _Run:
                     f"{qemu.path} ended before {program.spelled} ran one "
                     "instruction: see its message above, or run `emutrace doctor`"
                 )
-            return self._session.finish(self._outcome(child), self._processes.fatal_signals)
+        return self._session.finish(self._outcome(child), self._processes.fatal_signals)
 
     def _follow(self, child: Child) -> None:
         """Drain until every process has ended, and once more."""

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack, suppress
-from dataclasses import asdict, dataclass, replace
+from dataclasses import KW_ONLY, asdict, dataclass, replace
 from pathlib import Path
 
 from emutrace.analysis.counters import watched_targets
@@ -30,6 +30,7 @@ from emutrace.tracing.memory_log import MemoryLog
 from emutrace.tracing.modules import Modules
 from emutrace.tracing.recorder import FLUSH_SECONDS, Recorder
 from emutrace.tracing.request import TraceOptions
+from emutrace.tracing.run_files import RunFiles
 
 NAP_MILLISECONDS = 2
 BUSY_WORDS = 1 << 18  # After a round with more, the next follows at once.
@@ -43,18 +44,23 @@ class RunResult:
     recording: Recording
     trace: Path | None
     exported: Exported | None
+    _: KW_ONLY
+    trace_size: int = 0  # By now, the next run may have its name.
+    previous: Path | None = None  # Where the recording that had the name was kept.
 
 
 class Session:
     def __init__(
-        self, options: TraceOptions, resources: ExitStack, on_host: Callable[[str], Path] = Path
+        self,
+        options: TraceOptions,
+        resources: ExitStack,
+        remark: Remark,
+        on_host: Callable[[str], Path] = Path,
     ) -> None:
         """`on_host` gives our way to a file that the guest's QEMU names."""
         self._options = options
-        self.file = resources.enter_context(Output(options.output_file(".emutrace")))
-        self._trace_file = None
-        if options.export:
-            self._trace_file = resources.enter_context(Output(options.output_file(".pftrace")))
+        self.files = RunFiles(options, resources, remark)
+        self.file, self._trace_file = self.files.recording, self.files.export
         self.drain = resources.enter_context(Drain())
         self.code, self.roster = Code(), Roster()
         self.codebook = Codebook(self.code)
@@ -63,6 +69,8 @@ class Session:
         stored = (self.file, self.code, self.roster, options.mem, options.last)
         watcher = options.on_batch
         self.writer = WatchedWriter(watcher, *stored) if watcher else RecordingWriter(*stored)
+        resources.push(self._keep_after_error)
+        self._is_shown = False
         self.modules.keeps_variables = options.mem
         self.drain.access_rules = AccessRules(options.mem_range or range(2**64), stores=options.mem)
         self._function_filter = FunctionFilter(options.mem_functions, self.code, self.drain)
@@ -105,8 +113,6 @@ class Session:
             read_notes(notes)
             self.recorder.learn_code()
             self._function_filter.learn_code()
-            if self.code.block_table:
-                self.file.publish()
         count = 0
         for words in self.drain.events(self.recorder.batch_words, self._options.mem):
             self.recorder.add(words)
@@ -115,21 +121,32 @@ class Session:
             self._breakdown = self.drain.breakdown()
             self.recorder.has_stopped = self._breakdown is not None
         if self.recorder.has_stopped and not had_stopped:
-            self.file.restore_if_deleted()
             self.recorder.finish()  # The guest may go on for days.
+            self.files.show()
         return count
 
     def save_if_due(self) -> None:
         """Bound what is lost if we are killed."""
         self.recorder.flush_if_due()
-        began, path = time.monotonic(), self.file.path
-        if self._options.last and began > self._copy_due and self.file.is_published:
-            # The window is in memory. A copy with it takes our file's name, until we finish.
-            if path.is_file():
-                with suppress(EmutraceError), Output(path) as output:
-                    self.writer.copy_to(output)
-                    output.publish()
+        began = time.monotonic()
+        if not self.writer.has_events or self._is_shown:
+            return
+        if not self._options.last:
+            self._is_shown = True
+            self.files.show()
+        elif began > self._copy_due and not self.file.is_published:
+            # The window is in memory. A copy with it has our file's name, until we finish.
+            with suppress(EmutraceError), Output(self.file.path) as copy:
+                self.writer.copy_to(copy)
+                self.files.show(copy)
             self._copy_due = began + max(FLUSH_SECONDS, COPY_SHARE * (time.monotonic() - began))
+
+    def _keep_after_error(self, kind: type[BaseException] | None, *_: object) -> None:
+        """What was stored until then is worth having, but no events displace no recording."""
+        has_events = self.writer.has_events and not self._options.last
+        if kind and self.code.block_table and (has_events or not self.file.path.exists()):
+            with suppress(OSError, EmutraceError):
+                self.files.keep()
 
     def save_so_far(self, path: Path) -> None:
         """Write a recording that lacks only what `write_ending` adds."""
@@ -140,9 +157,8 @@ class Session:
 
     def finish(self, outcome: Outcome, fatal_signals: Mapping[int, int]) -> RunResult:
         """`fatal_signals` are by scope."""
-        self.file.publish()
-        self.file.restore_if_deleted()
         self.recorder.finish()
+        self.files.keep()
         self._write_tables(self.writer.file)
         census, engine = self._census, self._engine
         engine.finish()
@@ -162,14 +178,16 @@ class Session:
 
         recording = Recording(self.file.path)
         if not self._trace_file:
-            return RunResult(recording, None, None)
+            return RunResult(recording, None, None, previous=self.files.previous)
         if self._timeline:
             self._perfetto.counters = recording.memory_counters(watch)
             exported = self._timeline.finish(self._engine)
             self._trace_file.publish()
         else:
             exported = recording.export(self._trace_file.path, watch=watch)
-        return RunResult(recording, self._trace_file.path, exported)
+        trace, previous = self._trace_file.path, self.files.previous
+        size = trace.stat().st_size
+        return RunResult(recording, trace, exported, trace_size=size, previous=previous)
 
     def _write_tables(self, file: ChunkWriter) -> None:
         for sources in self.modules.source_tables():

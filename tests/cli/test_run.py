@@ -30,12 +30,6 @@ def test_summary(invoke, program):
     assert errors.endswith("view it with: emutrace view trace.pftrace\n")
 
 
-def test_a_trace_that_was_not_replaced_is_pointed_out(invoke, program):
-    assert "earlier" not in invoke("run", "--no-export", program)[2]
-    Path("trace.pftrace").touch()
-    assert "trace.pftrace is from an earlier run" in invoke("run", "--no-export", program)[2]
-
-
 @pytest.mark.parametrize("alias", ["aarch64", "arm64", "ARM64", "linux/arm64"])
 def test_dry_run_prints_a_command_and_writes_nothing(invoke, program, alias):
     status, out, errors = invoke("run", "--arch", alias, "--dry-run", program, "a b")

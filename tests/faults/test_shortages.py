@@ -44,9 +44,9 @@ def test_a_full_disk_starts_nothing(build):
 
 def test_no_room_for_the_export_costs_neither_the_recording_nor_the_earlier_export(build):
     Path("trace.pftrace").symlink_to("disk/all")
-    script = FULL_DISK + '"$@" || echo $?; ls -A disk; wc -c <disk/all'
+    script = FULL_DISK + '"$@" || echo $?; ls -A disk; wc -c <disk/all.old'
     done = privately(script, "run", build("fib.c"))
-    assert done.stdout == "610\n125\nall\n4096\n"
+    assert done.stdout == "610\n125\nall.old\n4096\n"
     assert "cannot write trace.pftrace (No space left on device)" in done.stderr
     recording = emutrace.open("trace.emutrace")
     assert recording.complete and calls(recording)["fib"] == 1973

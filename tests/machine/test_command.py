@@ -113,7 +113,7 @@ def test_ctl_steers_a_running_guest():
     with process:
         try:
             assert cli("ctl", "status").stdout == "tracing is off; 0 instructions so far\n"
-            assert "another emutrace" in cli(*ARM, "true").stderr
+            assert "so this one writes trace-2.*" in cli(*ARM, "true").stderr
             for verb in ("start", "stop", "start"):
                 state = json.loads(cli("ctl", "--json", verb).stdout)
                 assert (state["tracing"], state["guest_running"]) == (verb == "start", True)

@@ -23,6 +23,7 @@ from emutrace.tracing.machine.request import VmRequest
 from emutrace.tracing.machine.seeds import shift_for
 from emutrace.tracing.machine.stdin import Input
 from emutrace.tracing.machine.vm import VmResult, trace_guest, trace_with_input
+from emutrace.tracing.output_names import OutputName, set_aside
 from emutrace.tracing.session import Remark
 
 DEFAULT_SEEDS = range(1, 101)
@@ -91,7 +92,9 @@ def hunt(
 ) -> Hunt:
     timeout = request.timeout or DEFAULT_TIMEOUT
     with ExitStack() as resources:
-        bundle = resources.enter_context(Output(request.output_file(".bundle")))
+        name = OutputName(request.output_file(""), resources, remark, role=".bundle")
+        request = replace(request, output=name.file(""))
+        bundle = resources.enter_context(Output(name.file(".bundle")))
         stdin, doubts = _settled_input(replace(request, timeout=timeout), remark)
         guest = assemble_guest(request, resources, remark, stdin)
         if guest.hardware.shift is None:
@@ -191,4 +194,5 @@ def _save(guest: Guest, timeout: float, expected: Expected, output: Output) -> N
         packed.seek(0)
         while piece := packed.read(PIECE_BYTES):
             output.write(piece)
+    set_aside(output.path)
     output.publish()

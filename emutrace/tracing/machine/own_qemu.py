@@ -25,15 +25,16 @@ from emutrace.tracing.machine.naming import Software
 from emutrace.tracing.machine.pilot import Pilot
 from emutrace.tracing.machine.request import QemuRequest
 from emutrace.tracing.machine.tracer import MachineTracer
-from emutrace.tracing.session import RunResult
+from emutrace.tracing.session import Remark, RunResult
 
 MONITOR_OPTIONS = {"nodefaults", "monitor", "mon", "qmp", "qmp-pretty"}
 
 
-def trace_qemu(request: QemuRequest) -> RunResult:
+def trace_qemu(request: QemuRequest, remark: Remark = lambda text: None) -> RunResult:
     qemu, arch = _find(request)
     with ExitStack() as resources:
-        tracer = MachineTracer(request, arch, _software(request, arch, resources), resources)
+        software = _software(request, arch, resources)
+        tracer = MachineTracer(request, arch, software, resources, remark)
         tracer.system.wants_tracing = not request.paused
         shown = shown_words(request.command)
         tracer.session.write_head(mode="system", arch=arch.name, command=shown, qemu=qemu.version)
@@ -41,11 +42,12 @@ def trace_qemu(request: QemuRequest) -> RunResult:
         far_qmp.set_inheritable(True)
         argv = _argv(qemu, request, tracer.plugin_options(qemu), far_qmp.fileno())
         variables = {**os.environ, **qemu.environment}
-        child = resources.enter_context(
+        running = resources.enter_context(ExitStack())
+        child = running.enter_context(
             Child(Command(argv, tuple(f"{name}={value}" for name, value in variables.items())))
         )
         far_qmp.close()
-        monitor = resources.enter_context(Monitor(qmp))
+        monitor = running.enter_context(Monitor(qmp))
         pilot = Pilot(child, monitor, tracer.session.drain)
         try:
             pilot.fly(lambda: tracer.pump(monitor), lambda: False, request.timeout)
@@ -53,6 +55,7 @@ def trace_qemu(request: QemuRequest) -> RunResult:
             tracer.session.drain.detach()  # A full disk is no reason to kill the user's machine.
             pilot.fly(lambda: 0, lambda: False, request.timeout)
             raise
+        running.close()  # Signals are ours again.
         if child.status and not tracer.session.code.block_table and not request.paused:
             raise EmutraceError(f"{qemu.path} ended before it ran anything: see its message above")
         has_panicked = "panic" in tracer.notes.messages or "GUEST_PANICKED" in monitor.events

@@ -19,18 +19,23 @@ from emutrace.tracing.machine import control
 from emutrace.tracing.machine.naming import Software
 from emutrace.tracing.machine.notes import MachineNotes
 from emutrace.tracing.request import TraceOptions
-from emutrace.tracing.session import RunResult, Session, write_ending
+from emutrace.tracing.session import Remark, RunResult, Session, write_ending
 
 NUDGE_SECONDS = 0.5
 
 
 class MachineTracer:
     def __init__(
-        self, options: TraceOptions, arch: Arch, software: Software, resources: ExitStack
+        self,
+        options: TraceOptions,
+        arch: Arch,
+        software: Software,
+        resources: ExitStack,
+        remark: Remark = lambda text: None,
     ) -> None:
         self._options, self._arch, self._software = options, arch, software
-        self._listener = control.Listener(options.output_file(".emutrace"), resources)
-        self.session = Session(options, resources)
+        self.session = Session(options, resources, remark)
+        self._listener = control.Listener(self.session.file.path, resources)
         self.notes = MachineNotes(self.session, arch, software)
         self.system = self.session.drain.system
         self._asked_at: float | None = None
@@ -77,7 +82,7 @@ class MachineTracer:
                 raise EmutraceError("the recording has ended at --stop-at: run it again without")
             self.system.wants_tracing, self._asked_at = verb == "start", time.monotonic()
         elif verb == "snapshot":
-            paths = (self._options.output_file(f".{number}.emutrace") for number in count(1))
+            paths = (self.session.files.name.file(f".{number}.emutrace") for number in count(1))
             path = next(each for each in paths if not each.exists())
             self.session.save_so_far(path)
             answer["recording"] = str(path.absolute())

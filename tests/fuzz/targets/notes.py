@@ -82,7 +82,7 @@ def record_notes(program, is_machine, data):
     with ExitStack() as resources:
         # Nothing of the host's is opened or attached on a note's word: only our own program.
         resources.enter_context(mock.patch.object(processes, "answer_exec"))
-        session = Session(request, resources, lambda path: program)
+        session = Session(request, resources, print, lambda path: program)
         if is_machine:
             read = MachineNotes(session, GUEST, Software(None)).read
         else:
