@@ -52,6 +52,7 @@ class Shortfall(IntEnum):
     INSTRUCTION = 3
     STACK = 4
     CRASH = 5
+    ADDRESS = 6
 
 
 class Role(IntEnum):

@@ -137,6 +137,7 @@ enum shortfall_kind {
     SHORTFALL_INSTRUCTION, /* the bytes at which the process dies of SIGILL */
     SHORTFALL_STACK,       /* the 64-bit size of a main stack that was too small */
     SHORTFALL_CRASH,       /* text about its own */
+    SHORTFALL_ADDRESS,     /* the 64-bit end of a mapping that lay past the host's addresses */
 };
 
 enum trap_kind { TRAP_INTERRUPT, TRAP_EXCEPTION, TRAP_SYSCALL };

@@ -10,6 +10,7 @@ from emutrace.arch.base import (
     Grammar,
     InstructionSet,
     Machine,
+    NewerCode,
     Pattern,
     StackWrite,
     SyscallAbi,
@@ -109,6 +110,10 @@ SYSCALL_ABI = SyscallAbi(
     ptrace_stack_word=31,
 )
 
+# Armv8.8 copies and fills memory with three instructions in a row. A static glibc has them with
+# one choice of registers, whose low byte is 0x43, and asks the processor first.
+NEWER_CODE = NewerCode(".text", rb"[\x19\x1d]([^\x43])..[\x19\x1d]\1..[\x19\x1d]", alignment=4)
+
 ARCH = Arch(
     name="aarch64",
     aliases=("arm64", "armv8"),
@@ -127,6 +132,7 @@ ARCH = Arch(
     goroutine_register=-3,
     # Before QEMU 10, pointer authentication is a real cipher unless this is asked for.
     quick_cpu="max,pauth-impdef=on",
+    newer_code=NEWER_CODE,
     machine=MACHINE,
     quirks=QUIRKS,
 )

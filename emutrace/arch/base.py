@@ -153,6 +153,14 @@ class AccessQuirks(NamedTuple):
 NO_QUIRKS = AccessQuirks()
 
 
+class NewerCode(NamedTuple):
+    """How to tell from a program's file that it has instructions that QEMU 7.2 lacks."""
+
+    section: str
+    pattern: bytes  # A regular expression, in which a dot is any byte.
+    alignment: int = 1  # Of the end of a match.
+
+
 @dataclass(frozen=True)
 class Arch:
     name: str
@@ -177,6 +185,7 @@ class Arch:
     long_prefix: int = 0
     quick_cpu: str | None = None  # QEMU's default model, at less cost.
     mapping_base: int = 0  # Where a program's mappings start, if QEMU's choice won't do.
+    newer_code: NewerCode | None = None
     machine: Machine | None = None  # Without one, only its programs can be traced.
     quirks: AccessQuirks = NO_QUIRKS
 

@@ -9,6 +9,7 @@ from emutrace.arch.base import (
     Grammar,
     InstructionSet,
     Machine,
+    NewerCode,
     Pattern,
     StackWrite,
     SyscallAbi,
@@ -122,6 +123,13 @@ SYSCALL_ABI = SyscallAbi(
     unreported=("riscv_flush_icache",),
 )
 
+# A file lists its extensions as "rv64i2p1_m2p0". QEMU 7.2 has these, or they add no instruction.
+OLD_EXTENSIONS = (
+    b"[mafdcbh]|zicsr|zifencei|zicntr|zihpm|zihint[a-z]+|zicbop|zmmul|zaamo|zalrsc|zc[ad]|zb[abcs]"
+    b"|zkt|zicc[a-z]+|zic64b|za64rs|s[a-z]+"
+)
+NEWER_CODE = NewerCode(".riscv.attributes", rb"rv64\w*_(?!(%b)\d+p\d)" % OLD_EXTENSIONS)
+
 ARCH = Arch(
     name="riscv64",
     aliases=("rv64", "riscv", "riscv64gc"),
@@ -140,6 +148,7 @@ ARCH = Arch(
     signal_register=8,
     goroutine_register=25,
     mapping_base=0x16_0000_0000,  # Just past the shadow of AddressSanitizer, which knows 38 bits.
+    newer_code=NEWER_CODE,
     machine=MACHINE,
     quirks=QUIRKS,
 )

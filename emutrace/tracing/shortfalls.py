@@ -38,7 +38,7 @@ class Shortfalls:
         self.faults: dict[str, None] = {}  # Sentences, each on a process's death.
 
     def add(self, kind: int, payload: bytes, arch: Arch, program: str) -> None:
-        if kind in (Shortfall.MISSING, Shortfall.REFUSED, Shortfall.SIGNAL):
+        if kind in (Shortfall.MISSING, Shortfall.REFUSED, Shortfall.SIGNAL, Shortfall.ADDRESS):
             found, text = self.refused, _refusal(Shortfall(kind), payload, arch)
         else:
             found, text = self.faults, _fault(Shortfall(kind), payload, arch, program)
@@ -49,6 +49,9 @@ class Shortfalls:
 def _refusal(kind: Shortfall, payload: bytes, arch: Arch) -> str | None:
     if kind == Shortfall.SIGNAL:
         return f"signal {NUMBER.unpack(payload)[0]}"
+    if kind == Shortfall.ADDRESS:
+        bits = NUMBER.unpack(payload)[0].bit_length()
+        return f"{bits}-bit addresses (a sanitizer may need them)"
     number, *registers = SYSCALL.unpack(payload)
     name = syscalls.names(arch).get(number)
     if name in COMMANDS:

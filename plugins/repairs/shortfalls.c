@@ -11,11 +11,13 @@
 
 #include "detours.h"
 #include "guest_memory.h"
+#include "guest_ranges.h"
 #include "interception.h"
 #include "repairs.h"
 #include "stream.h"
 
 enum { MOST_REFUSALS = 16, INSTRUCTION_BYTES = 16, FIRST_REAL_TIME = 32, LAST_SIGNAL = 64 };
+#define HOST_ADDRESS_END (1ull << 47)
 
 static void tell(enum shortfall_kind kind, const void *payload, size_t size)
 {
@@ -76,6 +78,14 @@ static void after_tgkill(struct call *call)
     after_sending(call, call->arguments[2]);
 }
 
+/* The guest shares the host's addresses, and a processor of its own kind may have more. */
+static void after_mmap(struct call *call)
+{
+    uint64_t end = call->result == -ENOMEM ? range_asked_for(call).end : 0;
+    if (end > HOST_ADDRESS_END && range_asked_for(call).start)
+        tell(SHORTFALL_ADDRESS, &end, sizeof end);
+}
+
 static void tell_of_own_crash(const char *where, const char *what)
 {
     char text[256];
@@ -120,6 +130,7 @@ void explain_death(int signal, struct place fault, struct place end)
 void watch_shortfalls(void)
 {
     intercept(NULL, NULL, after_any_syscall);
+    intercept("mmap", NULL, after_mmap);
     intercept("ioctl", NULL, after_ioctl);
     intercept("kill tkill rt_sigqueueinfo", NULL, after_kill);
     intercept("tgkill rt_tgsigqueueinfo", NULL, after_tgkill);

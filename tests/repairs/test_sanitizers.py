@@ -75,3 +75,8 @@ def test_a_preloaded_runtime(build):
     runtime = subprocess.check_output(["gcc", "-print-file-name=libasan.so"], text=True).strip()
     status, summary = outcome("-e", f"LD_PRELOAD={runtime}", build("sanitized/bugs.c"), "leak")
     assert status == 1 and LEAKED in summary
+
+
+def test_a_shadow_past_the_hosts_addresses_is_named_as_qemus_limit(sanitized):
+    status, said = sanitized("s390x", "address", "")
+    assert status and "may be QEMU's, which lacks 53-bit addresses" in said
