@@ -31,7 +31,7 @@ class MachineTracer:
         arch: Arch,
         software: Software,
         resources: ExitStack,
-        remark: Remark = lambda text: None,
+        remark: Remark,
     ) -> None:
         self._options, self._arch, self._software = options, arch, software
         self.session = Session(options, resources, remark)

@@ -92,7 +92,7 @@ def trace_guest(
         require_streams()
     stdin, kernel = stdin or Input(), guest.software.kernel
     with ExitStack() as resources:
-        tracer = MachineTracer(options, guest.hardware.arch, guest.software, resources)
+        tracer = MachineTracer(options, guest.hardware.arch, guest.software, resources, remark)
         tracer.system.wants_tracing, tracer.system.ignores_guest = boot, paused
         tracer.session.keep_out(secrecy_of(guest.variables))
         log_file = resources.enter_context(Output(Path(log))) if log else None
@@ -108,6 +108,7 @@ def trace_guest(
         def heed_the_input(patience: float = 0) -> None:
             if stdin.is_awaited and not run.emulator.interrupted_by and stdin.has_news(patience):
                 relay.give_up()
+                tracer.session.files.withdraw()
                 raise _StartAgain
 
         def pump() -> int:
@@ -176,4 +177,4 @@ def _conclude(
         message = f"{failure}; {result.recording.path} holds the run until then"
         raise MachineFailed(message, failure.last_lines)
     read = frozenset(inode for inode, was_read in tracer.notes.files.items() if was_read)
-    return VmResult(result.recording, result.trace, result.exported, behaviour, read)
+    return VmResult(**vars(result), behaviour=behaviour, inodes_read=read)
