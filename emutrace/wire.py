@@ -4,6 +4,7 @@ import ctypes
 import struct
 from collections.abc import Iterator
 from enum import IntEnum
+from typing import NamedTuple
 
 
 class Kind(IntEnum):
@@ -40,6 +41,8 @@ class Kind(IntEnum):
     PHRASE = 30
     POST = 33
     AWAIT = 34
+    FILE = 129
+    JIT = 130
     SHORTFALL = 140
 
 
@@ -76,6 +79,50 @@ class Role(IntEnum):
     READ = 15
 
 
+class FileRole(IntEnum):
+    """What a syscall may do to code, or to a file that names code."""
+
+    OPEN = 1
+    OPENAT = 2
+    OPENAT2 = 3
+    CREAT = 4
+    TRUNCATE = 5
+    FTRUNCATE = 6
+    RENAME = 7
+    MPROTECT = 8
+    MUNMAP = 9
+    MREMAP = 10
+
+
+class FileStep(IntEnum):
+    PIECE = 0
+    SENT = 1
+    VDSO = 2
+    OFFERED = 3
+    CHANGES = 4
+
+
+class JitStep(IntEnum):
+    BLOCK = 0
+    MAP = 1
+    STALE_MAP = 2
+    DUMP = 3
+
+
+class Reply(IntEnum):
+    DONE = 1
+    SEND = 2
+
+
+class FileNote(NamedTuple):
+    slot: int
+    tid: int
+    descriptor: int
+    key: int
+    inode: int
+    size: int
+
+
 class Origin(IntEnum):
     """How a scope of a whole machine came to be."""
 
@@ -110,7 +157,9 @@ NONSENSE = (LookupError, ValueError, struct.error)
 WORD = struct.Struct("<I")
 # Each note starts with a sequence number, which the drain has already used, and a scope.
 SCOPE_NOTE = struct.Struct("<8xIII")
-MAP_NOTE = struct.Struct("<8xIQQQ")
+MAP_NOTE = struct.Struct("<8xIQQQQ")
+FILE_NOTE = struct.Struct("<12xIIiQQQ")
+JIT_NOTE = struct.Struct("<8xIQQQ")
 BLOCK_NOTE = struct.Struct("<8xIQI")
 NAME_NOTE = struct.Struct("<8xII16s")
 BARE_NOTE = struct.Struct("<8xI")
@@ -119,6 +168,7 @@ ALIAS_NOTE = struct.Struct("<8xIQI")
 PAGE_NOTE = struct.Struct("<8xIQ")
 MAILBOX_COUNTS, MAILBOX_COUNTS_AT, MAILBOX_TEXT_AT = struct.Struct("<III"), 12, 24
 MAILBOX_RUN, MAILBOX_DECLINED = 1, 2
+MAP_MOVED, FILE_PIECE_BYTES, PAGE_MARGIN = 1, 8192, 256
 GUEST_SYSCALLS = 512
 KERNEL_HOOKS = 96
 ANSWER_BYTES = 1 << 16
@@ -178,6 +228,7 @@ class SyscallRule(ctypes.Structure):
         ("role", ctypes.c_uint32),
         ("waits", ctypes.c_uint16),
         ("target", ctypes.c_uint16),
+        ("file_role", ctypes.c_uint32),
         ("captures", Capture * 4),
     )
 

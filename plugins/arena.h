@@ -20,6 +20,7 @@
 #define CACHE_LINE __attribute__((aligned(64)))
 
 enum { ARENA_SLOTS = 8192, ARENA_GUESTS = 8, GUEST_PATTERNS = 32 };
+enum { HELD_FILES = 1 << 14 };
 enum { GUEST_SYSCALLS = 512, SYSCALL_CAPTURES = 4 };
 
 /* A scope's block ids start here, so that what a wild pointer stores in a ring (zeros, small
@@ -41,6 +42,8 @@ struct ring {
 
 enum slot_state { SLOT_FREE, SLOT_CLAIMED, SLOT_LIVE };
 
+enum reply { REPLY_AWAITED, REPLY_DONE, REPLY_SEND };
+
 /* What one vCPU writes to. */
 struct slot {
     struct ring events;
@@ -50,6 +53,7 @@ struct slot {
     _Atomic uint32_t state CACHE_LINE;
     _Atomic uint32_t must_join; /* another thread ended */
     _Atomic uint32_t ending;    /* END_* */
+    _Atomic uint32_t reply;     /* to the note that the thread waits on */
     uint32_t scope, tid;
 };
 
@@ -106,9 +110,25 @@ enum { /* emutrace/syscalls/waits.py explains them */
     WAIT_FCNTL = 8192,
 };
 
+/* What a syscall may do to code, or to a file that names code. The first five take a path. */
+enum file_role {
+    FILES_NONE,
+    FILES_OPEN,
+    FILES_OPENAT,
+    FILES_OPENAT2,
+    FILES_CREAT,
+    FILES_TRUNCATE,
+    FILES_FTRUNCATE,
+    FILES_RENAME,
+    FILES_MPROTECT,
+    FILES_MUNMAP,
+    FILES_MREMAP,
+};
+
 struct syscall_rule {
     uint32_t role;
     uint16_t waits, target; /* WAIT_*; the argument that is the descriptor which it writes to */
+    uint32_t file_role;
     struct capture captures[SYSCALL_CAPTURES];
 };
 
@@ -251,6 +271,7 @@ struct arena {
     _Atomic uint32_t scopes;
     _Atomic uint32_t untraced_threads, untraced_execs;
     _Atomic uint64_t sequence CACHE_LINE;
+    _Atomic uint64_t held_files[HELD_FILES] CACHE_LINE; /* keys, each in its place, or none */
     struct guest guests[ARENA_GUESTS] CACHE_LINE;
     struct system system CACHE_LINE;
     struct slot slots[ARENA_SLOTS];

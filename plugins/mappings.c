@@ -1,83 +1,62 @@
-/* Tells the controller which file is where. A new mapping overrides the old ones beneath it, so
- * munmap needs no record. */
-#include <limits.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
+/* Tells the controller which file is where. Anonymous memory needs no note: the controller checks
+ * the bytes of whatever runs outside plain pages. */
 #include <sys/mman.h>
 
+#include "code_origins.h"
 #include "guest_memory.h"
 #include "stream.h"
-#include "user_mode.h"
 
-struct PACKED map_with_path {
-    struct map_note map;
-    char path[PATH_MAX];
-};
-
-static void note_map(struct map_with_path *note, size_t path_length)
+static void write_map(unsigned detail, uint64_t start, uint64_t size, uint64_t key, uint64_t offset)
 {
-    note->map.note.scope = scope;
-    write_note(REC_MAP, 0, &note->map.note, sizeof note->map + path_length);
+    struct map_note note = {{.scope = scope}, start, start + size, offset, key};
+    write_note(REC_MAP, detail, &note.note, sizeof note);
 }
 
-/* Not sscanf, for the reason given at option_number. */
-static uint64_t next_hex(const char **text)
+static uint64_t whole_pages(uint64_t size)
 {
-    uint64_t value = 0;
-    for (const char *c = *text;; c++) {
-        *text = c + 1;
-        if (*c >= '0' && *c <= '9')
-            value = value << 4 | (*c - '0');
-        else if (*c >= 'a' && *c <= 'f')
-            value = value << 4 | (*c - 'a' + 10);
-        else
-            return value;
-    }
+    return (size + PAGE - 1) & -(uint64_t)PAGE;
 }
 
-/* QEMU maps the program and its loader without a guest syscall. The guest has not started yet, so
- * it cannot see our descriptor. QEMU's own files are listed too, but hold no guest block. */
-void note_initial_mappings(void)
+void note_mapping(uint64_t start, uint64_t size, uint64_t key, uint64_t offset, bool is_plain)
 {
-    FILE *maps = fopen("/proc/self/maps", "re");
-    if (!maps)
-        return;
-    char line[PATH_MAX];
-    while (fgets(line, sizeof line, maps)) {
-        const char *field = line, *path = strchr(line, '/');
-        struct map_with_path note;
-        note.map.start = next_hex(&field) - guest_base;
-        note.map.end = next_hex(&field) - guest_base;
-        field += sizeof "rwxp";
-        note.map.file_offset = next_hex(&field);
-        if (path) {
-            size_t length = strcspn(path, "\n");
-            memcpy(note.path, path, length);
-            note_map(&note, length);
-        }
-    }
-    fclose(maps);
+    if (key)
+        write_map(0, start, size, key, offset);
+    if (key && is_plain)
+        add_plain_pages(start, size);
+    else
+        drop_plain_pages(start, size);
 }
 
 void note_mmap(enum syscall_role role, const uint64_t given[6], uint64_t address)
 {
-    enum { LENGTH = 1, FLAGS = 3, DESCRIPTOR = 4, OFFSET = 5 };
+    enum { LENGTH = 1, PROTECTION, FLAGS, DESCRIPTOR, OFFSET };
     uint64_t arguments[6];
     for (int i = 0; i < 6; i++) {
         arguments[i] = guest_unsigned(given[i]);
         if (role == ROLE_MMAP_INDIRECT && !guest_word(given[0], i, &arguments[i]))
             return;
     }
-    struct map_with_path note;
-    note.map.start = address;
-    note.map.end = address + ((arguments[LENGTH] + 4095) & ~4095ull);
-    note.map.file_offset = arguments[OFFSET] << (role == ROLE_MMAP_PAGES ? 12 : 0);
-    ssize_t length = 0;
-    if (!(arguments[FLAGS] & MAP_ANONYMOUS)) {
-        char link[64];
-        snprintf(link, sizeof link, "/proc/thread-self/fd/%d", (int)arguments[DESCRIPTOR]);
-        length = readlink(link, note.path, sizeof note.path);
-    }
-    note_map(&note, length < 0 ? 0 : length);
+    uint64_t offset = arguments[OFFSET] << (role == ROLE_MMAP_PAGES ? 12 : 0), key = 0;
+    /* A JIT maps its memory shared, so that it can write to it at another address. */
+    bool is_private = !(arguments[FLAGS] & MAP_SHARED);
+    if (!(arguments[FLAGS] & MAP_ANONYMOUS))
+        key = hold_file(arguments[DESCRIPTOR], offset,
+                        is_private && arguments[PROTECTION] & PROT_EXEC);
+    note_mapping(address, whole_pages(arguments[LENGTH]), key, offset,
+                 is_private && !(arguments[PROTECTION] & PROT_WRITE));
+}
+
+/* This only lets the controller give up a file sooner. */
+void note_munmap(uint64_t start, uint64_t size)
+{
+    if (drop_plain_pages(start, size))
+        write_map(0, start, whole_pages(size), 0, 0);
+}
+
+void note_mremap(const uint64_t arguments[6], uint64_t address)
+{
+    enum { OLD_ADDRESS, OLD_LENGTH, LENGTH };
+    if (drop_plain_pages(arguments[OLD_ADDRESS], arguments[OLD_LENGTH]))
+        write_map(MAP_MOVED, address, whole_pages(arguments[LENGTH]), 0, arguments[OLD_ADDRESS]);
+    drop_plain_pages(address, arguments[LENGTH]);
 }

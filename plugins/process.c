@@ -4,6 +4,7 @@
 #include <string.h>
 #include <sys/prctl.h>
 
+#include "code_origins.h"
 #include "stream.h"
 #include "user_mode.h"
 
@@ -19,6 +20,7 @@ static void note_scope(uint32_t which, uint32_t parent, pid_t pid)
 /* The parent announces the child, since only its rings know where the fork falls. */
 static void before_fork(void)
 {
+    flush_jit_map();
     child_scope = ++arena->scopes;
     note_scope(child_scope, scope, 0);
     write_event(REC_FORK, 0, &child_scope, sizeof child_scope);
@@ -31,6 +33,7 @@ static void in_forked_child(void)
     stream_forget();
     note_scope(scope, parent, getpid());
     thread_begin();
+    find_stale_jit_map();
 }
 
 void process_begin(void)
@@ -38,6 +41,7 @@ void process_begin(void)
     prctl(PR_GET_NAME, emulator_name);
     note_scope(scope, 0, getpid());
     note_initial_mappings();
+    find_stale_jit_map();
     remember_surroundings();
     pthread_atfork(before_fork, NULL, in_forked_child);
 }

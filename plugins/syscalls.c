@@ -5,6 +5,7 @@
 
 #include "accesses.h"
 #include "captures.h"
+#include "code_origins.h"
 #include "guest_memory.h"
 #include "messages.h"
 #include "secrecy.h"
@@ -52,6 +53,8 @@ void on_syscall(int64_t number, const uint64_t given[6])
     if (record_accesses)
         before_effects(number, arguments);
     post_wakes(rule, arguments);
+    if (rule->file_role)
+        before_file_syscall(rule->file_role, arguments);
 
     if (rule->role == ROLE_EXIT) {
         thread_note_name();
@@ -78,6 +81,8 @@ void on_syscall_return(int64_t number, int64_t result)
         fix_randomness(number, arguments, result);
         bool withholds = rule->role == ROLE_READ && result && is_private(arguments[0]);
         write_captures(rule, ALL_CAPTURES | withholds * NO_PREVIEWS, true, arguments, result);
+        if (rule->file_role)
+            after_file_syscall(rule->file_role, arguments, result);
         if (rule->role >= ROLE_MMAP && rule->role <= ROLE_MMAP_INDIRECT)
             note_mmap(rule->role, arguments, result);
         else if (rule->role == ROLE_PRCTL && arguments[0] == PR_SET_NAME)

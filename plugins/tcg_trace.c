@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "accesses.h"
+#include "code_origins.h"
 #include "guest_memory.h"
 #include "interception.h"
 #include "qemu_api.h"
@@ -126,6 +127,7 @@ static void on_translation(struct qemu_block *block)
     if (arena->detached)
         return qemu_plugin_register_vcpu_tb_exec_cb(block, on_untraced_block, CALLBACK_PLAIN, NULL);
 
+    before_translating(qemu_plugin_insn_vaddr(qemu_plugin_tb_get_insn(block, 0)));
     struct translation it = describe_block(block);
     run_callback *callback = it.body.stack_writes & STACK_SWITCHED ? on_switching_block
                              : it.body.stack_writes                ? on_adjusting_block
@@ -163,6 +165,7 @@ EXPORTED int qemu_plugin_install(uint64_t id, const struct qemu_info *info, int 
     struct qemu_events events = {on_translation, on_qemu_syscall, on_qemu_syscall_return,
                                  process_end};
     install_repairs();
+    watch_loader();
     qemu_subscribe(id, info, events);
     return 0;
 }

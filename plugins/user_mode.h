@@ -13,10 +13,6 @@ void process_end(void);
 /* signals.c. False if this QEMU does not allow it. */
 bool watch_process(void);
 
-/* mappings.c */
-void note_initial_mappings(void);
-void note_mmap(enum syscall_role, const uint64_t arguments[6], uint64_t address);
-
 /* syscalls.c */
 void on_syscall(int64_t number, const uint64_t arguments[6]);
 void on_syscall_return(int64_t number, int64_t result);

@@ -34,14 +34,14 @@ enum record_kind {
     REC_END,    /* the host time at which the thread was found gone; detail: END_* */
     /* In a stream's code ring. Each payload starts with struct note. */
     REC_SCOPE, /* struct scope_note; in system mode, detail: SCOPE_*, and any arguments follow */
-    REC_MAP,   /* struct map_note, then the path */
+    REC_MAP,   /* struct map_note; detail: MAP_MOVED */
     REC_BLOCK, /* struct block_note, the instructions' lengths, their bytes; detail: their set */
     REC_NAME,  /* struct name_note */
     REC_EXEC,  /* struct exec_note */
     REC_DEATH, /* struct note alone; detail: the signal that is about to kill the process */
     /* In system mode only. */
     REC_ALIAS,    /* struct alias_note: as REC_BLOCK, for known code that runs in another page */
-    REC_PAGE,     /* struct page_note, then what a page of user code now holds */
+    REC_PAGE,     /* struct page_note, then what a page of user code now holds; see PAGE_MARGIN */
     REC_QUESTION, /* struct page_note, then a block's bytes: whose kernel code is this? */
     REC_MESSAGE,  /* struct note, then text from the guest, or from a hook */
     /* In any ring: go on at its start. */
@@ -59,6 +59,8 @@ enum record_kind {
 
     /* Later notes. */
     FIRST_LATER_NOTE = 128,
+    REC_FILE = 129, /* struct file_note, then a piece or the path; detail: its file_step */
+    REC_JIT = 130,  /* struct jit_note for a JIT_BLOCK, else as REC_FILE; detail: its jit_step */
     REC_SHORTFALL = 140, /* struct note, then what its shortfall_kind, the detail, says */
 
     RECORD_KINDS = 160,
@@ -292,7 +294,35 @@ struct PACKED scope_note {
 
 struct PACKED map_note {
     struct note note;
-    uint64_t start, end, file_offset;
+    uint64_t start, end;
+    uint64_t file_offset; /* with MAP_MOVED, the old address */
+    uint64_t key;         /* of a file that the controller holds, or 0 for none */
+};
+
+enum { MAP_MOVED = 1, FILE_PIECE_BYTES = 8192 };
+enum { PAGE_MARGIN = 256 }; /* In user mode, a REC_PAGE has so many more bytes on each side. */
+
+enum file_step {
+    FILE_PIECE,   /* the size says where it belongs; pieces of zeros are left out */
+    FILE_SENT,    /* all pieces are there */
+    FILE_VDSO,    /* likewise; the inode is its address */
+    FILE_OFFERED, /* the controller may open it, or reply that it must be sent */
+    FILE_CHANGES, /* a guest is about to write to it */
+};
+
+struct PACKED file_note {
+    struct note note;
+    uint32_t slot, tid; /* the tid is 0 unless the thread waits for a reply */
+    int32_t descriptor;
+    uint64_t key, inode, size;
+};
+
+enum jit_step { JIT_BLOCK, JIT_MAP, JIT_STALE_MAP, JIT_DUMP };
+
+/* The next block is in no plain page. */
+struct PACKED jit_note {
+    struct note note;
+    uint64_t address, host_ns, map_size;
 };
 
 struct PACKED block_note {

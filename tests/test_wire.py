@@ -50,6 +50,11 @@ def test_c_and_python_agree():
         **constants("WAIT_", Wait),
         **struct_layout("syscall_rule", wire.SyscallRule),
         "HEADER(REC_AWAIT, 5, 2)": wire.header(wire.Kind.AWAIT, 5, 2),
+        **constants("FILES_", wire.FileRole),
+        **constants("FILE_", wire.FileStep),
+        **constants("JIT_", wire.JitStep),
+        **constants("REPLY_", wire.Reply),
+        **{name: getattr(wire, name) for name in ("MAP_MOVED", "FILE_PIECE_BYTES", "PAGE_MARGIN")},
         **constants("SIZE_", syscalls.Size),
         **constants("FRAME_", layouts.FrameFlag),
         **constants("FUNCTION_", layouts.FunctionFlag),
@@ -93,7 +98,7 @@ def test_c_and_python_agree():
         "offsetof(struct mailbox, text)": wire.MAILBOX_TEXT_AT,
         **{
             f"sizeof(struct {name}_note)": getattr(wire, f"{name.upper()}_NOTE").size
-            for name in ("scope", "map", "block", "name", "exec", "alias", "page")
+            for name in ("scope", "map", "block", "name", "exec", "alias", "page", "file", "jit")
         },
         **struct_layout("guest", wire.Guest),
         **struct_layout("syscall_abi", wire.SyscallAbi),

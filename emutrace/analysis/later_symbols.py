@@ -5,6 +5,7 @@ from collections.abc import Collection, Generator, Sequence
 from contextlib import closing
 from pathlib import Path
 
+from emutrace.analysis.later_jit_names import PERFS_NAME, add_jit_names, is_jit_file
 from emutrace.analysis.same_build import is_that_build
 from emutrace.analysis.source_positions import source_tables
 from emutrace.errors import EmutraceError
@@ -15,11 +16,16 @@ from emutrace.symbols import Image
 
 
 def add_symbols(reader: RecordingReader, place: Path) -> None:
-    """`place` is an ELF file, or a folder with some at any depth. The recording's file stays as
+    """`place` is an ELF file, a JIT's map, or a folder with some. The recording's file stays as
     it is."""
     if not place.exists():
         raise EmutraceError(f"{place}: no such file or folder: correct --symbols")
-    code, has_matched = reader.code, False
+    if is_jit_file(place):
+        add_jit_names(reader, place, must_fit=True)
+        return
+    maps = (each for each in sorted(place.glob("*")) if PERFS_NAME.fullmatch(each.name))
+    fitting = [each for each in maps if each.is_file() and add_jit_names(reader, each, False)]
+    code, has_matched = reader.code, bool(fitting)
     build_ids = {each.build_id for each in code.modules if each.build_id}
     for image in images_in(place, build_ids):
         modules = {n for n, each in enumerate(code.modules) if each.build_id == image.build_id}

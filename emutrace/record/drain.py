@@ -43,6 +43,8 @@ _guest = native.function("drain_guest", POINTER(wire.Guest), c_void_p, c_uint32)
 _system = native.function("drain_system", POINTER(wire.System), c_void_p)
 _read_guest = native.function("drain_read_guest", c_bool, c_void_p)
 _answer = native.function("drain_answer", None, c_void_p)
+_reply = native.function("drain_reply", None, c_void_p, c_uint32, c_uint32)
+_forget_file = native.function("drain_forget_file", None, c_void_p, ctypes.c_uint64)
 _set_ids = native.function("drain_set_ids", None, c_void_p, c_uint32, c_void_p, c_size_t)
 _mute = native.function("drain_mute", None, c_void_p, ctypes.c_char_p, c_size_t)
 _has_scope = native.function("drain_has_scope", c_bool, c_void_p, c_uint32)
@@ -164,6 +166,14 @@ class Drain:
 
     def answer(self) -> None:
         _answer(self._drain)
+
+    def reply(self, slot: int, reply: wire.Reply) -> None:
+        """Let a thread go on that waits on a note."""
+        _reply(self._drain, slot, reply)
+
+    def forget_file(self, key: int) -> None:
+        """Have the next guest that maps this file hand it over again."""
+        _forget_file(self._drain, key)
 
     def sleep(self, milliseconds: int) -> None:
         """Wait, unless a guest needs us sooner."""

@@ -8,7 +8,7 @@ from emutrace.arch import Arch, Machine
 from emutrace.arch.base import SyscallAbi
 from emutrace.syscalls.effects import effects
 from emutrace.syscalls.waits import TARGETS, WAITS
-from emutrace.wire import Role
+from emutrace.wire import FileRole, Role
 
 ROLES = {
     "mmap": Role.MMAP,
@@ -25,6 +25,13 @@ ROLES = {
     **dict.fromkeys(syscalls.LOOK_UPS, Role.STAT),
     "write": Role.WRITE,
     **dict.fromkeys(("read", "pread64", "readv", "preadv", "preadv2"), Role.READ),
+}
+FILE_ROLES = {
+    **{role.name.lower(): role for role in FileRole},
+    "truncate64": FileRole.TRUNCATE,
+    "ftruncate64": FileRole.FTRUNCATE,
+    **dict.fromkeys(("renameat", "renameat2"), FileRole.RENAME),
+    "pkey_mprotect": FileRole.MPROTECT,
 }
 
 
@@ -45,6 +52,8 @@ def describe_guest(arch: Arch, guest: wire.Guest) -> None:
         if name in WAITS:
             rule = guest.syscalls[number]
             rule.waits, rule.target = WAITS[name], TARGETS.get(name, 0)
+        if name in FILE_ROLES:
+            guest.syscalls[number].file_role = FILE_ROLES[name]
         if name in ROLES:
             is_indirect = name == "mmap" and arch.mmap_is_indirect
             guest.syscalls[number].role = Role.MMAP_INDIRECT if is_indirect else ROLES[name]

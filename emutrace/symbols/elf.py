@@ -1,7 +1,5 @@
 """The structure of an untrusted ELF file. Whatever is damaged reads as absent."""
 
-import os
-import stat
 import struct
 import zlib
 from collections.abc import Callable
@@ -14,6 +12,7 @@ from elftools.elf.constants import P_FLAGS, SH_FLAGS, SHN_INDICES
 from elftools.elf.structs import ELFStructs
 
 from emutrace.symbols.model import DAMAGE, MAX_STRING
+from emutrace.symbols.open_file import OpenFile
 
 MAX_INFLATED = 1 << 31
 NT_GNU_BUILD_ID = 3
@@ -47,41 +46,6 @@ def c_string(data: bytes, offset: int) -> bytes:
     """The string at offset; empty if it lies outside data or has no end in sight."""
     end = data.find(b"\0", offset, offset + MAX_STRING)
     return data[offset:end] if end >= 0 else b""
-
-
-def identity_of(status: os.stat_result) -> str:
-    """Another for each version of each file: no program can set the time of the last change."""
-    return f"{status.st_ino:x}-{status.st_size:x}-{status.st_mtime_ns:x}-{status.st_ctime_ns:x}"
-
-
-class OpenFile:
-    """Reads by descriptor, which outlives the name. A mapping would fault if the file shrank."""
-
-    def __init__(self, path: Path, *, may_grow: bool = False) -> None:
-        if not stat.S_ISREG(path.stat().st_mode):  # Opening a pipe or a device may block.
-            raise OSError(f"{path} is no regular file")
-        self._file = path.open("rb", buffering=0)
-        self._may_grow = may_grow
-        status = os.fstat(self._file.fileno())
-        self.size, self._modified = status.st_size, status.st_mtime_ns
-        self.identity = identity_of(status)
-
-    def _version(self) -> tuple[int, int]:
-        status = os.fstat(self._file.fileno())
-        return status.st_size, status.st_mtime_ns
-
-    def read(self, offset: int, size: int) -> bytes:
-        """Up to size bytes; none once the file was rewritten, since they are another program's."""
-        if self._file.closed or not 0 <= offset < self.size or size <= 0:
-            return b""
-        try:
-            data = os.pread(self._file.fileno(), min(size, self.size - offset), offset)
-            return data if self._may_grow or self._version() == (self.size, self._modified) else b""
-        except OSError:
-            return b""
-
-    def close(self) -> None:
-        self._file.close()
 
 
 class Elf:
@@ -124,8 +88,14 @@ class Elf:
 
     @classmethod
     def from_bytes(cls, data: bytes) -> "Elf | None":
+        return cls.read_by(_memory_reader(data))
+
+    @classmethod
+    def read_by(
+        cls, read: Reader, path: Path | None = None, identity: str | None = None
+    ) -> "Elf | None":
         try:
-            return cls(_memory_reader(data), lambda: None)
+            return cls(read, lambda: None, path, identity)
         except (ConstructError, *DAMAGE):
             return None
 

@@ -1,62 +1,99 @@
-"""The names that a JIT compiler publishes in /tmp/perf-PID.map."""
+"""The two files in which a JIT compiler names its code for perf: a map, and a jitdump."""
 
 import re
-from bisect import bisect_left, bisect_right
-from contextlib import closing, suppress
-from pathlib import Path
+import struct
+from contextlib import suppress
+from typing import NamedTuple
 
-from emutrace.symbols.elf import OpenFile
-from emutrace.symbols.model import NO_LIMIT, Function, Span
+from emutrace.symbols.model import DAMAGE, NO_LIMIT
 from emutrace.text import from_guest
 
 LINE = re.compile(
     rb"^[ \t]*(?:0x)?([0-9a-f]{1,16})[ \t]+(?:0x)?([0-9a-f]{1,16})[ \t]+(\S[^\r\n]*)",
     re.IGNORECASE | re.MULTILINE,
 )
+BYTE_ORDERS = {b"DTiJ": "<", b"JiTD": ">"}  # By a jitdump's first bytes.
+CODE_LOAD, CODE_MOVE, DEBUG_INFO = range(3)
+RECORD_HEAD = 16
+V8_MARK, V8_SHIFT = 0xDEADBEEF, 64  # V8 adds this to the addresses of lines, for an old perf.
+
+
+class JitFunction(NamedTuple):
+    start: int
+    end: int
+    name: str
+    # The rest only a jitdump has.
+    code: bytes = b""
+    written_ns: int = 0
+    lines: tuple[tuple[int, str, int], ...] = ()  # From which offset on, the file and the line.
 
 
 class PerfMap:
-    """Follows the file as it grows. A later entry replaces what it overlaps."""
+    """Takes a file piece by piece, as it grows."""
 
-    def __init__(self, path: Path) -> None:
-        self._path = path
-        self._seen = 0  # The file's size at the last reading.
-        self._parsed = 0  # Up to its last whole line.
-        self._starts: list[int] = []
-        self._spans: list[Span] = []  # Sorted and disjoint.
+    def __init__(self) -> None:
+        self._rest = b""
 
-    def function_at(self, address: int) -> tuple[Function | None, int]:
-        """The function, and the first address above where the answer may differ for now."""
-        with suppress(OSError):
-            self._catch_up()
-        index = bisect_right(self._starts, address)
-        if index and address < (span := self._spans[index - 1]).end:
-            return span.function, span.end
-        return None, self._starts[index] if index < len(self._starts) else NO_LIMIT
-
-    def _catch_up(self) -> None:
-        if self._path.stat().st_size == self._seen:
-            return
-        with closing(OpenFile(self._path, may_grow=True)) as file:
-            if file.size < self._seen:  # Begun anew, as after an exec.
-                self._parsed, self._starts, self._spans = 0, [], []
-            news = file.read(self._parsed, file.size)
-        self._seen = file.size
-        whole = news.rfind(b"\n") + 1
-        self._parsed += whole
-        for start_digits, size_digits, name in LINE.findall(news, 0, whole):
-            start, size = int(start_digits, 16), int(size_digits, 16)
-            if 0 < size <= NO_LIMIT - start:
-                self._add(Span(start, start + size, Function(from_guest(name.rstrip()), start)))
-
-    def _add(self, new: Span) -> None:
-        first = max(bisect_right(self._starts, new.start) - 1, 0)
-        last = bisect_left(self._starts, new.end)
-        old = self._spans[first:last]
-        pieces = [
-            *(s._replace(end=min(s.end, new.start)) for s in old[:1] if s.start < new.start),
-            new,
-            *(s._replace(start=new.end) for s in old[-1:] if s.end > new.end),
+    def feed(self, more: bytes) -> list[JitFunction]:
+        whole, _, self._rest = (self._rest + more).rpartition(b"\n")
+        rows = ((int(start, 16), int(size, 16), name) for start, size, name in LINE.findall(whole))
+        return [
+            JitFunction(start, start + size, from_guest(name.rstrip()))
+            for start, size, name in rows
+            if 0 < size <= NO_LIMIT - start
         ]
-        self._spans[first:last] = pieces
-        self._starts[first:last] = [piece.start for piece in pieces]
+
+
+class JitDump:
+    """Likewise. It passes over a record that makes no sense."""
+
+    def __init__(self) -> None:
+        self._rest = bytearray()
+        self._order: str | None = None
+        self._shift = 0
+        self._loaded: dict[int, JitFunction] = {}  # By address.
+        self._lines: dict[int, list[tuple[int, str, int]]] = {}  # They come before their code.
+
+    def feed(self, more: bytes) -> list[JitFunction]:
+        data, found = self._rest, []
+        data += more
+        if self._order is None and len(data) >= 20 and (order := BYTE_ORDERS.get(bytes(data[:4]))):
+            size, mark = struct.unpack_from(order + "8xI4xI", data)
+            if 20 <= size <= len(data):
+                self._order, self._shift = order, V8_SHIFT * (mark == V8_MARK)
+                del data[:size]
+        while self._order and len(data) >= RECORD_HEAD:
+            kind, size, time = struct.unpack_from(self._order + "IIQ", data)
+            if not RECORD_HEAD <= size <= len(data):
+                break
+            with suppress(*DAMAGE):
+                if function := self._read(self._order, kind, bytes(data[RECORD_HEAD:size])):
+                    self._loaded[function.start] = function
+                    found.append(function._replace(written_ns=time))
+            del data[:size]
+        return [each for each in found if each.name and each.start < each.end <= NO_LIMIT]
+
+    def _read(self, order: str, kind: int, body: bytes) -> JitFunction | None:
+        if kind == CODE_LOAD:
+            start, size = struct.unpack_from(order + "16xQQ", body)
+            name, _, code = body[40:].partition(b"\0")
+            lines = sorted((at - start, file, n) for at, file, n in self._lines.pop(start, ()))
+            return JitFunction(start, start + size, from_guest(name), code[:size], 0, tuple(lines))
+        if kind == CODE_MOVE:
+            old, start, size = struct.unpack_from(order + "16xQQQ", body)
+            return self._loaded[old]._replace(start=start, end=start + size)
+        if kind == DEBUG_INFO:
+            (start, count), at, file = struct.unpack_from(order + "QQ", body), 16, ""
+            self._lines[start] = []
+            for _ in range(count):
+                address, line = struct.unpack_from(order + "QI", body, at)
+                name = body[at + 16 : body.index(b"\0", at + 16)]
+                file = file if name == b"\xff" else from_guest(name)  # That says "the same".
+                self._lines[start].append((address - self._shift, file, line))
+                at += 16 + len(name) + 1
+        return None
+
+
+def jit_functions_in(data: bytes) -> list[JitFunction]:
+    """Read a whole file of either kind."""
+    return JitDump().feed(data) if data[:4] in BYTE_ORDERS else PerfMap().feed(data + b"\n")

@@ -3,9 +3,8 @@
 import os
 import signal
 import stat
-from array import array
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -19,10 +18,9 @@ from emutrace.record.mailbox import ExecRequest, answer_exec
 from emutrace.store.roster import Roster, Scope, check_scope
 from emutrace.text import from_guest
 from emutrace.tracing import host_processes
-from emutrace.tracing.address_space import AddressSpace
-from emutrace.tracing.codebook import Codebook, Translation
+from emutrace.tracing.codebook import Translation
 from emutrace.tracing.launcher import Launcher
-from emutrace.tracing.modules import Modules, OpenModule
+from emutrace.tracing.process_code import CodeOrigins, ProcessCode
 from emutrace.tracing.shortfalls import Shortfalls
 from emutrace.wire import Kind
 
@@ -37,18 +35,16 @@ class _Image(NamedTuple):
 @dataclass
 class _LiveScope:
     image: _Image
+    code: ProcessCode
     pid: int = 0  # Unknown until a forked child reports.
-    space: AddressSpace = field(default_factory=AddressSpace)
-    ids: "array[int]" = field(default_factory=lambda: array("I"))
-    modules: dict[str, OpenModule] = field(default_factory=dict)  # By path.
 
 
 class Processes:
     def __init__(
-        self, drain: Drain, launcher: Launcher, roster: Roster, codebook: Codebook, modules: Modules
+        self, drain: Drain, launcher: Launcher, roster: Roster, origins: CodeOrigins
     ) -> None:
         self._drain, self._launcher, self._roster = drain, launcher, roster
-        self._codebook, self._modules = codebook, modules
+        self._origins = origins
         self._scopes: dict[int, _LiveScope] = {}
         self._latest: dict[int, int] = {}  # The scope of each pid.
         self._execs: dict[int, _Image] = {}  # By pid: answered, but not yet back in the trace.
@@ -67,7 +63,7 @@ class Processes:
                 self._drain.report_damage()
                 break
         for scope in changed & self._scopes.keys():
-            self._drain.set_ids(scope, self._scopes[scope].ids)
+            self._drain.set_ids(scope, self._scopes[scope].code.ids)
 
     def is_exec_under_way(self) -> bool:
         return any(map(host_processes.is_running, self._execs))
@@ -89,6 +85,7 @@ class Processes:
         for scope in self._gone:
             if not self._drain.has_threads(scope):
                 self._drain.forget(scope)
+                self._scopes[scope].code.close()
                 pid = self._scopes.pop(scope).pid
                 if self._latest.get(pid) == scope:
                     del self._latest[pid]
@@ -99,20 +96,19 @@ class Processes:
             if live.pid
             and (self._latest.get(live.pid) != scope or not host_processes.is_running(live.pid))
         ]
-        if self._modules.has_too_many():
-            scopes = self._scopes.values()
-            self._modules.close_all_but({each for live in scopes for each in live.modules.values()})
+        self._origins.release_all_but(live.code for live in self._scopes.values())
 
     def _read_note(self, kind: int, detail: int, payload: bytes) -> int:
         if kind == Kind.BLOCK:
             scope, address, count = wire.BLOCK_NOTE.unpack_from(payload)
             block = Translation(address, count, detail, payload[wire.BLOCK_NOTE.size :])
-            self._on_block(self._scopes[scope], block)
-        elif kind == Kind.MAP:
-            scope, start, end, offset = wire.MAP_NOTE.unpack_from(payload)
-            path = os.fsdecode(payload[wire.MAP_NOTE.size :].rstrip(b"\0"))
-            self._scopes[scope].space.map(start, end, offset, path)
-            self._scopes[scope].modules.pop(path, None)  # The file may have been replaced.
+            self._scopes[scope].code.on_block(block)
+        elif kind in (Kind.MAP, Kind.PAGE, Kind.JIT):
+            (scope,) = wire.BARE_NOTE.unpack_from(payload)
+            self._scopes[scope].code.on_note(kind, detail, payload)
+        elif kind == Kind.FILE:
+            (scope,) = wire.BARE_NOTE.unpack_from(payload)
+            self._origins.files.on_note(detail, payload)
         elif kind == Kind.SCOPE:
             scope, parent, pid = wire.SCOPE_NOTE.unpack(payload)
             self._on_scope(scope, parent, pid)
@@ -136,37 +132,29 @@ class Processes:
             answer_exec(mailbox, partial(self._on_exec, self._scopes[scope]))
         return int(scope)
 
-    def _on_block(self, live: _LiveScope, block: Translation) -> None:
-        arch, mapping = live.image.program.arch, live.space.at(block.address)
-        if mapping is None:
-            module, base = self._modules.anonymous(arch, live.pid), 0
-        else:
-            if mapping.path not in live.modules:
-                live.modules[mapping.path] = self._modules.file(
-                    mapping.path, arch, live.image.sysroot
-                )
-            module, base = live.modules[mapping.path], mapping.base
-        live.ids.append(self._codebook.block_id(arch, module, base, block))
+    def _begin_scope(self, scope: int, image: _Image) -> None:
+        code = ProcessCode(self._origins, image.program.arch, image.sysroot, scope)
+        self._scopes[scope] = _LiveScope(image, code)
 
     def _on_scope(self, scope: int, parent_scope: int, pid: int) -> None:
         check_scope(scope)
         if not pid:
             old = self._scopes[parent_scope]
-            self._scopes[scope] = replace(
-                old, pid=0, space=AddressSpace(old.space), ids=old.ids[:], modules=dict(old.modules)
-            )
+            self._scopes[scope] = replace(old, pid=0, code=old.code.fork(scope))
             return
         parent: int | None
         if parent_scope:
             process, parent = scope, self._roster.scopes[parent_scope].pid
         elif pid in self._execs:
-            self._scopes[scope] = _LiveScope(self._execs.pop(pid))
+            self._begin_scope(scope, self._execs.pop(pid))
+            self._scopes[self._latest[pid]].code.close()
             before = self._roster.scopes[self._latest[pid]]
             process, parent = before.process, before.parent
         else:
-            self._scopes[scope] = _LiveScope(_Image(self._launcher.program, self._launcher.sysroot))
+            self._begin_scope(scope, _Image(self._launcher.program, self._launcher.sysroot))
             process, parent = scope, None
         self._scopes[scope].pid, self._latest[pid] = pid, scope
+        self._scopes[scope].code.history.pid = pid
         program = self._scopes[scope].image.program
         self._roster.add_scope(
             Scope(scope, pid, process, parent, program.shown_argv, program.arch.name)

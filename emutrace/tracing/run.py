@@ -11,6 +11,7 @@ from emutrace.record.secrecy import Secrecy
 from emutrace.recording import Outcome
 from emutrace.tracing.launcher import Launcher
 from emutrace.tracing.launchers import open_launcher
+from emutrace.tracing.process_code import CodeOrigins
 from emutrace.tracing.processes import Processes
 from emutrace.tracing.request import RunRequest
 from emutrace.tracing.session import BUSY_WORDS, NAP_MILLISECONDS, Remark, RunResult, Session
@@ -22,19 +23,25 @@ ORPHAN_NOTICE_SECONDS = 1.0
 def trace(request: RunRequest, remark: Remark = lambda text: None) -> RunResult:
     with ExitStack() as resources:
         launcher = resources.enter_context(open_launcher(request, remark))
-        session = Session(request, resources, remark, launcher.on_host)
-        return _Run(request, launcher, session, remark).record()
+        session = Session(request, resources, remark)
+        origins = CodeOrigins(session.drain, session.codebook, session.modules, launcher.on_host)
+        resources.callback(origins.close)
+        return _Run(request, launcher, session, origins, remark).record()
 
 
 class _Run:
     def __init__(
-        self, request: RunRequest, launcher: Launcher, session: Session, remark: Remark
+        self,
+        request: RunRequest,
+        launcher: Launcher,
+        session: Session,
+        origins: CodeOrigins,
+        remark: Remark,
     ) -> None:
         self._request, self._launcher, self._remark = request, launcher, remark
         self._session, self._drain, self._recorder = session, session.drain, session.recorder
-        self._processes = Processes(
-            session.drain, launcher, session.roster, session.codebook, session.modules
-        )
+        self._origins = origins
+        self._processes = Processes(session.drain, launcher, session.roster, self._origins)
         self._timed_out = False
         if request.paused:
             self._recorder.pause()
@@ -69,6 +76,7 @@ class _Run:
                     f"{qemu.path} ended before {program.spelled} ran one "
                     "instruction: see its message above, or run `emutrace doctor`"
                 )
+        self._session.generated = self._origins.name_generated_code(self._session.roster)
         return self._session.finish(self._outcome(child), self._processes.fatal_signals)
 
     def _follow(self, child: Child) -> None:
@@ -122,7 +130,7 @@ class _Run:
         return Outcome(
             *child.ending,
             self._timed_out,
-            tuple(losses),
+            (*losses, *self._origins.files.losses()),
             untraced=tuple(losses),
             refused_by_qemu=tuple(shortfalls.refused),
             qemu_faults=tuple(shortfalls.faults),

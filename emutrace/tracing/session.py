@@ -20,6 +20,7 @@ from emutrace.recording import Outcome, Recording
 from emutrace.replay.engine import Engine, Options
 from emutrace.store.chunks import ChunkWriter, Kind
 from emutrace.store.code import Code
+from emutrace.store.generated import History
 from emutrace.store.reader import RecordingReader
 from emutrace.store.roster import Roster
 from emutrace.store.writer import RecordingWriter
@@ -50,21 +51,15 @@ class RunResult:
 
 
 class Session:
-    def __init__(
-        self,
-        options: TraceOptions,
-        resources: ExitStack,
-        remark: Remark,
-        on_host: Callable[[str], Path] = Path,
-    ) -> None:
-        """`on_host` gives our way to a file that the guest's QEMU names."""
+    def __init__(self, options: TraceOptions, resources: ExitStack, remark: Remark) -> None:
         self._options = options
         self.files = RunFiles(options, resources, remark)
         self.file, self._trace_file = self.files.recording, self.files.export
         self.drain = resources.enter_context(Drain())
         self.code, self.roster = Code(), Roster()
         self.codebook = Codebook(self.code)
-        self.modules = Modules(self.code, [Path(each) for each in options.debug_dirs], on_host)
+        self.modules = Modules(self.code, [Path(each) for each in options.debug_dirs])
+        self.generated: list[History] = []
         resources.callback(self.modules.close)
         stored = (self.file, self.code, self.roster, options.mem, options.last)
         watcher = options.on_batch
@@ -163,7 +158,7 @@ class Session:
         census, engine = self._census, self._engine
         engine.finish()
         census.collect(engine)
-        if not self._is_whole or self.recorder.was_paused:
+        if not self._is_whole or self.recorder.was_paused or self.code.renamings:
             self._timeline = None
             census, engine = take_census(RecordingReader(self.file.path), None)
         if self.recorder.is_paused:  # The stacks at a crash are worth having all the same.
@@ -194,6 +189,8 @@ class Session:
             file.write(Kind.SOURCES, sources.pack())
         for variables in self.modules.variable_tables():
             file.write(Kind.VARIABLES, variables.pack())
+        if self.generated:
+            file.write_json(Kind.GENERATED, [vars(each) for each in self.generated])
         file.write(Kind.MEMORY, self._memory.facts(self.writer.dropped_until).pack())
 
     def _check_watched(self) -> tuple[list[str], list[str]]:

@@ -1,39 +1,49 @@
-import os
+import struct
 
 from hypothesis import given
 from hypothesis import strategies as st
 
-from emutrace.symbols import Function, PerfMap
+from emutrace.symbols.perf_map import JitDump, JitFunction, PerfMap, jit_functions_in
 
 
-def test_the_map_is_followed_as_it_grows(tmp_path):
-    path = tmp_path / "perf-1.map"
-    perf_map = PerfMap(path)
-    assert perf_map.function_at(0x1000)[0] is None
-    with path.open("wb", buffering=0) as file:
-        file.write(b"1000 20 JS:*first one\nnonsense\n0x2000 0x10 sec")
-        assert perf_map.function_at(0x101F) == (Function("JS:*first one", 0x1000, False), 0x1020)
-        assert perf_map.function_at(0x2000)[0] is None
-        file.write(b"ond\xff\r\n")
-        assert perf_map.function_at(0x2000)[0].name == "second\\xff"
-        assert perf_map.function_at(0x1020) == (None, 0x2000)
-    path.write_text("3000 1 anew\n")
-    assert [bool(perf_map.function_at(at)[0]) for at in (0x1000, 0x3000)] == [False, True]
+def test_a_map_is_read_as_it_grows():
+    perf_map = PerfMap()
+    assert perf_map.feed(b"1000 20 JS:*first one\nnonsense\n5 0 empty\n0x2000 0x10 sec") == [
+        JitFunction(0x1000, 0x1020, "JS:*first one")
+    ]
+    assert perf_map.feed(b"ond\xff\r\n") == [JitFunction(0x2000, 0x2010, "second\\xff")]
 
 
-def test_a_pipe_is_no_map(tmp_path):
-    os.mkfifo(tmp_path / "pipe")
-    assert PerfMap(tmp_path / "pipe").function_at(1)[0] is None
+def jitdump(order):
+    def record(kind, time, layout, *fields):
+        body = struct.pack(order + layout, *fields)
+        return struct.pack(order + "IIQ", kind, 16 + len(body), time) + body
+
+    lines = (0x1000, 7, b"a.js", 0x1002, 9, b"\xff")
+    return b"".join(
+        (
+            struct.pack(order + "III28x", 0x4A695444, 1, 40),
+            record(2, 5, "QQ QI4x5s QI4x2s", 0x1000, 2, *lines),
+            record(0, 6, "8xQQQ8x2s4s", 0x1000, 0x1000, 4, b"f", b"code"),
+            record(4, 7, "16x"),
+            record(1, 8, "16xQQQ8x", 0x1000, 0x3000, 4),
+            record(1, 9, "16xQQQ8x", 0x9000, 0x4000, 4),
+        )
+    )
 
 
-@given(st.lists(st.tuples(st.integers(0, 30), st.integers(0, 10)), max_size=12))
-def test_later_entries_win(tmp_path_factory, entries):
-    path = tmp_path_factory.getbasetemp() / "random.map"
-    path.write_text("".join(f"{at:x} {size:x} f{n}\n" for n, (at, size) in enumerate(entries)))
-    expected = [None] * 41
-    for n, (at, size) in enumerate(entries):
-        expected[at : at + size] = [Function(f"f{n}", at, False)] * size
-    perf_map = PerfMap(path)
-    for address in range(41):
-        function, end = perf_map.function_at(address)
-        assert set(expected[address:end]) == {function}
+@given(st.sampled_from("<>"), st.integers(0, 400))
+def test_a_jitdump_is_read_as_it_grows(order, cut):
+    data, dump = jitdump(order), JitDump()
+    lines = ((0, "a.js", 7), (2, "a.js", 9))
+    assert dump.feed(data[:cut]) + dump.feed(data[cut:]) == [
+        JitFunction(0x1000, 0x1004, "f", b"code", 6, lines),
+        JitFunction(0x3000, 0x3004, "f", b"code", 8, lines),
+    ]
+
+
+@given(st.integers(4, 300), st.binary(min_size=1, max_size=8))
+def test_a_damaged_jitdump_gives_fewer_names(at, damage):
+    data = jitdump("<")
+    found = jit_functions_in(data[:at] + damage + data[at + len(damage) :])
+    assert all(each.name and each.start < each.end for each in found)

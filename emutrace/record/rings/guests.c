@@ -29,6 +29,17 @@ API void drain_answer(struct drain *drain)
     futex_wake(&drain->arena->system.question.state);
 }
 
+API void drain_reply(struct drain *drain, uint32_t slot, uint32_t reply)
+{
+    drain->arena->slots[slot % ARENA_SLOTS].reply = reply;
+    futex_wake(&drain->arena->slots[slot % ARENA_SLOTS].reply);
+}
+
+API void drain_forget_file(struct drain *drain, uint64_t key)
+{
+    atomic_compare_exchange_strong(&drain->arena->held_files[key % HELD_FILES], &key, 0);
+}
+
 API bool drain_has_scope(struct drain *drain, uint32_t scope)
 {
     FOR_EACH_LIVE_SLOT(index, drain->arena)

@@ -9,7 +9,7 @@ from pathlib import Path
 from emutrace.compression import MAX_SIZE
 from emutrace.errors import EmutraceError
 from emutrace.symbols.dwarf.units import debug_section
-from emutrace.symbols.elf import Elf, OpenFile
+from emutrace.symbols.elf import Elf
 from emutrace.symbols.kernel import landmarks
 from emutrace.symbols.kernel.btf import btf_types
 from emutrace.symbols.kernel.dwarf_types import dwarf_types
@@ -24,6 +24,7 @@ from emutrace.symbols.kernel.variables import (
     exported_symbols,
     module_list_candidates,
 )
+from emutrace.symbols.open_file import OpenFile
 
 CODE_MARKERS = (
     (b"_sinittext", b"_einittext"),

@@ -16,17 +16,19 @@ from emutrace.tracing import processes
 from emutrace.tracing.launcher import Launcher
 from emutrace.tracing.machine.naming import Software
 from emutrace.tracing.machine.notes import MachineNotes
+from emutrace.tracing.process_code import CodeOrigins
 from emutrace.tracing.request import RunRequest
 from emutrace.tracing.session import Session
-from emutrace.wire import Kind
+from emutrace.wire import FileStep, Kind
 from tests.fuzz import mutations
 from tests.fuzz.recordings import small_program
 from tests.fuzz.targets.ring import writer_here
 from tests.support.events import record
 
 WATCHED = ("emutrace.tracing.processes", "emutrace.tracing.codebook", "emutrace.arch")
+WATCHED += ("emutrace.tracing.process_code", "emutrace.tracing.held_files")
 WATCHED += ("emutrace.tracing.machine.notes", "emutrace.tracing.machine.naming")
-LONGEST = 4096
+LONGEST = 8192
 GUEST = arch.by_name("aarch64")
 BL, RET, NOP = 0x94000001, 0xD65F03C0, 0xD503201F
 
@@ -43,8 +45,13 @@ def seeds(folder):
     common = (record(Kind.NAME, 0, "8xII16s", 1, 7, b"name"), record(Kind.DEATH, 11, "8xI", 1))
     yield b"\0" + packed(
         record(Kind.SCOPE, 0, "8xIII", 1, 0, 7),
-        record(Kind.MAP, 0, "8xIQQQ8s", 1, 0x400000, 0x500000, 0, b"/small"),
-        *blocks,
+        record(Kind.FILE, FileStep.PIECE, "8xIIIiQQQ8s", 1, 0, 0, 3, 2, 0, 0, b"\x7fELF"),
+        record(Kind.FILE, FileStep.SENT, "8xIIIiQQQ8s", 1, 0, 0, 3, 2, 0, 1 << 16, b"/small"),
+        record(Kind.MAP, 0, "8xIQQQQ", 1, 0x400000, 0x500000, 0, 2),
+        *blocks[:3],
+        record(Kind.PAGE, 0, "8xIQ4608x", 1, 0x400000),
+        record(Kind.JIT, 0, "8xIQQQ", 1, 0x400600, 1, 0),
+        *blocks[3:],
         record(Kind.SCOPE, 0, "8xIII", 2, 1, 0),
         record(Kind.SCOPE, 0, "8xIII", 2, 1, 8),
         record(Kind.EXEC, 0, "8xIi", 2, -1),
@@ -82,11 +89,15 @@ def record_notes(program, is_machine, data):
     with ExitStack() as resources:
         # Nothing of the host's is opened or attached on a note's word: only our own program.
         resources.enter_context(mock.patch.object(processes, "answer_exec"))
-        session = Session(request, resources, print, lambda path: program)
+        session = Session(request, resources, print)
         if is_machine:
             read = MachineNotes(session, GUEST, Software(None)).read
         else:
-            parts = (session.roster, session.codebook, session.modules)
+            origins = CodeOrigins(
+                session.drain, session.codebook, session.modules, lambda _: program
+            )
+            resources.callback(origins.close)
+            parts = (session.roster, origins)
             read = processes.Processes(session.drain, _launcher(request), *parts).read_notes
         session.write_head(mode="user", arch=GUEST.name, command=["small"], qemu="7.2.0")
         writer = resources.enter_context(writer_here().attached(session.drain))
