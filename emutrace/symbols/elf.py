@@ -3,7 +3,7 @@
 import struct
 import zlib
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -62,11 +62,9 @@ class Elf:
             raise ValueError("no ELF file")
         self.word = 4 * start[4]
         self.order: Literal["<", ">"] = "<" if start[5] == 1 else ">"
-        self._structs: Any = ELFStructs(self.order == "<", 8 * self.word)
-        self._structs.create_basic_structs()
-        header = self._structs.Elf_Ehdr.parse(start)
+        header = _structs_for(self.order, self.word).Elf_Ehdr.parse(start)
         self.machine = str(header.e_machine)
-        self._structs.create_advanced_structs(header.e_type, header.e_machine)
+        self._structs = _structs_for(self.order, self.word, header.e_type, header.e_machine)
         self.segments = [
             Segment(str(p.p_type), p.p_flags, p.p_vaddr, p.p_offset, p.p_filesz)
             for p in self._table(self._structs.Elf_Phdr, header.e_phoff, header.e_phnum)
@@ -187,6 +185,16 @@ class Elf:
                     return data[value : value + min(size, 64)].hex() or None
                 at = value + (size + 3 & ~3)
         return None
+
+
+@lru_cache
+def _structs_for(order: str, word: int, *type_and_machine: Any) -> Any:
+    """Making them takes longer than reading a small file does."""
+    structs: Any = ELFStructs(order == "<", 8 * word)
+    structs.create_basic_structs()
+    if type_and_machine:
+        structs.create_advanced_structs(*type_and_machine)
+    return structs
 
 
 def _memory_reader(data: bytes) -> Reader:
