@@ -110,8 +110,9 @@ void watch_for_syscall(struct qemu_block *block)
     uint32_t verdict = verdict_on(bytes, size, guest->abi.instructions);
     uintptr_t immediate = verdict == NUMBER_IN_SECOND_BYTE ? bytes[1] : 0;
     if (verdict)
-        qemu_plugin_register_vcpu_insn_exec_cb(last, on_instruction, CALLBACK_PLAIN,
-                                               (void *)(qemu_plugin_insn_vaddr(last) << 8 | immediate));
+        qemu_plugin_register_vcpu_insn_exec_cb(
+            last, on_instruction, CALLBACK_PLAIN,
+            (void *)(qemu_plugin_insn_vaddr(last) << 8 | immediate));
 }
 
 /* QEMU has put the number, and then the instruction's length, in the register file. With zero

@@ -23,8 +23,9 @@ typedef void interceptor(struct call *);
  *
  * `before` may change the number and arguments, or skip the call. It must not wait for another
  * thread, since QEMU takes this one to be running.
- * `after` gets the guest's own number and arguments, and may change the result. It may wait. It runs
- * in both sides of a fork, and also for RESULT_RESTART and RESULT_SIGRETURN, which are final. */
+ * `after` gets the guest's own number and arguments, and may change the result. It may wait. It
+ * runs in both sides of a fork, and also for RESULT_RESTART and RESULT_SIGRETURN, which are final.
+ */
 void intercept(const char *names, interceptor *before, interceptor *after);
 
 void skip_call(struct call *, int64_t result);

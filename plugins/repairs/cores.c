@@ -1,6 +1,6 @@
-/* A crash leaves what it would natively: one core at most, of the guest, by the kernel's name for it.
- * Left alone, QEMU prints a message and writes a file by a name of its own, and the kernel may then
- * dump QEMU too, with our rings. */
+/* A crash leaves what it would natively: one core at most, of the guest, by the kernel's name for
+ * it. Left alone, QEMU prints a message and writes a file by a name of its own, and the kernel may
+ * then dump QEMU too, with our rings. */
 #undef _FORTIFY_SOURCE /* It would define open and fprintf. */
 #include <errno.h>
 #include <fcntl.h>

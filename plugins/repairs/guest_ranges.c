@@ -87,7 +87,9 @@ void set_range(struct range new)
 
 static enum range_kind kind_of_mapping(uint64_t protection, uint64_t flags)
 {
-    return flags & MAP_SHARED ? RANGE_SHARED : protection & PROT_WRITE ? RANGE_DATA : RANGE_READ_ONLY;
+    return flags & MAP_SHARED        ? RANGE_SHARED
+           : protection & PROT_WRITE ? RANGE_DATA
+                                     : RANGE_READ_ONLY;
 }
 
 static enum range_kind kind_at(uint64_t address)
@@ -106,7 +108,8 @@ struct range range_asked_for(const struct call *call)
     uint64_t given[4];
     memcpy(given, call->arguments, sizeof given);
     if (call->number == brk_number)
-        return pages(heap_end, heap_end && given[0] > heap_end ? given[0] - heap_end : 0, RANGE_DATA);
+        return pages(heap_end, heap_end && given[0] > heap_end ? given[0] - heap_end : 0,
+                     RANGE_DATA);
     if (call->number == mremap_number)
         return pages(given[0], given[2], kind_at(given[0]));
     if (call->number == mprotect_number) {
@@ -116,7 +119,8 @@ struct range range_asked_for(const struct call *call)
     }
     for (int i = 0; i < 4 && rule_for(call->number)->role == ROLE_MMAP_INDIRECT; i++)
         guest_word(call->arguments[0], i, &given[i]);
-    return pages(given[3] & MAP_FIXED ? given[0] : 0, given[1], kind_of_mapping(given[2], given[3]));
+    return pages(given[3] & MAP_FIXED ? given[0] : 0, given[1],
+                 kind_of_mapping(given[2], given[3]));
 }
 
 /* Beforehand, since another thread may get these addresses as soon as they are free. */
@@ -153,7 +157,8 @@ static void after_mapping(struct call *call)
     }
 }
 
-/* What QEMU maps as it loads the program, by the host's addresses: the guest's base is not yet known. */
+/* What QEMU maps as it loads the program, by the host's addresses: the guest's base is not yet
+ * known. */
 static struct range loaded[MOST_LOADED];
 static size_t loaded_count;
 

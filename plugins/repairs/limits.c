@@ -1,6 +1,6 @@
 /* QEMU ignores a program that sets its limits of stack, data and address space, since they would
- * bind QEMU itself. The stack's does it no harm. The other two are set with a huge amount added, so
- * that the kernel still checks changes and hands them on, and we apply them to the guest's memory. */
+ * bind QEMU itself. We set them in a form that doesn't, so that the kernel still checks changes and
+ * hands them on, and we apply them to the guest's memory. */
 #include <endian.h>
 #include <errno.h>
 #include <sys/resource.h>
@@ -11,15 +11,28 @@
 #include "stream.h"
 
 #define ADDED (1ull << 62)
+enum { QEMUS_NEED = 512 << 10 };
 
+/* A small stack's limit is squeezed in above what QEMU needs, and marked by being odd. */
 static uint64_t for_host(int resource, uint64_t limit)
 {
-    return resource == RLIMIT_STACK ? limit : limit < ADDED ? limit + ADDED : RLIM_INFINITY;
+    if (resource == RLIMIT_STACK)
+        return limit < 2 * QEMUS_NEED ? (QEMUS_NEED + limit / 2) | 1 : limit;
+    return limit < ADDED ? limit + ADDED : RLIM_INFINITY;
 }
 
 static uint64_t for_guest(int resource, uint64_t limit)
 {
-    return resource != RLIMIT_STACK && limit - ADDED < ADDED ? limit - ADDED : limit;
+    if (resource == RLIMIT_STACK)
+        return limit & 1 && limit - QEMUS_NEED < QEMUS_NEED ? (limit - QEMUS_NEED - 1) * 2 : limit;
+    return limit - ADDED < ADDED ? limit - ADDED : limit;
+}
+
+uint64_t guests_limit(int resource)
+{
+    struct rlimit limit;
+    getrlimit(resource, &limit);
+    return for_guest(resource, limit.rlim_cur);
 }
 
 /* A guest's pair of limits, of `size` bytes each. */
@@ -53,9 +66,10 @@ static int exchange(pid_t pid, int resource, uint64_t new, uint64_t old, size_t 
     if (new && !read_pair(new, size, pair))
         return -EFAULT;
     if (new) {
-        /* A hard limit from outside the run is real, and leaves no room to add anything. */
-        bool is_real = resource != RLIMIT_STACK && was.rlim_max < ADDED;
         struct rlimit wanted = {for_host(resource, pair[0]), for_host(resource, pair[1])};
+        /* A hard limit from outside the run is real, and may leave no room to add anything. */
+        bool is_real = pair[1] <= was.rlim_max && wanted.rlim_max > was.rlim_max &&
+                       for_guest(resource, was.rlim_max) == was.rlim_max;
         if (!is_real && prlimit(pid, resource, &wanted, NULL))
             return -errno;
     }
@@ -64,7 +78,8 @@ static int exchange(pid_t pid, int resource, uint64_t new, uint64_t old, size_t 
     return old && !write_pair(old, size, pair) ? -EFAULT : 0;
 }
 
-static void answer(struct call *call, pid_t pid, int resource, uint64_t new, uint64_t old, size_t size)
+static void answer(struct call *call, pid_t pid, int resource, uint64_t new, uint64_t old,
+                   size_t size)
 {
     if (resource != RLIMIT_STACK && resource != RLIMIT_DATA && resource != RLIMIT_AS)
         return;
@@ -96,8 +111,8 @@ static bool counts(int resource, enum range_kind kind)
 
 static bool would_exceed(int resource, struct range asked)
 {
-    struct rlimit limit;
-    if (!counts(resource, asked.kind) || getrlimit(resource, &limit) || limit.rlim_cur - ADDED >= ADDED)
+    uint64_t limit = counts(resource, asked.kind) ? guests_limit(resource) : RLIM_INFINITY;
+    if (limit == RLIM_INFINITY)
         return false;
     uint64_t used = 0, added = asked.end - asked.start;
     for (struct range each = range_from(0); each.kind; each = range_from(each.end)) {
@@ -105,9 +120,10 @@ static bool would_exceed(int resource, struct range asked)
             continue;
         used += each.end - each.start;
         if (asked.start && each.start < asked.end && asked.start < each.end)
-            added -= smaller(each.end, asked.end) - (each.start > asked.start ? each.start : asked.start);
+            added -= smaller(each.end, asked.end) -
+                     (each.start > asked.start ? each.start : asked.start);
     }
-    return added && used + added > limit.rlim_cur - ADDED;
+    return added && used + added > limit;
 }
 
 static void before_mapping(struct call *call)

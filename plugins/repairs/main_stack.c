@@ -1,5 +1,5 @@
-/* Linux lets the main stack grow up to RLIMIT_STACK, whenever that was set. QEMU maps one of a fixed
- * size: 8 MB, or a larger and finite limit. We keep room beneath it, and have QEMU map the
+/* Linux lets the main stack grow up to RLIMIT_STACK, whenever that was set. QEMU maps one of a
+ * fixed size: 8 MB, or a larger and finite limit. We keep room beneath it, and have QEMU map the
  * difference anew. */
 #include <dlfcn.h>
 #include <string.h>
@@ -20,13 +20,6 @@ static char *host_start;
 static struct range stack;
 static uint64_t lowest; /* the room's start */
 static bool has_first_size = true;
-
-static uint64_t stack_limit(void)
-{
-    struct rlimit limit;
-    getrlimit(RLIMIT_STACK, &limit);
-    return limit.rlim_cur;
-}
 
 /* QEMU 7.2 hands out a 32-bit guest's addresses downwards, so the loader would come next. */
 static void skip_room(void)
@@ -77,7 +70,7 @@ static uint64_t wanted_start(void)
     for (struct range each = range_from(lowest); each.kind && each.end <= stack.start;
          each = range_from(each.end))
         floor = each.end + GAP;
-    uint64_t size = smaller(stack_limit(), stack.end - smaller(floor, stack.start));
+    uint64_t size = smaller(guests_limit(RLIMIT_STACK), stack.end - smaller(floor, stack.start));
     /* What is in use stays, and only the thread that is on this stack knows how much that is. */
     uint64_t sp = registers_near_sp(0);
     bool is_on_it = sp - stack.start < stack.end - stack.start;
@@ -109,7 +102,7 @@ uint64_t size_of_outgrown_stack(void)
 {
     uint64_t size = stack.end - stack.start;
     bool is_at_end = registers_near_sp(0) - (stack.start - GAP) < GAP + PAGE;
-    return stack.kind && is_at_end && size < stack_limit() ? size : 0;
+    return stack.kind && is_at_end && size < guests_limit(RLIMIT_STACK) ? size : 0;
 }
 
 static void before_any_syscall(struct call *call)
@@ -122,9 +115,11 @@ static void before_any_syscall(struct call *call)
 
 void repair_main_stack(void)
 {
-    uint64_t limit = stack_limit(), largest = guest->word_size == 4 ? INT32_MAX : INT64_MAX;
+    uint64_t limit = guests_limit(RLIMIT_STACK),
+             largest = guest->word_size == 4 ? INT32_MAX : INT64_MAX;
     first_size = limit > QEMUS_SIZE && limit <= largest ? limit : QEMUS_SIZE;
-    room = guest->word_size == 4 ? 256ull << 20 : 4ull << 30;
+    /* A 32-bit guest has few addresses to spare. */
+    room = guest->word_size == 8 ? 4ull << 30 : limit == RLIM_INFINITY ? 256 << 20 : 64 << 20;
     if (limit != first_size)
         intercept(NULL, before_any_syscall, NULL);
 }

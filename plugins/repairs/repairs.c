@@ -9,16 +9,9 @@ static __thread struct {
     struct place interrupted, faulted;
 } thread;
 
-/* QEMU has no cache to flush, but 7.2 forgets to say that it succeeded. */
-static void succeed(struct call *call)
-{
-    call->result = 0;
-}
-
 /* Of two that intercept one syscall, the earlier may skip it before the later sees it. */
 void install_repairs(void)
 {
-    intercept("cacheflush", NULL, succeed);
     repair_page_table();
     repair_leak_check();
     repair_groups();
@@ -27,6 +20,7 @@ void install_repairs(void)
     track_ranges();
     repair_vfork();
     repair_sigaction();
+    repair_missing_commands();
     repair_robust_futexes();
     repair_cores();
     watch_shortfalls();
@@ -71,7 +65,12 @@ void repair_before_death(int signal)
     dump_no_second_core();
 }
 
-uint64_t clone_flags(const struct call *call)
+uint32_t in_guests_order(uint32_t value)
 {
-    return call->arguments[guest->traits & TRAIT_CLONE_STACK_FIRST ? 1 : 0];
+    return guest->big_endian ? __builtin_bswap32(value) : value;
+}
+
+uint64_t *clone_flags(struct call *call)
+{
+    return &call->arguments[guest->traits & TRAIT_CLONE_STACK_FIRST ? 1 : 0];
 }

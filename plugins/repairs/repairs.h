@@ -29,13 +29,16 @@ void groups_option(const char *option);
 /* ---- Among themselves ---- */
 
 bool is_delivering_signals(void);
-uint64_t clone_flags(const struct call *);
+uint32_t in_guests_order(uint32_t value);
+uint64_t *clone_flags(struct call *);
 
 void repair_page_table(void);
 void repair_leak_check(void);
 void repair_groups(void);
 void repair_sigaction(void);
+void repair_missing_commands(void);
 void repair_limits(void);
+uint64_t guests_limit(int resource);
 void repair_robust_futexes(void);
 void repair_i386_threads(void);
 

@@ -2,8 +2,6 @@
  *
  * When a thread exits, we mark its locks. For a whole process, which SIGKILL may end, only the
  * kernel can. So where a guest's list looks like the host's, we hang it on the end of ours. */
-#include <endian.h>
-
 #include "guest_memory.h"
 #include "interception.h"
 #include "repairs.h"
@@ -26,7 +24,8 @@ static bool kernel_can_read(uint64_t list)
     const int64_t HOSTS_OFFSET = -(int64_t)offsetof(pthread_mutex_t, __data.__list.__next);
     int64_t offset = 0;
     guest_read(list + sizeof offset, &offset, sizeof offset);
-    return self.traced && guest->word_size == sizeof offset && !guest_base && offset == HOSTS_OFFSET;
+    return self.traced && guest->word_size == sizeof offset && !guest_base &&
+           offset == HOSTS_OFFSET;
 }
 
 /* Otherwise the refusal stands, and C libraries offer no robust mutex between processes. */
@@ -39,11 +38,6 @@ static void after_set_robust_list(struct call *call)
         hang_on_own_list(head);
         call->result = 0;
     }
-}
-
-static uint32_t in_guests_order(uint32_t value)
-{
-    return guest->big_endian ? htobe32(value) : value;
 }
 
 static void mark_owner_dead(uint64_t address)

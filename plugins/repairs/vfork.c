@@ -63,7 +63,8 @@ static bool add_page(struct handover *handover, uint32_t *count, uint64_t addres
     return true;
 }
 
-static bool add_own_pages(struct handover *handover, uint32_t *count, int pagemap, struct range range)
+static bool add_own_pages(struct handover *handover, uint32_t *count, int pagemap,
+                          struct range range)
 {
     const uint64_t EXCLUSIVE = 1ull << 56, OF_A_FILE = 1ull << 61, SWAPPED = 1ull << 62;
     uint64_t entries[2048], size = getpagesize();
@@ -92,7 +93,8 @@ void hand_over_writes(UNUSED struct call *call)
         return;
     uint32_t count = handover->count = handover->frame_count = 0;
     struct range frames = range_from(as_child.sp / PAGE * PAGE);
-    for (uint64_t at = frames.start; is_written_privately(frames) && at < frames.end && count < FRAME_PAGES; at += PAGE)
+    for (uint64_t at = frames.start;
+         is_written_privately(frames) && at < frames.end && count < FRAME_PAGES; at += PAGE)
         add_page(handover, &count, at);
     handover->count = handover->frame_count = count;
 
@@ -171,7 +173,8 @@ static bool clashes(const struct page *page)
     uint8_t now[PAGE];
     bool is_readable = guest_read(page->address, now, PAGE) == PAGE;
     for (size_t i = 0; is_readable && i < PAGE; i++)
-        if (page->after[i] != page->before[i] && now[i] != page->before[i] && now[i] != page->after[i])
+        if (page->after[i] != page->before[i] && now[i] != page->before[i] &&
+            now[i] != page->after[i])
             return true;
     return false;
 }
@@ -181,7 +184,8 @@ static void apply(const struct page *page)
     for (size_t start = 0, end; start < PAGE; start = end + 1) {
         for (end = start; end < PAGE && page->after[end] != page->before[end];)
             end++;
-        if (end > start && guest_write(page->address + start, page->after + start, end - start) && record_accesses)
+        if (end > start && guest_write(page->address + start, page->after + start, end - start) &&
+            record_accesses)
             write_contents(0, page->address + start, end - start);
     }
 }
@@ -220,7 +224,7 @@ static void before_vfork(UNUSED struct call *call)
 
 static void before_any_clone(struct call *call)
 {
-    before_fork_with(clone_flags(call));
+    before_fork_with(*clone_flags(call));
 }
 
 static void after_fork(struct call *call)

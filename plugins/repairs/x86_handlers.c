@@ -1,5 +1,5 @@
-/* Starts an x86 signal handler as Linux does: on an aligned stack, with the direction flag clear and
- * the floating-point unit reset. QEMU 7.2 does none of this, and 11.1 only the first. */
+/* Starts an x86 signal handler as Linux does: on an aligned stack, with the direction flag clear
+ * and the floating-point unit reset. QEMU 7.2 does none of this, and 11.1 only the first. */
 #include <string.h>
 
 #include "guest_memory.h"
@@ -16,7 +16,8 @@ struct layout {
     unsigned sp, pc, float_state;
 };
 
-static const struct layout FRAME_64 = {21, 22, 29}, FRAME_32 = {48, 55, 60}, OLD_FRAME_32 = {9, 16, 21};
+static const struct layout FRAME_64 = {21, 22, 29}, FRAME_32 = {48, 55, 60},
+                           OLD_FRAME_32 = {9, 16, 21};
 
 /* QEMU's floating-point state as a program starts with it, up to the vector registers. */
 static struct {

@@ -9,7 +9,7 @@ import pytest
 import emutrace
 from tests.support import MAIN_ARCHES, MORE_ARCHES, call_trees, calls, cli
 
-PROGRAMS = ("handlers", "threads", "vfork", "limits")
+PROGRAMS = ("handlers", "threads", "vfork", "limits", "commands")
 FLAGS = ("-static", "-O1", "-fno-omit-frame-pointer", "-fno-inline", "-lm")
 
 

@@ -1,5 +1,7 @@
 """What can't be mended is named as the emulator's, and nothing else is."""
 
+import signal
+
 import pytest
 
 import emutrace
@@ -33,3 +35,11 @@ def test_a_missing_instruction_is_named(program):
 def test_a_programs_own_failure_is_not_excused(program, how):
     outcome = emutrace.run([program, how, "1"], export=False).outcome
     assert outcome.exit_status and not outcome.qemu_faults and not outcome.refused_by_qemu
+
+
+def test_a_crash_of_qemu_is_named(program):
+    recording = emutrace.run([program, "frame", "0"], export=False)
+    if recording.info(with_fingerprint=False)["qemu"].startswith("7.2"):
+        assert recording.outcome.qemu_faults[0].startswith("QEMU itself crashed while it ran")
+    else:
+        assert recording.outcome.signal == signal.SIGSEGV

@@ -68,6 +68,7 @@ int main(int count, char **arguments)
     EXPECT(IN_CHILD(limit(RLIMIT_STACK, 2 * MB), use_stack(3)) == -SIGSEGV);
     EXPECT(IN_CHILD(limit(RLIMIT_STACK, RLIM_INFINITY), execl(self, self, "20", NULL)) == 0);
     EXPECT(IN_CHILD(limit(RLIMIT_STACK, 2 * MB), execl(self, self, "3", NULL)) == -SIGSEGV);
+    EXPECT(IN_CHILD(limit(RLIMIT_STACK, 32 << 10), execl(self, self, "0", NULL)) == 0);
     EXPECT(IN_CHILD(limit_memory(RLIMIT_DATA)) == 0);
     EXPECT(IN_CHILD(limit_memory(RLIMIT_AS), execl(self, self, "map", NULL)) == 0);
     limit(RLIMIT_STACK, 32 * MB);

@@ -4,6 +4,13 @@
 #include <sys/prctl.h>
 #include <sys/ptrace.h>
 
+/* Linux answers with SIGSEGV, and QEMU 7.2 loses its footing. */
+static void misalign(int number, siginfo_t *info, void *context)
+{
+    mcontext_t *saved = &((ucontext_t *)context)->uc_mcontext;
+    saved->fpregs = (void *)((char *)saved->fpregs + 1);
+}
+
 int main(int count, char **arguments)
 {
     if (strcmp(arguments[1], "calls") == 0) {
@@ -13,6 +20,10 @@ int main(int count, char **arguments)
         sigaction(SIGKILL, &(struct sigaction){0}, NULL); /* Linux refuses this too. */
     } else if (strcmp(arguments[1], "avx512") == 0) {
         __asm__ volatile("vpaddd %zmm0, %zmm0, %zmm0");
+    } else if (strcmp(arguments[1], "frame") == 0) {
+        sigaction(SIGUSR1, &(struct sigaction){.sa_sigaction = misalign, .sa_flags = SA_SIGINFO},
+                  0);
+        raise(SIGUSR1);
     } else if (strcmp(arguments[1], "trap") == 0) {
         __builtin_trap();
     } else if (strcmp(arguments[1], "raise") == 0) {
