@@ -1,4 +1,6 @@
-"""x86-64."""
+"""x86-64, and the 32-bit and 16-bit code with which such a machine starts."""
+
+from functools import partial
 
 from emutrace.arch.base import (
     NO_EFFECT,
@@ -23,6 +25,8 @@ POPS = {*range(0x58, 0x60), 0x8F, 0x9D}
 REX_WIDE = 0x48
 ALL_PREFIXES = LEGACY_PREFIXES + bytes(range(0x40, 0x50))
 STACK_OPCODES = bytes([*PUSHES, *POPS, 0x81, 0x83, 0x8D, 0xC2, 0xC3, 0xE8, 0xFF])
+# In slots: pusha and popa, and pushes and pops of segment registers.
+NARROW_OPCODES = {0x60: -8, 0x61: 8, 6: -1, 0x0E: -1, 0x16: -1, 0x1E: -1, 7: 1, 0x17: 1, 0x1F: 1}
 
 
 def classify(instruction: bytes) -> Effect:
@@ -37,6 +41,21 @@ def classify(instruction: bytes) -> Effect:
     if rex == REX_WIDE and (delta := constant_added(opcode[0], operands)):
         return Effect(stack_delta=delta)
     return push_or_transfer(opcode[0], operands, slot=2 if narrow and not rex & 8 else 8)
+
+
+def classify_narrow(instruction: bytes, usual_slot: int = 4) -> Effect:
+    body = instruction.lstrip(LEGACY_PREFIXES)
+    if not body:
+        return Effect()
+    opcode, operands = body[0], body[1:]
+    slot = usual_slot ^ 6 if 0x66 in instruction[: -len(body)] else usual_slot
+    if delta := constant_added(opcode, operands) or slot * NARROW_OPCODES.get(opcode, 0):
+        return Effect(stack_delta=delta)
+    if opcode == 0x9A or (opcode == 0xFF and operands and operands[0] >> 3 & 7 == 3):
+        return Effect(Exit.CALL, -2 * slot)
+    if opcode in (0xCA, 0xCB):  # A far return as often serves to jump into another mode.
+        return Effect(Exit.INDIRECT_JUMP, 2 * slot + int.from_bytes(operands, "little"))
+    return push_or_transfer(opcode, operands, slot)
 
 
 def constant_added(opcode: int, operands: bytes) -> int:
@@ -96,6 +115,32 @@ STACK_WRITES = (
     Pattern(0xFF, 0x5C, StackWrite.SWITCH),  # pop rsp
 )
 
+STACK_WRITES_32 = (
+    Pattern(0xFFFD, 0xC481, StackWrite.NONE),  # add esp, n
+    Pattern(0xFFFD, 0xEC81, StackWrite.NONE),  # sub esp, n
+    Pattern(0xFFFD, 0xFC81, StackWrite.NONE),  # cmp esp, n
+    Pattern(0xFD, 0x39, StackWrite.NONE),  # cmp
+    Pattern(0xFFFFFF, 0x24648D, StackWrite.NONE),  # lea esp, [esp + n8]
+    Pattern(0xFFFFFF, 0x24A48D, StackWrite.NONE),  # lea esp, [esp + n32]
+    Pattern(0xFE, 0xC8, StackWrite.ADJUST),  # enter, leave
+    Pattern(0xFFFF, 0xEC89, StackWrite.ADJUST),  # mov esp, ebp
+    Pattern(0xFFFF, 0xE58B, StackWrite.ADJUST),  # its other encoding
+    Pattern(0xFFFF, 0x658D, StackWrite.ADJUST),  # lea esp, [ebp + n8]
+    Pattern(0xFFFF, 0xA58D, StackWrite.ADJUST),  # lea esp, [ebp + n32]
+    Pattern(0xC7FD, 0xC481, StackWrite.ADJUST),  # and, or esp, n
+    Pattern(0xC7C7, 0xC401, StackWrite.ADJUST),  # add, sub, and esp, register
+    Pattern(0x38C7, 0x2003, StackWrite.ADJUST),  # the same from memory
+    Pattern(0xC7FF, 0xC489, StackWrite.SWITCH),  # mov
+    Pattern(0x38FF, 0x208B, StackWrite.SWITCH),  # mov
+    Pattern(0x38FF, 0x208D, StackWrite.SWITCH),  # lea
+    Pattern(0x38FF, 0x2087, StackWrite.SWITCH),  # xchg
+    Pattern(0xC7FF, 0xC487, StackWrite.SWITCH),  # xchg
+    Pattern(0x38F0FF, 0x20400F, StackWrite.SWITCH),  # cmov esp
+    Pattern(0xFF, 0x94, StackWrite.SWITCH),  # xchg esp, eax
+    Pattern(0xFF, 0xBC, StackWrite.SWITCH),  # mov esp, n
+    Pattern(0xFF, 0x5C, StackWrite.SWITCH),  # pop esp
+)
+
 MACHINE = Machine(
     board="pc",
     cpu="qemu64,+rdrand",  # Without rdrand, it ignores -seed.
@@ -145,6 +190,9 @@ SYSCALL_ABI = SyscallAbi(
     ptrace_stack_word=19,
 )
 
+SET_32 = InstructionSet(classify_narrow, STACK_WRITES_32, "X86 32", GRAMMAR)
+SET_16 = SET_32._replace(classify=partial(classify_narrow, usual_slot=2), capstone="X86 16")
+
 ARCH = Arch(
     name="x86_64",
     aliases=("amd64", "x64", "x86-64"),
@@ -155,7 +203,7 @@ ARCH = Arch(
     elf_machine=62,
     bits=64,
     byte_order="little",
-    instruction_sets=(InstructionSet(classify, STACK_WRITES, "X86 64", GRAMMAR),),
+    instruction_sets=(InstructionSet(classify, STACK_WRITES, "X86 64", GRAMMAR), SET_32, SET_16),
     syscall_abi=SYSCALL_ABI,
     trap=rb"\x67?\x0f[\x0b\xb9\xff]",
     traits=Trait.X86_HANDLERS,

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "accesses.h"
+#include "modes.h"
 #include "registers.h"
 #include "system.h"
 #include "translation.h"
@@ -169,6 +170,7 @@ void on_system_translation(struct qemu_block *block)
     begin_describing();
     note_page_of(block);
     watch_hook(block, address, false);
+    machine_mode = mode_at(address);
     if (is_tracing)
         attach_translation(block, describe_block(block));
     atomic_flag_clear(&is_describing);

@@ -55,3 +55,18 @@ def test_programs_with_the_same_code_keep_their_own_names(build, guests_are_fetc
     )
     found = calls(emutrace.open("trace.emutrace"))
     assert (found["first"], found["other"]) == (37, 74)
+
+
+def test_x86_code_is_read_in_the_mode_that_it_ran_in(build):
+    image = build("names/modes.S", "i386", "-nostdlib", "-static", "-Wl,-Ttext=0x7c00")
+    run("objcopy", "-O", "binary", "-j", ".text", image, "disk")
+    devices = ("-device", "isa-debug-exit,iobase=0xf4", "-drive", "file=disk,format=raw")
+    options = ("--no-export", "--timeout", "120", "--symbols", image)
+    cli("qemu", *options, "--", "qemu-system-x86_64", *QUIET, *devices, input="")
+    recording = emutrace.open("trace.emutrace")
+    texts = {f.name: [code.text for code, _ in f.assembly] for f in recording.lines()}
+    assert texts["_start"][:2] == ["cli", "xor dx, dx"]
+    assert (texts["far"], texts["near"]) == (["inc bx", "retf"], ["inc ebx", "ret"])
+    assert not [text for each in texts.values() for text in each if text.startswith(".byte")]
+    callers = [[each.name for each in recording.callers(name)] for name in ("far", "near")]
+    assert callers == [["_start"], ["wide"]]
