@@ -147,6 +147,8 @@ def test_a_bad_header_is_not_taken_for_the_end_of_a_layer():
     layer = tar(file("first"), file("second"))
     with pytest.raises(BadImage, match="layer 1 is cut short or damaged"):
         open_image(saved(layer.replace(b"second", b"SECOND")))
+    with pytest.raises(BadImage, match="layer 1 is cut short or damaged"):
+        open_image(saved(layer[:512] + bytes(512) + layer[512:]))
     assert names(open_image(saved(layer[:1024]))) == "/first /second"  # The end mark is optional.
 
 
@@ -185,6 +187,11 @@ def test_the_dialects_of_tar(options):
     image = open_image(saved(subprocess.check_output(["tar", "-c", *options.split(), "holes"])))
     assert names(image) == "/holes"
     assert image.locate("holes").read_bytes() == Path("holes").read_bytes()
+
+
+def test_an_empty_extended_field_changes_nothing():
+    _, entry = unpacked([file("a", uid=5, pax_headers={"path": "", "uid": ""})]).entries()
+    assert (entry.path, entry.uid) == ("/a", 5)
 
 
 def test_an_implied_folder_hides_a_lower_file():

@@ -60,7 +60,8 @@ class LayerReader:
                 yield Change(path, aside.get(source), source)
             else:
                 yield Change(path, self._node(path, tar, member))
-        if any(plain.latest):  # tarfile takes a bad header for the end.
+        # tarfile takes a bad header for the end, and so it does one block of zeros.
+        if any(plain.latest) or any(plain.read(tarfile.BLOCKSIZE)):
             raise tarfile.ReadError("bad tar header")
 
     def _node(self, path: str, tar: tarfile.TarFile, member: tarfile.TarInfo) -> Node:
@@ -79,7 +80,7 @@ def _require_sound(member: tarfile.TarInfo) -> None:
         require_at_most(len(name), limits.MAX_PATH_BYTES, "bytes in one path")
         if b"\0" in name:
             raise damaged(f"{member.name} has a null byte in its name or target")
-    numbers = (member.uid, member.gid, member.devmajor, member.devminor)
+    numbers = (member.uid, member.gid, *_device(member))
     if member.size < 0 or not all(0 <= number <= LARGEST_NUMBER for number in numbers):
         raise damaged(f"{member.name} has an impossible size, owner or device number")
     if member.issym() and not member.linkname:
@@ -88,8 +89,12 @@ def _require_sound(member: tarfile.TarInfo) -> None:
         raise damaged(f"{member.name} is of an unknown type")
 
 
+def _device(member: tarfile.TarInfo) -> tuple[int, int]:
+    return (member.devmajor, member.devminor) if member.ischr() or member.isblk() else (0, 0)
+
+
 def _entry(path: str, member: tarfile.TarInfo) -> Entry:
-    is_device = member.ischr() or member.isblk()
+    major, minor = _device(member)
     return Entry(
         path=path,
         kind=KINDS[member.type],
@@ -99,6 +104,6 @@ def _entry(path: str, member: tarfile.TarInfo) -> Entry:
         mtime=min(max(int(member.mtime), 0), LARGEST_NUMBER),
         size=member.size if member.isreg() else 0,
         target=member.linkname if member.issym() else "",
-        major=member.devmajor if is_device else 0,
-        minor=member.devminor if is_device else 0,
+        major=major,
+        minor=minor,
     )
