@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-C_FILES := $(shell find plugins emutrace -name '*.[ch]')
+C_FILES := $(shell find launcher plugins emutrace -name '*.[ch]')
 DEMO_PACKAGES := gcc libc6-dev python3-venv gcc-aarch64-linux-gnu libc6-dev-arm64-cross
 NEW_QEMU := build/qemu-10.2
 FROM_CONDA := $(NEW_QEMU) build/actionlint

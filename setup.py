@@ -1,9 +1,12 @@
-"""Builds the two plain shared objects. Neither uses Python's C API."""
+"""Builds the two plain shared objects and the command. None uses Python's C API."""
 
 import os
+import shlex
+import subprocess
+import sysconfig
 from pathlib import Path
 
-from setuptools import Extension, setup
+from setuptools import Command, Extension, setup
 from setuptools.command.build_ext import build_ext
 
 FLAGS = ["-std=gnu11", "-O2", "-Wall", "-Wextra", "-Wshadow", "-fvisibility=hidden"]
@@ -14,6 +17,25 @@ if os.environ.get("EMUTRACE_WERROR"):
 class BuildPlainLibraries(build_ext):
     def get_ext_filename(self, fullname: str) -> str:
         return fullname.replace(".", os.sep) + ".so"
+
+
+class BuildCommand(Command):
+    """It takes the place of build_scripts, which would copy the source."""
+
+    def initialize_options(self) -> None:
+        self.build_dir = ""
+
+    def finalize_options(self) -> None:
+        self.build_dir = self.get_finalized_command("build").build_scripts
+
+    def get_source_files(self) -> list[str]:
+        return self.distribution.scripts
+
+    def run(self) -> None:
+        Path(self.build_dir).mkdir(parents=True, exist_ok=True)
+        compiler = shlex.split(os.environ.get("CC") or sysconfig.get_config_var("CC"))
+        output = Path(self.build_dir, "emutrace")
+        subprocess.run([*compiler, *FLAGS, *self.get_source_files(), "-o", output], check=True)
 
 
 def files(folder: str, pattern: str) -> list[str]:
@@ -38,5 +60,6 @@ setup(
         library("tcg_trace", "plugins", "-fomit-frame-pointer"),
         library("libemutrace", "emutrace"),
     ],
-    cmdclass={"build_ext": BuildPlainLibraries},
+    scripts=["launcher/emutrace.c"],
+    cmdclass={"build_ext": BuildPlainLibraries, "build_scripts": BuildCommand},
 )

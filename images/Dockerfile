@@ -9,6 +9,7 @@ RUN apt-get update \
 COPY README.md MANIFEST.in pyproject.toml setup.py /src/
 COPY emutrace /src/emutrace
 COPY images /src/images
+COPY launcher /src/launcher
 COPY plugins /src/plugins
 RUN python3 -m venv /opt/emutrace \
     && /opt/emutrace/bin/pip install --no-cache-dir '/src[dask]' \

@@ -13,10 +13,10 @@
 #include <unistd.h>
 
 #include "effects.h"
+#include "exec/mailbox.h"
 #include "wire.h"
 
 #define ARENA_MAGIC 0x31616e6572617465ull
-#define MAILBOX_MAGIC 0x31786f626c69616dull /* or a wild id could have an arena answered */
 #define CACHE_LINE __attribute__((aligned(64)))
 
 enum { ARENA_SLOTS = 8192, ARENA_GUESTS = 8, GUEST_PATTERNS = 32 };
@@ -269,23 +269,14 @@ struct arena {
     _Atomic uint32_t doorbell;
     _Atomic uint32_t slots_used; /* no slot from here on was ever claimed */
     _Atomic uint32_t scopes;
-    _Atomic uint32_t untraced_threads, untraced_execs;
+    _Atomic uint32_t untraced_threads;
+    _Atomic uint32_t untraced_execs; /* that are under way */
     _Atomic uint64_t sequence CACHE_LINE;
     _Atomic uint64_t held_files[HELD_FILES] CACHE_LINE; /* keys, each in its place, or none */
     struct guest guests[ARENA_GUESTS] CACHE_LINE;
+    struct mailbox mailbox;
     struct system system CACHE_LINE;
     struct slot slots[ARENA_SLOTS];
-};
-
-enum mailbox_state { MAILBOX_ASKED, MAILBOX_RUN, MAILBOX_DECLINED };
-
-/* An exec, put to the controller and answered in place. The text is a row of NUL-ended strings:
- * the path, the arguments, the environment. */
-struct mailbox {
-    uint64_t magic;
-    _Atomic uint32_t state;
-    uint32_t size, arguments, variables;
-    char text[];
 };
 
 static inline void hold_for_life(pthread_mutex_t *mutex)

@@ -5,6 +5,7 @@
 #include <sys/prctl.h>
 
 #include "code_origins.h"
+#include "exec/exec.h"
 #include "stream.h"
 #include "user_mode.h"
 
@@ -39,10 +40,10 @@ static void in_forked_child(void)
 void process_begin(void)
 {
     prctl(PR_GET_NAME, emulator_name);
+    note_arrival();
     note_scope(scope, 0, getpid());
     note_initial_mappings();
     find_stale_jit_map();
-    remember_surroundings();
     pthread_atfork(before_fork, NULL, in_forked_child);
 }
 

@@ -2,7 +2,7 @@
 #include "qemu_api.h"
 
 #include <dlfcn.h>
-#include <fcntl.h>
+#include <errno.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -28,13 +28,15 @@ __attribute__((constructor)) static void declare_version(void)
 {
     qemu_plugin_version = dlsym(RTLD_DEFAULT, "qemu_plugin_num_vcpus") ? 2 : 1;
 
-    char line[16384] = {0};
-    int file = open("/proc/self/cmdline", O_RDONLY | O_CLOEXEC);
-    ssize_t size = read(file, line, sizeof line - 1);
-    close(file);
-    const char *flag = size > 0 ? memmem(line, size, "-plugin", sizeof "-plugin") : NULL;
-    if (flag)
-        qemu_plugin_version = option_number(flag + sizeof "-plugin", ",api=", qemu_plugin_version);
+    /* A chroot may lack /proc. The words lie in a row, up to the zeros that end the stack. */
+    for (const char *word = program_invocation_name; memcmp(word, &(long){0}, sizeof(long));) {
+        bool is_flag = strcmp(word, "-plugin") == 0;
+        word += strlen(word) + 1;
+        if (is_flag) {
+            qemu_plugin_version = option_number(word, ",api=", qemu_plugin_version);
+            return;
+        }
+    }
 }
 
 #define ARGUMENTS uint64_t a, uint64_t b, uint64_t c, uint64_t d, uint64_t e, uint64_t f

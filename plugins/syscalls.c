@@ -6,6 +6,7 @@
 #include "accesses.h"
 #include "captures.h"
 #include "code_origins.h"
+#include "exec/exec.h"
 #include "guest_memory.h"
 #include "messages.h"
 #include "secrecy.h"
@@ -40,9 +41,9 @@ static void pass_on_request(const struct syscall_rule *rule)
 void on_syscall(int64_t number, const uint64_t given[6])
 {
     self.in_syscall = true;
-    if (!self.traced)
-        return;
     const struct syscall_rule *rule = rule_for(number);
+    if (!self.traced)
+        return follow_exec(rule->role, given);
     struct syscall_entry entry = {.number = number};
     for (int i = 0; i < 6; i++)
         entry.arguments[i] = arguments[i] = guest_unsigned(given[i]);
@@ -59,11 +60,8 @@ void on_syscall(int64_t number, const uint64_t given[6])
     if (rule->role == ROLE_EXIT) {
         thread_note_name();
         make_siblings_join();
-    } else if (rule->role == ROLE_EXECVE) {
-        follow_exec(AT_FDCWD, arguments[0], arguments[1], arguments[2]);
-    } else if (rule->role == ROLE_EXECVEAT) {
-        follow_exec(arguments[0], arguments[1], arguments[2], arguments[3]);
     }
+    follow_exec(rule->role, arguments);
 }
 
 void on_syscall_return(int64_t number, int64_t result)
@@ -72,8 +70,6 @@ void on_syscall_return(int64_t number, int64_t result)
     if (!self.traced)
         return;
     const struct syscall_rule *rule = rule_for(number);
-    if (rule->role == ROLE_EXECVE || rule->role == ROLE_EXECVEAT)
-        after_failed_exec();
     write_stamp(0);
     await_wakes(arguments, result);
     if (result >= 0 || result < -MAX_ERRNO) {

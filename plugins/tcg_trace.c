@@ -6,6 +6,7 @@
 
 #include "accesses.h"
 #include "code_origins.h"
+#include "exec/exec.h"
 #include "guest_memory.h"
 #include "interception.h"
 #include "qemu_api.h"
@@ -48,6 +49,8 @@ static RARE void before_first_block(void *registers)
         guard_environment(registers_near_sp(0));
     if (!is_calibrated && self.registers)
         repair_at_first_block();
+    if (!is_calibrated)
+        finish_handover();
     is_calibrated = has_begun = true;
     thread_begin();
 }
@@ -155,17 +158,20 @@ EXPORTED int qemu_plugin_install(uint64_t id, const struct qemu_info *info, int 
         randomness_option(given[i]);
         groups_option(given[i]);
     }
-    if (!arena_attach(arena_id, guest_index)) {
+    if (info->whole_system ? !arena_attach(arena_id, guest_index) : !take_over()) {
         fputs("emutrace: the plugin cannot reach its controller; start it with `emutrace run`\n",
               stderr);
         return 1;
     }
     if (info->whole_system)
         return !system_install(id, info, feed);
+    if (!reach_arena(arena_id, guest_index))
+        return 0; /* The controller died during the exec, which is no reason to end the guest. */
     struct qemu_events events = {on_translation, on_qemu_syscall, on_qemu_syscall_return,
                                  process_end};
     install_repairs();
     watch_loader();
+    watch_execs();
     qemu_subscribe(id, info, events);
     return 0;
 }

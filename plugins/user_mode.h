@@ -24,9 +24,3 @@ void await_wakes(const uint64_t arguments[6], int64_t result);
 /* randomness.c */
 void randomness_option(const char *option);
 void fix_randomness(int64_t number, const uint64_t arguments[6], int64_t result);
-
-/* exec.c */
-void remember_surroundings(void);
-/* Returns if the exec is left to QEMU. */
-void follow_exec(int folder, uint64_t path, uint64_t arguments, uint64_t environment);
-void after_failed_exec(void);

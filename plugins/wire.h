@@ -37,7 +37,7 @@ enum record_kind {
     REC_MAP,   /* struct map_note; detail: MAP_MOVED */
     REC_BLOCK, /* struct block_note, the instructions' lengths, their bytes; detail: their set */
     REC_NAME,  /* struct name_note */
-    REC_EXEC,  /* struct exec_note */
+    REC_EXEC,  /* struct exec_note, in exec/mailbox.h; detail: EXEC_* */
     REC_DEATH, /* struct note alone; detail: the signal that is about to kill the process */
     /* In system mode only. */
     REC_ALIAS,    /* struct alias_note: as REC_BLOCK, for known code that runs in another page */
@@ -335,11 +335,6 @@ struct PACKED name_note {
     struct note note;
     uint32_t tid;
     char name[16];
-};
-
-struct PACKED exec_note {
-    struct note note;
-    int32_t mailbox; /* a shared memory id: struct mailbox */
 };
 
 struct PACKED alias_note {

@@ -8,6 +8,7 @@ import numpy as np
 from emutrace import syscalls, wire
 from emutrace.arch import Exit, StackWrite
 from emutrace.arch.base import Crossing, SyscallNumber, Trait
+from emutrace.record import mailbox
 from emutrace.replay import layouts
 from emutrace.replay.engine import Totals
 from emutrace.store import code, events
@@ -92,13 +93,14 @@ def test_c_and_python_agree():
         "VERDICT_CONSTANT": StackWrite.CONSTANT,
         "VERDICT_SKIPS": StackWrite.SKIPS,
         "ACCESS_WORDS": events.ACCESS_WORDS,
-        "MAILBOX_RUN": wire.MAILBOX_RUN,
-        "MAILBOX_DECLINED": wire.MAILBOX_DECLINED,
-        "offsetof(struct mailbox, size)": wire.MAILBOX_COUNTS_AT,
-        "offsetof(struct mailbox, text)": wire.MAILBOX_TEXT_AT,
+        **constants("EXEC_", mailbox.News),
+        **constants("OBSTACLE_", mailbox.Obstacle),
+        "LAUNCH_BYTES": mailbox.LAUNCH_BYTES,
+        "sizeof(struct exec_note)": mailbox.NOTE.size,
+        "sizeof(struct exec_request)": mailbox.REQUEST.size,
         **{
             f"sizeof(struct {name}_note)": getattr(wire, f"{name.upper()}_NOTE").size
-            for name in ("scope", "map", "block", "name", "exec", "alias", "page", "file", "jit")
+            for name in ("scope", "map", "block", "name", "alias", "page", "file", "jit")
         },
         **struct_layout("guest", wire.Guest),
         **struct_layout("syscall_abi", wire.SyscallAbi),

@@ -47,7 +47,9 @@ def measure(
     with ExitStack() as stack:
         if request.image is None:  # In an image, every path is fixed already.
             command, name, variables = stack.enter_context(staged(request.command, variables))
-            pinned = replace(pinned, command=command, argv0=name)
+            # What getenv costs depends on the order, and baselines were made with this one.
+            fixed = dict(reversed({**ENVIRONMENT, **variables}.items()))
+            pinned = replace(pinned, command=command, argv0=name, environment=fixed)
         pinned = replace(pinned, env=[f"{name}={value}" for name, value in variables.items()])
         pinned = replace(pinned, output=f"{stack.enter_context(tempfile.TemporaryDirectory())}/")
         found = [_measure_once(pinned, function, stdin, remark) for _ in range(runs)]

@@ -9,9 +9,12 @@ import click
 from emutrace.cli import recorded
 from emutrace.cli.image_options import image_options
 from emutrace.cli.output import quoted, remark
+from emutrace.record.command import Environment
 from emutrace.tracing.launchers import open_launcher
 from emutrace.tracing.request import RunRequest
 from emutrace.tracing.run import trace
+
+IGNORED = "EMUTRACE_IGNORED_SIGNALS"  # From the launcher, which looks before Python starts.
 
 
 class RunCommand(click.Command):
@@ -44,7 +47,12 @@ def command(quiet: bool, dry_run: bool, **given: Any) -> int:
     program's too, or 124 after --timeout and 125 if emutrace itself fails.
     """
     recorded.require_program(given)
-    request = RunRequest(**given, environment=original_environment())
+    request = RunRequest(
+        **given,
+        environment=original_environment(),
+        ignored_signals=[int(each) for each in os.environ.get(IGNORED, "").split()],
+        gives_up_pipes=True,
+    )
     if dry_run:
         with open_launcher(request, remark) as launcher:
             click.echo(quoted(*launcher.first_command({"arena": "ID", "guest": "0"}).argv))
@@ -52,7 +60,7 @@ def command(quiet: bool, dry_run: bool, **given: Any) -> int:
     return recorded.conclude(recorded.name_of(request), trace(request, remark), quiet)
 
 
-def original_environment() -> dict[str, str]:
+def original_environment() -> Environment:
     """Python and we have both added to os.environ, and the guest must not see that."""
     variables = os.fsdecode(Path("/proc/self/environ").read_bytes()).split("\0")
-    return dict(each.partition("=")[::2] for each in variables if "=" in each[1:])
+    return Environment(each for each in variables[:-1] if not each.startswith(f"{IGNORED}="))

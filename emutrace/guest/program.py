@@ -27,6 +27,7 @@ class Program(NamedTuple):
     loader: str | None  # PT_INTERP.
     spelled: str  # The path as a shell would pass it to execve.
     needed: tuple[str, ...] = ()  # DT_NEEDED.
+    given: str = ""  # What execve got: `spelled`, or the path of a script.
 
     @property
     def shown_argv(self) -> tuple[str, ...]:
@@ -56,7 +57,7 @@ def resolve_exec(
             header = _read_executable(Path(located), start, label)
             found = _architecture(header, wanted, label)
             path = Path(located).absolute()
-            return Program(path, argv, found, header.loader, spelled, header.needed)
+            return Program(path, argv, found, header.loader, spelled, header.needed, first)
         interpreter = _parse_shebang(start, spelled)
         argv = (*interpreter, spelled, *argv[1:])
         label, spelled = f"{interpreter[0]} (the interpreter of {spelled})", interpreter[0]

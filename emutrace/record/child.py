@@ -2,11 +2,15 @@
 
 import os
 import signal
+import stat
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from ctypes import POINTER, Array, c_char_p, c_int, c_uint64
+from pathlib import Path
 from signal import Signals
 from types import TracebackType
 
+from emutrace import native
 from emutrace.errors import EmutraceError
 from emutrace.record.command import Command
 
@@ -18,16 +22,25 @@ RELAYED = {
     *(Signals.SIGUSR1, Signals.SIGUSR2, Signals.SIGALRM, Signals.SIGABRT, Signals.SIGPWR),
     *range(signal.SIGRTMIN, signal.SIGRTMAX + 1),
 }
+PYTHON_IGNORES = (Signals.SIGPIPE, Signals.SIGXFSZ)
 SENT_BY_KERNEL = 0x80
+
+_Strings = POINTER(c_char_p)
+_spawn_natively = native.function(
+    "spawn", c_int, _Strings, _Strings, c_uint64, c_uint64, POINTER(c_int), c_int, c_char_p
+)
 
 
 class Child:
-    def __init__(self, command: Command) -> None:
+    def __init__(self, command: Command, ignored: Iterable[int] = ()) -> None:
+        """Of the signals that Python ignores, only those in `ignored` stay so."""
+        if any("\0" in word for word in (*command.argv, *command.environment)):
+            raise EmutraceError("an argument or a variable holds a NUL byte: take it out")
         self.status: int | None = None  # Negative after a signal.
         self.was_abandoned = False  # The user asked us to stop after it had ended.
         self._mask = signal.pthread_sigmask(signal.SIG_BLOCK, RELAYED)
         try:
-            self.pid = (command.spawn or _spawn)(command.argv, command.environment, self._mask)
+            self.pid = _spawn(command, self._mask, ignored)
         except OSError as error:
             signal.pthread_sigmask(signal.SIG_SETMASK, self._mask)
             raise EmutraceError(
@@ -85,11 +98,42 @@ class Child:
         return info.si_signo in FROM_TERMINAL
 
 
-def _spawn(argv: Sequence[str], environment: Sequence[str], blocked: Iterable[int]) -> int:
-    return os.posix_spawn(
-        argv[0],
-        list(argv),
-        dict(variable.partition("=")[::2] for variable in environment),
-        setsigmask=blocked,
-        setsigdef=(signal.SIGPIPE, signal.SIGXFSZ),  # Python ignores these.
+def _spawn(command: Command, blocked: Iterable[int], ignored: Iterable[int]) -> int:
+    pid: int = _spawn_natively(
+        _strings(command.argv),
+        _strings(command.environment),
+        _bits(blocked),
+        _bits(PYTHON_IGNORES) & ~_bits(ignored),
+        (c_int * len(command.namespaces))(*command.namespaces),
+        len(command.namespaces),
+        os.fsencode(command.folder),
     )
+    if pid < 0:
+        raise OSError(-pid, os.strerror(-pid))
+    return pid
+
+
+def _bits(signals: Iterable[int]) -> int:
+    return sum(1 << number - 1 for number in signals)
+
+
+def _strings(words: Sequence[str]) -> "Array[c_char_p]":
+    return (c_char_p * (len(words) + 1))(*map(os.fsencode, words))
+
+
+def inherited_pipes() -> list[int]:
+    """List the pipes and sockets that a child would inherit. Our messages need stderr."""
+    found = []
+    for number in {int(each.name) for each in Path("/proc/self/fd").iterdir()} - {2}:
+        with suppress(OSError):
+            mode = os.fstat(number).st_mode
+            if os.get_inheritable(number) and (stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode)):
+                found.append(number)
+    return found
+
+
+def give_up(descriptors: Iterable[int]) -> None:
+    """The other end then sees at once when the guest closes its copy. The numbers stay taken."""
+    with Path(os.devnull).open("r+b") as nothing:
+        for number in descriptors:
+            os.dup2(nothing.fileno(), number)

@@ -80,6 +80,11 @@ class Drain:
         self._reader.shutdown()
         _close(self._drain)
 
+    @property
+    def handle(self) -> int:
+        """What the library's functions take for this drain."""
+        return int(self._drain)
+
     def status(self) -> Status:
         status = Status()
         _status(self._drain, status)

@@ -1,28 +1,37 @@
-/* The controller's end of an exec request. */
+/* The controller's end of an exec. */
+#include <string.h>
 #include <sys/shm.h>
 
-#include "arena.h"
-#include "native.h"
+#include "rings/drain.h"
 
-/* NULL if the process that asked is gone. The size is the kernel's word, not the guest's. */
-API struct mailbox *mailbox_open(int id, size_t *size)
+static void fill(struct launch *launch, uint32_t ticket, const char *text, size_t size)
 {
-    struct shmid_ds segment;
-    if (shmctl(id, IPC_STAT, &segment) || segment.shm_segsz <= sizeof(struct mailbox))
-        return NULL;
-    *size = segment.shm_segsz;
-    struct mailbox *mailbox = shmat(id, NULL, 0);
-    if (mailbox == (void *)-1)
-        return NULL;
-    if (mailbox->magic == MAILBOX_MAGIC)
-        return mailbox;
-    shmdt(mailbox);
-    return NULL;
+    launch->ticket = 0;
+    memcpy(launch->text, text, MIN(size, sizeof launch->text));
+    launch->ticket = ticket;
 }
 
-API void mailbox_close(struct mailbox *mailbox, uint32_t state)
+API void mailbox_answer(struct drain *drain, uint32_t ticket, const char *text, size_t size)
 {
-    mailbox->state = state;
-    futex_wake(&mailbox->state);
-    shmdt(mailbox);
+    struct launch *answer = &drain->arena->mailbox.answers[ticket % EXEC_ANSWERS];
+    fill(answer, ticket, text, size);
+    futex_wake(&answer->ticket);
+}
+
+API void mailbox_stand_by(struct drain *drain, uint32_t index, uint32_t elf_kind, const char *text,
+                          size_t size)
+{
+    struct launch *launch = &drain->arena->mailbox.standby[index % STANDBY_LAUNCHES];
+    launch->elf_kind = elf_kind;
+    fill(launch, true, text, size);
+}
+
+/* Lets one more user attach the arena. As its creator, we keep all rights. */
+API void mailbox_admit(struct drain *drain, uint32_t user)
+{
+    struct shmid_ds segment;
+    if (shmctl(drain->id, IPC_STAT, &segment) == 0) {
+        segment.shm_perm.uid = user;
+        shmctl(drain->id, IPC_SET, &segment);
+    }
 }

@@ -1,42 +1,95 @@
-"""A guest's exec, waiting in shared memory for our answer."""
+"""What a guest's exec asks of us, and our answer. The layouts are in plugins/exec/mailbox.h."""
 
-import ctypes
 import os
-from collections.abc import Callable
-from ctypes import POINTER, c_int, c_size_t, c_uint32, c_void_p
+import struct
+from ctypes import c_char_p, c_size_t, c_uint32, c_void_p
+from enum import IntEnum
 from typing import NamedTuple
 
-from emutrace import native, wire
+from emutrace import native
+from emutrace.arch import ALL, Arch
+from emutrace.errors import EmutraceError
 from emutrace.record.command import Command
+from emutrace.record.drain import Drain
 
-_open = native.function("mailbox_open", c_void_p, c_int, POINTER(c_size_t))
-_close = native.function("mailbox_close", None, c_void_p, c_uint32)
+NOTE, REQUEST = struct.Struct("<8xIII"), struct.Struct("<6Q2i4I")
+LAUNCH_BYTES = 16376
+
+_answer = native.function("mailbox_answer", None, c_void_p, c_uint32, c_char_p, c_size_t)
+_stand_by = native.function(
+    "mailbox_stand_by", None, c_void_p, c_uint32, c_uint32, c_char_p, c_size_t
+)
+_admit = native.function("mailbox_admit", None, c_void_p, c_uint32)
+
+
+class News(IntEnum):
+    ASKS = 0
+    MORE = 1
+    FAILED = 2
+    ARRIVED = 3
+    SIGNALS = 4
+
+
+class Obstacle(IntEnum):
+    NONE = 0
+    UNREADABLE = 1
+    FORMAT = 2
+    PRIVILEGED = 3
+    NO_THREADS = 4
+    NO_QEMU = 5
 
 
 class ExecRequest(NamedTuple):
-    path: str
+    """Numbers and paths are as the process sees them."""
+
+    device: int  # Of the ELF file.
+    inode: int
+    root_device: int
+    root_inode: int
+    socket_inode: int  # 0 unless it has changed its surroundings.
+    password: int
+    socket: int
+    program: int  # The ELF file's descriptor.
+    pid: int
+    user: int
+    obstacle: int
+    error: int
+    given: str
+    real: str
+    tools: str  # Its name for a folder with a copy of QEMU, if it wants one.
+    socket_name: str
     argv: tuple[str, ...]
-    environment: tuple[str, ...]
+
+    @classmethod
+    def unpack(cls, raw: bytes) -> "ExecRequest":
+        strings = os.fsdecode(raw[REQUEST.size :]).removesuffix("\0").split("\0")
+        given, real, tools, socket_name, name, *arguments = strings
+        rest = (given, real, tools, socket_name, (name, *arguments))
+        return cls._make((*REQUEST.unpack_from(raw), *rest))
 
 
-def answer_exec(mailbox_id: int, decide: Callable[[ExecRequest], Command | None]) -> None:
-    """Have the guest's process run the command that `decide` gives, or else its own exec."""
-    capacity = c_size_t()
-    address = _open(mailbox_id, capacity)
-    if not address:
-        return
-    state = wire.MAILBOX_DECLINED
-    try:
-        mailbox = memoryview((ctypes.c_char * capacity.value).from_address(address)).cast("B")
-        text = mailbox[wire.MAILBOX_TEXT_AT :]
-        size, arguments, _ = wire.MAILBOX_COUNTS.unpack_from(mailbox, wire.MAILBOX_COUNTS_AT)
-        path, *strings = os.fsdecode(bytes(text[:size])).removesuffix("\0").split("\0")
-        command = decide(ExecRequest(path, tuple(strings[:arguments]), tuple(strings[arguments:])))
-        if command:
-            answer = os.fsencode("\0".join((command.argv[0], *command.argv, *command.environment)))
-            text[: len(answer) + 1] = answer + b"\0"
-            counts = (len(answer) + 1, len(command.argv), len(command.environment))
-            wire.MAILBOX_COUNTS.pack_into(mailbox, wire.MAILBOX_COUNTS_AT, *counts)
-            state = wire.MAILBOX_RUN
-    finally:
-        _close(address, state)
+class Mailbox:
+    def __init__(self, drain: Drain) -> None:
+        self._drain = drain.handle
+
+    def answer(self, ticket: int, qemu: Command | None) -> None:
+        """Have the process run its program in this QEMU, or else on the host."""
+        text = _pack(qemu or Command((), ()))
+        _answer(self._drain, ticket, text, len(text))
+
+    def stand_by(self, arch: Arch, qemu: Command) -> None:
+        """Say what runs this architecture's programs when we no longer answer."""
+        text, is_big = _pack(qemu), arch.byte_order == "big"
+        elf_kind = arch.elf_machine | arch.bits // 32 << 16 | 1 + is_big << 24
+        _stand_by(self._drain, ALL.index(arch), elf_kind, text, len(text))
+
+    def admit(self, user: int) -> None:
+        """Let this user's QEMUs attach the rings, in place of the last who was admitted."""
+        _admit(self._drain, user)
+
+
+def _pack(qemu: Command) -> bytes:
+    text = os.fsencode("\0".join((*qemu.argv, "", *qemu.environment, "", "")))
+    if len(text) >= LAUNCH_BYTES - 2:
+        raise EmutraceError("QEMU's command line is too long: shorten its paths and variables")
+    return text

@@ -1,49 +1,99 @@
-"""A guest's process as the host sees it, through /proc."""
+"""Guests' processes as the host sees them, through /proc."""
 
 import os
 import re
+import signal
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
-from emutrace.errors import EmutraceError
-from emutrace.guest.program import Program
+STATE, PARENT, STARTED = 0, 1, 19  # In /proc/PID/stat, after the name.
 
-OWN_FILES = re.compile(r"/proc/(self|thread-self)(?=/)|/dev(?=/fd/)")
+
+class HostProcess(NamedTuple):
+    """The time at which it started tells it from a later one with its pid."""
+
+    pid: int
+    started: bytes | None
+
+    @classmethod
+    def of(cls, pid: int) -> "HostProcess":
+        return cls(pid, fields[STARTED] if (fields := _fields(pid)) else None)
+
+    @property
+    def is_running(self) -> bool:
+        """Its first thread is a zombie for a moment, if another one execs."""
+        fields = _fields(self.pid)
+        is_same = bool(fields) and fields[STARTED] == self.started
+        return is_same and (fields[STATE] not in b"ZX" or len(_threads(self.pid)) > 1)
 
 
 def is_running(pid: int) -> bool:
+    fields = _fields(pid)
+    return bool(fields) and fields[STATE] not in b"ZX"
+
+
+def effective_user(pid: int) -> int | None:
+    with suppress(OSError):
+        if found := re.search(rb"\nUid:\t\d+\t(\d+)", Path(f"/proc/{pid}/status").read_bytes()):
+            return int(found[1])
+    return None
+
+
+def holder_of_socket(likely: int, descriptor: int, inode: int) -> int:
+    """Find a process that may know itself by another pid, in a namespace of its own; or give 0."""
+
+    def holds(pid: int) -> bool | None:
+        try:
+            return str(Path(f"/proc/{pid}/fd/{descriptor}").readlink()) == f"socket:[{inode}]"
+        except OSError as error:
+            return None if isinstance(error, PermissionError) else False
+
+    if verdict := holds(likely):
+        return likely
+    # In a container, even root may not look at another user's descriptors.
+    return next(filter(holds, reversed(_all())), likely if verdict is None else 0)
+
+
+def users_of(shared_memory_id: int, suspects: Collection[int]) -> Iterator[int]:
+    """Give the other processes that have attached this segment.
+
+    In another IPC namespace a stranger's segment may have its id, so there only suspects count.
+    """
+    for pid in _all():
+        with suppress(OSError):
+            for thread in _threads(pid) if pid != os.getpid() else ():
+                if maps := (thread / "maps").read_bytes():  # Empty once a thread has exited.
+                    is_near = pid in suspects or (thread / "ns/ipc").samefile("/proc/self/ns/ipc")
+                    if is_near and re.search(rb" %d +/SYSV0+ " % shared_memory_id, maps):
+                        yield pid
+                    break
+
+
+def kill_trees(roots: Iterable[int]) -> None:
+    doomed = list(dict.fromkeys(roots))
+    parents = {pid: int(fields[PARENT]) for pid in _all() if (fields := _fields(pid))}
+    for each in doomed:
+        doomed += [pid for pid, parent in parents.items() if parent == each and pid not in doomed]
+    for pid in doomed:
+        with suppress(ProcessLookupError, PermissionError):
+            os.kill(pid, signal.SIGKILL)
+
+
+def _all() -> list[int]:
+    return [int(name) for name in os.listdir("/proc") if name.isdecimal()]  # noqa: PTH208
+
+
+def _threads(pid: int) -> list[Path]:
     try:
-        return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b") ")[2][:1] not in b"ZX"
+        return list(Path(f"/proc/{pid}/task").iterdir())
     except OSError:
-        return False
+        return []
 
 
-def has_attached(pid: int, shared_memory_id: int) -> bool:
-    """Tell one of ours from a stranger that has its pid, by now or in another namespace."""
-    maps = b""
-    with suppress(OSError):  # The main thread has no maps once it has exited.
-        files = Path(f"/proc/{pid}/task").glob("*/maps")
-        maps = next(filter(None, map(Path.read_bytes, files)), b"")
-    return re.search(rb" %d +/SYSV0+ " % shared_memory_id, maps) is not None
-
-
-def locate(pid: int, own_program: Path, sysroot: Path | None, path: str) -> str:
-    """Give our way to the file that the guest means by `path`."""
-    path = OWN_FILES.sub(f"/proc/{pid}", path, 1) if OWN_FILES.match(path) else path
-    if path == f"/proc/{pid}/exe":
-        return str(own_program)
-    if not path.startswith("/"):
-        return f"/proc/{pid}/cwd/{path}"
-    # QEMU shows the guest the sysroot's file wherever there is one.
-    return f"{sysroot}{path}" if sysroot and os.access(f"{sysroot}{path}", os.F_OK) else path
-
-
-def as_seen_after_exec(program: Program, pid: int) -> Program:
-    """Name the program so that the next QEMU finds it, when descriptors may have been closed."""
-    located, real = str(program.path), program.path.resolve()
-    if not real.exists():
-        raise EmutraceError("its file has no name, which QEMU needs")
-    is_as_spelled = located == str(Path(f"/proc/{pid}/cwd", program.spelled))
-    is_fleeting = program.spelled.startswith(("/proc/", "/dev/"))
-    spelled = program.spelled if is_as_spelled and not is_fleeting else str(real)
-    return program._replace(path=real, spelled=spelled)
+def _fields(pid: int) -> list[bytes]:
+    try:
+        return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b") ")[2].split()
+    except OSError:
+        return []

@@ -7,7 +7,6 @@ from pathlib import Path
 from emutrace.errors import EmutraceError, ProgramNotFound
 from emutrace.guest import links
 from emutrace.guest.container import CHECKOUT, ContainerImage
-from emutrace.guest.program import Program
 from emutrace.record.namespace import Namespace
 
 
@@ -32,30 +31,6 @@ class ImageFiles:
         runnable = (each for each in found if os.access(self.locate_at_start(each), os.X_OK))
         return next(runnable, found[0])
 
-    def locate(self, pid: int, own_program: Path, path: str) -> str:
-        """Give our way to the file that a process means by `path`."""
-
-        def read_link(link: str) -> str | None:
-            if link in ("/proc/self", "/proc/thread-self"):
-                return str(pid)
-            if link == f"/proc/{pid}/exe":
-                return self._guest_path(own_program)
-            # Links in /proc give their targets as that process's namespace names them.
-            return links.link_under(self._root, link)
-
-        absolute = path if path.startswith("/") else f"/proc/{pid}/cwd/{path}"
-        resolved = links.resolve(absolute, read_link)
-        if resolved.endswith(" (deleted)") and path.startswith(("/proc/", "/dev/fd/")):
-            return f"/proc/{pid}/fd/{Path(path).name}"
-        return f"{self._root}{resolved}"
-
-    def as_seen_after_exec(self, program: Program) -> Program:
-        """Name the program so that the next QEMU finds it, when descriptors may be closed."""
-        if not program.path.is_relative_to(self._root):
-            raise EmutraceError("its file has no name, which QEMU needs")
-        is_fleeting = program.spelled.startswith(("/proc/", "/dev/"))
-        return program._replace(spelled=self._guest_path(program.path)) if is_fleeting else program
-
     def on_host(self, path: str) -> Path:
         """Prefer a file's own place on the host, where its debug files may lie beside it."""
         live = Path(f"{self._root}{path}")
@@ -69,7 +44,7 @@ class ImageFiles:
                 return original
         return live
 
-    def _guest_path(self, located: Path) -> str:
+    def guest_path(self, located: Path) -> str:
         return f"/{located.relative_to(self._root)}"
 
     def _advice(self, name: str) -> str:

@@ -1,6 +1,6 @@
 """Starts a program, and each one that it starts, inside a container image."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack, closing
 from pathlib import Path
 
@@ -30,7 +30,7 @@ class ImageLauncher(Launcher):
         self._copies: dict[Arch, Qemu] = {}
         folder = image.folder_to_start_in(request.workdir)
         self._namespace = resources.enter_context(closing(Namespace(image, folder)))
-        self._files = ImageFiles(image, self._namespace)
+        self._files, self.root = ImageFiles(image, self._namespace), self._namespace.root
         if not self._namespace.is_writable:
             remark(f"this host has no overlay to offer: only {CHECKOUT} and /tmp can be written")
         if not Path(self._files.locate_at_start(".")).is_dir():
@@ -47,21 +47,24 @@ class ImageLauncher(Launcher):
             )
         return self._image.root
 
-    def command(
+    def usual_sysroot(self, arch: Arch) -> None:
+        return None
+
+    def likely_arches(self) -> Iterable[Arch]:
+        return list(self._copies)
+
+    def first_command(self, drain_arguments: Mapping[str, str]) -> Command:
+        spaces, folder = self._namespace.spaces, self._namespace.working_directory
+        return super().first_command(drain_arguments)._replace(namespaces=spaces, folder=folder)
+
+    def emulator(
         self,
-        program: Program,
+        arch: Arch,
         sysroot: Path | None,
-        environment: Sequence[str],
         drain_arguments: Mapping[str, str],
+        copy: Qemu | None = None,
     ) -> Command:
-        command = super().command(program, None, environment, drain_arguments)
-        return command._replace(spawn=self._namespace.spawn)
-
-    def locate(self, pid: int, own_program: Path, sysroot: Path | None, path: str) -> str:
-        return self._files.locate(pid, own_program, path)
-
-    def as_seen_after_exec(self, program: Program, pid: int) -> Program:
-        return self._files.as_seen_after_exec(program)
+        return super().emulator(arch, None, drain_arguments, copy)
 
     def on_host(self, path: str) -> Path:
         return self._files.on_host(path)
@@ -69,19 +72,19 @@ class ImageLauncher(Launcher):
     def _find_program(self) -> Program:
         request = self._request
         words = self._image.command(request.command, request.entrypoint)
-        spelled = self._files.look_up(words[0], self._environment()["PATH"])
+        search_path = {**self._inherited(), **request.added_variables()}["PATH"]
+        spelled = self._files.look_up(words[0], search_path)
         wanted = None if request.arch is None else by_name(request.arch)
         return resolve_exec(spelled, words, self._files.locate_at_start, wanted)
 
-    def _environment(self) -> Mapping[str, str]:
-        return {**self._image.environment, **self._request.added_variables()}
+    def _real_path(self) -> Path:
+        return Path(self._files.guest_path(self.program.path))
 
-    def _hidden_from_qemu(self) -> Sequence[str]:
-        """An image's QEMU_VERSION, say, is not meant for our QEMU, which would print its own."""
-        return [name for name in self._image.environment if name.startswith("QEMU_")]
+    def _inherited(self) -> Mapping[str, str]:
+        return self._image.environment
 
     def _qemu_to_start(self, arch: Arch) -> Qemu:
         if arch not in self._copies:
             folder = self._namespace.tools / arch.name
-            self._copies[arch] = copy_qemu(self._qemu_for(arch), folder, f"{TOOLS}/{arch.name}")
+            self._copies[arch] = copy_qemu(self.qemu_for(arch), folder, f"{TOOLS}/{arch.name}")
         return self._copies[arch]

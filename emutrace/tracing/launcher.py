@@ -1,72 +1,81 @@
 """The QEMU command lines that follow from a request."""
 
-from collections.abc import Mapping, Sequence
+import os
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 
 from emutrace import syscalls
-from emutrace.arch import Arch
+from emutrace.arch import ALL, Arch
 from emutrace.files import Place
 from emutrace.guest.program import Program, find_program
 from emutrace.guest.qemu import Qemu, find_qemu
-from emutrace.guest.sysroot import find_sysroot
-from emutrace.record.command import Command, qemu_command
-from emutrace.tracing import host_processes
+from emutrace.guest.sysroot import default_sysroot, find_sysroot
+from emutrace.record.command import Command, Environment, with_program
 from emutrace.tracing.request import RunRequest
 
 
 class Launcher:
     """Finds the QEMU and the sysroot for the program, and for each one that it starts."""
 
+    root = Path("/")  # The guests', until one changes it.
+
     def __init__(self, request: RunRequest) -> None:
         self._request = request
         self._qemus: dict[Arch, Qemu] = {}
-        self._cpus: dict[Arch, str | None] = {}
+        self._cpu_models: dict[Arch, list[str]] = {}
+        self._settings = {**request.own_variables(), **request.added_variables()}
         self.program = self._find_program()
         self.sysroot = self.sysroot_for(self.program)
-        self.qemu = self._qemu_for(self.program.arch)
+        self.qemu = self.qemu_for(self.program.arch)
 
     def sysroot_for(self, program: Program) -> Path | None:
         return find_sysroot(program, self._chosen(self._request.sysroot, program.arch))
 
+    def usual_sysroot(self, arch: Arch) -> Path | None:
+        return default_sysroot(arch)
+
+    def likely_arches(self) -> Iterable[Arch]:
+        """Give those for which it is worth having a QEMU ready."""
+        return ALL
+
     def first_command(self, drain_arguments: Mapping[str, str]) -> Command:
-        variables = [f"{name}={value}" for name, value in self._environment().items()]
+        emulator = self.emulator(self.program.arch, self.sysroot, drain_arguments)
         argv = (self._request.argv0 or self.program.argv[0], *self.program.argv[1:])
         program = self.program._replace(argv=argv)
-        return self.command(program, self.sysroot, variables, drain_arguments)
+        return with_program(emulator, program, self._real_path(), self._entries())
 
-    def command(
+    def emulator(
         self,
-        program: Program,
+        arch: Arch,
         sysroot: Path | None,
-        environment: Sequence[str],
         drain_arguments: Mapping[str, str],
+        copy: Qemu | None = None,
     ) -> Command:
-        qemu = self._with_options(self._qemu_to_start(program.arch), program.arch)
-        arguments = self._plugin_arguments(drain_arguments, program.arch)
-        hidden, cpu = self._hidden_from_qemu(), self.cpu_for(program.arch)
-        return qemu_command(qemu, program, sysroot, environment, arguments, hidden, cpu)
+        """Give a QEMU's command up to the program. `copy` is one to start in place of the usual."""
+        qemu = self._with_options(copy or self._qemu_to_start(arch), arch)
+        options = ["-plugin", qemu.plugin_option(**self._plugin_arguments(drain_arguments, arch))]
+        if cpu := self.cpu_for(arch):
+            options += ["-cpu", cpu]
+        if sysroot:
+            options += ["-L", str(sysroot)]
+        return Command((*qemu.command, *qemu.options, *options), self._qemu_variables)
 
     def cpu_for(self, arch: Arch) -> str | None:
         """With --mem, prefer a model on which QEMU reports all that libraries access."""
         if self._request.cpu is not None:
             return None
+        chosen = self.chosen_cpu
+        if chosen and (arch is self.program.arch or chosen.partition(",")[0] in self._models(arch)):
+            return chosen
         if not self._request.mem or not arch.quirks.plain_cpus:
-            return None if self.chosen_cpu else arch.quick_cpu
-        if arch not in self._cpus:
-            models = self._qemu_for(arch).call("-cpu", "help").stdout.decode().split()
-            self._cpus[arch] = next((m for m in arch.quirks.plain_cpus if m in models), None)
-        return self.chosen_cpu or self._cpus[arch]
+            return arch.quick_cpu
+        return next((each for each in arch.quirks.plain_cpus if each in self._models(arch)), None)
 
     @property
     def chosen_cpu(self) -> str | None:
-        return {**self._request.own_variables(), **self._request.added_variables()}.get("QEMU_CPU")
-
-    def locate(self, pid: int, own_program: Path, sysroot: Path | None, path: str) -> str:
-        return host_processes.locate(pid, own_program, sysroot, path)
-
-    def as_seen_after_exec(self, program: Program, pid: int) -> Program:
-        return host_processes.as_seen_after_exec(program, pid)
+        return self._settings.get("QEMU_CPU")
 
     def on_host(self, path: str) -> Path:
         """Give our way to a file that QEMU knows by this absolute path."""
@@ -75,14 +84,42 @@ class Launcher:
     def _find_program(self) -> Program:
         return find_program(self._request.command, self._request.arch)
 
-    def _environment(self) -> Mapping[str, str]:
-        return {**self._request.own_variables(), **self._request.added_variables()}
+    def _real_path(self) -> Path:
+        return self.program.path.resolve()
 
-    def _hidden_from_qemu(self) -> Sequence[str]:
-        return ()
+    def _inherited(self) -> Mapping[str, str]:
+        return self._request.own_variables()
+
+    def _entries(self) -> list[str]:
+        """Give the program's environment. What was added takes the place of its namesakes."""
+        inherited = self._inherited()
+        added = {name: f"{name}={value}" for name, value in self._request.added_variables().items()}
+        if isinstance(inherited, Environment):
+            entries: Sequence[str] = inherited.entries
+        else:
+            entries = [f"{name}={value}" for name, value in inherited.items()]
+        kept = [added.get(each.partition("=")[0], each) for each in entries]
+        return [*kept, *(each for each in added.values() if each not in kept)]
+
+    @cached_property
+    def _qemu_variables(self) -> tuple[str, ...]:
+        """The rest of the environment is the guest's alone. A QEMU that is a script needs PATH."""
+        chosen = {
+            name.removeprefix("EMUTRACE_"): value
+            for name, value in self._settings.items()
+            if name.startswith("EMUTRACE_QEMU_") or name == "QEMU_PLUGIN"
+        }
+        return tuple(map("=".join, {"PATH": os.pathsep.join(os.get_exec_path()), **chosen}.items()))
+
+    def _models(self, arch: Arch) -> list[str]:
+        if arch not in self._cpu_models:
+            self._cpu_models[arch] = (
+                self.qemu_for(arch).call("-cpu", "help").stdout.decode().split()
+            )
+        return self._cpu_models[arch]
 
     def _qemu_to_start(self, arch: Arch) -> Qemu:
-        return self._qemu_for(arch)
+        return self.qemu_for(arch)
 
     def _with_options(self, qemu: Qemu, arch: Arch) -> Qemu:
         cpu, seed, options = self._request.cpu, self._request.seed, list(qemu.options)
@@ -104,7 +141,7 @@ class Launcher:
             arguments["registers"] = "0"
         return arguments
 
-    def _qemu_for(self, arch: Arch) -> Qemu:
+    def qemu_for(self, arch: Arch) -> Qemu:
         if arch not in self._qemus:
             self._qemus[arch] = find_qemu(arch, self._chosen(self._request.qemu, arch))
         return self._qemus[arch]

@@ -1,56 +1,35 @@
 """Acts on the plugin's notes: follows processes, their mappings, their blocks and their execs."""
 
-import os
 import signal
-import stat
-from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import partial
-from pathlib import Path
-from typing import NamedTuple
 
 from emutrace import wire
-from emutrace.errors import EmutraceError
-from emutrace.guest.program import Program, resolve_exec
-from emutrace.record.command import Command
 from emutrace.record.drain import Drain
-from emutrace.record.mailbox import ExecRequest, answer_exec
 from emutrace.store.roster import Roster, Scope, check_scope
 from emutrace.text import from_guest
 from emutrace.tracing import host_processes
 from emutrace.tracing.codebook import Translation
-from emutrace.tracing.launcher import Launcher
+from emutrace.tracing.execs import Execs, Image
 from emutrace.tracing.process_code import CodeOrigins, ProcessCode
 from emutrace.tracing.shortfalls import Shortfalls
 from emutrace.wire import Kind
 
 
-class _Image(NamedTuple):
-    """What a process runs, from one exec to the next."""
-
-    program: Program
-    sysroot: Path | None
-
-
 @dataclass
 class _LiveScope:
-    image: _Image
+    image: Image
     code: ProcessCode
     pid: int = 0  # Unknown until a forked child reports.
 
 
 class Processes:
-    def __init__(
-        self, drain: Drain, launcher: Launcher, roster: Roster, origins: CodeOrigins
-    ) -> None:
-        self._drain, self._launcher, self._roster = drain, launcher, roster
+    def __init__(self, drain: Drain, execs: Execs, roster: Roster, origins: CodeOrigins) -> None:
+        self._drain, self._execs, self._roster = drain, execs, roster
         self._origins = origins
         self._scopes: dict[int, _LiveScope] = {}
         self._latest: dict[int, int] = {}  # The scope of each pid.
-        self._execs: dict[int, _Image] = {}  # By pid: answered, but not yet back in the trace.
         self._gone: list[int] = []
         self.has_requests = False  # To start or stop the recording.
-        self.losses: dict[str, None] = {}
         self.shortfalls = Shortfalls()
         self.fatal_signals: dict[int, int] = {}  # By scope, where QEMU or we sent one.
 
@@ -65,20 +44,13 @@ class Processes:
         for scope in changed & self._scopes.keys():
             self._drain.set_ids(scope, self._scopes[scope].code.ids)
 
-    def is_exec_under_way(self) -> bool:
-        return any(map(host_processes.is_running, self._execs))
-
-    def kill_all(self) -> None:
-        arena = self._drain.status().arena_id
-        alive = {
-            pid: scope
-            for pid, scope in self._latest.items()
-            if host_processes.has_attached(pid, arena)
-        }
-        for pid, scope in alive.items():
-            with suppress(ProcessLookupError):
-                os.kill(pid, signal.SIGKILL)
-                self.fatal_signals.setdefault(scope, signal.SIGKILL.value)
+    def kill_all(self, first: int | None) -> None:
+        """`first` is the program's pid, if it has not been waited for."""
+        attached = host_processes.users_of(self._drain.status().arena_id, self._latest)
+        doomed = [*filter(None, [first]), *attached, *self._execs.running()]
+        for scope in filter(self._drain.has_threads, self._latest.values()):
+            self.fatal_signals.setdefault(scope, signal.SIGKILL.value)
+        host_processes.kill_trees(doomed)
 
     def forget_the_dead(self) -> None:
         """Call between rounds. A scope goes one call after its end, when its rings are empty."""
@@ -89,7 +61,6 @@ class Processes:
                 pid = self._scopes.pop(scope).pid
                 if self._latest.get(pid) == scope:
                     del self._latest[pid]
-                    self._execs.pop(pid, None)
         self._gone = [
             scope
             for scope, live in self._scopes.items()
@@ -128,11 +99,10 @@ class Processes:
                 self._roster.scopes[scope].id, tid, from_guest(name.partition(b"\0")[0])
             )
         else:
-            scope, mailbox = wire.EXEC_NOTE.unpack(payload)
-            answer_exec(mailbox, partial(self._on_exec, self._scopes[scope]))
+            scope = self._execs.read_note(detail, payload)
         return int(scope)
 
-    def _begin_scope(self, scope: int, image: _Image) -> None:
+    def _begin_scope(self, scope: int, image: Image) -> None:
         code = ProcessCode(self._origins, image.program.arch, image.sysroot, scope)
         self._scopes[scope] = _LiveScope(image, code)
 
@@ -145,13 +115,15 @@ class Processes:
         parent: int | None
         if parent_scope:
             process, parent = scope, self._roster.scopes[parent_scope].pid
-        elif pid in self._execs:
-            self._begin_scope(scope, self._execs.pop(pid))
-            self._scopes[self._latest[pid]].code.close()
-            before = self._roster.scopes[self._latest[pid]]
+        elif scope in self._execs.arrivals:
+            previous, image = self._execs.arrivals.pop(scope)
+            self._begin_scope(scope, image)
+            if previous in self._scopes:
+                self._scopes[previous].code.close()
+            before = self._roster.scopes[previous]
             process, parent = before.process, before.parent
         else:
-            self._begin_scope(scope, _Image(self._launcher.program, self._launcher.sysroot))
+            self._begin_scope(scope, self._execs.first_image)
             process, parent = scope, None
         self._scopes[scope].pid, self._latest[pid] = pid, scope
         self._scopes[scope].code.history.pid = pid
@@ -159,32 +131,3 @@ class Processes:
         self._roster.add_scope(
             Scope(scope, pid, process, parent, program.shown_argv, program.arch.name)
         )
-
-    def _on_exec(self, live: _LiveScope, request: ExecRequest) -> Command | None:
-        """Whatever we decline goes to the host's execve, which fails as it would have."""
-        locate = partial(
-            self._launcher.locate, live.pid, live.image.program.path, live.image.sysroot
-        )
-        try:
-            program = resolve_exec(request.path, request.argv or ("",), locate)
-        except EmutraceError:
-            return None
-        try:
-            _require_same_privileges(program.path)
-            program = self._launcher.as_seen_after_exec(program, live.pid)
-            image = _Image(program, self._launcher.sysroot_for(program))
-            arguments = self._drain.plugin_arguments(program.arch)
-            command = self._launcher.command(program, image.sysroot, request.environment, arguments)
-        except EmutraceError as error:
-            self.losses[f"{request.path} was not traced: {error}"] = None
-            return None
-        self._execs[live.pid] = image
-        return command
-
-
-def _require_same_privileges(path: Path) -> None:
-    status = path.stat()
-    if (status.st_mode & stat.S_ISUID and status.st_uid != os.geteuid()) or (
-        status.st_mode & stat.S_ISGID and status.st_gid != os.getegid() and os.geteuid()
-    ):
-        raise EmutraceError("it is set-user-id or set-group-id, which QEMU cannot honour")

@@ -101,6 +101,8 @@ class RunRequest(ProgramRequest):
 
     paused: bool = False  # Record nothing until the program asks for it.
     registers: bool = True  # Without them, stacks rest on return addresses alone.
+    ignored_signals: Sequence[int] = ()  # Of those that Python ignores, the ones to pass on so.
+    gives_up_pipes: bool = False  # Keep none open that the program inherits, but stderr.
     argv0: str | None = None  # The name that the program is told it has.
     cpu: str | None = None  # QEMU's model; "" for each architecture's steady one.
     seed: int | None = None  # Fixes the program's randomness.

@@ -5,10 +5,12 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from emutrace import symbols
+from emutrace.analysis.stacks import CRASH_SIGNALS
 from emutrace.errors import EmutraceError
-from emutrace.record.child import Child
+from emutrace.record.child import Child, give_up, inherited_pipes
 from emutrace.record.secrecy import Secrecy
 from emutrace.recording import Outcome
+from emutrace.tracing.execs import Execs
 from emutrace.tracing.launcher import Launcher
 from emutrace.tracing.launchers import open_launcher
 from emutrace.tracing.process_code import CodeOrigins
@@ -18,6 +20,7 @@ from emutrace.tracing.session import BUSY_WORDS, NAP_MILLISECONDS, Remark, RunRe
 
 TIDY_SECONDS = 0.25
 ORPHAN_NOTICE_SECONDS = 1.0
+EXEC_SECONDS = 5.0  # An untraced exec that takes longer was killed on its way.
 
 
 def trace(request: RunRequest, remark: Remark = lambda text: None) -> RunResult:
@@ -26,7 +29,8 @@ def trace(request: RunRequest, remark: Remark = lambda text: None) -> RunResult:
         session = Session(request, resources, remark)
         origins = CodeOrigins(session.drain, session.codebook, session.modules, launcher.on_host)
         resources.callback(origins.close)
-        return _Run(request, launcher, session, origins, remark).record()
+        execs = Execs(session.drain, launcher, resources, remark)
+        return _Run(request, launcher, session, origins, execs, remark).record()
 
 
 class _Run:
@@ -36,12 +40,13 @@ class _Run:
         launcher: Launcher,
         session: Session,
         origins: CodeOrigins,
+        execs: Execs,
         remark: Remark,
     ) -> None:
         self._request, self._launcher, self._remark = request, launcher, remark
         self._session, self._drain, self._recorder = session, session.drain, session.recorder
-        self._origins = origins
-        self._processes = Processes(session.drain, launcher, session.roster, self._origins)
+        self._origins, self._execs = origins, execs
+        self._processes = Processes(session.drain, execs, session.roster, self._origins)
         self._timed_out = False
         if request.paused:
             self._recorder.pause()
@@ -53,7 +58,7 @@ class _Run:
         self._drain.access_rules = self._drain.access_rules._replace(
             user_cpu=self._launcher.chosen_cpu
         )
-        command = self._launcher.first_command(self._drain.plugin_arguments(program.arch))
+        command = self._execs.first_command()
         self._session.write_head(
             mode="user",
             arch=program.arch.name,
@@ -61,8 +66,10 @@ class _Run:
             qemu=qemu.version,
             cpu=self._launcher.cpu_for(program.arch) or self._launcher.chosen_cpu,
         )
-        self._began = time.monotonic()
-        with Child(command) as child:
+        self._began = self._last_seen = time.monotonic()
+        pipes = inherited_pipes() if self._request.gives_up_pipes else []
+        with Child(command, self._request.ignored_signals) as child:
+            give_up(pipes)
             symbols.load_readers()  # We would only be waiting.
             try:
                 self._follow(child)
@@ -92,12 +99,13 @@ class _Run:
             now = time.monotonic()
             if self._request.timeout is not None and now - self._began > self._request.timeout:
                 self._timed_out = True
-                self._processes.kill_all()
-                child.kill()
+                self._processes.kill_all(child.pid if child.status is None else None)
             if now - tidied > TIDY_SECONDS and not self._recorder.has_stopped:
                 tidied = now
                 self._processes.forget_the_dead()
                 self._session.save_if_due()
+                if words < BUSY_WORDS:
+                    self._execs.stand_by()  # We may be killed.
             if child.status is not None and now > (
                 notice_at := notice_at or now + ORPHAN_NOTICE_SECONDS
             ):
@@ -107,14 +115,20 @@ class _Run:
                 self._drain.sleep(NAP_MILLISECONDS)
 
     def _has_no_processes(self) -> bool:
-        if self._recorder.has_stopped:
-            return True
-        # A process is not attached to the arena in the middle of an exec.
-        return not self._drain.status().processes and not self._processes.is_exec_under_way()
+        """A process is not attached to the arena in the middle of an exec."""
+        before, after = self._drain.status(), self._drain.status()  # One may arrive in between.
+        if before.processes or after.processes:
+            self._last_seen = time.monotonic()
+            return False
+        if before.untraced_execs and time.monotonic() - self._last_seen < EXEC_SECONDS:
+            return False
+        return self._timed_out or not self._execs.running()
 
     def _drain_once(self) -> int:
         count = 0 if self._recorder.has_stopped else self._session.drain_once(self._read_notes)
+        self._execs.take_turns()
         if self._recorder.has_stopped:
+            self._execs.stand_by()
             self._drain.detach()  # Each time, as a wild guest may undo it.
         return count
 
@@ -123,7 +137,9 @@ class _Run:
         self._recorder.expects_requests = self._processes.has_requests
 
     def _outcome(self, child: Child) -> Outcome:
-        losses = list(self._processes.losses)
+        was_ended = self._timed_out or child.ending[1] not in (None, *CRASH_SIGNALS)
+        has_heard_all = not (was_ended or child.was_abandoned or self._recorder.has_stopped)
+        losses = list(self._execs.untraced(has_heard_all))
         if child.was_abandoned:
             losses.append("children that outlived the program were left running, untraced")
         shortfalls = self._processes.shortfalls

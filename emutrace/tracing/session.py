@@ -214,11 +214,6 @@ class Session:
         if self._breakdown:
             yield f"{self._breakdown}, so the recording ends early; the rest ran untraced"
             return
-        if self.drain.status().untraced_execs:
-            yield (
-                "some programs ran untraced: they started in another namespace or root, as "
-                "another user, or with no System V memory left"
-            )
         if unreached := self.recorder.unreached():
             yield unreached
         yield from self._function_filter.unmet()

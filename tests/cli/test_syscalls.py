@@ -42,7 +42,7 @@ def test_files_agree_with_strace(cat, invoke):
 
 @pytest.mark.parametrize("guest", [*MAIN_ARCHES, *MORE_ARCHES])
 def test_names_and_errors_agree_with_qemu(build, capfd, guest):
-    environment = {"QEMU_STRACE": "1", "QEMU_LOG_FILENAME": "log"}
+    environment = {"EMUTRACE_QEMU_STRACE": "1", "EMUTRACE_QEMU_LOG_FILENAME": "log"}
     recording = emutrace.run(build("fib.c", guest), environment=environment, export=False)
     logged = re.findall(r"^\d+ (\w+)(.*)", Path("log").read_text(), re.MULTILINE)
     calls = list(recording.syscalls())

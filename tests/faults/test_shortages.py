@@ -84,11 +84,11 @@ def test_the_small_dev_shm_of_docker_is_not_used(build):
     ("limit", "value", "status", "output", "said"),
     [
         ("shmmax", 32 << 20, 125, "", "kernel.shmmax"),
-        ("shmmni", 1, 0, "610\n", "ran untraced"),  # An exec needs a second segment.
+        ("shmmni", 1, 0, "610\n", ""),
     ],
 )
 def test_small_system_v_limits(build, limit, value, status, output, said):
     script = f'echo {value} >/proc/sys/kernel/{limit}; "$@"'
     done = privately(script, "run", "-q", "sh", "-c", build("fib.c"))
     assert (done.returncode, done.stdout) == (status, output)
-    assert said in done.stderr
+    assert said in done.stderr and bool(said) == bool(done.stderr)

@@ -14,7 +14,7 @@ from tests.flow.claims import (
 )
 from tests.support import MAIN_ARCHES, call_trees, calls
 
-ONE_INSTRUCTION_BLOCKS = {"QEMU_SINGLESTEP": "1", "QEMU_ONE_INSN_PER_TB": "1"}
+ONE_INSTRUCTION_BLOCKS = {"EMUTRACE_QEMU_SINGLESTEP": "1", "EMUTRACE_QEMU_ONE_INSN_PER_TB": "1"}
 MORE_GUESTS = [("arm", "-marm"), ("arm", "-mthumb"), ("i386", "-g"), ("s390x", "-g")]
 
 

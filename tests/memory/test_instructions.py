@@ -40,7 +40,11 @@ def test_a_function_as_binutils_shows_it(build, trace, guest):
 def test_every_instruction_up_to_a_fault_as_qemu_steps_through_them(build, monkeypatch):
     monkeypatch.setattr(playback, "STEP_WORDS", 97)
     program = build("process/crash.c", "aarch64", "-static", "-pthread")
-    stepping = {"QEMU_SINGLESTEP": "1", "QEMU_LOG": "exec,nochain", "QEMU_LOG_FILENAME": "log"}
+    stepping = {
+        "EMUTRACE_QEMU_SINGLESTEP": "1",
+        "EMUTRACE_QEMU_LOG": "exec,nochain",
+        "EMUTRACE_QEMU_LOG_FILENAME": "log",
+    }
     # The loader reads the environment, so give the other run one of the same shape.
     alike = {name.replace("Q", "U"): value for name, value in stepping.items()}
     options = {"mem": True, "export": False}

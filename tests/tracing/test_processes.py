@@ -111,17 +111,6 @@ def test_failing_execs_fail_as_they_would_have(static, build):
         assert [call.error for call in recording.syscalls("execve")] == [errno.errorcode[error]]
 
 
-@pytest.mark.parametrize(
-    "prefix", ["unshare --ipc", "unshare --pid --fork", "setpriv --reuid 1234"]
-)
-def test_exec_out_of_reach_runs_untraced(prefix):
-    """Only root can do these; anyone else is refused, as without emutrace."""
-    command = [*prefix.split(), "sh", "-c", "exit 9"]
-    expected = subprocess.run(command).returncode
-    outcome = emutrace.run(command, export=False, timeout=20).outcome
-    assert (outcome.exit_status, len(outcome.losses)) == (expected, expected == 9)
-
-
 def test_pipeline(capfd):
     recording = emutrace.run(["sh", "-c", "seq 100 | tail -n 1"])
     assert capfd.readouterr().out == "100\n"

@@ -1,4 +1,4 @@
-"""The guest can't tell: it inherits, and ends with, what it would under plain QEMU."""
+"""The guest can't tell: it inherits, and ends with, what it would natively."""
 
 import os
 import pty
@@ -9,16 +9,9 @@ from pathlib import Path
 import pytest
 
 import emutrace
-from emutrace import arch
-from emutrace.guest.qemu import find_qemu
 from tests.support import EMUTRACE, MAIN_ARCHES, MORE_ARCHES
 
 RUN = (*EMUTRACE, "run", "-q", "--no-export")
-
-
-def plain_qemu(guest):
-    found = arch.by_name(guest)
-    return [*find_qemu(found).command, *(["-L", f"/usr/{found.triplet}"] * (guest != "x86_64"))]
 
 
 def observe(command, **options):
@@ -39,20 +32,21 @@ def test_inherits_what_it_would(build, guest):
     environment = {"Z": "1,2=3", "EMPTY": "", "RAW": "\udcff", **{n: os.environ[n] for n in names}}
     with Path(os.devnull).open() as extra:
         options = {"env": environment, "pass_fds": [extra.fileno()], "preexec_fn": unusual_signals}
-        expected = observe([*plain_qemu(guest), *command], **options)
+        expected = observe(command, executable=build("process/mirror.c"), **options)
         assert observe([*RUN, *command], **options) == expected
     assert expected[0] == 7 and b"blocked 10\n" in expected[1] and b"ignored 1\n" in expected[1]
 
 
 def test_inherits_what_it_would_on_new_qemu(build, new_qemu):
     program = build("process/mirror.c", "aarch64", "-static")
-    assert observe([*RUN, "--qemu", new_qemu, program]) == observe([new_qemu, program])
+    expected = observe([program], executable=build("process/mirror.c"))
+    assert observe([*RUN, "--qemu", new_qemu, program]) == expected
 
 
 @pytest.mark.parametrize("closed", [0, 1, 2])
 def test_closed_descriptors_stay_closed(build, closed):
     program, options = build("process/mirror.c"), {"preexec_fn": lambda: os.close(closed)}
-    expected = observe([*plain_qemu("x86_64"), program], **options)
+    expected = observe([program], **options)
     assert observe([*EMUTRACE, "run", program], **options)[:2] == expected[:2]
     assert emutrace.open("trace.emutrace").outcome.exit_status == 7
 

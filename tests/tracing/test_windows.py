@@ -98,7 +98,7 @@ def test_fingerprint_repeats_however_blocks_are_split(phases, guest):
         return recording.fingerprint
 
     # The guest's start-up reads its environment, so all have a variable of one length.
-    usual, stepped = "QEMU_SINGLESTOP", "QEMU_SINGLESTEP"
+    usual, stepped = "EMUTRACE_QEMU_SINGLESTOP", "EMUTRACE_QEMU_SINGLESTEP"
     assert fingerprint(100, usual) == fingerprint(100, usual) != fingerprint(101, usual)
     # Stepping, QEMU itself runs x86's `rep` once less, and the C library's start-up has one.
     window = {"start_at": "run"} if guest == "x86_64" else {}

@@ -38,8 +38,9 @@ def copy_qemu(qemu: Qemu, folder: Path, seen_as: str) -> PortableQemu:
         shutil.copyfile(source, folder / source.name)
     copy = folder / "ld.so"
     copy.write_bytes(loader.read_bytes().replace(PRELOAD_LIST, bytes(len(PRELOAD_LIST))))
-    copy.chmod(0o755)
-    # --library-path also overrides the guest's LD_LIBRARY_PATH. musl's loader has no cache.
+    for each in (folder, *folder.iterdir()):  # The guest may become another user.
+        each.chmod(0o755)
+    # musl's loader has no cache.
     options = ["--library-path", seen_as, *([] if "musl" in loader.name else ["--inhibit-cache"])]
     command = (f"{seen_as}/{copy.name}", *options, f"{seen_as}/{qemu.path.name}")
     return PortableQemu(command, qemu.api, plugin=f"{seen_as}/{native.PLUGIN.name}")

@@ -1,17 +1,13 @@
 """Our hold on a guest's namespaces: we stay outside, see its files, and start programs in it."""
 
-import ctypes
 import json
 import os
 import subprocess
 import sys
-from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
-from ctypes import POINTER, c_char_p, c_int, c_uint64
 from pathlib import Path
 from typing import Any
 
-from emutrace import native
 from emutrace.errors import EmutraceError
 from emutrace.guest.container import CHECKOUT, ContainerImage, User
 from emutrace.guest.container.store import images_folder
@@ -20,11 +16,6 @@ from emutrace.guest.hosts import hosts_file
 TOOLS = "/.emutrace"  # QEMU and the plugin, read-only for the guest.
 KINDS = ("user", "mnt", "net")  # The first gives the right to enter the others.
 BUILDER = Path(__file__).with_name("builder.py")
-
-_Strings = POINTER(c_char_p)
-_spawn = native.function(
-    "namespace_spawn", c_int, POINTER(c_int), c_int, c_char_p, _Strings, _Strings, c_uint64
-)
 
 
 class Namespace:
@@ -40,7 +31,7 @@ class Namespace:
                 _map_users(process, image.user)
                 print(file=builder.stdin, flush=True)
                 built = _read_answer(builder)
-                self._spaces = [_open(held, process / "ns" / kind, os.O_RDONLY) for kind in KINDS]
+                self.spaces = [_open(held, process / "ns" / kind, os.O_RDONLY) for kind in KINDS]
                 self.root = _reach(held, process / "root")  # The guest's `/`.
                 self.tools = _reach(held, process / f"fd/{built['tools']}")  # TOOLS, writable.
             except OSError as error:
@@ -50,20 +41,6 @@ class Namespace:
 
     def close(self) -> None:
         self._held.close()
-
-    def spawn(self, argv: Sequence[str], environment: Sequence[str], blocked: Iterable[int]) -> int:
-        """Start a child of ours inside, with these signals blocked, and give its pid."""
-        pid: int = _spawn(
-            (c_int * len(KINDS))(*self._spaces),
-            len(KINDS),
-            os.fsencode(self.working_directory),
-            _strings(argv),
-            _strings(environment),
-            sum(1 << number - 1 for number in blocked),
-        )
-        if pid < 0:
-            raise OSError(-pid, os.strerror(-pid))
-        return pid
 
 
 def _open(held: ExitStack, path: Path, flags: int) -> int:
@@ -122,7 +99,3 @@ def _refused(reason: str) -> EmutraceError:
         f"this host refuses the user and mount namespace that `run --image` needs ({reason}): "
         "use `emutrace vm --image`, which needs none"
     )
-
-
-def _strings(words: Sequence[str]) -> "ctypes.Array[c_char_p]":
-    return (c_char_p * (len(words) + 1))(*map(os.fsencode, words))

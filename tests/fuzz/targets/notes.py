@@ -13,6 +13,7 @@ from emutrace import arch
 from emutrace.errors import BadRecording
 from emutrace.recording import Outcome
 from emutrace.tracing import processes
+from emutrace.tracing.execs import Execs
 from emutrace.tracing.launcher import Launcher
 from emutrace.tracing.machine.naming import Software
 from emutrace.tracing.machine.notes import MachineNotes
@@ -54,7 +55,7 @@ def seeds(folder):
         *blocks[3:],
         record(Kind.SCOPE, 0, "8xIII", 2, 1, 0),
         record(Kind.SCOPE, 0, "8xIII", 2, 1, 8),
-        record(Kind.EXEC, 0, "8xIi", 2, -1),
+        record(Kind.EXEC, 4, "8xIII", 2, 0, 7),
         record(Kind.MESSAGE, 0, "8xI", 1),
         *common,
     )
@@ -88,7 +89,7 @@ def record_notes(program, is_machine, data):
     ]
     with ExitStack() as resources:
         # Nothing of the host's is opened or attached on a note's word: only our own program.
-        resources.enter_context(mock.patch.object(processes, "answer_exec"))
+        resources.enter_context(mock.patch.object(Execs, "_answer"))
         session = Session(request, resources, print)
         if is_machine:
             read = MachineNotes(session, GUEST, Software(None)).read
@@ -98,7 +99,8 @@ def record_notes(program, is_machine, data):
             )
             resources.callback(origins.close)
             parts = (session.roster, origins)
-            read = processes.Processes(session.drain, _launcher(request), *parts).read_notes
+            execs = Execs(session.drain, _launcher(request), resources, print)
+            read = processes.Processes(session.drain, execs, *parts).read_notes
         session.write_head(mode="user", arch=GUEST.name, command=["small"], qemu="7.2.0")
         writer = resources.enter_context(writer_here().attached(session.drain))
         task = record(Kind.TASK, 1 + 2 * is_machine, "IIII", 1, 7, 7, 0)
