@@ -17,6 +17,7 @@ from emutrace.analysis.calls import Calls, Functions, call_batches
 from emutrace.analysis.contents import DEFAULT_BYTES, Contents, contents
 from emutrace.analysis.counters import MemoryCounter, memory_counters, watched_targets
 from emutrace.analysis.function_names import find_functions
+from emutrace.analysis.history import Moment
 from emutrace.analysis.instruction_log import Choice, Instruction, InstructionLog
 from emutrace.analysis.moment import stacks_at
 from emutrace.analysis.overview import Census, Overview, take_census
@@ -268,12 +269,12 @@ class Recording:
         *,
         size: int | None = None,
         pid: int | None = None,
+        tid: int | None = None,
     ) -> Iterator[Write]:
         """Give the writes to SYMBOL[+OFFSET][:SIZE] or an address up to a time, newest first."""
         self._require_accesses()
         targets = self._places.find(_spelled(place), size, pid)
-        end = END_OF_TIME if at is None else self._moment(at) + 1
-        return who_wrote(self._reader, self._places, targets, end, self.progress)
+        return who_wrote(self._reader, self._places, targets, self._clock(at, tid), self.progress)
 
     def memory(
         self,
@@ -282,12 +283,13 @@ class Recording:
         *,
         size: int | None = None,
         pid: int | None = None,
+        tid: int | None = None,
     ) -> Contents:
         """Give the known bytes of a place just after the instruction at a time, or at the end."""
         self._require_accesses()
         targets = self._places.find(_spelled(place), size, pid, unsized=DEFAULT_BYTES)
         time = self._moment(self.overview.end if at is None else at)
-        return contents(self._reader, targets, time, self.progress)
+        return contents(self._reader, targets, time, self._clock(at, tid), self.progress)
 
     def lines(self, function: str | None = None) -> list[AnnotatedFunction]:
         """Give exact counts by source line and instruction, for each function by falling cost."""
@@ -372,6 +374,14 @@ class Recording:
                 "choose --at within them"
             )
         return max(min(time, known.end - 1), 0)
+
+    def _clock(self, at: int | None, tid: int | None) -> Moment:
+        if tid is not None and at is None:
+            raise EmutraceError("--tid says whose time --at is: give --at too")
+        if tid is not None and not self._has_thread(tid):
+            raise EmutraceError(f"no thread {tid} ran: `emutrace info` lists those that did")
+        is_end = at is None or (at == self.overview.end and tid is None)
+        return Moment() if at is None or is_end else Moment(self._moment(at), tid)
 
     def _has_thread(self, tid: int) -> bool:
         return any(one.tid == tid for each in self.overview.processes for one in each.threads)

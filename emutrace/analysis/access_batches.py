@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
+from emutrace.analysis.values import is_by_syscall
 from emutrace.replay.engine import Engine, Options
-from emutrace.replay.layouts import NO_SYSCALL
 from emutrace.replay.playback import Playback, Progress
 from emutrace.store.code import Code
 from emutrace.store.reader import RecordingReader
@@ -35,7 +35,7 @@ class AccessReader:
         for name in ("time", "address", "value", "tid", "size", "has_value"):
             batch[name] = rows[name]
         batch["pc"] = self._addresses[self._firsts[rows["block"]] + rows["instruction"]]
-        batch["store"], batch["by_syscall"] = rows["is_store"], rows["syscall"] != NO_SYSCALL
+        batch["store"], batch["by_syscall"] = rows["is_store"], is_by_syscall(rows["syscall"])
         scopes = rows["scope"].astype(np.int64)
         firsts = np.flatnonzero(np.diff(scopes, prepend=-1))
         pids = [self._scopes[each].pid for each in scopes[firsts].tolist()]

@@ -7,17 +7,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from emutrace.analysis.aliases import WHOLE_MACHINE, View, views_at
+from emutrace.analysis.history import History, Moment
 from emutrace.analysis.places import Target
+from emutrace.analysis.steps import Status, Steps, is_write
 from emutrace.arch import KERNEL_HALF
 from emutrace.errors import EmutraceError
-from emutrace.replay.engine import Options
-from emutrace.replay.layouts import MemoryChange
-from emutrace.replay.playback import Playback, Progress
-from emutrace.store.events import Sieve
+from emutrace.replay.layouts import StepKind
+from emutrace.replay.playback import Progress
 from emutrace.store.reader import RecordingReader
 
 DEFAULT_BYTES, LARGEST = 64, 1 << 24
-REPLACING = (MemoryChange.MAPPED, MemoryChange.UNMAPPED, MemoryChange.DISCARDED)
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,7 @@ class Contents:
     data: bytes  # 0 where it is not known.
     known: tuple[bool, ...]
     tids: tuple[int, ...]  # The threads whose accesses showed it.
+    uncertain: tuple[bool, ...] = ()  # For each byte, whether it may have another value.
 
 
 def bytes_of(accesses: NDArray[Any], target: Target) -> tuple[NDArray[Any], ...]:
@@ -41,67 +42,105 @@ def bytes_of(accesses: NDArray[Any], target: Target) -> tuple[NDArray[Any], ...]
 
 
 class _Latest:
-    """Per byte, the newest evidence so far."""
+    """Per byte, the newest evidence, and whether a write that may be newer says otherwise."""
 
-    def __init__(self, target: Target) -> None:
-        self._target = target
-        self.times = np.full(target.size, -1, np.int64)
-        self.data, self.known = np.zeros(target.size, np.uint8), np.zeros(target.size, bool)
-        self.tids = np.zeros(target.size, np.uint32)
+    def __init__(self, view: View, size: int) -> None:
+        self._place = Target(view.first, size)
+        self.newest = np.zeros(size, [(name, "i8") for name in ("open", "stream")])
+        self.is_found, self.known, self.uncertain = np.zeros((3, size), bool)
+        self.data, self.tids = np.zeros(size, np.uint8), np.zeros(size, np.uint32)
+        self._doubts: list[Steps] = []
 
-    def see(self, accesses: NDArray[Any]) -> None:
-        rows, offsets, values = bytes_of(accesses, self._target)
-        times = accesses["time"][rows].astype(np.int64)
-        order = np.lexsort((times, offsets))
-        last = order[np.append(np.diff(offsets[order]) != 0, True)[: len(order)]]
-        # One instruction may load and then store.
-        is_store = accesses["is_store"][rows[last]] != 0
-        last = last[times[last] + is_store > self.times[offsets[last]]]
-        at = offsets[last]
-        self.times[at], self.data[at] = times[last], values[last]
-        self.known[at], self.tids[at] = (accesses[n][rows[last]] for n in ("has_value", "tid"))
+    def see(self, steps: Steps) -> None:
+        # A load whose value is withheld says nothing.
+        steps = steps[(steps["kind"] != StepKind.LOAD) | (steps["has_value"] != 0)]
+        is_done = steps["status"] == Status.DONE
+        self._doubts.append(steps[~is_done & is_write(steps)])
+        steps = steps[is_done]
+        keys = np.rec.fromarrays([steps["at"], steps["span"], steps["stream"], steps["kind"]])
+        steps = steps[np.sort(np.unique(keys, return_index=True)[1])]
+        first = 0
+        for index in np.flatnonzero(steps["size"] == 0).tolist():
+            self._learn(steps[first:index])
+            self._forget(steps[index])
+            first = index + 1
+        self._learn(steps[first:])
 
-    def forget(self, time: int, start: int, size: int) -> None:
-        first = start - self._target.start
-        part = slice(max(first, 0), max(first + size, 0))
-        self.known[part] &= self.times[part] > time
-        np.maximum(self.times[part], time, out=self.times[part])
+    def finish(self) -> None:
+        for steps in self._doubts:
+            self._contradict(*self._bytes(steps))
+            for each in steps[steps["size"] == 0]:
+                self.uncertain[self._part(each)] = True
+        self.uncertain &= self.known
+
+    def _bytes(self, steps: Steps) -> tuple[Steps, NDArray[Any], NDArray[Any]]:
+        accesses = steps.copy()
+        accesses["address"] = steps["at"] - steps["skipped"]
+        rows, offsets, values = bytes_of(accesses, self._place)
+        return steps[["open", "close", "stream", "tid", "has_value"]][rows], offsets, values
+
+    def _learn(self, steps: Steps) -> None:
+        found, offsets, values = self._bytes(steps)
+        firsts = np.unique(offsets, return_index=True)[1]
+        firsts = firsts[~self.is_found[offsets[firsts]]]
+        at, newest = offsets[firsts], found[firsts]
+        self.is_found[at], self.newest[at] = True, newest[["open", "stream"]]
+        self.known[at], self.data[at], self.tids[at] = (
+            newest["has_value"],
+            values[firsts],
+            newest["tid"],
+        )
+
+        found, offsets, values = self._bytes(steps[is_write(steps)])
+        lasts = np.unique(offsets << 16 | found["stream"], return_index=True)[1]
+        found, offsets, values = found[lasts], offsets[lasts], values[lasts]
+        other = self.newest[offsets]
+        may_be_newer = (found["stream"] != other["stream"]) & (found["close"] > other["open"])
+        self._contradict(found[may_be_newer], offsets[may_be_newer], values[may_be_newer])
+
+    def _contradict(self, found: Steps, offsets: NDArray[Any], values: NDArray[Any]) -> None:
+        self.uncertain[offsets[(values != self.data[offsets]) | (found["has_value"] == 0)]] = True
+
+    def _forget(self, step: np.void) -> None:
+        part = self._part(step)
+        self.newest["open"][part][~self.is_found[part]] = step["open"]
+        self.is_found[part] = True
+
+    def _part(self, step: np.void) -> slice:
+        start = int(step["at"]) - self._place.start
+        return slice(start, start + int(step["span"]))
 
 
 def contents(
-    reader: RecordingReader, targets: Sequence[Target], time: int, progress: Progress | None
+    reader: RecordingReader,
+    targets: Sequence[Target],
+    time: int,
+    moment: Moment,
+    progress: Progress | None,
 ) -> Contents:
     target, scope = _choose(reader, targets, time)
     if target.size > LARGEST:
         raise EmutraceError(f"{target.size:,} bytes are too many: give a --size up to {LARGEST:,}")
-    ends, latest = _lineage(reader, scope, time + 1), _Latest(target)
-    for stretch, done in reader.backwards(time + 1):
-        options = Options(end=time + 1, accesses=True, memory_notes=True)
-        playback = Playback(reader, options, stretch)
-        playback.sieve = Sieve([target.span])
-        for _ in playback.steps():
-            latest.see(_inherited(playback.engine.take("accesses"), ends))
-            notes = _inherited(playback.engine.take("memory_notes"), ends)
-            notes = notes[np.isin(notes["kind"], REPLACING)]
-            for when, start, size, *_ in notes[target.touches(notes["first"], notes["second"])]:
-                latest.forget(int(when), int(start), int(size))
-        if latest.times.min() >= stretch.time:
+    views = views_at(reader, target, scope, time)
+    latest = _Latest(views[0], target.size)
+    for steps, reach, _ in History(reader, views, moment, False).batches(progress):
+        latest.see(steps)
+        if latest.is_found.all() and reach <= latest.newest["open"].min():
             break
-        if progress:
-            progress(done)
+    latest.finish()
+    is_kernels = reader.roster.machine and target.start >= KERNEL_HALF
     return Contents(
         time,
-        None if scope is None else reader.roster.scopes[scope].pid,
+        None if is_kernels else reader.roster.scopes[scope].pid,
         target.start,
         (latest.data * latest.known).tobytes(),
         tuple(latest.known.tolist()),
         tuple(np.unique(latest.tids[latest.known]).tolist()),
+        tuple(latest.uncertain.tolist()),
     )
 
 
-def _choose(
-    reader: RecordingReader, targets: Sequence[Target], time: int
-) -> tuple[Target, int | None]:
+def _choose(reader: RecordingReader, targets: Sequence[Target], time: int) -> tuple[Target, int]:
     """Prefer the traced program to other processes, and its own variable to a library's."""
     roster = reader.roster
     first = min(targets, key=lambda each: ".so" in each.module)
@@ -112,7 +151,7 @@ def _choose(
         addresses = " or ".join(f"{each.start:#x}:{each.size}" for each in (first, *twins[:4]))
         raise EmutraceError(f"{first.module} has several such variables: give {addresses}")
     if roster.machine and first.start >= KERNEL_HALF:
-        return first, None
+        return first, WHOLE_MACHINE
     program = roster.machine.program if roster.machine else min(roster.scopes)
     starts = reader.memory_facts.starts
 
@@ -124,21 +163,3 @@ def _choose(
     choices = ((t, s) for t in targets for s in t.scopes or roster.scopes if s in roster.scopes)
     target, scope = min(choices, key=rank)
     return target._replace(scopes=None), scope
-
-
-def _lineage(reader: RecordingReader, scope: int | None, end: int) -> dict[int, int] | None:
-    """Give the scopes whose accesses tell of this one's memory, and until when."""
-    if scope is None:
-        return None
-    ends = {scope: end}
-    while (fork := reader.memory_facts.forks.get(scope)) and fork[0] not in ends:
-        scope, end = fork[0], min(end, fork[1] + 1)
-        ends[scope] = end
-    return ends
-
-
-def _inherited(rows: NDArray[Any], ends: dict[int, int] | None) -> NDArray[Any]:
-    if ends is None:
-        return rows
-    parts = ((rows["scope"] == scope) & (rows["time"] < end) for scope, end in ends.items())
-    return np.asarray(rows[np.logical_or.reduce(list(parts))])

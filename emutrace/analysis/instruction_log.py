@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from emutrace.analysis.disassembly import Disassembled, Disassembler
 from emutrace.analysis.function_names import find_functions
 from emutrace.analysis.places import Places, Target, in_any
-from emutrace.analysis.values import as_number, stored_bytes, syscall_name
+from emutrace.analysis.values import as_number, signal_of, stored_bytes, syscall_name
 from emutrace.replay.engine import Options
 from emutrace.replay.layouts import Inspect
 from emutrace.replay.playback import Playback
@@ -29,6 +29,7 @@ class Access:
     value: int | None
     symbol: str | None
     syscall: str | None  # The one that stored it.
+    signal: int | None = None  # The one into whose frame it was stored.
 
 
 class Instruction(NamedTuple):
@@ -121,7 +122,7 @@ class InstructionLog:
         return any(code.address in t.span and scope in (t.scopes or (scope,)) for t in targets)
 
     def _access(self, row: tuple[int, ...]) -> Access:
-        _, address, value, _, _, scope, _, number, size, is_store, has_value = row
+        _, address, value, _, _, scope, _, number, size, is_store, has_value, *_ = row
         roster, data = self._reader.roster, stored_bytes(value, size) if has_value else None
         return Access(
             address=address,
@@ -130,4 +131,5 @@ class InstructionLog:
             value=as_number(roster, scope, data),
             symbol=self._places.name_at(scope, address),
             syscall=syscall_name(roster, scope, number),
+            signal=signal_of(number),
         )

@@ -1,8 +1,13 @@
 """Reads the rows of layouts.MEMORY_ACCESS as a guest would."""
 
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
 from emutrace import syscalls
 from emutrace.arch import by_name
-from emutrace.replay.layouts import NO_SYSCALL
+from emutrace.replay.layouts import NO_SYSCALL, SIGNAL_FRAME
 from emutrace.store.roster import Roster
 
 WIDEST_NUMBER = 16
@@ -19,6 +24,15 @@ def as_number(roster: Roster, scope: int, data: bytes | None) -> int | None:
 
 
 def syscall_name(roster: Roster, scope: int, number: int) -> str | None:
-    if number == NO_SYSCALL:
+    if number >= SIGNAL_FRAME:
         return None
     return syscalls.name(by_name(roster.scopes[scope].arch), number)
+
+
+def signal_of(number: int) -> int | None:
+    """Take it from the `syscall` of an access. It is 0 if its number is not known."""
+    return number - SIGNAL_FRAME if SIGNAL_FRAME <= number < NO_SYSCALL else None
+
+
+def is_by_syscall(numbers: NDArray[Any]) -> NDArray[np.bool_]:
+    return np.asarray(numbers < SIGNAL_FRAME)

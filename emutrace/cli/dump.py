@@ -86,4 +86,5 @@ def _access(access: Access) -> str:
     place = f"{access.address:#x}" + (f" <{access.symbol}>" if access.symbol else "")
     value = "?" if access.value is None else f"{access.value:#x}"
     verb = f"sys_{access.syscall} stores" if access.syscall else "store" if access.store else "load"
+    verb = verb if access.signal is None else "a signal's delivery stores"
     return f"{verb} {access.size} at {place} = {value}"

@@ -17,6 +17,7 @@ ROW_BYTES = 16
 @options.recording
 @click.argument("place")
 @options.at
+@options.clock_of
 @options.size
 @options.pid
 @options.symbols
@@ -34,7 +35,9 @@ def command(path: Path, place: str, symbols: tuple[str, ...], as_json: bool, **g
     ]
     if as_json:
         where = {"time": found.time, "pid": found.pid, "address": f"{found.address:#x}"}
-        print_json({**where, "size": len(cells), "bytes": "".join(cells), "access_gaps": gaps})
+        uncertain = [offset for offset, flag in enumerate(found.uncertain) if flag]
+        shown = {"size": len(cells), "bytes": "".join(cells), "uncertain": uncertain}
+        print_json({**where, **shown, "access_gaps": gaps})
     else:
         _print(found, cells)
     for note in [*gaps, *[THREAD_ORDER] * is_unordered]:
@@ -44,8 +47,11 @@ def command(path: Path, place: str, symbols: tuple[str, ...], as_json: bool, **g
 def _print(found: Contents, cells: list[str]) -> None:
     owner = "the kernel" if found.pid is None else f"process {found.pid}"
     known = f"{sum(found.known):,} of {plural(len(cells), 'byte')} known"
+    if doubts := sum(found.uncertain):
+        known += f"; {doubts:,} marked * may have another value"
+    marked = [cell + " *"[flag] for cell, flag in zip(cells, found.uncertain, strict=True)]
     click.secho(f"at {found.time}, in {owner}: {known}", bold=True)
     for at in range(0, len(cells), ROW_BYTES):
         text = "".join(chr(b) if 32 <= b < 127 else "." for b in found.data[at : at + ROW_BYTES])
-        row = " ".join(cells[at : at + ROW_BYTES])
+        row = "".join(marked[at : at + ROW_BYTES])
         click.echo(f"{found.address + at:#x}  {row:<{3 * ROW_BYTES}} {text}")

@@ -107,6 +107,7 @@ as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 start = click.option("--from", "start", type=Count(), metavar="T", help="Start at this time.")
 end = click.option("--to", "end", type=Count(), metavar="T", help="End at this time.")
 at = click.option("--at", type=Count(), metavar="T", help="At this time instead of at the end.")
+clock_of = click.option("--tid", type=int, metavar="TID", help="Take T on this thread's clock.")
 size = click.option("--size", type=Count(1), metavar="N", help="Take so many bytes of PLACE.")
 pid = click.option("--pid", type=int, metavar="PID", help="Only this process.")
 watch = click.option(

@@ -3,7 +3,6 @@
 import json
 import sys
 from collections.abc import Iterable, Iterator
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -15,13 +14,18 @@ from emutrace.cli.output import frame_json, opened, plural, remark, stack_lines
 from emutrace.text import printable
 
 DEFAULT_WRITES, PREVIEW_BYTES = 10, 32
-THREAD_ORDER = "the order between threads is known only where syscalls came between their accesses"
+THREAD_ORDER = (
+    "the order between threads follows from their syscalls, not from their times; "
+    "where it is unknown, that is marked"
+)
+BY_KERNEL = "the kernel writes a signal's frame, on the stack where the handler then runs"
 
 
 @click.command("who-wrote", epilog=f"{options.PLACE_HELP}\n\n{options.TIME_HELP}")
 @options.recording
 @click.argument("place")
 @options.at
+@options.clock_of
 @options.size
 @options.pid
 @options.limit("writes", DEFAULT_WRITES)
@@ -33,28 +37,43 @@ def command(
     """Show the writes to PLACE, newest first, with their values and stacks.
 
     It needs a recording made with --mem. An offset or an address is one byte, unless sized.
+    Every write that may be the last is shown, whatever -n says.
     """
     most = options.most_shown(limit, DEFAULT_WRITES, as_json)
-    threads: set[tuple[int, int]] = set()
+    notes: dict[str, None] = {}
     with opened(path, None if sys.stdout.isatty() else "Searching", symbols) as recording:
         writes, gaps = recording.who_wrote(place, **given), recording.access_gaps()
-        shown = _noting_threads(islice(writes, most), threads)
+        shown = _noted(_first(writes, most), notes, recording.orders_threads)
         if as_json:
             _print_json(shown, gaps)
         else:
             count = sum(map(_print, shown))
             if not count:
                 click.echo(printable(f"no recorded write touched {place}"))
-            elif count == most:
+            elif most is not None and count >= most:
                 click.echo("... there may be earlier ones; -n 0 shows all")
-        is_unordered = len(threads) > len(dict(threads)) and not recording.orders_threads
-    for note in [*gaps, *[THREAD_ORDER] * is_unordered]:
+    for note in [*gaps, *notes]:
         remark(note)
 
 
-def _noting_threads(writes: Iterable[Write], threads: set[tuple[int, int]]) -> Iterator[Write]:
+def _first(writes: Iterable[Write], most: int | None) -> Iterator[Write]:
+    for count, write in enumerate(writes, 1):
+        if most is not None and count > most and not write.may_be_last:
+            return
+        yield write
+        if count == most and not (write.may_be_last and write.unordered):
+            return
+
+
+def _noted(writes: Iterable[Write], notes: dict[str, None], is_ordered: bool) -> Iterator[Write]:
+    tids: dict[int, int] = {}
     for write in writes:
-        threads.add((write.pid, write.tid))
+        if not is_ordered and (
+            write.unordered or tids.setdefault(write.pid, write.tid) != write.tid
+        ):
+            notes[THREAD_ORDER] = None
+        if write.signal is not None:
+            notes[BY_KERNEL] = None
         yield write
 
 
@@ -74,11 +93,17 @@ def _print_json(writes: Iterable[Write], gaps: list[str]) -> None:
 
 def _print(write: Write) -> int:
     place = f"{write.address:#x}" + (f" <{write.symbol}>" if write.symbol else "")
-    heading = (
-        f"at {write.time}, process {write.pid}, thread {write.tid} wrote "
-        f"{plural(write.size, 'byte')} to {place}: {_value(write)}"
-    )
+    thread, size = f"process {write.pid}, thread {write.tid}", plural(write.size, "byte")
+    heading = f"at {write.time}, {thread} wrote {size} to {place}: {_value(write)}"
+    if write.unknown_writer:
+        heading = (
+            f"before {write.time}, an unknown writer changed {size} at {place}: {_value(write)}"
+        )
+    if write.unordered:
+        heading += " [may be the last]" if write.may_be_last else " [order unknown]"
     click.secho(printable(heading), bold=True)
+    if write.unknown_writer:
+        click.echo(f"  a load by {thread} then found a value that no recorded write explains")
     for line in stack_lines(write.frames):
         click.echo(f"  {line}")
     return 1
@@ -86,7 +111,7 @@ def _print(write: Write) -> int:
 
 def _value(write: Write) -> str:
     if write.data is None:
-        return "a value that could not be read"
+        return "new contents" if write.syscall else "a value that is withheld or could not be read"
     start, more = write.data[:PREVIEW_BYTES], "..." * (write.size > PREVIEW_BYTES)
     text = start.rstrip(b"\0").decode("latin-1")
     is_text = len(text) > 3 and text.isascii() and text.replace("\n", "").isprintable()

@@ -1,5 +1,5 @@
 /* Looks closely at the engine's window: each block that ran in it, every thread's stack at its
- * start, or the stack of each access. Far from the window, blocks run at full speed. */
+ * start, or the steps that order writes. Far from the window, blocks run at full speed. */
 #include "frames.h"
 
 enum { BULK_BLOCKS = 64 };
@@ -67,7 +67,7 @@ static bool is_of(const struct block_run *run, struct task task)
 static void after_access(struct engine *engine, const struct thread *thread, unsigned wanted)
 {
     const struct memory_access *access = &LAST(engine->accesses);
-    if (wanted & INSPECT_ACCESS_STACKS)
+    if (wanted & INSPECT_STEPS && access->is_store)
         output_stack(engine, thread, access->position);
     if (!(wanted & INSPECT_RUNS))
         return;
@@ -75,6 +75,49 @@ static void after_access(struct engine *engine, const struct thread *thread, uns
         access->time - LAST(engine->runs).time >= LAST(engine->runs).count)
         output_run(engine, thread, access->time, access->position, 1, true);
     LAST(engine->runs).accesses++;
+}
+
+static struct memory_access step_of(const struct engine *engine, const struct thread *thread,
+                                    enum step_kind kind)
+{
+    const struct thread_state *state = &thread->state;
+    return (struct memory_access){
+        .time = state->clock - (state->clock > 0), .position = state->pending.from,
+        .scope = state->task.scope, .tid = state->task.tid, .syscall = UINT32_MAX, .kind = kind,
+        .stream = engine->stream};
+}
+
+static void output_stamp(struct engine *engine, const struct thread *thread)
+{
+    bool is_idle = thread->state.in_syscall && !thread->state.is_system;
+    PUSH(engine->accesses) = step_of(engine, thread, is_idle ? STEP_IDLE_STAMP : STEP_STAMP);
+}
+
+/* After a record that gave the memory notes from `note` on. */
+static void output_steps(struct engine *engine, const struct thread *thread, const uint32_t *record,
+                         size_t note)
+{
+    /* A stamp that the controller has added does not stand in its true place. */
+    if (thread && HEADER_KIND(*record) == REC_STAMP && ((const struct stamp *)(record + 1))->host_ns)
+        output_stamp(engine, thread);
+    if (thread && HEADER_KIND(*record) == REC_TASK && !thread->state.is_system)
+        PUSH(engine->accesses) = step_of(engine, thread, STEP_IDLE_STAMP);
+    for (; note < engine->memory_notes.count; note++) {
+        const struct memory_note *change = &engine->memory_notes.items[note];
+        if (change->kind < MEMORY_MAPPED || change->kind > MEMORY_DISCARDED)
+            continue;
+        bool replaces = HEADER_KIND(*record) == REC_MEMORY && change->kind != MEMORY_UNMAPPED;
+        struct memory_access step = {.time = change->time, .scope = change->scope,
+                                     .syscall = UINT32_MAX, .kind = STEP_FORGETS,
+                                     .stream = engine->stream};
+        if (replaces) {
+            step = step_of(engine, thread, STEP_REPLACES);
+            step.syscall = thread->state.syscall.number;
+            output_stack(engine, thread, step.position);
+        }
+        step.address = change->first, step.value = change->second;
+        PUSH(engine->accesses) = step;
+    }
 }
 
 static void shorten_run(struct engine *engine, const struct thread *thread)
@@ -94,7 +137,7 @@ static size_t blocks_to_skip(const struct engine *engine, const struct thread *t
                              unsigned wanted)
 {
     const struct options *options = &engine->options;
-    if (wanted == INSPECT_ACCESS_STACKS || thread->state.clock >= options->to)
+    if (wanted == INSPECT_STEPS || thread->state.clock >= options->to)
         return SIZE_MAX;
     return (options->from - MIN(options->from, latest_clock(engine))) / MAX_BLOCK_INSTRUCTIONS;
 }
@@ -137,11 +180,18 @@ API size_t engine_inspect(struct engine *engine, const uint32_t *words, size_t c
         uint64_t clock = thread ? thread->state.clock : 0;
         size_t accesses = engine->accesses.count;
         bool is_the_same = thread && HEADER_KIND(*at) != REC_STREAM && HEADER_KIND(*at) != REC_TASK;
+        if (wanted & INSPECT_STEPS && thread && HEADER_KIND(*at) == REC_END)
+            output_stamp(engine, thread), accesses++;
+        const uint32_t *record = at;
+        size_t notes = engine->memory_notes.count;
         at += engine_run(engine, at, words + count - at, 1);
-        if (!(thread = current_thread(engine)))
-            continue;
-        if (engine->accesses.count > accesses)
+        thread = current_thread(engine);
+        if (thread && engine->accesses.count > accesses)
             after_access(engine, thread, wanted);
+        if (wanted & INSPECT_STEPS && at > record && *record & RECORD_FLAG)
+            output_steps(engine, thread, record, notes);
+        if (!thread)
+            continue;
         if (wanted & INSPECT_RUNS && is_the_same && thread->state.clock < clock)
             shorten_run(engine, thread);
         if (wanted & INSPECT_MOMENT)

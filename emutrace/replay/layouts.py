@@ -68,7 +68,22 @@ NOTE_PLACEMENT, NOTE_FORK = 16, 17  # With a placement whose code ran, or the ch
 class Inspect(IntFlag):
     RUNS = 1
     MOMENT = 2
-    ACCESS_STACKS = 4
+    STEPS = 4
+
+
+class StepKind(IntEnum):
+    """What a row of accesses stands for. With Inspect.STEPS, a range's size is in its value."""
+
+    LOAD = 0
+    STORE = 1
+    REPLACES = 2  # A syscall gave a range other contents.
+    FORGETS = 3  # A range was unmapped, or anything may have been written there.
+    STAMP = 4
+    IDLE_STAMP = 5  # Its thread has run no instruction since the last.
+    UNKNOWN = 6  # A write that only a load has shown. The engine gives none.
+
+
+SIGNAL_FRAME = 0xFFFFFF00  # As an access's syscall, plus the signal.
 
 
 def _struct(**groups: str) -> np.dtype[np.void]:
@@ -101,7 +116,10 @@ THREAD_END = _struct(
 CONTEXT_INFO = _struct(u4="id scope pid tid is_fibre")
 WALL_TIME = _struct(u8="time host_ns", u4="tid")
 MEMORY_ACCESS = _struct(
-    u8="time address value", u4="block instruction scope tid syscall", u1="size is_store has_value"
+    u8="time address value",
+    u4="block instruction scope tid syscall",
+    u1="size is_store has_value kind",
+    u4_="stream",
 )
 MEMORY_NOTE = _struct(u8="time first second", u4="scope kind")
 BLOCK_RUN = _struct(

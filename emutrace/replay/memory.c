@@ -11,22 +11,25 @@ void on_access(struct engine *engine, const struct thread *thread, uint32_t deta
      * and runs that instruction again unannounced. */
     struct position position = state->pending.from;
     uint64_t time = state->clock - 1;
-    bool is_syscalls = !state->is_system && state->exit & EXIT_RETIRED &&
-                       state->pending.exit != EXIT_SIGNAL;
+    uint32_t syscall = UINT32_MAX;
     if (!(state->exit & EXIT_RETIRED)) {
         uint32_t count = engine->blocks.items[state->last_block].instructions;
         position = (struct position){state->last_block, detail >> 4};
         time = state->clock - count + position.instruction;
-    } else if (!(state->is_system || is_syscalls) || position.block == NO_BLOCK) {
+    } else if (position.block == NO_BLOCK) {
         return;
+    } else if (!state->is_system) {
+        bool is_signals = state->pending.exit == EXIT_SIGNAL && thread->context->interruptions.count;
+        syscall = is_signals ? SIGNAL_FRAME + (uint8_t)LAST(thread->context->interruptions).signal
+                             : state->syscall.number;
     }
     if (time < state->clock && time >= engine->options.from && time < engine->options.to)
         PUSH(engine->accesses) = (struct memory_access){
             .time = time, .address = access.address, .value = access.value & ACCESS_MASK(detail),
             .position = position, .scope = state->task.scope, .tid = state->task.tid,
-            .syscall = is_syscalls ? state->syscall.number : UINT32_MAX,
-            .size = ACCESS_SIZE(detail), .is_store = detail & 1,
-            .has_value = !(detail & ACCESS_UNKNOWN)};
+            .syscall = syscall, .size = ACCESS_SIZE(detail), .is_store = detail & 1,
+            .has_value = !(detail & ACCESS_UNKNOWN), .kind = detail & 1 ? STEP_STORE : STEP_LOAD,
+            .stream = engine->stream};
 }
 
 void output_memory_note(struct engine *engine, const struct thread *thread, unsigned kind,

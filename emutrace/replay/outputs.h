@@ -80,12 +80,18 @@ struct wall_time {
     uint32_t tid, unused;
 };
 
+/* With INSPECT_STEPS, more than accesses stand among them. layouts.py explains each. */
+enum step_kind { STEP_LOAD, STEP_STORE, STEP_REPLACES, STEP_FORGETS, STEP_STAMP, STEP_IDLE_STAMP };
+
+#define SIGNAL_FRAME 0xffffff00u
+
 struct memory_access {
     uint64_t time, address, value;
     struct position position;
     uint32_t scope, tid;
-    uint32_t syscall; /* the one that stored it, if any */
-    uint8_t size, is_store, has_value;
+    uint32_t syscall; /* the one that stored it, if any; or SIGNAL_FRAME plus a signal */
+    uint8_t size, is_store, has_value, kind;
+    uint32_t stream;
 };
 
 /* Besides a memory_change_kind: the scope ran code of a placement, or forked another scope. */
@@ -96,7 +102,7 @@ struct memory_note {
     uint32_t scope, kind;
 };
 
-enum { INSPECT_RUNS = 1, INSPECT_MOMENT = 2, INSPECT_ACCESS_STACKS = 4 };
+enum { INSPECT_RUNS = 1, INSPECT_MOMENT = 2, INSPECT_STEPS = 4 };
 
 /* Instructions that ran in a row. */
 struct block_run {

@@ -3,13 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
-from typing import Any
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from emutrace.store import chunks
 from emutrace.store.shapes import Word, parse, require
+from emutrace.store.shapes import within as within_bounds
 
 SAMPLE = np.dtype([("time", "<u8"), ("value", "<i8"), ("scope", "<u4"), ("series", "<u4")])
 
@@ -22,11 +23,24 @@ class Series(IntEnum):
     STORED = 2
 
 
+class SharedMapping(NamedTuple):
+    scope: int
+    start: int
+    end: int
+    first: int  # What its first byte is called in all the mappings that share it.
+    since: int
+    until: int = 2**64 - 1
+
+
+Number = Annotated[int, within_bounds(0, 2**64 - 1)]
+
+
 @dataclass
 class _Tables:
     placements: list[tuple[Word, Word]]
     forks: list[tuple[Word, tuple[Word, int]]]
     starts: list[tuple[Word, int]]
+    shared: list[tuple[Word, Number, Number, Number, Number, Number]] = field(default_factory=list)
 
 
 @dataclass
@@ -35,12 +49,14 @@ class MemoryFacts:
     forks: dict[int, tuple[int, int]] = field(default_factory=dict)  # The parent's scope, and when.
     starts: dict[int, int] = field(default_factory=dict)  # When each scope was first seen.
     samples: Samples = field(default_factory=lambda: np.empty(0, SAMPLE))
+    shared: list[SharedMapping] = field(default_factory=list)
 
     def pack(self) -> bytes:
         tables = {
             "placements": sorted(self.placements),
             "forks": list(self.forks.items()),
             "starts": list(self.starts.items()),
+            "shared": self.shared,
         }
         return chunks.pack(chunks.to_json(tables), self.samples.tobytes())
 
@@ -51,7 +67,9 @@ class MemoryFacts:
         require(len(rows) % SAMPLE.itemsize == 0)
         samples = np.frombuffer(rows, SAMPLE)
         samples = samples[samples["series"] < len(Series)]  # A later release may have more.
-        return cls(set(tables.placements), dict(tables.forks), dict(tables.starts), samples)
+        shared = [SharedMapping(*each) for each in tables.shared]
+        require(all(each.first + each.end - each.start < 2**63 for each in shared))
+        return cls(set(tables.placements), dict(tables.forks), dict(tables.starts), samples, shared)
 
 
 def thinned(samples: Samples, most: int) -> Samples:

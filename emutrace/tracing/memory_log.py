@@ -8,7 +8,7 @@ import numpy as np
 
 from emutrace.replay.engine import Engine
 from emutrace.replay.layouts import END_OF_TIME, NOTE_FORK, NOTE_PLACEMENT, MemoryChange
-from emutrace.store.memory_facts import SAMPLE, MemoryFacts, Series, thinned, within
+from emutrace.store.memory_facts import SAMPLE, MemoryFacts, Series, SharedMapping, thinned, within
 
 MOST_SAMPLES = 1 << 17
 
@@ -33,11 +33,42 @@ class MappedPages:
         self.edges[first:last] = [edge for edge, was_mapped in changes if was_mapped != is_mapped]
 
 
+class SharedPages:
+    """Follows the mappings whose bytes others may write."""
+
+    def __init__(self, mappings: list[SharedMapping]) -> None:
+        self._mappings = mappings
+        self._live: dict[int, list[int]] = defaultdict(list)  # Indexes, by scope.
+        self.announced: dict[tuple[int, int], int] = {}  # By scope and address.
+
+    def cover(self, time: int, scope: int, start: int, end: int) -> None:
+        for index in self._live.pop(scope, []):
+            old = self._mappings[index]
+            if old.end <= start or end <= old.start:
+                self._live[scope].append(index)
+                continue
+            self._mappings[index] = old._replace(until=time)
+            self._add(old._replace(end=start, since=time))
+            self._add(old._replace(start=end, first=old.first + end - old.start, since=time))
+        if (first := self.announced.pop((scope, start), None)) is not None:
+            self._add(SharedMapping(scope, start, end, first, time + 1))
+
+    def fork(self, parent: int, child: int) -> None:
+        for index in self._live.get(parent, ()):
+            self._add(self._mappings[index]._replace(scope=child, since=0))
+
+    def _add(self, mapping: SharedMapping) -> None:
+        if mapping.start < mapping.end < 2**64 and len(self._mappings) < MOST_SAMPLES:
+            self._live[mapping.scope].append(len(self._mappings))
+            self._mappings.append(mapping._replace(first=mapping.first % 2**62))
+
+
 class MemoryLog:
     def __init__(self) -> None:
         self._facts = MemoryFacts()
         self._spaces: dict[int, MappedPages] = defaultdict(MappedPages)
         self._traffic: dict[tuple[int, Series], int] = defaultdict(int)
+        self._shared = SharedPages(self._facts.shared)
         self._latest: dict[int, int] = {}
         self._new: list[tuple[int, int, int, int]] = []
 
@@ -54,7 +85,11 @@ class MemoryLog:
                 for series, more in ((Series.LOADED, first), (Series.STORED, second)):
                     self._traffic[scope, series] += more
                     self._new.append((latest, self._traffic[scope, series] % 2**63, scope, series))
-            elif kind not in (MemoryChange.DISCARDED, MemoryChange.SHARED):
+            elif kind == MemoryChange.SHARED:
+                self._shared.announced[scope, first] = second
+            elif kind != MemoryChange.DISCARDED:
+                if kind != MemoryChange.BREAK:
+                    self._shared.cover(time, scope, first, first + second)
                 self._on_mapping(latest, scope, kind, first, second)
         if len(self._new) > MOST_SAMPLES // 4:
             self.facts(since)
@@ -70,6 +105,7 @@ class MemoryLog:
 
     def _on_fork(self, time: int, parent: int, child: int) -> None:
         self._facts.forks[child] = (parent, time)
+        self._shared.fork(parent, child)
         space = self._spaces[parent]
         self._spaces[child] = replace(space, edges=space.edges[:])
         self._new.append((time, space.total % 2**63, child, Series.MAPPED))

@@ -78,7 +78,8 @@ def test_a_child_inherits_bytes_and_a_new_mapping_forgets_them(sharing):
     assert recording.memory("inherited").pid == parent
     shown = json.loads(cli("memory", sharing[0], f"{page:#x}:3", "--json").stdout)
     assert shown["bytes"] == "??02??"
-    written = next(recording.who_wrote(page))
+    mapped, written = recording.who_wrote(page)
+    assert (mapped.syscall, mapped.value, written.value) == ("mmap", None, 1)
     assert recording.memory(page, written.time, size=2).known == (True, False)
 
 

@@ -1,0 +1,167 @@
+"""Reads what touched a place, and how far each such step's order is known.
+
+Threads' clocks say little of their order, but their stamps stand in the recording in their true
+order. So a step lies between the `open` and the `close` stamp of its own stream, and surely comes
+before another if it is earlier in the same stream, or closes before the other opens.
+"""
+
+from collections.abc import Iterator, Sequence
+from enum import IntEnum
+from itertools import count
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from emutrace.analysis.aliases import SHARED, View
+from emutrace.analysis.values import is_by_syscall
+from emutrace.replay.engine import Options
+from emutrace.replay.layouts import MEMORY_ACCESS, Inspect, StepKind
+from emutrace.replay.playback import Playback
+from emutrace.store.events import Sieve
+from emutrace.store.reader import RecordingReader, Stretch
+
+Steps = NDArray[Any]
+
+UNSEEN, NEVER = -(2**62), 2**62  # As the position of a stamp.
+LOOK_AHEAD = 64  # The steps of a playback that follow the time in question.
+MOST_AHEAD = 1 << 21
+
+
+class Status(IntEnum):
+    """Whether a step had happened at the time in question."""
+
+    DONE = 0
+    PERHAPS = 1
+    NOT_YET = 2
+
+
+STEP = np.dtype(
+    [
+        *((name, MEMORY_ACCESS[name]) for name in MEMORY_ACCESS.names or ()),
+        *((name, "i8") for name in ("position", "open", "close", "space")),
+        *(("at", "u8"), ("span", "u8")),  # The bytes of the place that it touched, in its space.
+        ("skipped", "u1"),  # The bytes of `value` before those.
+        *((name, "u4") for name in ("pool", "first_frame", "depth")),
+        ("status", "u1"),
+        ("unordered", "?"),  # With another stream's write of the same bytes.
+    ]
+)
+
+
+def is_write(steps: Steps) -> NDArray[np.bool_]:
+    return np.isin(steps["kind"], (StepKind.STORE, StepKind.REPLACES, StepKind.UNKNOWN))
+
+
+def is_stamp(steps: Steps) -> NDArray[np.bool_]:
+    return np.isin(steps["kind"], (StepKind.STAMP, StepKind.IDLE_STAMP))
+
+
+class StepReader:
+    """Takes stretches from the last to the first."""
+
+    def __init__(self, reader: RecordingReader, views: Sequence[View], time: int | None) -> None:
+        self._reader, self._views, self._time = reader, views, time
+        self._position = 0
+        self._firsts: dict[int, tuple[int, bool]] = {}  # By stream: a stamp, and if it ends work.
+        self._frames: dict[int, NDArray[Any]] = {}
+        self._pools = count()
+
+    @property
+    def horizon(self) -> int:
+        """No step that is still to be read closes after this."""
+        return max((at for at, was_busy in self._firsts.values() if was_busy), default=UNSEEN)
+
+    def read(self, stretch: Stretch, later: Steps) -> Steps:
+        """Give its steps and stamps, oldest first. Fill in what `later` steps lacked."""
+        steps = np.concatenate([np.empty(0, STEP), *self._play(stretch)])
+        self._position -= len(steps)
+        steps["position"] = self._position + np.arange(len(steps))
+        order = np.argsort(steps["stream"], kind="stable")
+        for own in np.split(order, np.flatnonzero(np.diff(steps["stream"][order])) + 1):
+            if len(own):
+                self._bracket(steps, own, later)
+        # A syscall's writes are recorded after the stamp of its return.
+        return steps[np.argsort(np.minimum(steps["position"], steps["close"]), kind="stable")]
+
+    def take_frames(self, waiting: Steps) -> dict[int, NDArray[Any]]:
+        """Give the frames of the writes so far, and keep only those of the waiting ones."""
+        frames = self._frames
+        self._frames = {pool: frames[pool] for pool in np.unique(waiting["pool"]).tolist()}
+        return frames
+
+    def _bracket(self, steps: Steps, own: NDArray[np.intp], later: Steps) -> None:
+        stream, kinds = int(steps["stream"][own[0]]), steps["kind"][own]
+        at = steps["position"][own]
+        stamps = np.isin(kinds, (StepKind.STAMP, StepKind.IDLE_STAMP))
+        before = np.maximum.accumulate(np.where(stamps, at, UNSEEN))
+        entry = np.maximum.accumulate(np.where(kinds == StepKind.STAMP, at, UNSEEN))
+        next_stamp = self._firsts.get(stream, (NEVER,))[0]
+        after = np.minimum.accumulate(np.where(stamps, at, next_stamp)[::-1])[::-1]
+        steps["open"][own] = np.where(self._waits(steps["syscall"][own]), entry, before)
+        has_returned = self._waits(steps["syscall"][own]) & (before != UNSEEN)
+        steps["close"][own] = np.where(has_returned, before, after)
+
+        waiting = np.flatnonzero((later["stream"] == stream) & (later["open"] == UNSEEN))
+        waits = self._waits(later["syscall"][waiting])
+        later["open"][waiting] = np.where(waits, entry[-1], before[-1])
+        was_busy = kinds[0] != StepKind.IDLE_STAMP
+        self._firsts[stream] = int(after[0]), bool(was_busy)
+
+    def _waits(self, syscalls: NDArray[Any]) -> NDArray[np.bool_]:
+        """Under `run`, a syscall may have written at any moment since it began."""
+        return is_by_syscall(syscalls) & (self._reader.roster.machine is None)
+
+    def _play(self, stretch: Stretch) -> Iterator[Steps]:
+        playback = Playback(self._reader, Options(accesses=True, memory_notes=True), stretch)
+        playback.sieve = Sieve([each.target.span for each in self._views])
+        engine, time = playback.engine, self._time
+        engine.inspects = Inspect.STEPS
+        ahead = steps_ahead = 0
+        for _ in playback.steps():
+            rows, stacks = engine.take("accesses"), engine.take("seen_stacks")
+            engine.take("memory_notes")
+            steps = np.zeros(len(rows), STEP)
+            steps[list(rows.dtype.names or ())] = rows
+            writes, pool = is_write(steps), next(self._pools)
+            steps["first_frame"][writes], steps["depth"][writes] = stacks["first"], stacks["depth"]
+            steps["pool"], self._frames[pool] = pool, engine.take("seen_frames")
+            steps = self._without_repeats(self._in_views(steps))
+            yield steps
+            # A thread whose clock is ahead may yet do what came before another's moment.
+            if time is not None and len(rows) and rows["time"].min() <= time:
+                ahead = steps_ahead = 0
+            ahead, steps_ahead = ahead + 1, steps_ahead + len(steps)
+            is_far = time is not None and ahead > LOOK_AHEAD and engine.totals().time > time
+            if is_far and (steps_ahead > MOST_AHEAD or engine.totals().floor > (time or 0)):
+                return
+
+    def _in_views(self, steps: Steps) -> Steps:
+        is_range = steps["size"] == 0
+        starts, sizes = steps["address"], np.where(is_range, steps["value"], steps["size"])
+        is_kept = is_stamp(steps)
+        for target, first, space, since, until in self._views:
+            fits = ~is_kept & target.touches(starts, sizes)
+            fits &= (steps["time"] >= since) & (steps["time"] < until)
+            if target.scopes is not None:
+                fits &= np.isin(steps["scope"], [*target.scopes])
+            if space == SHARED:  # It outlives a mapping.
+                fits &= ~is_range | (sizes == np.iinfo(np.uint64).max)
+            low = np.maximum(starts[fits], np.uint64(target.start))
+            skipped, offset = low - starts[fits], low - np.uint64(target.start)
+            steps["at"][fits], steps["skipped"][fits] = offset + np.uint64(first), skipped
+            steps["span"][fits] = np.minimum(sizes[fits] - skipped, np.uint64(target.size) - offset)
+            steps["space"][fits] = steps["scope"][fits] if space is None else space
+            is_kept |= fits
+        return np.asarray(steps[is_kept])
+
+    def _without_repeats(self, steps: Steps) -> Steps:
+        """Drop a spinning thread's loads. And newer QEMUs tell of an atomic update's load only
+        when its store is done, so it seems to have loaded what it stored."""
+        same = ["stream", "address", "size", "value", "has_value", "scope"]
+        before, after, is_kept = steps[:-1], steps[1:], np.ones(len(steps), bool)
+        repeats = (before["kind"] == StepKind.LOAD) & (before[same] == after[same])
+        is_update = (after["kind"] == StepKind.STORE) & (before["time"] == after["time"])
+        is_kept[:-1] &= ~(repeats & is_update)
+        is_kept[1:] &= ~(repeats & (after["kind"] == StepKind.LOAD) & (after["time"] != self._time))
+        return np.asarray(steps[is_kept])
