@@ -71,6 +71,11 @@ class Child:
         assert self.status is not None
         return (128 - self.status, -self.status) if self.status < 0 else (self.status, None)
 
+    def raise_if_interrupted(self) -> None:
+        """For a QEMU that ended before its guest began."""
+        if -(self.status or 0) in ENDING:
+            raise KeyboardInterrupt
+
     def kill(self, number: int = signal.SIGKILL) -> None:
         if self.status is None:
             with suppress(PermissionError):  # It has become a set-user-id program.

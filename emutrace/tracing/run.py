@@ -79,6 +79,7 @@ class _Run:
                 raise
             is_explained = self._timed_out or self._recorder.has_stopped
             if not self._session.code.block_table and not is_explained:
+                child.raise_if_interrupted()
                 raise EmutraceError(
                     f"{qemu.path} ended before {program.spelled} ran one "
                     "instruction: see its message above, or run `emutrace doctor`"

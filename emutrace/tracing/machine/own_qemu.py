@@ -57,6 +57,7 @@ def trace_qemu(request: QemuRequest, remark: Remark = lambda text: None) -> RunR
             raise
         running.close()  # Signals are ours again.
         if child.status and not tracer.session.code.block_table and not request.paused:
+            child.raise_if_interrupted()
             raise EmutraceError(f"{qemu.path} ended before it ran anything: see its message above")
         has_panicked = "panic" in tracer.notes.messages or "GUEST_PANICKED" in monitor.events
         panic = "see its console" if has_panicked else None
