@@ -18,22 +18,25 @@ static struct load {
     off_t offset;
     int file; /* a descriptor of our own, or -1 for anonymous memory */
     bool is_writable;
+    bool is_mapped; /* What is read may go to QEMU's own memory. */
 } loads[MOST_LOADS], *loads_end = loads;
 
 static bool has_loaded;
 
-static void add_load(void *start, size_t size, int file, off_t offset, bool is_writable)
+static void add_load(void *start, size_t size, int file, off_t offset, bool is_writable,
+                     bool is_mapped)
 {
     if (!has_loaded && loads_end < loads + MOST_LOADS)
         *loads_end++ = (struct load){(uintptr_t)start, size, offset,
-                                     fcntl(file, F_DUPFD_CLOEXEC, 0), is_writable};
+                                     fcntl(file, F_DUPFD_CLOEXEC, 0), is_writable, is_mapped};
 }
 
 static void *on_mmap(void *wish, size_t size, int protection, int flags, int file, off_t offset)
 {
     void *start = map_for_qemu(wish, size, protection, flags, file, offset);
     if (start != MAP_FAILED && flags & MAP_FIXED && protection != PROT_NONE)
-        add_load(start, size, flags & MAP_ANONYMOUS ? -1 : file, offset, protection & PROT_WRITE);
+        add_load(start, size, flags & MAP_ANONYMOUS ? -1 : file, offset, protection & PROT_WRITE,
+                 true);
     return start;
 }
 
@@ -41,7 +44,7 @@ static ssize_t on_pread(int file, void *start, size_t size, off_t offset)
 {
     ssize_t count = pread(file, start, size, offset);
     if (count > 0)
-        add_load(start, count, file, offset, true);
+        add_load(start, count, file, offset, true, false);
     return count;
 }
 
@@ -68,6 +71,8 @@ void note_initial_mappings(void)
     has_loaded = true;
     for (const struct load *each = loads; each < loads_end; each++) {
         uint64_t start = each->start - guest_base;
+        if (each->is_mapped)
+            add_loaded_range(start, each->size, each->is_writable);
         if (each->file >= 0) {
             uint64_t key = hold_file(each->file, each->offset, false);
             note_mapping(start, each->size, key, each->offset, !each->is_writable);

@@ -5,12 +5,9 @@
 #include <sys/mman.h>
 
 #include "captures.h"
-#include "detours.h"
 #include "guest_memory.h"
 #include "repairs.h"
 #include "stream.h"
-
-enum { MOST_LOADED = 256 };
 
 /* In order, and with neighbours of one kind joined. */
 static struct range *ranges;
@@ -157,32 +154,13 @@ static void after_mapping(struct call *call)
     }
 }
 
-/* What QEMU maps as it loads the program, by the host's addresses: the guest's base is not yet
- * known. */
-static struct range loaded[MOST_LOADED];
-static size_t loaded_count;
-
-void *map_for_qemu(void *start, size_t size, int protection, int flags, int file, off_t offset)
+void add_loaded_range(uint64_t start, uint64_t size, bool is_writable)
 {
-    if (is_main_stack(size, flags))
-        return map_main_stack(start, size, protection, flags);
-    start = mmap(start, size, protection, flags, file, offset);
-    if (loaded_count < MOST_LOADED && start != MAP_FAILED && protection &&
-        flags & (MAP_FIXED | MAP_FIXED_NOREPLACE))
-        loaded[loaded_count++] = pages((uintptr_t)start, size, kind_of_mapping(protection, flags));
-    return start;
-}
-
-void add_loaded_ranges(void)
-{
-    for (struct range *each = loaded; each < loaded + loaded_count; each++)
-        set_range((struct range){each->start - guest_base, each->end - guest_base, each->kind});
-    loaded_count = MOST_LOADED;
+    set_range(pages(start, size, is_writable ? RANGE_DATA : RANGE_READ_ONLY));
 }
 
 void track_ranges(void)
 {
-    detours_install(&(struct detour){"mmap64", map_for_qemu}, 1);
     mremap_number = syscall_number("mremap");
     mprotect_number = syscall_number("mprotect");
     brk_number = syscall_number("brk");

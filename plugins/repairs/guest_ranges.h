@@ -18,7 +18,6 @@ static inline uint64_t whole_pages(uint64_t size)
 }
 
 void track_ranges(void);
-void add_loaded_ranges(void);
 void set_range(struct range);
 /* The part of the first range that lies at or above an address. Its kind is 0 if there is none. */
 struct range range_from(uint64_t address);

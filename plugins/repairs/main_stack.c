@@ -31,14 +31,11 @@ static void skip_room(void)
         *next -= room;
 }
 
-/* It is the first mapping of its size, give or take a guard. */
-bool is_main_stack(size_t size, int flags)
+void *map_for_qemu(void *start, size_t size, int protection, int flags, int file, off_t offset)
 {
-    return !host_start && flags & MAP_ANONYMOUS && size - first_size - 1 < 2u * getpagesize();
-}
-
-void *map_main_stack(void *start, size_t size, int protection, int flags)
-{
+    /* The stack is the first mapping of its size, give or take a guard. */
+    if (host_start || !(flags & MAP_ANONYMOUS) || size - first_size - 1 >= 2u * getpagesize())
+        return mmap(start, size, protection, flags, file, offset);
     if (!(flags & (MAP_FIXED | MAP_FIXED_NOREPLACE))) {
         char *found = mmap(start, room + size, PROT_NONE, flags | MAP_NORESERVE, -1, 0);
         room = found == MAP_FAILED ? 0 : room;

@@ -28,7 +28,6 @@ void install_repairs(void)
 
 void repair_at_first_block(void)
 {
-    add_loaded_ranges();
     find_main_stack();
     if (guest->traits & TRAIT_X86_HANDLERS)
         repair_x86_handlers();

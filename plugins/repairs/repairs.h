@@ -14,6 +14,8 @@
 void install_repairs(void);
 /* In place of QEMU's mmap. */
 void *map_for_qemu(void *start, size_t size, int protection, int flags, int file, off_t offset);
+/* For each part of the program that QEMU has loaded. */
+void add_loaded_range(uint64_t start, uint64_t size, bool is_writable);
 /* Before the program's first block, if its registers were found. */
 void repair_at_first_block(void);
 /* When QEMU has left a block for another reason than a syscall. */
@@ -46,8 +48,6 @@ void repair_x86_handlers(void);
 void start_x86_handlers(struct place interrupted);
 
 void repair_main_stack(void);
-bool is_main_stack(size_t size, int flags);
-void *map_main_stack(void *start, size_t size, int protection, int flags);
 void find_main_stack(void);
 /* Turns the call into one that brings the stack to its limit. False if there is no need. */
 bool fit_stack(struct call *);

@@ -1,5 +1,5 @@
-/* Tells the controller where QEMU fell short of Linux and no repair helped, so that a failure is not
- * blamed on the program. emutrace/tracing/shortfalls.py decides what is worth saying. */
+/* Tells the controller where QEMU fell short of Linux and no repair helped, so that a failure is
+ * not blamed on the program. emutrace/tracing/shortfalls.py decides what is worth saying. */
 #undef NDEBUG /* for __assert_fail */
 #include <assert.h>
 #include <dlfcn.h>
@@ -54,13 +54,6 @@ static void after_any_syscall(struct call *call)
         tell_of_refusal(call);
 }
 
-/* Programs expect this of a device that lacks a request. QEMU 7.2 says ENOSYS. */
-static void after_ioctl(struct call *call)
-{
-    if (call->is_refused && call->result == -ENOSYS)
-        call->result = -ENOTTY;
-}
-
 /* QEMU keeps some of the host's real-time signals, so it has none for the guest's highest. */
 static void after_sending(struct call *call, uint64_t signal)
 {
@@ -93,7 +86,8 @@ static void tell_of_own_crash(const char *where, const char *what)
     tell(SHORTFALL_CRASH, text, strlen(text));
 }
 
-static void on_assert_fail(const char *assertion, const char *file, unsigned line, const char *function)
+static void on_assert_fail(const char *assertion, const char *file, unsigned line,
+                           const char *function)
 {
     tell_of_own_crash(function, assertion);
     __assert_fail(assertion, file, line, function);
@@ -131,7 +125,6 @@ void watch_shortfalls(void)
 {
     intercept(NULL, NULL, after_any_syscall);
     intercept("mmap", NULL, after_mmap);
-    intercept("ioctl", NULL, after_ioctl);
     intercept("kill tkill rt_sigqueueinfo", NULL, after_kill);
     intercept("tgkill rt_tgsigqueueinfo", NULL, after_tgkill);
     const struct detour detours[] = {{"__assert_fail", on_assert_fail},

@@ -11,7 +11,7 @@ from emutrace.tracing import recorder
 from tests.support import MAIN_ARCHES
 from tests.support.perfetto import loaded
 
-GUESTS = (*MAIN_ARCHES, "arm", "s390x")
+GUESTS = (*MAIN_ARCHES, "arm", "i386", "s390x")
 WAYS = ("pipe", "socket_pair", "tcp", "eventfd", "futex", "full_pipe", "epoll", "signal")
 AHEAD = 15_000_000  # The thread that nobody waits for gets at least this far.
 
