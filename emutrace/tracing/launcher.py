@@ -15,6 +15,12 @@ from emutrace.guest.sysroot import default_sysroot, find_sysroot
 from emutrace.record.command import Command, Environment, with_program
 from emutrace.tracing.request import RunRequest
 
+# Set for emutrace itself, these can only be meant for the emulator that it starts.
+QEMU_SETTINGS = (
+    *("QEMU_PLUGIN", "QEMU_SINGLESTEP", "QEMU_ONE_INSN_PER_TB", "QEMU_TB_SIZE"),
+    *("QEMU_GUEST_BASE", "QEMU_RESERVED_VA", "QEMU_STACK_SIZE", "QEMU_PAGESIZE"),
+)
+
 
 class Launcher:
     """Finds the QEMU and the sysroot for the program, and for each one that it starts."""
@@ -107,7 +113,7 @@ class Launcher:
         chosen = {
             name.removeprefix("EMUTRACE_"): value
             for name, value in self._settings.items()
-            if name.startswith("EMUTRACE_QEMU_") or name == "QEMU_PLUGIN"
+            if name.startswith("EMUTRACE_QEMU_") or name in QEMU_SETTINGS
         }
         return tuple(map("=".join, {"PATH": os.pathsep.join(os.get_exec_path()), **chosen}.items()))
 
