@@ -35,7 +35,7 @@ def trace_qemu(request: QemuRequest, remark: Remark = lambda text: None) -> RunR
     with ExitStack() as resources:
         software = _software(request, arch, resources)
         tracer = MachineTracer(request, arch, software, resources, remark)
-        tracer.system.wants_tracing = not request.paused
+        tracer.system.wants_tracing, tracer.starts_paused = not request.paused, request.paused
         shown = shown_words(request.command)
         tracer.session.write_head(mode="system", arch=arch.name, command=shown, qemu=qemu.version)
         qmp, far_qmp = map(resources.enter_context, socket.socketpair())

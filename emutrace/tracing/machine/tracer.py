@@ -39,6 +39,7 @@ class MachineTracer:
         self.notes = MachineNotes(self.session, arch, software)
         self.system = self.session.drain.system
         self._asked_at: float | None = None
+        self.starts_paused = False
 
     def plugin_options(self, qemu: Qemu, **more: str) -> tuple[str, ...]:
         mem = str(int(self._options.mem))
@@ -73,7 +74,8 @@ class MachineTracer:
             losses.append(
                 "tracing was never on: start it with `emutrace ctl start` or emutrace_start()"
             )
-        return self.session.finish(replace(outcome, losses=tuple(losses)), self.notes.fatal_signals)
+        outcome = replace(outcome, losses=tuple(losses), was_paused=self.starts_paused)
+        return self.session.finish(outcome, self.notes.fatal_signals)
 
     def _obey(self, verb: str, monitor: Monitor) -> control.Answer:
         answer: control.Answer = {}

@@ -94,6 +94,7 @@ def trace_guest(
     with ExitStack() as resources:
         tracer = MachineTracer(options, guest.hardware.arch, guest.software, resources, remark)
         tracer.system.wants_tracing, tracer.system.ignores_guest = boot, paused
+        tracer.starts_paused = paused
         tracer.session.keep_out(secrecy_of(guest.variables))
         log_file = resources.enter_context(Output(Path(log))) if log else None
         plugin, drain = partial(tracer.plugin_options, guest.qemu), tracer.session.drain
