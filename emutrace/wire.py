@@ -287,6 +287,15 @@ class SyscallAbi(ctypes.Structure):
     )
 
 
+class Switches(ctypes.Structure):
+    _fields_ = (
+        ("exits", Pattern * 8),
+        ("shifts", ctypes.c_uint64 * 2 * 8),
+        ("scratch", ctypes.c_uint32),
+        ("owner_offset", ctypes.c_int32),
+    )
+
+
 class Guest(ctypes.Structure):
     _fields_ = (
         ("word_size", ctypes.c_uint32),
@@ -301,6 +310,7 @@ class Guest(ctypes.Structure):
         ("secrets", Secrets),
         ("abi", SyscallAbi),
         ("traits", ctypes.c_uint32),
+        ("switches", Switches),
         ("mapping_base", ctypes.c_uint64),
     )
 

@@ -183,6 +183,18 @@ enum trait {
     TRAIT_CLONE_STACK_FIRST = 8,
 };
 
+enum { VERDICT_CALLS = 1, VERDICT_LEAPS = 2, SWITCH_PATTERNS = 8 };
+
+/* See stack_prints.c. Each list ends in zeros. */
+struct switches {
+    struct pattern exits[SWITCH_PATTERNS];
+    struct shift {
+        uint64_t mask, value;
+    } shifts[SWITCH_PATTERNS];
+    uint32_t scratch;     /* bytes above the stack pointer that belong to the next callee */
+    int32_t owner_offset; /* if not 0, the owner is in memory, so far from its register's value */
+};
+
 /* All that the plugin knows about a guest architecture. */
 struct guest {
     uint32_t word_size, big_endian, return_slot;
@@ -194,6 +206,7 @@ struct guest {
     struct secrets secrets;
     struct syscall_abi abi;
     uint32_t traits;
+    struct switches switches;
     uint64_t mapping_base;
 };
 

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "guest_memory.h"
+#include "stack_prints.h"
 #include "stream.h"
 
 enum { SEARCH_BYTES = 16384, MAX_ARGUMENTS = 1 << 21 };
@@ -113,5 +114,10 @@ struct stack registers_stack(void)
         stack.signal = registers_signal();
     if (self.sample & STACK_SWITCHED && guest->owner_register)
         stack.owner = registers_near_sp(guest->owner_register);
+    uint32_t owner = 0; /* Only i386 keeps it in memory. */
+    if (stack.owner && guest->switches.owner_offset) {
+        quick_read(guest_unsigned(stack.owner + guest->switches.owner_offset), &owner, sizeof owner);
+        stack.owner = owner;
+    }
     return stack;
 }

@@ -12,6 +12,7 @@
 #include "qemu_api.h"
 #include "registers.h"
 #include "repairs/repairs.h"
+#include "stack_prints.h"
 #include "stream.h"
 #include "system/system.h"
 #include "translation.h"
@@ -71,6 +72,8 @@ static __attribute__((noinline)) void before_block(void *id, void *registers)
         if (self.sample & STACK_SWITCHED && LOAD(arena->slots_used) > 1)
             write_stamp(0);
         struct stack stack = registers_stack();
+        if (self.sample & STACK_SWITCHED)
+            write_stack_prints(self.paused ? self.paused_sp : stack.sp);
         write_event(REC_STACK, self.sample, &stack, sizeof stack);
         if (self.paused && record_accesses)
             write_signal_frame(self.paused_sp, stack.sp);
@@ -118,6 +121,7 @@ static void on_first_translation(struct qemu_instruction *first)
     entry_point = qemu_plugin_insn_vaddr(first);
     guest_base = (uintptr_t)qemu_plugin_insn_haddr(first) - entry_point;
     process_begin();
+    watch_unmappings();
 }
 
 static void on_translation(struct qemu_block *block)
@@ -136,6 +140,7 @@ static void on_translation(struct qemu_block *block)
                              : it.body.stack_writes                ? on_adjusting_block
                                                                    : on_block;
     qemu_plugin_register_vcpu_tb_exec_cb(block, callback, CALLBACK_PLAIN, (void *)it.body.id);
+    watch_stack_copies(block, it.body.stack_writes | it.tail.stack_writes);
     if (it.last)
         qemu_plugin_register_vcpu_insn_exec_cb(it.last, on_last_instruction, CALLBACK_PLAIN,
                                                (void *)(it.tail.id << 2 | it.tail.stack_writes));

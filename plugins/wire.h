@@ -56,6 +56,7 @@ enum record_kind {
     FIRST_LATER_EVENT = 32,
     REC_POST = 33,  /* a channel's id: this syscall may end a wait on it; detail: its channel_kind */
     REC_AWAIT = 34, /* the same: this syscall came after the posts on it */
+    REC_STACK_PRINT = 40, /* struct stack_print; detail: its print_kind */
 
     /* Later notes. */
     FIRST_LATER_NOTE = 128,
@@ -184,6 +185,27 @@ struct PACKED stack {
     uint64_t owner;  /* with STACK_SWITCHED: what Go would take as the running goroutine */
 };
 
+enum print_kind {
+    PRINT_LEFT,         /* of the stack that the last block switched from */
+    PRINT_FOUND,        /* of the one that it switched to */
+    PRINT_BEFORE_SHIFT, /* at the start of the last block, which lies just before a shift */
+    PRINT_AFTER_SHIFT,
+};
+enum { PRINT_WORDS = 64 };
+
+struct PACKED stack_print {
+    uint64_t sp;   /* or a little more, if the words just above it are scratch */
+    uint64_t name; /* the switch routine's first argument if it left this stack, or else its second */
+    uint32_t word_size;
+    uint8_t words[PRINT_WORDS]; /* from the stack pointer up */
+};
+
+/* A return address may be signed in its high half, and give a mode in its lowest bit. */
+static inline uint8_t print_of_word(uint32_t low_half)
+{
+    return (low_half | 1) * 0x9e3779b1u >> 24;
+}
+
 struct PACKED place {
     uint64_t pc, sp;
 };
@@ -228,6 +250,7 @@ static inline struct event_shape shape_of(uint32_t header)
         [REC_STAMP] = HOLDS(struct stamp),
         [REC_TASK] = HOLDS(struct task),
         [REC_STACK] = HOLDS(struct stack),
+        [REC_STACK_PRINT] = HOLDS(struct stack_print),
         [REC_LEFT] = HOLDS(struct place),
         [REC_PAUSE] = HOLDS(struct place),
         [REC_SYSCALL] = HOLDS(struct syscall_entry),

@@ -7,7 +7,7 @@ import numpy as np
 
 from emutrace import syscalls, wire
 from emutrace.arch import Exit, StackWrite
-from emutrace.arch.base import Crossing, SyscallNumber, Trait
+from emutrace.arch.base import Crossing, Leaves, SyscallNumber, Trait
 from emutrace.record import mailbox
 from emutrace.replay import layouts
 from emutrace.replay.engine import Totals
@@ -105,6 +105,8 @@ def test_c_and_python_agree():
         **struct_layout("guest", wire.Guest),
         **struct_layout("syscall_abi", wire.SyscallAbi),
         **constants("NUMBER_", SyscallNumber),
+        **struct_layout("switches", wire.Switches),
+        **constants("VERDICT_", Leaves),
         **struct_layout("system", wire.System),
         **struct_layout("machine", wire.Machine),
         **struct_layout("kernel", wire.Kernel),

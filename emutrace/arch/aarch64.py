@@ -9,10 +9,12 @@ from emutrace.arch.base import (
     Exit,
     Grammar,
     InstructionSet,
+    Leaves,
     Machine,
     NewerCode,
     Pattern,
     StackWrite,
+    Switches,
     SyscallAbi,
     SyscallNumber,
     signed,
@@ -113,6 +115,17 @@ SYSCALL_ABI = SyscallAbi(
 # Armv8.8 copies and fills memory with three instructions in a row. A static glibc has them with
 # one choice of registers, whose low byte is 0x43, and asks the processor first.
 NEWER_CODE = NewerCode(".text", rb"[\x19\x1d]([^\x43])..[\x19\x1d]\1..[\x19\x1d]", alignment=4)
+SWITCHES = Switches(
+    exits=(
+        (0xFC000000, 0x94000000, Leaves.CALLS),
+        (0xFEFF0000, 0xD63F0000, Leaves.CALLS),
+        (0xFEBF0000, 0xD61F0000, Leaves.LEAPS),
+    ),
+    shifts=(
+        ("ffffe0ff ffffe0ff", "ff63208b bd03008b"),
+        ("ffffe0ff 000000fc", "ff63208b 00000094"),
+    ),
+)
 
 ARCH = Arch(
     name="aarch64",
@@ -127,6 +140,7 @@ ARCH = Arch(
     instruction_sets=(InstructionSet(classify, STACK_WRITES, "ARM64", GRAMMAR),),
     syscall_abi=SYSCALL_ABI,
     trap=rb"..\0\0",
+    switches=SWITCHES,
     return_slot=0,
     signal_register=-31,
     goroutine_register=-3,

@@ -6,8 +6,10 @@ from emutrace.arch.base import (
     Exit,
     Grammar,
     InstructionSet,
+    Leaves,
     Pattern,
     StackWrite,
+    Switches,
     SyscallAbi,
     SyscallNumber,
 )
@@ -182,6 +184,22 @@ SYSCALL_ABI = SyscallAbi(
     unreported=("cacheflush", "set_tls", "get_tls"),
 )
 
+SWITCHES = Switches(
+    exits=(
+        (0xFF000000, 0xEB000000, Leaves.CALLS),
+        (0xFFFFFFF0, 0xE12FFF30, Leaves.CALLS),
+        (0xFFFFFF87, 0x4780, Leaves.CALLS),  # Thumb's, as are the last two
+        (0xFFFFFFF0, 0xE12FFF10, Leaves.LEAPS),
+        (0xFE108000, 0xE8108000, Leaves.LEAPS),
+        (0xFFFFFF87, 0x4700, Leaves.LEAPS),
+        (0xFFFFFF00, 0xBD00, Leaves.LEAPS),
+    ),
+    shifts=(
+        ("f0ffffff f0ffffff", "00d08de0 00b08be0"),
+        ("87ff 87ff 00f8", "8544 0744 00f0"),
+    ),
+)
+
 ARCH = Arch(
     name="arm",
     aliases=("armhf", "armv7", "armv7l", "arm32", "arm/v7", "thumb"),
@@ -198,6 +216,7 @@ ARCH = Arch(
     ),
     syscall_abi=SYSCALL_ABI,
     trap=rb".\xde|[\xf0-\xff](..\xe7|\xf7.[\xa0-\xaf])",
+    switches=SWITCHES,
     return_slot=0,
     signal_register=-13,
     goroutine_register=-3,

@@ -161,6 +161,24 @@ class NewerCode(NamedTuple):
     alignment: int = 1  # Of the end of a match.
 
 
+class Leaves(IntEnum):
+    """How a block that switches stacks ends, unless by a direct jump or a branch."""
+
+    CALLS = 1
+    LEAPS = 2  # By a return, or a jump through a register.
+
+
+class Switches(NamedTuple):
+    """What the plugin must know of the code that switches between fibres."""
+
+    exits: tuple[tuple[int, int, Leaves], ...]  # As a Pattern's mask, value and verdict.
+    # A mask and a value, in hex and in the order of memory, for what greenlet does and no compiler:
+    # adding a register to the stack pointer, and then to the frame pointer or making a call.
+    shifts: tuple[tuple[str, str], ...]
+    scratch: int = 0  # Bytes above the stack pointer that belong to the next callee.
+    goroutine_offset: int = 0  # If not 0, the goroutine is so far from where its register points.
+
+
 @dataclass(frozen=True)
 class Arch:
     name: str
@@ -175,9 +193,10 @@ class Arch:
     instruction_sets: tuple[InstructionSet, ...]
     syscall_abi: SyscallAbi
     trap: bytes  # A regular expression for the instructions that are meant to be illegal.
+    switches: Switches
     return_slot: int  # The bytes that a call pushes.
     signal_register: int  # Where a handler gets its signal number, in registers from the SP.
-    goroutine_register: int = 0  # Where Go keeps the running one, likewise; 0 if in memory.
+    goroutine_register: int = 0  # Where Go keeps the running one, likewise.
     traits: Trait = Trait.NONE
     mmap_is_indirect: bool = False  # Its arguments are in memory.
     aligns_pairs: bool = False  # A syscall's 64-bit argument starts at an even register.

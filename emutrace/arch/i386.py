@@ -2,6 +2,8 @@
 
 from emutrace.arch.base import (
     Arch,
+    Leaves,
+    Switches,
     SyscallAbi,
     SyscallNumber,
     Trait,
@@ -18,6 +20,17 @@ SYSCALL_ABI = SyscallAbi(
     ptrace_stack_word=15,
 )
 
+SWITCHES = Switches(
+    exits=(
+        (0xFF, 0xE8, Leaves.CALLS),
+        (0x38FF, 0x10FF, Leaves.CALLS),
+        (0xFE, 0xC2, Leaves.LEAPS),
+        (0x38FF, 0x20FF, Leaves.LEAPS),
+    ),
+    shifts=(("ffc7 ffc7 ff", "01c4 01c5 e8"),),
+    goroutine_offset=-4,
+)
+
 ARCH = Arch(
     name="i386",
     aliases=("i686", "x86", "386", "i586", "ia32"),
@@ -32,7 +45,9 @@ ARCH = Arch(
     syscall_abi=SYSCALL_ABI,
     trap=rb"\x67?\x0f[\x0b\xb9\xff]",
     traits=Trait.X86_HANDLERS | Trait.SEGMENTS,
+    switches=SWITCHES,
     return_slot=4,
     signal_register=-4,
+    goroutine_register=-3,
     mmap_is_indirect=True,
 )

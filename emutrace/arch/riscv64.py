@@ -8,10 +8,12 @@ from emutrace.arch.base import (
     Exit,
     Grammar,
     InstructionSet,
+    Leaves,
     Machine,
     NewerCode,
     Pattern,
     StackWrite,
+    Switches,
     SyscallAbi,
     SyscallNumber,
     Trait,
@@ -129,6 +131,19 @@ OLD_EXTENSIONS = (
     b"|zkt|zicc[a-z]+|zic64b|za64rs|s[a-z]+"
 )
 NEWER_CODE = NewerCode(".riscv.attributes", rb"rv64\w*_(?!(%b)\d+p\d)" % OLD_EXTENSIONS)
+SWITCHES = Switches(
+    exits=(
+        (0xFF7, 0x0E7, Leaves.CALLS),
+        (0xFFFFF07F, 0x9002, Leaves.CALLS),
+        (0xFFF, 0x067, Leaves.LEAPS),
+        (0xFFFFF07F, 0x8002, Leaves.LEAPS),
+    ),
+    shifts=(
+        ("c3ff c3ff", "0291 0294"),
+        ("e3ff f70f", "2291 e700"),
+        ("e3ff ff0f", "2291 9700"),
+    ),
+)
 
 ARCH = Arch(
     name="riscv64",
@@ -144,6 +159,7 @@ ARCH = Arch(
     syscall_abi=SYSCALL_ABI,
     trap=rb"\0\0|\x73\x10\0\xc0",
     traits=Trait.NO_RESTORER,
+    switches=SWITCHES,
     return_slot=0,
     signal_register=8,
     goroutine_register=25,

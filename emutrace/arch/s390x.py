@@ -7,8 +7,10 @@ from emutrace.arch.base import (
     Exit,
     Grammar,
     InstructionSet,
+    Leaves,
     Pattern,
     StackWrite,
+    Switches,
     SyscallAbi,
     SyscallNumber,
     Trait,
@@ -98,6 +100,19 @@ SYSCALL_ABI = SyscallAbi(
     ptrace_stack_word=17,
 )
 
+SWITCHES = Switches(
+    exits=(
+        (0xFFFF, 0xE5C0, Leaves.CALLS),
+        (0xF0FF, 0xE00D, Leaves.CALLS),
+        (0xF0FF, 0xF007, Leaves.LEAPS),
+    ),
+    shifts=(
+        ("fffffff0 fffffff0", "b90a00f0 b90a00b0"),
+        ("fffffff0 fffffff0", "b90a00b0 b90a00f0"),
+    ),
+    scratch=160,
+)
+
 ARCH = Arch(
     name="s390x",
     aliases=("zarch",),
@@ -112,6 +127,7 @@ ARCH = Arch(
     syscall_abi=SYSCALL_ABI,
     trap=rb"\0",
     traits=Trait.CLONE_STACK_FIRST,
+    switches=SWITCHES,
     return_slot=0,
     signal_register=-13,
     goroutine_register=-2,

@@ -11,9 +11,11 @@ from emutrace.arch.base import (
     Exit,
     Grammar,
     InstructionSet,
+    Leaves,
     Machine,
     Pattern,
     StackWrite,
+    Switches,
     SyscallAbi,
     SyscallNumber,
     Trait,
@@ -192,6 +194,20 @@ SYSCALL_ABI = SyscallAbi(
 
 SET_32 = InstructionSet(classify_narrow, STACK_WRITES_32, "X86 32", GRAMMAR)
 SET_16 = SET_32._replace(classify=partial(classify_narrow, usual_slot=2), capstone="X86 16")
+SWITCHES = Switches(
+    exits=(
+        (0xFF, 0xE8, Leaves.CALLS),
+        (0x38FF, 0x10FF, Leaves.CALLS),
+        (0x38FFF0, 0x10FF40, Leaves.CALLS),
+        (0xFE, 0xC2, Leaves.LEAPS),
+        (0x38FF, 0x20FF, Leaves.LEAPS),
+        (0x38FFF0, 0x20FF40, Leaves.LEAPS),
+    ),
+    shifts=(
+        ("fbffc7 fbffc7", "4801c4 4801c5"),
+        ("fbffc7 ff", "4801c4 e8"),
+    ),
+)
 
 ARCH = Arch(
     name="x86_64",
@@ -207,6 +223,7 @@ ARCH = Arch(
     syscall_abi=SYSCALL_ABI,
     trap=rb"\x67?\x0f[\x0b\xb9\xff]",
     traits=Trait.X86_HANDLERS,
+    switches=SWITCHES,
     return_slot=8,
     signal_register=3,
     goroutine_register=10,

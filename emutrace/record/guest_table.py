@@ -45,6 +45,7 @@ def describe_guest(arch: Arch, guest: wire.Guest) -> None:
     guest.mapping_base = arch.mapping_base
     guest.traits = arch.traits
     describe_abi(arch, guest.abi)
+    describe_switches(arch, guest.switches)
     for patterns, instruction_set in zip(guest.stack_writes, arch.instruction_sets, strict=False):
         for index, pattern in enumerate(instruction_set.stack_writes):
             patterns[index] = wire.Pattern(*pattern)
@@ -77,6 +78,15 @@ def describe_abi(arch: Arch, table: wire.SyscallAbi) -> None:
     table.harmless = numbers["getpid"]
     table.unreported = tuple(numbers[name] for name in abi.unreported)
     table.numbers = "".join(f",{name}={number}" for name, number in numbers.items()).encode()
+
+
+def describe_switches(arch: Arch, table: wire.Switches) -> None:
+    table.scratch = arch.switches.scratch
+    table.owner_offset = arch.switches.goroutine_offset
+    for index, pattern in enumerate(arch.switches.exits):
+        table.exits[index] = wire.Pattern(*pattern)
+    for index, shift in enumerate(arch.switches.shifts):
+        table.shifts[index] = tuple(int.from_bytes(bytes.fromhex(x), "little") for x in shift)
 
 
 class AccessRules(NamedTuple):

@@ -108,6 +108,8 @@ void land_in_frame(struct engine *engine, struct thread *thread, size_t depth, u
                           thread->state.sp + thread->state.task.return_slot == lender_sp;
         struct context *fibre = set_aside(engine, thread, *left, last_sp);
         fibre->state.handler_sp = is_handled ? lender_sp : 0;
+        if (thread->state.pending.moved & STACK_PRINTED)
+            fibre->state.left = context->state.left;
         context_set_high(engine, fibre, top_stack_high(fibre));
     }
     unwind(engine, thread, depth + 1);

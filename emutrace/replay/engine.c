@@ -27,7 +27,7 @@ API void engine_free(struct engine *engine)
     FREE(blocks) FREE(steps) FREE(hash_steps) FREE(code) FREE(streams) FREE(threads)
     FREE(contexts) FREE(node_index) FREE(site_index) FREE(tree_roots) FREE(spliced_state)
     FREE(post_times) FREE(last_runners) FREE(phrases) FREE(phrase_blocks) FREE(moves)
-    FREE(waymarks) FREE(phrase_ways) FREE(way_keys)
+    FREE(return_sites) FREE(waymarks) FREE(phrase_ways) FREE(way_keys)
     free(engine);
 }
 

@@ -14,6 +14,7 @@
  *   switches.c    what a new stack pointer does: unwinding, and fibres
  *   fibres.c      making fibres, and following stacks that move
  *   borrowing.c   calls that run on another stack than their caller's
+ *   copies.c      fibres that take turns on one stack, by copying it
  *   signals.c     interruptions, and their ends
  *   traps.c       a whole machine's traps, and the frames of privileged code
  *   ways.c        the waymarks that each thread passes, for comparing runs
@@ -78,6 +79,8 @@ struct engine {
     VECTOR(struct phrase) phrases;
     VECTOR(uint32_t) phrase_blocks;
     VECTOR(struct move) moves;
+    VECTOR(uint32_t) return_sites; /* see switches.c */
+    uint32_t blocks_in_sites;
 
     uint64_t published; /* the latest time at any stamp */
     uint64_t latest;    /* no thread but the running one is past this time */
@@ -193,9 +196,37 @@ void land(struct engine *, struct thread *, const struct block *);
 
 /* switches.c. True if the landing needs no more than a check of the top frame's function. */
 bool follow_stack_pointer(struct engine *, struct thread *, const struct block *);
-/* The borrowing of the thread's own stack by the fibre that it runs, or NULL. */
+/* The borrowing by which a fibre's top frames are on its thread's own stack, or NULL. */
 const struct borrowing *visit_of(struct engine *, const struct thread *);
 void unwind_by_address(struct engine *, struct thread *, const struct block *);
+/* The frame that goes on if control arrives at this block with the thread's stack pointer. */
+uint32_t landing_frame(struct engine *, const struct thread *, const struct context *,
+                       uint64_t last_sp, const struct block *);
+
+enum { NEARBY_CONTEXTS = 16 }; /* Stacks may lie inside one another's frames. */
+struct candidates {
+    struct context *contexts[NEARBY_CONTEXTS + 1];
+    size_t count;
+};
+/* Parked contexts whose stack holds `sp`, innermost first. */
+struct candidates parked_around(const struct engine *, const struct thread *, uint64_t sp);
+
+/* copies.c. A covered context's key is this, plus the stack pointer of its top frame. */
+#define COVERED (6ull << 60)
+#define COVERED_END (7ull << 60)
+void cover(struct engine *, struct context *);
+void on_stack_print(struct engine *, struct thread *, const struct stack_print *, unsigned kind);
+bool resume_copy(struct engine *, struct thread *, const struct block *);
+void start_above_copy(struct engine *, struct thread *, const struct block *);
+/* Whether the new stack holds the return address of a frame that reaches down to `low`. */
+enum sighting { OUT_OF_SIGHT, SEEN, MISSING };
+enum sighting sight_frame(const struct thread *, const struct frame *, uint64_t low);
+void check_frames(struct engine *, struct thread *);
+
+INLINE bool is_covered(const struct context *context)
+{
+    return context->high >= COVERED && context->high < COVERED_END;
+}
 
 /* fibres.c */
 enum { SLACK = 256 }; /* what a switch routine may push or pop around the switch itself */
@@ -203,6 +234,8 @@ enum { SMALLEST_STACK = 2048 };
 enum { LARGEST_DROP = 1 << 20 }; /* how far a frame is thought to grow by a plain move */
 void vacate_stack(struct engine *, const struct context *heir, uint64_t high);
 void move_frames(struct engine *, struct context *, size_t first, size_t end, uint64_t distance);
+bool have_same_calls(struct engine *, const struct context *, const struct context *);
+void mark_guesses(struct engine *, struct context *, size_t first, size_t end);
 void switch_to(struct engine *, struct thread *, struct context *);
 void start_fibre(struct engine *, struct thread *, uint64_t high);
 bool resume_moved_stack(struct engine *, struct thread *, const struct block *);
@@ -231,6 +264,7 @@ INLINE bool goes_on_from(uint64_t high, const struct borrowing *earlier)
 }
 
 /* signals.c */
+void note_move(struct thread *, unsigned how, uint64_t sp_before);
 void on_pause(struct engine *, struct thread *, struct place);
 void on_stack(struct engine *, struct thread *, struct stack, unsigned reasons);
 void finish_return(struct engine *, struct thread *, struct place);

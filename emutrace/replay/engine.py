@@ -124,7 +124,9 @@ class Engine:
             raise DamagedInput
         for number, function in enumerate(self.code.functions[first:], first):
             if function.name in PARKING:
-                self.flag(number, FunctionFlag(8))
+                self.flag(number, FunctionFlag.PARKS)
+            elif function.name and self.code.modules[function.module].path is None:
+                self.flag(number, FunctionFlag.GENERATED)
 
     def run(self, words: Words, enough: int | None = None) -> int:
         """Replay, and say how many words that took. It stops just before a function flagged

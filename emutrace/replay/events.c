@@ -202,6 +202,8 @@ static void on_record(struct engine *engine, const uint32_t *record)
         return on_stamp(engine, thread, PAYLOAD(struct stamp), detail);
     case REC_STACK:
         return on_stack(engine, thread, PAYLOAD(struct stack), detail);
+    case REC_STACK_PRINT:
+        return on_stack_print(engine, thread, &PAYLOAD(struct stack_print), detail);
     case REC_LEFT:
         return on_left(engine, thread, PAYLOAD(struct place));
     case REC_PAUSE:

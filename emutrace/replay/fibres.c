@@ -31,6 +31,8 @@ void switch_to(struct engine *engine, struct thread *thread, struct context *con
     const struct pending *pending = &thread->state.pending;
     struct context *old = thread->context;
     uint64_t sp = end_visit(engine, thread, pending->moved ? pending->sp_before : thread->state.sp);
+    if (!(pending->moved & (STACK_PRINTED | STACK_SAVED)))
+        old->state.left = (struct stack_print){0};
     account(engine, thread);
     context_park(thread, sp);
     if (last_borrowing(old))
@@ -78,7 +80,7 @@ void vacate_stack(struct engine *engine, const struct context *heir, uint64_t hi
 {
     uint32_t scope = heir->state.scope;
     size_t i = context_search(engine, scope, high - SLACK);
-    while (i < engine->contexts.count) {
+    while (high < NOWHERE - SLACK && i < engine->contexts.count) {
         struct context *old = engine->contexts.items[i];
         if (old->state.scope != scope || old->high > high + SLACK)
             break;
@@ -87,6 +89,8 @@ void vacate_stack(struct engine *engine, const struct context *heir, uint64_t hi
             i++;
         else if (old->state.has_moved && !old->state.has_returned && old->high < NOWHERE)
             move_stack(engine, old, NOWHERE);
+        else if (old->state.left.word_size && !old->state.has_returned && !old->state.handler_sp)
+            cover(engine, old);
         else
             context_close(engine, old);
     }
@@ -104,7 +108,8 @@ void start_fibre(struct engine *engine, struct thread *thread, uint64_t high)
 static bool could_resume(const struct context *context, const struct thread *thread,
                          const struct block *block)
 {
-    return !context->runner && context->state.is_fibre && context->frames.count > 1 &&
+    return !is_covered(context) && !context->runner && context->state.is_fibre &&
+           context->frames.count > 1 &&
            context->state.scope == thread->state.task.scope &&
            context->state.owner == thread->state.owner &&
            LAST(context->frames).return_address == block->address &&
@@ -117,10 +122,17 @@ static unsigned likelihood(const struct context *context)
     return context->state.has_moved + (context->high >= NOWHERE);
 }
 
-static bool have_same_calls(const struct context *one, const struct context *other)
+void mark_guesses(struct engine *engine, struct context *context, size_t first, size_t end)
+{
+    for (size_t depth = first; depth < end; depth++, spend(engine, 1))
+        if (!(context->frames.items[depth].flags & FRAME_GUESSED))
+            mark_guess(engine, &context->frames.items[depth]);
+}
+
+bool have_same_calls(struct engine *engine, const struct context *one, const struct context *other)
 {
     bool is_same = one->frames.count == other->frames.count;
-    for (size_t i = 1; is_same && i < one->frames.count; i++)
+    for (size_t i = 1; is_same && i < one->frames.count; i++, spend(engine, 1))
         is_same = one->frames.items[i].return_address == other->frames.items[i].return_address;
     return is_same;
 }
@@ -134,23 +146,22 @@ static void mark_doubts(struct engine *engine, const struct thread *thread, stru
         if (*each == chosen || !could_resume(*each, thread, block))
             continue;
         has_rival = true;
-        spend(engine, chosen->frames.count);
-        if (!have_same_calls(*each, chosen)) {
+        if (!have_same_calls(engine, *each, chosen)) {
             has_unlike_rival = true;
             (*each)->state.may_be_mixed_up = true;
         }
     }
     size_t end = chosen->frames.count - 1; /* The top frame is about to return. */
-    for (size_t i = has_unlike_rival ? 0 : end - has_rival; i < end; i++)
-        if (!(chosen->frames.items[i].flags & FRAME_GUESSED))
-            mark_guess(engine, &chosen->frames.items[i]);
+    mark_guesses(engine, chosen, has_unlike_rival ? 0 : end - has_rival, end);
 }
 
 bool resume_moved_stack(struct engine *engine, struct thread *thread, const struct block *block)
 {
     struct context *best = NULL;
-    spend(engine, 2 * engine->contexts.count);
-    FOR_EACH(each, engine->contexts)
+    struct context **items = engine->contexts.items;
+    size_t end = context_search(engine, thread->state.task.scope, COVERED);
+    spend(engine, 2 * end);
+    for (struct context **each = items; each < items + end; each++)
         if (could_resume(*each, thread, block) && (!best || likelihood(*each) > likelihood(best)))
             best = *each;
     if (!best)

@@ -32,6 +32,13 @@ INLINE bool runs_in(const struct frame *frame, const struct block *block)
     return frame->function == block->function || frame->region == block->region;
 }
 
+/* A JIT rewrites frames and return addresses as no compiler does. */
+INLINE bool may_be_generated(const struct engine *engine, const struct block *block)
+{
+    return block->flags & BLOCK_UNBOUNDED ||
+           engine->functions.items[block->function].flags & FUNCTION_GENERATED;
+}
+
 INLINE bool is_stand_in(const struct thread *thread, const struct frame *frame)
 {
     return thread->state.is_system && frame->function < STAND_INS;

@@ -24,6 +24,8 @@ class FrameFlag(IntFlag):
 class FunctionFlag(IntFlag):
     STOPS = 2
     WATCHED = 4
+    PARKS = 8
+    GENERATED = 16
 
 
 class Way(IntFlag):

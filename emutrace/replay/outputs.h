@@ -8,6 +8,7 @@ struct position {
 };
 
 enum { FUNCTION_ACTIVE = 1, FUNCTION_STOPS = 2, FUNCTION_WATCHED = 4, FUNCTION_PARKS = 8 };
+enum { FUNCTION_GENERATED = 16 }; /* by a JIT, which gave it a name */
 
 struct function {
     uint64_t calls, self, total;

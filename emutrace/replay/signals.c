@@ -13,7 +13,7 @@ void set_stack_pointer(struct thread *thread, uint64_t sp)
     }
 }
 
-static void note_move(struct thread *thread, unsigned how, uint64_t sp_before)
+void note_move(struct thread *thread, unsigned how, uint64_t sp_before)
 {
     struct pending *pending = &thread->state.pending;
     if (!pending->moved)

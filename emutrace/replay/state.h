@@ -38,6 +38,9 @@ struct frame {
     uint32_t previous_outermost, node, unused;
 };
 
+/* In a pending transfer's `moved`, besides STACK_ADJUSTED and STACK_SWITCHED. See copies.c. */
+enum { STACK_PRINTED = 32, STACK_SAVED = 64 };
+
 /* A transfer of control whose target is not known yet. */
 struct pending {
     uint64_t sp;        /* after a call: as in the frame that it will push */
@@ -72,6 +75,8 @@ struct context_state {
     uint8_t may_be_mixed_up, unused; /* with another that was taken to have moved */
     uint64_t handler_sp;     /* that of the frame which took an effect of this fibre, if any did */
     uint32_t is_dormant;     /* see borrowing.c */
+    uint32_t shift_depth;    /* how many frames it had when it called to have others copied in */
+    struct stack_print left; /* as it was parked; with no word size if none was recorded */
 };
 
 enum pause { RUNNING, PAUSED, RETURNED_FROM_SIGNAL };
@@ -92,6 +97,8 @@ struct thread_state {
     uint8_t is_aside; /* asleep, or on a vCPU that waits for its turn */
     uint8_t names_waits; /* see waits.c */
     uint64_t posts_seen; /* how many broad posts came before its syscall */
+    struct stack_print found; /* with STACK_PRINTED */
+    uint32_t has_seen_copies;
 };
 
 struct broad_posts {

@@ -6,7 +6,6 @@
 #include "frames.h"
 
 enum {
-    NEARBY_CONTEXTS = 16,     /* stacks may lie inside one another's frames */
     SURE_DROP = 4096,         /* A plain move down by no more than this stays on its stack. */
     THREAD_STACK = 8 << 20,   /* what a thread's own stack may be taken to span */
     PUSHED_ARGUMENTS = 16,    /* no frame that calls setjmp is this small */
@@ -42,19 +41,42 @@ static uint32_t frame_at(struct engine *engine, const struct context *context, u
     return depth == SIZE_MAX ? NO_FRAME : depth;
 }
 
-static bool follows_a_call(struct engine *engine, const struct block *block)
+static uint32_t *return_site(struct engine *engine, uint64_t address)
 {
-    spend(engine, engine->blocks.count);
-    FOR_EACH(other, engine->blocks)
-        if (other->address + other->size == block->address && other->exit == EXIT_CALL)
-            return true;
-    return false;
+    size_t mask = engine->return_sites.count - 1;
+    for (size_t at = address * 0x9e3779b97f4a7c15ull >> 32;; at++, spend(engine, 1)) {
+        uint32_t *site = &engine->return_sites.items[at & mask]; /* a block's id, from 1 */
+        if (!*site || return_address_of(engine, (struct position){*site - 1, 0}) == address)
+            return site;
+    }
 }
 
-/* The frame that goes on if control arrives at this block with this stack pointer. */
-static uint32_t landing_frame(struct engine *engine, const struct thread *thread,
-                              const struct context *context, uint64_t last_sp,
-                              const struct block *block)
+/* Few programs ever ask, so the table is only filled in then. */
+static bool follows_a_call(struct engine *engine, const struct block *block)
+{
+    if (engine->return_sites.count <= 2 * engine->blocks.count) {
+        engine->return_sites.count = engine->blocks_in_sites = 0;
+        GROW_TO(engine->return_sites, 4ull << (63 - __builtin_clzll(engine->blocks.count)));
+    }
+    for (uint32_t id; (id = engine->blocks_in_sites) < engine->blocks.count; engine->blocks_in_sites++)
+        if (engine->blocks.items[id].exit == EXIT_CALL)
+            *return_site(engine, return_address_of(engine, (struct position){id, 0})) = id + 1;
+    return *return_site(engine, block->address);
+}
+
+static bool is_within_compiled_code(const struct engine *engine, const struct block *block)
+{
+    return !(block->flags & BLOCK_ENTRY) && !may_be_generated(engine, block);
+}
+
+/* Compiled code that goes on after a call has callers. If no frame fits it, they came back unseen. */
+static bool is_continuation(struct engine *engine, const struct block *block)
+{
+    return is_within_compiled_code(engine, block) && follows_a_call(engine, block);
+}
+
+uint32_t landing_frame(struct engine *engine, const struct thread *thread,
+                       const struct context *context, uint64_t last_sp, const struct block *block)
 {
     uint64_t sp = thread->state.sp;
     uint32_t depth = frame_at(engine, context, last_sp - SLACK, sp);
@@ -94,14 +116,12 @@ static uint32_t landing_frame(struct engine *engine, const struct thread *thread
     return fits ? depth : NO_FRAME;
 }
 
-struct candidates {
-    struct context *contexts[NEARBY_CONTEXTS + 1];
-    size_t count;
-};
+static bool is_home_free(const struct thread *thread)
+{
+    return thread->home && !thread->home->runner && !is_covered(thread->home);
+}
 
-/* Parked contexts whose stack holds `sp`, innermost first. */
-static struct candidates parked_around(const struct engine *engine, const struct thread *thread,
-                                       uint64_t sp)
+struct candidates parked_around(const struct engine *engine, const struct thread *thread, uint64_t sp)
 {
     struct candidates found = {.count = 0};
     uint32_t scope = thread->state.task.scope;
@@ -112,7 +132,7 @@ static struct candidates parked_around(const struct engine *engine, const struct
             context->state.sp - SLACK <= sp)
             found.contexts[found.count++] = context;
     }
-    if (thread->home && !thread->home->runner)
+    if (is_home_free(thread))
         found.contexts[found.count++] = thread->home;
     return found;
 }
@@ -200,7 +220,7 @@ static bool resume_any(struct engine *engine, struct thread *thread, const struc
     reclaim_lender(engine, thread, block);
     for (size_t i = context_search(engine, scope, 0); i < engine->contexts.count; i++) {
         struct context *context = engine->contexts.items[i];
-        if (context->state.scope != scope)
+        if (context->state.scope != scope || is_covered(context))
             break;
         spend(engine, 1);
         if ((context->high - sp <= THREAD_STACK || context->borrowings.count) && !context->runner &&
@@ -211,7 +231,7 @@ static bool resume_any(struct engine *engine, struct thread *thread, const struc
 }
 
 /* A switch routine may end in a tail call, or save an address in itself and leave the switch to
- * one. A new fibre may start where an old one with no frame of its own was parked. */
+ * one. But a new fibre may start just where an old one made its last call. */
 static bool resume_by_tail_call(struct engine *engine, struct thread *thread, bool is_entry)
 {
     struct candidates parked = parked_around(engine, thread, thread->state.sp);
@@ -220,8 +240,9 @@ static bool resume_by_tail_call(struct engine *engine, struct thread *thread, bo
         if (context->frames.count < 2 || context->state.has_moved)
             continue;
         const struct frame *top = &LAST(context->frames);
-        if (entry_sp(thread, top) == thread->state.sp &&
-            !(is_entry && top->sp == context->frames.items->sp)) {
+        bool may_be_new = thread->state.pending.exit == EXIT_RETURN || context->state.has_returned ||
+                          top->sp == context->frames.items->sp;
+        if (entry_sp(thread, top) == thread->state.sp && !(is_entry && may_be_new)) {
             if (!nest_fibre(engine, thread, context))
                 switch_to(engine, thread, context);
             return true;
@@ -247,6 +268,13 @@ static uint32_t plain_frame_at(struct engine *engine, const struct context *cont
     uint32_t depth = frame_at(engine, context, last_sp - SLACK, sp);
     uint32_t beneath = frame_at(engine, context, last_sp - SLACK, sp - SMALLEST_STACK);
     return depth == beneath ? NO_FRAME : depth;
+}
+
+/* A whole machine's code is only known from where tracing began. */
+static bool may_have_unseen_calls(const struct thread *thread)
+{
+    const struct context *home = thread->home;
+    return !home || (home->frames.count && is_stand_in(thread, home->frames.items));
 }
 
 static bool after_return_or_jump(struct engine *engine, struct thread *thread,
@@ -283,9 +311,14 @@ static bool after_return_or_jump(struct engine *engine, struct thread *thread,
             return true;
         /* A JIT's runtime cuts the stack back and sends a frame on in other code, as at a catch. */
         depth = plain_frame_at(engine, thread->context, last_sp, sp);
-        if (depth != NO_FRAME) {
+        bool starts_twin = !depth && thread->context->state.is_fibre && pending->moved & STACK_PRINTED;
+        if (depth != NO_FRAME && !starts_twin) {
             land_in_frame(engine, thread, depth, last_sp);
-            if (!is_entry && block->flags & BLOCK_NAMED)
+            if (is_continuation(engine, block) ||
+                (is_within_compiled_code(engine, block) &&
+                 sight_frame(thread, top_frame(thread), sp) != SEEN))
+                mark_guesses(engine, thread->context, 0, depth + 1);
+            else if (!is_entry && block->flags & BLOCK_NAMED)
                 mark_guess(engine, top_frame(thread));
             return true;
         }
@@ -294,7 +327,8 @@ static bool after_return_or_jump(struct engine *engine, struct thread *thread,
         struct frame *base =
             push_base_frame(engine, thread, block->function, block->region, 0, is_entry, high);
         /* Nothing fits. Unless this is how fibres start, some frames were lost. */
-        if (!is_entry && !is_return && block->flags & BLOCK_NAMED)
+        if (is_continuation(engine, block) ||
+            (!is_entry && !is_return && block->flags & BLOCK_NAMED && may_have_unseen_calls(thread)))
             mark_guess(engine, base);
         return true;
     }
@@ -325,16 +359,21 @@ static bool after_return_or_jump(struct engine *engine, struct thread *thread,
 static uint32_t frame_to_visit(struct engine *engine, const struct thread *thread, uint64_t sp)
 {
     const struct context *home = thread->home;
-    return !home || home->runner ? NO_FRAME : plain_frame_at(engine, home, home->state.sp, sp);
+    return is_home_free(thread) ? plain_frame_at(engine, home, home->state.sp, sp) : NO_FRAME;
 }
 
 const struct borrowing *visit_of(struct engine *engine, const struct thread *thread)
 {
-    last_borrowing(thread->context);
-    FOR_EACH(borrowing, thread->context->borrowings)
-        if (frame_to_visit(engine, thread, borrowing->high) != NO_FRAME)
-            return borrowing;
-    return NULL;
+    struct context *context = thread->context;
+    const struct borrowing *visit = NULL;
+    for (size_t i = last_borrowing(context) ? context->borrowings.count : 0; i-- > 0;) {
+        const struct borrowing *each = &context->borrowings.items[i];
+        if (frame_to_visit(engine, thread, each->high) != NO_FRAME)
+            visit = each;
+        else if (!goes_on_from(each->high, each))
+            break;
+    }
+    return visit;
 }
 
 /* A switch routine may make a call on the stack of the fibre that it resumes. */

@@ -163,7 +163,9 @@ static void land_call(struct engine *engine, struct thread *thread, const struct
         pop_frame(engine, thread);
         replace_frame(engine, thread, helper.function, helper.region, false);
     }
-    if (pending->moved)
+    if (pending->moved & STACK_SAVED)
+        thread->context->state.shift_depth = thread->context->frames.count;
+    else if (pending->moved)
         follow_stack_pointer(engine, thread, block);
     if (is_body)
         push_base_frame(engine, thread, block->function, block->region, 0, false, pending->sp)
@@ -203,7 +205,11 @@ static void land_return_or_jump(struct engine *engine, struct thread *thread,
     const struct pending *pending = &state->pending;
     struct frame *top = top_frame(thread);
     bool is_tail_call = false;
-    if (is_return(thread, block)) {
+    if (pending->moved & STACK_PRINTED && resume_copy(engine, thread, block)) {
+        /* It has landed. */
+    } else if (pending->moved & STACK_SAVED && is_return(thread, block)) {
+        start_above_copy(engine, thread, block);
+    } else if (is_return(thread, block)) {
         pop_frame(engine, thread);
         last_borrowing(thread->context);
     } else if (is_handler_done(thread)) {
@@ -227,6 +233,8 @@ static void land_return_or_jump(struct engine *engine, struct thread *thread,
     /* A direct jump to a function's own start is a loop; a jump through a pointer is a call. */
     bool reenters = pending->exit != EXIT_PLAIN && block->flags & BLOCK_ENTRY;
     enter_region(engine, thread, block, is_tail_call && (pending->through_stub || reenters));
+    if (pending->moved & STACK_PRINTED)
+        check_frames(engine, thread);
 }
 
 void land(struct engine *engine, struct thread *thread, const struct block *block)

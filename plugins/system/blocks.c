@@ -7,6 +7,7 @@
 #include "accesses.h"
 #include "modes.h"
 #include "registers.h"
+#include "stack_prints.h"
 #include "system.h"
 #include "translation.h"
 
@@ -152,6 +153,7 @@ static void attach_translation(struct qemu_block *block, struct translation it)
     attach(block, on_block, key_of(it.body.id, it.body.address));
     if (it.body.stack_writes)
         attach(block, on_stack_write, it.body.stack_writes);
+    watch_stack_copies(block, it.body.stack_writes | it.tail.stack_writes);
     if (it.last)
         qemu_plugin_register_vcpu_insn_exec_cb(it.last, on_last_instruction, CALLBACK_PLAIN,
                                                (void *)key_of(it.tail.id, it.tail.address));

@@ -10,6 +10,7 @@
 #include "detours.h"
 #include "instructions.h"
 #include "registers.h"
+#include "stack_prints.h"
 #include "system.h"
 #include "translation.h"
 
@@ -80,6 +81,8 @@ static void settle(struct place place)
     if (self.sample && is_tracing) {
         struct stack stack = registers_stack();
         stack.sp = place.sp;
+        if (self.sample & STACK_SWITCHED)
+            write_stack_prints(place.sp);
         write_event(REC_STACK, self.sample, &stack, sizeof stack);
     }
     self.sample = 0;

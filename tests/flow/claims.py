@@ -9,7 +9,7 @@ from tests.support import PROGRAMS, calls, totals
 FLOW = PROGRAMS / "flow"
 PORTABLE = (
     *("calls.c", "longjmp.c", "signals.c", "alternate_stack.c", "mid_block_fault.c"),
-    *("ucontext.c", "jumps.c", "alloca.c", "linking.c", "inline_data.c"),
+    *("ucontext.c", "jumps.c", "alloca.c", "linking.c", "inline_data.c", "copied_stacks.c"),
 )
 
 
