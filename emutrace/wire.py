@@ -143,6 +143,8 @@ class HookRole(IntEnum):
     READ = 7
     TRUNCATE = 8
     PIPE = 9
+    SIGNAL = 10
+    DUMP = 11
 
 
 class KernelState(IntEnum):

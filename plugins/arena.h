@@ -233,7 +233,7 @@ struct field {
 
 enum hook_role {
     HOOK_SWITCH, HOOK_WAKE, HOOK_NEW, HOOK_EXIT, HOOK_DEAD, HOOK_PANIC, HOOK_PROBE, HOOK_READ,
-    HOOK_TRUNCATE, HOOK_PIPE
+    HOOK_TRUNCATE, HOOK_PIPE, HOOK_SIGNAL, HOOK_DUMP
 };
 
 /* The first instruction of a kernel function. */

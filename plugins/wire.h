@@ -143,7 +143,7 @@ enum shortfall_kind {
     SHORTFALL_ADDRESS,     /* the 64-bit end of a mapping that lay past the host's addresses */
 };
 
-enum trap_kind { TRAP_INTERRUPT, TRAP_EXCEPTION, TRAP_SYSCALL };
+enum trap_kind { TRAP_INTERRUPT, TRAP_EXCEPTION, TRAP_SYSCALL, TRAP_RESET };
 enum scope_origin { SCOPE_FOUND, SCOPE_FORKED, SCOPE_EXECED, SCOPE_OF_KERNEL };
 enum { MAX_CPUS = 256, PROBE_VALUES = 4 };
 

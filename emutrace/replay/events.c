@@ -157,7 +157,7 @@ static void on_system_record(struct engine *engine, struct thread *thread, const
     uint32_t detail = HEADER_DETAIL(*record);
     switch (HEADER_KIND(*record)) {
     case REC_TRAP:
-        return on_trap(engine, thread, PAYLOAD(struct place), MIN(detail, TRAP_SYSCALL));
+        return on_trap(engine, thread, PAYLOAD(struct place), MIN(detail, TRAP_RESET));
     case REC_RESUME:
         return on_resume(engine, thread, PAYLOAD(struct resume), detail);
     case REC_SWITCH:

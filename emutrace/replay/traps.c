@@ -32,12 +32,25 @@ void push_orphan(struct engine *engine, struct thread *thread, const struct bloc
     push_base_frame(engine, thread, block->function, block->region, 0, block->flags & BLOCK_ENTRY, sp);
 }
 
+static void start_again(struct engine *engine, struct thread *thread)
+{
+    struct thread_state *state = &thread->state;
+    if (state->in_syscall)
+        output_syscall(engine, thread, NULL);
+    unwind(engine, thread, 0);
+    thread->context->interruptions.count = 0;
+    state->pending = (struct pending){.from.block = NO_BLOCK};
+    state->in_syscall = state->in_user = state->has_seen_kernel = false;
+}
+
 void on_trap(struct engine *engine, struct thread *thread, struct place place, enum trap_kind kind)
 {
     struct thread_state *state = &thread->state;
     struct context *context = thread->context;
     state->sp = place.sp;
     retire_block(engine, thread);
+    if (kind == TRAP_RESET)
+        return start_again(engine, thread);
     finish_return(engine, thread, place);
     if (kind == TRAP_SYSCALL && !state->in_syscall)
         kind = TRAP_EXCEPTION;

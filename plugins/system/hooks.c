@@ -45,9 +45,20 @@ static void on_exit_of_task(uint64_t status)
 {
     struct kernel_task *task = here.vcpu->task;
     struct note note = {.scope = task->scope};
-    task->was_killed = status & SIGNAL_OF_EXIT;
-    if (task->was_killed)
-        write_note(REC_DEATH, status & SIGNAL_OF_EXIT, &note, sizeof note);
+    uint32_t signal = status & SIGNAL_OF_EXIT;
+    task->was_killed = signal && took_signal(task, signal);
+    if (signal)
+        write_note(REC_DEATH, signal, &note, sizeof note);
+}
+
+/* The thread that dumps core took the signal, even if it was sent to another. */
+static void on_signal(struct kernel_task *task, uint32_t signal, bool dumps_core)
+{
+    static _Atomic uint64_t sent;
+    if (task->signal_rank != UINT64_MAX) {
+        task->signal = signal;
+        task->signal_rank = dumps_core ? UINT64_MAX : ++sent;
+    }
 }
 
 uint64_t follow_field(const struct field *field, uint64_t value)
@@ -85,6 +96,10 @@ static __attribute__((noinline)) void run_hook(unsigned vcpu, const struct hook 
     }
     case HOOK_EXIT:
         return on_exit_of_task(argument(0));
+    case HOOK_SIGNAL:
+        return on_signal(find_task(argument(1)), argument(0), false);
+    case HOOK_DUMP:
+        return on_signal(here.vcpu->task, read_number(argument(0), 4), true);
     case HOOK_DEAD:
         here.vcpu->task->is_dead = true;
         return;

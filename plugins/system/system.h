@@ -30,6 +30,9 @@ struct kernel_task {
     char name[TASK_NAME_BYTES]; /* as last announced */
     struct environment *environment, *given_to_exec; /* with --mem; a child shares the first */
     bool is_announced, is_dead, was_killed, has_made_syscall;
+    uint32_t signal;      /* the last that was sent to it */
+    uint64_t signal_rank; /* among a process's threads, the highest took the fatal signal */
+    bool is_bystander;    /* another took it */
     bool is_kernels; /* the kernel made it for itself, so it reaches user mode only by an exec */
     struct {
         uint32_t period; /* 0 outside a syscall */
@@ -47,6 +50,7 @@ struct vcpu {
     const void *thread; /* the host thread that runs it */
     struct kernel_task *task, idle;
     struct place before_lock;
+    uint64_t reset_pc; /* UINT64_MAX if its start was not seen */
     uint32_t period; /* the last in which it ran */
     bool in_user, was_in_user;
 };
@@ -124,6 +128,8 @@ bool fill_variables(uint64_t environment); /* false if that exec was not yet the
 /* tasks.c */
 struct kernel_task *find_task(uint64_t address);
 struct kernel_task *add_child(uint64_t address);
+/* For a task that exits by a signal. The first to ask settles it for its whole process. */
+bool took_signal(struct kernel_task *, uint32_t signal);
 void remove_task(struct kernel_task *);
 void announce_task(struct kernel_task *);
 void start_program(uint64_t sp);

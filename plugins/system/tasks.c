@@ -101,6 +101,30 @@ void remove_task(struct kernel_task *task)
     free(task);
 }
 
+#define FOR_EACH_THREAD(each, task)                                              \
+    for (size_t bucket = 0; bucket < BUCKETS; bucket++)                          \
+        for (struct kernel_task *each = buckets[bucket]; each; each = each->next) \
+            if (each->scope == (task)->scope)
+
+static uint64_t rank_for(const struct kernel_task *task, uint32_t signal)
+{
+    return task->signal == signal && !task->is_bystander ? task->signal_rank : 0;
+}
+
+bool took_signal(struct kernel_task *task, uint32_t signal)
+{
+    if (task->is_bystander)
+        return false;
+    struct kernel_task *taker = task;
+    pthread_mutex_lock(&table_lock);
+    FOR_EACH_THREAD(each, task)
+        taker = rank_for(each, signal) > rank_for(taker, signal) ? each : taker;
+    FOR_EACH_THREAD(each, task)
+        each->is_bystander = each != taker;
+    pthread_mutex_unlock(&table_lock);
+    return taker == task;
+}
+
 static void note_scope(struct kernel_task *task, enum scope_origin origin, uint32_t parent,
                        uint64_t arguments)
 {

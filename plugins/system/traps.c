@@ -47,6 +47,22 @@ static void write_trap(struct place from, enum trap_kind kind)
     sample_next(0);
 }
 
+/* Whatever the vCPU ran is over, and it starts again as its idle task. */
+static void write_reset(struct place from)
+{
+    struct vcpu *vcpu = here.vcpu;
+    struct kernel_task *ended = vcpu->task;
+    uint32_t state = 0;
+    vcpu->in_user = false;
+    if (ended != &vcpu->idle) {
+        write_event(REC_SWITCH, SWITCH_ENDS, &state, sizeof state);
+        vcpu->task = &vcpu->idle;
+        remove_task(ended);
+        write_task();
+    }
+    write_trap(from, TRAP_RESET);
+}
+
 static void settle_return(struct place place)
 {
     struct vcpu *vcpu = here.vcpu;
@@ -227,9 +243,12 @@ static void after_lock(void)
             continue;
         switch_vcpu(vcpu, vcpu->before_lock);
         settle(vcpu->before_lock);
-        write_trap(vcpu->before_lock, watch.is_in_syscall ? TRAP_SYSCALL
-                                      : is_exception      ? TRAP_EXCEPTION
-                                                          : TRAP_INTERRUPT);
+        if (vcpu->before_lock.pc + step == vcpu->reset_pc)
+            write_reset(vcpu->before_lock);
+        else
+            write_trap(vcpu->before_lock, watch.is_in_syscall ? TRAP_SYSCALL
+                                          : is_exception      ? TRAP_EXCEPTION
+                                                              : TRAP_INTERRUPT);
     }
     watch.has_left = watch.is_in_syscall = false;
     follow_wish();

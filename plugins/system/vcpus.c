@@ -2,6 +2,7 @@
  *
  * Their register files do that. The index that QEMU passes may be that of the vCPU for which the
  * block was translated, when several take turns on one thread (QEMU 11.1). */
+#include "registers.h"
 #include "system.h"
 
 struct vcpu vcpus[MAX_CPUS];
@@ -32,6 +33,8 @@ struct vcpu *find_vcpu(unsigned given_index, void *registers)
     struct vcpu *vcpu = &vcpus[index];
     *vcpu = (struct vcpu){.registers = registers, .object = object, .thread = &here,
                           .task = &vcpu->idle, .idle = {.scope = ++arena->scopes, .born = 1}};
+    struct place first = registers_place(registers);
+    vcpu->reset_pc = first.sp ? UINT64_MAX : first.pc;
     for (unsigned count = vcpu_count;
          count <= index && !atomic_compare_exchange_weak(&vcpu_count, &count, index + 1);)
         ;

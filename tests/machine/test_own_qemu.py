@@ -14,7 +14,7 @@ from emutrace import arch
 from emutrace.guest import cpio
 from emutrace.guest.kernels import fetch_busybox
 from emutrace.tracing.machine.tracer import NUDGE_SECONDS
-from tests.support import call_trees, calls, cli
+from tests.support import call_trees, calls, calls, cli
 from tests.support.faults import eventually, qemu_of, started
 from tests.support.machines import kernel_image, paths_to, system_qemu
 from tests.support.perfetto import loaded
@@ -71,6 +71,17 @@ def test_bare_metal(build, guest, version):
     with loaded("trace.pftrace") as query:
         tracks = "select distinct track.name from slice join track on track.id = track_id"
         assert query(tracks) == [{"name": "vCPU 0"}]
+
+
+@pytest.mark.parametrize("guest", BOARDS)
+def test_a_reset_ends_all_frames(build, guest):
+    program, board = bare_metal(build, guest, "-DRESTARTS=2")
+    qemu = (system_qemu(guest), *board, "-icount", "shift=0", "-kernel", program)
+    done = cli("qemu", "--no-export", "--timeout", "60", "--symbols", program, "--", *qemu)
+    assert done.returncode == 0, done.stderr
+    recording = emutrace.open("trace.emutrace")
+    assert calls(recording)["main"] == 3
+    assert [frame.function for frame in recording.stacks()[0].frames][:2] == ["_start", "main"]
 
 
 def test_firmware_with_no_names_has_a_track_per_vcpu():

@@ -105,6 +105,13 @@ def test_the_same_library_at_other_addresses(vm, pipe_program, capfd):
     assert (calls(recording)["send_byte"], recording.overview.guessed_frames) == (80, 0)
 
 
+@pytest.mark.parametrize("how", ["abort", "term"])
+def test_only_one_thread_takes_a_fatal_signal(vm, build, how):
+    stacks = vm("x86_64", build("process/crash.c", "x86_64", "-static"), "thread", how).stacks()
+    takers = [each for each in stacks if each.took_fatal_signal]
+    assert ["fail" in [frame.function for frame in each.frames] for each in takers] == [True]
+
+
 def test_the_vdso_has_names(vm):
     recording = vm("aarch64", "date")
     assert any("clock_gettime" in f.name for f in recording.profile() if "vdso" in f.module)

@@ -17,6 +17,12 @@ TASK_FUNCTIONS = {
     HookRole.DEAD: ("do_task_dead", "the ends of threads"),
     HookRole.PANIC: ("panic", "the stacks at a panic"),
 }
+# Every thread of a killed process exits with the signal. These tell which one took it.
+SIGNAL_FUNCTIONS = {
+    "complete_signal": HookRole.SIGNAL,
+    "do_coredump": HookRole.DUMP,
+    "vfs_coredump": HookRole.DUMP,
+}
 IRQ_FUNCTIONS = ("handle_irq_event", "handle_percpu_irq", "handle_percpu_devid_irq")
 X86_VECTORS = "__sysvec_"  # These bypass the kernel's general code for interrupts.
 SOFTIRQS = {
@@ -114,6 +120,8 @@ def _sites(kernel: Kernel, machine: Machine) -> Iterator[Site]:
     for role, (name, _) in TASK_FUNCTIONS.items():
         yield Site(kernel.address_of(name), role)
     yield from _file_sites(kernel)
+    for name, role in SIGNAL_FUNCTIONS.items():
+        yield Site(kernel.address_of(name), role)
 
     def probe(function: str, what: Probe, fields: Sequence[wire.Field] = ()) -> Site:
         return Site(kernel.address_of(function), HookRole.PROBE, what, fields)

@@ -36,6 +36,7 @@ FRAME static void set_up(void)
     __asm__ volatile("li a0, 0x13; .balign 16; .option push; .option norvc;"          \
                      "slli zero, zero, 31; ebreak; srai zero, zero, 7; .option pop" ::: "a0")
 #define POWER_OFF() (*(volatile int *)0x100000 = 0x5555)
+#define RESET() (*(volatile int *)0x100000 = 0x7777)
 #else
 #define GIC(offset) (*(volatile unsigned *)(0x8000000l + (offset)))
 __asm__(".section .text.startup\n.globl _start\n_start: adrp x0, stack + 8192\n"
@@ -60,6 +61,7 @@ FRAME static void set_up(void)
 #define TRAP() __asm__ volatile("svc 0")
 #define ASK_HOST_FOR_ERRNO() __asm__ volatile("mov x0, 0x13; hlt 0xf000" ::: "x0")
 #define POWER_OFF() __asm__ volatile("movz x0, 0x8400, lsl 16; movk x0, 8; hvc 0" ::: "x0")
+#define RESET() __asm__ volatile("movz x0, 0x8400, lsl 16; movk x0, 9; hvc 0" ::: "x0")
 #endif
 
 FRAME static void wait_for_ticks(void)
@@ -80,6 +82,14 @@ FRAME static void trap(void)
 
 int main(void)
 {
+#ifdef RESTARTS
+    volatile int *restarts = (int *)(stack + (1 << 20)); /* QEMU loads the rest anew. */
+    if ((*restarts)++ < RESTARTS) {
+        RESET();
+        for (;;)
+            ;
+    }
+#endif
     set_up();
     wait_for_ticks();
     ask_host();

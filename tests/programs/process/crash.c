@@ -36,6 +36,8 @@ FRAME void *fail(void *how)
         descend(); /* overflow */
     else if (!strcmp(how, "kill"))
         kill(getpid(), SIGKILL); /* kill */
+    else if (!strcmp(how, "term"))
+        raise(SIGTERM);
     else if (!strcmp(how, "hang"))
         pause(); /* hang */
     else
@@ -48,7 +50,7 @@ int main(int argc, char **argv)
 {
     pthread_t thread;
     if (!strcmp(argv[1], "thread"))
-        pthread_create(&thread, NULL, fail, argv[1]), pthread_join(thread, NULL);
+        pthread_create(&thread, NULL, fail, argv[argc - 1]), pthread_join(thread, NULL);
     else if (!strcmp(argv[1], "child") && fork())
         wait(NULL);
     else
