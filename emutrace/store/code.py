@@ -43,6 +43,7 @@ STAND_IN_NAMES = ("(untraced callers)", "interrupt", "exception")
 NAMED_SYSCALLS = 512  # One more stands for all higher numbers.
 STAND_INS = len(STAND_IN_NAMES) + NAMED_SYSCALLS + 1
 APART_REGIONS = 0x40000000  # Plus the function: its pieces that have frames of their own.
+PIECE_REGIONS = 0xC0000000  # Plus the function with which some code of no known bounds starts.
 UNBOUNDED_REGIONS = 0x80000000  # Plus the module: code with no known bounds is one region.
 
 

@@ -26,6 +26,7 @@ from emutrace.symbols.variables import Variable, variables_in
 
 PAGE = 4096
 DT_TEXTREL = 22
+SPLIT_SIZES = range(512, 1 << 24)  # Less code without bounds is just what starts a program.
 
 
 class Table(Protocol):
@@ -67,7 +68,7 @@ class Image:
         self._open_files = ExitStack()
         self._keep(elf)
         self.build_id = elf.build_id
-        unwind = Ranked(lambda: EhFrame(elf), lambda: ArmIndex(elf))
+        unwind = self._unwind = Ranked(lambda: EhFrame(elf), lambda: ArmIndex(elf))
         # MiniDebugInfo lacks what is exported, so the best alias may be in either.
         leftovers = cache(lambda: dynamic_symbols(elf).joined(static_symbols(mini_debug_info(elf))))
         table = partial(
@@ -85,6 +86,7 @@ class Image:
         # The answers given so far, by the address from which each holds.
         self._starts = [0]
         self._answers: list[tuple[Function | None, int]] = [(None, 0)]
+        self._piece_starts: dict[range, list[int]] = {}
 
     @classmethod
     def open(cls, path: Path, debug_roots: Sequence[Path] = ()) -> "Image | None":
@@ -119,6 +121,21 @@ class Image:
         self._starts.insert(index, max(span.start, self._starts[index - 1]))
         self._answers.insert(index, answer)
         return answer
+
+    def piece_at(self, address: int) -> int | None:
+        """For code without bounds: the last place before it where a function surely starts."""
+        part = next((each for each in self._elf.code if address in each), range(0))
+        span = self._unwind.span_at(address)
+        part = range(max(part.start, span.start), min(part.stop, span.end))
+        if len(part) not in SPLIT_SIZES:
+            return None
+        if part not in self._piece_starts:
+            from emutrace.symbols.call_targets import piece_starts
+
+            code = self._elf.loaded(part.start, len(part))
+            self._piece_starts[part] = piece_starts(self._elf.machine, code)
+        starts = self._piece_starts[part]
+        return part.start + starts[bisect_right(starts, address - part.start) - 1]
 
     def may_hold(self, address: int, code: bytes | bytearray) -> bool:
         """A split debug file knows only where the code is."""

@@ -96,6 +96,8 @@ class Codebook:
         elif found and found.loose:  # A frame may go on here, but a call is of another function.
             function = self._function(module, symbols.Function(None, linked))
             flags = flags & ~NAMED | UNBOUNDED
+        if flags & UNBOUNDED and module.image:
+            region = self._piece(module, module.image.piece_at(linked), found) or region
         if flags & STUB:
             exit_bits = Exit.INDIRECT_JUMP
         elif linked + size > limit:
@@ -137,6 +139,12 @@ class Codebook:
             owner = _Owner(function, region, space | NAMED * bool(found.name), entry_flags)
         self._owners[module.id, found] = owner
         return owner
+
+    def _piece(self, module: OpenModule, start: int | None, found: symbols.Function | None) -> int:
+        """Give the region of a piece of code without bounds, or 0 if it needs none of its own."""
+        if start is None or (found and start <= found.entry):
+            return 0
+        return layout.PIECE_REGIONS | self._function(module, symbols.Function(None, start))
 
     def _tail(self, module: OpenModule, linked: int, lengths: bytes) -> tuple[int, int]:
         """Give the function that the block runs on into, and how many instructions are its."""

@@ -80,6 +80,15 @@ def test_stripping_changes_no_stack(build, trace, guest, linking):
     assert places(bare) == places(named)
 
 
+@pytest.mark.parametrize("guest", ["riscv64", "arm"])
+def test_tail_calls_show_with_neither_symbols_nor_unwind_records(build, trace, guest):
+    flags = ("-O2", "-static", "-fno-asynchronous-unwind-tables", "-fno-unwind-tables")
+    program = build_scenarios(build, guest, *flags, sources=("jumps.c",))
+    subprocess.run([f"{arch.by_name(guest).triplet}-strip", program, "-o", "bare"], check=True)
+    counts = calls(trace("./bare", "tail_calls"))
+    assert sum(count == 100_000 for count in counts.values()) == 2  # ping and pong
+
+
 @pytest.mark.parametrize("guest", MAIN_ARCHES)
 def test_recursion_a_million_deep(build, trace, guest):
     assert_exact(trace(build_scenarios(build, guest, "-O2", sources=("deep.c",))))
