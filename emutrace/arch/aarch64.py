@@ -47,6 +47,10 @@ def _stack_delta(word: int) -> int:
     return 0
 
 
+def links(code: bytes, _end: int) -> bool:
+    return code[-8:-4] == b"\x5e\0\0\x10"  # adr x30, . + 8
+
+
 STACK_WRITES = (
     Pattern(0xBF8003FF, 0x910003FF, StackWrite.NONE),  # add or sub sp, sp, #n
     Pattern(0xBF8003FF, 0x910003BF, StackWrite.ADJUST),  # add or sub sp, x29, #n
@@ -137,7 +141,7 @@ ARCH = Arch(
     elf_machine=183,
     bits=64,
     byte_order="little",
-    instruction_sets=(InstructionSet(classify, STACK_WRITES, "ARM64", GRAMMAR),),
+    instruction_sets=(InstructionSet(classify, STACK_WRITES, "ARM64", GRAMMAR, links),),
     syscall_abi=SYSCALL_ABI,
     trap=rb"..\0\0",
     switches=SWITCHES,

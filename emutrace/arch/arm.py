@@ -62,6 +62,11 @@ def classify_thumb(instruction: bytes) -> Effect:
     return Effect(stack_delta=_vector_delta(word))
 
 
+def links_a32(code: bytes, _end: int) -> bool:
+    """Before blx, this was how to call through a register: mov lr, pc, or adr lr."""
+    return code[-8:-4] in (b"\x0f\xe0\xa0\xe1", b"\0\xe0\x8f\xe2")
+
+
 def _classify_narrow(half: int) -> Effect:
     if half & 0xFF80 == 0x4780:  # blx
         return Effect(Exit.CALL)
@@ -211,7 +216,7 @@ ARCH = Arch(
     bits=32,
     byte_order="little",
     instruction_sets=(
-        InstructionSet(classify_a32, A32_STACK_WRITES, "ARM ARM", GRAMMAR),
+        InstructionSet(classify_a32, A32_STACK_WRITES, "ARM ARM", GRAMMAR, links_a32),
         InstructionSet(classify_thumb, THUMB_STACK_WRITES, "ARM THUMB", GRAMMAR, has_state=True),
     ),
     syscall_abi=SYSCALL_ABI,

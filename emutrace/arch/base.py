@@ -63,6 +63,8 @@ class InstructionSet(NamedTuple):
     stack_writes: tuple[Pattern, ...]  # For the plugin; the first match decides.
     capstone: str  # Its names for the family and the modes.
     grammar: Grammar
+    # Whether a block that ends in a jump, at this address, first made that its return address.
+    links: Callable[[bytes, int], bool] = lambda _code, _end: False
     has_state: bool = False  # An instruction may change how Capstone reads the next ones.
 
     def disassembler(self) -> Any:

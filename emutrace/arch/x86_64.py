@@ -1,5 +1,6 @@
 """x86-64, and the 32-bit and 16-bit code with which such a machine starts."""
 
+import re
 from functools import partial
 
 from emutrace.arch.base import (
@@ -80,6 +81,28 @@ def push_or_transfer(opcode: int, operands: bytes, slot: int) -> Effect:
     if opcode in PUSHES or group == 6:
         return Effect(stack_delta=-slot)
     return Effect(stack_delta=slot if opcode in POPS else 0)
+
+
+# A push, and then a jump, or a push of the target and a return.
+PUSH_AND_GO = rb"(\xe9....|\xeb.|\x41?\xff[\xe0-\xe7]|(\x41?[\x50-\x57]|\x68....)\xc3)\Z"
+
+
+def pushes_its_end(code: bytes, end: int) -> bool:
+    push = b"\x68" + (end % 2**32).to_bytes(4, "little")
+    return push in code and re.match(PUSH_AND_GO, code.rpartition(push)[2], re.DOTALL) is not None
+
+
+def links(code: bytes, end: int) -> bool:
+    if pushes_its_end(code, end):
+        return True
+    lea = code.rfind(b"\x8d", 0, -7)  # from rip
+    distance = int.from_bytes(code[lea + 2 : lea + 6], "little")
+    return (
+        lea > 0
+        and code[lea + 1] & 0xC7 == 5
+        and distance == len(code) - lea - 6
+        and re.match(rb"\x41?[\x50-\x57]" + PUSH_AND_GO, code[lea + 6 :], re.DOTALL) is not None
+    )
 
 
 def _wide(opcode: int, opcode_mask: int, *, to: str, verdict: StackWrite) -> Pattern:
@@ -192,7 +215,7 @@ SYSCALL_ABI = SyscallAbi(
     ptrace_stack_word=19,
 )
 
-SET_32 = InstructionSet(classify_narrow, STACK_WRITES_32, "X86 32", GRAMMAR)
+SET_32 = InstructionSet(classify_narrow, STACK_WRITES_32, "X86 32", GRAMMAR, pushes_its_end)
 SET_16 = SET_32._replace(classify=partial(classify_narrow, usual_slot=2), capstone="X86 16")
 SWITCHES = Switches(
     exits=(
@@ -219,7 +242,11 @@ ARCH = Arch(
     elf_machine=62,
     bits=64,
     byte_order="little",
-    instruction_sets=(InstructionSet(classify, STACK_WRITES, "X86 64", GRAMMAR), SET_32, SET_16),
+    instruction_sets=(
+        InstructionSet(classify, STACK_WRITES, "X86 64", GRAMMAR, links),
+        SET_32,
+        SET_16,
+    ),
     syscall_abi=SYSCALL_ABI,
     trap=rb"\x67?\x0f[\x0b\xb9\xff]",
     traits=Trait.X86_HANDLERS,

@@ -13,6 +13,7 @@ from emutrace.store.code import BlockFlag, Code, Function, Placement
 from emutrace.tracing.modules import OpenModule
 
 ENTRY, STUB, NAMED, UNBOUNDED, SECOND_SET, JOINS, KERNEL, _ = (int(flag) for flag in BlockFlag)
+CALL, JUMP = Exit.CALL, Exit.INDIRECT_JUMP
 THREAD_JOINS = {
     "pthread_join",
     "pthread_tryjoin_np",
@@ -79,13 +80,17 @@ class Codebook:
         effects = self._effects.get(classify)
         if effects is None:
             effects = self._effects[classify] = _Effects(classify)
-        at, stack_delta, exit_bits = count, 0, 0
+        at, stack_delta, exit_bits, delta, delta_before = count, 0, 0, 0, 0
         for length in raw[:count]:
+            delta_before = delta
             exit_bits, delta = effects[raw[at : (at := at + length)]]
             stack_delta += delta
         size = at - count
         if not 0 < count <= layout.MOST_INSTRUCTIONS or at > len(raw):
             raise ValueError("QEMU makes no such block")
+        may_link = exit_bits == JUMP or (delta_before < 0 and exit_bits != CALL)
+        if may_link and arch.instruction_sets[instruction_set].links(raw[count:at], address + size):
+            exit_bits = CALL
 
         found, limit = module.function_at(linked)
         owner = found and self._owners.get((module.id, found))
@@ -99,7 +104,7 @@ class Codebook:
         if flags & UNBOUNDED and module.image:
             region = self._piece(module, module.image.piece_at(linked), found) or region
         if flags & STUB:
-            exit_bits = Exit.INDIRECT_JUMP
+            exit_bits = JUMP
         elif linked + size > limit:
             tail_function, tail_count = self._tail(module, linked, raw[:count])
             exit_bits |= layout.EXIT_SPLIT if tail_count else 0

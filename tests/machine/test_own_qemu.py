@@ -14,7 +14,7 @@ from emutrace import arch
 from emutrace.guest import cpio
 from emutrace.guest.kernels import fetch_busybox
 from emutrace.tracing.machine.tracer import NUDGE_SECONDS
-from tests.support import call_trees, calls, calls, cli
+from tests.support import call_trees, calls, cli
 from tests.support.faults import eventually, qemu_of, started
 from tests.support.machines import kernel_image, paths_to, system_qemu
 from tests.support.perfetto import loaded

@@ -6,6 +6,7 @@
 #define LINK "cc"
 #define SKIP_A_WORD "addq $4, (%rsp)\n ret"
 #define CALL_WITH_DATA "sub $128, %%rsp; call skip_a_word; .long 7; add $128, %%rsp"
+#define CALL_BY_JUMP "push %rbx\n lea 1f(%rip), %rax\n push %rax\n jmp *%rdi\n1: pop %rbx\n ret"
 #define JUMP_BY_RETURN "push %rdi\n ret"
 #define CALL_VIA_SUBROUTINE "push %rbx\n call 1f\n call 2f\n pop %rbx\n1: ret\n2: jmp *%rdi"
 #elif defined __i386__
@@ -21,6 +22,8 @@
 #define LINK "x30"
 #define SKIP_A_WORD "add x30, x30, 4\n ret"
 #define CALL_WITH_DATA "bl skip_a_word; .word 7"
+#define CALL_BY_JUMP \
+    "str x30, [sp, -16]!\n mov x16, x0\n adr x30, 1f\n br x16\n1: ldr x30, [sp], 16\n ret"
 #define JUMP_BY_RETURN "ret x0"
 #define CALL_VIA_SUBROUTINE \
     "str x30, [sp, -16]!\n bl 1f\n bl 2f\n ldr x30, [sp], 16\n1: ret\n2: mov x16, x0\n br x16"
@@ -29,6 +32,9 @@
 #define LINK "lr"
 #define SKIP_A_WORD "add lr, lr, #4\n bx lr"
 #define CALL_WITH_DATA "bl skip_a_word; .word 7"
+#ifndef __thumb__
+#define CALL_BY_JUMP "push {r4, lr}\n mov lr, pc\n bx r0\n pop {r4, pc}"
+#endif
 #define JUMP_BY_RETURN "push {r0}\n pop {pc}"
 #define CALL_VIA_SUBROUTINE "push {r4, lr}\n bl 1f\n bl 2f\n pop {r4, pc}\n1: bx lr\n2: bx r0"
 #elif defined __riscv
@@ -88,3 +94,20 @@ SCENARIO(inline_data)
     EXPECT_CALLS(call_via_subroutine, 3);
     EXPECT_CALLS(called_by_subroutine, 3);
 }
+
+#ifdef CALL_BY_JUMP
+ROUTINE(call_by_jump, CALL_BY_JUMP);
+void call_by_jump(void (*)(void));
+
+FRAME static void called_by_jump(void)
+{
+    if (!getenv("STORM")) /* Blocks of one instruction, or a signal, hide the pair. */
+        EXPECT("main calls_by_jump call_by_jump called_by_jump");
+}
+
+SCENARIO(calls_by_jump)
+{
+    call_by_jump(called_by_jump);
+    EXPECT("main calls_by_jump");
+}
+#endif
