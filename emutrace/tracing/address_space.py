@@ -30,9 +30,9 @@ class AddressSpace(Generic[T]):
         self._ranges[first:last] = new
         self._starts[first:last] = [each[0] for each in new]
 
+    def range_at(self, address: int) -> tuple[int, int, T] | None:
+        index = bisect_right(self._starts, address)
+        return self._ranges[index - 1] if index and address < self._ranges[index - 1][1] else None
+
     def at(self, address: int) -> T | None:
-        if index := bisect_right(self._starts, address):
-            _, end, value = self._ranges[index - 1]
-            if address < end:
-                return value
-        return None
+        return found[2] if (found := self.range_at(address)) else None

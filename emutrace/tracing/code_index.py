@@ -21,15 +21,22 @@ MOST_CANDIDATES = 64
 class CodeIndex:
     """Places are numbered through all files, one after the other."""
 
-    def __init__(self) -> None:
-        self._files: dict[HeldFile, None] = {}
+    def __init__(self, files: Collection[HeldFile]) -> None:
+        """It follows `files` as they change."""
+        self._files = files
+        self._clear()
+
+    def _clear(self) -> None:
+        self._indexed: set[HeldFile] = set()
         self._segments: list[tuple[HeldFile, int]] = []  # With what to add to get an offset.
         self._firsts, self._end = list[int](), 0
         self._keys, self._places = np.empty(0, np.uint64), np.empty(0, np.int64)
 
-    def update(self, files: Collection[HeldFile]) -> None:
-        new = [each for each in files if each not in self._files]
-        self._files.update(dict.fromkeys(new))
+    def _catch_up(self) -> None:
+        if not self._indexed.issubset(self._files):
+            self._clear()
+        new = [each for each in self._files if each not in self._indexed]
+        self._indexed.update(new)
         rows = [(self._keys, self._places), *(row for each in new for row in self._sample(each))]
         if len(rows) > 1:
             keys, places = (np.concatenate(column) for column in zip(*rows, strict=True))
@@ -39,6 +46,7 @@ class CodeIndex:
     def candidates(self, data: bytes) -> Iterator[tuple[HeldFile, int, list[int]]]:
         """Give files, the offset at which `data` would start in each, and where in it they agree.
         The likeliest come first."""
+        self._catch_up()
         keys = _keys_of(data, 1)
         firsts, lasts = (np.searchsorted(self._keys, keys, side) for side in ("left", "right"))
         hits: dict[tuple[HeldFile, int], list[int]] = {}

@@ -1,12 +1,13 @@
 """Memory whose code may not be that of the file mapped there. Its bytes say whose it is: the
 file's after all, if only patched; a copy of some other known code; or nobody's."""
 
-from collections.abc import Iterable, Iterator
-from typing import NamedTuple, Protocol
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 
-from emutrace.tracing.held_files import HeldFile
+from emutrace.tracing.code_index import CodeIndex
+from emutrace.tracing.held_files import HeldFile, Mapping
 from emutrace.tracing.mapped_modules import Part
 from emutrace.wire import PAGE_MARGIN
 
@@ -18,15 +19,12 @@ SMALLEST_COPY = 3
 SMALLEST_PIECE = 32  # Of a longer function, or of a page that was copied whole.
 
 
-class KnownCode(Protocol):
-    def part_at(self, file: HeldFile, offset: int) -> Part: ...
-
-    def candidates(self, data: bytes) -> Iterable[tuple[HeldFile, int, list[int]]]: ...
+PartAt = Callable[[HeldFile, int], Part]
 
 
-class Mapping(NamedTuple):
-    file: HeldFile
-    base: int  # The address at which the file's first byte would lie.
+class KnownCode(NamedTuple):
+    part_at: PartAt
+    copies: CodeIndex
 
 
 class Match(NamedTuple):
@@ -95,20 +93,22 @@ class CodePage:
             return Match(mapping, differing, not differing)
         return Match(mapping, differing) if 2 * differing <= counted else None
 
-    def _all_copies(self, known: KnownCode) -> tuple[_Copy, ...]:
-        if self._unsearched:
+    def _all_copies(self, known: KnownCode) -> Iterator[_Copy]:
+        if self._unsearched.bit_count() > WORD or (self._unsearched and self._copies):
             low = self.address + (self._unsearched & -self._unsearched).bit_length() - 1
             high = self.address + self._unsearched.bit_length()
             kept = (each for each in self._copies if each.high <= low or each.low >= high)
             found = self._search(low - PAGE_MARGIN, high + PAGE_MARGIN, known)
             self._copies, self._unsearched = tuple(dict.fromkeys((*kept, *found))), 0
-        return self._copies
+        return (
+            each for each in self._copies if each.match.mapping.file.size
+        )  # Else it was released.
 
     def _search(self, low: int, high: int, known: KnownCode) -> Iterator[_Copy]:
         data, page = self._between(low, high), (self.address, self.address + PAGE)
         if len(data) - data.count(0) < SMALLEST_COPY * WORD:
             return
-        for file, offset, hits in known.candidates(data):
+        for file, offset, hits in known.copies.candidates(data):
             mapping = Mapping(file, low - offset)
             if hits[-1] - hits[0] >= SMALLEST_PIECE * WORD:
                 differing, counted = self._compare(*page, mapping)

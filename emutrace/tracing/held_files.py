@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from emutrace import wire
 from emutrace.record.drain import Drain
@@ -89,6 +89,11 @@ class HeldFile:
         if self._file:
             self._file.close()
         self._file, self._pieces, self.size = None, {}, 0
+
+
+class Mapping(NamedTuple):
+    file: HeldFile
+    base: int  # The address at which the file's first byte would lie.
 
 
 class HeldFiles:
@@ -175,6 +180,10 @@ def read_file_note(payload: bytes) -> tuple[FileNote, bytes]:
     return FileNote._make(wire.FILE_NOTE.unpack_from(payload)), payload[wire.FILE_NOTE.size :]
 
 
+def told_path(rest_of_note: bytes) -> str:
+    return os.fsdecode(rest_of_note.partition(b"\0")[0])
+
+
 def link_of(note: FileNote) -> Path:
     """In another pid namespace it leads astray, so check the inode."""
     return Path(f"/proc/{note.tid}/fd/{note.descriptor}")
@@ -185,7 +194,7 @@ def _path_of(note: FileNote, told: bytes) -> str:
     with suppress(OSError):
         if note.tid and link.stat().st_ino == note.inode:  # It waits, and may be in another root.
             return str(link.readlink())
-    return os.fsdecode(told.partition(b"\0")[0]) or NAMELESS
+    return told_path(told) or NAMELESS
 
 
 def _as_linked(image: bytes, address: int) -> bytes:

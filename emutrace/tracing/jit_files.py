@@ -15,7 +15,7 @@ from emutrace.symbols.perf_map import JitDump, JitFunction, PerfMap
 from emutrace.tracing.address_space import AddressSpace
 
 OVERLAP = 256  # What is read twice, to see that a file has only grown.
-LOADED_NS = time.monotonic_ns()  # Before any guest ran.
+SECOND = 10**9
 BUFFER_BYTES = 512  # A file of whole buffers may end in the middle of a name.
 
 
@@ -67,13 +67,17 @@ class _Followed:
 class JitFiles:
     """Times are as in a History."""
 
-    def __init__(self, on_host: Callable[[str], Path], parent: "JitFiles | None") -> None:
+    def __init__(self, on_host: Callable[[str], Path]) -> None:
         self._on_host = on_host
-        self.latest: AddressSpace[JitFunction] = AddressSpace(parent.latest if parent else None)
+        self.latest = AddressSpace[JitFunction]()
         self._map, self._dumps = _Followed(PerfMap), dict[int, _Followed]()
         self._announced: list[Announced] = []
         self._ahead = deque[JitFunction]()  # We have read them sooner than we get to their time.
         self._host_times, self._times = list[int](), list[int]()
+        self._opened_ns = 2**64  # The first dump. A record may have been stamped a little before.
+
+    def inherit(self, parent: "JitFiles") -> None:
+        self.latest = AddressSpace(parent.latest)
 
     @property
     def has_dump(self) -> bool:
@@ -89,6 +93,7 @@ class JitFiles:
         self._add(self._map.news(), now)
 
     def on_dump(self, link: Path, path: str, inode: int) -> None:
+        self._opened_ns = min(self._opened_ns, time.monotonic_ns() - SECOND)
         self._dumps.setdefault(inode, _Followed(JitDump)).open([link, self._on_host(path)], inode)
 
     def on_block(self, host_ns: int, map_size: int, now: int) -> None:
@@ -127,7 +132,7 @@ class JitFiles:
         """A jitdump is buffered, but its records have times. Not all are by our clock."""
         written = name.function.written_ns
         index = bisect_left(self._host_times, written)
-        is_usable = written >= LOADED_NS and index < len(self._times)
+        is_usable = index < len(self._times) and written >= self._opened_ns
         return name._replace(time=self._times[index]) if is_usable else name
 
 
