@@ -17,6 +17,13 @@ class Machine(NamedTuple):
     has_records_in_stubs: bool = False  # An unwind record may begin within one of those patterns.
     # The addresses that some code at an address loads into registers; a few may be false.
     addresses_taken: Callable[[bytes, int], Iterator[int]] | None = None
+    # Likewise the targets of its conditional branches that can reach a cold part.
+    far_branches: Callable[[bytes, int], Iterator[int]] | None = None
+
+
+def _x86_branches(code: bytes, address: int) -> Iterator[int]:
+    for branch in re.finditer(rb"\x0f[\x80-\x8f](?=(....))", code, re.DOTALL):
+        yield address + branch.end(1) + int.from_bytes(branch[1], "little", signed=True)
 
 
 def _x86_64_addresses(code: bytes, address: int) -> Iterator[int]:
@@ -67,7 +74,9 @@ _RISCV_SAVES = 0, rb"\x59\x71\x01\x43\x6e\xe4.{20,120}\x82\x82\xa2\x6d.{20,60}?\
 
 MACHINES = {
     "EM_386": Machine(
-        stubs=(_RETPOLINE, _PC_THUNK), linkage=((0, rb"\xff[\x35\xb3]....\xff[\x25\xa3]...."),)
+        stubs=(_RETPOLINE, _PC_THUNK),
+        linkage=((0, rb"\xff[\x35\xb3]....\xff[\x25\xa3]...."),),
+        far_branches=_x86_branches,
     ),
     "EM_AARCH64": Machine(
         stubs=_AARCH64_VENEERS,
@@ -89,6 +98,7 @@ MACHINES = {
         stubs=(_RETPOLINE,),
         linkage=((0, rb"\xff\x35....\xf2?\xff\x25...."), (0, rb"\xff\x25....(\x66\x90|\x68.{9})")),
         addresses_taken=_x86_64_addresses,
+        far_branches=_x86_branches,
     ),
 }
 

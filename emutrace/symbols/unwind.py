@@ -9,6 +9,7 @@ import numpy as np
 
 from emutrace.symbols.cursor import Cursor
 from emutrace.symbols.elf import Elf
+from emutrace.symbols.machines import machine
 from emutrace.symbols.model import DAMAGE, NO_LIMIT, Function, Span
 
 FIXED_POINTERS = {2: "H", 3: "I", 4: "Q", 10: "h", 11: "i", 12: "q"}  # By DW_EH_PE_* format.
@@ -59,16 +60,27 @@ class EhFrame:
     def _hot_part(self, record: Record, offset: int) -> int | None:
         """If record describes a cold part, the entry of its function.
 
-        Such a part begins with a frame already built. Compilers write its record right after
-        the function's, and linkers put its code before the function's.
+        Compilers write its record right after the function's, and linkers put its code before the
+        function's. It begins with a frame already built, or the function branches to it.
         """
+        if not (place := bisect_left(self._in_file_order, offset)):
+            return None
+        previous = self._record(self._in_file_order[place - 1])
+        if previous.cie != record.cie or previous.start <= record.start:
+            return None
         cursor = Cursor(self._data, self._elf.order, record.rest)
         cursor.take(cursor.uleb())
-        if cursor.byte() in DEFINES_FRAME and (place := bisect_left(self._in_file_order, offset)):
-            previous = self._record(self._in_file_order[place - 1])
-            if previous.cie == record.cie and previous.start > record.start:
-                return previous.start
-        return None
+        if cursor.byte() in DEFINES_FRAME:
+            return previous.start
+        find = machine(self._elf.machine).far_branches
+        targets = (
+            find(self._elf.loaded(previous.start, previous.size), previous.start) if find else ()
+        )
+        return (
+            previous.start
+            if any(0 <= each - record.start < record.size for each in targets)
+            else None
+        )
 
     @cached_property
     def _in_file_order(self) -> list[int]:

@@ -149,7 +149,7 @@ def test_stripped_cold_parts_find_their_function_and_nothing_else_does(
     path = build(static(triplet))
     named, nameless = load(path), load(stripped(path, tmp_path))
     parts = [(start, f.entry) for start, _, f in walk(nameless) if f and f.entry != start]
-    assert len(parts) > len([s for s in symbols(path) if s.name.endswith(".cold")]) / 2
+    assert len(parts) > len([s for s in symbols(path) if s.name.endswith(".cold")]) * 0.9
     assert parts == [(start, named.function_at(start)[0].entry) for start, _ in parts]
 
 
