@@ -62,6 +62,7 @@ class Qemu:
     options: tuple[str, ...] = ()  # To follow `command`.
     environment: Mapping[str, str] = field(default_factory=dict, hash=False)  # To add to ours.
     known_banner: str | None = field(default=None, compare=False)
+    is_chosen: bool = field(default=False, compare=False)  # By the user.
     remarks: tuple[str, ...] = field(default=(), compare=False)  # On how it was chosen.
 
     @property
@@ -199,7 +200,7 @@ class Search(NamedTuple):
             found = shutil.which(name.absolute()) or shutil.which(name)
             if found is None:
                 raise NoUsableQemu(f"{name} is no executable file")
-            return self.check_chosen(Path(found).absolute())
+            return replace(self.check_chosen(Path(found).absolute()), is_chosen=True)
         except NoUsableQemu as refusal:
             advice = f"correct {source}, or drop it and {self.remedy().advice}"
             raise NoUsableQemu(refusal.reason, advice) from None

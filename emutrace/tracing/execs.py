@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 from weakref import WeakValueDictionary, finalize
 
-from emutrace.arch import Arch
 from emutrace.errors import EmutraceError, ProgramNotRunnable
 from emutrace.guest import links
 from emutrace.guest.elf import is_elf_for
@@ -192,16 +191,18 @@ class Execs:
             self._sysroots[arch] = sysroot or self._sysroots.get(arch)
         else:
             _require_loader(program, Path(f"/proc/{pid}/root"))
-        copy = self._open_passage(request, pid, arch) if request.socket_inode else None
-        qemu = launcher.emulator(arch, sysroot, self._drain.plugin_arguments(arch), copy)
+        chosen = launcher.qemu_for(program)
+        copy = self._open_passage(request, pid, chosen) if request.socket_inode else None
+        arguments = self._drain.plugin_arguments(arch)
+        qemu = launcher.emulator(arch, sysroot, arguments, copy or launcher.startable(chosen, arch))
         image = Image(program, sysroot, file)
         return image, _holding(qemu, image)
 
-    def _open_passage(self, request: ExecRequest, pid: int, arch: Arch) -> Qemu | None:
+    def _open_passage(self, request: ExecRequest, pid: int, qemu: Qemu) -> Qemu | None:
         from emutrace.tracing.passages import Passages  # Few runs need them.
 
         self._passages = self._passages or Passages(self._resources)
-        return self._passages.open(request, pid, self._launcher.qemu_for(arch))
+        return self._passages.open(request, pid, qemu)
 
     def _hold(self, request: ExecRequest, pid: int) -> HeldProgram:
         """We may not be allowed to look at the process's descriptors."""

@@ -27,7 +27,7 @@ class ImageLauncher(Launcher):
         remark: Callable[[str], None],
     ) -> None:
         self._image = image
-        self._copies: dict[Arch, Qemu] = {}
+        self._copies: dict[tuple[Arch, Qemu], Qemu] = {}
         folder = image.folder_to_start_in(request.workdir)
         self._namespace = resources.enter_context(closing(Namespace(image, folder)))
         self._files, self.root = ImageFiles(image, self._namespace), self._namespace.root
@@ -47,11 +47,20 @@ class ImageLauncher(Launcher):
             )
         return self._image.root
 
+    def startable(self, qemu: Qemu, arch: Arch) -> Qemu:
+        if (arch, qemu) not in self._copies:
+            is_second = arch in self.likely_arches()
+            name = f"{arch.name}-{qemu.version}" if is_second else arch.name
+            self._copies[arch, qemu] = copy_qemu(
+                qemu, self._namespace.tools / name, f"{TOOLS}/{name}"
+            )
+        return self._copies[arch, qemu]
+
     def usual_sysroot(self, arch: Arch) -> None:
         return None
 
     def likely_arches(self) -> Iterable[Arch]:
-        return list(self._copies)
+        return {arch for arch, _ in self._copies}
 
     def first_command(self, drain_arguments: Mapping[str, str]) -> Command:
         spaces, folder = self._namespace.spaces, self._namespace.working_directory
@@ -62,9 +71,9 @@ class ImageLauncher(Launcher):
         arch: Arch,
         sysroot: Path | None,
         drain_arguments: Mapping[str, str],
-        copy: Qemu | None = None,
+        qemu: Qemu | None = None,
     ) -> Command:
-        return super().emulator(arch, None, drain_arguments, copy)
+        return super().emulator(arch, None, drain_arguments, qemu)
 
     def on_host(self, path: str) -> Path:
         return self._files.on_host(path)
@@ -83,8 +92,6 @@ class ImageLauncher(Launcher):
     def _inherited(self) -> Mapping[str, str]:
         return self._image.environment
 
-    def _qemu_to_start(self, arch: Arch) -> Qemu:
-        if arch not in self._copies:
-            folder = self._namespace.tools / arch.name
-            self._copies[arch] = copy_qemu(self.qemu_for(arch), folder, f"{TOOLS}/{arch.name}")
-        return self._copies[arch]
+    def _plugin_arguments(self, drain_arguments: Mapping[str, str], arch: Arch) -> dict[str, str]:
+        groups = "".join(f"+{each}" for each in self._image.user.groups)
+        return {**super()._plugin_arguments(drain_arguments, arch), "groups": groups}

@@ -9,6 +9,7 @@ from pathlib import Path
 from emutrace import syscalls
 from emutrace.arch import ALL, Arch
 from emutrace.files import Place
+from emutrace.guest.choice import qemu_for_program
 from emutrace.guest.program import Program, find_program
 from emutrace.guest.qemu import Qemu, find_qemu
 from emutrace.guest.sysroot import default_sysroot, find_sysroot
@@ -34,10 +35,17 @@ class Launcher:
         self._settings = {**request.own_variables(), **request.added_variables()}
         self.program = self._find_program()
         self.sysroot = self.sysroot_for(self.program)
-        self.qemu = self.qemu_for(self.program.arch)
+        self.qemu = self.qemu_for(self.program)
 
     def sysroot_for(self, program: Program) -> Path | None:
         return find_sysroot(program, self._chosen(self._request.sysroot, program.arch))
+
+    def qemu_for(self, program: Program) -> Qemu:
+        return qemu_for_program(program, self._usual_qemu(program.arch))
+
+    def startable(self, qemu: Qemu, arch: Arch) -> Qemu:
+        """Give it as it can be started under the guests' root."""
+        return qemu
 
     def usual_sysroot(self, arch: Arch) -> Path | None:
         return default_sysroot(arch)
@@ -47,7 +55,8 @@ class Launcher:
         return ALL
 
     def first_command(self, drain_arguments: Mapping[str, str]) -> Command:
-        emulator = self.emulator(self.program.arch, self.sysroot, drain_arguments)
+        qemu = self.startable(self.qemu, self.program.arch)
+        emulator = self.emulator(self.program.arch, self.sysroot, drain_arguments, qemu)
         argv = (self._request.argv0 or self.program.argv[0], *self.program.argv[1:])
         program = self.program._replace(argv=argv)
         return with_program(emulator, program, self._real_path(), self._entries())
@@ -57,10 +66,10 @@ class Launcher:
         arch: Arch,
         sysroot: Path | None,
         drain_arguments: Mapping[str, str],
-        copy: Qemu | None = None,
+        qemu: Qemu | None = None,
     ) -> Command:
-        """Give a QEMU's command up to the program. `copy` is one to start in place of the usual."""
-        qemu = self._with_options(copy or self._qemu_to_start(arch), arch)
+        """Give a QEMU's command up to the program. `qemu` is one to start in place of the usual."""
+        qemu = self._with_options(qemu or self.startable(self._usual_qemu(arch), arch), arch)
         options = ["-plugin", qemu.plugin_option(**self._plugin_arguments(drain_arguments, arch))]
         if cpu := self.cpu_for(arch):
             options += ["-cpu", cpu]
@@ -120,12 +129,9 @@ class Launcher:
     def _models(self, arch: Arch) -> list[str]:
         if arch not in self._cpu_models:
             self._cpu_models[arch] = (
-                self.qemu_for(arch).call("-cpu", "help").stdout.decode().split()
+                self._usual_qemu(arch).call("-cpu", "help").stdout.decode().split()
             )
         return self._cpu_models[arch]
-
-    def _qemu_to_start(self, arch: Arch) -> Qemu:
-        return self.qemu_for(arch)
 
     def _with_options(self, qemu: Qemu, arch: Arch) -> Qemu:
         cpu, seed, options = self._request.cpu, self._request.seed, list(qemu.options)
@@ -147,7 +153,7 @@ class Launcher:
             arguments["registers"] = "0"
         return arguments
 
-    def qemu_for(self, arch: Arch) -> Qemu:
+    def _usual_qemu(self, arch: Arch) -> Qemu:
         if arch not in self._qemus:
             self._qemus[arch] = find_qemu(arch, self._chosen(self._request.qemu, arch))
         return self._qemus[arch]

@@ -97,6 +97,15 @@ def test_an_ordinary_user_unpacks_what_only_root_could_write_or_read(run, errand
     assert said(run("--image", ref, "errands", "list", "/shut", "read", "/shut/a")) == ["a c", "a"]
 
 
+@pytest.mark.parametrize("guest", ["x86_64", "arm", "s390x"])
+def test_the_user_has_the_groups_that_docker_gives(run, static, guest):
+    accounts = file("etc/passwd", b"ci:x:7:8"), file("etc/group", b"a:x:70000:ci\nb:x:9:other")
+    ref = image_for(
+        guest, program("groups", static("process/groups.c", guest)), *accounts, User="ci"
+    )
+    assert said(run("--image", ref, "/groups")) == ["8", "70000"]
+
+
 def test_the_images_settings_hold_unless_options_replace_them(run, errands, monkeypatch):
     ref = saved(
         tar(errands, file("etc/passwd", b"ci:x:7:8::/home/ci:")),
