@@ -65,14 +65,23 @@ def test_a_bundle_holds_the_files_that_were_read_and_no_others(build, monkeypatc
     assert "/work/mapped  <- private" in Path("../hunt.md").read_text()
 
 
-def test_a_read_that_was_not_seen_is_found_by_trials(monkeypatch):
+def test_a_read_that_was_not_seen_is_found_and_an_unused_variable_is_not_needed(monkeypatch):
     monkeypatch.delitem(hooks.FILE_FUNCTIONS, "shmem_file_read_iter")
+    monkeypatch.delenv("TOKEN", raising=False)
     for name in ("needed", "spare"):
         Path(name).write_text(f"made-up-{name}\n")
-    script = "read line <needed; echo $line; exit 1"
-    options = {"arch": "aarch64", "seeds": range(3, 4), "export": False}
-    found = emutrace.hunt(["sh", "-c", script], copies=["needed", "spare"], **options)
+    found = emutrace.hunt(
+        ["grep", "-v", "made-up", "needed"],
+        arch="aarch64",
+        seeds=range(3, 4),
+        export=False,
+        copies=["needed", "spare"],
+        env=["TOKEN"],
+        environment={"TOKEN": "made-up-token '$x' \n\xe9"},
+    )
     assert (secrets_in(found.bundle), found.doubts) == ({"needed"}, ())
+    again = emutrace.replay_bundle(found.bundle, export=False)
+    assert (again.differences, again.lacking_variables) == ([], ("TOKEN",))
 
 
 @pytest.mark.parametrize("needed", [{0}, {99}, {3, 4, 70}, set(range(0, 100, 2))])
@@ -96,16 +105,6 @@ def test_replay_takes_variables_from_its_own_environment():
     assert (same.returncode, same.stdout) == (3, f"on {TOKEN}\n")
     other = cli(*replay, env={**os.environ, "TOKEN": "short"})
     assert other.returncode == 125 and "TOKEN has another length" in other.stderr
-
-
-def test_a_variable_that_is_never_read_is_not_needed(monkeypatch):
-    environment = {"TOKEN": "made-up-'$x' \n\xe9"}
-    options = {"arch": "aarch64", "seeds": range(3, 4), "export": False}
-    found = emutrace.hunt("false", env=["TOKEN"], environment=environment, **options)
-    assert found.bundled.variables_left_out == ("TOKEN",)
-    monkeypatch.delenv("TOKEN", raising=False)
-    again = emutrace.replay_bundle(found.bundle, export=False)
-    assert (again.differences, again.lacking_variables) == ([], ("TOKEN",))
 
 
 def test_an_initrd_is_unpacked_whatever_its_parts():

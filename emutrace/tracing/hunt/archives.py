@@ -47,18 +47,20 @@ class Archives:
             if stat.S_ISREG(member.mode):
                 yield File(archive, posixpath.normpath("/" + member.name.lstrip("/")), member)
 
-    def files_at(self, inodes: Collection[str], remark: Remark) -> set[File]:
+    def files_at(self, inodes: Collection[str], remark: Remark) -> frozenset[File]:
         """A guest gives its files the same inodes in every run, so one run can tell them.
 
         So links and renames need no following. A later file may have taken an earlier one's place.
         """
+        if not (inodes and self.users):
+            return frozenset()
         latest = {each.path: each for each in self._files}
         asking = replace(self._guest, last_archive=launch.inode_listing(latest), tick_limit=0)
         answer = run_untraced(asking, None, remark, Event(), kept_bytes=1 << 31).stdout
         inode_of = dict(launch.listed_inodes(answer))
         named = zip(shown_words(latest), latest.values(), strict=True)
         with_contents = {inode_of.get(path): each for path, each in named if each.member.size}
-        return {with_contents[each] for each in inodes if each in with_contents} & set(self.users)
+        return frozenset(self.users).intersection(map(with_contents.get, inodes))
 
     def guest_with(self, kept: Collection[File]) -> Guest:
         """The user's other files have zeros for contents."""

@@ -44,7 +44,7 @@ def redact(
     """Also give any doubt."""
     archives = Archives(guest, resources)
     everything = frozenset(archives.users)
-    read = frozenset(archives.files_at(failing.inodes_read, remark) if failing.inodes_read else ())
+    read = archives.files_at(failing.inodes_read, remark)
     trial = _Trials(archives, expected, timeout)
 
     starred = None
