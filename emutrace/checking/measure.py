@@ -13,6 +13,7 @@ from typing import IO
 from emutrace.analysis.function_names import goes_by, no_such_function, source_name
 from emutrace.analysis.profile import TreeNode
 from emutrace.analysis.runtime import SYSTEM_FOLDER, is_runtime
+from emutrace.analysis.stacks import CRASH_SIGNALS
 from emutrace.arch import by_name
 from emutrace.checking.baseline import Baseline
 from emutrace.checking.stage import staged
@@ -92,6 +93,8 @@ def _measure_once(
         if outcome.signal == signal.SIGILL:
             remedy = f"if it needs a later CPU than {cpu}, name one with --cpu"
         raise MachineFailed(f"the program died of {signal_name(outcome.signal)}: {remedy}", lines)
+    if outcome.qemu_faults:  # Of a child, whose work is then missing from the count.
+        raise MachineFailed(outcome.qemu_faults[0], lines)
     if not recording.complete:
         reasons = (
             *(outcome.untraced or outcome.losses),
@@ -165,5 +168,9 @@ def _notes(recording: Recording, function: str | None) -> Iterator[str]:
     callers = {frame.function for call in starts for frame in call.frames or ()}
     if function and any(name in callers for name, _ in _meant_by(recording, function)):
         yield f"{function} starts threads or programs, whose work counts only without --function"
+    stacks = recording.stacks() if len(recording.overview.processes) > 1 else ()
+    for each in stacks:
+        if each.took_fatal_signal and each.signal in CRASH_SIGNALS:
+            yield f"a child ({each.name}) died of {signal_name(each.signal)}, so it did less work"
     if not function and next(recording.syscalls("getcwd"), None):
         yield "the program asks for its working folder, whose length may move the count a little"

@@ -11,6 +11,7 @@
 #include "exec.h"
 #include "guest_memory.h"
 #include "interception.h"
+#include "repairs/repairs.h"
 #include "stream.h"
 
 enum {
@@ -189,15 +190,14 @@ static const char **add_list(const char **list, const char **text)
 }
 
 /* Whether the guest's own strings are within Linux's limit, which is a quarter of the stack's. */
-static bool would_fit(const struct exec *it, const struct rlimit *stack)
+static bool would_fit(const struct exec *it)
 {
-    uint64_t room = stack->rlim_cur / 4 < LONGEST_STRING ? LONGEST_STRING : stack->rlim_cur / 4;
     size_t bytes = it->native_bytes + strlen(it->program.given) + 1;
     for (const char *const *word = it->program.first_word; *word; word++)
         bytes += strlen(*word) + 1;
     if (*it->program.first_word && it->argument_count)
         bytes -= strlen(it->arguments[0]) + 1;
-    return bytes <= room;
+    return bytes <= LONGEST_STRING || bytes <= guests_limit(RLIMIT_STACK) / 4;
 }
 
 static int exec_qemu(struct exec *it, const struct passage *passage, uint32_t ticket, uint64_t mask)
@@ -222,7 +222,7 @@ static int exec_qemu(struct exec *it, const struct passage *passage, uint32_t ti
     fcntl(program->file, F_SETFD, 0);
     int error = exec(AT_FDCWD, *it->qemus_arguments, it->qemus_arguments, it->qemus_variables, 0);
     struct rlimit stack;
-    if (error == E2BIG && getrlimit(RLIMIT_STACK, &stack) == 0 && would_fit(it, &stack)) {
+    if (error == E2BIG && getrlimit(RLIMIT_STACK, &stack) == 0) { /* It is our words that don't fit. */
         fprintf(handover, ",stack=%lu", stack.rlim_cur);
         struct rlimit larger = {smaller(4 * MOST_BYTES, stack.rlim_max), stack.rlim_max};
         setrlimit(RLIMIT_STACK, &larger);
@@ -284,6 +284,8 @@ static int attempt(struct exec *it, bool wants_tools)
 static int run_program(struct exec *it)
 {
     struct program *program = &it->program;
+    if (!would_fit(it))
+        return E2BIG;
     if (!program->obstacle && !can_start_threads())
         program->obstacle = OBSTACLE_NO_THREADS;
     bool wants_tools = !program->obstacle && !can_reach_plugin();

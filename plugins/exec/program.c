@@ -2,10 +2,13 @@
 #include <elf.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <linux/magic.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/prctl.h>
 #include <sys/stat.h>
+#include <sys/statfs.h>
 #include <sys/statvfs.h>
 #include <sys/xattr.h>
 
@@ -32,6 +35,27 @@ static int open_for_reading(int folder, const char *path)
     snprintf(link, sizeof link, "/proc/thread-self/fd/%d", folder);
     int file = openat(folder, *path ? path : link, O_RDONLY | O_CLOEXEC);
     return file < 0 && !*path && errno == ENOENT ? fcntl(folder, F_DUPFD_CLOEXEC, 0) : file;
+}
+
+/* For an older Linux: it gives no lease on such a file. Network volumes refuse leases anyway. */
+static bool is_open_for_writing(int file)
+{
+    struct stat status;
+    struct statfs volume;
+    if (fstat(file, &status) || !status.st_nlink || fstatfs(file, &volume))
+        return false;
+    switch (volume.f_type) {
+    case EXT4_SUPER_MAGIC:
+    case XFS_SUPER_MAGIC:
+    case BTRFS_SUPER_MAGIC:
+    case TMPFS_MAGIC:
+    case OVERLAYFS_SUPER_MAGIC:
+        fcntl(file, F_SETSIG, SIGURG); /* A writer that comes now would have us sent SIGIO. */
+        if (fcntl(file, F_SETLEASE, F_RDLCK))
+            return errno == EAGAIN;
+        fcntl(file, F_SETLEASE, F_UNLCK);
+    }
+    return false;
 }
 
 /* QEMU's loader needs one for its libraries. */
@@ -140,6 +164,8 @@ int open_program(struct program *program, int folder, const char *given, int fla
             program->error = errno;
             return 0;
         }
+        if (is_open_for_writing(program->file))
+            return ETXTBSY;
         if (memcmp(line, "#!", 2) != 0) {
             find_real_path(program, path);
             name_process(program, given);

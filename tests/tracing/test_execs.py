@@ -10,11 +10,12 @@ from pathlib import Path
 import pytest
 
 import emutrace
+from emutrace.arch import by_name
+from emutrace.guest.qemu import find_qemu
 from tests.support import EMUTRACE, MAIN_ARCHES, MORE_ARCHES, calls, cli
 
 needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root changes its user or root")
 NOBODY = "setpriv --reuid 65534 --regid 65534 --clear-groups"
-IS_BUSY_CHECKED_FIRST = tuple(map(int, os.uname().release.split(".")[:2])) >= (6, 8)
 
 
 @pytest.fixture
@@ -60,7 +61,7 @@ def without_comm(output):
     "how",
     [
         *("plain", "nameless", "memfd", "closing-memfd", "deleted", "in-folder", "no-link"),
-        *("largest", "too-large", *["busy"] * IS_BUSY_CHECKED_FIRST),
+        *("largest", "too-large", "busy"),
     ],
 )
 def test_odd_execs_are_as_native(place, run, how, target):
@@ -92,12 +93,18 @@ def test_a_deleted_program_can_exec_itself(place, run):
 
 
 def test_the_first_program_gets_its_environment_and_names(place):
-    """The launcher is outside emutrace here, so Python gets the odd entries first."""
     place("identity")
     launcher, target = place("odd_exec"), script("a-script-with-a-long-name", "#!./identity\n")
-    expected = natively(launcher, "plain", target)[1].replace("QEMU_CPU=none", "QEMU_CPX=none")
-    Path(launcher).write_bytes(Path(launcher).read_bytes().replace(b"QEMU_CPU", b"QEMU_CPX"))
+    expected = natively(launcher, "plain", target)[1]
     assert natively(launcher, "plain", *EMUTRACE, "run", "-q", target) == (7, expected)
+
+
+def test_a_host_that_refuses_process_vm_readv(place):
+    work = ("sh", "-c", f"{place('fib')}; true")
+    assert natively(place("filtered"), *EMUTRACE, "run", "-q", *work) == (0, "610\n")
+    recording = emutrace.open("trace.emutrace")
+    assert recording.complete and calls(recording)["fib"] == 1973
+    assert '"./fib"' in next(recording.syscalls("execve")).text
 
 
 def test_no_value_is_on_the_command_line():
@@ -167,8 +174,8 @@ def test_an_exec_that_leaves_the_trace_is_reported(place, run, mode, prefix, rea
 
 
 def test_a_qemu_that_fails_is_reported(place, run, monkeypatch):
-    run(place("fib", "aarch64"))
-    real = " ".join(emutrace.guest.qemu.find_qemu(emutrace.arch.by_name("aarch64")).command)
+    place("fib", "aarch64")
+    real = " ".join(find_qemu(by_name("aarch64")).command)
     broken = script(
         "broken", f'#!/bin/sh\ncase "$*" in *arena=*) exit 1;; esac; exec {real} "$@"\n'
     )
@@ -193,6 +200,16 @@ def test_no_gate_passes_on_untraced_work(place):
     done = cli("compare", "--no-export", "unshare", "unshare", "--", *work[1:])
     assert done.returncode == 2 and "It is not known whether A and B diverge" in done.stdout
     assert not json.loads(cli("info", "--json", "compare.a.emutrace").stdout)["complete"]
+
+
+def test_check_fails_if_qemu_could_not_run_a_child(build):
+    child = build(
+        "fib.c", "x86_64", "-O2", "-static", "-march=haswell", "-fzero-call-used-regs=all"
+    )
+    with pytest.raises(
+        emutrace.EmutraceError, match="instruction that this QEMU's processor lacks"
+    ):
+        emutrace.check(["sh", "-c", f"{child}; true"], "cost.json", update=True, runs=1)
 
 
 def test_check_counts_what_the_program_asks_not_to_record(place):

@@ -13,7 +13,7 @@
 
 static char *variables[] = {
     "Z=1,2", "bare", "", "A=first", "QEMU_VERSION=8", "QEMU_STRACE=1", "QEMU_SET_ENV=B=2",
-    "QEMU_CPU=none", "=x", "A=second", "G_DEBUG=help", "_0=ours", "EMUTRACE_EXE=no", NULL};
+    "QEMU_ARGV0=none", "=x", "A=second", "G_DEBUG=help", "_0=ours", "EMUTRACE_EXE=no", NULL};
 
 static void exec_at(int folder, const char *path, char **arguments, int flags)
 {
