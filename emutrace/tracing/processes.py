@@ -14,6 +14,8 @@ from emutrace.tracing.process_code import CodeOrigins, ProcessCode
 from emutrace.tracing.shortfalls import Shortfalls
 from emutrace.wire import Kind
 
+OFFER = (Kind.FILE, wire.FileStep.OFFERED)
+
 
 @dataclass
 class _LiveScope:
@@ -35,7 +37,8 @@ class Processes:
 
     def read_notes(self, notes: bytes) -> None:
         changed = set()
-        for kind, detail, payload in wire.records(notes):
+        # A guest waits on each offer of a file, and can run on while we name its blocks.
+        for kind, detail, payload in sorted(wire.records(notes), key=lambda n: n[:2] != OFFER):
             try:
                 changed.add(self._read_note(kind, detail, payload))
             except wire.NONSENSE:
