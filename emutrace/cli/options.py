@@ -78,7 +78,7 @@ symbols = click.option(
     "--symbols",
     multiple=True,
     metavar="PATH",
-    help="Take missing names and lines from this file or folder, matched by build id.",
+    help="Take missing names and lines from this ELF file, JIT's map or folder.",
 )
 output = click.option(
     "-o",
