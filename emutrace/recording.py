@@ -74,8 +74,8 @@ class Summary:
 class Recording:
     """Times are places on the instruction axis. Set `progress` to follow long replays.
 
-    `symbols` are ELF files, or folders of them, that supply the names and source positions which
-    the recording lacks. They are matched by build id.
+    `symbols` are ELF files, a JIT's maps, or folders of them. They supply the names and source
+    positions which the recording lacks.
     """
 
     def __init__(self, path: Place, symbols: Place | Sequence[Place] = ()) -> None:

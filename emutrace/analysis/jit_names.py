@@ -128,8 +128,9 @@ def _versions(
     """Cut wherever the code changed, or a name came. The last may have no blocks."""
     low = min(each.address for each in blocks)
     size = min(max(each.address + len(each.code) for each in blocks) - low, PAGE - low % PAGE)
-    masks = [(time, mask >> low % PAGE & (1 << size) - 1) for time, mask in changes]
-    events = sorted([each for each in masks if each[1]] + [(each.time, 0) for each in names])
+    span = (1 << size) - 1 << low % PAGE
+    events = [(time, mask & span) for time, mask in changes if mask & span or not mask]
+    events = sorted(events + [(each.time, 0) for each in names])
 
     def step_of(changed: int) -> _Step:
         is_replaced = changed.bit_count() > max(LARGEST_PATCH, size // 4)

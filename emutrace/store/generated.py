@@ -13,7 +13,8 @@ from emutrace.store.shapes import Word
 
 
 class Change(NamedTuple):
-    """Bytes of one page had changed, and some of them had run."""
+    """Bytes of one page had changed, and some of them had run. With none, the same bytes were
+    written again."""
 
     time: Word
     address: int  # Of the first.

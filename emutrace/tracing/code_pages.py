@@ -47,7 +47,7 @@ class CodePage:
         self.address, self._start, self._data = address, address - PAGE_MARGIN, data
         self._end = self._start + len(data)
         self.rewrites = 0  # How often code that had run was changed.
-        self._ran = 0
+        self._ran = self._translated = 0  # The latter: where blocks began in this very version.
         self._copies: tuple[_Copy, ...] = ()
         self._unsearched = (1 << PAGE) - 1
 
@@ -55,13 +55,21 @@ class CodePage:
         """Give the mask of what changed, if any of that had run."""
         old, new = (np.frombuffer(each, np.uint8, PAGE, PAGE_MARGIN) for each in (self._data, data))
         changed = int.from_bytes(np.packbits(old != new, bitorder="little").tobytes(), "little")
-        self._data = data
+        self._data, self._translated = data, 0
         self._unsearched |= changed
         if not changed & self._ran:
             return 0
         self._ran &= ~changed
         self.rewrites += 1
         return changed
+
+    def was_written_again(self, address: int) -> bool:
+        """QEMU translates a block anew after a write to its page, even one that changed nothing."""
+        bit = 1 << address - self.address
+        is_again = bool(self._translated & bit)
+        self._translated = bit if is_again else self._translated | bit
+        self.rewrites += is_again
+        return is_again
 
     def match_for(self, block: range, home: Mapping | None, known: KnownCode) -> Match | None:
         """`home` is the file that was last mapped where the block now runs."""

@@ -106,6 +106,8 @@ class GeneratedCode:
         shared, page, size = self._shared, self.page_at(address), sum(raw[:count])
         match = None
         if page:
+            if self._jit.has_map and page.was_written_again(address):
+                self._history.changes.append(Change(shared.codebook.block_count, address, "0"))
             known = KnownCode(part_at, shared.index)
             match = page.match_for(range(address, address + size), home, known)
             home = match and match.mapping

@@ -55,6 +55,10 @@ class _Followed:
         return self._parser.feed(b"\n") if len(self._seen) % BUFFER_BYTES else []
 
     @property
+    def is_open(self) -> bool:
+        return self._file is not None
+
+    @property
     def size(self) -> int:
         return os.fstat(self._file.fileno()).st_size if self._file else 0
 
@@ -78,6 +82,10 @@ class JitFiles:
 
     def inherit(self, parent: "JitFiles") -> None:
         self.latest = AddressSpace(parent.latest)
+
+    @property
+    def has_map(self) -> bool:
+        return self._map.is_open
 
     @property
     def has_dump(self) -> bool:

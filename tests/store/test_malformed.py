@@ -58,6 +58,8 @@ def overwrite(part, at, new):
         (Kind.CODE, put("functions", 0, 2, value=7), "report"),
         (Kind.CODE, put("modules", 0, 4, value="outer"), "export -f firefox -o out"),
         (Kind.CODE, put("placements", 0, 1, value=-1), "report"),
+        (Kind.CODE, put("renamings", value=[[1 << 40, 0, 0, True]]), "report"),
+        (Kind.CODE, put("renamings", value=[[0, 1 << 40, 0, True]]), "report"),
         (Kind.CODE, overwrite(1, 0, b""), "report"),
         (Kind.CODE, overwrite(1, 36, b"\xff"), "report"),  # A block's placement.
         (Kind.CODE, overwrite(1, 21, b"\x10"), "dump -n 1"),  # Thumb, on aarch64.

@@ -11,7 +11,7 @@ from emutrace.tracing import recorder
 from tests.support import MAIN_ARCHES, MORE_ARCHES, perfetto
 
 WHOLE = ("early", "same", "late", "buffered", "deleted", "rewritten", "replaced", "forked")
-WHOLE += ("dump", "same-dump")
+WHOLE += ("same-buffered", "dump", "same-dump")
 
 
 @pytest.fixture

@@ -96,6 +96,12 @@ def test_copied_and_changed_code(build, guest):
     assert unnamed == [256 + 512]
 
 
+def test_text_relocations(build):
+    shutil.copy(libraries(build, "i386", "-fno-PIC", "-Wl,-z,notext")[0], "0.so")
+    recording = emutrace.run([build("origins/many.c", "i386"), "1", "0"], export=False)
+    assert rows(recording, "enter", "first") == [("enter", "0.so", 1), ("first", "0.so", 1)]
+
+
 def test_more_libraries_than_descriptors(build):
     small, large = libraries(build)[0], libraries(build, "x86_64", "-DLARGE")[0]
     subprocess.run(["objcopy", "--only-keep-debug", small, "names.debug"], check=True)

@@ -66,7 +66,7 @@ static void generate(void)
             write_record(file, number);
         else if (!IS("late") && !IS("at-exit") && !IS("stale"))
             write_line(file, number);
-        if (!IS("buffered") && !strstr(style, "dump"))
+        if (!strstr(style, "buffered") && !strstr(style, "dump"))
             fflush(file);
         if (IS("replaced"))
             rename(anew, path);
