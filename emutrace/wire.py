@@ -172,6 +172,7 @@ GUEST_SYSCALLS = 512
 KERNEL_HOOKS = 96
 ANSWER_BYTES = 1 << 16
 SWITCH_ENDS = WAKE_IS_NEW = 1
+BLOCK_IS_NARROW = SCOPE_IS_NARROW = 16
 
 
 ESCAPE, FIRST_LATER_KIND = 31, 32
@@ -255,6 +256,7 @@ class MemoryRules(ctypes.Structure):
         ("span", ctypes.c_uint64),
         ("zeroing", Pattern),
         ("zeroed_bytes", ctypes.c_uint32),
+        ("has_storage_operands", ctypes.c_uint32),
         ("red_zone", ctypes.c_uint32),
         ("firsts", ctypes.c_uint16 * (GUEST_SYSCALLS + 1)),
         ("effects", MemoryEffect * 384),
@@ -321,14 +323,28 @@ def _words(*names: str) -> list[tuple[str, type[ctypes.c_uint32]]]:
     return [(name, ctypes.c_uint32) for name in names]
 
 
+class SavedRegisters(ctypes.Structure):
+    _fields_ = _words("pc", "sp", "result")
+
+
+class Narrow(ctypes.Structure):
+    _fields_ = (
+        *_words("guest", "stack_register", "pc_register"),
+        ("frames", SavedRegisters * 2),
+        ("twins", ctypes.c_uint16 * GUEST_SYSCALLS),
+    )
+
+
 class Machine(ctypes.Structure):
     _fields_ = (
         *_words("registers_offset", "register_count"),
         *_words("stack_register", "result_register", "number_register"),
         ("syscall_registers", ctypes.c_uint32 * 6),
         ("call_registers", ctypes.c_uint32 * 2),
-        *_words("syscall_jumps", "saved_pc", "saved_sp", "saved_result"),
-        ("traps", Pattern * 8),
+        *_words("syscall_jumps"),
+        ("frame", SavedRegisters),
+        ("narrow", Narrow),
+        ("traps", Pattern * 12),
     )
 
 

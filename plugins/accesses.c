@@ -87,6 +87,13 @@ void write_stores(size_t instruction, uint64_t address, const uint8_t *bytes, si
                  size);
 }
 
+void write_loads(size_t instruction, uint64_t address, const uint8_t *bytes, size_t size)
+{
+    traffic[0] += size;
+    write_pieces(ACCESS_HEADER | DETAIL_BITS(ACCESS_DETAIL(instruction, 0, 0)), address, bytes,
+                 size);
+}
+
 void write_contents(size_t instruction, uint64_t address, uint64_t size)
 {
     uint8_t bytes[4 * PAGE];
@@ -182,9 +189,9 @@ static void on_machine_access(UNUSED unsigned vcpu, uint32_t access, uint64_t ad
         write_pieces(header | DETAIL_BITS(kind.is_store), address, (uint8_t *)value, kind.size);
 }
 
-/* ---- Arm's `dc zva`, which QEMU carries out with no callback ----
+/* ---- Arm's `dc zva`, and storage_operands.c: what QEMU carries out with no callback ----
  *
- * Its register reaches the register file only for QEMU's helper, so it is read afterwards: before
+ * A register reaches the register file only for QEMU's helper, so it is read afterwards: before
  * the next instruction, or on the slow path if the block ends there. */
 
 enum { REGISTER_BITS = 5, ZERO_REGISTER = 31 };
@@ -195,12 +202,21 @@ static void before_zeroing(UNUSED unsigned vcpu, void *instruction_and_register)
     sample_next(0);
 }
 
+static __thread const struct storage_instruction *storing __attribute__((tls_model("initial-exec")));
+
+static void before_storing(UNUSED unsigned vcpu, void *instruction)
+{
+    storing = instruction;
+}
+
 void finish_zeroing(void)
 {
     static const uint8_t zeros[LARGEST_ZEROING];
     uint32_t begun = self.zeroing - 1, size = guest->memory.zeroed_bytes;
     self.zeroing = 0;
-    if (self.registers && size <= sizeof zeros) {
+    if (self.registers && storing) {
+        write_storage_operands(begun >> REGISTER_BITS, storing);
+    } else if (self.registers && size <= sizeof zeros) {
         uint64_t address = registers_near_sp((ptrdiff_t)(begun & ZERO_REGISTER) - ZERO_REGISTER);
         write_stores(begun >> REGISTER_BITS, address & -(uint64_t)size, zeros, size);
     }
@@ -224,11 +240,18 @@ void watch_accesses(struct qemu_instruction *instruction, size_t index, const ui
     uint32_t word = 0;
     memcpy(&word, bytes, size < sizeof word ? size : sizeof word);
     follows_zeroing = rules->zeroing.mask && (word & rules->zeroing.mask) == rules->zeroing.value;
-    if (follows_zeroing) {
+    const struct storage_instruction *storage = NULL;
+    if (rules->has_storage_operands)
+        storage = storage_instruction(qemu_plugin_insn_vaddr(instruction), bytes, size);
+    if (storage)
+        qemu_plugin_register_vcpu_insn_exec_cb(instruction, before_storing, CALLBACK_PLAIN,
+                                               (void *)storage);
+    if ((follows_zeroing |= storage != NULL)) {
         uintptr_t which = index << REGISTER_BITS | (word & ZERO_REGISTER);
         qemu_plugin_register_vcpu_insn_exec_cb(instruction, before_zeroing, CALLBACK_PLAIN,
                                                (void *)which);
-        return;
+        if (!storage || !executes_another(storage))
+            return;
     }
     uintptr_t header = ACCESS_HEADER | DETAIL_BITS(ACCESS_DETAIL(index, 0, 0));
     qemu_plugin_register_vcpu_mem_cb(instruction, read_virtual ? on_machine_access : on_access,

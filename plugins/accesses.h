@@ -10,11 +10,17 @@ void watch_accesses(struct qemu_instruction *, size_t index, const uint8_t *byte
 void guard_environment(uint64_t sp);
 /* For a store that no callback reported. */
 void write_stores(size_t instruction, uint64_t address, const uint8_t *bytes, size_t size);
-/* The same, of what memory holds now. */
+void write_loads(size_t instruction, uint64_t address, const uint8_t *bytes, size_t size);
+/* As write_stores, of what memory holds now. */
 void write_contents(size_t instruction, uint64_t address, uint64_t size);
 /* Says how much was loaded and stored since the last time. False if nothing was. */
 bool take_traffic(struct memory_change *);
 void finish_zeroing(void);
+
+/* storage_operands.c. The first gives NULL for any other instruction. */
+const struct storage_instruction *storage_instruction(uint64_t address, const uint8_t *, size_t);
+bool executes_another(const struct storage_instruction *);
+void write_storage_operands(size_t index, const struct storage_instruction *);
 
 /* syscall_effects.c */
 void before_effects(uint32_t number, const uint64_t arguments[6]);

@@ -142,7 +142,7 @@ struct pattern {
 struct memory_rules {
     uint64_t low, span; /* only accesses that touch low ... low + span are recorded */
     struct pattern zeroing; /* an instruction that clears an aligned block, with no callback */
-    uint32_t zeroed_bytes;
+    uint32_t zeroed_bytes, has_storage_operands;
     uint32_t red_zone;                   /* what a signal's frame spares below the stack pointer */
     uint16_t firsts[GUEST_SYSCALLS + 1]; /* where each syscall's effects start */
     struct memory_effect effects[MEMORY_EFFECTS];
@@ -212,8 +212,21 @@ struct guest {
 
 /* ---- System mode ---- */
 
-enum { MACHINE_PATTERNS = 8, KERNEL_HOOKS = 96, FIELD_STEPS = 3, ANSWER_BYTES = 1 << 16 };
+enum { MACHINE_PATTERNS = 12, KERNEL_HOOKS = 96, FIELD_STEPS = 3, ANSWER_BYTES = 1 << 16 };
 enum { VERDICT_SYSCALL = 1, VERDICT_TRAP_RETURN = 2 };
+
+/* Offsets from a signal handler's stack pointer. */
+struct saved_registers {
+    uint32_t pc, sp, result;
+};
+
+/* The architecture of a machine's 32-bit programs. */
+struct narrow {
+    uint32_t guest; /* its index, or 0 if there is none */
+    uint32_t stack_register, pc_register; /* the second is 0 unless it has registers of its own */
+    struct saved_registers frames[2];     /* without and with SA_SIGINFO */
+    uint16_t twins[GUEST_SYSCALLS];
+};
 
 /* The privileged side of an architecture. A register is its index among the general ones. */
 struct machine {
@@ -221,7 +234,8 @@ struct machine {
     uint32_t stack_register, result_register, number_register;
     uint32_t syscall_registers[6], call_registers[2];
     uint32_t syscall_jumps; /* QEMU does not treat a syscall as an exception */
-    uint32_t saved_pc, saved_sp, saved_result; /* offsets from a signal handler's stack pointer */
+    struct saved_registers frame;
+    struct narrow narrow;
     struct pattern traps[MACHINE_PATTERNS];
 };
 

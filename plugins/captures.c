@@ -113,7 +113,7 @@ static bool write_capture(const struct capture *capture, const uint64_t argument
 const struct syscall_rule *rule_for(int64_t number)
 {
     static const struct syscall_rule none;
-    return number >= 0 && number < GUEST_SYSCALLS ? &guest->syscalls[number] : &none;
+    return number >= 0 && number < GUEST_SYSCALLS ? &guest_at_hand()->syscalls[number] : &none;
 }
 
 unsigned write_captures(const struct syscall_rule *rule, unsigned wanted, bool on_return,

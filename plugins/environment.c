@@ -94,7 +94,7 @@ struct environment *initial_environment(uint64_t sp)
 {
     uint64_t arguments = 0;
     guest_word(sp, 0, &arguments);
-    return read_environment(sp + (1 + arguments + 1) * guest->word_size);
+    return read_environment(sp + (1 + arguments + 1) * guest_at_hand()->word_size);
 }
 
 /* ---- Accesses ---- */

@@ -80,7 +80,7 @@ size_t guest_write(uint64_t address, const void *buffer, size_t size)
 
 uint64_t guest_unsigned(uint64_t value)
 {
-    return guest->word_size == 4 ? (uint32_t)value : value;
+    return guest_at_hand()->word_size == 4 ? (uint32_t)value : value;
 }
 
 size_t guest_read(uint64_t address, void *buffer, size_t size)
@@ -93,7 +93,7 @@ size_t guest_read(uint64_t address, void *buffer, size_t size)
 bool guest_word(uint64_t array, size_t index, uint64_t *value)
 {
     uint8_t bytes[8];
-    size_t size = guest->word_size;
+    size_t size = guest_at_hand()->word_size;
     if (!array || guest_read(array + index * size, bytes, size) != size)
         return false;
     *value = 0;

@@ -25,7 +25,7 @@ uint32_t stack_writes_in(const uint8_t *code, size_t count, unsigned set)
     uint32_t verdicts = 0;
     const uint8_t *bytes = code + count;
     for (size_t i = 0; i < count; bytes += code[i++])
-        verdicts |= verdict_on(bytes, code[i], guest->stack_writes[set]);
+        verdicts |= verdict_on(bytes, code[i], guest_at_hand()->stack_writes[set]);
     if (verdicts & VERDICT_CONSTANT && verdicts & VERDICT_SKIPS)
         verdicts |= STACK_ADJUSTED;
     return verdicts & (STACK_ADJUSTED | STACK_SWITCHED);
@@ -36,7 +36,7 @@ static unsigned set_by_lengths(const uint8_t *code, size_t count, size_t trusted
 {
     const uint8_t *bytes = code + count;
     for (size_t i = 0; i < trusted; bytes += code[i++])
-        if (code[i] == 2 || first_word(bytes, 2) < guest->long_prefix)
+        if (code[i] == 2 || first_word(bytes, 2) < guest_at_hand()->long_prefix)
             return code[i] == 2;
     return UNDECIDED;
 }
@@ -45,7 +45,7 @@ size_t trim_last_instruction(uint8_t *code, size_t count, const uint8_t *end)
 {
     size_t given = code[count - 1];
     if (given > 2)
-        code[count - 1] = first_word(end - given, 2) < guest->long_prefix ? 2 : 4;
+        code[count - 1] = first_word(end - given, 2) < guest_at_hand()->long_prefix ? 2 : 4;
     return given - code[count - 1];
 }
 
@@ -55,7 +55,7 @@ unsigned instruction_set_of(const uint8_t *code, size_t count, size_t trusted)
 {
     static bool is_ruled_out[MODE_SEARCH_BYTES], was_seen[2];
     static unsigned latest;
-    if (!guest->long_prefix)
+    if (!guest_at_hand()->long_prefix)
         return 0;
     const uint8_t *file = self.registers;
     unsigned set = set_by_lengths(code, count, trusted), votes[2] = {0, 0};

@@ -13,6 +13,8 @@ enum { VCPU_HEADER_BYTES = 1 << 17 };
 
 ptrdiff_t pc_offset = -1;
 static ptrdiff_t sp_offset = -1;
+static ptrdiff_t width_offset; /* of the flag by which Arm runs 64-bit code */
+static const struct narrow *narrow;
 
 static uint64_t load(const void *file, ptrdiff_t offset)
 {
@@ -64,14 +66,25 @@ bool registers_locate(void *file, uint64_t address, const struct machine *machin
         /* x86 starts in real mode, where the program counter is an offset into a segment. */
         if (copy[at] == address || (copy[at] && copy[at] == (uint16_t)address)) {
             pc_offset = 8 * at;
+            narrow = &machine->narrow;
+            if (narrow->pc_register) /* It follows the next field, which has 32 bits or 64. */
+                width_offset = pc_offset + (copy[at + 1] >> 32 ? 12 : 16);
             return true;
         }
     }
     return false;
 }
 
+const uint32_t *registers_narrow(const void *file)
+{
+    return width_offset && !((const char *)file)[width_offset] ? file : NULL;
+}
+
 struct place registers_place(const void *file)
 {
+    const uint32_t *own = registers_narrow(file);
+    if (own)
+        return (struct place){own[narrow->pc_register], own[narrow->stack_register]};
     return (struct place){load(file, pc_offset), load(file, sp_offset)};
 }
 

@@ -34,6 +34,8 @@ bool registers_locate(void *file, uint64_t address, const struct machine *);
 
 extern ptrdiff_t pc_offset;
 
+/* In system mode: the registers that 32-bit code has for itself, while it runs. Otherwise NULL. */
+const uint32_t *registers_narrow(const void *file);
 struct place registers_place(const void *file);
 struct stack registers_stack(void);
 uint64_t registers_near_sp(ptrdiff_t registers);

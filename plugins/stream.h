@@ -14,6 +14,7 @@ enum { HOT_WORDS = ACCESS_WORDS }; /* the most that a hot callback writes */
 struct stream {
     struct slot *slot; /* until it is opened, and once detached: a slot with no room */
     void *registers;   /* QEMU's register file for this vCPU, if it was found */
+    const struct guest *narrow; /* while we deal with a 32-bit program in a machine */
     uint64_t paused_sp;
     uint32_t sample;   /* STACK_* reasons to record the stack pointer before the next block */
     uint32_t zeroing;  /* an instruction whose stores are still to be recorded (accesses.c) */
@@ -26,6 +27,12 @@ extern __thread struct stream self __attribute__((tls_model("initial-exec")));
 extern struct arena *arena;
 extern const struct guest *guest;
 extern uint32_t scope;
+
+/* The architecture of the code, or of the syscall, that is at hand. */
+static inline const struct guest *guest_at_hand(void)
+{
+    return self.narrow ? self.narrow : guest;
+}
 
 static inline void prefetch_for_writing(const void *address)
 {

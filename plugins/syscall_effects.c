@@ -23,14 +23,14 @@ static uint32_t *saved_for(const struct memory_effect *row)
 {
     if (!saved && !(saved = calloc(NEIGHBOURS, sizeof *saved)))
         abort();
-    return saved[(row - guest->memory.effects) % NEIGHBOURS];
+    return saved[(row - guest_at_hand()->memory.effects) % NEIGHBOURS];
 }
 
 static uint32_t read_int(uint64_t address)
 {
     uint32_t value = 0;
     guest_read(address, &value, sizeof value);
-    return guest->big_endian ? __builtin_bswap32(value) : value;
+    return guest_at_hand()->big_endian ? __builtin_bswap32(value) : value;
 }
 
 static uint64_t read_word(uint64_t array, size_t index)
@@ -69,7 +69,7 @@ static void wrote_sized(uint64_t address, uint64_t length_at, uint32_t room)
 /* QEMU gives the whole name, even if the caller had less room. */
 static void wrote_message(uint64_t message, uint64_t total)
 {
-    size_t word = guest->word_size;
+    size_t word = guest_at_hand()->word_size;
     write_contents(0, read_word(message, NAME), read_int(message + NAME_LENGTH * word));
     write_contents(0, message + NAME_LENGTH * word, sizeof(int32_t));
     wrote_vectors(read_word(message, VECTORS), read_word(message, VECTOR_COUNT), total);
@@ -79,7 +79,7 @@ static void wrote_message(uint64_t message, uint64_t total)
 
 static void wrote_messages(uint64_t message, uint64_t count)
 {
-    size_t word = guest->word_size;
+    size_t word = guest_at_hand()->word_size;
     for (size_t i = 0; i < count; i++, message += STRIDE * word) {
         wrote_message(message, read_int(message + RECEIVED * word));
         write_contents(0, message + RECEIVED * word, sizeof(int32_t));
@@ -190,12 +190,16 @@ static struct effect work_out(const struct memory_effect *row, struct call call)
                            row->size, row->step ? row->step : 1,    call.result};
 }
 
-#define FOR_EACH_EFFECT(row, number, call)                                                        \
-    if ((number) < GUEST_SYSCALLS)                                                                \
-        for (const struct memory_effect *row = guest->memory.effects + guest->memory.firsts[number]; \
-             row < guest->memory.effects + smaller(guest->memory.firsts[(number) + 1], MEMORY_EFFECTS); \
-             row++)                                                                               \
-            if (holds(row, call))
+static const struct memory_effect *first_row(uint64_t number)
+{
+    const struct memory_rules *rules = &guest_at_hand()->memory;
+    return rules->effects + smaller(rules->firsts[smaller(number, GUEST_SYSCALLS)], MEMORY_EFFECTS);
+}
+
+#define FOR_EACH_EFFECT(row, number, call)                                                     \
+    for (const struct memory_effect *row = first_row(number), *end = first_row(number + 1ull); \
+         row < end; row++)                                                                     \
+        if (holds(row, call))
 
 void before_effects(uint32_t number, const uint64_t arguments[6])
 {

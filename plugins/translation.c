@@ -33,8 +33,9 @@ static struct definition define_block(struct qemu_block *block, size_t first, si
     unsigned set = instruction_set_of(note.code, count, count - may_have_peeked);
     if (set && may_have_peeked)
         bytes -= trim_last_instruction(note.code, count, bytes);
-    write_note(REC_BLOCK, set | machine_mode, &note.block.note, bytes - (uint8_t *)&note);
-    uint32_t stack_writes = stack_writes_in(note.code, count, set || machine_mode);
+    unsigned mode = self.narrow ? 0 : machine_mode, width = self.narrow ? BLOCK_IS_NARROW : 0;
+    write_note(REC_BLOCK, set | mode | width, &note.block.note, bytes - (uint8_t *)&note);
+    uint32_t stack_writes = stack_writes_in(note.code, count, set || mode);
     return (struct definition){next_block_id++, address, stack_writes};
 }
 

@@ -115,6 +115,8 @@ enum {
     SWITCH_BY_EXEC = 2,  /* the kernel did not switch: the next thread is this one's new program */
     SWITCH_BY_SIGNAL = 4,
     WAKE_IS_NEW = 1,
+    BLOCK_IS_NARROW = 16, /* beside its instruction set */
+    SCOPE_IS_NARROW = 16,
 };
 
 #define DATA_WITHHELD UINT32_MAX /* as the byte count of REC_DATA */
@@ -209,6 +211,10 @@ static inline uint8_t print_of_word(uint32_t low_half)
 struct PACKED place {
     uint64_t pc, sp;
 };
+
+/* A 32-bit program's syscall on a 64-bit kernel has its number in so many bits. Above them stands 1
+ * plus the number of its 64-bit twin, or 513. */
+enum { NARROW_NUMBER_BITS = 20 };
 
 struct PACKED syscall_entry {
     uint32_t number;

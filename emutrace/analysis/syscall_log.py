@@ -16,6 +16,7 @@ from emutrace.replay.playback import Playback, Progress
 from emutrace.store.reader import RecordingReader
 from emutrace.store.roster import Roster
 from emutrace.syscalls.capture import Withheld
+from emutrace.syscalls.tables import as_made, narrow_of
 
 EXECS = ("execve", "execveat")
 
@@ -110,7 +111,8 @@ def _syscalls(
         batch, stacks = SyscallBatch.take(playback.engine), playback.engine.take("syscall_stacks")
         if wanted is not None:
             pairs = batch.rows[["scope", "number"]].tolist()
-            keep = [number in wanted[roster.scopes[scope].arch] for scope, number in pairs]
+            made = (as_made(by_name(roster.scopes[scope].arch), n) for scope, n in pairs)
+            keep = [number in wanted.get(guest.name, ()) for guest, number in made]
             batch = batch.where(np.array(keep, bool))
         places = batch.rows[["start", "pid", "tid", "stack", "stack_depth"]].tolist()
         for (time, pid, tid, at, depth), call in zip(places, batch.decoded(roster), strict=True):
@@ -123,5 +125,6 @@ def _syscalls(
 
 
 def _select(roster: Roster, expression: str) -> dict[str, frozenset[int]]:
-    guests = {scope.arch for scope in roster.scopes.values()}
-    return {name: syscalls.select(by_name(name), expression) for name in guests}
+    guests = [by_name(name) for name in sorted({each.arch for each in roster.scopes.values()})]
+    guests += list(map(narrow_of, guests)) if roster.machine else []
+    return {each.name: syscalls.select(each, expression, guests) for each in guests}

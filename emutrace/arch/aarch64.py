@@ -11,8 +11,10 @@ from emutrace.arch.base import (
     InstructionSet,
     Leaves,
     Machine,
+    Narrow,
     NewerCode,
     Pattern,
+    SavedRegisters,
     StackWrite,
     Switches,
     SyscallAbi,
@@ -77,9 +79,8 @@ MACHINE = Machine(
     registers_offset=64,  # After those of 32-bit mode.
     register_count=32,
     call_registers=(0, 1),
-    saved_pc=568,
-    saved_sp=560,
-    saved_result=312,
+    frame=SavedRegisters(pc=568, sp=560, result=312),
+    narrow=Narrow("arm", (SavedRegisters(92, 84, 32), SavedRegisters(220, 212, 160)), 15),
     trampoline=rb"[\x20-\x3f]\x20\x18\xd5",  # msr ttbr1_el1
 )
 

@@ -112,6 +112,22 @@ class Crossing(IntEnum):
     TRAP_RETURN = 2
 
 
+class SavedRegisters(NamedTuple):
+    """Where Linux saves these for a signal handler, from the handler's stack pointer."""
+
+    pc: int
+    sp: int
+    result: int
+
+
+class Narrow(NamedTuple):
+    """The 32-bit programs that a machine's kernel runs too."""
+
+    arch: str
+    frames: tuple[SavedRegisters, SavedRegisters]  # Without and with SA_SIGINFO.
+    pc_register: int = 0  # If they have registers of their own, at the start of QEMU's file.
+
+
 class Machine(NamedTuple):
     """The privileged side of an architecture. A register is its index among the general ones."""
 
@@ -124,10 +140,8 @@ class Machine(NamedTuple):
     registers_offset: int  # In QEMU's register file.
     register_count: int
     call_registers: tuple[int, int]
-    # Where Linux saves these for a signal handler, from the handler's stack pointer.
-    saved_pc: int
-    saved_sp: int
-    saved_result: int
+    frame: SavedRegisters
+    narrow: Narrow | None = None
     syscall_jumps: bool = False  # QEMU does not treat a syscall as an exception.
     options: tuple[str, ...] = ()  # Any more for QEMU.
     cpu_flags: str = ""  # To follow any model's name.
@@ -149,6 +163,7 @@ class AccessQuirks(NamedTuple):
     zeroing: tuple[int, int] = (0, 0)  # Clears an aligned block; its low bits name the register.
     zeroed_bytes: int = 0
     zeroed_bytes_by_cpu: tuple[tuple[str, int], ...] = ()  # In user mode, where they differ.
+    has_storage_operands: bool = False  # See plugins/storage_operands.c.
     red_zone: int = 0  # What a signal's frame spares below the stack pointer.
 
 

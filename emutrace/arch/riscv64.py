@@ -12,6 +12,7 @@ from emutrace.arch.base import (
     Machine,
     NewerCode,
     Pattern,
+    SavedRegisters,
     StackWrite,
     Switches,
     SyscallAbi,
@@ -87,9 +88,7 @@ MACHINE = Machine(
     registers_offset=0,
     register_count=32,
     call_registers=(10, 11),
-    saved_pc=304,
-    saved_sp=320,
-    saved_result=384,
+    frame=SavedRegisters(pc=304, sp=320, result=384),
     cpu_flags=",sstc=off",  # Its other timer, which is forgotten too.
     timer_register=0x2004000,
     firmware_files=("opensbi-riscv64-generic-fw_dynamic.bin",),

@@ -76,9 +76,10 @@ STACK_WRITES = (
 # mvcl, mvcle, mvc, nc, oc and xc; mvst and mvpg
 QUIRKS = AccessQuirks(
     unseen=(
-        *((0xFF, opcode) for opcode in (0x0E, 0xA8, 0xD2, 0xD4, 0xD6, 0xD7)),
-        *((0xFFFF, opcode) for opcode in (0x55B2, 0x54B2)),
-    )
+        *((0xFF, opcode) for opcode in (0x0E, 0xA8)),  # mvcl, mvcle
+        *((0xFFFF, opcode) for opcode in (0x55B2, 0x54B2)),  # mvst, mvpg
+    ),
+    has_storage_operands=True,
 )
 
 GRAMMAR = Grammar(

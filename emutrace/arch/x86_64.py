@@ -14,7 +14,9 @@ from emutrace.arch.base import (
     InstructionSet,
     Leaves,
     Machine,
+    Narrow,
     Pattern,
+    SavedRegisters,
     StackWrite,
     Switches,
     SyscallAbi,
@@ -174,6 +176,7 @@ MACHINE = Machine(
     exit_code=bytes.fromhex("b83c000000 31ff 0f05"),  # mov eax, 60; xor edi, edi; syscall
     crossings=(
         (0xFFFFFFFF, 0x050F, Crossing.SYSCALL),
+        (0xFFFFFFFF, 0x340F, Crossing.SYSCALL),  # sysenter
         (0xFFFFFFFF, 0x070F, Crossing.TRAP_RETURN),  # sysret
         (0xFFFFFFFF, 0x070F48, Crossing.TRAP_RETURN),
         (0xFFFFFFFF, 0xCF, Crossing.TRAP_RETURN),  # iret
@@ -184,9 +187,8 @@ MACHINE = Machine(
     registers_offset=0,
     register_count=16,
     call_registers=(7, 6),
-    saved_pc=176,
-    saved_sp=168,
-    saved_result=152,
+    frame=SavedRegisters(pc=176, sp=168, result=152),
+    narrow=Narrow("i386", (SavedRegisters(64, 36, 52), SavedRegisters(220, 192, 208))),
     syscall_jumps=True,
     options=("-global", "apic.vapic=off"),  # It is for Windows, and hangs a step backwards.
     kernel_adds_devices=True,

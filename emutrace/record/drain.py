@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from emutrace import native, wire
-from emutrace.arch import Arch
+from emutrace.arch import Arch, by_name
 from emutrace.errors import EmutraceError
 from emutrace.guest.qemu import Qemu
 from emutrace.record.guest_table import (
@@ -20,6 +20,7 @@ from emutrace.record.guest_table import (
     describe_guest,
     describe_machine,
     describe_memory,
+    describe_narrow,
 )
 from emutrace.record.secrecy import Secrecy
 
@@ -107,15 +108,19 @@ class Drain:
             describe_guest(arch, table)
             describe_memory(arch, self.access_rules, table.memory)
             self.secrecy.describe(table.secrets)
-            if arch.machine:
-                describe_machine(arch.machine, arch.syscall_abi, self.system.machine)
             self._guests.append(arch)
             self._tables.append((table, bytes(table)))
         return {"arena": str(self.status().arena_id), "guest": str(self._guests.index(arch))}
 
     def plugin_options(self, qemu: Qemu, arch: Arch, **more: str) -> tuple[str, ...]:
         """Give a system emulator's options that load the plugin for this drain."""
-        return ("-plugin", qemu.plugin_option(**self.plugin_arguments(arch), **more))
+        assert arch.machine
+        arguments, table = self.plugin_arguments(arch), self.system.machine
+        describe_machine(arch.machine, arch.syscall_abi, table)
+        if narrow := arch.machine.narrow:
+            index = int(self.plugin_arguments(by_name(narrow.arch))["guest"])
+            describe_narrow(arch, narrow, index, table.narrow)
+        return ("-plugin", qemu.plugin_option(**arguments, **more))
 
     def notes(self) -> bytes:
         words = c_size_t()

@@ -1,11 +1,12 @@
 """Puts an architecture into the tables that drive the plugin."""
 
+import re
 from itertools import accumulate, chain
 from typing import NamedTuple
 
 from emutrace import syscalls, wire
-from emutrace.arch import Arch, Machine
-from emutrace.arch.base import SyscallAbi
+from emutrace.arch import Arch, Machine, by_name
+from emutrace.arch.base import Narrow, SyscallAbi
 from emutrace.syscalls.effects import effects
 from emutrace.syscalls.waits import TARGETS, WAITS
 from emutrace.wire import FileRole, Role
@@ -21,7 +22,7 @@ ROLES = {
     **dict.fromkeys(("fork", "vfork"), Role.FORK),
     "clone": Role.CLONE,
     "clone3": Role.CLONE3,
-    "rt_sigreturn": Role.SIGRETURN,
+    **dict.fromkeys(("sigreturn", "rt_sigreturn"), Role.SIGRETURN),
     **dict.fromkeys(syscalls.LOOK_UPS, Role.STAT),
     "write": Role.WRITE,
     **dict.fromkeys(("read", "pread64", "readv", "preadv", "preadv2"), Role.READ),
@@ -32,6 +33,12 @@ FILE_ROLES = {
     "ftruncate64": FileRole.FTRUNCATE,
     **dict.fromkeys(("renameat", "renameat2"), FileRole.RENAME),
     "pkey_mprotect": FileRole.MPROTECT,
+}
+# What a 64-bit kernel calls the syscalls of 32-bit programs.
+NARROW_ENDING = r"(_time64|_64|64|32)$"
+WIDE_NAMES = {
+    **{"mmap2": "mmap", "ugetrlimit": "getrlimit", "_llseek": "lseek", "_newselect": "select"},
+    **{"fstatat64": "newfstatat", "sigreturn": "rt_sigreturn", "waitpid": "wait4"},
 }
 
 
@@ -100,7 +107,7 @@ def describe_memory(arch: Arch, rules: AccessRules, table: wire.MemoryRules) -> 
     quirks, model = arch.quirks, (rules.user_cpu or "").partition(",")[0]
     table.zeroing = wire.Pattern(*quirks.zeroing)
     table.zeroed_bytes = dict(quirks.zeroed_bytes_by_cpu).get(model, quirks.zeroed_bytes)
-    table.red_zone = quirks.red_zone
+    table.red_zone, table.has_storage_operands = quirks.red_zone, quirks.has_storage_operands
     by_number = effects(arch, rules.stores)
     listed = [by_number.get(number, ()) for number in range(wire.GUEST_SYSCALLS)]
     table.firsts[1:] = list(accumulate(map(len, listed)))
@@ -110,7 +117,20 @@ def describe_memory(arch: Arch, rules: AccessRules, table: wire.MemoryRules) -> 
 
 def describe_machine(machine: Machine, abi: SyscallAbi, table: wire.Machine) -> None:
     for name, *_ in table._fields_:
-        if name != "traps":
+        if name not in ("narrow", "traps"):
             setattr(table, name, getattr(abi if name in abi._fields else machine, name))
     for index, crossing in enumerate(machine.crossings):
         table.traps[index] = wire.Pattern(*crossing)
+
+
+def describe_narrow(arch: Arch, narrow: Narrow, guest_index: int, table: wire.Narrow) -> None:
+    guest = by_name(narrow.arch)
+    table.guest, table.pc_register, table.frames = guest_index, narrow.pc_register, narrow.frames
+    table.stack_register = guest.syscall_abi.stack_register
+    numbers = {name: number for number, name in syscalls.names(arch).items()}
+    for number in range(wire.GUEST_SYSCALLS):
+        name = syscalls.name(guest, number)
+        twin = numbers.get(
+            name, numbers.get(WIDE_NAMES.get(name) or re.sub(NARROW_ENDING, "", name))
+        )
+        table.twins[number] = wire.GUEST_SYSCALLS if twin is None else twin

@@ -58,7 +58,8 @@ void on_trap(struct engine *engine, struct thread *thread, struct place place, e
         state->pending, place, context->frames.count, .trap = 1 + kind, .in_user = state->in_user};
     state->in_user = false;
     if (kind == TRAP_SYSCALL) {
-        uint32_t function = STAND_IN_SYSCALLS + MIN(state->syscall.number, NAMED_SYSCALLS);
+        uint32_t number = state->syscall.number, twin = number >> NARROW_NUMBER_BITS;
+        uint32_t function = STAND_IN_SYSCALLS + MIN(twin ? twin - 1 : number, NAMED_SYSCALLS);
         push_stand_in(engine, thread, function, place.sp)->start = state->syscall_start;
     } else {
         push_stand_in(engine, thread,

@@ -10,7 +10,7 @@ from emutrace.syscalls.pointers import Pointer, Reader
 from emutrace.syscalls.scalars import U32, Converter, Scalars
 from emutrace.syscalls.signatures import HALVES, WIDE, Catalog, Parameter, Signature, parse_type
 from emutrace.syscalls.strings import show
-from emutrace.syscalls.tables import names
+from emutrace.syscalls.tables import as_made, names
 
 MAX_ERRNO = 4095
 RESTART = -512  # QEMU will run the call again, after a signal handler.
@@ -140,6 +140,7 @@ def decode(
     arch: Arch, number: int, arguments: Sequence[int], result: int | None, memory: Memory
 ) -> Decoded:
     """Decode a call from its six registers, its signed result and what `captures` asked for."""
+    arch, number = as_made(arch, number)
     if arch.name not in _decoders:
         _decoders[arch.name] = _Decoder(arch)
     return _decoders[arch.name].decode(number, arguments, result, memory)

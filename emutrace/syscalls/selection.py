@@ -1,5 +1,6 @@
 """Filters such as "openat,read", "%network" and "!%memory"."""
 
+from collections.abc import Iterable
 from difflib import get_close_matches
 
 from emutrace.arch import Arch
@@ -10,10 +11,10 @@ from emutrace.syscalls.tables import names, rows
 CLASS_OF_KIND = {"path": "file", "fd": "desc", "dirfd": "desc", "fds": "desc"}
 
 
-def select(arch: Arch, expression: str) -> frozenset[int]:
+def select(arch: Arch, expression: str, others: Iterable[Arch] = ()) -> frozenset[int]:
     """Find the syscalls that a comma-separated list of names, %classes and numbers stands for.
 
-    A leading "!" gives all the others.
+    A leading "!" gives all the rest. A name may be one that only `others` have.
     """
     known = _terms(arch)
     listed = expression.strip()
@@ -23,7 +24,7 @@ def select(arch: Arch, expression: str) -> frozenset[int]:
             chosen |= known[term]
         elif term.isdecimal() and len(term) < 20:
             chosen.add(int(term))
-        else:
+        elif not any(term in names(each).values() for each in others):
             raise EmutraceError(_complaint(arch, term, known))
     return frozenset(known["all"] - chosen if listed.startswith("!") else chosen)
 

@@ -7,9 +7,10 @@ from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
 
-from emutrace.arch import Arch
+from emutrace.arch import Arch, by_name
 
 FIRST_REAL_TIME_SIGNAL = 32
+NARROW_NUMBER_BITS, TWINS = 20, 513  # See plugins/wire.h.
 
 
 def rows(table: str) -> list[list[str]]:
@@ -28,8 +29,20 @@ def names(arch: Arch) -> Mapping[int, str]:
     return _names(arch.name)
 
 
+def narrow_of(arch: Arch) -> Arch:
+    """Give the architecture of the 32-bit syscalls that a process of this one can make."""
+    return by_name(arch.machine.narrow.arch) if arch.machine and arch.machine.narrow else arch
+
+
+def as_made(arch: Arch, recorded: int) -> tuple[Arch, int]:
+    """Give the architecture and the number that a recorded number stands for."""
+    twin, number = divmod(recorded, 1 << NARROW_NUMBER_BITS)
+    return (narrow_of(arch), number) if 0 < twin <= TWINS else (arch, recorded)
+
+
 def name(arch: Arch, number: int) -> str:
     """Name one syscall; an unknown one goes by its number."""
+    arch, number = as_made(arch, number)
     return _names(arch.name).get(number) or str(number)
 
 

@@ -104,7 +104,7 @@ static uint32_t alias_of(uint32_t id, uint64_t pc)
 
 static __attribute__((noinline)) void write_anywhere(uint64_t key)
 {
-    uint64_t pc = program_counter(self.registers);
+    uint64_t pc = registers_place(self.registers).pc;
     uint32_t id = key & ID_MASK;
     write_block(key_of(id, pc) == key || pc < REAL_MODE_LIMIT ? id : alias_of(id, pc));
 }
@@ -173,8 +173,10 @@ void on_system_translation(struct qemu_block *block)
     note_page_of(block);
     watch_hook(block, address, false);
     machine_mode = mode_at(address);
+    self.narrow = is_narrow_code(address) ? narrow_guest() : NULL;
     if (is_tracing)
         attach_translation(block, describe_block(block));
+    self.narrow = NULL;
     atomic_flag_clear(&is_describing);
     watch_hook(block, address, true);
     watch_last_instruction(block);

@@ -88,15 +88,18 @@ static bool shares_stack(enum syscall_role role, const uint64_t arguments[6], ui
     return role >= ROLE_FORK && role <= ROLE_CLONE3 && (!stack || stack == sp);
 }
 
-void begin_syscall(uint64_t instruction, uint64_t sp)
+static struct syscall_entry wide_syscall(void)
 {
-    if (is_kernel_address(instruction))
-        return;
-    struct kernel_task *task = here.vcpu->task;
-    uint64_t *arguments = task->syscall.arguments;
     struct syscall_entry entry = {.number = general_register(machine->number_register)};
     for (int i = 0; i < 6; i++)
-        entry.arguments[i] = arguments[i] = general_register(machine->syscall_registers[i]);
+        entry.arguments[i] = general_register(machine->syscall_registers[i]);
+    return entry;
+}
+
+static void begin(struct syscall_entry entry, uint64_t instruction, uint64_t sp)
+{
+    struct kernel_task *task = here.vcpu->task;
+    uint64_t *arguments = memcpy(task->syscall.arguments, entry.arguments, sizeof entry.arguments);
     const struct syscall_rule *rule = rule_for(entry.number);
     task->has_made_syscall = true;
     if (rule->role == ROLE_STAT)
@@ -114,34 +117,58 @@ void begin_syscall(uint64_t instruction, uint64_t sp)
         task->given_to_exec = read_environment(arguments[rule->role == ROLE_EXECVE ? 2 : 3]);
     task->syscall.period = period;
     task->syscall.number = entry.number;
+    task->syscall.is_narrow = self.narrow;
     task->syscall.instruction = instruction;
     task->syscall.sp = sp;
     task->syscall.shares_stack = shares_stack(rule->role, arguments, sp);
     write_stamp(0);
+    if (self.narrow)
+        entry.number = narrow_number_to_record(entry.number);
     write_event(REC_SYSCALL, 0, &entry, sizeof entry);
     unsigned wanted = ALL_CAPTURES | NO_PREVIEWS * (is_unpacking && rule->role == ROLE_WRITE);
     task->syscall.missed_captures = write_captures(rule, wanted, false, arguments, 0);
 }
 
+void begin_syscall(uint64_t instruction, uint64_t sp, enum syscall_way way)
+{
+    if (is_kernel_address(instruction))
+        return;
+    self.narrow = way == WIDE_SYSCALL ? NULL : narrow_guest();
+    bool is_fast = way == FAST_NARROW_SYSCALL;
+    begin(self.narrow ? narrow_syscall(sp, is_fast) : wide_syscall(), instruction, sp);
+    self.narrow = NULL;
+}
+
+/* A 32-bit handler has one of two kinds of frame. */
+static const struct saved_registers *frame_at(const struct kernel_task *task, uint64_t sp)
+{
+    const struct saved_registers *frames = machine->narrow.frames;
+    if (!task->is_narrow)
+        return &machine->frame;
+    return &frames[read_number(sp + frames[1].sp, 4) == task->syscall.sp];
+}
+
 /* If a signal handler starts instead, what the syscall left is in the handler's frame. */
 static int64_t result_of(const struct kernel_task *task, struct place place)
 {
-    uint64_t result = general_register(machine->result_register);
+    uint64_t result = self.narrow ? narrow_register(self.narrow->abi.result_register)
+                                  : general_register(machine->result_register);
+    size_t word = task->is_narrow ? 4 : 8;
     for (int i = 0; place.sp != task->syscall.sp && i < MOST_NESTED_HANDLERS; i++) {
-        result = read_number(place.sp + machine->saved_result, 8);
-        place = (struct place){read_number(place.sp + machine->saved_pc, 8),
-                               read_number(place.sp + machine->saved_sp, 8)};
+        const struct saved_registers *saved = frame_at(task, place.sp);
+        result = read_number(place.sp + saved->result, word);
+        place = (struct place){read_number(place.sp + saved->pc, word),
+                               read_number(place.sp + saved->sp, word)};
     }
+    if (self.narrow)
+        result = (int64_t)(uint32_t)(result + MAX_ERRNO) - MAX_ERRNO; /* Only errors have a sign. */
     if (place.sp != task->syscall.sp)
         return 0; /* Only an exec leads to another stack. */
     return place.pc % PAGE == task->syscall.instruction % PAGE ? RESULT_RESTART : (int64_t)result;
 }
 
-bool end_syscall(struct resume *resume, unsigned *detail)
+static bool end(struct kernel_task *task, struct resume *resume, unsigned *detail)
 {
-    struct kernel_task *task = here.vcpu->task;
-    if (task->syscall.period != period)
-        return !task->is_kernels;
     task->syscall.period = 0;
     free(task->given_to_exec);
     task->given_to_exec = NULL;
@@ -162,4 +189,15 @@ bool end_syscall(struct resume *resume, unsigned *detail)
         write_effects(task->syscall.number, task->syscall.arguments, resume->result, task->scope);
     }
     return true;
+}
+
+bool end_syscall(struct resume *resume, unsigned *detail)
+{
+    struct kernel_task *task = here.vcpu->task;
+    if (task->syscall.period != period)
+        return !task->is_kernels;
+    self.narrow = task->syscall.is_narrow ? narrow_guest() : NULL;
+    bool goes_on = end(task, resume, detail);
+    self.narrow = NULL;
+    return goes_on;
 }

@@ -6,6 +6,7 @@
  *   vcpus.c     telling vCPUs apart
  *   traps.c     exceptions, interrupts, and the returns from them
  *   syscalls.c  Linux's syscalls, and those by which a guest talks to us
+ *   narrow.c    32-bit programs
  *   hooks.c     the kernel functions that switch, wake, make and end tasks
  *   files.c     the kernel functions that read files
  *   variables.c the program's environment
@@ -33,12 +34,14 @@ struct kernel_task {
     uint32_t signal;      /* the last that was sent to it */
     uint64_t signal_rank; /* among a process's threads, the highest took the fatal signal */
     bool is_bystander;    /* another took it */
+    bool is_narrow;  /* it runs a 32-bit program */
     bool is_kernels; /* the kernel made it for itself, so it reaches user mode only by an exec */
     struct {
         uint32_t period; /* 0 outside a syscall */
         uint32_t number, missed_captures;
         uint64_t arguments[6];
         uint64_t instruction, sp;
+        bool is_narrow;
         bool shares_stack; /* a child would go on in the caller's frames */
         bool reads_private; /* a file that others can't read */
     } syscall;
@@ -56,7 +59,7 @@ struct vcpu {
 };
 
 /* An instruction that has begun, and whose outcome shows only when the registers are next whole. */
-enum unsettled { SETTLED, MAKING_SYSCALL, RETURNING };
+enum unsettled { SETTLED, MAKING_SYSCALL, MAKING_NARROW_SYSCALL, RETURNING };
 
 struct vcpu_thread {
     struct vcpu *vcpu;
@@ -110,9 +113,19 @@ void write_task(void);
 
 /* syscalls.c */
 void set_feed(int descriptor);
-void begin_syscall(uint64_t instruction, uint64_t sp);
+enum syscall_way { WIDE_SYSCALL, NARROW_SYSCALL, FAST_NARROW_SYSCALL };
+void begin_syscall(uint64_t instruction, uint64_t sp, enum syscall_way);
 /* For a return to user mode. False if it was the start of a new program. */
 bool end_syscall(struct resume *, unsigned *detail);
+
+/* narrow.c */
+const struct guest *narrow_guest(void); /* NULL if the machine has none */
+uint32_t narrow_register(int32_t from_sp);
+bool is_narrow_stack(uint64_t sp); /* that of a new program */
+bool is_narrow_code(uint64_t address);
+bool is_fast_narrow_syscall(uint64_t instruction);
+struct syscall_entry narrow_syscall(uint64_t sp, bool is_fast);
+uint32_t narrow_number_to_record(uint32_t number);
 
 /* hooks.c */
 void watch_hook(struct qemu_block *, uint64_t address, bool after_block);

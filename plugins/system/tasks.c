@@ -135,7 +135,7 @@ static void note_scope(struct kernel_task *task, enum scope_origin origin, uint3
     note.scope = (struct scope_note){{.scope = task->scope}, parent, task->pid};
     ssize_t size = arguments ? read_strings(arguments, note.command, COMMAND_BYTES) : 0;
     /* The detail also gives the bytes of padding, which look like empty arguments. */
-    unsigned detail = origin | (size > 0 ? -size & 3 : 0) << 2;
+    unsigned detail = origin | (size > 0 ? -size & 3 : 0) << 2 | task->is_narrow * SCOPE_IS_NARROW;
     write_note(REC_SCOPE, detail, &note.scope.note, sizeof note.scope + (size > 0 ? size : 0));
     task->is_announced = true;
 }
@@ -166,6 +166,7 @@ struct kernel_task *add_child(uint64_t address)
     bool is_process = child->pid == child->tid;
     child->scope = is_process ? ++arena->scopes : parent->scope;
     child->environment = parent->environment;
+    child->is_narrow = parent->is_narrow;
     if (!is_tracing)
         return child;
     /* A syscall that began before tracing did leaves the child with frames that we never saw. */
@@ -190,8 +191,11 @@ void start_program(uint64_t sp)
     task->born = period;
     task->is_kernels = false;
     task->name[0] = 0;
+    task->is_narrow = is_narrow_stack(sp);
+    self.narrow = task->is_narrow ? narrow_guest() : NULL;
     task->environment = record_accesses ? initial_environment(sp) : NULL;
     task->tid = task->pid; /* even if another thread made the exec */
-    note_scope(task, SCOPE_EXECED, before, sp + guest->word_size);
+    note_scope(task, SCOPE_EXECED, before, sp + guest_at_hand()->word_size);
+    self.narrow = NULL;
     write_task();
 }

@@ -29,7 +29,8 @@ void write_task(void)
 {
     struct kernel_task *running = here.vcpu->task;
     announce_task(running);
-    struct task task = {running->scope, running->pid, running->tid, guest->return_slot};
+    const struct guest *its = running->is_narrow ? narrow_guest() : guest;
+    struct task task = {running->scope, running->pid, running->tid, its->return_slot};
     unsigned detail = TASK_HAS_REGISTERS | TASK_IN_SYSTEM | (here.vcpu - vcpus) << TASK_CPU_SHIFT;
     detail |= (running->born != period) * TASK_IS_OLD | here.vcpu->in_user * TASK_IN_USER;
     write_event(REC_TASK, detail, &task, sizeof task);
@@ -75,16 +76,31 @@ static void settle_return(struct place place)
     unsigned detail = vcpu->in_user ? RESUME_IN_USER : 0;
     if (vcpu->in_user && is_kernels && !end_syscall(&resume, &detail))
         start_program(place.sp);
+    if (vcpu->in_user && vcpu->task->is_narrow)
+        resume.signal = narrow_register(narrow_guest()->signal_register);
     write_event(REC_RESUME, detail, &resume, sizeof resume);
 }
 
-static void settle_syscall(struct place place)
+static bool jumps(enum unsettled what)
 {
-    begin_syscall(here.instruction, place.sp);
+    return what == MAKING_SYSCALL && machine->syscall_jumps;
+}
+
+static void settle_syscall(struct place place, enum unsettled what)
+{
+    enum syscall_way way = what == MAKING_NARROW_SYSCALL ? NARROW_SYSCALL : WIDE_SYSCALL;
+    if (jumps(what) && is_fast_narrow_syscall(here.instruction)) {
+        way = FAST_NARROW_SYSCALL;
+        here.instruction += SYSCALL_BYTES; /* The kernel acts as if the slow kind had run. */
+        if (is_kernel_address(place.sp))   /* after sysenter */
+            place.sp = narrow_register(narrow_guest()->abi.argument_registers[5]);
+    }
+    begin_syscall(here.instruction, place.sp, way);
     watch.is_in_syscall = is_tracing && here.vcpu->in_user;
-    if (!machine->syscall_jumps)
+    if (!jumps(what))
         return;
-    syscall_vector = place.pc;
+    if (way == WIDE_SYSCALL)
+        syscall_vector = place.pc;
     if (is_tracing)
         write_trap((struct place){here.instruction + SYSCALL_BYTES, place.sp},
                    watch.is_in_syscall ? TRAP_SYSCALL : TRAP_EXCEPTION);
@@ -104,8 +120,8 @@ static void settle(struct place place)
     self.sample = 0;
     enum unsettled what = here.unsettled;
     here.unsettled = SETTLED;
-    if (what == MAKING_SYSCALL)
-        settle_syscall(place);
+    if (what == MAKING_SYSCALL || what == MAKING_NARROW_SYSCALL)
+        settle_syscall(place, what);
     else if (what == RETURNING && is_tracing)
         settle_return(place);
 }
@@ -152,6 +168,8 @@ void enter_vcpu(unsigned index, void *registers)
 static __attribute__((noinline)) void begin_instruction(unsigned index, uint64_t address,
                                                         void *registers, enum unsettled what)
 {
+    if (what == MAKING_NARROW_SYSCALL && machine->narrow.pc_register && !registers_narrow(registers))
+        return; /* To Arm's 64-bit code, those bytes mean something else. */
     adopt_vcpu(index, registers);
     here.unsettled = what;
     here.instruction = address;
@@ -161,6 +179,11 @@ static __attribute__((noinline)) void begin_instruction(unsigned index, uint64_t
 static void on_syscall_instruction(unsigned index, void *address)
 {
     begin_instruction(index, (uintptr_t)address, registers_of_caller(), MAKING_SYSCALL);
+}
+
+static void on_narrow_syscall_instruction(unsigned index, void *address)
+{
+    begin_instruction(index, (uintptr_t)address, registers_of_caller(), MAKING_NARROW_SYSCALL);
 }
 
 static void on_return_instruction(unsigned index, void *address)
@@ -176,7 +199,7 @@ static void on_syscall_vector(unsigned index, UNUSED void *data)
 void watch_last_instruction(struct qemu_block *block)
 {
     uint64_t start = qemu_plugin_insn_vaddr(qemu_plugin_tb_get_insn(block, 0));
-    if (machine->syscall_jumps && here.unsettled == MAKING_SYSCALL)
+    if (jumps(here.unsettled))
         syscall_vector = start;
     if (start == syscall_vector && start && !is_tracing)
         qemu_plugin_register_vcpu_tb_exec_cb(block, on_syscall_vector, CALLBACK_PLAIN, NULL);
@@ -191,6 +214,10 @@ void watch_last_instruction(struct qemu_block *block)
         qemu_plugin_register_vcpu_insn_exec_cb(
             last, verdict == VERDICT_SYSCALL ? on_syscall_instruction : on_return_instruction,
             CALLBACK_PLAIN, (void *)qemu_plugin_insn_vaddr(last));
+    else if (is_tracing && narrow_guest() && !is_kernel_address(start) &&
+             verdict_on(bytes, size, narrow_guest()->abi.instructions))
+        qemu_plugin_register_vcpu_insn_exec_cb(last, on_narrow_syscall_instruction, CALLBACK_PLAIN,
+                                               (void *)qemu_plugin_insn_vaddr(last));
 }
 
 /* ---- Detours ---- */
@@ -202,7 +229,7 @@ static void on_siglongjmp(sigjmp_buf target, int value)
         struct place place = registers_place(self.registers);
         if (here.unsettled == RETURNING && place.pc == here.instruction)
             here.unsettled = SETTLED; /* The return itself failed. */
-        else if (here.unsettled == RETURNING || (here.unsettled && machine->syscall_jumps))
+        else if (here.unsettled == RETURNING || jumps(here.unsettled))
             settle(place); /* It was the fetch of the next block that failed. */
         if (is_tracing)
             write_event(REC_LEFT, 0, &place, sizeof place);
@@ -225,7 +252,8 @@ static void before_lock(void)
     struct place place = registers_place(self.registers);
     bool is_back_in_user = here.unsettled == RETURNING && is_kernel_address(here.instruction) &&
                            !is_kernel_address(place.pc);
-    if (here.period == period && (is_back_in_user || here.unsettled == MAKING_SYSCALL))
+    bool is_calling = here.unsettled == MAKING_SYSCALL || here.unsettled == MAKING_NARROW_SYSCALL;
+    if (here.period == period && (is_back_in_user || is_calling))
         settle(place);
     FOR_EACH_OWN_VCPU(vcpu) {
         vcpu->before_lock = registers_place(vcpu->registers);

@@ -5,7 +5,7 @@ import os
 import pytest
 
 import emutrace
-from tests.support import MAIN_ARCHES
+from tests.support import MAIN_ARCHES, MORE_ARCHES
 
 SIZE = 3 * 8192
 
@@ -20,7 +20,7 @@ def check_snapshots(recording, printed):
         assert found.data == printed[index * SIZE :][:SIZE]
 
 
-@pytest.mark.parametrize("guest", [*MAIN_ARCHES, "arm", "i386"])
+@pytest.mark.parametrize("guest", [*MAIN_ARCHES, *MORE_ARCHES])
 def test_memset_and_memcpy_leave_no_gap(build, trace, capfdbinary, guest):
     recording = trace(build("memory/snapshots.c", guest, "-O1", "-static"), mem=True)
     check_snapshots(recording, capfdbinary.readouterr().out)
@@ -39,12 +39,9 @@ def test_a_processor_that_clears_larger_blocks(build, trace, capfdbinary):
     check_snapshots(recording, capfdbinary.readouterr().out)
 
 
-@pytest.mark.parametrize(("guest", "model"), [("aarch64", "max"), ("s390x", "qemu")])
-def test_instructions_that_hide_their_accesses_are_reported(
-    build, trace, capfdbinary, guest, model
-):
-    program = build("memory/snapshots.c", guest, "-O1", "-static")
-    (gap,) = trace(program, mem=True, environment={**os.environ, "QEMU_CPU": model}).access_gaps()
+def test_instructions_that_hide_their_accesses_are_reported(build, trace, capfdbinary):
+    program = build("memory/snapshots.c", "aarch64", "-O1", "-static")
+    (gap,) = trace(program, mem=True, environment={**os.environ, "QEMU_CPU": "max"}).access_gaps()
     assert "some are missing" in gap
 
 

@@ -10,8 +10,10 @@ from pathlib import Path
 
 from emutrace import symbols, syscalls, wire
 from emutrace.arch import KERNEL_HALF, Arch
+from emutrace.guest.elf import is_elf_for
 from emutrace.store.code import NAMED_SYSCALLS, STAND_IN_NAMES, Function, Module
 from emutrace.symbols.kernel import Kernel, LoadedModule, ModuleFinder
+from emutrace.syscalls.tables import narrow_of
 from emutrace.tracing.codebook import Translation
 from emutrace.tracing.machine import hooks
 from emutrace.tracing.machine.known_files import PAGE, FilePage, FileSet, KnownFiles
@@ -136,7 +138,12 @@ class Naming:
 
     def _add(self, place: Place, block: Translation) -> None:
         self._translations.append((place, block))
-        self.ids.append(self._session.codebook.block_id(self._arch, *place, block))
+        arch, plain = self._arch_of(block), block.instruction_set & ~wire.BLOCK_IS_NARROW
+        block = block if arch is self._arch else block._replace(instruction_set=plain)
+        self.ids.append(self._session.codebook.block_id(arch, *place, block))
+
+    def _arch_of(self, block: Translation) -> Arch:
+        return narrow_of(self._arch) if block.instruction_set & wire.BLOCK_IS_NARROW else self._arch
 
     def _place_of(self, block: Translation) -> Place:
         address = block.address
@@ -149,7 +156,7 @@ class Naming:
             return self._unnamed("[kernel]", "kernel" if self._core else "firmware"), 0
         if not self._core or address in self._machine.firmware:
             return self._unnamed("[firmware]", "firmware"), 0
-        return self._unnamed("[anonymous]", "user"), 0
+        return self._unnamed("[anonymous]", "user", self._arch_of(block)), 0
 
     def _in_file(self, page: int) -> Place | None:
         if not (found := self._file_pages.get(page)):
@@ -180,11 +187,12 @@ class Naming:
 
     def _add_file(self, path: Path) -> OpenModule:
         space = "user" if self._core else "firmware"
-        return self._session.modules.file(str(path), self._arch, self._software.sysroot, space)
+        arch = narrow_of(self._arch) if is_elf_for(path, narrow_of(self._arch)) else self._arch
+        return self._session.modules.file(str(path), arch, self._software.sysroot, space)
 
-    def _add_unnamed(self, name: str, space: str) -> OpenModule:
+    def _add_unnamed(self, name: str, space: str, arch: Arch | None = None) -> OpenModule:
         return self._session.modules.add(
-            Module(name, None, None, self._arch.name, space), None, None
+            Module(name, None, None, (arch or self._arch).name, space), None, None
         )
 
     def _add_loaded(self, loaded: LoadedModule | _Trampoline) -> OpenModule:

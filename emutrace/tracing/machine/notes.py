@@ -5,6 +5,7 @@ import re
 from emutrace import wire
 from emutrace.arch import Arch
 from emutrace.store.roster import Scope
+from emutrace.syscalls.tables import narrow_of
 from emutrace.text import from_guest
 from emutrace.tracing.codebook import Translation
 from emutrace.tracing.machine.naming import Naming, Software
@@ -65,10 +66,11 @@ class MachineNotes:
             self.naming.on_question(address, payload[wire.PAGE_NOTE.size :][:detail])
             self._drain.answer()
         elif kind == Kind.SCOPE:
-            origin, padding = Origin(detail & 3), detail >> 2
+            origin, padding = Origin(detail & 3), detail >> 2 & 3
             words = payload[wire.SCOPE_NOTE.size : len(payload) - padding].removesuffix(b"\0")
             command = tuple(from_guest(words).split("\0")) if words else ()
-            self._on_scope(origin, command, *wire.SCOPE_NOTE.unpack_from(payload))
+            arch = narrow_of(self._arch) if detail & wire.SCOPE_IS_NARROW else self._arch
+            self._on_scope(arch, origin, command, *wire.SCOPE_NOTE.unpack_from(payload))
         elif kind == Kind.NAME:
             scope, tid, name = wire.NAME_NOTE.unpack(payload)
             self._roster.name_thread(scope, tid, from_guest(name.partition(b"\0")[0]))
@@ -90,7 +92,13 @@ class MachineNotes:
             self.files.setdefault(found[2], found[1] == "read")
 
     def _on_scope(
-        self, origin: Origin, command: tuple[str, ...], scope: int, source: int, pid: int
+        self,
+        arch: Arch,
+        origin: Origin,
+        command: tuple[str, ...],
+        scope: int,
+        source: int,
+        pid: int,
     ) -> None:
         if scope in self._roster.scopes:
             return  # Another of its threads has appeared.
@@ -99,4 +107,4 @@ class MachineNotes:
             process, parent = before.process, before.parent
         elif before:
             parent, command = before.pid, before.command if origin == Origin.FORKED else ()
-        self._roster.add_scope(Scope(scope, pid, process, parent, command, self._arch.name))
+        self._roster.add_scope(Scope(scope, pid, process, parent, command, arch.name))
