@@ -28,6 +28,7 @@ enum {
 /* It is mostly never touched. */
 struct exec {
     int folder, flags;
+    uint64_t mask; /* the guest's */
     char path[PATH_MAX];
     struct program program;
     struct launch launch;
@@ -131,6 +132,8 @@ static uint32_t ask(struct exec *it, const struct exec_request *request,
         add_arguments(it, it->qemus_arguments);
         add_strings(&letter, it->qemus_arguments);
         post(&letter, EXEC_ASKS);
+        if (request->obstacle && !request->socket_inode)
+            return ticket; /* The answer is plain, and the controller knows us by our pid. */
         ring_doorbell();
 
         struct launch *answer = &arena->mailbox.answers[ticket % EXEC_ANSWERS];
@@ -200,7 +203,7 @@ static bool would_fit(const struct exec *it)
     return bytes <= LONGEST_STRING || bytes <= guests_limit(RLIMIT_STACK) / 4;
 }
 
-static int exec_qemu(struct exec *it, const struct passage *passage, uint32_t ticket, uint64_t mask)
+static int exec_qemu(struct exec *it, const struct passage *passage, uint32_t ticket)
 {
     const struct program *program = &it->program;
     const char *text = it->launch.text, **word = add_list(it->qemus_arguments, &text);
@@ -216,7 +219,7 @@ static int exec_qemu(struct exec *it, const struct passage *passage, uint32_t ti
 
     FILE *handover = fmemopen(numbers, sizeof numbers, "w");
     setbuf(handover, NULL);
-    fprintf(handover, "EMUTRACE_HANDOVER=,ticket=%u,mask=%lu,program=%d", ticket, mask,
+    fprintf(handover, "EMUTRACE_HANDOVER=,ticket=%u,mask=%lu,program=%d", ticket, it->mask,
             program->file);
     describe_passage(passage, handover);
     fcntl(program->file, F_SETFD, 0);
@@ -234,24 +237,24 @@ static int exec_qemu(struct exec *it, const struct passage *passage, uint32_t ti
     return error;
 }
 
-/* Signals stay blocked until the next QEMU can take them. Untraced, the count of execs tells the
- * controller that a process is still there, though it is not attached. */
+/* Untraced, the count of execs tells the controller of a process that is not attached. */
 static int start_qemu(struct exec *it, const struct passage *passage, uint32_t ticket)
 {
-    uint64_t mask = change_mask(SIG_BLOCK, ~0ull);
     arena->untraced_execs += !ticket;
-    int error = signal_is_waiting(mask) ? EINTR : exec_qemu(it, passage, ticket, mask);
+    int error = exec_qemu(it, passage, ticket);
     arena->untraced_execs -= !ticket;
-    change_mask(SIG_SETMASK, mask);
     return error;
 }
 
 static int leave_trace(struct exec *it)
 {
     const char *own = as_own_file(it->path);
-    if (signal_is_waiting(change_mask(SIG_BLOCK, 0)))
-        return EINTR;
-    return exec(it->folder, own ?: it->path, it->arguments, it->variables, it->flags);
+    change_mask(SIG_SETMASK, it->mask);
+    int error = signal_is_waiting(change_mask(SIG_BLOCK, 0))
+                    ? EINTR
+                    : exec(it->folder, own ?: it->path, it->arguments, it->variables, it->flags);
+    it->mask = change_mask(SIG_BLOCK, ~0ull);
+    return error;
 }
 
 /* Gives the errno. It sets an obstacle if it was QEMU that did not start. */
@@ -273,7 +276,7 @@ static int attempt(struct exec *it, bool wants_tools)
         error = leave_trace(it);
     } else {
         error = enter_passage(&passage, &request) ? start_qemu(it, &passage, ticket) : ENOENT;
-        program->obstacle = error == EINTR ? OBSTACLE_NONE : OBSTACLE_NO_QEMU;
+        program->obstacle = OBSTACLE_NO_QEMU;
         program->error = error;
     }
     close_passage(&passage);
@@ -325,7 +328,10 @@ void follow_exec(enum syscall_role role, const uint64_t arguments[6])
     madvise(it, sizeof *it, MADV_NOHUGEPAGE);
     it->folder = is_at ? (int)arguments[0] : AT_FDCWD;
     it->flags = is_at ? (int)arguments[4] : 0;
-    last_error = read_and_run(it, arguments + is_at);
+    /* Until the next QEMU can take them, or frequent signals would restart the call for ever. */
+    it->mask = change_mask(SIG_BLOCK, ~0ull);
+    last_error = signal_is_waiting(it->mask) ? EINTR : read_and_run(it, arguments + is_at);
+    change_mask(SIG_SETMASK, it->mask);
     munmap(it, sizeof *it);
 }
 

@@ -184,6 +184,12 @@ def test_a_qemu_that_fails_is_reported(place, run, monkeypatch):
     assert not recording.complete and "./fib was not traced" in recording.outcome.losses[0]
 
 
+def test_execs_get_through_a_storm_of_signals(place, run):
+    recording, _ = run(place("stormy_execs"), "5")
+    assert (recording.outcome.exit_status, recording.complete) == (0, True)
+    assert calls(recording)["main"] == 7
+
+
 def test_a_child_that_is_killed_in_its_exec_is_no_loss(run):
     loop = "for delay in 0 1 2 3; do sleep 9 & [ $delay = 0 ] || sleep 0.00$delay; kill $!; done"
     assert run("sh", "-c", loop)[0].outcome.losses == ()
