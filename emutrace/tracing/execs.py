@@ -2,6 +2,7 @@
 
 import errno
 import os
+import stat
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
@@ -94,6 +95,9 @@ class Execs:
 
     def first_command(self) -> Command:
         launcher, arch = self._launcher, self._launcher.program.arch
+        if _changes_identity(launcher.program.path):
+            name = launcher.program.shown_argv[0]
+            self._remark(f"{name} is set-user-id or set-group-id, but QEMU runs it as you")
         arguments = self._drain.plugin_arguments(arch)
         self._mailbox.stand_by(arch, launcher.emulator(arch, launcher.sysroot, arguments))
         return _holding(launcher.first_command(arguments), self.first_image)
@@ -234,6 +238,12 @@ class Execs:
 
 def _holding(qemu: Command, image: Image) -> Command:
     return qemu._replace(environment=(*qemu.environment, f"EMUTRACE_HELD={image.file.path}"))
+
+
+def _changes_identity(path: Path) -> bool:
+    status = path.stat()
+    as_user = status.st_mode & stat.S_ISUID and status.st_uid != os.geteuid()
+    return bool(as_user or (status.st_mode & stat.S_ISGID and status.st_gid != os.getegid()))
 
 
 def _require_loader(program: Program, root: Path) -> None:
