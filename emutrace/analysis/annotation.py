@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cache, cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,9 +12,11 @@ from numpy.typing import NDArray
 from emutrace.analysis.disassembly import Disassembled, Disassembler
 from emutrace.analysis.function_names import find_functions
 from emutrace.analysis.instruction_counts import by_function, instruction_counts
-from emutrace.analysis.line_counts import FileLine, LineCounter
 from emutrace.replay.playback import Progress
 from emutrace.store.reader import RecordingReader
+
+if TYPE_CHECKING:
+    from emutrace.analysis.line_counts import LineCounter
 
 
 @dataclass(frozen=True)
@@ -33,7 +35,7 @@ class AnnotatedFunction:
         self,
         reader: RecordingReader,
         decoder: Disassembler,
-        counter_of: Callable[[int], LineCounter],
+        counter_of: Callable[[int], "LineCounter"],
         rows: NDArray[Any],
     ) -> None:
         self._reader, self._decoder, self._rows = reader, decoder, rows
@@ -52,7 +54,7 @@ class AnnotatedFunction:
         module = int(self._rows["module"][0])
         if (table := self._reader.sources.get(module)) is None:
             return []
-        instructions, busiest = Counter[FileLine](), Counter[FileLine]()
+        instructions, busiest = Counter[tuple[str, int]](), Counter[tuple[str, int]]()
         for address, count in self._rows[["address", "count"]].tolist():
             if chain := table.at(address):
                 instructions[place := chain[-1][1:]] += count
@@ -77,6 +79,8 @@ def annotate(
     reader: RecordingReader, function: str | None, progress: Progress | None
 ) -> Iterator[AnnotatedFunction]:
     """Give all functions, or those of one name, by falling cost."""
+    from emutrace.analysis.line_counts import LineCounter  # `run` has no need of it.
+
     wanted = None if function is None else find_functions(reader, function)
     rows = instruction_counts(reader, progress=progress).by_address()
     rows = rows if wanted is None else rows[np.isin(rows["function"], wanted)]

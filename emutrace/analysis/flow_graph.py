@@ -1,8 +1,16 @@
 """The ways that control took through a function, worked out from its instructions' counts."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import NamedTuple
+
+from emutrace.analysis.disassembly import Disassembler, text_of
+from emutrace.arch import Exit, by_name
+
+ORIGIN = 1 << 30  # Capstone gives some targets as offsets. Seen from here, those stand out.
+TARGET = re.compile(r"[ #](-?(?:0x[0-9a-f]+|\d))$")
 
 
 class Step(NamedTuple):
@@ -35,6 +43,29 @@ class Way:
     count: int  # At most; it is exact unless many ways meet.
     is_jump: bool
     is_back: bool = False  # It starts a loop's next round.
+
+
+def step_at(decoder: Disassembler, block: int, index: int, address: int, runs: int) -> Step:
+    """Describe one instruction of a block, which the linker put at that address."""
+    arch, instruction_set, instructions, is_entry = decoder.layout(block)
+    step = address, len(instructions[index]), runs, is_entry and not index
+    if index + 1 < len(instructions):  # Whatever passes control on ends its block.
+        return Step(*step)
+    goes_on, offset, repeats, is_switch = _way_on(arch, instruction_set, instructions[index])
+    return Step(*step, goes_on, None if offset is None else address + offset, repeats, is_switch)
+
+
+@lru_cache(1 << 16)
+def _way_on(arch: str, instruction_set: int, data: bytes) -> tuple[bool, int | None, bool, bool]:
+    """The fields of a Step that its bytes tell, with the target as an offset."""
+    chosen = by_name(arch).instruction_sets[instruction_set]
+    how, text = chosen.classify(data).exit, text_of(arch, instruction_set, data, ORIGIN)
+    if how != Exit.PLAIN or not re.match(chosen.grammar.branch, f"{text} "):
+        repeats = how == Exit.PLAIN and text.startswith("rep")
+        return how in (Exit.PLAIN, Exit.CALL), None, repeats, how == Exit.INDIRECT_JUMP
+    number = int(found[1], 0) if (found := TARGET.search(text)) else None
+    offset = number and number - ORIGIN * (number > ORIGIN // 2)
+    return bool(re.match(chosen.grammar.decision, text)), offset, False, False
 
 
 def flow_graph(steps: Sequence[Step]) -> list[Node]:

@@ -12,13 +12,12 @@ MOST_NAMED = 3
 DEEPEST_TEMPLATE = 64  # Each level takes a pass over the name.
 TEMPLATE_ARGUMENTS = re.compile(r"<[^<>]*>")
 # As `nm` shows it, and recordings of version 1. Without the number, `main.cold` may be Go's.
-COPY = re.compile(
-    r"(?<=.)\.(isra|constprop|part|cold|lto_priv|localalias|specialized|llvm|__uniq|__part|_omp_fn)"
-    r"\.\d+(\..*)?$",
-    re.DOTALL,
+COPY = (
+    r"(?s)(?<=.)\.(isra|constprop|part|cold|lto_priv|localalias|specialized|llvm|__uniq|__part"
+    r"|_omp_fn)\.\d+(\..*)?$"
 )
-ABI_TAG = re.compile(r"\[abi:\w+\]")
-FOR_ONE_CPU = re.compile(
+ABI_TAG = r"\[abi:\w+\]"
+FOR_ONE_CPU = (
     r"__(\w{1,64}?)_(s?sse\d|avx\d*|evex\d*|erms|ia32|generic|a?simd|sve|mops|neon|vfp|mte|vx|z\d+)"
     r"(_\w+)?"
 )
@@ -58,12 +57,12 @@ def goes_by(code: Code, function: int, wanted: str) -> bool:
 @lru_cache(1 << 16)
 def source_name(name: str) -> str:
     """Drop what a compiler adds to the name of a copy or a piece of a function."""
-    return ABI_TAG.sub("", COPY.sub("", name)).removeprefix("__GI_") or name
+    return re.sub(ABI_TAG, "", re.sub(COPY, "", name)).removeprefix("__GI_") or name
 
 
 def routine_name(name: str) -> str:
     """The C library has a `strlen` for each kind of CPU, such as `__strlen_avx2`."""
-    found = FOR_ONE_CPU.fullmatch(name)
+    found = re.fullmatch(FOR_ONE_CPU, name)
     return found[1] if found else name
 
 

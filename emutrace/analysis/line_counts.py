@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, TypeVar
 from numpy.typing import NDArray
 
 from emutrace.analysis.disassembly import Disassembler
-from emutrace.analysis.flow_graph import Node, Step, flow_graph
+from emutrace.analysis.flow_graph import Node, Step, flow_graph, step_at
 from emutrace.store.sources import Chain, SourceTable
 
 FileLine = tuple[str, int]
@@ -61,7 +61,7 @@ class LineCounter:
             for address in addresses[bisect_left(addresses, start) : bisect_left(addresses, end)]:
                 self._twins[address].add((depth, number))
         listed = rows[["block", "index", "address", "count"]].tolist()
-        return flow_graph([self._decoder.step(*row) for row in listed])
+        return flow_graph([step_at(self._decoder, *row) for row in listed])
 
     def inlined_calls(self, nodes: Sequence[Node]) -> Counter[tuple[str, str]]:
         """By file and function. Each call counts as often as the first of its code ran."""

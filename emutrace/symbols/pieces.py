@@ -30,7 +30,7 @@ _COROUTINE = rb"actor|destroy|resume|cleanup"
 _GROUPS = [*_SUFFIXES, _COROUTINE]
 _ROLES = [*_SUFFIXES.values(), Role.INNER | Role.APART]
 _SUFFIX = re.compile(rb"\.(?:%s)(?=\.|$)" % b"|".join(b"(%s)" % each for each in _GROUPS))
-_GCC_COROUTINE = re.compile(rb"_Z.+?\d(_Z[^.]+)\.Frame(?=\.)")  # Named by its frame's type.
+_GCC_COROUTINE = rb"_Z.+?\d(_Z[^.]+)\.Frame(?=\.)"  # Named by its frame's type.
 GLIBC_INTERNAL = (b"__GI_", b"__EI_")  # Its macros put these before a name, to bypass the PLT.
 MOST_SUFFIXES, LONGEST_COROUTINE = 16, 2048
 
@@ -45,7 +45,7 @@ def lineage(symbol: bytes) -> Lineage:
     """`f.lto_priv.1.isra.0.cold` is an inner piece of `f.lto_priv.1`, which was written as `f`."""
     if b"." not in symbol:
         return Lineage(symbol, symbol, Role.WHOLE)
-    if frame := _GCC_COROUTINE.match(symbol[:LONGEST_COROUTINE]):
+    if b".Frame." in symbol and (frame := re.match(_GCC_COROUTINE, symbol[:LONGEST_COROUTINE])):
         symbol = frame[1] + symbol[frame.end() :]
     written, original, role = len(symbol), len(symbol), Role.WHOLE
     for found in reversed([*_SUFFIX.finditer(symbol, 1)][-MOST_SUFFIXES:]):
@@ -60,6 +60,8 @@ def lineage(symbol: bytes) -> Lineage:
 
 def user_name(symbol: bytes) -> str:
     """What the user calls the function that this symbol is, or is a piece of."""
-    written = lineage(symbol).written
-    inside, plain = written.startswith(GLIBC_INTERNAL), written[len(GLIBC_INTERNAL[0]) :]
-    return plain_name(plain if inside and plain else written)
+    if symbol.startswith(GLIBC_INTERNAL):
+        symbol = symbol[len(GLIBC_INTERNAL[0]) :] or symbol
+    if symbol.isascii() and b"." not in symbol and not symbol.startswith(MANGLED):  # Most are.
+        return symbol.decode()
+    return plain_name(lineage(symbol).written)

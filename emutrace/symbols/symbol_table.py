@@ -107,11 +107,13 @@ class SymbolTable:
         return all(a.kind == NOTYPE and a.binding == LOCAL for a in self._aliases(place))
 
     def _aliases(self, place: int) -> list[Alias]:
+        """The best comes first."""
         first, last = self._first_rows.data[place : place + 2]
         rows = self._rows[first : min(last, first + MAX_ALIASES)].tolist()
-        return [self._alias(*row) for row in rows]
+        aliases = list(map(self._alias, rows))
+        return sorted(aliases, key=Alias.rank) if len(aliases) > 1 else aliases
 
-    def _alias(self, *row: int) -> Alias:
+    def _alias(self, row: tuple[int, ...]) -> Alias:
         start, end, _, offset, unit, kind, binding, obsolete = row
         name = c_string(self._names, offset)
         base, versioned, version = name.partition(b"@")
@@ -126,12 +128,12 @@ class SymbolTable:
 
     def _describe(self, place: int) -> Function:
         aliases = self._aliases(place)
-        best, start = min(aliases, key=Alias.rank), self._starts[place]
+        best, start = aliases[0], self._starts[place]
         if best.kind == IFUNC:
             given = next((a.name for a in aliases if a.name.endswith(RESOLVER)), best.name)
             return Function(f"{user_name(given.removesuffix(RESOLVER))} (resolver)", start)
         if b"." not in best.name:
-            return self._as_named(place)
+            return self._as_named(place, aliases)
         if best.name.startswith(OUTLINED) and (owner := self._outlined_from(place)) is not None:
             return self._as_piece_of(owner, start, Role.INNER | Role.APART)
         original, role = self._origin(best)
@@ -139,27 +141,31 @@ class SymbolTable:
             return self._as_piece_of(owner, start, role)
         home = self._home(original, best.unit) if original != best.name else None
         function = self._as_piece_of(place if home is None else home, start, role)
-        others = dict.fromkeys([*function.aliases, *self._names_at(place)])
+        others = dict.fromkeys([*function.aliases, *self._names_of(aliases)])
         return function._replace(aliases=tuple(n for n in others if n != function.name))
 
-    def _as_named(self, place: int) -> Function:
-        name, *others = self._names_at(place)
-        is_stub = is_stub_name(min(self._aliases(place), key=Alias.rank).name)
-        return Function(name or None, self._starts[place], is_stub, tuple(others))
+    def _as_named(self, place: int, aliases: list[Alias]) -> Function:
+        names = self._names_of(aliases)
+        return Function(
+            names[0] or None, self._starts[place], is_stub_name(aliases[0].name), names[1:]
+        )
 
     def _as_piece_of(self, home: int, start: int, role: Role) -> Function:
-        original, _ = self._origin(best := min(self._aliases(home), key=Alias.rank))
+        original, _ = self._origin(best := self._aliases(home)[0])
         first = self._home(original, best.unit) if original != best.name else None
-        whole = self._as_named(home if first is None else first)
+        place = home if first is None else first
+        whole = self._as_named(place, self._aliases(place))
         entry = self._starts[home] if role & Role.INNER else start
         shared = None if entry == whole.entry else whole.entry
         return whole._replace(entry=entry, original=shared, apart=bool(role & Role.APART))
 
-    def _names_at(self, place: int) -> list[str]:
-        """The best comes first."""
-        best, *others = sorted(self._aliases(place), key=Alias.rank)
-        alike = (each for each in others if each.is_empty <= best.is_empty)
-        return list(dict.fromkeys(user_name(self._origin(each)[0]) for each in (best, *alike)))
+    def _names_of(self, aliases: list[Alias]) -> tuple[str, ...]:
+        symbols = [
+            self._origin(each)[0] if b"." in each.name else each.name
+            for each in aliases
+            if each.is_empty <= aliases[0].is_empty
+        ]
+        return tuple(dict.fromkeys(map(user_name, symbols)))
 
     def _origin(self, alias: Alias) -> tuple[bytes, Role]:
         """The symbol that this one was made from, and what it is to that."""
@@ -214,8 +220,9 @@ class SymbolTable:
                 if (found := self._names.find(prefix, offsets[-1] + 1)) < 0:
                     break
                 offsets.append(found)
-            rows = self._rows[np.isin(self._rows["name"], offsets)].tolist() if offsets[1:] else []
-            known = [(bisect_right(self._starts, row[0]) - 1, self._alias(*row)) for row in rows]
+            places = np.flatnonzero(np.isin(self._rows["name"], offsets[1:], kind="sort"))
+            rows = self._rows.take(places).tolist()
+            known = [(bisect_right(self._starts, row[0]) - 1, self._alias(row)) for row in rows]
             self._named[prefix] = known
         return known
 
