@@ -220,7 +220,7 @@ class Arch:
     # A second instruction set has 2-byte instructions, and 4-byte ones that start this high.
     long_prefix: int = 0
     quick_cpu: str | None = None  # QEMU's default model, at less cost.
-    mapping_base: int = 0  # Where a program's mappings start, if QEMU's choice won't do.
+    mapping_base: int = 0  # Where AddressSanitizer needs a program, if not where QEMU 7.2 puts it.
     newer_code: NewerCode | None = None
     machine: Machine | None = None  # Without one, only its programs can be traced.
     quirks: AccessQuirks = NO_QUIRKS

@@ -60,6 +60,8 @@ int open_program(struct program *, int folder, const char *path, int flags);
 
 /* ---- own_file.c ---- */
 
+extern int own_file; /* open until QEMU has loaded it */
+
 /* `word` is QEMU's own argument, which it keeps using. Without a `file`, that is opened. */
 bool load_from(int file, char *word, const char *real, const char *held);
 void own_file_is_loaded(void);
@@ -70,6 +72,8 @@ const char *as_own_file(const char *path);
 
 extern const char *sysroot; /* QEMU's -L, or NULL */
 
+/* The value of the guest's "NAME=", or "". */
+const char *guest_variable(const char *start);
 /* A number that the QEMU before this one left for it, or -1. */
 long handed_over(const char *name);
 

@@ -32,6 +32,14 @@ static const char *variable(const char *name)
     return getenv(name) ?: "";
 }
 
+const char *guest_variable(const char *start)
+{
+    for (size_t i = 0; i < entry_count; i++)
+        if (strncmp(entries[i], start, strlen(start)) == 0)
+            return entries[i] + strlen(start);
+    return "";
+}
+
 long handed_over(const char *name)
 {
     return option_number(handover, name, -1);

@@ -14,7 +14,7 @@
 
 enum { LINK_BYTES = 32 };
 
-static int own_file;
+int own_file;
 static struct stat identity;
 static char *real_path, *held_path; /* The second is the controller's descriptor. */
 /* QEMU's argument, and what it uses for /proc/self/exe: that, or from 8.0 on a resolved copy. */

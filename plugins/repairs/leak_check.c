@@ -138,6 +138,8 @@ static void before_prctl(struct call *call)
         me.is_helper = true;
         helper_stack = 0;
         skip_call(call, 0);
+    } else if (call->arguments[0] == PR_SET_PTRACER && helper_tid) {
+        skip_call(call, 0);
     }
 }
 

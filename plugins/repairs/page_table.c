@@ -42,7 +42,6 @@ static struct descriptor *(*find_descriptor)(uint64_t page, bool allocate);
 static void (*drop_translations)(uint64_t start, uint64_t end);
 static int (*unprotect)(uint64_t address, uintptr_t host_pc);
 static void (*lock_mappings)(void), (*unlock_mappings)(void);
-static uint64_t *next_mapping; /* where it tries to put one, if we chose that */
 
 /* ---- The tree. Only who holds QEMU's lock writes to it, and nothing in it is ever freed ---- */
 
@@ -149,8 +148,8 @@ static void set_flags(uint64_t start, uint64_t end, int flags)
     change.wants_descriptors =
         flags & READ && leaves + (change.end - change.first) / LEAF_PAGES < BUDGET_LEAVES;
     change_node(&root, 0, ROOT_BITS, &change);
-    if (next_mapping && *next_mapping == start && flags & NEW_MAPPING)
-        *next_mapping = end; /* Below its own base, QEMU does not move on. */
+    if (flags & NEW_MAPPING)
+        move_past_mapping(start, end);
 }
 
 /* QEMU asks for a page's flags before it translates code there or stores tags, and those need a
@@ -232,6 +231,5 @@ void repair_page_table(void)
         !unlock_mappings || !detours_replace(replacements, count))
         return;
     intercept("madvise", advise_at_once, NULL);
-    if (guest->mapping_base && (next_mapping = dlsym(RTLD_DEFAULT, "mmap_next_start")))
-        *next_mapping = guest->mapping_base;
+    lay_out_for_sanitizer();
 }

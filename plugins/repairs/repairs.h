@@ -35,6 +35,10 @@ uint32_t in_guests_order(uint32_t value);
 uint64_t *clone_flags(struct call *);
 
 void repair_page_table(void);
+void lay_out_for_sanitizer(void);
+/* Below its own first address, QEMU does not move on after a mapping. */
+void move_past_mapping(uint64_t start, uint64_t end);
+
 void repair_leak_check(void);
 void repair_groups(void);
 void repair_sigaction(void);
