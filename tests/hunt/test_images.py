@@ -21,7 +21,7 @@ def tools():
 
 def test_the_guest_has_the_images_files_and_the_checkout():
     Path("note").write_text("mine\n")
-    for name in ("old.emutrace", "ca.bundle", ".git/config"):
+    for name in ("a.emutrace", "a.pftrace.old", "ca.bundle", ".git/config"):
         Path(name).parent.mkdir(exist_ok=True)
         Path(name).touch()
     secret = images.file("etc/secret", b"x", 0o640, uid=7, gid=8)

@@ -63,6 +63,7 @@ def test_a_bundle_holds_the_files_that_were_read_and_no_others(build, monkeypatc
     assert [name for name in READ if files[name]["private"]] == ["mapped"]
     assert [name for name in READ if files[name]["git_ignored"]] == ["sent"]
     assert "/work/mapped  <- private" in Path("../hunt.md").read_text()
+    assert Path(found["bundle"]).stat().st_mode & 0o777 == 0o600
 
 
 def test_a_read_that_was_not_seen_is_found_and_an_unused_variable_is_not_needed(monkeypatch):

@@ -24,7 +24,7 @@ def test_a_pipe_gives_the_same_run_as_a_file_however_slow_it_is():
     Path("input").write_text("a\nb\n")
     with Path("input").open() as file:
         assert cli(*command, stdin=file).stdout == "ready\ngot a\ngot b\n"
-    from_file = fingerprint()
+    from_file, before = fingerprint(), Path("trace.emutrace").read_bytes()
     with started(*command) as process:
         process.stdin.write(b"a\n")
         process.stdin.flush()
@@ -32,6 +32,7 @@ def test_a_pipe_gives_the_same_run_as_a_file_however_slow_it_is():
         assert process.stdout.readline() == b"got a\n"
         assert process.communicate(b"b\n") == (b"got b\n", b"")
     assert fingerprint() == from_file
+    assert Path("trace.emutrace.old").read_bytes() == before  # And not that of an earlier start.
 
 
 def test_a_program_that_never_reads_neither_waits_nor_takes_anything():

@@ -16,6 +16,7 @@ from emutrace.tracing.request import TraceOptions
 from emutrace.tracing.session import Remark
 
 MOST_TRIALS = 48
+SMP_ATTEMPTS = 4  # On a busy host, a run with several vCPUs now and then takes other turns.
 UNPROVEN = "the bundle may not repeat: with only the files that were read, the run changed"
 UNSEEN = (
     "wrote no bundle, since this kernel does not show which files were read, and trials did not "
@@ -45,7 +46,7 @@ def redact(
     archives = Archives(guest, resources)
     everything = frozenset(archives.users)
     read = archives.files_at(failing.inodes_read, remark)
-    trial = _Trials(archives, expected, timeout)
+    trial = _Trials(archives, expected, timeout, 1 if guest.hardware.cpus == 1 else SMP_ATTEMPTS)
 
     starred = None
     if any(each.is_taken for each in guest.variables):
@@ -57,10 +58,13 @@ def redact(
 
     kept: Files | None = read
     if not (read == everything or (starred and starred[1]) or trial.repeats(read)):
-        kept = None
-        if trial.repeats(everything):
+        kept, suspects = None, everything - read
+        if guest.hardware.cpus > 1 and failing.inodes_read:
+            # It may have changed by chance, which must not let a file in. Only the boot is unseen.
+            suspects = frozenset(each for each in suspects if each.archive == "initrd")
+        if suspects and trial.repeats(read | suspects):
             remark("the run changes without some file that it was not seen to read; seeking which")
-            kept = _fewest(trial.repeats, read, sorted(everything - read))
+            kept = _fewest(trial.repeats, read, sorted(suspects))
     if kept is None and not failing.inodes_read:
         return None, (UNSEEN,)
     files = read if kept is None else kept
@@ -73,11 +77,14 @@ def _has_same_text(one: Behaviour, other: Behaviour) -> bool:
 
 
 class _Trials:
-    def __init__(self, archives: Archives, expected: Expected, timeout: float) -> None:
-        self._archives, self._expected, self._timeout = archives, expected, timeout
+    def __init__(
+        self, archives: Archives, expected: Expected, timeout: float, attempts: int
+    ) -> None:
+        self._archives, self._expected = archives, expected
+        self._timeout, self._attempts = timeout, attempts
 
     def repeats(self, kept: Files) -> bool:
-        return bool((seen := self.run(kept)) and seen[1])
+        return any((seen := self.run(kept)) and seen[1] for _ in range(self._attempts))
 
     def run(self, kept: Files, is_starred: bool = False) -> tuple[Behaviour, bool] | None:
         """Also say whether it was the same run. None if the guest did not even boot."""

@@ -22,6 +22,7 @@ from emutrace.guest.vm_arches import require_vm_arch
 from emutrace.tracing.machine import launch
 from emutrace.tracing.machine.request import VmRequest
 from emutrace.tracing.machine.variables import Variable, variables_of
+from emutrace.tracing.output_names import OLD
 from emutrace.tracing.session import Remark
 
 if TYPE_CHECKING:
@@ -139,10 +140,11 @@ def _image_entries(image: "ContainerImage") -> dict[str, cpio.Entry]:
 
 def _is_our_output(path: Path) -> bool:
     """With those in the checkout, each run would change the inputs of the next."""
-    if path.suffix == ".bundle" and zipfile.is_zipfile(path):
+    suffix = Path(path.name.removesuffix(OLD)).suffix
+    if suffix == ".bundle" and zipfile.is_zipfile(path):
         with zipfile.ZipFile(path) as bundle:
             return "initramfs" in bundle.namelist()
-    return path.suffix in (".emutrace", ".pftrace")
+    return suffix in (".emutrace", ".pftrace")
 
 
 def _require_program(name: str, folders: Sequence[str], has: Callable[[str], bool]) -> None:
