@@ -1,15 +1,14 @@
 /* QEMU runs vfork as fork. We hold the parent until its child has executed a program or ended, and
  * then give it the bytes that the child changed.
  *
- * The child hands over the pages that it no longer shares with anyone. The parent's other threads
- * have run on meanwhile, so a frozen copy of the process, the witness, tells what those pages held
- * at the fork. */
+ * The child hands over the pages that it no longer shares with anyone. If the parent has other
+ * threads, they have run on meanwhile, so the child keeps a frozen copy of itself, the witness, to
+ * tell what those pages held at first. */
 #include <errno.h>
 #include <fcntl.h>
 #include <sched.h>
 #include <signal.h>
 #include <sys/mman.h>
-#include <sys/prctl.h>
 #include <sys/wait.h>
 
 #include "accesses.h"
@@ -20,42 +19,85 @@
 #include "stream.h"
 #include "translation.h"
 
-enum { MOST_PAGES = 1 << 15, FRAME_PAGES = 8, PATIENCE_MS = 100 };
+enum { MOST_PAGES = 1 << 15, FRAME_BYTES = 8 * PAGE, PATIENCE_MS = 100 };
 
 /* A sanitizer's shadow would take minutes to look through. */
 #define LARGEST_RANGE (16ull << 30)
 
 struct handover {
     pthread_mutex_t child; /* held for life, which an exec ends too */
-    _Atomic uint32_t has_child, asks_witness;
-    /* The pages of the caller's frames come first. They are all that the parent gets if the rest
-     * can't be trusted, and all that a posix_spawn needs. */
-    _Atomic uint32_t frame_count, count;
+    _Atomic uint32_t has_child;
+    _Atomic uint32_t asked; /* the witness is to complete so many pages, plus one */
+    _Atomic uint32_t count;
+    /* The parent then takes only the caller's frames, which are all that a posix_spawn needs. */
+    bool is_partial;
     struct page {
         uint64_t address;
         uint8_t before[PAGE], after[PAGE];
     } pages[MOST_PAGES];
 };
 
+struct vfork {
+    struct handover *handover;
+    uint64_t frames; /* the page of the caller's stack pointer */
+    bool shares_memory, has_threads;
+};
+
 static bool has_had_threads;
+static __thread struct vfork as_parent;
+static struct vfork as_child;
 
-static __thread struct {
-    struct handover *handover;
-    uint64_t sp;
-    bool shares_memory;
-    pid_t witness;
-} forking;
+static void add_originals(struct handover *handover, uint32_t first, uint32_t end)
+{
+    for (struct page *page = handover->pages + first; page < handover->pages + end; page++)
+        guest_read(page->address, page->before, PAGE);
+}
 
-static struct {
-    struct handover *handover;
-    uint64_t sp;
-    bool has_remapped; /* Its data may then point to memory that the parent lacks. */
-} as_child;
+/* ---- The witness ---- */
+
+static pid_t witness;
+
+/* It must be gone before an exec, so each exec that fails needs another. A child with no exit
+ * signal is hidden from the guest's waits. */
+static void start_witness(UNUSED struct call *call)
+{
+    struct handover *handover = as_child.handover;
+    if (!handover || !as_child.has_threads || witness > 0)
+        return;
+    pid_t parent = getpid();
+    sigset_t all, mask;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &mask);
+    handover->asked = 0;
+    if ((witness = syscall(SYS_clone, CLONE_FILES, 0, 0, 0, 0))) {
+        pthread_sigmask(SIG_SETMASK, &mask, NULL);
+        return;
+    }
+    while (!handover->asked && getppid() == parent)
+        futex_wait(&handover->asked, 0, PATIENCE_MS);
+    if (handover->asked)
+        add_originals(handover, handover->count, handover->asked - 1);
+    _exit(0);
+}
+
+static bool hear_witness(struct handover *handover, uint32_t count)
+{
+    int status = -1;
+    handover->asked = count + 1;
+    futex_wake(&handover->asked);
+    while (witness > 0 && waitpid(witness, &status, __WCLONE) < 0 && errno == EINTR)
+        ;
+    witness = 0;
+    return status == 0;
+}
 
 /* ---- The child ---- */
 
 static bool add_page(struct handover *handover, uint32_t *count, uint64_t address)
 {
+    for (struct page *page = handover->pages; page < handover->pages + handover->count; page++)
+        if (page->address == address)
+            return guest_read(address, page->after, PAGE) == PAGE;
     if (*count == MOST_PAGES)
         return false;
     handover->pages[*count].address = address;
@@ -91,60 +133,27 @@ void hand_over_writes(UNUSED struct call *call)
     struct handover *handover = as_child.handover;
     if (!handover)
         return;
-    uint32_t count = handover->count = handover->frame_count = 0;
-    struct range frames = range_from(as_child.sp / PAGE * PAGE);
-    for (uint64_t at = frames.start;
-         is_written_privately(frames) && at < frames.end && count < FRAME_PAGES; at += PAGE)
+    uint32_t count = handover->count;
+    struct range stack = range_from(as_child.frames);
+    uint64_t end = smaller(stack.end, as_child.frames + FRAME_BYTES);
+    for (uint64_t at = stack.start; is_written_privately(stack) && at < end; at += PAGE)
         add_page(handover, &count, at);
-    handover->count = handover->frame_count = count;
 
-    int pagemap = as_child.has_remapped ? -1 : open("/proc/self/pagemap", O_RDONLY | O_CLOEXEC);
-    bool is_whole = pagemap >= 0;
-    for (struct range each = range_from(0); is_whole && each.kind; each = range_from(each.end))
-        if (is_written_privately(each) && each.end - each.start <= LARGEST_RANGE)
-            is_whole = add_own_pages(handover, &count, pagemap, each);
+    int pagemap = open("/proc/self/pagemap", O_RDONLY | O_CLOEXEC);
+    for (struct range each = range_from(0); each.kind; each = range_from(each.end))
+        if (!handover->is_partial && is_written_privately(each) &&
+            each.end - each.start <= LARGEST_RANGE)
+            handover->is_partial = !add_own_pages(handover, &count, pagemap, each);
     close(pagemap);
-    if (is_whole)
+    if (!as_child.has_threads || hear_witness(handover, count))
         handover->count = count;
 }
 
+/* Its data may now point to memory that the parent lacks. */
 static void after_mapping(UNUSED struct call *call)
 {
-    as_child.has_remapped = true;
-}
-
-/* ---- The witness ---- */
-
-static void add_originals(struct handover *handover)
-{
-    for (struct page *page = handover->pages; page < handover->pages + handover->count; page++)
-        guest_read(page->address, page->before, PAGE);
-}
-
-/* QEMU has stopped the other threads and blocked all signals. A child with no exit signal is hidden
- * from the guest's waits. */
-static void start_witness(void)
-{
-    if (!forking.handover || !forking.shares_memory || !has_had_threads)
-        return;
-    pid_t parent = getpid();
-    if ((forking.witness = syscall(SYS_clone, CLONE_FILES, 0, 0, 0, 0)))
-        return;
-    prctl(PR_SET_PDEATHSIG, SIGKILL);
-    while (!forking.handover->asks_witness && getppid() == parent)
-        futex_wait(&forking.handover->asks_witness, false, PATIENCE_MS);
-    add_originals(forking.handover);
-    _exit(0);
-}
-
-static bool hear_witness(struct handover *handover)
-{
-    int status = -1;
-    handover->asks_witness = true;
-    futex_wake(&handover->asks_witness);
-    while (forking.witness > 0 && waitpid(forking.witness, &status, __WCLONE) < 0 && errno == EINTR)
-        ;
-    return status == 0;
+    if (as_child.handover)
+        as_child.handover->is_partial = true;
 }
 
 /* ---- The parent ---- */
@@ -190,18 +199,17 @@ static void apply(const struct page *page)
     }
 }
 
-static void take_writes(struct handover *handover)
+static void take_writes(struct vfork vfork)
 {
-    if (!hear_witness(handover)) {
-        if (has_had_threads)
-            handover->count = handover->frame_count;
-        add_originals(handover);
-    }
-    for (uint32_t i = handover->frame_count; has_had_threads && i < handover->count; i++)
-        if (clashes(&handover->pages[i]))
-            handover->count = handover->frame_count;
-    for (uint32_t i = 0; i < handover->count; i++)
-        apply(&handover->pages[i]);
+    struct handover *handover = vfork.handover;
+    const struct page *end = handover->pages + handover->count;
+    if (!vfork.has_threads)
+        add_originals(handover, 0, handover->count);
+    for (const struct page *page = handover->pages; vfork.has_threads && page < end; page++)
+        handover->is_partial |= clashes(page);
+    for (const struct page *page = handover->pages; page < end; page++)
+        if (!handover->is_partial || page->address - vfork.frames < FRAME_BYTES)
+            apply(page);
 }
 
 static void before_fork_with(uint64_t flags)
@@ -211,10 +219,9 @@ static void before_fork_with(uint64_t flags)
         return;
     struct handover *handover = mmap(NULL, sizeof *handover, PROT_READ | PROT_WRITE,
                                      MAP_SHARED | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-    forking.handover = handover == MAP_FAILED ? NULL : handover;
-    forking.sp = registers_near_sp(0);
-    forking.shares_memory = flags & CLONE_VM;
-    forking.witness = 0;
+    if (handover != MAP_FAILED)
+        as_parent = (struct vfork){handover, registers_near_sp(0) / PAGE * PAGE, flags & CLONE_VM,
+                                   has_had_threads};
 }
 
 static void before_vfork(UNUSED struct call *call)
@@ -229,24 +236,24 @@ static void before_any_clone(struct call *call)
 
 static void after_fork(struct call *call)
 {
-    struct handover *handover = forking.handover;
-    forking.handover = NULL;
+    struct vfork vfork = as_parent;
+    as_parent = (struct vfork){0};
     if (call->result == 0) {
-        has_had_threads = as_child.has_remapped = false;
-        as_child.handover = forking.shares_memory ? handover : NULL;
-        as_child.sp = forking.sp;
+        has_had_threads = false;
+        witness = 0;
+        as_child = vfork.shares_memory ? vfork : as_parent;
     }
-    if (!handover)
-        return;
-    if (call->result == 0) {
-        hold_for_life(&handover->child);
-        handover->has_child = true;
-        return futex_wake(&handover->has_child);
+    if (vfork.handover && call->result == 0) {
+        hold_for_life(&vfork.handover->child);
+        vfork.handover->has_child = true;
+        futex_wake(&vfork.handover->has_child);
+        start_witness(call);
+    } else if (vfork.handover) {
+        if (call->result > 0)
+            wait_for(call->result, vfork.handover);
+        take_writes(vfork);
+        munmap(vfork.handover, sizeof *vfork.handover);
     }
-    if (call->result > 0)
-        wait_for(call->result, handover);
-    take_writes(handover);
-    munmap(handover, sizeof *handover);
 }
 
 void repair_vfork(void)
@@ -254,7 +261,6 @@ void repair_vfork(void)
     intercept("vfork", before_vfork, after_fork);
     intercept("clone", before_any_clone, after_fork);
     intercept("fork", NULL, after_fork);
-    intercept("execve execveat exit exit_group kill tgkill", hand_over_writes, NULL);
+    intercept("execve execveat exit exit_group kill tgkill", hand_over_writes, start_witness);
     intercept(MAPPING_SYSCALLS " munmap", NULL, after_mapping);
-    pthread_atfork(start_witness, NULL, NULL);
 }

@@ -64,6 +64,30 @@ static void *counts_on(void *nothing)
     return NULL;
 }
 
+/* What one thread's child wrote must not come back through another's. */
+static void *forks_often(void *counter)
+{
+    for (int round = 1; round <= 10; round++) {
+        pid_t child = vfork();
+        if (!child) {
+            ++*(volatile int *)counter;
+            _exit(0);
+        }
+        EXPECT(status_of(child) == 0 && *(volatile int *)counter == round);
+    }
+    return NULL;
+}
+
+static void fork_in_many_threads(void)
+{
+    static int counters[4];
+    pthread_t threads[4];
+    for (int i = 0; i < 4; i++)
+        pthread_create(&threads[i], NULL, forks_often, &counters[i]);
+    for (int i = 0; i < 4; i++)
+        pthread_join(threads[i], NULL);
+}
+
 int main(int count, char **arguments)
 {
     if (count > 1)
@@ -80,4 +104,5 @@ int main(int count, char **arguments)
     usleep(5000);
     both.stops = 1;
     pthread_join(thread, NULL);
+    fork_in_many_threads();
 }
