@@ -16,8 +16,8 @@ from emutrace.analysis.annotation import AnnotatedFunction, annotate
 from emutrace.analysis.calls import Calls, Functions, call_batches
 from emutrace.analysis.contents import DEFAULT_BYTES, Contents, contents
 from emutrace.analysis.counters import MemoryCounter, memory_counters, watched_targets
+from emutrace.analysis.cut import Moment
 from emutrace.analysis.function_names import find_functions
-from emutrace.analysis.history import Moment
 from emutrace.analysis.instruction_log import Choice, Instruction, InstructionLog
 from emutrace.analysis.moment import stacks_at
 from emutrace.analysis.overview import Census, Overview, take_census

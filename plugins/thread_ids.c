@@ -68,13 +68,12 @@ void clear_at_exit(uint64_t word)
     own_word = word;
 }
 
-/* No callback follows an exit. */
+/* No callback follows an exit. The stamp puts it after the parent's clone. */
 void before_exit(void)
 {
     ask_for_word();
     if (own_word) {
         write_stamp(0);
         write_stores(0, own_word, (uint8_t[sizeof(pid_t)]){0}, sizeof(pid_t));
-        write_stamp(0);
     }
 }

@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from emutrace.analysis.aliases import WHOLE_MACHINE, View, views_at
-from emutrace.analysis.history import History, Moment
+from emutrace.analysis.cut import Moment
+from emutrace.analysis.history import History
 from emutrace.analysis.places import Target
 from emutrace.analysis.steps import Status, Steps, is_write
 from emutrace.arch import KERNEL_HALF

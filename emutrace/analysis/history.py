@@ -12,18 +12,21 @@ import numpy as np
 from numpy.typing import NDArray
 
 from emutrace.analysis.aliases import View
-from emutrace.analysis.cut import cut_at
+from emutrace.analysis.cut import Cut, Moment
 from emutrace.analysis.disassembly import Disassembler
-from emutrace.analysis.steps import STEP, UNSEEN, Status, StepReader, Steps, is_stamp, is_write
+from emutrace.analysis.steps import (
+    NEVER,
+    STEP,
+    UNSEEN,
+    Status,
+    StepReader,
+    Steps,
+    is_write,
+)
 from emutrace.arch.kinds import EXCHANGE
 from emutrace.replay.layouts import END_OF_TIME, NO_SYSCALL, StepKind
 from emutrace.replay.playback import Progress
 from emutrace.store.reader import RecordingReader
-
-
-class Moment(NamedTuple):
-    time: int | None = None  # None for the end.
-    tid: int | None = None  # The thread whose clock is meant.
 
 
 class Batch(NamedTuple):
@@ -75,38 +78,47 @@ class History:
     ) -> None:
         """With `for_writers`, only what changed the bytes or took a store's place is a write."""
         self._reader, self._moment, self._for_writers = reader, moment, for_writers
-        self._steps = StepReader(reader, views, moment.time)
+        self._steps = StepReader(reader, views)
+        self._waiting = np.empty(0, STEP)  # They may overlap steps that are still to be read.
+        self._given = np.empty(0, STEP)  # Those that an older step may yet belie.
 
     def batches(self, progress: Progress | None) -> Iterator[Batch]:
-        time, tid = self._moment
-        # Steps that may overlap those still to be read; and those given, that older ones may belie.
-        waiting, given = np.empty(0, STEP), np.empty(0, STEP)
-        stretches = self._reader.backwards(END_OF_TIME if time is None else time + 1)
-        for index, (stretch, done) in enumerate(stretches):
-            new = self._steps.read(stretch, waiting)
-            if time is not None and not index:
-                cut_at(new, time, tid, self._reader.roster.machine is not None)
-            steps = np.concatenate([new[~is_stamp(new)], waiting, given])
-            end = len(steps) - len(given)
-            pieces = Pieces.of(steps)
-            _mark_unordered(steps, pieces)
-            kinds, unordered = steps["kind"][pieces.step], steps["unordered"][pieces.step]
-            pieces = pieces.where((kinds != StepKind.LOAD) | ~unordered)
-
-            is_open = (steps["open"] < self._steps.horizon) | (steps["open"] == UNSEEN)
-            if self._for_writers:
-                is_open |= self._drop_failed_exchanges(steps, pieces)
-                is_open |= self._drop_first_mappings(steps, stretch.time, done == 1)
-            first = 0 if done == 1 else int(np.flatnonzero(is_open[:end]).max(initial=-1)) + 1
-            unknown, places = _unknown_writes(steps, pieces, first, end, time)
-            ready = np.insert(steps[first:end], np.minimum(places, end) - first, unknown)[::-1]
-            waiting, given = steps[:first], _oldest_evidence(steps, pieces, first)
-            closes = waiting["close"][is_write(waiting)]
-            reach = UNSEEN if done == 1 else int(closes.max(initial=self._steps.horizon))
-            frames = self._steps.take_frames(waiting)
-            yield Batch(ready[ready["status"] != Status.NOT_YET], reach, frames)
+        (time, tid), reader, cut = self._moment, self._steps, None
+        for stretch, done in self._reader.backwards(END_OF_TIME if time is None else time + 1):
+            is_near = cut is None and time is not None
+            reader.load(stretch, time if is_near else None)
+            if time is not None and is_near:
+                cut = Cut(reader.landmarks(time), time, tid, bool(self._reader.roster.machine))
+            while reader.has_more:
+                new = reader.read(self._waiting, cut.end if cut and is_near else NEVER)
+                if cut and is_near:
+                    cut.apply(new)
+                read_from = END_OF_TIME if reader.has_more else stretch.time
+                yield self._settle(new, read_from, done == 1 and not reader.has_more)
             if progress:
                 progress(done)
+
+    def _settle(self, new: Steps, read_from: int, is_all: bool) -> Batch:
+        steps = np.concatenate([new, self._waiting, self._given])
+        end, horizon = len(steps) - len(self._given), self._steps.horizon
+        pieces = Pieces.of(steps)
+        _mark_unordered(steps, pieces)
+        pieces = pieces.where(((steps["kind"] != StepKind.LOAD) | ~steps["unordered"])[pieces.step])
+
+        is_open = (steps["open"] < horizon) | (steps["open"] == UNSEEN)
+        if self._for_writers:
+            is_open |= self._drop_failed_exchanges(steps, pieces)
+            is_open |= self._drop_first_mappings(steps, read_from, is_all)
+        first = 0 if is_all else int(np.flatnonzero(is_open[:end]).max(initial=-1)) + 1
+        unknown, places = _unknown_writes(steps, pieces, first, end, self._moment.time)
+        ready = np.insert(steps[first:end], np.minimum(places, end) - first, unknown)[::-1]
+        self._waiting, self._given = steps[:first], _oldest_evidence(steps, pieces, first)
+        closes = self._waiting["close"][is_write(self._waiting)]
+        return Batch(
+            ready[ready["status"] != Status.NOT_YET],
+            UNSEEN if is_all else int(closes.max(initial=horizon)),
+            self._steps.take_frames(self._waiting),
+        )
 
     def _drop_first_mappings(self, steps: Steps, time: int, is_all: bool) -> NDArray[np.bool_]:
         """Give those of which it is not yet known whether a store came before them."""
@@ -177,7 +189,7 @@ def _unknown_writes(
     pairs = np.flatnonzero(differs & (pieces.step[:-1] < end))
     older, loads = steps[pieces.step[pairs]], pieces.where(pairs + 1).as_steps(steps)
     is_real = (older["has_value"] & loads["has_value"] != 0) & ~older["unordered"]
-    for each in steps[steps["size"] == 0]:
+    for each in steps[steps["size"] == 0] if is_real.any() else ():
         is_between = (each["close"] > older["open"]) & (each["open"] < loads["close"])
         is_between &= (each["stream"] != older["stream"]) | (each["position"] > older["position"])
         is_between &= (each["stream"] != loads["stream"]) | (each["position"] < loads["position"])

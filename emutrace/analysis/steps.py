@@ -7,8 +7,7 @@ before another if it is earlier in the same stream, or closes before the other o
 
 from collections.abc import Iterator, Sequence
 from enum import IntEnum
-from itertools import count
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,7 +24,8 @@ Steps = NDArray[Any]
 
 UNSEEN, NEVER = -(2**62), 2**62  # As the position of a stamp.
 LOOK_AHEAD = 64  # The steps of a playback that follow the time in question.
-MOST_AHEAD = 1 << 21
+MOST_AHEAD = 1 << 23
+ROWS_AT_ONCE = 1 << 16
 
 
 class Status(IntEnum):
@@ -39,10 +39,10 @@ class Status(IntEnum):
 STEP = np.dtype(
     [
         *((name, MEMORY_ACCESS[name]) for name in MEMORY_ACCESS.names or ()),
-        *((name, "i8") for name in ("position", "open", "close", "space")),
+        *((name, "i8") for name in ("position", "open", "close", "space", "pool")),
         *(("at", "u8"), ("span", "u8")),  # The bytes of the place that it touched, in its space.
         ("skipped", "u1"),  # The bytes of `value` before those.
-        *((name, "u4") for name in ("pool", "first_frame", "depth")),
+        *((name, "u4") for name in ("first_frame", "depth")),
         ("status", "u1"),
         ("unordered", "?"),  # With another stream's write of the same bytes.
     ]
@@ -57,38 +57,93 @@ def is_stamp(steps: Steps) -> NDArray[np.bool_]:
     return np.isin(steps["kind"], (StepKind.STAMP, StepKind.IDLE_STAMP))
 
 
-class StepReader:
-    """Takes stretches from the last to the first."""
+def _as_steps(rows: NDArray[Any], positions: NDArray[Any]) -> Steps:
+    steps = np.zeros(len(rows), STEP)
+    steps[list(rows.dtype.names or ())], steps["position"] = rows, positions
+    return steps
 
-    def __init__(self, reader: RecordingReader, views: Sequence[View], time: int | None) -> None:
-        self._reader, self._views, self._time = reader, views, time
-        self._position = 0
+
+class _Slice(NamedTuple):
+    """What one step of a playback gave."""
+
+    rows: NDArray[Any]
+    stacks: NDArray[Any]  # Those of its writes.
+    frames: NDArray[Any]
+
+
+class StepReader:
+    """Takes stretches from the last to the first, and gives each in slices from its end."""
+
+    def __init__(self, reader: RecordingReader, views: Sequence[View]) -> None:
+        self._reader, self._views = reader, views
+        self._time: int | None = None
+        self._slices: list[_Slice] = []
+        self._position = 0  # That of the oldest row that was read. It counts down.
         self._firsts: dict[int, tuple[int, bool]] = {}  # By stream: a stamp, and if it ends work.
         self._frames: dict[int, NDArray[Any]] = {}
-        self._pools = count()
+
+    @property
+    def has_more(self) -> bool:
+        return bool(self._slices)
 
     @property
     def horizon(self) -> int:
         """No step that is still to be read closes after this."""
         return max((at for at, was_busy in self._firsts.values() if was_busy), default=UNSEEN)
 
-    def read(self, stretch: Stretch, later: Steps) -> Steps:
-        """Give its steps and stamps, oldest first. Fill in what `later` steps lacked."""
-        steps = np.concatenate([np.empty(0, STEP), *self._play(stretch)])
-        self._position -= len(steps)
-        steps["position"] = self._position + np.arange(len(steps))
+    def load(self, stretch: Stretch, time: int | None) -> None:
+        """With a time, stop some way after it."""
+        self._slices, self._time = list(self._play(stretch, time)), time
+
+    def landmarks(self, time: int) -> Steps:
+        """Give the loaded stamps, what lies at the time, and each thread's last steps up to it."""
+        position, found = self._position - sum(len(each.rows) for each in self._slices), []
+        for rows, *_ in self._slices:
+            is_kept = is_stamp(rows) | (rows["time"] == time) | (rows["time"] == time + 1)
+            for chosen in (rows["time"] <= time, rows["size"] > 0):
+                indexes = np.flatnonzero(chosen)
+                tids = rows["tid"][indexes]
+                is_kept[indexes[np.append(tids[1:] != tids[:-1], True)[: len(tids)]]] = True
+            found.append(
+                self._in_views(_as_steps(rows[is_kept], position + np.flatnonzero(is_kept)))
+            )
+            position += len(rows)
+        return np.concatenate(found)
+
+    def read(self, later: Steps, end: int) -> Steps:
+        """Give some more steps, oldest first, and fill in what `later` ones lacked. Far past the
+        position `end`, only stamps matter."""
+        parts, count = [], 0
+        while self._slices and count < max(ROWS_AT_ONCE, len(later)):
+            parts.append(self._take_slice(end + ROWS_AT_ONCE))
+            count += len(parts[-1])
+        steps = np.concatenate(parts[::-1])
         order = np.argsort(steps["stream"], kind="stable")
         for own in np.split(order, np.flatnonzero(np.diff(steps["stream"][order])) + 1):
             if len(own):
                 self._bracket(steps, own, later)
         # A syscall's writes are recorded after the stamp of its return.
-        return steps[np.argsort(np.minimum(steps["position"], steps["close"]), kind="stable")]
+        order = np.argsort(np.minimum(steps["position"], steps["close"]), kind="stable")
+        return steps[order[~is_stamp(steps)[order]]]
 
     def take_frames(self, waiting: Steps) -> dict[int, NDArray[Any]]:
         """Give the frames of the writes so far, and keep only those of the waiting ones."""
         frames = self._frames
         self._frames = {pool: frames[pool] for pool in np.unique(waiting["pool"]).tolist()}
         return frames
+
+    def _take_slice(self, end: int) -> Steps:
+        rows, stacks, frames = self._slices.pop()
+        self._position -= len(rows)
+        if self._position > end:
+            stamps = np.flatnonzero(is_stamp(rows))
+            return _as_steps(rows[stamps], self._position + stamps)
+        steps, writes = _as_steps(rows, self._position + np.arange(len(rows))), is_write(rows)
+        steps["first_frame"][writes], steps["depth"][writes] = stacks["first"], stacks["depth"]
+        steps["pool"] = self._position
+        if len(rows):
+            self._frames[self._position] = frames
+        return self._without_repeats(self._in_views(steps))
 
     def _bracket(self, steps: Steps, own: NDArray[np.intp], later: Steps) -> None:
         stream, kinds = int(steps["stream"][own[0]]), steps["kind"][own]
@@ -99,7 +154,7 @@ class StepReader:
         next_stamp = self._firsts.get(stream, (NEVER,))[0]
         after = np.minimum.accumulate(np.where(stamps, at, next_stamp)[::-1])[::-1]
         steps["open"][own] = np.where(self._waits(steps["syscall"][own]), entry, before)
-        has_returned = self._waits(steps["syscall"][own]) & (before != UNSEEN)
+        has_returned = self._waits(steps["syscall"][own]) & (before != entry)
         steps["close"][own] = np.where(has_returned, before, after)
 
         waiting = np.flatnonzero((later["stream"] == stream) & (later["open"] == UNSEEN))
@@ -112,28 +167,23 @@ class StepReader:
         """Under `run`, a syscall may have written at any moment since it began."""
         return is_by_syscall(syscalls) & (self._reader.roster.machine is None)
 
-    def _play(self, stretch: Stretch) -> Iterator[Steps]:
+    def _play(self, stretch: Stretch, time: int | None) -> Iterator[_Slice]:
         playback = Playback(self._reader, Options(accesses=True, memory_notes=True), stretch)
         playback.sieve = Sieve([each.target.span for each in self._views])
-        engine, time = playback.engine, self._time
+        engine = playback.engine
         engine.inspects = Inspect.STEPS
-        ahead = steps_ahead = 0
+        ahead = rows_ahead = 0
         for _ in playback.steps():
-            rows, stacks = engine.take("accesses"), engine.take("seen_stacks")
+            rows = engine.take("accesses")
             engine.take("memory_notes")
-            steps = np.zeros(len(rows), STEP)
-            steps[list(rows.dtype.names or ())] = rows
-            writes, pool = is_write(steps), next(self._pools)
-            steps["first_frame"][writes], steps["depth"][writes] = stacks["first"], stacks["depth"]
-            steps["pool"], self._frames[pool] = pool, engine.take("seen_frames")
-            steps = self._without_repeats(self._in_views(steps))
-            yield steps
+            yield _Slice(rows, engine.take("seen_stacks"), engine.take("seen_frames"))
+            if time is None:
+                continue
             # A thread whose clock is ahead may yet do what came before another's moment.
-            if time is not None and len(rows) and rows["time"].min() <= time:
-                ahead = steps_ahead = 0
-            ahead, steps_ahead = ahead + 1, steps_ahead + len(steps)
-            is_far = time is not None and ahead > LOOK_AHEAD and engine.totals().time > time
-            if is_far and (steps_ahead > MOST_AHEAD or engine.totals().floor > (time or 0)):
+            ahead, rows_ahead = ahead + 1, rows_ahead + len(rows)
+            if engine.totals().time <= time or (rows["time"] <= time).any():
+                ahead = rows_ahead = 0
+            if rows_ahead > MOST_AHEAD or (ahead > LOOK_AHEAD and engine.totals().floor > time):
                 return
 
     def _in_views(self, steps: Steps) -> Steps:

@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from emutrace.analysis.aliases import every_view
-from emutrace.analysis.history import Batch, History, Moment
+from emutrace.analysis.cut import Moment
+from emutrace.analysis.history import Batch, History
 from emutrace.analysis.places import Places, Target
 from emutrace.analysis.stacks import Frame, StackNamer
 from emutrace.analysis.steps import STEP, UNSEEN, Status, Steps, is_write

@@ -3,6 +3,7 @@
 import json
 import sys
 from collections.abc import Iterable, Iterator
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from emutrace.cli.output import frame_json, opened, plural, remark, stack_lines
 from emutrace.text import printable
 
 DEFAULT_WRITES, PREVIEW_BYTES = 10, 32
+MOST_IN_DOUBT = 40  # In text, past the limit.
 THREAD_ORDER = (
     "the order between threads follows from their syscalls, not from their times; "
     "where it is unknown, that is marked"
@@ -47,11 +49,7 @@ def command(
         if as_json:
             _print_json(shown, gaps)
         else:
-            count = sum(map(_print, shown))
-            if not count:
-                click.echo(printable(f"no recorded write touched {place}"))
-            elif most is not None and count >= most:
-                click.echo("... there may be earlier ones; -n 0 shows all")
+            _print_all(shown, place, most)
     for note in [*gaps, *notes]:
         remark(note)
 
@@ -89,6 +87,16 @@ def _print_json(writes: Iterable[Write], gaps: list[str]) -> None:
         }
         sys.stdout.write(", " * bool(index) + json.dumps(fields))
     sys.stdout.write("]}\n")
+
+
+def _print_all(writes: Iterator[Write], place: str, most: int | None) -> None:
+    count = sum(map(_print, islice(writes, most and most + MOST_IN_DOUBT)))
+    if not count:
+        click.echo(printable(f"no recorded write touched {place}"))
+    elif rest := sum(1 for _ in writes):
+        click.echo(f"... {rest:,} more may be the last; --json shows all, and --tid narrows them")
+    elif most and count >= most:
+        click.echo("... there may be earlier ones; -n 0 shows all")
 
 
 def _print(write: Write) -> int:

@@ -89,7 +89,7 @@ static struct memory_access step_of(const struct engine *engine, const struct th
 
 static void output_stamp(struct engine *engine, const struct thread *thread)
 {
-    bool is_idle = thread->state.in_syscall && !thread->state.is_system;
+    bool is_idle = thread->state.in_syscall == IN_WAITING_SYSCALL;
     PUSH(engine->accesses) = step_of(engine, thread, is_idle ? STEP_IDLE_STAMP : STEP_STAMP);
 }
 
