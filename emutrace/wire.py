@@ -315,7 +315,8 @@ class Guest(ctypes.Structure):
         ("abi", SyscallAbi),
         ("traits", ctypes.c_uint32),
         ("switches", Switches),
-        ("mapping_base", ctypes.c_uint64),
+        ("asan_base", ctypes.c_uint64),
+        ("tsan_base", ctypes.c_uint64),
     )
 
 

@@ -207,7 +207,7 @@ struct guest {
     struct syscall_abi abi;
     uint32_t traits;
     struct switches switches;
-    uint64_t mapping_base;
+    uint64_t asan_base, tsan_base;
 };
 
 /* ---- System mode ---- */

@@ -151,7 +151,8 @@ ARCH = Arch(
     goroutine_register=-3,
     # Before QEMU 10, pointer authentication is a real cipher unless this is asked for.
     quick_cpu="max,pauth-impdef=on",
-    mapping_base=1 << 46,  # Since GCC 13, its heap takes more than QEMU's 39 bits.
+    asan_base=1 << 46,  # Since GCC 13, its heap takes more than QEMU's 39 bits.
+    tsan_base=0x3F0_0000_0000,  # What it leaves to libraries out of 42 bits.
     newer_code=NEWER_CODE,
     machine=MACHINE,
     quirks=QUIRKS,

@@ -220,7 +220,8 @@ class Arch:
     # A second instruction set has 2-byte instructions, and 4-byte ones that start this high.
     long_prefix: int = 0
     quick_cpu: str | None = None  # QEMU's default model, at less cost.
-    mapping_base: int = 0  # Where AddressSanitizer needs a program, if not where QEMU 7.2 puts it.
+    asan_base: int = 0  # Where AddressSanitizer needs a program, if not where QEMU 7.2 puts it.
+    tsan_base: int = 0  # The same for ThreadSanitizer and MemorySanitizer.
     newer_code: NewerCode | None = None
     machine: Machine | None = None  # Without one, only its programs can be traced.
     quirks: AccessQuirks = NO_QUIRKS

@@ -49,7 +49,7 @@ def describe_guest(arch: Arch, guest: wire.Guest) -> None:
     guest.signal_register = arch.signal_register
     guest.owner_register = arch.goroutine_register
     guest.long_prefix = arch.long_prefix
-    guest.mapping_base = arch.mapping_base
+    guest.asan_base, guest.tsan_base = arch.asan_base, arch.tsan_base
     guest.traits = arch.traits
     describe_abi(arch, guest.abi)
     describe_switches(arch, guest.switches)

@@ -132,6 +132,11 @@ static unsigned long look_up(uint64_t page, uint64_t *next)
     return has_descriptor ? LOAD(((struct descriptor *)value)[page % LEAF_PAGES].flags) : value;
 }
 
+bool is_page_mapped(uint64_t address)
+{
+    return look_up(address >> PAGE_BITS, &(uint64_t){0}) & VALID;
+}
+
 /* ---- What QEMU calls ---- */
 
 static struct change over(uint64_t start, uint64_t end)
@@ -148,8 +153,8 @@ static void set_flags(uint64_t start, uint64_t end, int flags)
     change.wants_descriptors =
         flags & READ && leaves + (change.end - change.first) / LEAF_PAGES < BUDGET_LEAVES;
     change_node(&root, 0, ROOT_BITS, &change);
-    if (flags & NEW_MAPPING)
-        move_past_mapping(start, end);
+    if (!change.kept)
+        lay_out_after(start, end, flags & VALID);
 }
 
 /* QEMU asks for a page's flags before it translates code there or stores tags, and those need a

@@ -36,8 +36,8 @@ uint64_t *clone_flags(struct call *);
 
 void repair_page_table(void);
 void lay_out_for_sanitizer(void);
-/* Below its own first address, QEMU does not move on after a mapping. */
-void move_past_mapping(uint64_t start, uint64_t end);
+void lay_out_after(uint64_t start, uint64_t end, bool is_mapped);
+bool is_page_mapped(uint64_t address);
 
 void repair_leak_check(void);
 void repair_groups(void);

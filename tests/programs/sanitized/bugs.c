@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 static volatile int shared;
@@ -59,6 +60,8 @@ int main(int count, char **arguments)
         pthread_join(thread, NULL);
     }
     if (!strcmp(wanted, "threads")) {
+        for (int i = 0; i < 100; i++) /* more addresses than a sanitizer allows */
+            munmap(mmap(NULL, 1 << 27, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0), 1 << 27);
         pthread_create(&thread, NULL, hold_a_block, NULL);
         pthread_create(&thread, NULL, hold_a_block, "busy");
         while (ready < 2)
