@@ -62,7 +62,7 @@ class AnnotatedFunction:
         if self._reader.file.version == 1:  # Such a file keeps the answers that it gave.
             return [LineCost(*n, busiest[n], instructions[n], True) for n in sorted(instructions)]
         counter = self._counter_of(module)
-        counts = counter.count(counter.graph(self._rows))
+        counts = counter.count(self._rows).lines
         return [
             LineCost(*place, counts[place], instructions[place], counter.is_estimated(place))
             for place in sorted(instructions.keys() | filter(counter.is_marked, +counts))

@@ -52,12 +52,12 @@ class Coverage:
                     known.ran.update([function] * has_run)
 
     def add_counts(self, counter: LineCounter, rows: NDArray[np.void]) -> None:
-        for nodes in map(counter.graph, by_function(rows)):
-            for (file, line), count in counter.count(nodes).items():
+        for lines, inlined_calls in map(counter.count, by_function(rows)):
+            for (file, line), count in lines.items():
                 if file and line:
                     self.files[file].lines[line] += count
                     self.files[file].is_estimated |= counter.is_estimated((file, line))
-            for (file, function), count in counter.inlined_calls(nodes).items():
+            for (file, function), count in inlined_calls.items():
                 if file in self.files:
                     self.files[file].calls[function] += count
 

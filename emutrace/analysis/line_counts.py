@@ -19,6 +19,7 @@ from emutrace.store.sources import Chain, SourceTable
 FileLine = tuple[str, int]
 Statement = tuple[str, int, int]  # With its column.
 Key = TypeVar("Key", bound=Hashable)
+WHOLE_CALL = -1  # In place of a line: all those of an inlined call.
 
 
 class Level(NamedTuple):
@@ -26,6 +27,11 @@ class Level(NamedTuple):
 
     chain: Chain
     twins: tuple[tuple[int, int], ...]  # Which of the calls that have this chain, by depth.
+
+
+class Counts(NamedTuple):
+    lines: Counter[FileLine]
+    inlined_calls: Counter[tuple[str, str]]  # By file and function.
 
 
 class LineCounter:
@@ -53,8 +59,7 @@ class LineCounter:
         """An optimizer may move, merge or drop a line's code and leave no trace of that."""
         return not self._is_plain.get(place)
 
-    def graph(self, rows: NDArray[Any]) -> list[Node]:
-        """Take one function's rows of INSTRUCTION, by address."""
+    def _graph(self, rows: NDArray[Any]) -> list[Node]:
         addresses, (starts, ends) = rows["address"].tolist(), self._twin_ranges.T[:2]
         is_near = (starts <= rows["address"][-1]) & (ends > rows["address"][0])
         for start, end, depth, number in self._twin_ranges[is_near].tolist():
@@ -63,38 +68,34 @@ class LineCounter:
         listed = rows[["block", "index", "address", "count"]].tolist()
         return flow_graph([step_at(self._decoder, *row) for row in listed])
 
-    def inlined_calls(self, nodes: Sequence[Node]) -> Counter[tuple[str, str]]:
-        """By file and function. Each call counts as often as the first of its code ran."""
-        firsts: dict[tuple[Level, str, str], int] = {}
-        for node in nodes:
-            for chain, twins in (each for step in node.steps for each in self._levels(step)[1:]):
-                function, file, _ = chain[-1]
-                if function and function != chain[-2].function:  # GCC says that of f.part.0.
-                    firsts.setdefault((Level(chain[:-1], twins), file, function), node.count)
-        calls = Counter[tuple[str, str]]()
-        for (_, file, function), count in firsts.items():
-            calls[file, function] += count
-        return calls
-
-    def count(self, nodes: Sequence[Node]) -> Counter[FileLine]:
-        counts = Counter[FileLine]()
-        for level, count in self._by_instructions(nodes).items():
-            counts[level.chain[-1][1:]] += count
+    def count(self, rows: NDArray[Any]) -> Counts:
+        """Take one function's rows of INSTRUCTION, by address."""
+        nodes = self._graph(rows)
+        counts, calls = Counter[FileLine](), Counter[tuple[str, str]]()
+        for (chain, _), count in self._by_instructions(nodes).items():
+            function, file, line = chain[-1]
+            if line != WHOLE_CALL:
+                counts[file, line] += count
+            elif function and function != chain[-2].function:  # GCC says that of f.part.0.
+                calls[file, function] += count
         marks = {node: list(self._marks_in(node)) for node in nodes if self._marks}
         unsure = {each[:2] for found in marks.values() for each, runs in found if runs is None}
         sure = Counter(dict.fromkeys((counts.keys() & self._marked) - unsure, 0))
         for (file, line, _), count in _by_marks(marks, self._functions(nodes)).items():
             if (file, line) not in unsure:
                 sure[file, line] = max(count, sure[file, line])
-        return Counter({**counts, **sure})
+        return Counts(Counter({**counts, **sure}), calls)
 
     def _levels(self, step: Step) -> list[Level]:
-        """The lines of the inlined calls that led to an instruction, and then its own."""
+        """The inlined calls that led to an instruction and their lines, and last its own line."""
         chain, twins = self._chain_at(step.address), sorted(self._twins.get(step.address, ()))
-        return [
-            Level(chain[:length], tuple(each for each in twins if each[0] < length))
-            for length in range(1, len(chain) + 1)
-        ]
+        levels = []
+        for depth, line in enumerate(chain):
+            which = tuple(each for each in twins if each[0] <= depth)
+            if depth:
+                levels.append(Level((*chain[:depth], line._replace(line=WHOLE_CALL)), which))
+            levels.append(Level(chain[: depth + 1], which))
+        return levels
 
     def _by_instructions(self, nodes: Sequence[Node]) -> Counter[Level]:
         """A visit lasts until a loop starts its next round."""

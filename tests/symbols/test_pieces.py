@@ -1,5 +1,7 @@
 import pytest
 
+from emutrace.symbols.kernel.functions import FunctionTable
+from emutrace.symbols.kernel.symbols import Symbol
 from emutrace.symbols.pieces import Role, lineage, user_name
 from tests.symbols.oracles import names, symbols
 
@@ -41,3 +43,20 @@ def test_clangs_nameless_regions_belong_to_their_function(build, load):
         path = build(f"clang -shared {path}")
         regions = [each for each in symbols(path) if each.name.startswith(".omp_outlined")]
         assert {load(path).function_at(each.start)[0].name for each in regions} == {"parallel"}
+
+
+def test_a_kernels_copies_share_an_entry_unless_they_are_far_apart():
+    listed = [b"f.part.0", b"f", b"f.isra.0", b"g.lto_priv.0", b"g.lto_priv.1", b"f.isra.0.cold"]
+    placed = [Symbol(name, 0x100 * n) for n, name in enumerate(listed, 1)]
+    placed.append(Symbol(b"f.constprop.0", 0x80000))
+    table = FunctionTable(FunctionTable.pack(placed, [range(0x100, 0x90000)]))
+    found = [table.function_at(each.address)[0] for each in placed]
+    assert [(f.name, f.entry, f.original or f.entry, f.apart) for f in found] == [
+        ("f", 0x100, 0x100, True),
+        ("f", 0x200, 0x100, False),
+        ("f", 0x300, 0x100, False),
+        ("g", 0x400, 0x400, False),
+        ("g", 0x500, 0x500, False),
+        ("f", 0x300, 0x100, False),
+        ("f", 0x80000, 0x80000, False),
+    ]

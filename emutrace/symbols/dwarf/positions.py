@@ -112,11 +112,17 @@ class Positions:
     def statements(self, addresses: NDArray[np.uint64]) -> list[tuple[int, str, int, int]]:
         """Where statements begin at these sorted addresses: the address, file, line and column.
         A line whose statements all lie elsewhere is there once, with the address 0."""
-        marks = self._marks
+        if not len(marks := self._marks):
+            return []
         nearest = addresses.take(np.searchsorted(addresses, marks["address"]), mode="clip")
-        found = marks[nearest == marks["address"]].tolist()
-        others = set(marks[["file", "line"]].tolist()) - {each[1:3] for each in found}
-        found += [(0, *each, 0) for each in sorted(others)]
+        is_there, lines = nearest == marks["address"], marks["file"].astype(np.int64) << 32
+        lines |= marks["line"]
+        found = marks[is_there].tolist()
+        # It matters only for a line of which some code is at these addresses all the same.
+        levels = self._levels[self.innermost.at(addresses)].astype(np.int64)
+        others = set(lines[~is_there].tolist()) - set(lines[is_there].tolist())
+        others &= set((levels[:, 2] << 32 | levels[:, 3]).tolist())
+        found += [(0, *divmod(each, 1 << 32), 0) for each in sorted(others)]
         return [(address, self._texts[file], line, column) for address, file, line, column in found]
 
     def twins(self, addresses: NDArray[np.uint64]) -> list[list[int]]:
