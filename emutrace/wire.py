@@ -41,6 +41,7 @@ class Kind(IntEnum):
     PHRASE = 30
     POST = 33
     AWAIT = 34
+    STACK_PRINT = 40
     FILE = 129
     JIT = 130
     SHORTFALL = 140

@@ -93,10 +93,11 @@ static void on_switch(UNUSED unsigned vcpu, void *is_leap)
     leaving.is_leap = is_leap;
 }
 
-static void on_block_near_shift(UNUSED unsigned vcpu, void *kind)
+static void on_block_near_shift(UNUSED unsigned vcpu, void *shift_ahead)
 {
     if (self.registers && self.traced)
-        write_print((uintptr_t)kind, registers_near_sp(0), 0);
+        write_print(shift_ahead ? PRINT_BEFORE_SHIFT : PRINT_AFTER_SHIFT, registers_near_sp(0),
+                    (uintptr_t)shift_ahead);
 }
 
 /* ---- Translation ---- */
@@ -157,8 +158,8 @@ void watch_stack_copies(struct qemu_block *block, uint32_t stack_writes)
     if (start >> KERNEL_SHIFT)
         return;
     uint64_t shift = shift_near(last) ?: shift_near(first);
-    if (shift && (start > shift || exit_of(last) != VERDICT_LEAPS)) /* or another function ends */
-        attach(block, on_block_near_shift, start <= shift ? PRINT_BEFORE_SHIFT : PRINT_AFTER_SHIFT);
+    if (shift)
+        attach(block, on_block_near_shift, start <= shift ? shift : 0);
     else if (stack_writes & STACK_SWITCHED)
         watch_switch(block, start, last);
 }

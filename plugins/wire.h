@@ -197,7 +197,7 @@ enum { PRINT_WORDS = 64 };
 
 struct PACKED stack_print {
     uint64_t sp;   /* or a little more, if the words just above it are scratch */
-    uint64_t name; /* the switch routine's first argument if it left this stack, or else its second */
+    uint64_t name; /* by kind: the switch routine's first argument, its second, the shift's address */
     uint32_t word_size;
     uint8_t words[PRINT_WORDS]; /* from the stack pointer up */
 };

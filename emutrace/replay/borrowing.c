@@ -36,11 +36,18 @@ void borrow_stack(struct thread *thread, uint64_t high)
     LAST(context->borrowings).high = high;
 }
 
+static bool is_in_own_part(const struct borrowing *borrowing, uint64_t sp)
+{
+    return borrowing->low - SLACK <= sp && sp <= borrowing->sp;
+}
+
 void return_stack(struct thread *thread, uint64_t sp)
 {
     const struct borrowing *borrowing = top_borrowing(thread->context);
-    if (borrowing && borrowing->low - SLACK <= sp && sp <= borrowing->sp)
+    if (borrowing && is_in_own_part(borrowing, sp)) {
+        thread->state.pending.sp_before = borrowing->low;
         thread->context->borrowings.count--;
+    }
 }
 
 /* Pushes copies of another context's frames above `depth`, with all that began in them. */
@@ -89,8 +96,7 @@ static const struct borrowing *first_left(struct context *context, size_t depth,
     const struct borrowing *first = NULL;
     for (size_t i = last_borrowing(context) ? context->borrowings.count : 0; i-- > 0;) {
         const struct borrowing *each = &context->borrowings.items[i];
-        bool is_in_own_part = each->low - SLACK <= sp && sp <= each->sp;
-        if (each->depth < depth || (each->depth == depth && !is_in_own_part))
+        if (each->depth < depth || (each->depth == depth && !is_in_own_part(each, sp)))
             break;
         first = each;
     }

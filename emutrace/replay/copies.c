@@ -202,13 +202,17 @@ void check_frames(struct engine *engine, struct thread *thread)
 
 /* ---- Shifts ---- */
 
-void start_above_copy(struct engine *engine, struct thread *thread, const struct block *block)
+bool start_above_copy(struct engine *engine, struct thread *thread, const struct block *block)
 {
-    struct context *saved = thread->context;
     uint64_t high = thread->state.sp + thread->state.task.return_slot;
+    uint32_t from = thread->state.pending.from.block;
+    /* The function that ends just before the switch routine lies near the shift too. */
+    if (from == NO_BLOCK || engine->blocks.items[from].address < thread->context->state.left.name)
+        return false;
+    cover(engine, thread->context);
     start_fibre(engine, thread, high);
     push_base_frame(engine, thread, block->function, block->region, 0, false, high);
-    cover(engine, saved);
+    return true;
 }
 
 static void finish_shift(struct engine *engine, struct thread *thread, const struct stack_print *found)
@@ -233,6 +237,7 @@ static void finish_shift(struct engine *engine, struct thread *thread, const str
         return mark_if_unsure(engine, &choice);
     struct pending before = *pending;
     pending->moved = STACK_SAVED, pending->sp_before = saved->state.left.sp;
+    cover(engine, saved);
     if (choice.context) {
         resume_covered(engine, thread, choice.context);
         mark_if_unsure(engine, &choice);
@@ -240,7 +245,6 @@ static void finish_shift(struct engine *engine, struct thread *thread, const str
         start_fibre(engine, thread, sp);
         mark_guess(engine, push_base_frame(engine, thread, top.function, top.region, 0, false, sp));
     }
-    cover(engine, saved);
     *pending = before;
 }
 

@@ -198,6 +198,8 @@ void land(struct engine *, struct thread *, const struct block *);
 bool follow_stack_pointer(struct engine *, struct thread *, const struct block *);
 /* The borrowing by which a fibre's top frames are on its thread's own stack, or NULL. */
 const struct borrowing *visit_of(struct engine *, const struct thread *);
+/* Whether compiled code goes on here after a call, as it does after setjmp. */
+bool is_continuation(struct engine *, const struct block *);
 void unwind_by_address(struct engine *, struct thread *, const struct block *);
 /* The frame that goes on if control arrives at this block with the thread's stack pointer. */
 uint32_t landing_frame(struct engine *, const struct thread *, const struct context *,
@@ -217,7 +219,7 @@ struct candidates parked_around(const struct engine *, const struct thread *, ui
 void cover(struct engine *, struct context *);
 void on_stack_print(struct engine *, struct thread *, const struct stack_print *, unsigned kind);
 bool resume_copy(struct engine *, struct thread *, const struct block *);
-void start_above_copy(struct engine *, struct thread *, const struct block *);
+bool start_above_copy(struct engine *, struct thread *, const struct block *);
 /* Whether the new stack holds the return address of a frame that reaches down to `low`. */
 enum sighting { OUT_OF_SIGHT, SEEN, MISSING };
 enum sighting sight_frame(const struct thread *, const struct frame *, uint64_t low);

@@ -35,7 +35,7 @@ void switch_to(struct engine *engine, struct thread *thread, struct context *con
         old->state.left = (struct stack_print){0};
     account(engine, thread);
     context_park(thread, sp);
-    if (last_borrowing(old))
+    if (last_borrowing(old) && !is_covered(old))
         context_set_high(engine, old, top_stack_high(old));
     if (context->borrowings.count)
         context_set_high(engine, context, context->frames.items->sp);

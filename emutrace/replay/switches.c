@@ -69,8 +69,7 @@ static bool is_within_compiled_code(const struct engine *engine, const struct bl
     return !(block->flags & BLOCK_ENTRY) && !may_be_generated(engine, block);
 }
 
-/* Compiled code that goes on after a call has callers. If no frame fits it, they came back unseen. */
-static bool is_continuation(struct engine *engine, const struct block *block)
+bool is_continuation(struct engine *engine, const struct block *block)
 {
     return is_within_compiled_code(engine, block) && follows_a_call(engine, block);
 }
@@ -256,7 +255,8 @@ static uint32_t borrower_replaced(struct engine *engine, const struct thread *th
 {
     const struct context *context = thread->context;
     for (size_t i = context->borrowings.count; i-- > 0; spend(engine, 1))
-        if (context->borrowings.items[i].sp == thread->state.sp + thread->state.task.return_slot)
+        if (context->borrowings.items[i].sp - thread->state.task.return_slot - thread->state.sp <=
+            PUSHED_ARGUMENTS)
             return context->borrowings.items[i].depth;
     return NO_FRAME;
 }
@@ -299,7 +299,7 @@ static bool after_return_or_jump(struct engine *engine, struct thread *thread,
         land_in_frame(engine, thread, depth, last_sp);
         return true;
     }
-    if (is_switch && is_entry && (depth = borrower_replaced(engine, thread)) != NO_FRAME) {
+    if (is_switch && (depth = borrower_replaced(engine, thread)) != NO_FRAME) {
         land_in_frame(engine, thread, depth, last_sp);
         return false;
     }
@@ -314,6 +314,7 @@ static bool after_return_or_jump(struct engine *engine, struct thread *thread,
         bool starts_twin = !depth && thread->context->state.is_fibre && pending->moved & STACK_PRINTED;
         if (depth != NO_FRAME && !starts_twin) {
             land_in_frame(engine, thread, depth, last_sp);
+            /* Compiled code has its own callers, which must have been copied in. */
             if (is_continuation(engine, block) ||
                 (is_within_compiled_code(engine, block) &&
                  sight_frame(thread, top_frame(thread), sp) != SEEN))

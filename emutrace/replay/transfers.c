@@ -134,12 +134,26 @@ static void open_stack(struct engine *engine, struct thread *thread, const struc
         mark_guess(engine, frame); /* Its callers ran in a gap. */
 }
 
-/* With -fsplit-stack, a function that lacks room has a helper run the rest of it on a new stack. */
-static bool calls_its_callers_body(const struct thread *thread, const struct block *block)
+/* With -fsplit-stack, a function that lacks room has a helper run the rest of it on a new stack.
+ * As gdb has it, the helper then stands between the function and its caller. */
+static bool land_in_callers_body(struct engine *engine, struct thread *thread,
+                                 const struct block *block)
 {
-    return thread->state.pending.moved && thread->context->frames.count > 2 &&
-           !is_call_target(block) && top_frame(thread)[-1].function == block->function &&
-           block->address - top_frame(thread)->return_address < SLACK;
+    const struct pending *pending = &thread->state.pending;
+    const struct borrowing *lent = top_borrowing(thread->context);
+    const struct frame helper = *top_frame(thread);
+    if (!lent || !lent->depth || is_call_target(block) ||
+        top_frame(thread)[-1].function != block->function ||
+        block->address - helper.return_address > SLACK)
+        return false;
+    uint64_t high = lent->high;
+    thread->state.pending.sp_before = lent->low;
+    unwind(engine, thread, lent->depth);
+    replace_frame(engine, thread, helper.function, helper.region, false);
+    borrow_stack(thread, high);
+    push_base_frame(engine, thread, block->function, block->region, 0, false, pending->sp)
+        ->return_address = return_address_of(engine, pending->from);
+    return true;
 }
 
 /* False for a call of a function. One that only fetches its own address is none either. */
@@ -157,20 +171,11 @@ static bool land_call_within(struct engine *engine, struct thread *thread, const
 static void land_call(struct engine *engine, struct thread *thread, const struct block *block)
 {
     const struct pending *pending = &thread->state.pending;
-    bool is_body = calls_its_callers_body(thread, block);
-    if (is_body) {
-        struct frame helper = *top_frame(thread);
-        pop_frame(engine, thread);
-        replace_frame(engine, thread, helper.function, helper.region, false);
-    }
     if (pending->moved & STACK_SAVED)
         thread->context->state.shift_depth = thread->context->frames.count;
     else if (pending->moved)
         follow_stack_pointer(engine, thread, block);
-    if (is_body)
-        push_base_frame(engine, thread, block->function, block->region, 0, false, pending->sp)
-            ->return_address = return_address_of(engine, pending->from);
-    else
+    if (!land_in_callers_body(engine, thread, block))
         push_call(engine, thread, block, pending->from, pending->sp);
 }
 
@@ -204,11 +209,10 @@ static void land_return_or_jump(struct engine *engine, struct thread *thread,
     const struct thread_state *state = &thread->state;
     const struct pending *pending = &state->pending;
     struct frame *top = top_frame(thread);
-    bool is_tail_call = false;
-    if (pending->moved & STACK_PRINTED && resume_copy(engine, thread, block)) {
+    bool is_tail_call = false, is_expected = block->address == top->return_address;
+    if ((pending->moved & STACK_PRINTED && resume_copy(engine, thread, block)) ||
+        (pending->moved & STACK_SAVED && is_expected && start_above_copy(engine, thread, block))) {
         /* It has landed. */
-    } else if (pending->moved & STACK_SAVED && is_return(thread, block)) {
-        start_above_copy(engine, thread, block);
     } else if (is_return(thread, block)) {
         pop_frame(engine, thread);
         last_borrowing(thread->context);
@@ -233,7 +237,7 @@ static void land_return_or_jump(struct engine *engine, struct thread *thread,
     /* A direct jump to a function's own start is a loop; a jump through a pointer is a call. */
     bool reenters = pending->exit != EXIT_PLAIN && block->flags & BLOCK_ENTRY;
     enter_region(engine, thread, block, is_tail_call && (pending->through_stub || reenters));
-    if (pending->moved & STACK_PRINTED)
+    if (pending->moved & STACK_PRINTED && !is_expected && is_continuation(engine, block))
         check_frames(engine, thread);
 }
 

@@ -1,6 +1,7 @@
-"""Go and Rust, whose runtimes do more to the stack than C's does."""
+"""Go, Rust and greenlet, whose runtimes do more to the stack than C's does."""
 
 import subprocess
+from collections import Counter
 
 import pytest
 
@@ -42,6 +43,29 @@ def assert_agrees_with_go(recording):
 def test_goroutines_whose_stacks_grow_and_shrink(goroutines, trace):
     recording = trace(goroutines)
     assert_agrees_with_go(recording)
+    assert_balanced(recording)
+
+
+def test_callbacks_from_c_keep_their_callers(trace, tmp_path):
+    subprocess.run(["go", "build", "-o", tmp_path / "callbacks"], cwd=FLOW / "cgo", check=True)
+    recording = trace(tmp_path / "callbacks")
+    own, stacks = {"main.main", "relay", "main.back"}, list(claims(recording, "stack"))
+    assert len(stacks) == 3
+    for claim, frames in stacks:
+        assert [frame.function for frame in frames if frame.function in own] == claim.split()
+    assert_balanced(recording)
+
+
+def test_each_greenlet_has_its_own_frames(trace):
+    recording = trace("/usr/bin/python3", FLOW / "greenlets.py")
+    found = Counter()
+    for claim, frames in claims(recording, "depth"):
+        names = [frame.function for frame in frames]
+        found[claim, names.count("_PyEval_EvalFrameDefault"), "Py_BytesMain" in names] += 1
+    assert found == {
+        ("first", 1, True): 24,
+        **{(str(depth), 1 + depth, False): 8 for depth in range(3)},
+    }
     assert_balanced(recording)
 
 

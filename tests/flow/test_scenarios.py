@@ -94,6 +94,29 @@ def test_recursion_a_million_deep(build, trace, guest):
     assert_exact(trace(build_scenarios(build, guest, "-O2", sources=("deep.c",))))
 
 
+def test_a_split_stack_keeps_its_callers(build, trace):
+    program = build_scenarios(build, "x86_64", "-O2", "-fsplit-stack", sources=("split_stack.c",))
+    recording = trace(program)
+    assert_exact(recording)
+    names = [frame.function for frame in next(claims(recording, "stack"))[1]]
+    assert "__morestack" in names and "main" in names and names.count("descend") == 21
+
+
+@pytest.mark.parametrize("guest", MAIN_ARCHES)
+def test_frames_that_a_continuation_replaced_are_guesses(build, trace, guest):
+    recording = trace(build_scenarios(build, guest, "-O2", sources=("continuations.c",)))
+    ((_, frames),) = claims(recording, "again")
+    assert [frame.function for frame in frames[-2:]] == ["first", "access"]
+    assert all(frame.guessed for frame in frames[:-1])
+
+
+def test_generated_code_that_takes_over_a_frame_has_its_own_cost(build, trace):
+    recording = trace(build_scenarios(build, "x86_64", sources=("on_stack_replacement.c",)))
+    assert_exact(recording)
+    costs = {each.name: each.self for each in recording.profile()}
+    assert costs["interpret"] == 4 and 2003 in costs.values()
+
+
 @pytest.mark.parametrize("guest", MAIN_ARCHES)
 def test_twin_fibres_keep_their_own_calls(build, trace, guest):
     recording = trace(build_scenarios(build, guest, "-O2"), "twins")

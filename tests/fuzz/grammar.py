@@ -40,6 +40,7 @@ RECORDS = {
     Kind.STAMP: ("QQ", SMALL, HOST_TIMES),
     Kind.TASK: ("IIII", SMALL, SMALL, SMALL, SLOTS),
     Kind.STACK: ("QIQ", STACKS, NUMBERS, SMALL),
+    Kind.STACK_PRINT: ("QQIQ56x", STACKS, STACKS, SLOTS, NUMBERS),
     Kind.LEFT: ("QQ", PLACES, STACKS),
     Kind.PAUSE: ("QQ", PLACES, STACKS),
     Kind.SYSCALL: ("IQQQ24x", NUMBERS, SMALL, STACKS, NUMBERS),
@@ -57,7 +58,7 @@ RECORDS = {
     Kind.END: ("Q", HOST_TIMES),
 }
 # Tracing is mostly stack pointers, so those get more than their share.
-KINDS = [*RECORDS, Kind.STACK, Kind.STACK, Kind.STACK]
+KINDS = [*RECORDS, Kind.STACK, Kind.STACK, Kind.STACK, Kind.STACK_PRINT]
 
 
 def made_up_code():
@@ -93,6 +94,7 @@ def events_from(data):
         layout, *choices = RECORDS[kind]
         detail, *picks = data[at + 1 : at + 2 + len(choices)].ljust(1 + len(choices), b"\0")
         payload = struct.pack(f"<{layout}", *map(list.__getitem__, choices, picks))
+        detail &= 3 if kind == Kind.STACK_PRINT else 0xFF
         events.append(struct.pack("<I", header(kind, detail, len(payload) // 4)) + payload)
         at += 2 + len(choices)
     return events

@@ -120,6 +120,37 @@ def test_a_stack_that_moves_while_its_fibre_visits_the_threads_keeps_its_frames(
     ]
 
 
+def test_a_fibre_that_a_call_started_parts_from_its_callers_when_it_is_parked():
+    machine = started()
+    home = machine.call("start").work(1).save()
+    machine.call("on_stack").move_stack_pointer(0x100000, owner=0).call("body").work(1)
+    parked = machine.save()
+    machine.load(home).back().load(parked).call("again").work(1)
+    assert machine.draw() == tree("""
+        main
+          start
+            on_stack
+              body
+
+        on_stack
+          body
+            again
+    """)
+
+
+def test_a_fibre_goes_to_another_thread_while_its_last_is_on_a_stack_that_it_borrowed():
+    machine = started()
+    machine.load(machine.fibre("body", sp=0x800000)).call("wait").work(1)
+    parked = machine.save()
+    machine.call("on_stack").move_stack_pointer(0x100000, owner=0).call("idle").work(1)
+    machine.thread(2, "thief").work(1).load(parked).call("stolen").work(1)
+    machine.thread(1).call("still_idle").work(1)
+    assert set(machine.draw().split("\n\n")) >= {
+        "body\n  wait\n    on_stack\n      idle\n    stolen",
+        "on_stack\n  idle\n    still_idle",
+    }
+
+
 def test_a_thread_keeps_its_frames_when_it_changes_stream():
     machine = started(stream=0).call("f").work(1)
     machine.thread(2, "idle", stream=0).call("g").work(1)

@@ -1,0 +1,7 @@
+void back(int depth);
+
+void relay(int depth)
+{
+    back(depth);
+    __asm__ volatile("" ::: "memory");
+}
