@@ -120,6 +120,7 @@ class _Variable:
         self._target, self._is_reversed = target, byte_order == "big"
         self._bytes = np.full(target.size, -1, np.int64)  # -1 while it is not known.
         self._value: int | None = None
+        self._time = np.zeros(1, np.uint64)
 
     def changes(self, accesses: NDArray[Any]) -> Samples:
         rows, offsets, values = bytes_of(accesses, self._target)
@@ -134,7 +135,9 @@ class _Variable:
             WIDEST - size
         )
         samples = np.zeros(len(numbers), SAMPLE)
-        samples["time"], samples["value"] = accesses["time"][is_known], numbers
+        # Accesses come in their true order, which a thread's own clock may contradict.
+        times = np.maximum.accumulate(np.concatenate([self._time, accesses["time"][is_known]]))
+        samples["time"], samples["value"], self._time = times[1:], numbers, times[-1:]
         if not len(numbers):
             return samples
         is_new = np.append(int(numbers[0]) != self._value, numbers[1:] != numbers[:-1])

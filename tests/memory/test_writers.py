@@ -85,6 +85,8 @@ def test_the_order_of_stamps_beats_that_of_clocks(handover):
         found = handover.memory("spaced", time)
         assert (found.data[0], any(found.uncertain)) == (value, False)
     assert handover.memory("spaced", first.time, tid=last.tid).data[0] == 2
+    *_, watched = handover.memory_counters(["spaced"])
+    assert watched.values.tolist() == [1, 2]
 
 
 def test_every_write_that_may_be_the_last_is_shown(handover):
