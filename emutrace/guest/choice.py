@@ -1,22 +1,32 @@
-"""Which programs are better run on the QEMU that the user built. It is slower, so few are."""
+"""The few programs that need another QEMU than the usual one, if the cache has it."""
 
 import re
 from contextlib import suppress
 
 from emutrace.guest.elf import DamagedElf, section_of
 from emutrace.guest.program import Program
-from emutrace.guest.qemu import NoUsableQemu, Qemu, built_qemu, probe
+from emutrace.guest.qemu import OLDEST_RELEASE, NoUsableQemu, Qemu, built_qemu, fetched_qemu, probe
 
 
 def qemu_for_program(program: Program, usual: Qemu) -> Qemu:
     """The program's file is read only if there is a choice."""
-    if usual.is_chosen or not program.arch.newer_code or not built_qemu(program.arch).exists():
+    if usual.is_chosen:
         return usual
+    arch = program.arch
     with suppress(OSError, DamagedElf, NoUsableQemu):
-        built = probe(built_qemu(program.arch))
-        if built.release > usual.release and _has_newer_code(program):
-            return built
+        if arch.newer_code and built_qemu(arch).exists():
+            built = probe(built_qemu(arch))
+            if built.release > usual.release and _has_newer_code(program):
+                return built
+        if _needs_other_addresses(program) and usual.release > OLDEST_RELEASE:
+            return probe(fetched_qemu(arch))
     return usual
+
+
+def _needs_other_addresses(program: Program) -> bool:
+    """The plugin can move a program only on QEMU 7.2."""
+    bases = {"libasan": program.arch.asan_base, "libtsan": program.arch.tsan_base}
+    return any(bases.get(name.partition(".")[0]) for name in program.needed)
 
 
 def _has_newer_code(program: Program) -> bool:

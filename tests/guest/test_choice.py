@@ -5,7 +5,7 @@ import pytest
 from emutrace.arch import by_name
 from emutrace.guest.choice import qemu_for_program
 from emutrace.guest.program import find_program
-from emutrace.guest.qemu import Qemu, built_qemu, find_qemu
+from emutrace.guest.qemu import Qemu, built_qemu, fetched_qemu, find_qemu
 from tests.support import images
 
 CURRENT = "#!/bin/sh\necho qemu-{} version 11.1.0; echo emutrace plugin ready >&2"
@@ -30,6 +30,15 @@ def test_the_file_decides_unless_the_user_did(guest, processor, needs_it, build,
     assert qemu_for_program(program, OLD).path == (built if needs_it else OLD.path)
     chosen = find_qemu(arch, find_qemu(arch).path)
     assert qemu_for_program(program, chosen) == chosen
+
+
+def test_a_sanitizer_that_must_be_moved_gets_the_fetched_one(build, script):
+    current = Qemu(("qemu",), known_banner="qemu version 11.1.0")
+    program = find_program([str(build("process/copy.c", "aarch64", "-fsanitize=thread"))])
+    assert qemu_for_program(program, current) == current
+    fetched = script(fetched_qemu(program.arch), CURRENT.format("aarch64").replace("11.1", "7.2"))
+    assert qemu_for_program(program, current).path == fetched
+    assert qemu_for_program(program._replace(needed=("libc.so.6",)), current) == current
 
 
 def test_a_child_gets_its_own_qemu(build, new_qemu, cli):
