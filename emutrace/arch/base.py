@@ -96,13 +96,14 @@ class SyscallAbi(NamedTuple):
 
 
 class Trait(IntFlag):
-    """What the plugin's repairs of QEMU must know of an architecture."""
+    """What else the plugin must know of an architecture."""
 
     NONE = 0
     X86_HANDLERS = 1  # Signal frames are x86's.
     SEGMENTS = 2  # Threads find their storage through a table of descriptors.
     NO_RESTORER = 4  # A signal's action has no such field.
     CLONE_STACK_FIRST = 8  # It comes before clone's flags.
+    CODE_MODES = 16  # A machine's code segment chooses among its three instruction sets.
 
 
 class Crossing(IntEnum):

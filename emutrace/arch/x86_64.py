@@ -251,7 +251,7 @@ ARCH = Arch(
     ),
     syscall_abi=SYSCALL_ABI,
     trap=rb"\x67?\x0f[\x0b\xb9\xff]",
-    traits=Trait.X86_HANDLERS,
+    traits=Trait.X86_HANDLERS | Trait.CODE_MODES,
     switches=SWITCHES,
     return_slot=8,
     signal_register=3,

@@ -30,7 +30,7 @@ static const struct x86_state *state_at(const struct vcpu *vcpu, uint64_t addres
 
 unsigned mode_at(uint64_t address)
 {
-    if (!(guest->traits & TRAIT_X86_HANDLERS) || address > UINT32_MAX)
+    if (!(guest->traits & TRAIT_CODE_MODES) || address > UINT32_MAX)
         return SET_64;
     const struct x86_state *state = state_at(here.vcpu, address);
     for (unsigned i = 0; !state && i < vcpu_count; i++)
