@@ -56,23 +56,83 @@ const char *as_own_file(const char *path)
     return !leads_to_own_file(real_path) && leads_to_own_file(held_path) ? held_path : real_path;
 }
 
+/* The same for a guest's string. It gives the address of that string's end too. */
+static const char *names_own_file(uint64_t address, uint64_t *end)
+{
+    char path[LINK_BYTES];
+    ssize_t length = guest_string(address, path, LINK_BYTES);
+    *end = address + length;
+    return length > 0 && length < LINK_BYTES ? as_own_file(path) : NULL;
+}
+
 static __thread bool is_opening __attribute__((tls_model("initial-exec")));
+static __thread int examined __attribute__((tls_model("initial-exec"))) = -1;
+
+static void before_open_of(uint64_t address)
+{
+    is_opening = names_own_file(address, &address) == held_path;
+    if (is_opening)
+        strcpy(qemus_path, held_path);
+}
 
 static void before_open(struct call *call)
 {
-    static int64_t openat_number;
-    openat_number = openat_number ?: syscall_number("openat");
-    char path[LINK_BYTES];
-    ssize_t length = guest_string(call->arguments[call->number == openat_number], path, LINK_BYTES);
-    is_opening = length > 0 && length < LINK_BYTES && as_own_file(path) == held_path;
-    if (is_opening)
-        strcpy(qemus_path, held_path);
+    before_open_of(call->arguments[0]);
+}
+
+static void before_openat(struct call *call)
+{
+    before_open_of(call->arguments[1]);
 }
 
 static void after_open(UNUSED struct call *call)
 {
     if (is_opening)
         strcpy(qemus_path, real_path);
+}
+
+/* QEMU would describe its own file. We have it look at a descriptor instead, with an empty path. */
+static bool examine(uint64_t address, uint64_t *empty)
+{
+    const char *path = names_own_file(address, empty);
+    examined = path ? open(path, O_PATH | O_CLOEXEC) : -1;
+    return examined >= 0;
+}
+
+static void before_stat_at(struct call *call, uint64_t *flags)
+{
+    uint64_t empty;
+    if (!(*flags & AT_SYMLINK_NOFOLLOW) && examine(call->arguments[1], &empty)) {
+        call->arguments[0] = examined;
+        call->arguments[1] = empty;
+        *flags |= AT_EMPTY_PATH;
+    }
+}
+
+static void before_fstatat(struct call *call)
+{
+    before_stat_at(call, &call->arguments[3]);
+}
+
+static void before_statx(struct call *call)
+{
+    before_stat_at(call, &call->arguments[2]);
+}
+
+static void before_stat(struct call *call)
+{
+    uint64_t empty;
+    if (examine(call->arguments[0], &empty)) {
+        call->number = syscall_number(call->number == syscall_number("stat") ? "fstat" : "fstat64");
+        call->arguments[0] = examined;
+    }
+}
+
+static void after_stat(UNUSED struct call *call)
+{
+    if (examined >= 0)
+        close(examined);
+    examined = -1;
 }
 
 bool load_from(int file, char *word, const char *real, const char *held)
@@ -100,5 +160,9 @@ void own_file_is_loaded(void)
 {
     is_loaded = true;
     strcpy(qemus_path, real_path);
-    intercept("open openat", before_open, after_open);
+    intercept("open", before_open, after_open);
+    intercept("openat", before_openat, after_open);
+    intercept("stat stat64", before_stat, after_stat);
+    intercept("newfstatat fstatat64", before_fstatat, after_stat);
+    intercept("statx", before_statx, after_stat);
 }

@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/auxv.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 static void show_file(const char *path, size_t most)
@@ -33,6 +34,10 @@ int main(int argc, char **argv, char **environment)
     readlink("/proc/self/exe", link, sizeof link - 1);
     printf("execfn %s\nexe %s\n", (char *)getauxval(AT_EXECFN), link);
     show_file("/proc/self/exe", 4);
+    struct stat by_name, by_descriptor;
+    int own = open("/proc/self/exe", O_RDONLY);
+    stat("/proc/self/exe", &by_name), fstat(own, &by_descriptor), close(own);
+    printf("stat agrees %d\n", by_name.st_ino == by_descriptor.st_ino);
     show_file("/proc/self/comm", 0);
     show_file("/proc/self/environ", 0);
     show_file("/proc/thread-self/cmdline", 0); /* Unlike /proc/self's, it is the kernel's. */
