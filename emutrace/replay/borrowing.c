@@ -135,7 +135,8 @@ static struct context *handler_of(struct engine *engine, const struct context *f
     size_t at = context_search(engine, fibre->state.scope, sp);
     struct context *next = at < engine->contexts.count ? engine->contexts.items[at] : NULL;
     return next && next != fibre && next->state.scope == fibre->state.scope &&
-                   next->state.handler_sp && !next->runner && LAST(next->frames).sp == sp
+                   next->state.handler_sp && !next->runner &&
+                   LAST(next->frames).sp == sp
                ? next
                : NULL;
 }
@@ -144,7 +145,7 @@ bool nest_fibre(struct engine *engine, struct thread *thread, struct context *fi
 {
     struct context *chain[MOST_NESTED_HANDLERS];
     size_t count = 0, frames = 0;
-    for (; fibre && fibre->state.handler_sp; fibre = handler_of(engine, fibre)) {
+    for (; fibre && fibre->state.is_fibre && fibre->state.handler_sp; fibre = handler_of(engine, fibre)) {
         frames += fibre->frames.count;
         if (count == MOST_NESTED_HANDLERS || frames > MOST_FRAMES_TO_NEST)
             return false;
@@ -166,7 +167,13 @@ void evict_borrower(struct engine *engine, struct thread *thread, struct borrowi
     struct context *loaded = engine->loaded;
     context_load(engine, thread->context);
     thread->state.syscall_start = thread->state.clock; /* A slice starts no earlier than its caller. */
+    struct context *lender = thread->context;
+    bool has_signal = thread->state.pending.exit == EXIT_SIGNAL; /* with no frame so far */
+    struct interruption signal = has_signal ? lender->interruptions.items[--lender->interruptions.count]
+                                            : (struct interruption){0};
     struct context *fibre = set_aside(engine, thread, borrowing, thread->state.sp);
+    if (has_signal)
+        PUSH(fibre->interruptions) = signal;
     account(engine, thread);
     context_park(thread, borrowing.low);
     context_wake(engine, fibre);

@@ -252,7 +252,7 @@ void on_stack_print(struct engine *engine, struct thread *thread, const struct s
                     unsigned kind)
 {
     struct context *context = thread->context;
-    if (!context->frames.count)
+    if (!context->frames.count || thread->state.pending.exit == EXIT_SIGNAL)
         return;
     if (kind == PRINT_LEFT) {
         context->state.left = *print;
