@@ -19,6 +19,8 @@ import emutrace
 from tests.support import CHECKOUT, EMUTRACE, cli
 from tests.support.machines import system_qemu
 
+TAKEN = {"name": "A", "size": 1, "value": None, "is_images": False}
+
 
 @pytest.fixture(scope="module")
 def race(example, tmp_path_factory):
@@ -94,6 +96,8 @@ def edited(bundle, change):
         ),
         (lambda m, _: m["digests"].update(payload="0" * 32), "payload"),
         (lambda m, _: m.update(timeout=float("inf")), "timeout"),
+        (lambda m, _: m.update(variables=[{**TAKEN, "size": 2**31}]), "variables"),
+        (lambda m, _: m.update(variables=[{**TAKEN, "name": "A=\0"}]), "name"),
         (lambda m, _: m.update(format_version=99), "upgrade emutrace"),
         (lambda m, _: m.pop("hardware"), "hardware"),
         (lambda m, f: f.pop("initramfs"), "members"),

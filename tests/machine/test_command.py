@@ -14,7 +14,7 @@ from emutrace.store.reader import RecordingReader
 from tests.support import EMUTRACE, MAIN_ARCHES, cli
 from tests.support.machines import in_order, kernel_image
 
-NAME = r"\] +([\w.]+?)(?:\.cold)?\+0x"  # In the kernel's own backtrace.
+NAME = r"\] +(\w+)[\w.]*\+0x"  # In the kernel's own backtrace.
 ARM = ("vm", "--arch", "aarch64")
 
 

@@ -16,6 +16,7 @@ from emutrace.text import shown_words
 from emutrace.tracing.machine import launch
 from emutrace.tracing.machine.guest import Guest, archive_in, written
 from emutrace.tracing.machine.run import run_untraced
+from emutrace.tracing.machine.snapshots import forget_snapshot
 from emutrace.tracing.session import Remark
 
 IN_ORDER = ("initrd", "initramfs", "image", "payload")  # Fields of a guest, as they are unpacked.
@@ -30,7 +31,7 @@ class File(NamedTuple):
 
 class Archives:
     def __init__(self, guest: Guest, resources: ExitStack) -> None:
-        self._guest = guest
+        self._guest, self._resources = guest, resources
         given = ((name, getattr(guest, name)) for name in IN_ORDER)
         self._copies = {name: written(each, resources) for name, each in given if each}
         self._files = [file for name in self._copies for file in self._files_in(name)]
@@ -69,10 +70,12 @@ class Archives:
             name: partial(self._write, name, [e.member for e in left_out if e.archive == name])
             for name in self._copies
         }
-        identity = self._guest.identity
+        guest = replace(self._guest, **archives)  # type: ignore[arg-type]
         if in_snapshot := [each for each in left_out if each.archive != "payload"]:
-            identity += hashlib.blake2b(json.dumps(in_snapshot).encode()).hexdigest()
-        return replace(self._guest, identity=identity, **archives)  # type: ignore[arg-type]
+            digest = hashlib.blake2b(json.dumps(in_snapshot).encode()).hexdigest()
+            guest = replace(guest, identity=guest.identity + digest)
+            self._resources.callback(forget_snapshot, guest)  # No later run is likely to want it.
+        return guest
 
     def _write(self, archive: str, left_out: list[cpio.Member], file: IO[bytes]) -> None:
         start = file.tell()

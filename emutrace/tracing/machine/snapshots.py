@@ -4,7 +4,7 @@ import functools
 import mmap
 import os
 import tempfile
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import IO
 
@@ -45,7 +45,7 @@ def restore_options(guest: Guest, snapshot: IO[bytes]) -> tuple[str, ...]:
 def open_snapshot(
     guest: Guest, resources: ExitStack, timeout: float | None, remark: Remark
 ) -> IO[bytes]:
-    path = cache.private_folder("snapshots") / guest.snapshot_key
+    path = _place_of(guest)
     with ExitStack() as making:
         if not os.access(path, os.R_OK):
             try:
@@ -62,6 +62,16 @@ def open_snapshot(
             cache.forget_the_oldest(path.parent, KEPT_SNAPSHOTS)
     cache.mark_used(path)
     return resources.enter_context(path.open("rb"))
+
+
+def forget_snapshot(guest: Guest) -> None:
+    with suppress(OSError):
+        (path := _place_of(guest)).unlink()
+        path.with_name(f".{path.name}-lock").unlink()
+
+
+def _place_of(guest: Guest) -> Path:
+    return cache.private_folder("snapshots") / guest.snapshot_key
 
 
 @functools.cache
