@@ -141,12 +141,15 @@ class Execs:
     def untraced(self, has_heard_all: bool) -> Iterator[str]:
         """Name the programs that ran unseen, or should have run.
 
-        Unless we have heard all, a QEMU that did not report may have been killed on its way.
+        Unless we have heard all, a QEMU that did not report may have been killed on its way. But
+        one in other surroundings may have run out of our reach until then.
         """
         yield from dict.fromkeys(
             f"{shown_words([each.request.given])[0]} was not traced: {each.reason}"
             for each in self._open.values()
-            if not each.image or (has_heard_all and not each.was_signalled)
+            if not each.image
+            or each.request.socket_inode
+            or (has_heard_all and not each.was_signalled)
         )
 
     def take_turns(self) -> None:

@@ -173,6 +173,13 @@ def test_an_exec_that_leaves_the_trace_is_reported(place, run, mode, prefix, rea
         assert loss.startswith("./fib was not traced") and reason in loss
 
 
+@needs_root
+def test_a_program_out_of_reach_is_reported_though_it_was_killed(run):
+    recording, _ = run("unshare", "--map-root-user", "--ipc", "sh", "-c", "kill $$")
+    assert recording.outcome.signal == signal.SIGTERM
+    assert "could not reach emutrace" in recording.outcome.untraced[0]
+
+
 def test_a_qemu_that_fails_is_reported(place, run, monkeypatch):
     place("fib", "aarch64")
     real = " ".join(find_qemu(by_name("aarch64")).command)
