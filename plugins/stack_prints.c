@@ -7,7 +7,7 @@
 #include "registers.h"
 #include "stream.h"
 
-enum { KNOWN_PAGES = 1 << 14, KNOWN_RETURNS = 256, GENERATION_BITS = 24 };
+enum { KNOWN_PAGES = 1 << 14, KNOWN_RETURNS = 256, GENERATION_BITS = 24, ADDRESS_BITS = 51 };
 enum { SHIFT_REACH = 32 };       /* how near to a shift a block must lie */
 enum { FRAME_GROWTH = 4096 };    /* A smaller move that leads nowhere else only resizes a frame. */
 enum { KERNEL_SHIFT = 63 };
@@ -19,7 +19,7 @@ static __thread struct {
 
 /* ---- Reading ---- */
 
-static _Atomic uint64_t readable[KNOWN_PAGES]; /* a page's number, and the generation */
+static _Atomic uint64_t readable[KNOWN_PAGES]; /* a page, the generation and the verdict */
 static _Atomic uint32_t generation = 1;
 
 static void forget_pages(UNUSED struct call *call)
@@ -36,19 +36,30 @@ void watch_unmappings(void)
         intercept(names[i], NULL, forget_pages);
 }
 
-/* A safe read takes a syscall, so it is made once for a page. Only the page that the thread itself
- * points into is trusted: another thread may be unmapping the next. */
-size_t quick_read(uint64_t address, void *buffer, size_t size)
+/* A safe read takes syscalls, so it is made once for a page. */
+static bool is_readable(uint64_t address)
 {
     _Atomic uint64_t *known = &readable[address / PAGE % KNOWN_PAGES];
-    uint64_t key = address / PAGE << GENERATION_BITS | generation % (1 << GENERATION_BITS);
-    bool is_in_one_page = address % PAGE && address % PAGE + size <= PAGE;
-    if (read_virtual || !is_in_one_page)
+    uint64_t key = (address / PAGE << GENERATION_BITS | generation % (1 << GENERATION_BITS)) << 1;
+    uint64_t verdict = LOAD(*known);
+    uint8_t byte;
+    if ((verdict & ~1ull) != key)
+        PUBLISH(*known, verdict = key | guest_read(address, &byte, 1));
+    return verdict & 1;
+}
+
+size_t quick_read(uint64_t address, void *buffer, size_t size)
+{
+    if (read_virtual || address >> ADDRESS_BITS)
         return guest_read(address, buffer, size);
-    if (LOAD(*known) == key)
-        return memcpy(buffer, (const void *)(guest_base + address), size), size;
-    size = guest_read(address, buffer, size);
-    PUBLISH(*known, size ? key : 0);
+    if (!is_readable(address))
+        return 0;
+    if (!is_readable(address + size - 1))
+        size = PAGE - address % PAGE;
+    /* Another thread may be unmapping the page above a stack. */
+    if ((address % PAGE == 0 || address % PAGE + size > PAGE) && LOAD(arena->slots_used) > 1)
+        return guest_read(address, buffer, size);
+    memcpy(buffer, (const void *)(guest_base + address), size);
     return size;
 }
 

@@ -40,9 +40,27 @@ static void forget_some_covered(struct engine *engine, const struct thread *thre
     free(covered);
 }
 
+static uint64_t key_for(uint64_t sp)
+{
+    return COVERED + sp % (COVERED_END - COVERED);
+}
+
 void cover(struct engine *engine, struct context *context)
 {
-    context_set_high(engine, context, COVERED + LAST(context->frames).sp % (COVERED_END - COVERED));
+    context_set_high(engine, context, key_for(LAST(context->frames).sp));
+}
+
+/* A pool of stacks gathers dead fibres that all look the same. Living ones hold their own values. */
+bool is_one_of_many_alike(struct engine *engine, const struct context *context)
+{
+    uint64_t key = key_for(LAST(context->frames).sp);
+    size_t first = context_search(engine, context->state.scope, key), alike = 0;
+    size_t end = MIN(context_search(engine, context->state.scope, key + 1), first + FEW_COVERED);
+    spend(engine, end - first);
+    for (size_t i = first; i < end; i++)
+        alike += !memcmp(&engine->contexts.items[i]->state.left, &context->state.left,
+                         sizeof context->state.left);
+    return alike >= FEW_COVERED / 2;
 }
 
 static void resume_covered(struct engine *engine, struct thread *thread, struct context *context)
@@ -118,24 +136,23 @@ static void consider_landing(struct engine *engine, struct choice *choice,
 {
     const struct stack_print *found = &thread->state.found;
     uint64_t last_sp = context->runner ? thread->state.pending.sp_before : context->state.sp;
-    uint32_t depth = landing_frame(engine, thread, context, last_sp, block);
-    if (depth == NO_FRAME)
+    /* A new fibre may be at the very place, and in the very code, where a dead one ended. */
+    if (is_covered(context) && LAST(context->frames).return_address != block->address &&
+        differences(context, found) >= PRINT_WORDS / 4)
         return;
-    /* A new fibre may start in the very code, and at the very place, where a dead one ended. */
-    bool is_return = depth + 1 < context->frames.count &&
-                     context->frames.items[depth + 1].return_address == block->address;
-    if (!is_covered(context) || is_return || (depth && differences(context, found) < PRINT_WORDS / 4))
+    uint32_t depth = landing_frame(engine, thread, context, last_sp, block);
+    if (depth != NO_FRAME)
         consider(engine, choice, context, depth, found);
 }
 
 bool resume_copy(struct engine *engine, struct thread *thread, const struct block *block)
 {
     struct thread_state *state = &thread->state;
-    uint64_t key = COVERED + state->sp % (COVERED_END - COVERED);
+    uint64_t key = key_for(state->sp);
     forget_some_covered(engine, thread);
     size_t first = context_search(engine, state->task.scope, key - SLACK);
     size_t end = context_search(engine, state->task.scope, key + 1);
-    if (first == end)
+    if (first == end || !follows_a_call(engine, block))
         return false;
     struct choice choice = NO_CHOICE;
     struct candidates parked = parked_around(engine, thread, state->sp);
@@ -221,7 +238,7 @@ static void finish_shift(struct engine *engine, struct thread *thread, const str
     struct pending *pending = &thread->state.pending;
     const struct frame top = *top_frame(thread);
     uint64_t sp = top.sp + (found->sp - saved->state.left.sp);
-    uint64_t key = COVERED + sp % (COVERED_END - COVERED);
+    uint64_t key = key_for(sp);
     uint32_t scope = thread->state.task.scope;
     struct choice choice = NO_CHOICE;
     forget_some_covered(engine, thread);

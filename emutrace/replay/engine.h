@@ -198,6 +198,7 @@ void land(struct engine *, struct thread *, const struct block *);
 bool follow_stack_pointer(struct engine *, struct thread *, const struct block *);
 /* The borrowing by which a fibre's top frames are on its thread's own stack, or NULL. */
 const struct borrowing *visit_of(struct engine *, const struct thread *);
+bool follows_a_call(struct engine *, const struct block *);
 /* Whether compiled code goes on here after a call, as it does after setjmp. */
 bool is_continuation(struct engine *, const struct block *);
 void unwind_by_address(struct engine *, struct thread *, const struct block *);
@@ -217,6 +218,7 @@ struct candidates parked_around(const struct engine *, const struct thread *, ui
 #define COVERED (6ull << 60)
 #define COVERED_END (7ull << 60)
 void cover(struct engine *, struct context *);
+bool is_one_of_many_alike(struct engine *, const struct context *);
 void on_stack_print(struct engine *, struct thread *, const struct stack_print *, unsigned kind);
 bool resume_copy(struct engine *, struct thread *, const struct block *);
 bool start_above_copy(struct engine *, struct thread *, const struct block *);

@@ -89,7 +89,8 @@ void vacate_stack(struct engine *engine, const struct context *heir, uint64_t hi
             i++;
         else if (old->state.has_moved && !old->state.has_returned && old->high < NOWHERE)
             move_stack(engine, old, NOWHERE);
-        else if (old->state.left.word_size && !old->state.has_returned && !old->state.handler_sp)
+        else if (old->state.left.word_size && !old->state.has_returned && !old->state.handler_sp &&
+                 !is_one_of_many_alike(engine, old))
             cover(engine, old);
         else
             context_close(engine, old);

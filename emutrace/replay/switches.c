@@ -52,7 +52,7 @@ static uint32_t *return_site(struct engine *engine, uint64_t address)
 }
 
 /* Few programs ever ask, so the table is only filled in then. */
-static bool follows_a_call(struct engine *engine, const struct block *block)
+bool follows_a_call(struct engine *engine, const struct block *block)
 {
     if (engine->return_sites.count <= 2 * engine->blocks.count) {
         engine->return_sites.count = engine->blocks_in_sites = 0;
