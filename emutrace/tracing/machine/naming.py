@@ -137,8 +137,10 @@ class Naming:
         )
 
     def _add(self, place: Place, block: Translation) -> None:
-        self._translations.append((place, block))
         arch, plain = self._arch_of(block), block.instruction_set & ~wire.BLOCK_IS_NARROW
+        if plain and self._session.code.modules[place[0].id].arch != arch.name:
+            place = self._unnamed("[firmware]", "firmware", arch), 0  # It has no such set.
+        self._translations.append((place, block))
         block = block if arch is self._arch else block._replace(instruction_set=plain)
         self.ids.append(self._session.codebook.block_id(arch, *place, block))
 
@@ -187,7 +189,9 @@ class Naming:
 
     def _add_file(self, path: Path) -> OpenModule:
         space = "user" if self._core else "firmware"
-        arch = narrow_of(self._arch) if is_elf_for(path, narrow_of(self._arch)) else self._arch
+        # A 32-bit boot loader runs in the modes of the machine's own architecture.
+        is_narrow = self._core and is_elf_for(path, narrow_of(self._arch))
+        arch = narrow_of(self._arch) if is_narrow else self._arch
         return self._session.modules.file(str(path), arch, self._software.sysroot, space)
 
     def _add_unnamed(self, name: str, space: str, arch: Arch | None = None) -> OpenModule:
