@@ -36,6 +36,9 @@ void after_clone(struct effect);
 void clear_at_exit(uint64_t word);
 void before_exit(void);
 
+/* repairs/robust_futexes.c */
+void release_robust_futexes(void);
+
 /* signal_frames.c */
 void set_alternate_stack(uint64_t description);
 /* Before the first block after a pause. */

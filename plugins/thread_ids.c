@@ -72,8 +72,8 @@ void clear_at_exit(uint64_t word)
 void before_exit(void)
 {
     ask_for_word();
-    if (own_word) {
-        write_stamp(0);
+    write_stamp(0);
+    release_robust_futexes();
+    if (own_word)
         write_stores(0, own_word, (uint8_t[sizeof(pid_t)]){0}, sizeof(pid_t));
-    }
 }

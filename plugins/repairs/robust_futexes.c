@@ -2,10 +2,12 @@
  *
  * When a thread exits, we mark its locks. For a whole process, which SIGKILL may end, only the
  * kernel can. So where a guest's list looks like the host's, we hang it on the end of ours. */
+#include "accesses.h"
 #include "guest_memory.h"
 #include "interception.h"
 #include "repairs.h"
 #include "stream.h"
+#include "translation.h"
 
 enum { NEXT, LOCK_OFFSET };
 
@@ -47,13 +49,17 @@ static void mark_owner_dead(uint64_t address)
     while (guest_read(address, &seen, sizeof seen) == sizeof seen &&
            (in_guests_order(seen) & FUTEX_TID_MASK) == syscall(SYS_gettid)) {
         uint32_t marked = (in_guests_order(seen) & FUTEX_WAITERS) | FUTEX_OWNER_DIED;
-        if (atomic_compare_exchange_strong(lock, &seen, in_guests_order(marked)))
-            futex_wake(lock);
+        marked = in_guests_order(marked);
+        if (!atomic_compare_exchange_strong(lock, &seen, marked))
+            continue;
+        if (record_accesses)
+            write_stores(0, guest_unsigned(address), (uint8_t *)&marked, sizeof marked);
+        futex_wake(lock);
     }
 }
 
 /* Not left to the kernel, since QEMU lets others reuse the thread's memory before it is gone. */
-static void before_exit(UNUSED struct call *call)
+void release_robust_futexes(void)
 {
     uint64_t offset, entry;
     if (!guest_word(head, LOCK_OFFSET, &offset) || !guest_word(head, NEXT, &entry))
@@ -68,6 +74,13 @@ static void before_exit(UNUSED struct call *call)
     }
 }
 
+/* With --mem that waits until the call is recorded, so that the stores are its own. */
+static void on_exit_instruction(UNUSED struct call *call)
+{
+    if (!record_accesses || !self.traced)
+        release_robust_futexes();
+}
+
 static void in_forked_child(void)
 {
     head = 0;
@@ -76,6 +89,6 @@ static void in_forked_child(void)
 void repair_robust_futexes(void)
 {
     intercept("set_robust_list", NULL, after_set_robust_list);
-    intercept("exit", before_exit, NULL);
+    intercept("exit", on_exit_instruction, NULL);
     pthread_atfork(NULL, NULL, in_forked_child);
 }

@@ -52,6 +52,7 @@ def test_signals_threads_mappings_and_other_processes(build, capfd, guest):
     cleared, given, _ = writes("thread_id")
     assert (cleared.syscall, cleared.value) == ("exit", 0)
     assert (given.syscall, given.value) == ("clone", cleared.tid)
+    assert writes("abandoned:4")[0].syscall == "exit"
     for name in ("mmap", "madvise", "brk"):
         new, old = writes(name)
         assert (new.syscall.removesuffix("2"), new.data, writer(old)) == (name, None, "fill")

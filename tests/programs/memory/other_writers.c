@@ -12,6 +12,7 @@
 enum { PAGE = 4096, WRITABLE = PROT_READ | PROT_WRITE, PRIVATE = MAP_PRIVATE | MAP_ANONYMOUS };
 _Alignas(16) char signal_stack[1 << 16], thread_stack[1 << 16];
 volatile int thread_id, lock;
+pthread_mutex_t abandoned;
 
 static void fill(volatile char *place, const char *name)
 {
@@ -29,6 +30,16 @@ static int end_at_once(void *unused)
     return 0;
 }
 
+static void *abandon(void *unused)
+{
+    pthread_mutexattr_t robust;
+    pthread_mutexattr_init(&robust);
+    pthread_mutexattr_setrobust(&robust, PTHREAD_MUTEX_ROBUST);
+    pthread_mutex_init(&abandoned, &robust);
+    pthread_mutex_lock(&abandoned);
+    return NULL;
+}
+
 static void kernel(void)
 {
     for (int at = sizeof signal_stack / 2; at < sizeof signal_stack; at += 4)
@@ -44,6 +55,9 @@ static void kernel(void)
           shares | CLONE_PARENT_SETTID | CLONE_CHILD_CLEARTID, NULL, &thread_id, NULL, &thread_id);
     while (thread_id)
         usleep(1000);
+    pthread_t thread;
+    pthread_create(&thread, NULL, abandon, NULL);
+    pthread_join(thread, NULL);
 }
 
 static void mappings(void)
