@@ -141,4 +141,7 @@ def give_up(descriptors: Iterable[int]) -> None:
     """The other end then sees at once when the guest closes its copy. The numbers stay taken."""
     with Path(os.devnull).open("r+b") as nothing:
         for number in descriptors:
-            os.dup2(nothing.fileno(), number)
+            try:
+                os.dup2(nothing.fileno(), number)
+            except OSError:  # It lies above the present limit, where nothing can take it.
+                os.close(number)

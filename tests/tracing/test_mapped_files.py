@@ -109,7 +109,7 @@ def test_more_libraries_than_descriptors(build):
     for number in range(140):
         os.utime(shutil.copy(large if number % 2 else "s.so", f"{number}.so"), (0, 0))
     command = [*EMUTRACE, "run", "-q", "--no-export", build("origins/many.c"), "140", "0"]
-    limited = ["sh", "-c", 'ulimit -n 64; exec "$@"', "sh", *command]
+    limited = ["bash", "-c", 'exec 99>&1; ulimit -n 64; exec "$@"', "sh", *command]
     assert subprocess.run(limited, check=True, stdout=subprocess.PIPE).stdout == b"64 64\n"
     recording = emutrace.Recording("trace.emutrace")
     assert rows(recording, "first") == sorted(("first", f"{n}.so", 1) for n in range(140))
