@@ -14,11 +14,12 @@
 
 enum { EVERY_SYSCALL = -2, IMMEDIATE_SEARCH_BYTES = 4096 };
 
+/* Lists in the order of their making: one for each number, give or take Arm's high ones. */
 static struct interception {
     int64_t number;
     interceptor *before, *after;
-} *interceptions;
-static size_t interception_count;
+    struct interception *next;
+} *by_number[GUEST_SYSCALLS], *for_all;
 
 enum phase {
     IDLE,
@@ -50,20 +51,22 @@ int64_t syscall_number(const char *name)
     return number_of(name, strlen(name));
 }
 
-static void add_interception(struct interception new)
+static void append(struct interception **list, struct interception new)
 {
-    interceptions = realloc(interceptions, (interception_count + 1) * sizeof *interceptions);
-    interceptions[interception_count++] = new;
+    while (*list)
+        list = &(*list)->next;
+    *(*list = malloc(sizeof new)) = new;
 }
 
 void intercept(const char *names, interceptor *before, interceptor *after)
 {
     if (!names)
-        add_interception((struct interception){EVERY_SYSCALL, before, after});
+        append(&for_all, (struct interception){EVERY_SYSCALL, before, after, NULL});
     for (size_t length; names && *names; names += length + (names[length] == ' ')) {
         int64_t number = number_of(names, length = strcspn(names, " "));
         if (number >= 0)
-            add_interception((struct interception){number, before, after});
+            append(&by_number[number % GUEST_SYSCALLS],
+                   (struct interception){number, before, after, NULL});
     }
 }
 
@@ -79,10 +82,24 @@ bool has_failed(const struct call *call)
     return call->result < 0 && call->result >= -MAX_ERRNO;
 }
 
-#define FOR_EACH_INTERCEPTION(each)                                                              \
-    for (struct interception *each = interceptions; each < interceptions + interception_count; \
-         each++)                                                                                 \
-        if (each->number == current.own.number || each->number == EVERY_SYSCALL)
+static bool applies(const struct interception *it)
+{
+    return it->number == current.own.number || it->number == EVERY_SYSCALL;
+}
+
+static void run_before(const struct interception *each, struct call *call)
+{
+    for (; each && !call->is_skipped && !call->is_extra; each = each->next)
+        if (each->before && applies(each))
+            each->before(call);
+}
+
+static void run_after(const struct interception *each, struct call *call)
+{
+    for (; each; each = each->next)
+        if (each->after && applies(each))
+            each->after(call);
+}
 
 static void enter_phase(enum phase phase)
 {
@@ -152,9 +169,8 @@ bool on_block_left(void)
         current.own.arguments[i] = registers_near_sp(guest->abi.argument_registers[i]);
 
     struct call made = current.own;
-    FOR_EACH_INTERCEPTION(each)
-        if (each->before && !made.is_skipped && !made.is_extra)
-            each->before(&made);
+    run_before(for_all, &made);
+    run_before(by_number[(uint64_t)made.number % GUEST_SYSCALLS], &made);
     current.own.is_skipped = made.is_skipped;
     current.own.result = made.result;
     current.is_extra = made.is_extra;
@@ -194,9 +210,8 @@ void on_qemu_syscall_return(int64_t number, int64_t result)
     if (!own->is_skipped)
         own->result = result;
     own->is_refused = !own->is_skipped && has_failed(own) && !errno;
-    FOR_EACH_INTERCEPTION(each)
-        if (each->after)
-            each->after(own);
+    run_after(by_number[(uint64_t)own->number % GUEST_SYSCALLS], own);
+    run_after(for_all, own);
     if (result == RESULT_RESTART || result == RESULT_SIGRETURN)
         own->result = result;
     enter_phase(own->result == result ? IDLE : OVERRIDDEN);

@@ -18,14 +18,13 @@ struct call {
 
 typedef void interceptor(struct call *);
 
-/* Call it before the guest starts. Spaces part the names; one that this architecture lacks is
- * ignored, and NULL stands for every syscall. Either function may be NULL.
+/* Call it before the guest starts. Spaces part the names, and one that this architecture lacks is
+ * ignored. NULL stands for every syscall, and acts around the others. Either function may be NULL.
  *
  * `before` may change the number and arguments, or skip the call. It must not wait for another
  * thread, since QEMU takes this one to be running.
- * `after` gets the guest's own number and arguments, and may change the result. It may wait. It
- * runs in both sides of a fork, and also for RESULT_RESTART and RESULT_SIGRETURN, which are final.
- */
+ * `after` gets the guest's own number and arguments, and may change the result or wait. It runs in
+ * both sides of a fork, and also for RESULT_RESTART and RESULT_SIGRETURN, which are final. */
 void intercept(const char *names, interceptor *before, interceptor *after);
 
 void skip_call(struct call *, int64_t result);
