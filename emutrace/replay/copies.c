@@ -136,12 +136,17 @@ static void consider_landing(struct engine *engine, struct choice *choice,
 {
     const struct stack_print *found = &thread->state.found;
     uint64_t last_sp = context->runner ? thread->state.pending.sp_before : context->state.sp;
-    /* A new fibre may be at the very place, and in the very code, where a dead one ended. */
-    if (is_covered(context) && LAST(context->frames).return_address != block->address &&
-        differences(context, found) >= PRINT_WORDS / 4)
+    const struct frame *top = &LAST(context->frames);
+    bool is_return = top->return_address == block->address;
+    if (is_covered(context) && !is_return && differences(context, found) >= PRINT_WORDS / 4)
         return;
     uint32_t depth = landing_frame(engine, thread, context, last_sp, block);
-    if (depth != NO_FRAME)
+    /* A switch routine may save an address in itself, and leave the switch to a tail call. */
+    if (depth == NO_FRAME && !context->runner && entry_sp(thread, top) == thread->state.sp &&
+        top->sp != context->frames.items->sp)
+        depth = context->frames.count - 1;
+    /* A new fibre may start at the very place, and in the very code, where a dead one ended. */
+    if (depth != NO_FRAME && (depth || is_return || !is_covered(context)))
         consider(engine, choice, context, depth, found);
 }
 
@@ -152,7 +157,7 @@ bool resume_copy(struct engine *engine, struct thread *thread, const struct bloc
     forget_some_covered(engine, thread);
     size_t first = context_search(engine, state->task.scope, key - SLACK);
     size_t end = context_search(engine, state->task.scope, key + 1);
-    if (first == end || !follows_a_call(engine, block))
+    if (first == end || block->flags & BLOCK_ENTRY)
         return false;
     struct choice choice = NO_CHOICE;
     struct candidates parked = parked_around(engine, thread, state->sp);

@@ -198,7 +198,6 @@ void land(struct engine *, struct thread *, const struct block *);
 bool follow_stack_pointer(struct engine *, struct thread *, const struct block *);
 /* The borrowing by which a fibre's top frames are on its thread's own stack, or NULL. */
 const struct borrowing *visit_of(struct engine *, const struct thread *);
-bool follows_a_call(struct engine *, const struct block *);
 /* Whether compiled code goes on here after a call, as it does after setjmp. */
 bool is_continuation(struct engine *, const struct block *);
 void unwind_by_address(struct engine *, struct thread *, const struct block *);

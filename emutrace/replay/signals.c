@@ -25,7 +25,8 @@ void note_move(struct thread *thread, unsigned how, uint64_t sp_before)
 void finish_return(struct engine *engine, struct thread *thread, struct place place)
 {
     struct pending *pending = &thread->state.pending;
-    if (pending->exit != EXIT_RETURN || thread->context->frames.count < 2)
+    if (pending->exit != EXIT_RETURN || thread->context->frames.count < 2 ||
+        pending->moved & (STACK_PRINTED | STACK_SAVED)) /* It may lead to another fibre's twin. */
         return;
     const struct frame *top = top_frame(thread);
     if (top->return_address == place.pc && top->sp == place.sp) {

@@ -52,7 +52,7 @@ static uint32_t *return_site(struct engine *engine, uint64_t address)
 }
 
 /* Few programs ever ask, so the table is only filled in then. */
-bool follows_a_call(struct engine *engine, const struct block *block)
+static bool follows_a_call(struct engine *engine, const struct block *block)
 {
     if (engine->return_sites.count <= 2 * engine->blocks.count) {
         engine->return_sites.count = engine->blocks_in_sites = 0;
@@ -128,7 +128,7 @@ struct candidates parked_around(const struct engine *engine, const struct thread
     for (size_t i = first; i < MIN(engine->contexts.count, first + NEARBY_CONTEXTS); i++) {
         struct context *context = engine->contexts.items[i];
         if (context->state.scope == scope && !context->runner && context != thread->home &&
-            context->state.sp - SLACK <= sp)
+            !is_covered(context) && context->state.sp - SLACK <= sp)
             found.contexts[found.count++] = context;
     }
     if (is_home_free(thread))

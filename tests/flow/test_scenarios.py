@@ -74,7 +74,8 @@ def test_stripping_changes_no_stack(build, trace, guest, linking):
     assert_balanced(bare)
 
     def places(recording):
-        stacks = claims(recording, "stack")
+        # With no bounds, a call within a function looks like any other.
+        stacks = (each for each in claims(recording, "stack") if "inline_data" not in each[0])
         return {(claim, *(frame.address % 4096 for frame in frames)) for claim, frames in stacks}
 
     assert places(bare) == places(named)
