@@ -9,6 +9,7 @@
 EXPORTED int qemu_plugin_version;
 
 static int api;
+static bool is_user_mode;
 static struct qemu_events events;
 
 /* Not strtol: new C libraries redirect it to a symbol that a fetched QEMU's library lacks. */
@@ -78,6 +79,7 @@ static void return_adapter_with_id(UNUSED uint64_t id, unsigned vcpu, int64_t nu
 void qemu_subscribe(uint64_t id, const struct qemu_info *info, struct qemu_events wanted)
 {
     api = info->api;
+    is_user_mode = !info->whole_system;
     events = wanted;
     qemu_plugin_register_vcpu_tb_trans_cb(id, FOR_THIS_API(translate_adapter), NULL);
     if (!info->whole_system) {
@@ -89,6 +91,12 @@ void qemu_subscribe(uint64_t id, const struct qemu_info *info, struct qemu_event
 
 void qemu_copy_instruction(const struct qemu_instruction *instruction, uint8_t *bytes, size_t size)
 {
+    /* x86-64's vsyscall page has no bytes. QEMU makes the call and returns, but would fault here. */
+    enum { RETURN = 0xc3 };
+    if (is_user_mode && size == 1 && (int64_t)qemu_plugin_insn_vaddr(instruction) < 0) {
+        *bytes = RETURN;
+        return;
+    }
     uintptr_t result = qemu_plugin_insn_data(instruction, bytes, size);
     if (api < API_COPIES_CODE)
         memcpy(bytes, (const void *)result, size);
