@@ -23,7 +23,10 @@ INLINE struct move plan_move(const struct block *blocks, struct transfer transfe
     if (from->exit == EXIT_CALL) {
         move.address = from->address + from->size;
         move.last_instruction = from->instructions - 1;
-        if (LIKELY(!(to->flags & (BLOCK_STUB | BLOCK_JOINS)) && to->address != move.address &&
+        /* Only a JIT often calls into the middle of a function. */
+        bool is_usual = to->flags & (BLOCK_ENTRY | BLOCK_UNBOUNDED | BLOCK_RENAMED);
+        if (LIKELY(is_usual && !(to->flags & (BLOCK_STUB | BLOCK_JOINS)) &&
+                   to->address != move.address &&
                    (to->region != from->region || !stays_in_function(to))))
             move.kind = MOVE_CALL;
     } else if (from->exit == EXIT_RETURN) {
