@@ -35,13 +35,17 @@ def test_a_pipe_gives_the_same_run_as_a_file_however_slow_it_is():
     assert Path("trace.emutrace.old").read_bytes() == before  # And not that of an earlier start.
 
 
-def test_a_program_that_never_reads_neither_waits_nor_takes_anything():
-    cli(*ARM, "echo", "hello", stdin=subprocess.DEVNULL)
-    without = fingerprint()
+def test_a_program_gets_only_the_named_variables_and_takes_no_input_that_it_never_reads():
+    command = (*ARM, "-e", "NAMED", "-e", "EMPTY=", "-e", "PATH=/x", "env")
+    variables = {**os.environ, "NAMED": "it's *", "UNNAMED": "made-up", "TERM": "made-up"}
+    alone, without = cli(*command, env=variables, stdin=subprocess.DEVNULL), fingerprint()
+    inits = {"HOME=/root", "OLDPWD=/", "PWD=/work", "SHLVL=1", "TERM=linux"}
+    assert set(alone.stdout.splitlines()) == {"NAMED=it's *", "EMPTY=", "PATH=/x", *inits}
+
     ours, theirs = os.pipe()
     os.write(theirs, b"for the next command")
-    done = cli(*ARM, "echo", "hello", stdin=ours)
-    assert (done.stdout, done.stderr, fingerprint()) == ("hello\n", "", without)
+    done = cli(*command, env=variables, stdin=ours)
+    assert (done.stdout, done.stderr, fingerprint()) == (alone.stdout, "", without)
     assert os.read(ours, 100) == b"for the next command"
     os.close(ours), os.close(theirs)
 
@@ -58,13 +62,6 @@ def test_a_hunt_gets_the_pipe():
     options = ("--arch", "aarch64", "--all", "--seeds", "3:3")
     done = cli("hunt", *options, "grep", "-q", "needle", input="hay\nneedle\n")
     assert (done.returncode, done.stdout.splitlines()[0]) == (0, "0 of 1 seed failed (0.0%)")
-
-
-def test_the_guest_gets_only_the_variables_that_are_named():
-    variables = {**os.environ, "NAMED": "it's *", "UNNAMED": "made-up", "TERM": "made-up"}
-    done = cli(*ARM, "-e", "NAMED", "-e", "EMPTY=", "-e", "PATH=/x", "env", env=variables)
-    ours = {"HOME=/root", "OLDPWD=/", "PWD=/work", "SHLVL=1", "TERM=linux"}
-    assert set(done.stdout.splitlines()) == {"NAMED=it's *", "EMPTY=", "PATH=/x", *ours}
 
 
 def test_a_boot_shows_neither_variables_nor_files_that_the_program_left_alone():
