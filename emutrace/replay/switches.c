@@ -304,6 +304,11 @@ static bool after_return_or_jump(struct engine *engine, struct thread *thread,
         return false;
     }
 
+    /* A JIT reshapes a frame as it passes between its interpreter and compiled code. */
+    if (is_switch && !is_entry && may_be_generated(engine, block) && !top_borrowing(thread->context) &&
+        last_sp - SLACK <= sp && sp < top_frame(thread)->sp)
+        return true;
+
     bool stays_in_function = !is_return && !is_entry && runs_in(top_frame(thread), block);
     if (is_switch && !(stays_in_function && is_within_top_frame(thread, sp, LARGEST_DROP))) {
         if ((!is_entry && resume_any(engine, thread, block)) ||

@@ -252,6 +252,15 @@ def test_cutting_the_stack_back_and_jumping_to_an_entry_stays_on_it():
     assert machine.draw() == "main\n  interpret\n    throw\n  handler\n    caught"
 
 
+def test_deoptimizing_a_large_frame_starts_no_fibre():
+    machine = started().call("compiled").work(1)
+    interpreter = machine.fibre("interpreter", machine.now.sp - 64)
+    interpreter.pc += 8
+    machine.move_stack_pointer(machine.now.sp - 3000, owner=0).call("unpack").back()
+    machine.load(interpreter).call("callee").work(1)
+    assert machine.draw() == "main\n  compiled\n    unpack\n  interpreter\n    callee"
+
+
 def test_the_fingerprint_ignores_where_blocks_are_split():
     def fingerprint(machine):
         return machine.replay(fingerprint=True).peek("thread_ends")["hash"][0]
