@@ -57,6 +57,7 @@ class Child:
     def __exit__(
         self, kind: type | None, error: BaseException | None, trace: TracebackType | None
     ) -> None:
+        was_abandoned = self.was_abandoned
         self.poll()
         if self.status is None:
             self.kill()
@@ -64,6 +65,14 @@ class Child:
         if self._ignored_children:
             signal.signal(signal.SIGCHLD, signal.SIG_IGN)
         signal.pthread_sigmask(signal.SIG_SETMASK, self._mask)
+        # A signal that came after the last process had ended, unless it is the one that ended it.
+        is_late, self.was_abandoned = self.was_abandoned and not was_abandoned, was_abandoned
+        if is_late and not error and not self._was_interrupted:
+            raise KeyboardInterrupt
+
+    @property
+    def _was_interrupted(self) -> bool:
+        return -(self.status or 0) in ENDING
 
     @property
     def ending(self) -> tuple[int, int | None]:
@@ -73,7 +82,7 @@ class Child:
 
     def raise_if_interrupted(self) -> None:
         """For a QEMU that ended before its guest began."""
-        if -(self.status or 0) in ENDING:
+        if self._was_interrupted:
             raise KeyboardInterrupt
 
     def kill(self, number: int = signal.SIGKILL) -> None:

@@ -8,10 +8,9 @@ import pytest
 
 import emutrace
 from emutrace.tracing import recorder
-from tests.support import MAIN_ARCHES
+from tests.support import MAIN_ARCHES, MORE_ARCHES
 from tests.support.perfetto import loaded
 
-GUESTS = (*MAIN_ARCHES, "arm", "i386", "s390x")
 WAYS = ("pipe", "socket_pair", "tcp", "eventfd", "futex", "full_pipe", "epoll", "signal")
 AHEAD = 15_000_000  # The thread that nobody waits for gets at least this far.
 
@@ -27,7 +26,7 @@ def program(build):
     )
 
 
-@pytest.mark.parametrize("guest", GUESTS)
+@pytest.mark.parametrize("guest", [*MAIN_ARCHES, *MORE_ARCHES])
 def test_a_wait_ends_just_after_what_ended_it(program, trace, guest):
     recording = trace(program(guest))
     assert recording.outcome.exit_status == 0 and recording.overview.end > AHEAD
