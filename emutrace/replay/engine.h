@@ -293,6 +293,7 @@ void post_end(struct engine *, struct thread *);
 void set_post_time(struct engine *, size_t place, uint64_t time);
 uint64_t time_of_process(struct engine *, uint32_t pid);
 void start_clock(struct engine *, struct thread *);
+struct frame *join_under_way(const struct context *);
 void wait_for_ended_siblings(struct engine *, struct thread *);
 void note_wake(struct engine *, const struct thread *);
 

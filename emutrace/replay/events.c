@@ -36,23 +36,12 @@ static void on_task(struct engine *engine, struct task task, unsigned detail)
     engine->streams.items[engine->stream] = thread;
 }
 
-/* Joining a thread that has ended takes no syscall, yet must come after that end. */
-static bool is_joining(const struct context *context)
-{
-    enum { JOIN_DEPTH = 4 };
-    size_t count = context->frames.count;
-    for (size_t depth = count - MIN(count, JOIN_DEPTH); depth < count; depth++)
-        if (context->frames.items[depth].flags & FRAME_JOINING)
-            return true;
-    return false;
-}
-
 static void on_stamp(struct engine *engine, struct thread *thread, struct stamp stamp, unsigned why)
 {
     engine->published = MAX(engine->published, thread->state.clock);
     if (why & STAMP_JOINS)
         thread_wait_until(engine, thread, engine->published);
-    else if (why & STAMP_SIBLING && is_joining(thread->context))
+    else if (why & STAMP_SIBLING && join_under_way(thread->context))
         wait_for_ended_siblings(engine, thread);
     if (!stamp.host_ns) /* The controller found the thread gone. */
         post_end(engine, thread);

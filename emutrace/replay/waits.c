@@ -64,9 +64,23 @@ uint64_t time_of_process(struct engine *engine, uint32_t pid)
     return time;
 }
 
+/* Joining a thread that has ended takes no syscall, yet must come after that end. */
+struct frame *join_under_way(const struct context *context)
+{
+    enum { JOIN_DEPTH = 6 };
+    size_t count = context->frames.count;
+    for (size_t depth = count - MIN(count, JOIN_DEPTH); depth < count; depth++)
+        if (context->frames.items[depth].flags & FRAME_JOINING)
+            return &context->frames.items[depth];
+    return NULL;
+}
+
 void on_await(struct engine *engine, struct thread *thread, enum channel_kind kind, uint64_t id)
 {
     const struct thread_state *state = &thread->state;
+    struct frame *join = kind == CHANNEL_THREAD_END ? join_under_way(thread->context) : NULL;
+    if (join && time_posted(engine, kind, id)) /* It has named its thread, so no other matters. */
+        join->flags &= ~FRAME_JOINING;
     if (kind == CHANNEL_PROCESS)
         thread_wait_until(engine, thread, time_of_process(engine, id));
     else if (!is_broad(kind))

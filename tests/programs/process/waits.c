@@ -35,7 +35,8 @@ static void *run_ahead(void *nothing)
     write(unrelated[1], "x", 1);
     sem_post(&unused_semaphore);
     is_ahead = 1;
-    pause();
+    read(unrelated[0], buffer, 1), read(unrelated[0], buffer, 1);
+    is_ahead = 0;
     return nothing;
 }
 
@@ -117,6 +118,13 @@ static void *end_waits(void *status_file)
         spin(50000);
         wake(way);
     }
+    while (step <= WAY_COUNT)
+        usleep(1000);
+    await_sleep(status_file);
+    write(unrelated[1], "x", 1); /* The thread that is ahead ends while this one is being joined. */
+    while (is_ahead)
+        usleep(1000);
+    usleep(20000);
     spin(50000);
     return NULL;
 }
@@ -154,6 +162,7 @@ int main(void)
         step = way + 1;
         WAYS[way].wait();
     }
+    step++;
     on_thread(waker);
     if (!fork())
         in_child(), _exit(0);
