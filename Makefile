@@ -25,7 +25,7 @@ test: test-packages lint $(FROM_CONDA) ## Run the linters and all tests (try ARG
 
 test-built: test-packages .venv/dev native ## Build a current QEMU, and test on it (5 minutes)
 	built=$$($(BIN)/emutrace fetch qemu --build --arch x86_64) && \
-		EMUTRACE_QEMU_X86_64=$$built $(BIN)/pytest -n auto tests/repairs -k x86_64
+		EMUTRACE_QEMU_X86_64=$$built $(BIN)/pytest -n auto tests/plugins/repairs -k x86_64
 
 lint: .venv/dev native ## Check style, types and layers
 	$(BIN)/ruff check

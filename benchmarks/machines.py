@@ -12,15 +12,15 @@ from benchmarks.figures import Round, build_empty_plugin, column
 from benchmarks.programs import EVERY_ROUND, MEM_SHARE
 from benchmarks.timing import EMUTRACE, seconds, table, timed
 from emutrace.arch import Arch
-from emutrace.guest.cpio import regular_file, write_archive
-from emutrace.record.emulator import path_to, scratch_file
-from emutrace.tracing.hunt.search import local_workers, trials
-from emutrace.tracing.machine import launch, snapshots
-from emutrace.tracing.machine.assembly import assemble_guest
-from emutrace.tracing.machine.guest import Guest
-from emutrace.tracing.machine.request import VmRequest
-from emutrace.tracing.machine.run import run_untraced
-from emutrace.tracing.machine.start_up import StartUp
+from emutrace.hunt.search import local_workers, trials
+from emutrace.provision.guest_files.cpio import regular_file, write_archive
+from emutrace.vm import launch, snapshots
+from emutrace.vm.assembly import assemble_guest
+from emutrace.vm.emulator import path_to, scratch_file
+from emutrace.vm.guest import Guest
+from emutrace.vm.request import VmRequest
+from emutrace.vm.run import run_untraced
+from emutrace.vm.start_up import StartUp
 
 # Programs, and the kernel's forks, execs, faults, pipes and files.
 LOAD = """for i in $(seq {}); do

@@ -7,7 +7,7 @@ from pathlib import Path
 from benchmarks.figures import Round, build_empty_plugin, column
 from benchmarks.timing import EMUTRACE, Command, Timing, timed
 from benchmarks.workloads import CPU_MODELS, Workload
-from emutrace.guest.qemu import find_qemu
+from emutrace.provision.qemu.search import find_qemu
 
 EVERY_ROUND = ("plain", "run", "report", "empty", "unexported")
 MEM_SHARE = 4  # With accesses, a load is so many times smaller, and takes about as long.

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from emutrace.arch import Arch, by_name
-from emutrace.guest.fetch import fetch_sysroot
+from emutrace.provision.fetch import fetch_sysroot
 
 # QEMU's default Arm CPU spends most of its time on pointer authentication in Debian's programs,
 # which would flatter every ratio.

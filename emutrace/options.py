@@ -3,12 +3,12 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import TypedDict
 
-from emutrace.files import Place
-from emutrace.tracing.live import Batch
+from emutrace.base.output import StrPath
+from emutrace.capture.live import Batch
 
 
 class ReplayOptions(TypedDict, total=False):
-    output: Place
+    output: StrPath
     mem: bool
     export: bool
 
@@ -24,7 +24,7 @@ class _Trace(ReplayOptions, _Bounded, total=False):
     start_at: str | None
     stop_at: str | None
     last: int | None
-    debug_dirs: Sequence[Place]
+    debug_dirs: Sequence[StrPath]
 
 
 class _Live(TypedDict, total=False):
@@ -34,23 +34,23 @@ class _Live(TypedDict, total=False):
 
 class _Program(TypedDict, total=False):
     arch: str | None
-    sysroot: Place | None
-    qemu: Place | None
+    sysroot: StrPath | None
+    qemu: StrPath | None
     environment: Mapping[str, str] | None
     env: Sequence[str]
-    image: Place | None
+    image: StrPath | None
     entrypoint: str | None
     workdir: str | None
 
 
 class _Machine(TypedDict, total=False):
-    kernel: Place | None
-    vmlinux: Place | None
-    initrd: Place | None
+    kernel: StrPath | None
+    vmlinux: StrPath | None
+    initrd: StrPath | None
     append: str
     modules: Sequence[str]
     copies: Sequence[str]
-    stdin: Place | None
+    stdin: StrPath | None
     smp: int
     memory: int | None
     cpu: str | None
@@ -63,11 +63,11 @@ class RunOptions(_Trace, _Live, _Program, total=False):
 class VmOptions(_Trace, _Live, _Program, _Machine, total=False):
     seed: int | None
     boot: bool
-    console: Place | None
+    console: StrPath | None
 
 
 class QemuOptions(_Trace, _Live, total=False):
-    symbols: Sequence[Place]
+    symbols: Sequence[StrPath]
 
 
 class HuntOptions(_Trace, _Program, _Machine, total=False):
@@ -82,5 +82,5 @@ class CheckOptions(_Bounded, _Program, total=False):
     tolerance: float
     function: str | None
     runs: int
-    stdin: Place | None
+    stdin: StrPath | None
     cpu: str | None

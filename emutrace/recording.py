@@ -11,17 +11,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from emutrace.analysis.access_batches import access_batches
-from emutrace.analysis.annotation import AnnotatedFunction, annotate
 from emutrace.analysis.calls import Calls, Functions, call_batches
-from emutrace.analysis.contents import DEFAULT_BYTES, Contents, contents
-from emutrace.analysis.counters import MemoryCounter, memory_counters, watched_targets
-from emutrace.analysis.cut import Moment
-from emutrace.analysis.function_names import find_functions
 from emutrace.analysis.instruction_log import Choice, Instruction, InstructionLog
-from emutrace.analysis.moment import stacks_at
-from emutrace.analysis.overview import Census, Overview, take_census
-from emutrace.analysis.places import Places
+from emutrace.analysis.lines.annotation import AnnotatedFunction, annotate
+from emutrace.analysis.memory.access_batches import access_batches
+from emutrace.analysis.memory.access_gaps import access_gaps
+from emutrace.analysis.memory.contents import DEFAULT_BYTES, Contents, contents
+from emutrace.analysis.memory.counters import MemoryCounter, memory_counters, watched_targets
+from emutrace.analysis.memory.cut import Moment
+from emutrace.analysis.memory.places import Places
+from emutrace.analysis.memory.writes import Write, who_wrote
+from emutrace.analysis.names.function_names import find_functions
+from emutrace.analysis.overview import Overview, OverviewBuilder, build_overview
 from emutrace.analysis.profile import (
     Caller,
     FunctionCost,
@@ -32,19 +33,18 @@ from emutrace.analysis.profile import (
 )
 from emutrace.analysis.program_events import Event, program_events
 from emutrace.analysis.stacks import StackNamer, ThreadStack
+from emutrace.analysis.stacks_at import stacks_at
 from emutrace.analysis.syscall_log import Syscall, syscall_log
-from emutrace.analysis.unseen import access_gaps
-from emutrace.analysis.writes import Write, who_wrote
-from emutrace.errors import BadRecording, EmutraceError
+from emutrace.base.errors import BadRecording, EmutraceError
+from emutrace.base.output import Output, StrPath
+from emutrace.engine.engine import Engine, EngineOptions
+from emutrace.engine.layouts import END_OF_TIME, Ending
+from emutrace.engine.playback import Progress
 from emutrace.export import choose_format
 from emutrace.export.job import Job
 from emutrace.export.timeline import Clock, Exported
-from emutrace.files import Output, Place
-from emutrace.replay.engine import Engine, Options
-from emutrace.replay.layouts import END_OF_TIME, Ending
-from emutrace.replay.playback import Progress
-from emutrace.store.chunks import Kind
-from emutrace.store.reader import RecordingReader
+from emutrace.format.chunks import ChunkKind
+from emutrace.format.reader import RecordingReader
 
 
 @dataclass(frozen=True)
@@ -78,17 +78,17 @@ class Recording:
     positions which the recording lacks.
     """
 
-    def __init__(self, path: Place, symbols: Place | Sequence[Place] = ()) -> None:
+    def __init__(self, path: StrPath, symbols: StrPath | Sequence[StrPath] = ()) -> None:
         self.path: Path = Path(path)
         self.progress: Progress | None = None
         if self.path.is_fifo():  # Opening one may block, and it cannot seek.
             raise BadRecording(f"{self.path} is a pipe: save the recording to a file first")
         self._reader = RecordingReader(self.path)
-        self._summary: Summary | None = self._reader.last_json(Kind.SUMMARY, Summary)
+        self._summary: Summary | None = self._reader.last_json(ChunkKind.SUMMARY, Summary)
         places = [symbols] if isinstance(symbols, str | os.PathLike) else symbols
         self._symbols = tuple(map(Path, places))
         for place in self._symbols:
-            from emutrace.analysis.later_symbols import add_symbols  # It is slow to import.
+            from emutrace.analysis.names.resymbolize import add_symbols  # It is slow to import.
 
             add_symbols(self._reader, place)
 
@@ -122,8 +122,8 @@ class Recording:
     def overview(self) -> Overview:
         if self._summary:
             return self._summary.overview
-        census, engine = self._census
-        return census.overview(engine)
+        overview_builder, engine = self._overview_builder
+        return overview_builder.overview(engine)
 
     @cached_property
     def fingerprint(self) -> str:
@@ -135,7 +135,7 @@ class Recording:
     @property
     def console(self) -> str:
         """The last of what a machine wrote to its console."""
-        return self._reader.last_json(Kind.CONSOLE, str) or ""
+        return self._reader.last_json(ChunkKind.CONSOLE, str) or ""
 
     def info(self, with_fingerprint: bool = True) -> dict[str, Any]:
         """Give what `emutrace info --json` prints."""
@@ -176,19 +176,19 @@ class Recording:
         if at is not None:
             return stacks_at(self._reader, self._moment(at))
         stored = self._reader.final_stacks if self.reaches_end else None
-        namer, roster = StackNamer(self._reader), self._reader.roster
+        namer, process_table = StackNamer(self._reader), self._reader.process_table
         return [
             ThreadStack(
                 each["pid"],
                 each["tid"],
-                roster.thread_name(each["scope"], each["tid"]),
+                process_table.thread_name(each["process_image"], each["tid"]),
                 each["ending"] == Ending.ENDED_BY_SIGNAL,
                 each.get("signal"),
                 each["syscall"],
                 namer.frames(each["frames"]),
                 each.get("cpu"),
             )
-            for each in (self._census[0].final_stacks({}) if stored is None else stored)
+            for each in (self._overview_builder[0].final_stacks({}) if stored is None else stored)
         ]
 
     def syscalls(
@@ -202,9 +202,9 @@ class Recording:
         end: int | None = None,
     ) -> Iterator[Syscall]:
         """`only` is a filter such as "openat,read" or "!%memory". `pid` may be a tid."""
-        options = Options(*self._window(start, end), syscalls=True, syscall_stacks=stacks)
+        options = EngineOptions(*self._window(start, end), syscalls=True, syscall_stacks=stacks)
         if pid is not None and not self._has_thread(pid):
-            self._places.scopes_of(pid)  # Raises unless it is a process.
+            self._places.process_images_of(pid)  # Raises unless it is a process.
         return (
             call
             for call in syscall_log(self._reader, options, only, self.progress)
@@ -227,7 +227,7 @@ class Recording:
         self, function: str | None = None, *, start: int | None = None, end: int | None = None
     ) -> Iterator[Calls]:
         """Give calls in batches, with the fields of `analysis.calls.CALL`, each as it ends."""
-        window = Options(*self._window(start, end))
+        window = EngineOptions(*self._window(start, end))
         return call_batches(self._reader, window, function, self.progress)
 
     def events(self, *, start: int | None = None, end: int | None = None) -> Iterator[Event]:
@@ -254,12 +254,12 @@ class Recording:
         address: str | int | None = None,
     ) -> Iterator[Instruction]:
         """Give the instructions that ran. `address` is a place that they lie in or access."""
-        window = Options(*self._window(start, end), accesses=self.has_accesses)
+        window = EngineOptions(*self._window(start, end), accesses=self.has_accesses)
         if tid is not None and not self._has_thread(tid):
             raise EmutraceError(f"no thread {tid} ran: `emutrace info` lists those that did")
-        scopes = None if pid is None else self._places.scopes_of(pid)
+        process_images = None if pid is None else self._places.process_images_of(pid)
         targets = [] if address is None else self._places.find(_spelled(address))
-        choice = Choice(tid, scopes, function, targets)
+        choice = Choice(tid, process_images, function, targets)
         return iter(InstructionLog(self._reader, self._places, window, choice))
 
     def who_wrote(
@@ -310,7 +310,7 @@ class Recording:
 
     def export(
         self,
-        path: Place,
+        path: StrPath,
         format: str | None = None,
         *,
         start: int | None = None,
@@ -324,7 +324,7 @@ class Recording:
         By default a window is written in full, and a whole run within the format's limit;
         `max_slices=0` lifts that.
         """
-        target, window = Path(path), Options(*self._window(start, end))
+        target, window = Path(path), EngineOptions(*self._window(start, end))
         chosen = choose_format(format, target, clock)
         if target.exists() and self.path.exists() and target.samefile(self.path):
             raise EmutraceError(f"{target} is the recording itself: choose another name with -o")
@@ -346,7 +346,7 @@ class Recording:
             output.publish()
         return exported
 
-    def _holds_all(self, window: Options) -> bool:
+    def _holds_all(self, window: EngineOptions) -> bool:
         outcome = self.outcome  # That of `ctl snapshot` is blank.
         if not self.complete or outcome.stopped_at or outcome.was_paused or outcome == Outcome():
             return False
@@ -354,8 +354,8 @@ class Recording:
         return not (known.start or known.gaps or window.start) and window.end >= known.end
 
     @cached_property
-    def _census(self) -> tuple[Census, Engine]:
-        return take_census(self._reader, self.progress)
+    def _overview_builder(self) -> tuple[OverviewBuilder, Engine]:
+        return build_overview(self._reader, self.progress)
 
     @cached_property
     def _places(self) -> Places:

@@ -50,12 +50,14 @@ void guard_environment(uint64_t sp)
     environment_low = environment->low, environment_span = environment->span;
 }
 
-static __attribute__((noinline)) void write_without_secrets(uint32_t header, uint64_t address, uint64_t value)
+static __attribute__((noinline)) void write_without_secrets(uint32_t header, uint64_t address,
+                                                            uint64_t value)
 {
     uint32_t detail = HEADER_DETAIL(header), size = ACCESS_SIZE(detail);
     value &= ACCESS_MASK(detail);
-    unsigned secrets = read_virtual ? machine_secret_bytes(address, size, value, detail & 1)
-                                    : secret_bytes(environment, address, size, value, detail & 1, false);
+    unsigned secrets = read_virtual
+                           ? machine_secret_bytes(address, size, value, detail & 1)
+                           : secret_bytes(environment, address, size, value, detail & 1, false);
     if (!secrets)
         return write_access(header, address, value);
     if (secrets == (1u << size) - 1)
@@ -130,7 +132,8 @@ static RARE struct kind learn_kind(uint32_t access)
 {
     unsigned size_log2 = qemu_plugin_mem_size_shift(access);
     bool is_store = qemu_plugin_mem_is_store(access);
-    struct kind kind = {access, ACCESS_DETAIL(0, size_log2 & 3, is_store), 1 << size_log2, is_store};
+    struct kind kind = {access, ACCESS_DETAIL(0, size_log2 & 3, is_store), 1 << size_log2,
+                        is_store};
     return *slot_of(access) = kind;
 }
 
@@ -202,7 +205,8 @@ static void before_zeroing(UNUSED unsigned vcpu, void *instruction_and_register)
     sample_next(0);
 }
 
-static __thread const struct storage_instruction *storing __attribute__((tls_model("initial-exec")));
+static __thread const struct storage_instruction *storing
+    __attribute__((tls_model("initial-exec")));
 
 static void before_storing(UNUSED unsigned vcpu, void *instruction)
 {

@@ -24,8 +24,10 @@ void write_storage_operands(size_t index, const struct storage_instruction *);
 
 /* syscall_effects.c */
 void before_effects(uint32_t number, const uint64_t arguments[6]);
-/* In system mode, the kernel's own stores say what it wrote, and `in_machine` is the task's scope. */
-void write_effects(uint32_t number, const uint64_t arguments[6], int64_t result, uint32_t in_machine);
+/* In system mode, the kernel's own stores say what it wrote, and `in_machine` is the task's process
+ * image. */
+void write_effects(uint32_t number, const uint64_t arguments[6], int64_t result,
+                   uint32_t in_machine);
 
 /* mapping_effects.c. `heap` tells a machine's processes apart. */
 void write_mapping(struct effect, const uint64_t arguments[6], uint32_t heap);

@@ -23,8 +23,8 @@ enum { ARENA_SLOTS = 8192, ARENA_GUESTS = 8, GUEST_PATTERNS = 32 };
 enum { HELD_FILES = 1 << 14 };
 enum { GUEST_SYSCALLS = 512, SYSCALL_CAPTURES = 4 };
 
-/* A scope's block ids start here, so that what a wild pointer stores in a ring (zeros, small
- * numbers, text, addresses) does not pass for one. */
+/* A process image's block ids start here, so that what a wild pointer stores in a ring (zeros,
+ * small numbers, text, addresses) does not pass for one. */
 enum { FIRST_BLOCK_ID = 0x069b0000 };
 
 /* One writer, one reader. It is empty when cursor and tail meet, so the writer stops a word short.
@@ -54,7 +54,7 @@ struct slot {
     _Atomic uint32_t must_join; /* another thread ended */
     _Atomic uint32_t ending;    /* END_* */
     _Atomic uint32_t reply;     /* to the note that the thread waits on */
-    uint32_t scope, tid;
+    uint32_t process_image, tid;
 };
 
 enum capture_size {
@@ -296,7 +296,7 @@ struct arena {
     _Atomic uint32_t detached;  /* nobody drains any more: run on untraced */
     _Atomic uint32_t doorbell;
     _Atomic uint32_t slots_used; /* no slot from here on was ever claimed */
-    _Atomic uint32_t scopes;
+    _Atomic uint32_t process_images;
     _Atomic uint32_t untraced_threads;
     _Atomic uint32_t untraced_execs; /* that are under way */
     _Atomic uint64_t sequence CACHE_LINE;

@@ -122,6 +122,7 @@ unsigned write_captures(const struct syscall_rule *rule, unsigned wanted, bool o
     unsigned missed = 0;
     for (int i = 0; i < SYSCALL_CAPTURES && rule->captures[i].limit; i++)
         if (wanted & 1 << i && rule->captures[i].on_return == on_return)
-            missed |= !write_capture(&rule->captures[i], arguments, result, wanted & NO_PREVIEWS) << i;
+            missed |= !write_capture(&rule->captures[i], arguments, result, wanted & NO_PREVIEWS)
+                      << i;
     return missed;
 }

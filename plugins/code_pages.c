@@ -46,12 +46,13 @@ void before_translating(uint64_t address)
     uint64_t page = address / PAGE;
     if (LOAD(plain[page % PLAIN_PAGES]) == tag_of(page))
         return;
-    struct page_contents now = {.page = {{.scope = scope}, page * PAGE}};
+    struct page_contents now = {.page = {{.process_image = process_image}, page * PAGE}};
     guest_read(page * PAGE - PAGE_MARGIN, now.bytes, PAGE_MARGIN);
     guest_read(page * PAGE, now.bytes + PAGE_MARGIN, PAGE);
     guest_read((page + 1) * PAGE, now.bytes + PAGE_MARGIN + PAGE, PAGE_MARGIN);
     struct page_contents *last = &sent[page % SENT_PAGES];
-    if (last->page.address != now.page.address || memcmp(last->bytes, now.bytes, sizeof now.bytes)) {
+    if (last->page.address != now.page.address ||
+        memcmp(last->bytes, now.bytes, sizeof now.bytes)) {
         *last = now;
         write_note(REC_PAGE, 0, &now.page.note, sizeof now);
     }

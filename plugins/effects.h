@@ -1,4 +1,5 @@
-/* The controller's table of what syscalls do to memory. emutrace/syscalls/effects.tsv explains it. */
+/* The controller's table of what syscalls do to memory. emutrace/syscalls/effects.tsv explains it.
+ */
 #pragma once
 
 #include <stdint.h>

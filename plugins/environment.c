@@ -16,7 +16,8 @@ enum { POINTER_ARGUMENTS = 3, FRAGMENT_BYTES = 4, FRAGMENT_BITS = 15 };
 
 _Atomic uint64_t echoes[1 << ECHO_BITS] = {1}; /* Otherwise 0 would seem to be one. */
 
-/* ---- A kernel copies whole pages, at addresses of its own. There, -e's values are known by sight. */
+/* ---- A kernel copies whole pages, at addresses of its own. There, -e's values are known by sight.
+ */
 
 static uint32_t fragments[1 << FRAGMENT_BITS];
 static size_t fragment_count;
@@ -143,8 +144,8 @@ static unsigned unused_bytes(struct environment *it, uint64_t address, size_t si
     return bits;
 }
 
-unsigned secret_bytes(struct environment *environment, uint64_t address, size_t size, uint64_t value,
-                      bool is_store, bool by_kernel)
+unsigned secret_bytes(struct environment *environment, uint64_t address, size_t size,
+                      uint64_t value, bool is_store, bool by_kernel)
 {
     static __thread uint64_t copied __attribute__((tls_model("initial-exec")));
     unsigned all = (1u << size) - 1, bits = 0;

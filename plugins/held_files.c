@@ -22,7 +22,7 @@ static uint32_t own_slot(void)
 
 enum reply await_reply(enum record_kind kind, unsigned detail, struct file_note *note, size_t size)
 {
-    note->note.scope = scope;
+    note->note.process_image = process_image;
     note->slot = own_slot();
     struct slot *slot = self.slot;
     note->tid = slot->tid;
@@ -102,15 +102,20 @@ static void send_pieces(struct file_note file, int descriptor)
 
 static void hand_over(int descriptor, const struct stat *file, bool is_writable)
 {
-    struct long_note note = {.file = {{.scope = scope}, .slot = own_slot(), .key = key_of(file),
-                                      .inode = file->st_ino, .size = file->st_size,
+    struct long_note note = {.file = {{.process_image = process_image},
+                                      .slot = own_slot(),
+                                      .key = key_of(file),
+                                      .inode = file->st_ino,
+                                      .size = file->st_size,
                                       .descriptor = descriptor}};
     size_t size = add_path(&note);
     bool wants_copy = file->st_size <= (is_writable ? LARGEST_COPY : SMALL_FILE);
     if (!wants_copy && await_reply(REC_FILE, FILE_OFFERED, &note.file, size) != REPLY_SEND)
         return;
     send_pieces(note.file, descriptor);
-    if (size == sizeof note.file) /* There is no /proc in this root. The controller may yet find the path. */
+    if (size ==
+        sizeof note
+            .file) /* There is no /proc in this root. The controller may yet find the path. */
         await_reply(REC_FILE, FILE_SENT, &note.file, size);
     else
         write_note(REC_FILE, FILE_SENT, &note.file.note, size);
@@ -134,7 +139,8 @@ uint64_t hold_file(int descriptor, uint64_t offset, bool is_code)
 
 uint64_t hold_vdso(uint64_t address, size_t size)
 {
-    struct long_note note = {.file = {{.scope = scope}, .slot = own_slot(), .key = 2 * scope}};
+    struct long_note note = {
+        .file = {{.process_image = process_image}, .slot = own_slot(), .key = 2 * process_image}};
     size = guest_read(address, note.bytes, smaller(size, FILE_PIECE_BYTES));
     send_piece(&note, size);
     note.file.size = size;

@@ -60,7 +60,8 @@ uint64_t check_jit_map(void)
 
 void note_jit_time(uint64_t address)
 {
-    struct jit_note note = {{.scope = scope}, address, host_time(), check_jit_map()};
+    struct jit_note note = {
+        {.process_image = process_image}, address, host_time(), check_jit_map()};
     write_note(REC_JIT, JIT_BLOCK, &note.note, sizeof note);
 }
 

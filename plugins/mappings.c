@@ -8,7 +8,7 @@
 
 static void write_map(unsigned detail, uint64_t start, uint64_t size, uint64_t key, uint64_t offset)
 {
-    struct map_note note = {{.scope = scope}, start, start + size, offset, key};
+    struct map_note note = {{.process_image = process_image}, start, start + size, offset, key};
     write_note(REC_MAP, detail, &note.note, sizeof note);
 }
 

@@ -10,29 +10,29 @@
 #include "user_mode.h"
 
 static char emulator_name[16];
-static __thread uint32_t child_scope __attribute__((tls_model("initial-exec")));
+static __thread uint32_t child_process_image __attribute__((tls_model("initial-exec")));
 
-static void note_scope(uint32_t which, uint32_t parent, pid_t pid)
+static void note_process_image(uint32_t which, uint32_t parent, pid_t pid)
 {
-    struct scope_note note = {{.scope = which}, parent, pid};
-    write_note(REC_SCOPE, 0, &note.note, sizeof note);
+    struct process_image_note note = {{.process_image = which}, parent, pid};
+    write_note(REC_PROCESS_IMAGE, 0, &note.note, sizeof note);
 }
 
 /* The parent announces the child, since only its rings know where the fork falls. */
 static void before_fork(void)
 {
     flush_jit_map();
-    child_scope = ++arena->scopes;
-    note_scope(child_scope, scope, 0);
-    write_event(REC_FORK, 0, &child_scope, sizeof child_scope);
+    child_process_image = ++arena->process_images;
+    note_process_image(child_process_image, process_image, 0);
+    write_event(REC_FORK, 0, &child_process_image, sizeof child_process_image);
 }
 
 static void in_forked_child(void)
 {
-    uint32_t parent = scope;
-    scope = child_scope;
+    uint32_t parent = process_image;
+    process_image = child_process_image;
     stream_forget();
-    note_scope(scope, parent, getpid());
+    note_process_image(process_image, parent, getpid());
     thread_begin();
     find_stale_jit_map();
 }
@@ -41,7 +41,7 @@ void process_begin(void)
 {
     prctl(PR_GET_NAME, emulator_name);
     note_arrival();
-    note_scope(scope, 0, getpid());
+    note_process_image(process_image, 0, getpid());
     note_initial_mappings();
     find_stale_jit_map();
     pthread_atfork(before_fork, NULL, in_forked_child);
@@ -50,7 +50,7 @@ void process_begin(void)
 void thread_begin(void)
 {
     stream_open();
-    struct task task = {scope, getpid(), self.slot->tid, guest->return_slot};
+    struct task task = {process_image, getpid(), self.slot->tid, guest->return_slot};
     unsigned detail = TASK_NAMES_WAITS | (self.registers ? TASK_HAS_REGISTERS : 0);
     write_event(REC_TASK, detail, &task, sizeof task);
     write_stamp(0);
@@ -66,7 +66,7 @@ static void note_name(struct name_note *note)
 
 void thread_note_name(void)
 {
-    struct name_note note = {{.scope = scope}, .tid = self.slot->tid};
+    struct name_note note = {{.process_image = process_image}, .tid = self.slot->tid};
     prctl(PR_GET_NAME, note.name);
     note_name(&note);
 }
@@ -74,7 +74,7 @@ void thread_note_name(void)
 /* One thread may name another through /proc, so look there while they all still exist. */
 static void note_name_of(uint32_t tid)
 {
-    struct name_note note = {{.scope = scope}, .tid = tid};
+    struct name_note note = {{.process_image = process_image}, .tid = tid};
     char path[64];
     snprintf(path, sizeof path, "/proc/self/task/%u/comm", tid);
     int file = open(path, O_RDONLY | O_CLOEXEC);
@@ -88,7 +88,7 @@ static void note_name_of(uint32_t tid)
 
 void process_dies(int signal)
 {
-    struct note note = {.scope = scope};
+    struct note note = {.process_image = process_image};
     self.slot->ending |= END_BY_SIGNAL;
     write_note(REC_DEATH, signal, &note, sizeof note);
     FOR_EACH_SIBLING(slot)

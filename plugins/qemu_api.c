@@ -91,7 +91,8 @@ void qemu_subscribe(uint64_t id, const struct qemu_info *info, struct qemu_event
 
 void qemu_copy_instruction(const struct qemu_instruction *instruction, uint8_t *bytes, size_t size)
 {
-    /* x86-64's vsyscall page has no bytes. QEMU makes the call and returns, but would fault here. */
+    /* x86-64's vsyscall page has no bytes. QEMU makes the call and returns, but would fault here.
+     */
     enum { RETURN = 0xc3 };
     if (is_user_mode && size == 1 && (int64_t)qemu_plugin_insn_vaddr(instruction) < 0) {
         *bytes = RETURN;

@@ -30,7 +30,7 @@ static bool is_random_device(int descriptor)
 static uint64_t draw(void)
 {
     uint64_t count = __atomic_add_fetch(&draws, 1, __ATOMIC_RELAXED);
-    uint64_t value = (count + ((uint64_t)scope << 40)) * 0x9e3779b97f4a7c15ull + seed;
+    uint64_t value = (count + ((uint64_t)process_image << 40)) * 0x9e3779b97f4a7c15ull + seed;
     value = (value ^ value >> 30) * 0xbf58476d1ce4e5b9ull;
     value = (value ^ value >> 27) * 0x94d049bb133111ebull;
     return value ^ value >> 31;

@@ -129,7 +129,8 @@ struct stack registers_stack(void)
         stack.owner = registers_near_sp(guest->owner_register);
     uint32_t owner = 0; /* Only i386 keeps it in memory. */
     if (stack.owner && guest->switches.owner_offset) {
-        quick_read(guest_unsigned(stack.owner + guest->switches.owner_offset), &owner, sizeof owner);
+        quick_read(guest_unsigned(stack.owner + guest->switches.owner_offset), &owner,
+                   sizeof owner);
         stack.owner = owner;
     }
     return stack;

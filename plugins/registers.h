@@ -44,7 +44,7 @@ void registers_set_near_sp(ptrdiff_t registers, uint64_t value);
 void registers_set_pc(uint64_t address);
 uint64_t registers_signal(void);
 
-/* Every early exit from a block (a fault, a store into running code, an access that must be retried)
- * is a siglongjmp, with the registers wound back to the instruction at fault. Tells these from
- * QEMU's other jumps. */
+/* Every early exit from a block (a fault, a store into running code, an access that must be
+ * retried) is a siglongjmp, with the registers wound back to the instruction at fault. Tells these
+ * from QEMU's other jumps. */
 bool leaves_block(const void *jump_buffer, int value);

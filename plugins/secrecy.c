@@ -100,9 +100,11 @@ bool was_private(const char *bytes, size_t size)
 
 static void hide(const struct secret *secret, char *bytes, size_t size, bool is_cut)
 {
-    for (char *at = bytes, *end = bytes + size; (at = memchr(at, secret->start[0], end - at)); at++) {
+    for (char *at = bytes, *end = bytes + size; (at = memchr(at, secret->start[0], end - at));
+         at++) {
         size_t there = smaller(secret->size, end - at);
-        if (there <= secret->kept || memcmp(at, secret->start, smaller(there, sizeof secret->start)))
+        if (there <= secret->kept ||
+            memcmp(at, secret->start, smaller(there, sizeof secret->start)))
             continue;
         if (there == secret->size ? hash_of(at, there) == secret->hash
                                   : is_cut && there >= SHORTEST_START)

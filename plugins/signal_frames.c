@@ -27,7 +27,8 @@ static bool is_on_alternate_stack(uint64_t sp)
 void write_signal_frame(uint64_t sp_before, uint64_t sp)
 {
     bool has_switched = is_on_alternate_stack(sp) && !is_on_alternate_stack(sp_before);
-    uint64_t top = has_switched ? alternate.start + alternate.size : sp_before - guest->memory.red_zone;
+    uint64_t top =
+        has_switched ? alternate.start + alternate.size : sp_before - guest->memory.red_zone;
     if (sp != sp_before && top - sp <= LARGEST_FRAMES)
         write_contents(0, sp, top - sp);
 }

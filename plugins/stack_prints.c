@@ -164,7 +164,8 @@ static void watch_switch(struct qemu_block *block, uint64_t start, struct qemu_i
 void watch_stack_copies(struct qemu_block *block, uint32_t stack_writes)
 {
     struct qemu_instruction *first = qemu_plugin_tb_get_insn(block, 0);
-    struct qemu_instruction *last = qemu_plugin_tb_get_insn(block, qemu_plugin_tb_n_insns(block) - 1);
+    struct qemu_instruction *last =
+        qemu_plugin_tb_get_insn(block, qemu_plugin_tb_n_insns(block) - 1);
     uint64_t start = qemu_plugin_insn_vaddr(first);
     if (start >> KERNEL_SHIFT)
         return;

@@ -1,5 +1,6 @@
 /* s390x's `mvc` and its kin, which QEMU carries out with no callback. Compilers use them for any
- * copy from memory to memory. Each has an opcode, a length, and two addresses as base and offset. */
+ * copy from memory to memory. Each has an opcode, a length, and two addresses as base and offset.
+ */
 #include <stdlib.h>
 #include <string.h>
 
@@ -20,7 +21,8 @@ static bool stores(uint8_t opcode)
     return opcode == 0xd2 || opcode == 0xd4 || opcode == 0xd6 || opcode == 0xd7; /* mvc nc oc xc */
 }
 
-const struct storage_instruction *storage_instruction(uint64_t address, const uint8_t *bytes, size_t size)
+const struct storage_instruction *storage_instruction(uint64_t address, const uint8_t *bytes,
+                                                      size_t size)
 {
     bool executes = *bytes == EXECUTE || (*bytes == EXECUTE_RELATIVE && bytes[1] % 16 == 0);
     struct storage_instruction *it = stores(*bytes) || executes ? calloc(1, sizeof *it) : NULL;
@@ -51,8 +53,9 @@ static void fetch_executed(const struct storage_instruction *it, uint8_t bytes[I
 {
     uint32_t steps;
     memcpy(&steps, it->bytes + TARGET, sizeof steps);
-    uint64_t address = *it->bytes == EXECUTE ? value_in(it->bytes[1] % 16) + address_in(it->bytes + TARGET)
-                                             : it->address + 2ll * (int32_t)__builtin_bswap32(steps);
+    uint64_t address = *it->bytes == EXECUTE
+                           ? value_in(it->bytes[1] % 16) + address_in(it->bytes + TARGET)
+                           : it->address + 2ll * (int32_t)__builtin_bswap32(steps);
     guest_read(address, bytes, INSTRUCTION_BYTES);
     bytes[LENGTH] |= value_in(it->bytes[1] >> 4);
 }

@@ -18,7 +18,7 @@ static struct slot no_slot;
 __thread struct stream self = {.slot = &no_slot};
 struct arena *arena;
 const struct guest *guest;
-uint32_t scope;
+uint32_t process_image;
 
 bool arena_attach(int id, unsigned guest_index)
 {
@@ -29,7 +29,7 @@ bool arena_attach(int id, unsigned guest_index)
     shmctl(id, IPC_STAT, &segment);
     madvise(arena, segment.shm_segsz, MADV_DONTDUMP);
     guest = &arena->guests[guest_index];
-    scope = ++arena->scopes;
+    process_image = ++arena->process_images;
     return true;
 }
 
@@ -74,7 +74,7 @@ static void take_ownership(struct slot *slot)
     rewind_ring(&slot->events);
     rewind_ring(&slot->code);
     slot->must_join = slot->ending = 0;
-    slot->scope = scope;
+    slot->process_image = process_image;
     slot->tid = syscall(SYS_gettid);
     slot->state = SLOT_LIVE;
 }

@@ -1,4 +1,5 @@
-/* The writing side of the rings. A stream belongs to a host thread: one vCPU, or with icount all. */
+/* The writing side of the rings. A stream belongs to a host thread: one vCPU, or with icount all.
+ */
 #pragma once
 
 #include <stddef.h>
@@ -26,7 +27,7 @@ struct stream {
 extern __thread struct stream self __attribute__((tls_model("initial-exec")));
 extern struct arena *arena;
 extern const struct guest *guest;
-extern uint32_t scope;
+extern uint32_t process_image;
 
 /* The architecture of the code, or of the syscall, that is at hand. */
 static inline const struct guest *guest_at_hand(void)
@@ -73,4 +74,4 @@ void write_note(enum record_kind, unsigned detail, struct note *payload, size_t 
 #define FOR_EACH_SIBLING(each)                                                              \
     for (struct slot *each = arena->slots;                                                  \
          each < arena->slots + ARENA_SLOTS && each < arena->slots + arena->slots_used; each++) \
-        if (each->state == SLOT_LIVE && each->scope == scope)
+        if (each->state == SLOT_LIVE && each->process_image == process_image)

@@ -121,7 +121,8 @@ static void write_stored(const struct memory_effect *row, struct effect it)
     case EFFECT_ROOM:
         return write_contents(0, it.pointer, it.size + *saved_for(row));
     case EFFECT_ENCODED:
-        return write_contents(0, it.pointer, _IOC_DIR(it.count) & _IOC_READ ? _IOC_SIZE(it.count) : 0);
+        return write_contents(0, it.pointer,
+                              _IOC_DIR(it.count) & _IOC_READ ? _IOC_SIZE(it.count) : 0);
     case EFFECT_SEMAPHORES:
         return write_contents(0, it.pointer, semaphores_in(it.count) * it.size);
     case EFFECT_CLONES:
@@ -208,7 +209,8 @@ void before_effects(uint32_t number, const uint64_t arguments[6])
         prepare(row, work_out(row, call));
 }
 
-void write_effects(uint32_t number, const uint64_t arguments[6], int64_t result, uint32_t in_machine)
+void write_effects(uint32_t number, const uint64_t arguments[6], int64_t result,
+                   uint32_t in_machine)
 {
     bool has_failed = result < 0 && result >= -MAX_ERRNO;
     struct call call = {arguments, has_failed ? result : (int64_t)guest_unsigned(result)};

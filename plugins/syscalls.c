@@ -32,7 +32,7 @@ static void pass_on_request(const struct syscall_rule *rule)
     const char *word = message_in(rule, arguments, text);
     bool starts = word && strcmp(word, "start") == 0;
     if (starts || (word && strcmp(word, "stop") == 0)) {
-        struct note note = {.scope = scope};
+        struct note note = {.process_image = process_image};
         write_note(REC_MESSAGE, 0, &note, sizeof note);
         write_event(REC_GAP, starts ? GAP_ASKS_START : GAP_ASKS_STOP, "", 0);
     }

@@ -17,7 +17,7 @@ static struct definition define_block(struct qemu_block *block, size_t first, si
         uint8_t code[MAX_INSTRUCTIONS * (1 + MAX_INSTRUCTION_BYTES)];
     } note;
     uint64_t address = qemu_plugin_insn_vaddr(qemu_plugin_tb_get_insn(block, first));
-    note.block = (struct block_note){{.scope = scope}, address, count};
+    note.block = (struct block_note){{.process_image = process_image}, address, count};
     uint8_t *bytes = note.code + count;
     for (size_t i = 0; i < count; i++) {
         struct qemu_instruction *instruction = qemu_plugin_tb_get_insn(block, first + i);

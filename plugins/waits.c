@@ -102,7 +102,8 @@ static bool is_file_lock(int command)
 /* Processes may have a shared futex at different addresses. */
 static uint64_t futex_channel(uint64_t address, int operation)
 {
-    return operation & FUTEX_PRIVATE_FLAG ? (uint64_t)scope << 48 ^ address : address % PAGE;
+    return operation & FUTEX_PRIVATE_FLAG ? (uint64_t)process_image << 48 ^ address
+                                          : address % PAGE;
 }
 
 static void post_futex(const uint64_t arguments[6])
@@ -123,7 +124,8 @@ static void await_futex(const uint64_t arguments[6])
     int operation = arguments[1];
     switch (operation & FUTEX_CMD_MASK) {
     case FUTEX_WAIT: case FUTEX_WAIT_BITSET:
-        if (!(operation & FUTEX_PRIVATE_FLAG)) /* A join waits for as long as the word is that id. */
+        if (!(operation &
+              FUTEX_PRIVATE_FLAG)) /* A join waits for as long as the word is that id. */
             await(CHANNEL_THREAD_END, (uint32_t)arguments[2]);
         /* fall through */
     case FUTEX_LOCK_PI: case FUTEX_WAIT_REQUEUE_PI:

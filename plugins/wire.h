@@ -1,4 +1,5 @@
-/* The wire format: what the plugin writes and the controller reads. emutrace/wire.py mirrors it.
+/* The wire format: what the plugin writes and the controller reads. emutrace/format/wire.py mirrors
+ * it.
  *
  * A stream is a sequence of 32-bit words. A word whose top bit is clear is the id of a block that
  * began to run. Any other word is the header of a record, and its payload follows. */
@@ -20,7 +21,7 @@ enum record_kind {
     REC_SYSCALL, /* struct syscall_entry; detail: SYSCALL_LEAVES */
     REC_DATA,    /* a byte count, then the bytes behind an argument; detail: see DATA_DETAIL */
     REC_RESULT,  /* a signed 64-bit result */
-    REC_FORK,    /* the scope of a child that inherits this thread's frames */
+    REC_FORK,    /* the process image of a child that inherits this thread's frames */
     REC_GAP,     /* this thread ran untraced for a while; detail: GAP_* */
     REC_MEMORY,  /* struct memory_change; detail: its memory_change_kind */
     /* In system mode only. */
@@ -33,8 +34,9 @@ enum record_kind {
     REC_STREAM, /* the number of the stream that the next words belong to */
     REC_END,    /* the host time at which the thread was found gone; detail: END_* */
     /* In a stream's code ring. Each payload starts with struct note. */
-    REC_SCOPE, /* struct scope_note; in system mode, detail: SCOPE_*, and any arguments follow */
-    REC_MAP,   /* struct map_note; detail: MAP_MOVED */
+    REC_PROCESS_IMAGE, /* struct process_image_note; in system mode, detail: PROCESS_IMAGE_*, and
+                          any arguments follow */
+    REC_MAP,           /* struct map_note; detail: MAP_MOVED */
     REC_BLOCK, /* struct block_note, the instructions' lengths, their bytes; detail: their set */
     REC_NAME,  /* struct name_note */
     REC_EXEC,  /* struct exec_note, in exec/mailbox.h; detail: EXEC_* */
@@ -54,8 +56,8 @@ enum record_kind {
 
     /* Later events. A number that was released is never given another meaning. */
     FIRST_LATER_EVENT = 32,
-    REC_POST = 33,  /* a channel's id: this syscall may end a wait on it; detail: its channel_kind */
-    REC_AWAIT = 34, /* the same: this syscall came after the posts on it */
+    REC_POST = 33, /* a channel's id: this syscall may end a wait on it; detail: its channel_kind */
+    REC_AWAIT = 34,       /* the same: this syscall came after the posts on it */
     REC_STACK_PRINT = 40, /* struct stack_print; detail: its print_kind */
 
     /* Later notes. */
@@ -116,7 +118,7 @@ enum {
     SWITCH_BY_SIGNAL = 4,
     WAKE_IS_NEW = 1,
     BLOCK_IS_NARROW = 16, /* beside its instruction set */
-    SCOPE_IS_NARROW = 16,
+    PROCESS_IMAGE_IS_NARROW = 16,
 };
 
 #define DATA_WITHHELD UINT32_MAX /* as the byte count of REC_DATA */
@@ -130,7 +132,7 @@ enum channel_kind {
     CHANNEL_FUTEX,
     CHANNEL_START,       /* of a thread or a program in the same process */
     CHANNEL_THREAD_END,  /* by thread id */
-    CHANNEL_SIBLING_END, /* by scope */
+    CHANNEL_SIBLING_END, /* by process image */
     CHANNEL_PROCESS,     /* all that it has done, by process id */
 };
 
@@ -146,7 +148,12 @@ enum shortfall_kind {
 };
 
 enum trap_kind { TRAP_INTERRUPT, TRAP_EXCEPTION, TRAP_SYSCALL, TRAP_RESET };
-enum scope_origin { SCOPE_FOUND, SCOPE_FORKED, SCOPE_EXECED, SCOPE_OF_KERNEL };
+enum process_image_origin {
+    PROCESS_IMAGE_FOUND,
+    PROCESS_IMAGE_FORKED,
+    PROCESS_IMAGE_EXECED,
+    PROCESS_IMAGE_OF_KERNEL
+};
 enum { MAX_CPUS = 256, PROBE_VALUES = 4 };
 
 /* Results that QEMU keeps from the guest. */
@@ -177,7 +184,7 @@ struct PACKED stamp {
 };
 
 struct PACKED task {
-    uint32_t scope, pid, tid;
+    uint32_t process_image, pid, tid;
     uint32_t return_slot; /* the bytes that a call pushes */
 };
 
@@ -197,7 +204,8 @@ enum { PRINT_WORDS = 64 };
 
 struct PACKED stack_print {
     uint64_t sp;   /* or a little more, if the words just above it are scratch */
-    uint64_t name; /* by kind: the switch routine's first argument, its second, the shift's address */
+    uint64_t
+        name; /* by kind: the switch routine's first argument, its second, the shift's address */
     uint32_t word_size;
     uint8_t words[PRINT_WORDS]; /* from the stack pointer up */
 };
@@ -228,7 +236,7 @@ struct PACKED resume {
 };
 
 struct PACKED wake {
-    uint32_t scope, tid;
+    uint32_t process_image, tid;
 };
 
 struct PACKED probe_values {
@@ -290,7 +298,8 @@ static inline bool is_plugins_event(uint32_t word)
 static inline bool is_note_header(uint32_t word)
 {
     uint32_t kind = HEADER_KIND(word);
-    return word & RECORD_FLAG && (kind >= FIRST_LATER_NOTE || (kind >= REC_SCOPE && kind < REC_WRAP));
+    return word & RECORD_FLAG &&
+           (kind >= FIRST_LATER_NOTE || (kind >= REC_PROCESS_IMAGE && kind < REC_WRAP));
 }
 
 /* A later release may have written other kinds, and longer payloads. */
@@ -308,16 +317,16 @@ static inline bool is_phrase_header(uint32_t word)
            word & RECORD_FLAG && HEADER_WORDS(word) - 1 < PHRASE_BLOCKS;
 }
 
-/* A scope is one process between two execs. In user mode it owns a range of block ids and an
- * address space; in system mode, scope 1 owns all block ids. */
+/* A process image is one process between two execs. In user mode it owns a range of block ids and
+ * an address space; in system mode, process image 1 owns all block ids. */
 struct PACKED note {
     uint64_t sequence;
-    uint32_t scope;
+    uint32_t process_image;
 };
 
-struct PACKED scope_note {
+struct PACKED process_image_note {
     struct note note;
-    uint32_t parent; /* the scope that it is a fork of, or 0 after an exec */
+    uint32_t parent; /* the process image that it is a fork of, or 0 after an exec */
     uint32_t pid;    /* 0 while the fork is only announced */
 };
 

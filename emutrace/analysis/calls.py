@@ -7,12 +7,12 @@ from typing import overload
 import numpy as np
 from numpy.typing import NDArray
 
-from emutrace.analysis.function_names import find_functions
-from emutrace.replay.engine import Engine, Options
-from emutrace.replay.layouts import FrameFlag
-from emutrace.replay.playback import Playback, Progress
-from emutrace.store.code import Code
-from emutrace.store.reader import RecordingReader
+from emutrace.analysis.names.function_names import find_functions
+from emutrace.engine.engine import Engine, EngineOptions
+from emutrace.engine.layouts import FrameFlag
+from emutrace.engine.playback import Playback, Progress
+from emutrace.format.code import Code
+from emutrace.format.reader import RecordingReader
 
 CALL = np.dtype(
     [
@@ -86,7 +86,7 @@ class CallReader:
 
 
 def call_batches(
-    reader: RecordingReader, window: Options, function: str | None, progress: Progress | None
+    reader: RecordingReader, window: EngineOptions, function: str | None, progress: Progress | None
 ) -> Iterator[Calls]:
     """A bad name fails at once, not at the first batch."""
     wanted = None if function is None else find_functions(reader, function)

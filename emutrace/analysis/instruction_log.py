@@ -9,14 +9,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from emutrace.analysis.disassembly import Disassembled, Disassembler
-from emutrace.analysis.function_names import find_functions
-from emutrace.analysis.places import Places, Target, in_any
-from emutrace.analysis.values import as_number, signal_of, stored_bytes, syscall_name
-from emutrace.replay.engine import Options
-from emutrace.replay.layouts import Inspect
-from emutrace.replay.playback import Playback
-from emutrace.store.reader import RecordingReader
+from emutrace.analysis.lines.disassembly import Disassembled, Disassembler
+from emutrace.analysis.memory.places import Places, Target, in_any
+from emutrace.analysis.memory.values import as_number, signal_of, stored_bytes, syscall_name
+from emutrace.analysis.names.function_names import find_functions
+from emutrace.engine.engine import EngineOptions
+from emutrace.engine.layouts import Inspect
+from emutrace.engine.playback import Playback
+from emutrace.format.reader import RecordingReader
 
 ROWS_AT_ONCE = 1024
 
@@ -46,7 +46,7 @@ class Choice(NamedTuple):
     """Which instructions to give. Each condition that is set must hold."""
 
     tid: int | None = None
-    scopes: frozenset[int] | None = None
+    process_images: frozenset[int] | None = None
     function: str | None = None
     targets: Sequence[Target] = ()  # It lies in one, or accesses one.
 
@@ -58,7 +58,7 @@ def _lazily(rows: NDArray[Any]) -> Iterator[tuple[int, ...]]:
 
 class InstructionLog:
     def __init__(
-        self, reader: RecordingReader, places: Places, window: Options, choice: Choice
+        self, reader: RecordingReader, places: Places, window: EngineOptions, choice: Choice
     ) -> None:
         self._reader, self._places, self._window, self._choice = reader, places, window, choice
         self._disassembler, self._blocks = Disassembler(reader), reader.code.blocks()
@@ -84,14 +84,14 @@ class InstructionLog:
         kept = self._may_match(runs, is_hit)
         own = np.repeat(kept, counts)
         rows = zip(_lazily(accesses[own]), is_hit[own], strict=True)
-        for time, block, first, scope, tid, count, length, resumed in _lazily(runs[kept]):
+        for time, block, first, process_image, tid, count, length, resumed in _lazily(runs[kept]):
             made, hit_times = defaultdict(list), set()
             for row, hits in islice(rows, count):
                 made[row[0]].append(self._access(row))
                 hit_times.add(row[0] if hits else None)
-            pid = self._reader.roster.scopes[scope].pid
+            pid = self._reader.process_table.process_images[process_image].pid
             for when, code in enumerate(self._disassembler.block(block)[first:][:length], time):
-                if self._matches(when, scope, code, when in hit_times):
+                if self._matches(when, process_image, code, when in hit_times):
                     yield Instruction(
                         when, pid, tid, code, tuple(made.get(when, ())), bool(resumed)
                     )
@@ -100,8 +100,8 @@ class InstructionLog:
         choice, kept = self._choice, np.ones(len(runs), bool)
         if choice.tid is not None:
             kept &= runs["tid"] == choice.tid
-        if choice.scopes is not None:
-            kept &= np.isin(runs["scope"], [*choice.scopes])
+        if choice.process_images is not None:
+            kept &= np.isin(runs["process_image"], [*choice.process_images])
         if self._names:
             kept &= self._in_function[runs["block"]]
         if choice.targets:
@@ -111,7 +111,7 @@ class InstructionLog:
             kept &= near
         return kept
 
-    def _matches(self, time: int, scope: int, code: Disassembled, has_hit: bool) -> bool:
+    def _matches(self, time: int, process_image: int, code: Disassembled, has_hit: bool) -> bool:
         if not self._window.start <= time < self._window.end:
             return False
         if self._names and code.function not in self._names:
@@ -119,17 +119,23 @@ class InstructionLog:
         targets = self._choice.targets
         if not targets or has_hit:
             return True
-        return any(code.address in t.span and scope in (t.scopes or (scope,)) for t in targets)
+        return any(
+            code.address in t.span and process_image in (t.process_images or (process_image,))
+            for t in targets
+        )
 
     def _access(self, row: tuple[int, ...]) -> Access:
-        _, address, value, _, _, scope, _, number, size, is_store, has_value, *_ = row
-        roster, data = self._reader.roster, stored_bytes(value, size) if has_value else None
+        _, address, value, _, _, process_image, _, number, size, is_store, has_value, *_ = row
+        process_table, data = (
+            self._reader.process_table,
+            stored_bytes(value, size) if has_value else None,
+        )
         return Access(
             address=address,
             size=size,
             store=bool(is_store),
-            value=as_number(roster, scope, data),
-            symbol=self._places.name_at(scope, address),
-            syscall=syscall_name(roster, scope, number),
+            value=as_number(process_table, process_image, data),
+            symbol=self._places.name_at(process_image, address),
+            syscall=syscall_name(process_table, process_image, number),
             signal=signal_of(number),
         )

@@ -4,13 +4,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from emutrace.analysis.last_moments import LastMoments, Moment
+from emutrace.analysis.final_stacks import FinalStacks, ThreadEnd
+from emutrace.analysis.memory.values import syscall_name
 from emutrace.analysis.profile import FunctionCost, by_space, costs
-from emutrace.analysis.values import syscall_name
-from emutrace.replay.engine import Engine, Options
-from emutrace.replay.playback import Playback, Progress
-from emutrace.store.reader import RecordingReader
-from emutrace.store.roster import Roster
+from emutrace.engine.engine import Engine, EngineOptions
+from emutrace.engine.playback import Playback, Progress
+from emutrace.format.processes import ProcessTable
+from emutrace.format.reader import RecordingReader
 
 HOTTEST = 5
 
@@ -46,35 +46,50 @@ class Overview:
     context_switches: int = 0  # Of a machine's kernel.
 
 
-class Census:
+class OverviewBuilder:
     """Gathers threads as they end, from an engine with the option `thread_stacks`."""
 
-    def __init__(self, roster: Roster) -> None:
-        self._roster = roster
+    def __init__(self, process_table: ProcessTable) -> None:
+        self._process_table = process_table
         self._threads: dict[int, dict[int, tuple[int, int]]] = {}  # By process and tid.
         self._start: int | None = None
-        self._last_moments = LastMoments(roster)
+        self._final_stacks = FinalStacks(process_table)
 
     def collect(self, engine: Engine) -> None:
         ends = engine.take("thread_ends")
         stacks = engine.take("thread_stacks") if len(ends) else ends
         for row in ends.tolist():
-            start, _, instructions, _, scope_id, pid, tid, ending, number, at, depth, cpu = row
-            scope = self._roster.scopes.get(scope_id)
-            if scope is None:
+            (
+                start,
+                _,
+                instructions,
+                _,
+                process_image_id,
+                pid,
+                tid,
+                ending,
+                number,
+                at,
+                depth,
+                cpu,
+            ) = row
+            process_image = self._process_table.process_images.get(process_image_id)
+            if process_image is None:
                 continue
-            threads = self._threads.setdefault(scope.process, {})
-            threads[tid] = (scope_id, threads.get(tid, (0, 0))[1] + instructions)
+            threads = self._threads.setdefault(process_image.process, {})
+            threads[tid] = (process_image_id, threads.get(tid, (0, 0))[1] + instructions)
             self._start = start if self._start is None else min(start, self._start)
-            syscall = syscall_name(self._roster, scope_id, number)
+            syscall = syscall_name(self._process_table, process_image_id, number)
             frames, place = stacks[at : at + depth].tolist(), cpu - 1 if cpu else None
-            self._last_moments.add(Moment(scope_id, pid, tid, ending, syscall, place, frames))
+            self._final_stacks.add(
+                ThreadEnd(process_image_id, pid, tid, ending, syscall, place, frames)
+            )
 
-    def take_last_moments_of(self, other: "Census") -> None:
-        self._last_moments = other._last_moments
+    def take_final_stacks_of(self, other: "OverviewBuilder") -> None:
+        self._final_stacks = other._final_stacks
 
     def final_stacks(self, fatal_signals: Mapping[int, int]) -> list[dict[str, Any]]:
-        return [each._asdict() for each in self._last_moments.ranked(fatal_signals)]
+        return [each._asdict() for each in self._final_stacks.ranked(fatal_signals)]
 
     def overview(self, engine: Engine) -> Overview:
         """The engine must have finished."""
@@ -94,21 +109,30 @@ class Census:
         )
 
     def _processes(self) -> list[Process]:
-        latest = self._roster.latest_scopes()
+        latest = self._process_table.latest_process_images()
         processes = []
         for process, threads in sorted(self._threads.items()):
-            scope = latest[process]
+            process_image = latest[process]
             listed = tuple(
-                Thread(tid, self._roster.thread_name(where, tid), instructions)
+                Thread(tid, self._process_table.thread_name(where, tid), instructions)
                 for tid, (where, instructions) in sorted(threads.items())
             )
-            command = self._roster.command(scope.id)
-            processes.append(Process(scope.pid, scope.parent, command, scope.arch, listed))
+            command = self._process_table.command(process_image.id)
+            processes.append(
+                Process(
+                    process_image.pid, process_image.parent, command, process_image.arch, listed
+                )
+            )
         return processes
 
 
-def take_census(reader: RecordingReader, progress: Progress | None) -> tuple[Census, Engine]:
-    playback, census = Playback(reader, Options(thread_stacks=True)), Census(reader.roster)
+def build_overview(
+    reader: RecordingReader, progress: Progress | None
+) -> tuple[OverviewBuilder, Engine]:
+    playback, overview_builder = (
+        Playback(reader, EngineOptions(thread_stacks=True)),
+        OverviewBuilder(reader.process_table),
+    )
     for _ in playback.steps(progress):
-        census.collect(playback.engine)
-    return census, playback.engine
+        overview_builder.collect(playback.engine)
+    return overview_builder, playback.engine

@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from emutrace.replay.engine import Engine, Options
-from emutrace.replay.layouts import NO_FUNCTION, FunctionFlag
-from emutrace.replay.playback import Playback, Progress, play_side_by_side
-from emutrace.store.code import Code
-from emutrace.store.reader import RecordingReader
+from emutrace.engine.engine import Engine, EngineOptions
+from emutrace.engine.layouts import NO_FUNCTION, FunctionFlag
+from emutrace.engine.playback import Playback, Progress, play_side_by_side
+from emutrace.format.code import Code
+from emutrace.format.reader import RecordingReader
 
 TREE_NODES = 1 << 21
 OTHER_PATHS = "(paths past the tree's size limit)"
@@ -72,7 +72,7 @@ def flat_profile(reader: RecordingReader, progress: Progress | None) -> list[Fun
 
 def callers(reader: RecordingReader, wanted: list[int], progress: Progress | None) -> list[Caller]:
     code = reader.code
-    playback = Playback(reader, Options())
+    playback = Playback(reader, EngineOptions())
     for function in wanted:
         playback.engine.flag(function, FunctionFlag.WATCHED)
     rows = playback.run(progress).peek("callers")
@@ -87,7 +87,7 @@ def call_tree(
     reader: RecordingReader, min_percent: float, max_depth: int, progress: Progress | None
 ) -> list[TreeNode]:
     """Merge all stacks. A function that calls itself directly stays one node."""
-    nodes = Playback(reader, Options(tree_nodes=TREE_NODES)).run(progress).peek("nodes")
+    nodes = Playback(reader, EngineOptions(tree_nodes=TREE_NODES)).run(progress).peek("nodes")
     parents, totals = nodes["parent"].tolist(), nodes["self"].tolist()
     for node in range(len(nodes) - 1, 0, -1):  # A child comes after its parent.
         totals[parents[node]] += totals[node]

@@ -13,11 +13,11 @@ import numpy as np
 
 from emutrace import arch, syscalls
 from emutrace.analysis.syscall_log import SyscallBatch
-from emutrace.replay.engine import Options
-from emutrace.replay.playback import Playback, Progress
-from emutrace.store.reader import RecordingReader
-from emutrace.store.roster import Roster
-from emutrace.text import from_guest
+from emutrace.base.text import from_guest
+from emutrace.engine.engine import EngineOptions
+from emutrace.engine.playback import Playback, Progress
+from emutrace.format.processes import ProcessTable
+from emutrace.format.reader import RecordingReader
 
 PREFIX = b"/.emutrace/"
 MOST_OPEN_SPANS = 400  # On one stack. Perfetto corrupts a track that is more than 512 deep.
@@ -82,8 +82,8 @@ def _value(spelled: str) -> Value:
 class EventReader:
     """Gives each event when it is over. A span whose begin was not seen has the time 0."""
 
-    def __init__(self, roster: Roster) -> None:
-        self._roster = roster
+    def __init__(self, process_table: ProcessTable) -> None:
+        self._process_table = process_table
         self._open: dict[tuple[int, ...], list[Event]] = defaultdict(list)  # By stack.
 
     def read(self, batch: SyscallBatch) -> list[Event]:
@@ -100,10 +100,14 @@ class EventReader:
         rows = batch.rows[batch.rows["data_words"] > _PATH_AT + len(_PREFIX_WORDS)]
         for index, word in enumerate(_PREFIX_WORDS):
             rows = rows[batch.data[rows["data"] + _PATH_AT + index] == word]
-        wanted = rows[["start", "number", "scope", "pid", "tid", "data", "data_words", "fibre"]]
-        for time, number, scope, pid, tid, at, words, fibre in wanted.tolist():
+        wanted = rows[
+            ["start", "number", "process_image", "pid", "tid", "data", "data_words", "fibre"]
+        ]
+        for time, number, process_image, pid, tid, at, words, fibre in wanted.tolist():
             path = batch.data[at + _PATH_AT : at + words].tobytes()[: batch.data[at + 1]]
-            if path.startswith(PREFIX) and _is_look_up(self._roster.scopes[scope].arch, number):
+            if path.startswith(PREFIX) and _is_look_up(
+                self._process_table.process_images[process_image].arch, number
+            ):
                 verb, name, args = parse_message(path)
                 yield verb, Event("mark", name, time, time, pid, tid, fibre or None, dict(args))
 
@@ -142,8 +146,8 @@ def _is_look_up(guest: str, number: int) -> bool:
 def program_events(
     reader: RecordingReader, start: int, end: int, progress: Progress | None
 ) -> Iterator[Event]:
-    playback = Playback(reader, Options(start, end, syscalls=True))
-    events, earliest = EventReader(reader.roster), max(start, reader.seek(0).time)
+    playback = Playback(reader, EngineOptions(start, end, syscalls=True))
+    events, earliest = EventReader(reader.process_table), max(start, reader.seek(0).time)
     for _ in playback.steps(progress):
         for event in events.read(SyscallBatch.take(playback.engine)):
             yield event.from_time(earliest)

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from functools import lru_cache
 from signal import SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGSYS, SIGTRAP
 
-from emutrace.replay.layouts import NO_BLOCK, FrameFlag
-from emutrace.store.code import BlockFlag
-from emutrace.store.reader import RecordingReader
+from emutrace.engine.layouts import NO_BLOCK, FrameFlag
+from emutrace.format.code import BlockFlag
+from emutrace.format.reader import RecordingReader
 
 RawFrame = Sequence[int]  # The fields of layouts.STACK_ENTRY.
 

@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from emutrace import syscalls, wire
+from emutrace import syscalls
 from emutrace.analysis.stacks import Frame, StackNamer
 from emutrace.arch import by_name
-from emutrace.replay.engine import Engine, Options
-from emutrace.replay.playback import Playback, Progress
-from emutrace.store.reader import RecordingReader
-from emutrace.store.roster import Roster
+from emutrace.engine.engine import Engine, EngineOptions
+from emutrace.engine.playback import Playback, Progress
+from emutrace.format import wire
+from emutrace.format.processes import ProcessTable
+from emutrace.format.reader import RecordingReader
 from emutrace.syscalls.capture import Withheld
 from emutrace.syscalls.tables import as_made, narrow_of
 
@@ -61,11 +62,11 @@ class SyscallBatch:
     def _serials(self) -> NDArray[np.uint64]:
         return np.ascontiguousarray(self.rows["serial"])
 
-    def decoded(self, roster: Roster) -> Iterator["syscalls.Decoded"]:
+    def decoded(self, process_table: ProcessTable) -> Iterator["syscalls.Decoded"]:
         for row in self.rows.tolist():
-            result, number, has_returned, scope, _, _, at, words = row[9:17]
+            result, number, has_returned, process_image, _, _, at, words = row[9:17]
             captured = self.data[at : at + words].tobytes()
-            guest = roster.scopes[scope].arch
+            guest = process_table.process_images[process_image].arch
             yield _decode(guest, number, row[3:9], result if has_returned else None, captured)
 
 
@@ -90,32 +91,37 @@ def _captured(payload: bytes) -> bytes:
 
 def syscall_log(
     reader: RecordingReader,
-    options: Options,
+    options: EngineOptions,
     only: str | None,
     progress: Progress | None,
 ) -> Iterator[Syscall]:
     """Give the syscalls in the order in which they returned. A bad filter fails at once."""
-    wanted = None if only is None else _select(reader.roster, only)
+    wanted = None if only is None else _select(reader.process_table, only)
     return _syscalls(reader, options, wanted, progress)
 
 
 def _syscalls(
     reader: RecordingReader,
-    options: Options,
+    options: EngineOptions,
     wanted: dict[str, frozenset[int]] | None,
     progress: Progress | None,
 ) -> Iterator[Syscall]:
-    roster, namer = reader.roster, StackNamer(reader)
+    process_table, namer = reader.process_table, StackNamer(reader)
     playback = Playback(reader, options)
     for _ in playback.steps(progress):
         batch, stacks = SyscallBatch.take(playback.engine), playback.engine.take("syscall_stacks")
         if wanted is not None:
-            pairs = batch.rows[["scope", "number"]].tolist()
-            made = (as_made(by_name(roster.scopes[scope].arch), n) for scope, n in pairs)
+            pairs = batch.rows[["process_image", "number"]].tolist()
+            made = (
+                as_made(by_name(process_table.process_images[process_image].arch), n)
+                for process_image, n in pairs
+            )
             keep = [number in wanted.get(guest.name, ()) for guest, number in made]
             batch = batch.where(np.array(keep, bool))
         places = batch.rows[["start", "pid", "tid", "stack", "stack_depth"]].tolist()
-        for (time, pid, tid, at, depth), call in zip(places, batch.decoded(roster), strict=True):
+        for (time, pid, tid, at, depth), call in zip(
+            places, batch.decoded(process_table), strict=True
+        ):
             frames = (
                 namer.frames(stacks[at : at + depth].tolist()) if options.syscall_stacks else None
             )
@@ -124,7 +130,10 @@ def _syscalls(
             )
 
 
-def _select(roster: Roster, expression: str) -> dict[str, frozenset[int]]:
-    guests = [by_name(name) for name in sorted({each.arch for each in roster.scopes.values()})]
-    guests += list(map(narrow_of, guests)) if roster.machine else []
+def _select(process_table: ProcessTable, expression: str) -> dict[str, frozenset[int]]:
+    guests = [
+        by_name(name)
+        for name in sorted({each.arch for each in process_table.process_images.values()})
+    ]
+    guests += list(map(narrow_of, guests)) if process_table.machine else []
     return {each.name: syscalls.select(each, expression, guests) for each in guests}

@@ -3,10 +3,10 @@
 from functools import cache
 
 from emutrace.arch import aarch64, arm, i386, riscv64, s390x, x86_64
-from emutrace.arch.base import KERNEL_HALF, Arch, Effect, Exit, Machine, StackWrite
-from emutrace.errors import EmutraceError
+from emutrace.arch.base import KERNEL_HALF, Arch, Effect, Exit, StackWrite, SystemAbi
+from emutrace.base.errors import EmutraceError
 
-__all__ = ["ALL", "KERNEL_HALF", "Arch", "Effect", "Exit", "Machine", "StackWrite", "by_name"]
+__all__ = ["ALL", "KERNEL_HALF", "Arch", "Effect", "Exit", "StackWrite", "SystemAbi", "by_name"]
 
 ALL = (x86_64.ARCH, aarch64.ARCH, riscv64.ARCH, arm.ARCH, i386.ARCH, s390x.ARCH)
 

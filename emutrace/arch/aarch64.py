@@ -10,7 +10,6 @@ from emutrace.arch.base import (
     Grammar,
     InstructionSet,
     Leaves,
-    Machine,
     Narrow,
     NewerCode,
     Pattern,
@@ -19,6 +18,7 @@ from emutrace.arch.base import (
     Switches,
     SyscallAbi,
     SyscallNumber,
+    SystemAbi,
     signed,
 )
 
@@ -66,7 +66,7 @@ STACK_WRITES = (
     Pattern(0xBE8003E0, 0x0C8003E0, StackWrite.ADJUST),  # ld1 or st1 {...}, [sp], step
 )
 
-MACHINE = Machine(
+MACHINE = SystemAbi(
     board="virt",
     cpu="cortex-a57",
     console="ttyAMA0",

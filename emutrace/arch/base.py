@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from enum import IntEnum, IntFlag
 from typing import Any, Literal, NamedTuple
 
-KERNEL_HALF = 1 << 63  # From this address on, on every Machine.
+KERNEL_HALF = 1 << 63  # From this address on, on every machine.
 
 
 class Exit(IntEnum):
@@ -129,7 +129,7 @@ class Narrow(NamedTuple):
     pc_register: int = 0  # If they have registers of their own, at the start of QEMU's file.
 
 
-class Machine(NamedTuple):
+class SystemAbi(NamedTuple):
     """The privileged side of an architecture. A register is its index among the general ones."""
 
     board: str
@@ -224,7 +224,7 @@ class Arch:
     asan_base: int = 0  # Where AddressSanitizer needs a program, if not where QEMU 7.2 puts it.
     tsan_base: int = 0  # The same for ThreadSanitizer and MemorySanitizer.
     newer_code: NewerCode | None = None
-    machine: Machine | None = None  # Without one, only its programs can be traced.
+    machine: SystemAbi | None = None  # Without one, only its programs can be traced.
     quirks: AccessQuirks = NO_QUIRKS
 
 

@@ -1,13 +1,6 @@
 """32-bit x86."""
 
-from emutrace.arch.base import (
-    Arch,
-    Leaves,
-    Switches,
-    SyscallAbi,
-    SyscallNumber,
-    Trait,
-)
+from emutrace.arch.base import Arch, Leaves, Switches, SyscallAbi, SyscallNumber, Trait
 from emutrace.arch.x86_64 import SET_32
 
 SYSCALL_ABI = SyscallAbi(

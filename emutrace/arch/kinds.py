@@ -14,7 +14,7 @@ EXCHANGE = re.compile(r"(lock )?cmpxchg|cas|stl?x[rp]|st[rl]ex|sc\.|amocas|cd?s[
 _CONSTANT = re.compile(r"0x[0-9a-f]+")
 
 
-class Kind(IntFlag):
+class InstructionClass(IntFlag):
     BRANCH = 1  # Calls and returns too.
     DECISION = 2  # A branch that may lead to more than one place, other than a return.
     LOAD = 4
@@ -29,7 +29,10 @@ def kinds_of(arch: str, instruction_set: int, instructions: Sequence[bytes]) -> 
     distinct = list(set(instructions) - known.keys())
     # Without their constants, few texts are left to match.
     texts = _CONSTANT.sub("0x", "\n".join(_disassemble(chosen, distinct))).splitlines()
-    tests = [(int(k), re.compile(each).match) for k, each in zip(Kind, chosen.grammar, strict=True)]
+    tests = [
+        (int(k), re.compile(each).match)
+        for k, each in zip(InstructionClass, chosen.grammar, strict=True)
+    ]
     by_text = {text: sum(kind for kind, matches in tests if matches(text)) for text in set(texts)}
     known.update(zip(distinct, map(by_text.__getitem__, texts), strict=True))
     return [known[each] for each in instructions]

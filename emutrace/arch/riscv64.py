@@ -9,7 +9,6 @@ from emutrace.arch.base import (
     Grammar,
     InstructionSet,
     Leaves,
-    Machine,
     NewerCode,
     Pattern,
     SavedRegisters,
@@ -17,6 +16,7 @@ from emutrace.arch.base import (
     Switches,
     SyscallAbi,
     SyscallNumber,
+    SystemAbi,
     Trait,
     signed,
 )
@@ -75,7 +75,7 @@ STACK_WRITES = (
     Pattern(0xEF83, 0x0102, StackWrite.SWITCH),  # c.slli sp
 )
 
-MACHINE = Machine(
+MACHINE = SystemAbi(
     board="virt",
     cpu="rv64",
     console="ttyS0",

@@ -13,7 +13,6 @@ from emutrace.arch.base import (
     Grammar,
     InstructionSet,
     Leaves,
-    Machine,
     Narrow,
     Pattern,
     SavedRegisters,
@@ -21,6 +20,7 @@ from emutrace.arch.base import (
     Switches,
     SyscallAbi,
     SyscallNumber,
+    SystemAbi,
     Trait,
 )
 
@@ -168,7 +168,7 @@ STACK_WRITES_32 = (
     Pattern(0xFF, 0x5C, StackWrite.SWITCH),  # pop esp
 )
 
-MACHINE = Machine(
+MACHINE = SystemAbi(
     board="pc",
     cpu="qemu64,+rdrand",  # Without rdrand, it ignores -seed.
     console="ttyS0",

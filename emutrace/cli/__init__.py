@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, NoReturn
 
 import click
 
-from emutrace.errors import EmutraceError, MachineFailed, ProgramNotFound, ProgramNotRunnable
-from emutrace.text import printable
+from emutrace.base.errors import EmutraceError, MachineFailed, ProgramNotFound, ProgramNotRunnable
+from emutrace.base.text import printable
 
 if TYPE_CHECKING:
     from click.shell_completion import CompletionItem

@@ -7,12 +7,12 @@ from pathlib import Path
 
 import click
 
-from emutrace.analysis.annotation import AnnotatedFunction
+from emutrace.analysis.lines.annotation import AnnotatedFunction
+from emutrace.base.text import from_guest, printable
 from emutrace.cli.dump import code_json, source_of
 from emutrace.cli.options import most_shown
 from emutrace.cli.output import labelled, percent, plural, print_json, table
 from emutrace.recording import Recording
-from emutrace.text import from_guest, printable
 
 DEFAULT_FUNCTIONS = 10
 LARGEST_SOURCE = 1 << 25

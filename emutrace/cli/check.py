@@ -7,13 +7,13 @@ from typing import Any
 
 import click
 
-from emutrace.checking.report import as_markdown, as_text
-from emutrace.checking.verdict import DEFAULT_RUNS, DEFAULT_TOLERANCE, check
+from emutrace.capture.request import RunRequest
+from emutrace.check.report import as_markdown, as_text
+from emutrace.check.verdict import DEFAULT_RUNS, DEFAULT_TOLERANCE, check
 from emutrace.cli import options, recorded
 from emutrace.cli.image_options import image_options
 from emutrace.cli.output import print_json, remark
 from emutrace.cli.step_summary import open_markdown
-from emutrace.tracing.request import RunRequest
 
 
 def _percent(ctx: click.Context, param: click.Parameter, value: str) -> float:

@@ -7,13 +7,13 @@ from typing import Any
 
 import click
 
+from emutrace.capture.output_names import OutputName, set_aside
+from emutrace.capture.request import RunRequest
 from emutrace.cli import compared, options
 from emutrace.cli.output import remark
 from emutrace.cli.run import original_environment
-from emutrace.comparison.result import compare
-from emutrace.tracing.builds import for_images, for_programs, run_builds
-from emutrace.tracing.output_names import OutputName, set_aside
-from emutrace.tracing.request import RunRequest
+from emutrace.compare.result import compare
+from emutrace.user.builds import for_images, for_programs, run_builds
 
 
 class CompareCommand(click.Command):

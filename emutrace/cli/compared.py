@@ -7,15 +7,15 @@ from typing import Any
 
 import click
 
+from emutrace.base.errors import EmutraceError
+from emutrace.base.output import Output
+from emutrace.base.text import printable
 from emutrace.cli import options
 from emutrace.cli.divergence import divergence_lines
 from emutrace.cli.output import print_json, quoted, remark, table
-from emutrace.comparison.result import Comparison
-from emutrace.comparison.wording import no_divergence, ratio, suspects
-from emutrace.errors import EmutraceError
-from emutrace.files import Output
+from emutrace.compare.result import Comparison
+from emutrace.compare.wording import no_divergence, ratio, suspects
 from emutrace.recording import Recording
-from emutrace.text import printable
 
 DEFAULT_ROWS, SYSCALL_ROWS, LINE_WIDTH = 15, 10, 160
 
@@ -50,12 +50,12 @@ def conclude(
     as_json: bool,
 ) -> int:
     if html:
-        from emutrace.comparison.page import write_page
+        from emutrace.compare.page import write_page
 
         write_page(recordings, comparison, html)
         remark(f"wrote {quoted(html)}")
     if trace:
-        from emutrace.comparison.combined_trace import write_combined_trace
+        from emutrace.compare.combined_trace import write_combined_trace
 
         write_combined_trace(recordings, comparison, trace)
         remark(f"wrote all runs as one trace; view it with: emutrace view {quoted(trace)}")

@@ -2,12 +2,12 @@
 
 import click
 
+from emutrace.capture.request import TraceOptions
+from emutrace.capture.session import RunResult
 from emutrace.cli import options, recorded
 from emutrace.cli.output import plural, print_json
-from emutrace.tracing.machine import control
-from emutrace.tracing.machine.tracer import complete_snapshot
-from emutrace.tracing.request import TraceOptions
-from emutrace.tracing.session import RunResult
+from emutrace.vm import control
+from emutrace.vm.tracer import complete_snapshot
 
 
 @click.command()

@@ -6,10 +6,10 @@ from typing import Any
 
 import click
 
-from emutrace.analysis.later_symbols import add_symbols_to_any
+from emutrace.analysis.names.resymbolize import add_symbols_to_any
 from emutrace.cli import compared, options
 from emutrace.cli.output import opened
-from emutrace.comparison.result import compare
+from emutrace.compare.result import compare
 
 
 @click.command()

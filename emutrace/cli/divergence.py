@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
+from emutrace.base.text import printable
 from emutrace.cli.output import stack_lines
-from emutrace.comparison import wording
-from emutrace.comparison.divergence import Divergence
-from emutrace.text import printable
+from emutrace.compare import wording
+from emutrace.compare.divergence import Divergence
 
 MOST_FRAMES = 14
 

@@ -5,10 +5,10 @@ import json
 import click
 
 from emutrace.arch import ALL, by_name
+from emutrace.base.text import printable
 from emutrace.cli import options
-from emutrace.guest.checkup import Checkup, Finding, VmCheckup, check
-from emutrace.guest.sysroot import HOST
-from emutrace.text import printable
+from emutrace.provision.checkup import Checkup, Finding, VmCheckup, check
+from emutrace.provision.sysroot import HOST
 
 
 @click.command()

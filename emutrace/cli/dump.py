@@ -9,11 +9,11 @@ from typing import Any
 
 import click
 
-from emutrace.analysis.disassembly import Disassembled
 from emutrace.analysis.instruction_log import Access, Instruction
+from emutrace.analysis.lines.disassembly import Disassembled
+from emutrace.base.text import printable
 from emutrace.cli import options
 from emutrace.cli.output import opened, remark
-from emutrace.text import printable
 
 
 @click.command(epilog=f"{options.PLACE_HELP}\n\n{options.TIME_HELP}")

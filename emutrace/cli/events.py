@@ -7,9 +7,9 @@ from pathlib import Path
 import click
 
 from emutrace.analysis.program_events import Event
+from emutrace.base.text import printable
 from emutrace.cli import options
 from emutrace.cli.output import opened, remark
-from emutrace.text import printable
 
 
 @click.command(epilog=options.TIME_HELP)

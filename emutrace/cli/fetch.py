@@ -7,13 +7,14 @@ from pathlib import Path
 import click
 
 from emutrace.arch import ALL, by_name
-from emutrace.guest import cache, kernels, system_fetch
-from emutrace.guest.fetch import fetch_qemu, fetch_sysroot, to_stderr
-from emutrace.guest.qemu import NoUsableQemu, Qemu, built_qemu, fetched_qemu, probe
-from emutrace.guest.qemu_build import build_qemu
-from emutrace.guest.sysroot import default_root
-from emutrace.guest.system_qemu import fetched_system_qemu, probe_system
-from emutrace.guest.vm_arches import SUITES, VM_ARCHES, vm_arch
+from emutrace.provision import cache, kernels
+from emutrace.provision.fetch import fetch_qemu, fetch_sysroot, to_stderr
+from emutrace.provision.qemu import system_fetch
+from emutrace.provision.qemu.build import build_qemu
+from emutrace.provision.qemu.search import NoUsableQemu, Qemu, built_qemu, fetched_qemu, probe
+from emutrace.provision.qemu.system import fetched_system_qemu, probe_system
+from emutrace.provision.sysroot import default_root
+from emutrace.provision.vm_arches import SUITES, VM_ARCHES, vm_arch
 
 
 @click.group("fetch", no_args_is_help=False)

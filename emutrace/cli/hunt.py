@@ -10,18 +10,18 @@ from typing import Any
 
 import click
 
+from emutrace.base.errors import EmutraceError
+from emutrace.base.output import Output
 from emutrace.cli import guest_options, options, recorded
 from emutrace.cli.divergence import divergence_lines
 from emutrace.cli.output import print_json, quoted, remark
 from emutrace.cli.step_summary import open_markdown
-from emutrace.comparison.divergence import first_divergence
-from emutrace.comparison.result import divergence_json
-from emutrace.errors import EmutraceError
-from emutrace.files import Output
-from emutrace.tracing.hunt import reports
-from emutrace.tracing.hunt.hunt import DEFAULT_SEEDS, Hunt, HuntInterrupted, HuntRequest, hunt
-from emutrace.tracing.hunt.search import Trial
-from emutrace.tracing.machine import vm
+from emutrace.compare.divergence import first_divergence
+from emutrace.compare.result import divergence_json
+from emutrace.hunt import reports
+from emutrace.hunt.hunt import DEFAULT_SEEDS, Hunt, HuntInterrupted, HuntRequest, hunt
+from emutrace.hunt.search import Trial
+from emutrace.vm import trace
 
 FOUND, INTERRUPTED = 1, 128 + signal.SIGINT
 LOGGED_EVERY = 25  # Seeds, where there is no terminal.
@@ -69,7 +69,7 @@ def command(
     recorded.require_program(given)
     request = HuntRequest(**given)
     if dry_run:
-        click.echo(quoted(*vm.dry_run(request, remark)))
+        click.echo(quoted(*trace.dry_run(request, remark)))
         return 0
     with ExitStack() as resources:
         # Opened first, so that a wrong path does not cost the hunt.

@@ -4,10 +4,10 @@ from pathlib import Path
 
 import click
 
+from emutrace.base.text import printable
 from emutrace.cli import options, summary
 from emutrace.cli.output import opened, print_json, quoted, table
 from emutrace.recording import Recording
-from emutrace.text import printable
 
 MOST_THREADS = 40
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from emutrace.analysis.contents import Contents
+from emutrace.analysis.memory.contents import Contents
 from emutrace.cli import options
 from emutrace.cli.output import opened, plural, print_json, remark
 from emutrace.cli.who_wrote import THREAD_ORDER

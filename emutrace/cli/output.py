@@ -13,9 +13,9 @@ from typing import Any
 import click
 
 from emutrace.analysis.stacks import Frame, ThreadStack
+from emutrace.base.text import printable, signal_name
 from emutrace.export.timeline import FOLD_DEPTH, Exported
 from emutrace.recording import Recording
-from emutrace.text import printable, signal_name
 
 QUIET_SECONDS = 0.5  # Shorter work needs no progress bar.
 PERFETTO_STRUGGLES = 10_000_000

@@ -6,8 +6,8 @@ import click
 
 from emutrace.cli import recorded
 from emutrace.cli.output import quoted, remark
-from emutrace.tracing.machine import own_qemu
-from emutrace.tracing.machine.request import QemuRequest
+from emutrace.vm import own_qemu
+from emutrace.vm.request import QemuRequest
 
 
 @click.command(context_settings=recorded.SETTINGS)

@@ -6,12 +6,12 @@ from typing import Any
 import click
 
 from emutrace.analysis.stacks import CRASH_SIGNALS, ThreadStack
+from emutrace.base.text import printable
+from emutrace.capture.request import ProgramRequest
+from emutrace.capture.session import RunResult
 from emutrace.cli import options, summary
 from emutrace.cli.output import export_notes, plural, quoted, remark, stack_lines, thread_heading
 from emutrace.recording import Outcome, Recording
-from emutrace.text import printable
-from emutrace.tracing.request import ProgramRequest
-from emutrace.tracing.session import RunResult
 
 TIMED_OUT, OWN_FAILURE = 124, 125
 MOST_STACKS, MOST_FRAMES, CONSOLE_LINES = 3, 24, 8

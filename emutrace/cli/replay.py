@@ -4,13 +4,13 @@ from contextlib import ExitStack
 
 import click
 
+from emutrace.base.text import printable
+from emutrace.capture.request import TraceOptions
 from emutrace.cli import options, recorded
 from emutrace.cli.output import remark
-from emutrace.text import printable
-from emutrace.tracing.hunt.debugging import debug
-from emutrace.tracing.hunt.gdb_port import listen
-from emutrace.tracing.hunt.replay import Replay, replay, unbundle
-from emutrace.tracing.request import TraceOptions
+from emutrace.replay.debugging import debug
+from emutrace.replay.gdb_port import listen
+from emutrace.replay.rerun import Replay, replay, unbundle
 
 
 @click.command()

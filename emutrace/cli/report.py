@@ -7,10 +7,10 @@ from pathlib import Path
 import click
 
 from emutrace.analysis.profile import Caller, FunctionCost, TreeNode
+from emutrace.base.errors import EmutraceError
 from emutrace.cli import options, summary
 from emutrace.cli.annotated import report_lines
 from emutrace.cli.output import labelled, opened, percent, print_json, table
-from emutrace.errors import EmutraceError
 
 DEFAULT_ROWS = 30
 

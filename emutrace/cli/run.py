@@ -6,13 +6,13 @@ from typing import Any
 
 import click
 
+from emutrace.capture.command import Environment
+from emutrace.capture.request import RunRequest
 from emutrace.cli import recorded
 from emutrace.cli.image_options import image_options
 from emutrace.cli.output import quoted, remark
-from emutrace.record.command import Environment
-from emutrace.tracing.launchers import open_launcher
-from emutrace.tracing.request import RunRequest
-from emutrace.tracing.run import trace
+from emutrace.user.launchers import open_launcher
+from emutrace.user.run import trace
 
 IGNORED = "EMUTRACE_IGNORED_SIGNALS"  # From the launcher, which looks before Python starts.
 

@@ -4,9 +4,9 @@ from pathlib import Path
 
 import click
 
+from emutrace.base.text import printable
 from emutrace.cli import options, summary
 from emutrace.cli.output import frame_json, opened, print_json, stack_lines, thread_heading
-from emutrace.text import printable
 
 
 @click.command(epilog=options.TIME_HELP)

@@ -4,7 +4,7 @@ import os
 import re
 from pathlib import Path
 
-from emutrace.files import Output, is_at
+from emutrace.base.output import Output, is_at
 
 OWN_REPORT = re.compile(rb"\*\*[\w ]+:\*\* [\d,]+ instructions|### emutrace hunt: ")
 

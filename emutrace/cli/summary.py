@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from emutrace.analysis.overview import Overview
+from emutrace.base.text import signal_name
 from emutrace.cli.output import labelled, percent, plural, table
 from emutrace.recording import Outcome, Recording
-from emutrace.text import signal_name
 
 
 def ending(outcome: Outcome) -> str:

@@ -6,8 +6,8 @@ import click
 
 from emutrace.cli import guest_options, recorded
 from emutrace.cli.output import quoted, remark
-from emutrace.tracing.machine import vm
-from emutrace.tracing.machine.request import VmRequest
+from emutrace.vm import trace
+from emutrace.vm.request import VmRequest
 
 
 @click.command(context_settings=recorded.SETTINGS)
@@ -38,6 +38,6 @@ def command(quiet: bool, dry_run: bool, system: bool, **given: Any) -> int:
     recorded.require_program(given)
     request = VmRequest(**given)
     if dry_run:
-        click.echo(quoted(*vm.dry_run(request, remark)))
+        click.echo(quoted(*trace.dry_run(request, remark)))
         return 0
-    return recorded.conclude(recorded.name_of(request), vm.trace_vm(request, remark), quiet)
+    return recorded.conclude(recorded.name_of(request), trace.trace_vm(request, remark), quiet)

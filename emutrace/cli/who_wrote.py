@@ -9,10 +9,10 @@ from typing import Any
 
 import click
 
-from emutrace.analysis.writes import Write
+from emutrace.analysis.memory.writes import Write
+from emutrace.base.text import printable
 from emutrace.cli import options
 from emutrace.cli.output import frame_json, opened, plural, remark, stack_lines
-from emutrace.text import printable
 
 DEFAULT_WRITES, PREVIEW_BYTES = 10, 32
 MOST_IN_DOUBT = 40  # In text, past the limit.

@@ -4,7 +4,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import NamedTuple
 
-from emutrace.errors import EmutraceError
+from emutrace.base.errors import EmutraceError
 from emutrace.export.job import Job
 from emutrace.export.timeline import DEFAULT_MAX_SLICES, Exported
 

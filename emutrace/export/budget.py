@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from emutrace.analysis.syscall_log import SyscallBatch
-from emutrace.replay.engine import Engine, Options
-from emutrace.replay.layouts import KERNEL_EVENT, SLICE, FrameFlag
+from emutrace.engine.engine import Engine, EngineOptions
+from emutrace.engine.layouts import KERNEL_EVENT, SLICE, FrameFlag
 
 Slices = NDArray[Any]  # layouts.SLICE
 
@@ -29,7 +29,7 @@ class SliceBudget:
         self._kernel_event_count = 0
         self.shortest = 0  # Slices below this length are left out, but for the exceptions above.
 
-    def configure(self, options: Options) -> Options:
+    def configure(self, options: EngineOptions) -> EngineOptions:
         return options._replace(tail=self._tail, pins=self._limit // 20)
 
     def collect(self, engine: Engine, syscalls: SyscallBatch) -> None:

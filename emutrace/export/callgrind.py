@@ -5,14 +5,14 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from emutrace.analysis.instruction_counts import count_during
+from emutrace.analysis.lines.instruction_counts import count_during
+from emutrace.base.text import printable
+from emutrace.engine.engine import Engine
+from emutrace.engine.layouts import NO_BLOCK
+from emutrace.engine.playback import Playback
 from emutrace.export.job import Job
 from emutrace.export.timeline import Exported
-from emutrace.replay.engine import Engine
-from emutrace.replay.layouts import NO_BLOCK
-from emutrace.replay.playback import Playback
-from emutrace.store.reader import RecordingReader
-from emutrace.text import printable
+from emutrace.format.reader import RecordingReader
 
 UNKNOWN = "???"
 

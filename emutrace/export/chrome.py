@@ -4,10 +4,10 @@ import json
 from collections.abc import Iterator
 
 from emutrace.analysis.program_events import Event
+from emutrace.base.text import printable
 from emutrace.export.job import Job
 from emutrace.export.lanes import Edges, Lane, LaneWriter, shown
 from emutrace.export.timeline import Exported
-from emutrace.text import printable
 
 
 def export(job: Job) -> Exported:

@@ -9,10 +9,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from emutrace.analysis.program_events import Event
+from emutrace.base.text import printable
 from emutrace.export.job import Job
 from emutrace.export.lanes import Args, Edges, Label, Lane, LaneWriter, shown
 from emutrace.export.timeline import Exported
-from emutrace.text import printable
 
 VERSIONS = {"version": 27, "preprocessedProfileVersion": 48}
 PER_MILLISECOND = 1e6

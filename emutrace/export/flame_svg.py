@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from html import escape
 from importlib.resources import files
 
-from emutrace.text import printable
+from emutrace.base.text import printable
 
 ROW, HEAD, FOOT = 18, 40, 28  # In pixels.
 NARROWEST = 1 / 20_000  # Of the whole. A zoom can still make use of much less than a pixel.

@@ -4,7 +4,7 @@ import zlib
 
 from emutrace.export.flame_svg import Flame, flame_svg
 from emutrace.export.job import Job
-from emutrace.export.stack_tree import Place, stack_tree
+from emutrace.export.stack_tree import FramePosition, stack_tree
 from emutrace.export.timeline import Exported
 
 GREY = "hsl(0 0% 85%)"
@@ -27,7 +27,7 @@ def export(job: Job) -> Exported:
     return tree.exported
 
 
-def _colour(place: Place) -> str:
+def _colour(place: FramePosition) -> str:
     """A function keeps its colour from one graph to the next."""
     if place.space not in HUES:
         return GREY

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 
 from emutrace.export.job import Job
-from emutrace.export.stack_tree import Place, stack_tree
+from emutrace.export.stack_tree import FramePosition, stack_tree
 from emutrace.export.timeline import Exported
 
 KERNEL_MARK = "_[k]"  # By which flame graph tools colour a kernel's frames.
@@ -24,7 +24,7 @@ def export(job: Job) -> Exported:
     return tree.exported
 
 
-def _spell(place: Place) -> str:
+def _spell(place: FramePosition) -> str:
     return LIKE_A_COUNT.sub("_", place.name.replace(";", ":")) + KERNEL_MARK * (
         place.space == "kernel"
     )

@@ -4,10 +4,10 @@ import struct
 from itertools import islice
 
 from emutrace.analysis.program_events import Event, Value
+from emutrace.base.text import printable
 from emutrace.export.job import Job
 from emutrace.export.lanes import Args, Edges, Lane, LaneWriter, shown
 from emutrace.export.timeline import Exported
-from emutrace.text import printable
 
 MAGIC = 0x0016547846040010
 METADATA, INITIALIZATION, STRING, THREAD, EVENT, KERNEL_OBJECT = (

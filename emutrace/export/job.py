@@ -5,13 +5,13 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-from emutrace.analysis.counters import MemoryCounter
+from emutrace.analysis.memory.counters import MemoryCounter
+from emutrace.base.output import Output
+from emutrace.base.text import printable
+from emutrace.engine.engine import EngineOptions
+from emutrace.engine.playback import Progress
 from emutrace.export.timeline import Clock, Exported, TimelineWriter, export_timeline
-from emutrace.files import Output
-from emutrace.replay.engine import Options
-from emutrace.replay.playback import Progress
-from emutrace.store.reader import RecordingReader
-from emutrace.text import printable
+from emutrace.format.reader import RecordingReader
 
 PIECES_PER_WRITE = 4096
 
@@ -19,7 +19,7 @@ PIECES_PER_WRITE = 4096
 class Job(NamedTuple):
     reader: RecordingReader
     output: Output
-    window: Options
+    window: EngineOptions
     limit: int | None  # On the slices or the stacks.
     clock: Clock
     symbols: Sequence[Path]

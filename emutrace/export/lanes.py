@@ -11,17 +11,18 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from emutrace import arch, native, syscalls
+from emutrace import arch, syscalls
 from emutrace.analysis.program_events import Event, Value
 from emutrace.analysis.syscall_log import SyscallBatch
-from emutrace.errors import BadRecording
+from emutrace.base import native
+from emutrace.base.errors import BadRecording
+from emutrace.base.text import printable, signal_name
+from emutrace.engine.layouts import FrameFlag
 from emutrace.export.budget import Slices
 from emutrace.export.job import Job
 from emutrace.export.span_edges import Edge, nested_edges
 from emutrace.export.timeline import FOLDED_NAME, Track
-from emutrace.replay.layouts import FrameFlag
-from emutrace.store.code import STAND_IN_NAMES, STAND_INS
-from emutrace.text import printable, signal_name
+from emutrace.format.code import STAND_IN_NAMES, STAND_INS
 
 MADE_UP_IDS = 1 << 23  # Linux's pids end at half of this.
 IDLE_PID = MADE_UP_IDS  # Viewers take pid 0 for none.
@@ -63,7 +64,7 @@ class LaneWriter(ABC):
     """A TimelineWriter, which leaves only the spelling to each format."""
 
     def __init__(self, job: Job) -> None:
-        self.job, self._code, self._roster = job, job.reader.code, job.reader.roster
+        self.job, self._code, self._process_table = job, job.reader.code, job.reader.process_table
         self.labels: list[Label] = []
         self.lanes: dict[tuple[object, ...], Lane] = {}
         self.processes: dict[int, str] = {}
@@ -121,14 +122,17 @@ class LaneWriter(ABC):
                 self.write_moment(self._lane_beside(event), event)
 
     def _lane_of(self, track: Track) -> Lane:
-        roster, name = self._roster, self._roster.thread_name(track.scope, track.tid)
+        process_table, name = (
+            self._process_table,
+            self._process_table.thread_name(track.process_image, track.tid),
+        )
         self.processes[track.pid or IDLE_PID] = printable(
-            roster.program_name(track.scope) if track.pid else "CPUs"
+            process_table.program_name(track.process_image) if track.pid else "CPUs"
         )
         if track.is_fibre:
             return self._lane(("fibre", track.id), track.pid or IDLE_PID, None, f"fibre {track.id}")
         if not track.pid:
-            return self._lane(("idle", track.scope), IDLE_PID, None, name)
+            return self._lane(("idle", track.process_image), IDLE_PID, None, name)
         return self._lane((track.pid, track.tid), track.pid, track.tid, name)
 
     def _lane_beside(self, event: Event) -> Lane:
@@ -141,7 +145,7 @@ class LaneWriter(ABC):
         return lane
 
     def _label_slices(self, track: Track, slices: Slices) -> NDArray[np.int64]:
-        guest = self._roster.scopes[track.scope].arch
+        guest = self._process_table.process_images[track.process_image].arch
         keys = (slices["flags"] & NAMING_FLAGS).astype(np.int64) << 32 | slices["name"]
         distinct, places = np.unique(keys, return_inverse=True)
         for key in distinct.tolist():
@@ -158,7 +162,7 @@ class LaneWriter(ABC):
         category = self._code.space(name)
         if flags:
             category = "guessed" if flags & FrameFlag.GUESSED else "signal"
-        elif self._roster.machine and name < STAND_INS:
+        elif self._process_table.machine and name < STAND_INS:
             category = ("user", "interrupt", "fault", "syscall")[min(name, len(STAND_IN_NAMES))]
         function, module = self._code.function_name(name), self._code.module_name(name)
         return Label(printable(function), category, printable(module))
@@ -172,7 +176,7 @@ class LaneWriter(ABC):
     def _details(self, slices: Slices, batch: SyscallBatch) -> dict[int, Args]:
         details: dict[int, Args] = {}
         places = np.flatnonzero(slices["flags"] & FrameFlag.SYSCALL).tolist()
-        for index, call in zip(places, batch.decoded(self._roster), strict=True):
+        for index, call in zip(places, batch.decoded(self._process_table), strict=True):
             outcome = {"result": call.result, "error": call.error}
             details[index] = shown(call.args | {k: v for k, v in outcome.items() if v is not None})
         for index in np.flatnonzero(slices["signal"]).tolist():

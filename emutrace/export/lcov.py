@@ -4,10 +4,10 @@ from bisect import bisect_left
 from collections.abc import Iterator
 from itertools import groupby
 
-from emutrace.analysis.coverage import FileCoverage, coverage
+from emutrace.analysis.lines.coverage import FileCoverage, coverage
+from emutrace.base.text import printable
 from emutrace.export.job import Job
 from emutrace.export.timeline import Exported
-from emutrace.text import printable
 
 CAVEATS = {
     "partial": "this is only part of the run, so lines that it did not reach are left out",

@@ -12,10 +12,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from emutrace import arch, native, syscalls
-from emutrace.analysis.counters import MemoryCounter
+from emutrace import arch, syscalls
+from emutrace.analysis.memory.counters import MemoryCounter
 from emutrace.analysis.program_events import Event
 from emutrace.analysis.syscall_log import SyscallBatch
+from emutrace.base import native
+from emutrace.base.output import Output
+from emutrace.base.text import signal_name
+from emutrace.engine.layouts import FrameFlag
 from emutrace.export.budget import Slices
 from emutrace.export.deflater import Deflater
 from emutrace.export.job import Job
@@ -62,11 +66,8 @@ from emutrace.export.perfetto_program import write_program_events
 from emutrace.export.protobuf import fixed64, message, number, string
 from emutrace.export.timeline import FOLDED_NAME, Exported, Track
 from emutrace.export.wall_clock import WallClock
-from emutrace.files import Output
-from emutrace.replay.layouts import FrameFlag
-from emutrace.store.code import STAND_INS, Code
-from emutrace.store.roster import Roster
-from emutrace.text import signal_name
+from emutrace.format.code import STAND_INS, Code
+from emutrace.format.processes import ProcessTable
 
 if TYPE_CHECKING:
     from emutrace.syscalls import Decoded
@@ -98,16 +99,16 @@ class _Sequence:
 class PerfettoWriter:
     id_offset = 0  # What was added to the ids of tracks, where several runs share a trace.
 
-    def __init__(self, output: Output, code: Code, roster: Roster) -> None:
-        self._code, self._roster = code, roster
+    def __init__(self, output: Output, code: Code, process_table: ProcessTable) -> None:
+        self._code, self._process_table = code, process_table
         self._deflater = Deflater(
             lambda packed: output.write(message(PACKET, message(COMPRESSED_PACKETS, packed)))
         )
         self._sequences: dict[int, _Sequence] = {}
-        self._threads: dict[tuple[int, int], int] = {}  # To the last scope seen.
+        self._threads: dict[tuple[int, int], int] = {}  # To the last process image seen.
         self._waiting = bytearray()
         self._categories = np.empty(0, np.uint8)  # By function.
-        self._kernel = KernelTracks(roster, partial(self._packet, 2))
+        self._kernel = KernelTracks(process_table, partial(self._packet, 2))
         self._name_entry = lru_cache(None)(self._encode_name)
         self.counters: Iterable[MemoryCounter] = ()  # Read at the finish.
 
@@ -135,16 +136,18 @@ class PerfettoWriter:
     def finish(self) -> None:
         """Threads and processes are described last, when their last programs are known."""
         write_counters(self.counters, {pid for pid, _ in self._threads}, partial(self._packet, 2))
-        latest = self._roster.latest_scopes()
-        for pid, scope in {pid: scope for (pid, _), scope in self._threads.items()}.items():
-            last = latest[self._roster.scopes[scope].process]
-            words = (string(COMMAND_LINE, word) for word in self._roster.command(last.id))
-            name = string(PROCESS_NAME, self._roster.program_name(last.id))
+        latest = self._process_table.latest_process_images()
+        for pid, process_image in {
+            pid: process_image for (pid, _), process_image in self._threads.items()
+        }.items():
+            last = latest[self._process_table.process_images[process_image].process]
+            words = (string(COMMAND_LINE, word) for word in self._process_table.command(last.id))
+            name = string(PROCESS_NAME, self._process_table.program_name(last.id))
             self._describe(
                 thread_uuid(pid, 0), message(TRACK_PROCESS, number(PID, pid), name, *words)
             )
-        for (pid, tid), scope in self._threads.items():
-            name = string(THREAD_NAME, self._roster.thread_name(scope, tid))
+        for (pid, tid), process_image in self._threads.items():
+            name = string(THREAD_NAME, self._process_table.thread_name(process_image, tid))
             self._describe(thread_uuid(pid, tid), _thread(pid, tid, name))
         self._compress([self._waiting])
         self._deflater.finish()
@@ -169,12 +172,14 @@ class PerfettoWriter:
             name = string(TRACK_NAME, f"fibre {track.id}")
             self._describe(uuid, name, number(TRACK_PARENT, thread_uuid(track.pid, 0)))
         elif not track.pid:  # A CPU's idle task, or a CPU with no known kernel.
-            uuid = idle_uuid(track.scope + self.id_offset)
-            self._describe(uuid, string(TRACK_NAME, self._roster.thread_name(track.scope, 0)))
+            uuid = idle_uuid(track.process_image + self.id_offset)
+            self._describe(
+                uuid, string(TRACK_NAME, self._process_table.thread_name(track.process_image, 0))
+            )
         else:
             uuid = thread_uuid(*thread)
         if track.pid:
-            self._threads[thread] = max(track.scope, self._threads.get(thread, 0))
+            self._threads[thread] = max(track.process_image, self._threads.get(thread, 0))
 
         sequence_id = track.id + 3  # Perfetto reserves 1, and descriptors go on 2.
         own_clock = (number(CLOCK_ID, OWN_CLOCK), number(CLOCK_IS_INCREMENTAL, 1))
@@ -186,7 +191,7 @@ class PerfettoWriter:
             message(DEFAULTS, number(DEFAULT_CLOCK, OWN_CLOCK), default_track),
             message(CLOCK_SNAPSHOT, *(message(CLOCKS, *c, number(CLOCK_TIME, 0)) for c in clocks)),
         )
-        if self._roster.machine:
+        if self._process_table.machine:
             entries = (
                 message(EVENT_CATEGORIES, number(NAME_ID, index), string(NAME, name))
                 for index, name in enumerate(CATEGORY_NAMES)
@@ -199,7 +204,7 @@ class PerfettoWriter:
     def _category_ids(self, slices: Slices) -> NDArray[np.uint8]:
         """Slices with extras have their categories among those."""
         ids = np.zeros(len(slices), np.uint8)
-        if self._roster.machine:
+        if self._process_table.machine:
             new = map(self._category_of, range(len(self._categories), len(self._code.functions)))
             self._categories = np.append(self._categories, np.fromiter(new, np.uint8))
             is_plain = slices["flags"] & HAS_EXTRAS == 0
@@ -225,7 +230,7 @@ class PerfettoWriter:
         ids[odd] = np.where(is_syscall, slices["name"][odd] | FIRST_SYSCALL_ID, FOLDED_ID)
         new = sorted({*np.flatnonzero(is_used).tolist(), *ids[odd].tolist()} - sequence.names)
         sequence.names.update(new)
-        guest = self._roster.scopes[track.scope].arch
+        guest = self._process_table.process_images[track.process_image].arch
         for at in range(0, len(new), 256):
             entries = (self._name_entry(guest, each) for each in new[at : at + 256])
             self._packet(sequence.cursor[0], message(INTERNED, *entries))
@@ -244,7 +249,7 @@ class PerfettoWriter:
         self, track: Track, sequence: _Sequence, slices: Slices, batch: SyscallBatch
     ) -> tuple[NDArray[np.uint64], NDArray[np.uint8]]:
         """Encode what only a few slices have: arguments, categories and arrows."""
-        calls, extras = batch.decoded(self._roster), {}
+        calls, extras = batch.decoded(self._process_table), {}
         special = np.flatnonzero(slices["flags"] & HAS_EXTRAS.value)
         details = slices[["flags", "signal"]][special].tolist()
         for index, (flags, signal) in zip(special.tolist(), details, strict=True):
@@ -290,7 +295,7 @@ def _marks(flags: int, signal: int) -> bytes:
 
 
 def export(job: Job) -> Exported:
-    writer = PerfettoWriter(job.output, job.reader.code, job.reader.roster)
+    writer = PerfettoWriter(job.output, job.reader.code, job.reader.process_table)
     writer.counters = job.counters
     if job.clock == "wall":
         writer.counters = WallClock(job.reader, job.window).convert_counters(job.counters)

@@ -78,7 +78,8 @@ INLINE uint8_t *put_end(uint8_t *out, struct track *track, const struct slice *s
         !(flags & FRAME_SYSCALL))
         return put_counted_end(out, track, &slices[index]);
     uint64_t first = index ? labels->extra_ends[index - 1] : 0;
-    size_t extra = flags & FRAME_SYSCALL && flags & FRAME_BEGUN ? labels->extra_ends[index] - first : 0;
+    size_t extra =
+        flags & FRAME_SYSCALL && flags & FRAME_BEGUN ? labels->extra_ends[index] - first : 0;
     out = put_field(put_packet(out, track, slices[index].end, 2 + extra), EVENT_TYPE, SLICE_END);
     if (UNLIKELY(extra))
         memcpy(out, labels->extras + first, extra);

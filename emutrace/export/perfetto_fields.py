@@ -2,8 +2,8 @@
 
 from functools import lru_cache
 
+from emutrace.base.text import printable
 from emutrace.export.protobuf import double, message, number, string
-from emutrace.text import printable
 
 # By message.
 PACKET = 1
@@ -32,9 +32,9 @@ def fibre_uuid(fibre: int) -> int:
     return 1 << 62 | fibre
 
 
-def idle_uuid(scope: int) -> int:
+def idle_uuid(process_image: int) -> int:
     """The idle tasks all have id 0, which Perfetto takes for one thread."""
-    return 1 << 61 | scope
+    return 1 << 61 | process_image
 
 
 @lru_cache(1 << 14, typed=True)

@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
-from emutrace import wire
 from emutrace.arch.base import signed
+from emutrace.base.text import from_guest, printable
+from emutrace.engine.layouts import EventKind
 from emutrace.export import perfetto_fields as field
 from emutrace.export.perfetto_fields import annotation, thread_uuid
 from emutrace.export.protobuf import fixed64, message, number, string
-from emutrace.replay.layouts import EventKind
-from emutrace.store.roster import Probe, Roster
-from emutrace.text import from_guest, printable
+from emutrace.format import wire
+from emutrace.format.processes import Probe, ProcessTable
 
 # Field numbers in ftrace's messages. Those of an event's own fields count from 1.
 BUNDLE_CPU, BUNDLE_EVENT, EVENT_TIME, EVENT_TID = 1, 2, 1, 2
@@ -30,13 +30,13 @@ UNKNOWN_STATE, NO_LOAD, PARKED = 0xFFFFFFFF, 0x400, 0x40
 REPORTED, REPORTED_SLEEPING, REPORTED_DEAD, REPORTED_IDLE = 0xF | PARKED, 1, 0x10, 0x80
 
 
-class Event(NamedTuple):  # layouts.KERNEL_EVENT
+class KernelEvent(NamedTuple):  # layouts.KERNEL_EVENT
     time: int
     v0: int
     v1: int
     v2: int
     v3: int
-    scope: int
+    process_image: int
     tid: int
     cpu: int
     kind: int
@@ -44,7 +44,7 @@ class Event(NamedTuple):  # layouts.KERNEL_EVENT
 
 
 class _Task(NamedTuple):
-    scope: int
+    process_image: int
     tid: int
 
 
@@ -52,29 +52,29 @@ IDLE = _Task(0, 0)
 
 
 class KernelTracks:
-    def __init__(self, roster: Roster, packet: Callable[..., None]) -> None:
+    def __init__(self, process_table: ProcessTable, packet: Callable[..., None]) -> None:
         """`packet` takes the fields of one."""
-        self._roster, self._packet = roster, packet
+        self._process_table, self._packet = process_table, packet
         self._bundles: dict[int, list[bytes]] = defaultdict(list)  # By CPU.
         self._running: dict[int, _Task] = {}
         self._left_as: dict[int, int] = {}
         self._arrows: dict[int, int] = {}  # By the tid that was woken.
         self._arrow_count = 0
-        self._open: dict[_Task, list[Callable[[Event], None]]] = defaultdict(list)
+        self._open: dict[_Task, list[Callable[[KernelEvent], None]]] = defaultdict(list)
         self._io_tracks: set[int] = set()
 
     def write(self, events: NDArray[Any]) -> None:
-        machine = self._roster.machine
+        machine = self._process_table.machine
         if not machine or not machine.release:
             return
         if not self._running:  # The meaning of a task's state depends on the release.
             names = string(SYSTEM_NAME, "Linux"), string(RELEASE, machine.release)
             self._packet(message(field.SYSTEM_INFO, message(UTSNAME, *names)))
-        for event in map(Event._make, events.tolist()):
+        for event in map(KernelEvent._make, events.tolist()):
             if event.kind == EventKind.RUNS:
                 self._on_runs(event)
             elif event.kind == EventKind.LEAVES:
-                self._running[event.cpu] = _Task(event.scope, event.tid)
+                self._running[event.cpu] = _Task(event.process_image, event.tid)
                 self._left_as[event.cpu] = _reported_state(event)
             elif event.kind == EventKind.WAKES:
                 self._on_wakes(event)
@@ -85,7 +85,7 @@ class KernelTracks:
         for cpu in list(self._bundles):
             self._flush(cpu)
 
-    def _on_runs(self, event: Event) -> None:
+    def _on_runs(self, event: KernelEvent) -> None:
         before, task = self._running.get(event.cpu, IDLE), _task_of(event)
         self._running[event.cpu] = task
         if before.tid != task.tid:
@@ -95,7 +95,7 @@ class KernelTracks:
         if arrow := self._arrows.pop(task.tid, None):
             self._instant(event, "woken", fixed64(field.ENDING_FLOW_IDS, arrow))
 
-    def _on_wakes(self, event: Event) -> None:
+    def _on_wakes(self, event: KernelEvent) -> None:
         woken = _Task(event.v0, event.v1)
         name, is_new = self._name(woken), event.detail & wire.WAKE_IS_NEW
         self._ftrace(
@@ -106,7 +106,7 @@ class KernelTracks:
             self._arrows[woken.tid] = arrow = 1 << 32 | self._arrow_count
             self._instant(event, f"wakes {name}", fixed64(field.FLOW_IDS, arrow))
 
-    def _on_probe(self, event: Event, probe: Probe, operations: dict[int, str]) -> None:
+    def _on_probe(self, event: KernelEvent, probe: Probe, operations: dict[int, str]) -> None:
         ends = self._open[_task_of(event)]
         if probe.kind == "softirq":
             self._ftrace(event, SOFTIRQ_ENTRY, probe.number)
@@ -123,27 +123,27 @@ class KernelTracks:
             self._track_event(event, track, field.BEGIN, *labels, *details)
             ends.append(lambda end: self._track_event(end, track, field.END))
 
-    def _io_track(self, event: Event) -> int:
+    def _io_track(self, event: KernelEvent) -> int:
         uuid = 1 << 60 | event.tid
         if uuid not in self._io_tracks:
             self._io_tracks.add(uuid)
             name = f"io_uring of {self._name(_task_of(event))} {event.tid}"
-            process = thread_uuid(self._roster.scopes[event.scope].pid, 0)
+            process = thread_uuid(self._process_table.process_images[event.process_image].pid, 0)
             fields = string(field.TRACK_NAME, name), number(field.TRACK_PARENT, process)
             self._packet(message(field.TRACK_DESCRIPTOR, number(field.TRACK_UUID, uuid), *fields))
         return uuid
 
-    def _instant(self, event: Event, name: str, arrow: bytes) -> None:
-        pid = self._roster.scopes[event.scope].pid
-        track = thread_uuid(pid, event.tid) if pid else field.idle_uuid(event.scope)
+    def _instant(self, event: KernelEvent, name: str, arrow: bytes) -> None:
+        pid = self._process_table.process_images[event.process_image].pid
+        track = thread_uuid(pid, event.tid) if pid else field.idle_uuid(event.process_image)
         labels = string(field.EVENT_NAME, name), string(field.CATEGORIES, "wake-up")
         self._track_event(event, track, field.INSTANT, *labels, arrow)
 
-    def _track_event(self, event: Event, track: int, kind: int, *fields: bytes) -> None:
+    def _track_event(self, event: KernelEvent, track: int, kind: int, *fields: bytes) -> None:
         body = number(field.EVENT_TYPE, kind), number(field.EVENT_TRACK, track), *fields
         self._packet(number(field.TIMESTAMP, event.time), message(field.TRACK_EVENT, *body))
 
-    def _ftrace(self, event: Event, kind: int, *values: int | str) -> None:
+    def _ftrace(self, event: KernelEvent, kind: int, *values: int | str) -> None:
         own = (
             string(place, each) if isinstance(each, str) else number(place, each)
             for place, each in enumerate(values, 1)
@@ -158,15 +158,15 @@ class KernelTracks:
         self._packet(message(field.FTRACE, number(BUNDLE_CPU, cpu), *self._bundles.pop(cpu)))
 
     def _name(self, task: _Task) -> str:
-        is_known = task.tid and task.scope in self._roster.scopes
-        return self._roster.thread_name(*task) if is_known else "swapper"
+        is_known = task.tid and task.process_image in self._process_table.process_images
+        return self._process_table.thread_name(*task) if is_known else "swapper"
 
 
-def _task_of(event: Event) -> _Task:
-    return _Task(event.scope, event.tid)
+def _task_of(event: KernelEvent) -> _Task:
+    return _Task(event.process_image, event.tid)
 
 
-def _reported_state(event: Event) -> int:
+def _reported_state(event: KernelEvent) -> int:
     if event.detail & wire.SWITCH_ENDS:
         return REPORTED_DEAD
     if event.v0 == UNKNOWN_STATE:

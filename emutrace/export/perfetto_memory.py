@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Container, Iterable
 
-from emutrace.analysis.counters import MemoryCounter
+from emutrace.analysis.memory.counters import MemoryCounter
+from emutrace.base.text import printable
 from emutrace.export import perfetto_fields as field
 from emutrace.export.protobuf import message, number, string
-from emutrace.text import printable
 
 COUNTER_UNIT, IN_BYTES, WHOLE_COUNTER_VALUE = 3, 3, 30
 FIRST_UUID = 1 << 60 | 1 << 59

@@ -3,10 +3,10 @@
 from collections.abc import Callable, Sequence
 
 from emutrace.analysis.program_events import Event
+from emutrace.base.text import printable
 from emutrace.export import perfetto_fields as field
 from emutrace.export.protobuf import double, message, number, string
 from emutrace.export.span_edges import nested_edges
-from emutrace.text import printable
 
 FIRST_UUID = 1 << 62 | 1 << 61
 CATEGORY = string(field.CATEGORIES, "program")

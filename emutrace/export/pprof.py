@@ -4,12 +4,12 @@ import gzip
 from collections.abc import Iterator
 from pathlib import PurePath
 
+from emutrace.base.text import printable
 from emutrace.export.job import Job
 from emutrace.export.protobuf import message, number, string, varint
-from emutrace.export.stack_tree import Place, StackTree, stack_tree
+from emutrace.export.stack_tree import FramePosition, StackTree, stack_tree
 from emutrace.export.timeline import Exported
-from emutrace.store.code import Module
-from emutrace.text import printable
+from emutrace.format.code import Module
 
 # The fields of Profile. Those of the messages inside it count from 1, as `_numbers` does.
 SAMPLE_TYPE, SAMPLE, MAPPING, LOCATION, FUNCTION, STRING_TABLE = range(1, 7)
@@ -28,7 +28,9 @@ class _Profile:
     def __init__(self, modules: list[Module], command: list[str]) -> None:
         self._modules, self._programs = modules, [PurePath(each).name for each in command[:1]]
         self._strings = {"": 0}
-        self._places: dict[Place, int] = {}  # Each is one location, in one function, of this id.
+        self._places: dict[
+            FramePosition, int
+        ] = {}  # Each is one location, in one function, of this id.
 
     def fields(self, tree: StackTree) -> Iterator[bytes]:
         for name in ("calls", "instructions"):

@@ -8,18 +8,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from emutrace.analysis.profile import OTHER_PATHS, TREE_NODES
+from emutrace.base.text import printable
+from emutrace.engine.layouts import NO_FUNCTION
+from emutrace.engine.playback import Playback
 from emutrace.export.job import Job
 from emutrace.export.timeline import FOLD_DEPTH, FOLDED_NAME, Exported
-from emutrace.replay.layouts import NO_FUNCTION
-from emutrace.replay.playback import Playback
-from emutrace.store.reader import RecordingReader
-from emutrace.text import printable
+from emutrace.format.reader import RecordingReader
 
 FIRST_PROGRAM = 1 << 31  # Labels from here on are no functions.
 SMALL_CALLS = "(small calls)"
 
 
-class Place(NamedTuple):
+class FramePosition(NamedTuple):
     """A function, a program, or a stand-in for what was merged. The text is printable."""
 
     name: str
@@ -32,7 +32,7 @@ class Place(NamedTuple):
 @dataclass
 class Node:
     parent: int | None  # It comes earlier. A node with none is a program.
-    place: Place
+    place: FramePosition
     calls: int
     own: int
     total: int
@@ -52,20 +52,22 @@ def stack_tree(job: Job) -> StackTree:
     """A function that calls itself directly stays one node."""
     reader, programs = job.reader, dict[str, int]()
     playback = Playback(reader, job.window._replace(tree_nodes=TREE_NODES, clips_counts=True))
-    for scope in reader.roster.scopes:
-        number = programs.setdefault(reader.roster.program_name(scope), len(programs))
-        playback.engine.set_tree_root(scope, FIRST_PROGRAM + number)
+    for process_image in reader.process_table.process_images:
+        number = programs.setdefault(
+            reader.process_table.program_name(process_image), len(programs)
+        )
+        playback.engine.set_tree_root(process_image, FIRST_PROGRAM + number)
     rows = playback.run(job.progress).peek("nodes")
     totals = _totals(rows)
     least = _least_kept(totals, job.limit)
     names = list(programs)
 
     @cache
-    def place(label: int) -> Place:
+    def place(label: int) -> FramePosition:
         if label == NO_FUNCTION:
-            return Place(OTHER_PATHS, "merged")
+            return FramePosition(OTHER_PATHS, "merged")
         if label >= FIRST_PROGRAM:
-            return Place(printable(names[label - FIRST_PROGRAM]), "program")
+            return FramePosition(printable(names[label - FIRST_PROGRAM]), "program")
         return _function(reader, label)
 
     nodes: list[Node] = []
@@ -111,12 +113,12 @@ def _stand_in_for_the_rest(nodes: list[Node], deepest: set[int | None]) -> list[
             rest[node.parent] -= node.total
     for index, cost in enumerate(rest):
         if cost > 0:
-            place = Place(FOLDED_NAME if index in deepest else SMALL_CALLS, "merged")
+            place = FramePosition(FOLDED_NAME if index in deepest else SMALL_CALLS, "merged")
             nodes.append(Node(index, place, 0, cost, cost))
     return sorted({each.place.name for each in nodes[len(rest) :]})
 
 
-def _function(reader: RecordingReader, function: int) -> Place:
+def _function(reader: RecordingReader, function: int) -> FramePosition:
     code = reader.code
     module, entry, _ = code.functions[function]
     name = printable(code.function_name(function))
@@ -124,5 +126,7 @@ def _function(reader: RecordingReader, function: int) -> Place:
     # A function that began before the recording may have no position at its entry.
     chain = table.at(entry) if table else ()
     if chain and chain[0].function == code.functions[function].name:
-        return Place(name, code.space(function), module, printable(chain[0].file), chain[0].line)
-    return Place(name, code.space(function), module)
+        return FramePosition(
+            name, code.space(function), module, printable(chain[0].file), chain[0].line
+        )
+    return FramePosition(name, code.space(function), module)

@@ -10,13 +10,13 @@ from numpy.typing import NDArray
 
 from emutrace.analysis.program_events import Event, EventReader
 from emutrace.analysis.syscall_log import SyscallBatch
+from emutrace.engine.engine import Engine, EngineOptions
+from emutrace.engine.layouts import END_OF_TIME, FrameFlag
+from emutrace.engine.playback import Playback, Progress
 from emutrace.export.budget import SliceBudget, Slices
 from emutrace.export.wall_clock import WallClock
-from emutrace.replay.engine import Engine, Options
-from emutrace.replay.layouts import END_OF_TIME, FrameFlag
-from emutrace.replay.playback import Playback, Progress
-from emutrace.store.reader import RecordingReader
-from emutrace.store.roster import Roster
+from emutrace.format.processes import ProcessTable
+from emutrace.format.reader import RecordingReader
 
 DEFAULT_MAX_SLICES = 1_000_000
 EVENT_SHARE = 4  # The program's own events may add one part in so many to a budget.
@@ -30,7 +30,7 @@ class Track(NamedTuple):
     """One stack of frames: a thread's own, or a fibre's."""
 
     id: int
-    scope: int
+    process_image: int
     pid: int
     tid: int
     is_fibre: bool
@@ -63,7 +63,7 @@ class Timeline:
     def __init__(
         self,
         writer: TimelineWriter,
-        roster: Roster,
+        process_table: ProcessTable,
         max_slices: int | None,
         wall: WallClock | None = None,
     ) -> None:
@@ -71,12 +71,12 @@ class Timeline:
         self._budget = SliceBudget(max_slices) if max_slices else None
         self._tracks: dict[int, Track] = {}
         self._written = self._folded = self._event_count = 0
-        self._event_reader = EventReader(roster)
+        self._event_reader = EventReader(process_table)
         self._events = deque[Event](maxlen=max_slices // EVENT_SHARE + 1 if max_slices else None)
         self._earliest = END_OF_TIME
-        self._window = Options()
+        self._window = EngineOptions()
 
-    def configure(self, options: Options) -> Options:
+    def configure(self, options: EngineOptions) -> EngineOptions:
         """Ask the engine for what the timeline needs."""
         self._window = options
         options = options._replace(slices=True, syscalls=True, fold_depth=FOLD_DEPTH)
@@ -154,13 +154,13 @@ def _by_context(slices: Slices) -> list[NDArray[Any]]:
 def export_timeline(
     reader: RecordingReader,
     writer: TimelineWriter,
-    window: Options,
+    window: EngineOptions,
     max_slices: int | None,
     clock: Clock,
     progress: Progress | None,
 ) -> Exported:
     wall = WallClock(reader, window) if clock == "wall" else None
-    timeline = Timeline(writer, reader.roster, max_slices, wall)
+    timeline = Timeline(writer, reader.process_table, max_slices, wall)
     playback = Playback(reader, timeline.configure(window))
     for _ in playback.steps(progress):
         timeline.collect(playback.engine)

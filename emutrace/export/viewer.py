@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from emutrace.errors import EmutraceError
+from emutrace.base.errors import EmutraceError
 
 UI = "https://ui.perfetto.dev"
 PORT = 9001  # The only one that the UI's content security policy lets it reach.

@@ -6,25 +6,25 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from emutrace.analysis.counters import MemoryCounter
+from emutrace.analysis.memory.counters import MemoryCounter
 from emutrace.analysis.program_events import Event
+from emutrace.engine.engine import EngineOptions
+from emutrace.engine.layouts import END_OF_TIME
+from emutrace.engine.playback import Playback
 from emutrace.export.budget import Slices
-from emutrace.replay.engine import Options
-from emutrace.replay.layouts import END_OF_TIME
-from emutrace.replay.playback import Playback
-from emutrace.store.reader import RecordingReader
+from emutrace.format.reader import RecordingReader
 
 LOOK_AHEAD = 1 << 26  # Instructions in which a running thread is sure to make its next stamp.
 
 
 class WallClock:
-    def __init__(self, reader: RecordingReader, window: Options) -> None:
+    def __init__(self, reader: RecordingReader, window: EngineOptions) -> None:
         start, end = max(window.start - LOOK_AHEAD, 0), min(window.end + LOOK_AHEAD, END_OF_TIME)
         options = window._replace(start=start, end=end, wall_times=True)
         stamps = Playback(reader, options).run().take("wall_times")
         self._origin = int(reader.head["started_ns"])
         # A machine's tasks share the time axis closely, and its idle ones share an id.
-        self._is_shared = reader.roster.machine is not None
+        self._is_shared = reader.process_table.machine is not None
         if self._is_shared:
             stamps["tid"] = 0
             for column in ("time", "host_ns"):

@@ -1,1 +1,1 @@
-"""From block ids back to call stacks and counts: a C engine and its typed face."""
+"""Executing a bundle again, and serving it to gdb."""

@@ -5,7 +5,7 @@ import zlib
 from collections.abc import Sequence
 from contextlib import suppress
 
-from emutrace.files import cache_folder, keep_if_possible
+from emutrace.base.output import cache_folder, keep_if_possible
 from emutrace.symbols.cursor import Cursor
 from emutrace.symbols.model import DAMAGE
 

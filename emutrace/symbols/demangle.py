@@ -5,7 +5,7 @@ from itertools import chain, islice
 
 from multi_demangle import DemangleOptions, demangle_symbol  # type: ignore[import-untyped]
 
-from emutrace.text import from_guest
+from emutrace.base.text import from_guest
 
 MANGLED = (b"_Z", b"_R")  # C++ and legacy Rust; Rust's v0 scheme.
 NAME_ONLY = DemangleOptions.name_only()

@@ -11,11 +11,11 @@ import numpy as np
 from elftools.elf.constants import P_FLAGS
 from elftools.elf.enums import ENUM_D_TAG
 
+from emutrace.base.text import from_guest
 from emutrace.symbols.cursor import Cursor
 from emutrace.symbols.elf import Elf, c_string
 from emutrace.symbols.model import DAMAGE, MAX_INLINE_DEPTH, NO_LIMIT, Function, Source, Span
 from emutrace.symbols.stubs import is_stub_name
-from emutrace.text import from_guest
 
 
 class Format(NamedTuple):

@@ -3,10 +3,10 @@
 import re
 from functools import cache
 
+from emutrace.base.text import from_guest
 from emutrace.symbols.elf import Elf
 from emutrace.symbols.machines import machine
 from emutrace.symbols.model import NO_LIMIT, Function, Lookup, Span
-from emutrace.text import from_guest
 
 SECTIONS = {b".plt", b".iplt", b".plt.got", b".plt.sec", b".plt.bnd", b".glue_7", b".glue_7t"}
 STRETCH, LONGEST_STUB = 1 << 14, 256

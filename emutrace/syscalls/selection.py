@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from difflib import get_close_matches
 
 from emutrace.arch import Arch
-from emutrace.errors import EmutraceError
+from emutrace.base.errors import EmutraceError
 from emutrace.syscalls.signatures import Catalog
 from emutrace.syscalls.tables import names, rows
 

@@ -1,6 +1,6 @@
 """How a guest's bytes appear in JSON and in a line of text."""
 
-from emutrace.text import from_guest, printable
+from emutrace.base.text import from_guest, printable
 
 # Ends a string or a list that goes on. No guest can forge it, as its backslashes are doubled.
 MORE = "\\..."

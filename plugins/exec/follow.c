@@ -86,7 +86,7 @@ static const char **add_arguments(const struct exec *it, const char **list)
 
 static void tell(enum exec_news news, uint32_t ticket, uint32_t value)
 {
-    struct exec_note note = {{.scope = scope}, ticket, value};
+    struct exec_note note = {{.process_image = process_image}, ticket, value};
     if (self.traced)
         write_note(REC_EXEC, news, &note.note, sizeof note);
 }
@@ -125,7 +125,7 @@ static uint32_t ask(struct exec *it, const struct exec_request *request,
 {
     while (self.traced && controller_is_listening()) {
         uint32_t ticket = ++arena->mailbox.tickets, seen;
-        struct letter letter = {.head = {{.scope = scope}, ticket, 0}};
+        struct letter letter = {.head = {{.process_image = process_image}, ticket, 0}};
         add_bytes(&letter, request, sizeof *request);
         add_strings(&letter, (const char *[]){it->program.given, it->program.real,
                                               passage->tools_name, passage->socket_name, NULL});
@@ -225,7 +225,8 @@ static int exec_qemu(struct exec *it, const struct passage *passage, uint32_t ti
     fcntl(program->file, F_SETFD, 0);
     int error = exec(AT_FDCWD, *it->qemus_arguments, it->qemus_arguments, it->qemus_variables, 0);
     struct rlimit stack;
-    if (error == E2BIG && getrlimit(RLIMIT_STACK, &stack) == 0) { /* It is our words that don't fit. */
+    if (error == E2BIG &&
+        getrlimit(RLIMIT_STACK, &stack) == 0) { /* It is our words that don't fit. */
         fprintf(handover, ",stack=%lu", stack.rlim_cur);
         struct rlimit larger = {smaller(4 * MOST_BYTES, stack.rlim_max), stack.rlim_max};
         setrlimit(RLIMIT_STACK, &larger);

@@ -127,7 +127,7 @@ bool take_over(void)
 
 void note_arrival(void)
 {
-    struct exec_note note = {{.scope = scope}, handed_over(",ticket="), 0};
+    struct exec_note note = {{.process_image = process_image}, handed_over(",ticket="), 0};
     if (handed_over(",ticket=") > 0)
         write_note(REC_EXEC, EXEC_ARRIVED, &note.note, sizeof note);
 }

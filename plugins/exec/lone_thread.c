@@ -66,7 +66,8 @@ void retry_alone(struct call *call, long host_number)
         if (idle == 2) {
             end_thread(thread);
             is_alone = getpid();
-            call->result = syscall(host_number, call->arguments[0], call->arguments[1]) ? -errno : 0;
+            call->result =
+                syscall(host_number, call->arguments[0], call->arguments[1]) ? -errno : 0;
             return;
         }
     }

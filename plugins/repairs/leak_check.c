@@ -1,6 +1,6 @@
 /* LeakSanitizer, which is part of AddressSanitizer, looks for leaks from a helper that shares the
- * program's memory. That stops each thread with ptrace, and asks for its registers. QEMU has neither
- * such a clone nor ptrace, so every correct program would fail at its exit.
+ * program's memory. That stops each thread with ptrace, and asks for its registers. QEMU has
+ * neither such a clone nor ptrace, so every correct program would fail at its exit.
  *
  * We make the helper a thread, and answer its questions. */
 #include <elf.h>

@@ -45,7 +45,8 @@ static size_t worth_searching(const char *file, size_t size)
 static uint64_t base_for(const char *text, size_t size)
 {
     static const char *const ASAN[] = {"__asan_init", "ASAN_OPTIONS", "libasan.", "_rt.asan", NULL};
-    static const char *const TSAN[] = {"__tsan_init", "TSAN_OPTIONS", "libtsan.", "MSAN_OPTIONS", NULL};
+    static const char *const TSAN[] = {"__tsan_init", "TSAN_OPTIONS", "libtsan.", "MSAN_OPTIONS",
+                                       NULL};
     for (const char *const *mark = ASAN; *mark; mark++)
         if (memmem(text, size, *mark, strlen(*mark)))
             return guest->asan_base;
@@ -89,7 +90,8 @@ static void before_mmap(struct call *call)
 {
     uint64_t size = call->arguments[1];
     has_started = true;
-    if (!call->arguments[0] && !(call->arguments[3] & MAP_FIXED) && size >= HEAP_BYTES && size < base)
+    if (!call->arguments[0] && !(call->arguments[3] & MAP_FIXED) && size >= HEAP_BYTES &&
+        size < base)
         call->arguments[0] = (base - size) & -(uint64_t)PAGE;
 }
 

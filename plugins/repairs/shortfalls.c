@@ -1,5 +1,5 @@
 /* Tells the controller where QEMU fell short of Linux and no repair helped, so that a failure is
- * not blamed on the program. emutrace/tracing/shortfalls.py decides what is worth saying. */
+ * not blamed on the program. emutrace/user/shortfalls.py decides what is worth saying. */
 #undef NDEBUG /* for __assert_fail */
 #include <assert.h>
 #include <dlfcn.h>
@@ -24,7 +24,7 @@ static void tell(enum shortfall_kind kind, const void *payload, size_t size)
     struct PACKED {
         struct note note;
         char payload[256];
-    } it = {.note.scope = scope};
+    } it = {.note.process_image = process_image};
     memcpy(it.payload, payload, size = smaller(size, sizeof it.payload));
     write_note(REC_SHORTFALL, kind, &it.note, sizeof it.note + size);
 }

@@ -92,7 +92,8 @@ static uint32_t alias_of(uint32_t id, uint64_t pc)
         grow_aliases();
     struct alias *alias = place_of(key_of(id, pc));
     if (!alias->key) {
-        struct alias_note note = {{.scope = scope}, pc - pc % PAGE, id - FIRST_BLOCK_ID};
+        struct alias_note note = {
+            {.process_image = process_image}, pc - pc % PAGE, id - FIRST_BLOCK_ID};
         begin_describing();
         write_note(REC_ALIAS, 0, &note.note, sizeof note);
         *alias = (struct alias){key_of(id, pc), next_block_id++};

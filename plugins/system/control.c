@@ -26,7 +26,7 @@ void write_message(const char *text)
     struct PACKED {
         struct note note;
         char text[256];
-    } message = {{.scope = here.vcpu->task->scope}, {0}};
+    } message = {{.process_image = here.vcpu->task->process_image}, {0}};
     strncpy(message.text, text, sizeof message.text - 1);
     write_note(REC_MESSAGE, 0, &message.note, sizeof message.note + strlen(message.text));
 }

@@ -37,14 +37,15 @@ static void on_switch(uint64_t from, uint64_t to)
 static void write_wake(struct kernel_task *task, unsigned detail)
 {
     announce_task(task);
-    write_event(REC_WAKE, detail, &(struct wake){task->scope, task->tid}, sizeof(struct wake));
+    write_event(REC_WAKE, detail, &(struct wake){task->process_image, task->tid},
+                sizeof(struct wake));
     write_stamp(0);
 }
 
 static void on_exit_of_task(uint64_t status)
 {
     struct kernel_task *task = here.vcpu->task;
-    struct note note = {.scope = task->scope};
+    struct note note = {.process_image = task->process_image};
     uint32_t signal = status & SIGNAL_OF_EXIT;
     task->was_killed = signal && took_signal(task, signal);
     if (signal)

@@ -1,7 +1,8 @@
 /* Lets the controller find out whose code a page holds.
  *
  * It knows user code by its bytes, so no address space has to be followed. For kernel code outside
- * the kernel's image, such as a module's, it must look at the guest's memory, so the guest waits. */
+ * the kernel's image, such as a module's, it must look at the guest's memory, so the guest waits.
+ */
 #include <string.h>
 
 #include "guest_memory.h"
@@ -49,7 +50,7 @@ static void serve_until_answered(struct question *question)
 static void ask_about(struct qemu_block *block, uint64_t address)
 {
     struct note_with_bytes note;
-    note.page = (struct page_note){{.scope = scope}, address};
+    note.page = (struct page_note){{.process_image = process_image}, address};
     size_t size = 0;
     for (size_t i = 0; i < qemu_plugin_tb_n_insns(block) && size < QUESTION_BYTES; i++) {
         struct qemu_instruction *instruction = qemu_plugin_tb_get_insn(block, i);
@@ -77,7 +78,7 @@ void note_page_of(struct qemu_block *block)
     if (is_kernel_address(address))
         return ask_about(block, address);
     struct note_with_bytes note;
-    note.page = (struct page_note){{.scope = scope}, page};
+    note.page = (struct page_note){{.process_image = process_image}, page};
     memcpy(note.bytes, code - address % PAGE, PAGE);
     write_note(REC_PAGE, 0, &note.page.note, sizeof note);
 }

@@ -184,9 +184,11 @@ static bool end(struct kernel_task *task, struct resume *resume, unsigned *detai
     /* A page that was not in memory yet at the start is now. */
     write_captures(rule, task->syscall.missed_captures, false, task->syscall.arguments, 0);
     if (resume->result >= 0 || resume->result < -MAX_ERRNO) {
-        unsigned wanted = ALL_CAPTURES | NO_PREVIEWS * (is_unpacking || task->syscall.reads_private);
+        unsigned wanted =
+            ALL_CAPTURES | NO_PREVIEWS * (is_unpacking || task->syscall.reads_private);
         write_captures(rule, wanted, true, task->syscall.arguments, resume->result);
-        write_effects(task->syscall.number, task->syscall.arguments, resume->result, task->scope);
+        write_effects(task->syscall.number, task->syscall.arguments, resume->result,
+                      task->process_image);
     }
     return true;
 }

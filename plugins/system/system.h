@@ -26,7 +26,7 @@ enum { TASK_NAME_BYTES = 16 };
 struct kernel_task {
     uint64_t address; /* of its task_struct */
     struct kernel_task *next;
-    uint32_t scope, pid, tid;
+    uint32_t process_image, pid, tid;
     uint32_t born;    /* the period in which it was made */
     char name[TASK_NAME_BYTES]; /* as last announced */
     struct environment *environment, *given_to_exec; /* with --mem; a child shares the first */

@@ -1,4 +1,5 @@
-/* The kernel's tasks, by the address of their task_struct, and what the controller hears of them. */
+/* The kernel's tasks, by the address of their task_struct, and what the controller hears of them.
+ */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -47,13 +48,13 @@ static void read_ids(struct kernel_task *task)
     }
 }
 
-static uint32_t scope_of_process(uint32_t pid)
+static uint32_t process_image_of_process(uint32_t pid)
 {
     for (size_t i = 0; i < BUCKETS; i++)
         for (const struct kernel_task *each = buckets[i]; each; each = each->next)
-            if (each->pid == pid && each->scope)
-                return each->scope;
-    return ++arena->scopes;
+            if (each->pid == pid && each->process_image)
+                return each->process_image;
+    return ++arena->process_images;
 }
 
 static struct kernel_task *add_task(uint64_t address)
@@ -87,7 +88,7 @@ struct kernel_task *find_task(uint64_t address)
         task->address = address;
     } else {
         task = add_task(address);
-        task->scope = scope_of_process(task->pid);
+        task->process_image = process_image_of_process(task->pid);
     }
     pthread_mutex_unlock(&table_lock);
     return task;
@@ -104,7 +105,7 @@ void remove_task(struct kernel_task *task)
 #define FOR_EACH_THREAD(each, task)                                              \
     for (size_t bucket = 0; bucket < BUCKETS; bucket++)                          \
         for (struct kernel_task *each = buckets[bucket]; each; each = each->next) \
-            if (each->scope == (task)->scope)
+            if (each->process_image == (task)->process_image)
 
 static uint64_t rank_for(const struct kernel_task *task, uint32_t signal)
 {
@@ -125,28 +126,32 @@ bool took_signal(struct kernel_task *task, uint32_t signal)
     return taker == task;
 }
 
-static void note_scope(struct kernel_task *task, enum scope_origin origin, uint32_t parent,
-                       uint64_t arguments)
+static void note_process_image(struct kernel_task *task, enum process_image_origin origin,
+                               uint32_t parent, uint64_t arguments)
 {
     struct PACKED {
-        struct scope_note scope;
+        struct process_image_note process_image;
         char command[COMMAND_BYTES];
     } note;
-    note.scope = (struct scope_note){{.scope = task->scope}, parent, task->pid};
+    note.process_image =
+        (struct process_image_note){{.process_image = task->process_image}, parent, task->pid};
     ssize_t size = arguments ? read_strings(arguments, note.command, COMMAND_BYTES) : 0;
     /* The detail also gives the bytes of padding, which look like empty arguments. */
-    unsigned detail = origin | (size > 0 ? -size & 3 : 0) << 2 | task->is_narrow * SCOPE_IS_NARROW;
-    write_note(REC_SCOPE, detail, &note.scope.note, sizeof note.scope + (size > 0 ? size : 0));
+    unsigned detail =
+        origin | (size > 0 ? -size & 3 : 0) << 2 | task->is_narrow * PROCESS_IMAGE_IS_NARROW;
+    write_note(REC_PROCESS_IMAGE, detail, &note.process_image.note,
+               sizeof note.process_image + (size > 0 ? size : 0));
     task->is_announced = true;
 }
 
 void announce_task(struct kernel_task *task)
 {
-    struct name_note note = {{.scope = task->scope}, .tid = task->tid};
+    struct name_note note = {{.process_image = task->process_image}, .tid = task->tid};
     if (!task->is_announced)
-        note_scope(task, SCOPE_FOUND, 0, 0);
+        note_process_image(task, PROCESS_IMAGE_FOUND, 0, 0);
     if (task == &here.vcpu->idle)
-        snprintf(note.name, sizeof note.name, kernel->state == KERNEL_NONE ? "vCPU %u" : "swapper/%u",
+        snprintf(note.name, sizeof note.name,
+                 kernel->state == KERNEL_NONE ? "vCPU %u" : "swapper/%u",
                  (unsigned)(here.vcpu - vcpus));
     else
         read_name(task, note.name);
@@ -164,7 +169,7 @@ struct kernel_task *add_child(uint64_t address)
     struct kernel_task *child = add_task(address);
     pthread_mutex_unlock(&table_lock);
     bool is_process = child->pid == child->tid;
-    child->scope = is_process ? ++arena->scopes : parent->scope;
+    child->process_image = is_process ? ++arena->process_images : parent->process_image;
     child->environment = parent->environment;
     child->is_narrow = parent->is_narrow;
     if (!is_tracing)
@@ -174,9 +179,11 @@ struct kernel_task *add_child(uint64_t address)
     child->born = period;
     child->is_kernels = is_process && !parent->has_made_syscall;
     if (is_process)
-        note_scope(child, child->is_kernels ? SCOPE_OF_KERNEL : SCOPE_FORKED, parent->scope, 0);
+        note_process_image(child,
+                           child->is_kernels ? PROCESS_IMAGE_OF_KERNEL : PROCESS_IMAGE_FORKED,
+                           parent->process_image, 0);
     if (is_process && is_in_syscall && parent->syscall.shares_stack)
-        write_event(REC_FORK, 0, &child->scope, sizeof child->scope);
+        write_event(REC_FORK, 0, &child->process_image, sizeof child->process_image);
     else if (!child->is_kernels && !is_in_syscall)
         child->born = 0;
     return child;
@@ -185,9 +192,9 @@ struct kernel_task *add_child(uint64_t address)
 void start_program(uint64_t sp)
 {
     struct kernel_task *task = here.vcpu->task;
-    uint32_t before = task->scope, state = 0;
+    uint32_t before = task->process_image, state = 0;
     write_event(REC_SWITCH, SWITCH_ENDS | SWITCH_BY_EXEC, &state, sizeof state);
-    task->scope = ++arena->scopes;
+    task->process_image = ++arena->process_images;
     task->born = period;
     task->is_kernels = false;
     task->name[0] = 0;
@@ -195,7 +202,7 @@ void start_program(uint64_t sp)
     self.narrow = task->is_narrow ? narrow_guest() : NULL;
     task->environment = record_accesses ? initial_environment(sp) : NULL;
     task->tid = task->pid; /* even if another thread made the exec */
-    note_scope(task, SCOPE_EXECED, before, sp + guest_at_hand()->word_size);
+    note_process_image(task, PROCESS_IMAGE_EXECED, before, sp + guest_at_hand()->word_size);
     self.narrow = NULL;
     write_task();
 }

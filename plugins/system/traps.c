@@ -30,7 +30,7 @@ void write_task(void)
     struct kernel_task *running = here.vcpu->task;
     announce_task(running);
     const struct guest *its = running->is_narrow ? narrow_guest() : guest;
-    struct task task = {running->scope, running->pid, running->tid, its->return_slot};
+    struct task task = {running->process_image, running->pid, running->tid, its->return_slot};
     unsigned detail = TASK_HAS_REGISTERS | TASK_IN_SYSTEM | (here.vcpu - vcpus) << TASK_CPU_SHIFT;
     detail |= (running->born != period) * TASK_IS_OLD | here.vcpu->in_user * TASK_IN_USER;
     write_event(REC_TASK, detail, &task, sizeof task);
@@ -168,7 +168,8 @@ void enter_vcpu(unsigned index, void *registers)
 static __attribute__((noinline)) void begin_instruction(unsigned index, uint64_t address,
                                                         void *registers, enum unsettled what)
 {
-    if (what == MAKING_NARROW_SYSCALL && machine->narrow.pc_register && !registers_narrow(registers))
+    if (what == MAKING_NARROW_SYSCALL && machine->narrow.pc_register &&
+        !registers_narrow(registers))
         return; /* To Arm's 64-bit code, those bytes mean something else. */
     adopt_vcpu(index, registers);
     here.unsettled = what;

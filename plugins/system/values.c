@@ -22,7 +22,8 @@ static void (*disable_helpers)(void *cpu);
 
 void end_helper_accesses(const struct vcpu *vcpu)
 {
-    void *cpu = record_accesses && disable_helpers && cpu_by_index ? cpu_by_index(vcpu - vcpus) : NULL;
+    void *cpu =
+        record_accesses && disable_helpers && cpu_by_index ? cpu_by_index(vcpu - vcpus) : NULL;
     if (cpu)
         disable_helpers(cpu);
 }
@@ -57,6 +58,6 @@ bool machine_value(uint32_t access, uint64_t address, size_t size, uint64_t valu
 unsigned machine_secret_bytes(uint64_t address, size_t size, uint64_t value, bool is_store)
 {
     const struct kernel_task *task = here.vcpu->task;
-    return secret_bytes(task->given_to_exec ? task->given_to_exec : task->environment, address, size,
-                        value, is_store, !here.vcpu->in_user);
+    return secret_bytes(task->given_to_exec ? task->given_to_exec : task->environment, address,
+                        size, value, is_store, !here.vcpu->in_user);
 }

@@ -31,8 +31,11 @@ struct vcpu *find_vcpu(unsigned given_index, void *registers)
     const void *object = NULL;
     unsigned index = index_of_new(given_index, registers, &object);
     struct vcpu *vcpu = &vcpus[index];
-    *vcpu = (struct vcpu){.registers = registers, .object = object, .thread = &here,
-                          .task = &vcpu->idle, .idle = {.scope = ++arena->scopes, .born = 1}};
+    *vcpu = (struct vcpu){.registers = registers,
+                          .object = object,
+                          .thread = &here,
+                          .task = &vcpu->idle,
+                          .idle = {.process_image = ++arena->process_images, .born = 1}};
     struct place first = registers_place(registers);
     vcpu->reset_pc = first.sp ? UINT64_MAX : first.pc;
     for (unsigned count = vcpu_count;

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import emutrace
-from emutrace.analysis.instruction_counts import instruction_counts
-from emutrace.store.reader import RecordingReader
+from emutrace.analysis.lines.instruction_counts import instruction_counts
+from emutrace.format.reader import RecordingReader
 from tests.support import calls
 
 

@@ -5,8 +5,8 @@ A story has a letter for each name as it is written, and a word for each time th
 
 import pytest
 
-from emutrace.analysis.jit_names import Announced, owners_of_blocks
-from emutrace.store.generated import Change, History
+from emutrace.analysis.names.jit_names import Announced, owners_of_blocks
+from emutrace.format.generated import Change, CodeHistory
 from emutrace.symbols.perf_map import JitFunction
 
 ADDRESS, SIZE = 0x1000, 64
@@ -38,7 +38,7 @@ class SameBlocks:
     ],
 )
 def test_pairing(story, expected):
-    history, names = History(1, 7), []
+    history, names = CodeHistory(1, 7), []
     for word in story.split():
         now = len(history.blocks)
         if word in CHANGED_BYTES:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from emutrace.store.chunks import FORMAT_VERSION, MAGIC, SIGNATURE, ChunkReader, Kind
+from emutrace.format.chunks import FORMAT_VERSION, MAGIC, SIGNATURE, ChunkKind, ChunkReader
 from tests.support import EMUTRACE
 
 READERS = ("info", "report", "report --tree", "stack", "syscalls -k", "export -o out.pftrace")
@@ -76,7 +76,7 @@ def test_damage_is_reported_or_harmless(invoke, fib, command):
         content = bytearray(fib.read_bytes())
         content[chunk.offset + chunk.size // 2] ^= 1
         Path("damaged").write_bytes(content)
-        is_needed = chunk.kind == Kind.EVENTS and command not in ("info", "stack")
+        is_needed = chunk.kind == ChunkKind.EVENTS and command not in ("info", "stack")
         if is_needed or invoke(*command.split(), "damaged") != intact:
             check_refusal(invoke, f"{command} damaged", "is damaged at byte")
 

@@ -9,7 +9,7 @@ import pytest
 
 import emutrace
 from emutrace import arch
-from emutrace.guest.qemu import find_qemu
+from emutrace.provision.qemu.search import find_qemu
 from tests.support import calls, cli
 
 

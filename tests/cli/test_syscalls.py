@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import emutrace
-from emutrace.text import printable
+from emutrace.base.text import printable
 from tests.support import MAIN_ARCHES, MORE_ARCHES
 from tests.support.perfetto import loaded
 

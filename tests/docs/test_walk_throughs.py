@@ -12,10 +12,10 @@ from pathlib import Path
 import pytest
 
 from emutrace.arch import by_name
-from emutrace.files import cache_folder
-from emutrace.guest.fetch import fetch_qemu
-from emutrace.guest.kernels import fetch_busybox, fetch_kernel
-from emutrace.guest.system_fetch import fetch_system_qemu
+from emutrace.base.output import cache_folder
+from emutrace.provision.fetch import fetch_qemu
+from emutrace.provision.kernels import fetch_busybox, fetch_kernel
+from emutrace.provision.qemu.system_fetch import fetch_system_qemu
 from tests.docs.pages import PAGES, blocks, commands
 from tests.support import CHECKOUT
 from tests.support.images import folder, program, saved, symlink, tar

@@ -6,8 +6,8 @@ import pytest
 from perfetto.protos.perfetto.trace.perfetto_trace_pb2 import Trace, TrackEvent
 
 import emutrace
-from emutrace.replay import playback
-from emutrace.replay.layouts import FrameFlag
+from emutrace.engine import playback
+from emutrace.engine.layouts import FrameFlag
 from tests.support import MAIN_ARCHES, perfetto
 from tests.support.events import Machine, random_run
 

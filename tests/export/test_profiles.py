@@ -10,8 +10,8 @@ from xml.etree import ElementTree
 import pytest
 
 import emutrace
-from emutrace.analysis.instruction_counts import instruction_counts
-from emutrace.store.reader import RecordingReader
+from emutrace.analysis.lines.instruction_counts import instruction_counts
+from emutrace.format.reader import RecordingReader
 from tests.support import PROGRAMS, cli, viewers
 from tests.support.events import Machine
 from tests.support.viewers import output_of

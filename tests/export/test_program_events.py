@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 
 import emutrace
-from emutrace.analysis.instruction_counts import instruction_counts
+from emutrace.analysis.lines.instruction_counts import instruction_counts
 from emutrace.analysis.program_events import parse_message
-from emutrace.store.reader import RecordingReader
+from emutrace.format.reader import RecordingReader
 from tests.support import CHECKOUT, MAIN_ARCHES, MORE_ARCHES, PROGRAMS, calls, cli, perfetto
 from tests.support.machines import kernel_image, paths_to
 

@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 
 import emutrace
-from tests.machine.test_own_qemu import bare_metal
 from tests.support import CHECKOUT, calls
 from tests.support.machines import kernel_image, system_qemu
 from tests.support.viewers import output_of
+from tests.vm.test_own_qemu import bare_metal
 
 
 def example(name, *arguments):

@@ -10,12 +10,12 @@ import pytest
 
 import emutrace
 from emutrace import options, results
-from emutrace.analysis.access_batches import ACCESS
 from emutrace.analysis.calls import CALL
-from emutrace.checking import verdict
-from emutrace.tracing.hunt.hunt import HuntRequest
-from emutrace.tracing.machine.request import QemuRequest, VmRequest
-from emutrace.tracing.request import RunRequest, TraceOptions
+from emutrace.analysis.memory.access_batches import ACCESS
+from emutrace.capture.request import RunRequest, TraceOptions
+from emutrace.check import verdict
+from emutrace.hunt.hunt import HuntRequest
+from emutrace.vm.request import QemuRequest, VmRequest
 from tests.support import CHECKOUT
 
 PAGE = (CHECKOUT / "docs/python.md").read_text()

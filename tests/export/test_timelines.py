@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import emutrace
-from emutrace.replay import playback
+from emutrace.engine import playback
 from tests.support import perfetto, viewers
 from tests.support.events import Machine, random_run
 

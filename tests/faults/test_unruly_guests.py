@@ -9,8 +9,8 @@ import pytest
 
 import emutrace
 from emutrace import arch
-from emutrace.guest.qemu import find_qemu
-from emutrace.tracing.host_processes import is_running
+from emutrace.provision.qemu.search import find_qemu
+from emutrace.user.host_processes import is_running
 from tests.support import CHECKOUT, calls, cli
 from tests.support.faults import eventually, qemu_of, started
 

@@ -9,7 +9,7 @@ import struct
 
 import numpy as np
 
-from emutrace.store.code import (
+from emutrace.format.code import (
     EXIT_SPLIT,
     PACK_BLOCK,
     STAND_INS,
@@ -20,7 +20,7 @@ from emutrace.store.code import (
     Module,
     Placement,
 )
-from emutrace.wire import Kind, header
+from emutrace.format.wire import RecordKind, header
 
 BLOCKS, BLOCK_BYTES, FUNCTIONS, START = 48, 12, 6, 0x1000
 PLACES = [START + 4 * n for n in range(256)]
@@ -36,29 +36,29 @@ SLOTS = [0, 4, 8, 0] * 64
 HOST_TIMES = [0, 2**64 - 1, *range(1000, 255_000, 1000)]
 # By kind: the payload's layout, and for each field the values from which a byte picks.
 RECORDS = {
-    Kind.ACCESS: ("QQ", STACKS, STACKS),
-    Kind.STAMP: ("QQ", SMALL, HOST_TIMES),
-    Kind.TASK: ("IIII", SMALL, SMALL, SMALL, SLOTS),
-    Kind.STACK: ("QIQ", STACKS, NUMBERS, SMALL),
-    Kind.STACK_PRINT: ("QQIQ56x", STACKS, STACKS, SLOTS, NUMBERS),
-    Kind.LEFT: ("QQ", PLACES, STACKS),
-    Kind.PAUSE: ("QQ", PLACES, STACKS),
-    Kind.SYSCALL: ("IQQQ24x", NUMBERS, SMALL, STACKS, NUMBERS),
-    Kind.DATA: ("IQ", NUMBERS, STACKS),
-    Kind.RESULT: ("q", RESULTS),
-    Kind.FORK: ("I", SMALL),
-    Kind.GAP: ("",),
-    Kind.MEMORY: ("QQ", STACKS, STACKS),
-    Kind.TRAP: ("QQ", PLACES, STACKS),
-    Kind.RESUME: ("QQqI", PLACES, STACKS, RESULTS, NUMBERS),
-    Kind.SWITCH: ("I", NUMBERS),
-    Kind.WAKE: ("II", SMALL, SMALL),
-    Kind.PROBE: ("QQQQ", NUMBERS, STACKS, SMALL, SMALL),
-    Kind.STREAM: ("I", SMALL),
-    Kind.END: ("Q", HOST_TIMES),
+    RecordKind.ACCESS: ("QQ", STACKS, STACKS),
+    RecordKind.STAMP: ("QQ", SMALL, HOST_TIMES),
+    RecordKind.TASK: ("IIII", SMALL, SMALL, SMALL, SLOTS),
+    RecordKind.STACK: ("QIQ", STACKS, NUMBERS, SMALL),
+    RecordKind.STACK_PRINT: ("QQIQ56x", STACKS, STACKS, SLOTS, NUMBERS),
+    RecordKind.LEFT: ("QQ", PLACES, STACKS),
+    RecordKind.PAUSE: ("QQ", PLACES, STACKS),
+    RecordKind.SYSCALL: ("IQQQ24x", NUMBERS, SMALL, STACKS, NUMBERS),
+    RecordKind.DATA: ("IQ", NUMBERS, STACKS),
+    RecordKind.RESULT: ("q", RESULTS),
+    RecordKind.FORK: ("I", SMALL),
+    RecordKind.GAP: ("",),
+    RecordKind.MEMORY: ("QQ", STACKS, STACKS),
+    RecordKind.TRAP: ("QQ", PLACES, STACKS),
+    RecordKind.RESUME: ("QQqI", PLACES, STACKS, RESULTS, NUMBERS),
+    RecordKind.SWITCH: ("I", NUMBERS),
+    RecordKind.WAKE: ("II", SMALL, SMALL),
+    RecordKind.PROBE: ("QQQQ", NUMBERS, STACKS, SMALL, SMALL),
+    RecordKind.STREAM: ("I", SMALL),
+    RecordKind.END: ("Q", HOST_TIMES),
 }
 # Tracing is mostly stack pointers, so those get more than their share.
-KINDS = [*RECORDS, Kind.STACK, Kind.STACK, Kind.STACK, Kind.STACK_PRINT]
+KINDS = [*RECORDS, RecordKind.STACK, RecordKind.STACK, RecordKind.STACK, RecordKind.STACK_PRINT]
 
 
 def made_up_code():
@@ -74,7 +74,7 @@ def made_up_code():
         how, tail = number % 4, int(number % 11 == 10)
         if number % 23 == 22:
             how, flags, region, tail = 3, BlockFlag.STUB, STUB_REGION, 0
-        code.block_table += PACK_BLOCK(
+        code.block_rows += PACK_BLOCK(
             *(START + BLOCK_BYTES * number, region, dice.choice((0, 0, 16, -16)), 3, BLOCK_BYTES),
             *(how | EXIT_SPLIT * tail, flags, tail, function, STAND_INS + 1, len(code.pool), 0),
         )
@@ -94,7 +94,7 @@ def events_from(data):
         layout, *choices = RECORDS[kind]
         detail, *picks = data[at + 1 : at + 2 + len(choices)].ljust(1 + len(choices), b"\0")
         payload = struct.pack(f"<{layout}", *map(list.__getitem__, choices, picks))
-        detail &= 3 if kind == Kind.STACK_PRINT else 0xFF
+        detail &= 3 if kind == RecordKind.STACK_PRINT else 0xFF
         events.append(struct.pack("<I", header(kind, detail, len(payload) // 4)) + payload)
         at += 2 + len(choices)
     return events
@@ -106,7 +106,7 @@ def words_of(events):
 
 def sample(seed, in_system, size=300):
     """Bytes that start a thread, and go on at random."""
-    task = next(byte for byte in range(128, 256) if KINDS[byte % len(KINDS)] == Kind.TASK)
+    task = next(byte for byte in range(128, 256) if KINDS[byte % len(KINDS)] == RecordKind.TASK)
     dice = random.Random(seed)
     rest = (dice.randrange(128) + 128 * (dice.random() < 0.3) for _ in range(size))
     return bytes([task, 3 if in_system else 1, 1, 1, 1, 0, *rest])

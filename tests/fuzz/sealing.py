@@ -7,18 +7,18 @@ from typing import NamedTuple
 from unittest import mock
 
 from emutrace import cli
-from emutrace.store import chunks
+from emutrace.format import chunks
 
 
 class OpenChunk(NamedTuple):
-    kind: chunks.Kind
+    kind: chunks.ChunkKind
     time: int
     parts: list[bytes]
 
 
 def opened(path):
     file = chunks.ChunkReader(Path(path))
-    return [OpenChunk(chunks.Kind(c.kind), c.time, list(file.parts(c))) for c in file.chunks]
+    return [OpenChunk(chunks.ChunkKind(c.kind), c.time, list(file.parts(c))) for c in file.chunks]
 
 
 def sealed(open_chunks):

@@ -14,8 +14,8 @@ from pathlib import Path
 import atheris
 import numpy as np
 
-from emutrace import native
-from emutrace.errors import EmutraceError
+from emutrace.base import native
+from emutrace.base.errors import EmutraceError
 from tests.fuzz import target_named
 
 LARGEST_GUARDED = 1 << 22  # Guarding takes time for every byte, used or not.
@@ -23,7 +23,7 @@ LARGEST_GUARDED = 1 << 22  # Guarding takes time for every byte, used or not.
 
 def guard_buffers():
     """The sanitizer knows nothing of the bounds of mapped memory."""
-    from emutrace.store import chunks
+    from emutrace.format import chunks
 
     mapped = chunks.Buffers.get
 

@@ -8,7 +8,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import emutrace
-from emutrace.tracing.hunt.hunt import HuntRequest, hunt
+from emutrace.hunt.hunt import HuntRequest, hunt
 
 SCHEDULER = "distributed.cli.dask_scheduler --host 127.0.0.1 --port 0 --no-dashboard"
 WORKER = "distributed.cli.dask_worker --host 127.0.0.1 --nthreads 1 --no-nanny --no-dashboard"

@@ -7,12 +7,12 @@ from threading import Event
 
 import pytest
 
-from emutrace.files import cache_folder
-from emutrace.tracing.machine.assembly import assemble_guest
-from emutrace.tracing.machine.request import VmRequest
-from emutrace.tracing.machine.run import run_untraced
-from emutrace.tracing.machine.seeds import SHIFTS
-from emutrace.tracing.machine.vm import trace_guest
+from emutrace.base.output import cache_folder
+from emutrace.vm.assembly import assemble_guest
+from emutrace.vm.request import VmRequest
+from emutrace.vm.run import run_untraced
+from emutrace.vm.seeds import SHIFTS
+from emutrace.vm.trace import trace_guest
 from tests.support.machines import system_qemu
 
 SCRIPT = "./pipe & ./pipe; wait; head -c8 /dev/urandom | md5sum; cat /proc/uptime"

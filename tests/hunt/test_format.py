@@ -3,8 +3,8 @@
 import pytest
 
 from emutrace import arch
-from emutrace.record.hardware import Hardware
-from emutrace.tracing.machine import guest, launch, snapshots
+from emutrace.vm import guest, launch, snapshots
+from emutrace.vm.hardware import Hardware
 
 DEVICES = (
     "-smp 2 -m 512 -nodefaults -no-user-config -nic none -display none -icount shift=4,sleep=off "

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import pytest
 
-from emutrace.tracing.hunt.gdb_port import listen, passing_on
+from emutrace.replay.gdb_port import listen, passing_on
 
 PACKET = b"+$qSupported#37"
 

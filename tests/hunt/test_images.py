@@ -5,7 +5,7 @@ from pathlib import Path
 
 import emutrace
 from emutrace import arch
-from emutrace.guest.kernels import fetch_busybox
+from emutrace.provision.kernels import fetch_busybox
 from tests.support import cli, images
 
 

@@ -14,10 +14,10 @@ import pytest
 import zstandard
 
 import emutrace
-from emutrace.guest import cpio
-from emutrace.guest.initrd import plain_initrd
-from emutrace.tracing.hunt import redaction
-from emutrace.tracing.machine import hooks
+from emutrace.hunt import redaction
+from emutrace.provision.guest_files import cpio
+from emutrace.provision.guest_files.initrd import plain_initrd
+from emutrace.vm.naming import hooks
 from tests.support import cli
 
 READ = ("read", "target", "linked", "renamed", "mapped", "sent", "spliced")

@@ -11,8 +11,8 @@ import click
 
 import emutrace
 from emutrace import cli, options, results
-from emutrace.analysis.access_batches import ACCESS
 from emutrace.analysis.calls import CALL
+from emutrace.analysis.memory.access_batches import ACCESS
 from emutrace.export import FORMATS
 from scripts.command_reference import leaves
 from tests.support import CHECKOUT

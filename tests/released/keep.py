@@ -11,13 +11,13 @@ from pathlib import Path
 from unittest import mock
 
 from emutrace import arch
-from emutrace.guest import cpio
-from emutrace.guest.qemu import Qemu
-from emutrace.record.hardware import Hardware
+from emutrace.provision.guest_files import cpio
+from emutrace.provision.qemu.search import Qemu
 from emutrace.recording import Outcome
-from emutrace.tracing.hunt.bundle import write_bundle
-from emutrace.tracing.hunt.manifest import Expected
-from emutrace.tracing.machine.run import Behaviour
+from emutrace.replay.bundle import write_bundle
+from emutrace.replay.manifest import Expected
+from emutrace.vm.hardware import Hardware
+from emutrace.vm.run import Behaviour
 from tests.released import QUESTIONS, ask, implied_by_bundles
 from tests.support import PROGRAMS, cli
 from tests.symbols.kernel.made_up import vmlinux
@@ -65,7 +65,7 @@ def keep_bundle(folder):
     )
     failure = Expected(Behaviour(Outcome(3), "digest", "out\n", "err\n", "console\n", 1234), "f00d")
     with (
-        mock.patch("emutrace.tracing.hunt.bundle.firmware_file", return_value=None),
+        mock.patch("emutrace.replay.bundle.firmware_file", return_value=None),
         (folder / "failure.bundle").open("wb") as file,
     ):
         write_bundle(file, guest, 60, failure)

@@ -5,9 +5,9 @@ from dataclasses import asdict
 import pytest
 
 import emutrace
-from emutrace.checking.baseline import read_baseline
+from emutrace.check.baseline import read_baseline
 from emutrace.export import FORMATS
-from emutrace.tracing.hunt.replay import unbundle
+from emutrace.replay.rerun import unbundle
 from tests.released import QUESTIONS, VERSIONS, ask, implied_by_bundles
 from tests.support import calls
 

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
-from emutrace.replay.engine import Options
-from emutrace.replay.layouts import FrameFlag
-from emutrace.replay.playback import Playback
-from emutrace.store.reader import RecordingReader
+from emutrace.engine.engine import EngineOptions
+from emutrace.engine.layouts import FrameFlag
+from emutrace.engine.playback import Playback
+from emutrace.format.reader import RecordingReader
 
 CHECKOUT = Path(__file__).parents[2]
 PROGRAMS = CHECKOUT / "tests/programs"
@@ -34,7 +34,7 @@ def calls(recording):
 
 
 def totals(recording):
-    return Playback(RecordingReader(recording.path), Options()).run().totals()
+    return Playback(RecordingReader(recording.path), EngineOptions()).run().totals()
 
 
 def slice_tree(slices, name_of, keep=lambda name: True):
@@ -58,7 +58,7 @@ def slice_tree(slices, name_of, keep=lambda name: True):
 def call_trees(recording, names):
     """Give the calls among the named functions as indented text, one string per thread or fibre."""
     reader = RecordingReader(recording.path)
-    playback = Playback(reader, Options(slices=True))
+    playback = Playback(reader, EngineOptions(slices=True))
     slices = np.concatenate([playback.engine.take("slices") for _ in playback.steps()])
     slices = slices[slices["flags"] & FrameFlag.SYSCALL == 0]
     trees = slice_tree(

@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from emutrace.arch import Exit
-from emutrace.files import Output
-from emutrace.replay.engine import Engine, Options
-from emutrace.replay.layouts import FrameFlag
-from emutrace.store.chunks import Kind as ChunkKind
-from emutrace.store.code import (
+from emutrace.base.output import Output
+from emutrace.engine.engine import Engine, EngineOptions
+from emutrace.engine.layouts import FrameFlag
+from emutrace.format.chunks import ChunkKind
+from emutrace.format.code import (
     BLOCK,
     EXIT_SPLIT,
     PACK_BLOCK,
@@ -20,9 +20,9 @@ from emutrace.store.code import (
     Module,
     Placement,
 )
-from emutrace.store.roster import Roster, Scope
-from emutrace.store.writer import RecordingWriter
-from emutrace.wire import Kind, header
+from emutrace.format.processes import ProcessImage, ProcessTable
+from emutrace.format.wire import RecordKind, header
+from emutrace.format.writer import RecordingWriter
 from tests.support import slice_tree
 
 SLOT, FRAME = 8, 32  # What a call pushes, and what a function takes before it calls.
@@ -62,15 +62,21 @@ class Machine:
 
     def __init__(self):
         self.code = Code([Module("toy", None, None, "x86_64")], [], [Placement(0, 0)])
-        self.roster, self.words, self.threads = Roster(), [], {}
+        self.process_table, self.words, self.threads = ProcessTable(), [], {}
         self._blocks, self._functions = {}, {}
 
-    def thread(self, tid, function=None, *, stream=None, scope=1, registers=True):
+    def thread(self, tid, function=None, *, stream=None, process_image=1, registers=True):
         """Go on with a thread, on its own stream or another. A new one starts in `function`."""
-        if scope not in self.roster.scopes:
-            self.roster.add_scope(Scope(scope, 100 * scope, scope, None, ("toy",), "x86_64"))
-        self._add(Kind.STREAM, 0, "I", tid if stream is None else stream)
-        self._add(Kind.TASK, int(registers), "IIII", scope, 100 * scope, tid, SLOT)
+        if process_image not in self.process_table.process_images:
+            self.process_table.add_process_image(
+                ProcessImage(
+                    process_image, 100 * process_image, process_image, None, ("toy",), "x86_64"
+                )
+            )
+        self._add(RecordKind.STREAM, 0, "I", tid if stream is None else stream)
+        self._add(
+            RecordKind.TASK, int(registers), "IIII", process_image, 100 * process_image, tid, SLOT
+        )
         self.tid, self.has_registers = tid, registers
         if function:
             self.threads[tid] = Registers(function, self._entry(function), tid << 32)
@@ -91,7 +97,7 @@ class Machine:
     def fall_into(self, function, head, tail):
         """Run one block, whose last `tail` instructions are another function's."""
         self.work(head + tail)._go(function).now.pc += tail
-        block = np.frombuffer(self.code.block_table, BLOCK)[self.words[-1]]
+        block = np.frombuffer(self.code.block_rows, BLOCK)[self.words[-1]]
         block["exit"] |= EXIT_SPLIT
         block["tail_instructions"], block["tail_function"] = tail, self._functions[function]
         return self
@@ -126,11 +132,11 @@ class Machine:
     def fault(self, instructions, executed):
         """Begin a block, and leave it at its `executed`th instruction."""
         self.work(instructions).now.pc -= instructions - executed + 1
-        return self._add(Kind.LEFT, 0, "QQ", self.now.pc, self.now.sp)
+        return self._add(RecordKind.LEFT, 0, "QQ", self.now.pc, self.now.sp)
 
     def signal(self, handler, sp, number=10):
         """Start a handler, and give what sigreturn will need. It runs nothing."""
-        interrupted = self._add(Kind.PAUSE, 0, "QQ", self.now.pc, self.now.sp).save()
+        interrupted = self._add(RecordKind.PAUSE, 0, "QQ", self.now.pc, self.now.sp).save()
         trampoline = [("trampoline", self._entry("trampoline"))]
         self.threads[self.tid] = Registers(handler, self._entry(handler), sp, trampoline)
         self._sample(RESUMED, number)
@@ -144,31 +150,33 @@ class Machine:
 
     def syscall(self, number, result=0):
         """With a result of None, it has yet to return."""
-        self.work(1).stamp()._add(Kind.SYSCALL, number == EXIT, "I6Q", number, *range(6))
+        self.work(1).stamp()._add(RecordKind.SYSCALL, number == EXIT, "I6Q", number, *range(6))
         return self if result is None else self.result(result)
 
     def result(self, result):
-        return self.stamp(joins=True)._add(Kind.RESULT, 0, "q", result)
+        return self.stamp(joins=True)._add(RecordKind.RESULT, 0, "q", result)
 
-    def fork(self, scope, tid):
-        self.syscall(57, None)._add(Kind.FORK, 0, "I", scope).result(tid)
+    def fork(self, process_image, tid):
+        self.syscall(57, None)._add(RecordKind.FORK, 0, "I", process_image).result(tid)
         self.threads[tid] = self.now.copy()
         return self
 
     def stamp(self, joins=False):
-        return self._add(Kind.STAMP, int(joins), "QQ", len(self.words), 1000 * len(self.words))
+        return self._add(
+            RecordKind.STAMP, int(joins), "QQ", len(self.words), 1000 * len(self.words)
+        )
 
     def hear_of_an_end(self):
-        return self._add(Kind.STAMP, SIBLING, "QQ", len(self.words), 1000 * len(self.words))
+        return self._add(RecordKind.STAMP, SIBLING, "QQ", len(self.words), 1000 * len(self.words))
 
     def gap(self):
-        return self._add(Kind.GAP)
+        return self._add(RecordKind.GAP)
 
     def end(self, at_boundary=True):
-        return self._add(Kind.END, int(at_boundary), "Q", 1000 * len(self.words))
+        return self._add(RecordKind.END, int(at_boundary), "Q", 1000 * len(self.words))
 
     def engine(self, **options):
-        engine = Engine(self.code, Options(**options))
+        engine = Engine(self.code, EngineOptions(**options))
         engine.learn_code()
         return engine
 
@@ -195,7 +203,7 @@ class Machine:
         """Store the events, with a checkpoint at each of the given word counts."""
         engine = self.engine()
         with Output(path) as output:
-            writer = RecordingWriter(output, self.code, self.roster, False, None)
+            writer = RecordingWriter(output, self.code, self.process_table, False, None)
             head = {"mode": "user", "arch": "x86_64", "command": ["toy"], "qemu": "none"}
             writer.file.write_json(ChunkKind.HEAD, {**head, "accesses": False, "started_ns": 0})
             for start, end in zip([0, *cuts], [*cuts, None], strict=True):
@@ -213,7 +221,7 @@ class Machine:
 
     def _sample(self, reason, signal=0, owner=0):
         if self.has_registers:
-            self._add(Kind.STACK, reason, "QIQ", self.now.sp, signal, owner)
+            self._add(RecordKind.STACK, reason, "QIQ", self.now.sp, signal, owner)
         return self
 
     def _entry(self, function):
@@ -235,7 +243,7 @@ class Machine:
             if now.pc == self._entry(now.function):
                 flags |= BlockFlag.ENTRY | BlockFlag.JOINS * (now.function == "join")
             function = self._functions[now.function]
-            code.block_table += PACK_BLOCK(
+            code.block_rows += PACK_BLOCK(
                 *(now.pc, function, stack_delta, count, count, how, flags),
                 *(0, function, 0, len(code.pool), 0),
             )

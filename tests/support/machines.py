@@ -6,12 +6,12 @@ from pathlib import Path
 import numpy as np
 
 from emutrace import arch
-from emutrace.guest.kernels import fetch_kernel
-from emutrace.guest.system_fetch import fetch_system_qemu
-from emutrace.guest.system_qemu import fetched_system_qemu, find_system_qemu
-from emutrace.replay.engine import Options
-from emutrace.replay.playback import Playback
-from emutrace.store.reader import RecordingReader
+from emutrace.engine.engine import EngineOptions
+from emutrace.engine.playback import Playback
+from emutrace.format.reader import RecordingReader
+from emutrace.provision.kernels import fetch_kernel
+from emutrace.provision.qemu.system import fetched_system_qemu, find_system_qemu
+from emutrace.provision.qemu.system_fetch import fetch_system_qemu
 
 QEMU_SUITES = {"10.0": "trixie", "11.1": "trixie-backports"}
 KERNEL_SUITES = {"6.1": "bookworm", "6.12": "trixie"}
@@ -30,7 +30,9 @@ def kernel_image(guest, release="6.12") -> Path:
 
 
 def kernel_events(recording):
-    playback = Playback(RecordingReader(recording.path), Options(slices=True, shortest=1 << 60))
+    playback = Playback(
+        RecordingReader(recording.path), EngineOptions(slices=True, shortest=1 << 60)
+    )
     return np.concatenate([playback.engine.take("kernel_events") for _ in playback.steps()])
 
 

@@ -7,7 +7,7 @@ from ctypes import c_bool, c_size_t, c_void_p
 
 from tests.support import CHECKOUT
 
-SCOPE = 1  # Of the first process to attach.
+PROCESS_IMAGE = 1  # Of the first process to attach.
 
 
 def compile_writer(folder):

@@ -163,7 +163,7 @@ def test_clone_has_the_same_arguments_in_any_order(guest, arguments):
         (b"\0\1", {"family": "AF_UNIX"}),
         (
             pack(">HHI15xBI", 10, 443, 0, 1, 2),
-            {"family": "AF_INET6", "address": "::1", "port": 443, "scope_id": 2},
+            {"family": "AF_INET6", "address": "::1", "port": 443, "process_image_id": 2},
         ),
         (pack(">H2xII", 16, 7, 3), {"family": "AF_NETLINK", "pid": 7, "groups": "0x3"}),
         (b"\0\2ab", {"family": "AF_INET", "data": "ab"}),

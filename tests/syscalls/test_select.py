@@ -1,7 +1,7 @@
 import pytest
 
 from emutrace import syscalls
-from emutrace.errors import EmutraceError
+from emutrace.base.errors import EmutraceError
 from tests.syscalls.guests import AARCH64, ARM, X86_64
 
 

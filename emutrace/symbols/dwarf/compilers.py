@@ -2,9 +2,9 @@
 
 import re
 
+from emutrace.base.text import from_guest
 from emutrace.symbols.dwarf.forms import attribute_code
 from emutrace.symbols.dwarf.units import Unit
-from emutrace.text import from_guest
 
 PRODUCER = attribute_code("producer")
 # Clang keeps its options to itself, but lists a function's calls only when it optimizes.

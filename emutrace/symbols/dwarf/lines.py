@@ -3,10 +3,10 @@
 import posixpath
 from collections.abc import Iterator
 
+from emutrace.base.text import from_guest
 from emutrace.symbols.dwarf import forms
 from emutrace.symbols.dwarf.forms import attribute_code
 from emutrace.symbols.dwarf.units import Unit
-from emutrace.text import from_guest
 
 STMT_LIST, COMP_DIR = attribute_code("stmt_list"), attribute_code("comp_dir")
 EXTENDED, COPY, ADVANCE_PC, ADVANCE_LINE, SET_FILE, SET_COLUMN, NEGATE_STMT = range(7)

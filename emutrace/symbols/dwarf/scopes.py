@@ -5,13 +5,13 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
+from emutrace.base.text import from_guest
 from emutrace.symbols.demangle import MANGLED
 from emutrace.symbols.dwarf import forms
 from emutrace.symbols.dwarf.forms import Value, attribute_code
 from emutrace.symbols.dwarf.ranges import entry_ranges
 from emutrace.symbols.dwarf.units import Entry, Unit
 from emutrace.symbols.model import DAMAGE
-from emutrace.text import from_guest
 
 NAME, CALL_FILE, CALL_LINE = map(attribute_code, ("name", "call_file", "call_line"))
 LINKAGE_NAMES = attribute_code("linkage_name"), attribute_code("MIPS_linkage_name")

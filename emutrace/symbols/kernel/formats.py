@@ -5,8 +5,8 @@ import struct
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from emutrace.compression import MAX_SIZE, decompressed, is_compressed, room_for
-from emutrace.errors import EmutraceError
+from emutrace.base.compression import MAX_SIZE, decompressed, is_compressed, room_for
+from emutrace.base.errors import EmutraceError
 from emutrace.symbols.elf import Elf
 from emutrace.symbols.kernel import landmarks
 from emutrace.symbols.kernel.machines import IMAGE_MAGIC_OFFSET, MACHINES, X86_64, traits

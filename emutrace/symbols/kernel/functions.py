@@ -35,14 +35,14 @@ SECOND_NAMES = (b"__pi_", b"__efistub_", b"__ia32_", b"__do_", b"__se_")
 SAME_FILE = 1 << 16  # kallsyms has no files, but a function's copies lie this close to it.
 
 
-class Place(NamedTuple):
+class KernelAddress(NamedTuple):
     names: bytes  # The best first, and a zero between them.
     entry: int
     original: int  # As in a Function.
     apart: bool = False
 
 
-NOTHING = Place(b"", 0, 0)
+NOTHING = KernelAddress(b"", 0, 0)
 
 
 class FunctionTable:
@@ -68,7 +68,7 @@ class FunctionTable:
         following = bisect_right(self._starts, address, 1)
         if (answer := self._answers.get(following)) is None:
             entry, original, apart = self._facts[3 * following - 3 : 3 * following]
-            place = Place(self._names[following - 1], entry, original, bool(apart))
+            place = KernelAddress(self._names[following - 1], entry, original, bool(apart))
             answer = self._answers[following] = (
                 _function(place) if place.names else None,
                 self._starts[following] if following < len(self._starts) else NO_LIMIT,
@@ -76,7 +76,7 @@ class FunctionTable:
         return answer
 
 
-def _function(place: Place) -> Function:
+def _function(place: KernelAddress) -> Function:
     symbols = place.names.split(b"\0")
     name, *aliases = dict.fromkeys(map(user_name, symbols))
     original = None if place.original == place.entry else place.original
@@ -103,7 +103,7 @@ def _rank(symbol: Symbol) -> tuple[object, ...]:
     )
 
 
-def _places(symbols: Iterable[Symbol], code: Sequence[range]) -> dict[int, Place]:
+def _places(symbols: Iterable[Symbol], code: Sequence[range]) -> dict[int, KernelAddress]:
     aliases: dict[int, list[Symbol]] = defaultdict(list)
     padding = []
     for symbol in symbols:
@@ -120,7 +120,7 @@ def _places(symbols: Iterable[Symbol], code: Sequence[range]) -> dict[int, Place
         names = (e.name for e in others if not is_inner(e.name) and not _is_marker(e.name))
         if best.size and any(start + best.size in part for part in code):
             places.setdefault(start + best.size, NOTHING)
-        places[start] = Place(b"\0".join([best.name, *names]), start, start)
+        places[start] = KernelAddress(b"\0".join([best.name, *names]), start, start)
     _join_copies(places)
     _join_cold_parts(places, aliases)
     # Checks of indirect calls and call-depth counting run in the padding before a function.
@@ -136,11 +136,11 @@ def _is_marker(name: bytes) -> bool:
     return bool(SECTION_MARKER.fullmatch(name))
 
 
-def _best(place: Place) -> bytes:
+def _best(place: KernelAddress) -> bytes:
     return place.names.partition(b"\0")[0]
 
 
-def _join_copies(places: dict[int, Place]) -> None:
+def _join_copies(places: dict[int, KernelAddress]) -> None:
     firsts: dict[bytes, tuple[int, bool]] = {}  # With whether the original has been seen.
     for start, place in sorted(places.items()):
         _, original, role = lineage(name := _best(place))
@@ -153,7 +153,7 @@ def _join_copies(places: dict[int, Place]) -> None:
                 places[start] = place._replace(original=first, apart=bool(role & Role.APART))
 
 
-def _join_cold_parts(places: dict[int, Place], aliases: dict[int, list[Symbol]]) -> None:
+def _join_cold_parts(places: dict[int, KernelAddress], aliases: dict[int, list[Symbol]]) -> None:
     cold_parts: dict[bytes, list[int]] = defaultdict(list)
     for start, place in places.items():
         if is_inner(name := _best(place)):
@@ -168,4 +168,6 @@ def _join_cold_parts(places: dict[int, Place], aliases: dict[int, list[Symbol]])
         for number, start in enumerate(sorted(parts)):
             # Static functions of one name lie in the order of their cold parts.
             nearest = number if len(owners) == len(parts) else bisect_right(owners, start) - 1
-            places[start] = places[owners[max(nearest, 0)]] if owners else Place(name, start, start)
+            places[start] = (
+                places[owners[max(nearest, 0)]] if owners else KernelAddress(name, start, start)
+            )

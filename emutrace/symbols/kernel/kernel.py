@@ -7,7 +7,8 @@ from itertools import pairwise
 from mmap import ACCESS_READ, mmap
 from pathlib import Path
 
-from emutrace.errors import EmutraceError
+from emutrace.base.errors import EmutraceError
+from emutrace.base.text import from_guest
 from emutrace.symbols.image import Image
 from emutrace.symbols.kernel.functions import FunctionTable, is_inner
 from emutrace.symbols.kernel.layouts import LayoutTable
@@ -18,7 +19,6 @@ from emutrace.symbols.kernel.survey import Facts, Survey, survey, unreadable
 from emutrace.symbols.kernel.symbols import NameIndex
 from emutrace.symbols.model import Function, Source
 from emutrace.symbols.variables import Variable
-from emutrace.text import from_guest
 
 
 class Kernel:

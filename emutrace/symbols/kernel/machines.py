@@ -9,7 +9,7 @@ ADDRESS_SPACE = 1 << 64
 HUGE_PAGE = 2 << 20  # Kernels are linked at a multiple of this.
 
 
-class Machine(NamedTuple):
+class KernelQuirks(NamedTuple):
     image_magic: bytes | None = None  # At IMAGE_MAGIC_OFFSET of a flat Image.
     relative_relocation: int | None = None
     usual_base: int = KERNEL_HALF  # Assumed when the file does not tell.
@@ -20,8 +20,8 @@ class Machine(NamedTuple):
 
 IMAGE_MAGIC_OFFSET = 56
 MACHINES = {
-    X86_64: Machine(usual_base=0xFFFF_FFFF_8100_0000, lowest_address=0xFFFF_FFFF_8000_0000),
-    AARCH64: Machine(
+    X86_64: KernelQuirks(usual_base=0xFFFF_FFFF_8100_0000, lowest_address=0xFFFF_FFFF_8000_0000),
+    AARCH64: KernelQuirks(
         image_magic=b"ARM\x64",
         relative_relocation=1027,
         usual_base=0xFFFF_8000_8000_0000,
@@ -29,7 +29,7 @@ MACHINES = {
         # adrp x16; add x16, x16; br x16
         module_plt=rb"...[\x90\xb0\xd0\xf0]\x10..\x91\x00\x02\x1f\xd6",
     ),
-    RISCV: Machine(
+    RISCV: KernelQuirks(
         image_magic=b"RSC\x05",
         relative_relocation=3,
         usual_base=0xFFFF_FFFF_8000_0000,
@@ -39,5 +39,5 @@ MACHINES = {
 }
 
 
-def traits(machine: int) -> Machine:
-    return MACHINES.get(machine, Machine())
+def traits(machine: int) -> KernelQuirks:
+    return MACHINES.get(machine, KernelQuirks())

@@ -7,8 +7,8 @@ from elftools.elf.constants import SH_FLAGS
 from numpy.typing import NDArray
 
 from emutrace.arch import KERNEL_HALF
-from emutrace.compression import MAX_SIZE
-from emutrace.limits import ALLOWANCE
+from emutrace.base.compression import MAX_SIZE
+from emutrace.base.limits import ALLOWANCE
 from emutrace.symbols.elf import Elf
 from emutrace.symbols.kernel.machines import ADDRESS_SPACE, HUGE_PAGE, traits
 

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from emutrace.arch import KERNEL_HALF
+from emutrace.base.text import from_guest
 from emutrace.symbols.kernel.functions import MODULE_PLT, FunctionTable
 from emutrace.symbols.kernel.kernel import Kernel
 from emutrace.symbols.kernel.machines import ADDRESS_SPACE, traits
@@ -13,7 +14,6 @@ from emutrace.symbols.kernel.module_fields import Field, ModuleFields, module_fi
 from emutrace.symbols.kernel.symbols import Symbol, elf_symbols
 from emutrace.symbols.model import Function
 from emutrace.symbols.symbol_rows import LAYOUTS
-from emutrace.text import from_guest
 
 Read = Callable[[int, int], bytes | None]  # From a guest's virtual address, so many bytes or None.
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from mmap import mmap
 
-from emutrace.symbols.kernel.machines import ADDRESS_SPACE, Machine
+from emutrace.symbols.kernel.machines import ADDRESS_SPACE, KernelQuirks
 
 MIN_BYTES = 16
 
@@ -11,7 +11,7 @@ MIN_BYTES = 16
 class SlideFinder:
     """A slide is a multiple of a large step, so a block can come from only a few places."""
 
-    def __init__(self, machine: Machine, parts: Sequence[range], code: bytes | mmap) -> None:
+    def __init__(self, machine: KernelQuirks, parts: Sequence[range], code: bytes | mmap) -> None:
         self._machine, self._parts = machine, parts
         self._code = code  # The bytes of each part, one after another.
 

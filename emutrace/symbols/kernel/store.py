@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from emutrace.errors import EmutraceError
+from emutrace.base.errors import EmutraceError
 from emutrace.symbols.cache import Cache
 
 FOLDER = "kernel-tables-4"  # Count up when the contents change.

@@ -6,8 +6,8 @@ from contextlib import ExitStack, closing
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from emutrace.compression import MAX_SIZE
-from emutrace.errors import EmutraceError
+from emutrace.base.compression import MAX_SIZE
+from emutrace.base.errors import EmutraceError
 from emutrace.symbols.dwarf.units import debug_section
 from emutrace.symbols.elf import Elf
 from emutrace.symbols.kernel import landmarks

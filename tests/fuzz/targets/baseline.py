@@ -6,16 +6,16 @@ from dataclasses import replace
 from pathlib import Path
 from unittest import mock
 
-from emutrace.analysis.function_names import source_name
-from emutrace.checking import verdict
-from emutrace.checking.baseline import read_baseline
-from emutrace.checking.measure import Measurement
+from emutrace.analysis.names.function_names import source_name
+from emutrace.check import verdict
+from emutrace.check.baseline import read_baseline
+from emutrace.check.measure import Measurement
 from tests.fuzz import mutations
 from tests.fuzz.recordings import small_program
 from tests.fuzz.sealing import invoke
 from tests.released import VERSIONS
 
-WATCHED, LONGEST = ("emutrace.checking",), 1 << 16
+WATCHED, LONGEST = ("emutrace.check",), 1 << 16
 RELEASED = VERSIONS[0] / "baseline.json"
 FOUND = read_baseline(RELEASED)
 MODES = ((), ("--json",), ("--markdown", os.devnull), ("--update",))

@@ -12,20 +12,20 @@ from unittest import mock
 import zstandard
 
 from emutrace import arch
-from emutrace.files import cache_folder
-from emutrace.guest import cpio
-from emutrace.guest.qemu import Qemu
-from emutrace.record.hardware import Hardware
+from emutrace.base.output import cache_folder
+from emutrace.provision.guest_files import cpio
+from emutrace.provision.qemu.search import Qemu
 from emutrace.recording import Outcome
-from emutrace.tracing.hunt import unbundling
-from emutrace.tracing.hunt.bundle import MANIFEST
-from emutrace.tracing.hunt.manifest import Expected, Manifest
-from emutrace.tracing.machine.run import Behaviour
+from emutrace.replay import unbundling
+from emutrace.replay.bundle import MANIFEST
+from emutrace.replay.manifest import Expected, Manifest
+from emutrace.vm.hardware import Hardware
+from emutrace.vm.run import Behaviour
 from tests.fuzz import mutations
 from tests.symbols.kernel.made_up import vmlinux
 
-WATCHED = tuple(f"emutrace.tracing.hunt.{name}" for name in ("bundle", "manifest", "unbundling"))
-WATCHED += ("emutrace.guest.cpio",)
+WATCHED = tuple(f"emutrace.replay.{name}" for name in ("bundle", "manifest", "unbundling"))
+WATCHED += ("emutrace.provision.guest_files.cpio",)
 LONGEST = 1 << 16
 HARDWARE = Hardware(arch.by_name("x86_64"), 2, 256, 3, "max,pauth=off", "quiet")
 

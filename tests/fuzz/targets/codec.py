@@ -5,10 +5,16 @@ from contextlib import suppress
 
 import zstandard
 
-from emutrace.replay.engine import DamagedInput, Engine, Options
-from emutrace.store import chunks
-from emutrace.store.events import DamagedEvents, EventEncoder, Sieve, decode_events, decode_phrases
-from emutrace.wire import Kind
+from emutrace.engine.engine import DamagedInput, Engine, EngineOptions
+from emutrace.format import chunks
+from emutrace.format.events import (
+    AccessFilter,
+    DamagedEvents,
+    EventEncoder,
+    decode_events,
+    decode_phrases,
+)
+from emutrace.format.wire import RecordKind
 from tests.fuzz import grammar
 
 WATCHED, LONGEST = (), 600
@@ -32,18 +38,18 @@ def check(data):
         column = columns[which % len(columns)]
         at %= len(column) + 1
         column[at : at + (1, 1, 0, len(column))[how % 4]] = bytes([value] * (how % 4 != 1))
-    engine = Engine(CODE, Options(slices=True, block_counts=bool(changes[0] & 128)))
+    engine = Engine(CODE, EngineOptions(slices=True, block_counts=bool(changes[0] & 128)))
     engine.learn_code()
     with suppress(DamagedInput, DamagedEvents):
         engine.run_phrases(decode_phrases(_guarded(columns)[0], chunks.Buffers()))
     with suppress(DamagedEvents):
-        decode_events(_guarded(columns), chunks.Buffers(), Sieve([range(1 << 30)], True))
+        decode_events(_guarded(columns), chunks.Buffers(), AccessFilter([range(1 << 30)], True))
 
 
 def _as_stored(event):
     """Of an access's value, only as many bytes are kept as it has."""
     (word,) = struct.unpack_from("<I", event)
-    if word >> 26 != 32 + Kind.ACCESS:
+    if word >> 26 != 32 + RecordKind.ACCESS:
         return event
     return event[: 12 + (1 << (word >> 14 & 3))].ljust(len(event), b"\0")
 

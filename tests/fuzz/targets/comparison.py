@@ -10,7 +10,7 @@ import emutrace
 from tests.fuzz.recordings import small_program
 from tests.fuzz.targets import recording
 
-WATCHED, LONGEST = ("emutrace.comparison",), recording.LONGEST
+WATCHED, LONGEST = ("emutrace.compare",), recording.LONGEST
 COMMANDS = ("diff {} true", "diff true {} --json", "diff true {} --html page")
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from tests.fuzz.recordings import made_up_recording
 from tests.fuzz.sealing import invoke
 
-WATCHED, LONGEST = ("emutrace.store",), 25
+WATCHED, LONGEST = ("emutrace.format",), 25
 CHANGE = struct.Struct("<HBBB")  # Where, how, how many bytes, and a value.
 COMMANDS = ("info --json", "report --json", "stack", "syscalls", "dump -n 0", "info --console")
 

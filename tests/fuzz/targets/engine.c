@@ -1,7 +1,7 @@
 /* Runs many small variations of one row of events, which is far quicker than from Python. */
 #include <assert.h>
 
-#include "replay/engine.h"
+#include "engine/engine.h"
 
 struct engine *engine_new(const struct options *);
 void engine_free(struct engine *), engine_save(struct engine *), engine_finish(struct engine *);

@@ -3,11 +3,11 @@ give what their blocks give."""
 
 from ctypes import c_size_t, c_uint, c_uint64, c_void_p
 
-from emutrace import native
-from emutrace.replay.engine import Engine, Options
-from emutrace.replay.layouts import FunctionFlag, Inspect
-from emutrace.store.code import STAND_INS
-from emutrace.store.events import EventEncoder
+from emutrace.base import native
+from emutrace.engine.engine import Engine, EngineOptions
+from emutrace.engine.layouts import FunctionFlag, Inspect
+from emutrace.format.code import STAND_INS
+from emutrace.format.events import EventEncoder
 from tests.fuzz import grammar
 
 WATCHED, LONGEST = (), 600
@@ -60,7 +60,7 @@ def _engine(settings):
     window = {"start": start, "end": start + length} if length else {}
     sizes = {"tail": 4, "pins": 9, "fold_depth": 3, "tree_nodes": 20} if more & 8 else {}
     switches = {name: bool(bits >> at & 1) for at, name in enumerate(SWITCHES)}
-    engine = Engine(CODE, Options(**window, **sizes, **switches, thread_stacks=True))
+    engine = Engine(CODE, EngineOptions(**window, **sizes, **switches, thread_stacks=True))
     engine.learn_code()
     engine.inspects = Inspect(more & 7)
     if more & 16:

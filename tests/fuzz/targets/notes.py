@@ -10,25 +10,25 @@ from pathlib import Path
 from unittest import mock
 
 from emutrace import arch
-from emutrace.errors import BadRecording
+from emutrace.base.errors import BadRecording
+from emutrace.capture.request import RunRequest
+from emutrace.capture.session import Session
+from emutrace.format.wire import FileStep, RecordKind
 from emutrace.recording import Outcome
-from emutrace.tracing import processes
-from emutrace.tracing.execs import Execs
-from emutrace.tracing.launcher import Launcher
-from emutrace.tracing.machine.naming import Software
-from emutrace.tracing.machine.notes import MachineNotes
-from emutrace.tracing.process_code import CodeOrigins
-from emutrace.tracing.request import RunRequest
-from emutrace.tracing.session import Session
-from emutrace.wire import FileStep, Kind
+from emutrace.user import processes
+from emutrace.user.execs import Execs
+from emutrace.user.launcher import Launcher
+from emutrace.user.naming.process_code import CodeOrigins
+from emutrace.vm.naming.software import Software
+from emutrace.vm.notes import MachineNotes
 from tests.fuzz import mutations
 from tests.fuzz.recordings import small_program
 from tests.fuzz.targets.ring import writer_here
 from tests.support.events import record
 
-WATCHED = ("emutrace.tracing.processes", "emutrace.tracing.codebook", "emutrace.arch")
-WATCHED += ("emutrace.tracing.process_code", "emutrace.tracing.held_files")
-WATCHED += ("emutrace.tracing.machine.notes", "emutrace.tracing.machine.naming")
+WATCHED = ("emutrace.user.processes", "emutrace.capture.block_table", "emutrace.arch")
+WATCHED += ("emutrace.user.naming.process_code", "emutrace.user.naming.held_files")
+WATCHED += ("emutrace.vm.notes", "emutrace.vm.naming.software")
 LONGEST = 8192
 GUEST = arch.by_name("aarch64")
 BL, RET, NOP = 0x94000001, 0xD65F03C0, 0xD503201F
@@ -40,33 +40,36 @@ def packed(*records):
 
 def seeds(folder):
     def block(address, last):
-        return record(Kind.BLOCK, 0, "8xIQI2BII2x", 1, address, 2, 4, 4, NOP, last)
+        return record(RecordKind.BLOCK, 0, "8xIQI2BII2x", 1, address, 2, 4, 4, NOP, last)
 
     blocks = [block(0x400600 + 8 * n, (BL, RET, NOP)[n % 3]) for n in range(6)]
-    common = (record(Kind.NAME, 0, "8xII16s", 1, 7, b"name"), record(Kind.DEATH, 11, "8xI", 1))
+    common = (
+        record(RecordKind.NAME, 0, "8xII16s", 1, 7, b"name"),
+        record(RecordKind.DEATH, 11, "8xI", 1),
+    )
     yield b"\0" + packed(
-        record(Kind.SCOPE, 0, "8xIII", 1, 0, 7),
-        record(Kind.FILE, FileStep.PIECE, "8xIIIiQQQ8s", 1, 0, 0, 3, 2, 0, 0, b"\x7fELF"),
-        record(Kind.FILE, FileStep.SENT, "8xIIIiQQQ8s", 1, 0, 0, 3, 2, 0, 1 << 16, b"/small"),
-        record(Kind.MAP, 0, "8xIQQQQ", 1, 0x400000, 0x500000, 0, 2),
+        record(RecordKind.PROCESS_IMAGE, 0, "8xIII", 1, 0, 7),
+        record(RecordKind.FILE, FileStep.PIECE, "8xIIIiQQQ8s", 1, 0, 0, 3, 2, 0, 0, b"\x7fELF"),
+        record(RecordKind.FILE, FileStep.SENT, "8xIIIiQQQ8s", 1, 0, 0, 3, 2, 0, 1 << 16, b"/small"),
+        record(RecordKind.MAP, 0, "8xIQQQQ", 1, 0x400000, 0x500000, 0, 2),
         *blocks[:3],
-        record(Kind.PAGE, 0, "8xIQ4608x", 1, 0x400000),
-        record(Kind.JIT, 0, "8xIQQQ", 1, 0x400600, 1, 0),
+        record(RecordKind.PAGE, 0, "8xIQ4608x", 1, 0x400000),
+        record(RecordKind.JIT, 0, "8xIQQQ", 1, 0x400600, 1, 0),
         *blocks[3:],
-        record(Kind.SCOPE, 0, "8xIII", 2, 1, 0),
-        record(Kind.SCOPE, 0, "8xIII", 2, 1, 8),
-        record(Kind.EXEC, 4, "8xIII", 2, 0, 7),
-        record(Kind.MESSAGE, 0, "8xI", 1),
+        record(RecordKind.PROCESS_IMAGE, 0, "8xIII", 2, 1, 0),
+        record(RecordKind.PROCESS_IMAGE, 0, "8xIII", 2, 1, 8),
+        record(RecordKind.EXEC, 4, "8xIII", 2, 0, 7),
+        record(RecordKind.MESSAGE, 0, "8xI", 1),
         *common,
     )
     yield b"\1" + packed(
-        record(Kind.SCOPE, 2, "8xIII8s", 1, 0, 7, b"a\0word"),
-        record(Kind.SCOPE, 1, "8xIII", 2, 1, 8),
-        record(Kind.PAGE, 0, "8xIQ64x", 1, 0x400000),
+        record(RecordKind.PROCESS_IMAGE, 2, "8xIII8s", 1, 0, 7, b"a\0word"),
+        record(RecordKind.PROCESS_IMAGE, 1, "8xIII", 2, 1, 8),
+        record(RecordKind.PAGE, 0, "8xIQ64x", 1, 0x400000),
         *blocks,
-        record(Kind.ALIAS, 0, "8xIQI", 1, 0x9000, 2),
-        record(Kind.QUESTION, 8, "8xIQII", 1, 1 << 63, NOP, RET),
-        record(Kind.MESSAGE, 0, "8xI8s", 1, b"start"),
+        record(RecordKind.ALIAS, 0, "8xIQI", 1, 0x9000, 2),
+        record(RecordKind.QUESTION, 8, "8xIQII", 1, 1 << 63, NOP, RET),
+        record(RecordKind.MESSAGE, 0, "8xI8s", 1, b"start"),
         *common,
     )
 
@@ -85,7 +88,7 @@ def record_notes(program, is_machine, data):
     notes = [
         each
         for each in mutations.split_events(data)
-        if len(each) > 12 and each[3] >> 2 >= 32 + Kind.SCOPE
+        if len(each) > 12 and each[3] >> 2 >= 32 + RecordKind.PROCESS_IMAGE
     ]
     with ExitStack() as resources:
         # Nothing of the host's is opened or attached on a note's word: only our own program.
@@ -95,16 +98,16 @@ def record_notes(program, is_machine, data):
             read = MachineNotes(session, GUEST, Software(None)).read
         else:
             origins = CodeOrigins(
-                session.drain, session.codebook, session.modules, lambda _: program
+                session.drain, session.block_table, session.modules, lambda _: program
             )
             resources.callback(origins.close)
-            parts = (session.roster, origins)
+            parts = (session.process_table, origins)
             execs = Execs(session.drain, _launcher(request), resources, print)
             read = processes.Processes(session.drain, execs, *parts).read_notes
         session.write_head(mode="user", arch=GUEST.name, command=["small"], qemu="7.2.0")
         writer = resources.enter_context(writer_here().attached(session.drain))
-        task = record(Kind.TASK, 1 + 2 * is_machine, "IIII", 1, 7, 7, 0)
-        blocks = [[n] for n in range(sum(each[3] >> 2 == 32 + Kind.BLOCK for each in notes))]
+        task = record(RecordKind.TASK, 1 + 2 * is_machine, "IIII", 1, 7, 7, 0)
+        blocks = [[n] for n in range(sum(each[3] >> 2 == 32 + RecordKind.BLOCK for each in notes))]
         writer.start(b"".join(notes) + packed(task, *blocks))
         writer.is_done(waits=True)
         session.drain_once(read)

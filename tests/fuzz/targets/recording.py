@@ -7,15 +7,15 @@ from pathlib import Path
 import numpy as np
 
 import emutrace
-from emutrace.errors import BadRecording
+from emutrace.base.errors import BadRecording
 from emutrace.export import FORMATS
-from emutrace.store.chunks import Buffers, ChunkWriter, Kind
-from emutrace.store.events import EventEncoder, decode_events
+from emutrace.format.chunks import Buffers, ChunkKind, ChunkWriter
+from emutrace.format.events import EventEncoder, decode_events
 from tests.fuzz import mutations
 from tests.fuzz.recordings import made_up_recording, real_recordings
 from tests.fuzz.sealing import invoke, opened, sealed
 
-WATCHED = ("emutrace.store", "emutrace.analysis", "emutrace.export", "emutrace.recording")
+WATCHED = ("emutrace.format", "emutrace.analysis", "emutrace.export", "emutrace.recording")
 LONGEST = 1 << 18
 COMMANDS = (
     *("info", "info --json", "info --console", "stack", "stack --json", "stack --at 100"),
@@ -67,14 +67,14 @@ def mutate(data, dice):
         if dice.random() < 0.05 or not chunks:
             chunks = mutations.changed_row(chunks, dice, _with_other_header)
         else:
-            (chunk,) = dice.choices(chunks, [1 + 2 * (c.kind == Kind.EVENTS) for c in chunks])
+            (chunk,) = dice.choices(chunks, [1 + 2 * (c.kind == ChunkKind.EVENTS) for c in chunks])
             _change_parts(chunk.kind, chunk.parts, dice)
     return sealed(chunks)
 
 
 def _with_other_header(chunk, dice):
     if dice.random() < 0.3:
-        return chunk._replace(kind=dice.choice(list(Kind)))
+        return chunk._replace(kind=dice.choice(list(ChunkKind)))
     return chunk._replace(time=dice.choice(mutations.NUMBERS + mutations.LARGE_NUMBERS))
 
 
@@ -82,7 +82,7 @@ def _change_parts(kind, parts, dice):
     at = dice.randrange(len(parts) or 1)
     if dice.random() < 0.03 or not parts:
         parts[:] = mutations.changed_row(parts, dice, lambda part, dice: b"")
-    elif kind == Kind.EVENTS and dice.random() < 0.9:
+    elif kind == ChunkKind.EVENTS and dice.random() < 0.9:
         parts[:] = _with_other_events(parts, dice)
     elif parts[at].startswith((b"{", b"[", b'"')) and dice.random() < 0.97:
         parts[at] = mutations.changed_json(parts[at], dice)
@@ -99,5 +99,5 @@ def _with_other_events(parts, dice):
     encoder.add(np.frombuffer(mutations.changed_events(words.tobytes(), dice), np.uint32))
     Path("events").write_bytes(sealed([]))
     with Path("events").open("ab") as file:
-        ChunkWriter(file, is_new=False).write(Kind.EVENTS, encoder.finish())
+        ChunkWriter(file, is_new=False).write(ChunkKind.EVENTS, encoder.finish())
     return opened("events")[0].parts

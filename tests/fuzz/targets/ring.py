@@ -6,19 +6,19 @@ from array import array
 from functools import cache
 from pathlib import Path
 
-from emutrace import wire
-from emutrace.record.drain import Drain
-from emutrace.replay.engine import Engine, Options
-from emutrace.store.events import EventEncoder
+from emutrace.capture.drain import Drain
+from emutrace.engine.engine import Engine, EngineOptions
+from emutrace.format import wire
+from emutrace.format.events import EventEncoder
 from tests.fuzz import grammar, mutations
-from tests.support.rings import SCOPE, Writer, compile_writer
+from tests.support.rings import PROCESS_IMAGE, Writer, compile_writer
 
 WATCHED, LONGEST = (), 300
 SCRIBBLE, SCRIBBLES = struct.Struct("<BHBQ"), 4  # Which part, where, how, and a value.
 THREADS, MOST_WORDS = 2, 1 << 24
 CODE, IDS = grammar.made_up_code(), array("I", range(grammar.BLOCKS))
-NOTE = struct.pack("<I28x", wire.header(wire.Kind.MAP, 0, 7))
-CONTROLLERS_OWN = (wire.Kind.STREAM, wire.Kind.END)
+NOTE = struct.pack("<I28x", wire.header(wire.RecordKind.MAP, 0, 7))
+CONTROLLERS_OWN = (wire.RecordKind.STREAM, wire.RecordKind.END)
 
 
 def seeds(folder):
@@ -31,10 +31,10 @@ def check(data):
     scribbles = data[: SCRIBBLES * SCRIBBLE.size].ljust(SCRIBBLES * SCRIBBLE.size, b"\0")
     events = grammar.events_from(data[len(scribbles) :])
     events = [each for each in events if len(each) < 8 or each[3] >> 2 & 31 not in CONTROLLERS_OWN]
-    engine, encoder, words = Engine(CODE, Options()), EventEncoder(has_accesses=True), 0
+    engine, encoder, words = Engine(CODE, EngineOptions()), EventEncoder(has_accesses=True), 0
     engine.learn_code()
     with Drain() as drain, writer_here().attached(drain) as writer:
-        drain.set_ids(SCOPE, IDS)
+        drain.set_ids(PROCESS_IMAGE, IDS)
         drain.mute(bytes(block % 2 for block in IDS))
         for thread in range(THREADS):
             writer.start(2 * NOTE + b"".join(events[thread::THREADS]))

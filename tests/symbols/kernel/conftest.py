@@ -4,7 +4,7 @@ from functools import cache
 import pytest
 
 from emutrace import arch
-from emutrace.guest.kernels import fetch_busybox, fetch_kernel
+from emutrace.provision.kernels import fetch_busybox, fetch_kernel
 from emutrace.symbols.kernel import Kernel
 from tests.symbols.kernel.guest import DEBIAN_KERNELS
 

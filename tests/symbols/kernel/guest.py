@@ -5,9 +5,9 @@ import subprocess
 import time
 from contextlib import contextmanager
 
-from emutrace.guest import cpio
-from emutrace.guest.kernel_modules import resolve_modules
-from emutrace.guest.kernels import modules_of
+from emutrace.provision.guest_files import cpio
+from emutrace.provision.guest_files.kernel_modules import resolve_modules
+from emutrace.provision.kernels import modules_of
 
 DEBIAN_KERNELS = [
     ("x86_64", "bookworm"),

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from emutrace.errors import EmutraceError
+from emutrace.base.errors import EmutraceError
 from emutrace.symbols.kernel import ModuleFinder
 from tests.symbols.kernel import made_up
 from tests.symbols.kernel.made_up import BASE, COMPRESSORS, bzimage, vmlinux, zboot

@@ -7,8 +7,8 @@ from functools import partial
 import pytest
 import zstandard
 
-from emutrace.compression import decompressed, room_for
-from emutrace.errors import EmutraceError
+from emutrace.base.compression import decompressed, room_for
+from emutrace.base.errors import EmutraceError
 from emutrace.symbols.elf import Elf
 from emutrace.symbols.kernel.btf import ARRAY, INT, STRUCTURE, TYPEDEF, btf_types
 from emutrace.symbols.kernel.kallsyms import MAX_SYMBOLS, kallsyms_in

@@ -1,0 +1,1 @@
+"""Counts for each instruction and source line."""

@@ -1,0 +1,155 @@
+"""The ways that control took through a function, worked out from its instructions' counts."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import NamedTuple
+
+from emutrace.analysis.lines.disassembly import Disassembler, text_of
+from emutrace.arch import Exit, by_name
+
+ORIGIN = 1 << 30  # Capstone gives some targets as offsets. Seen from here, those stand out.
+TARGET = re.compile(r"[ #](-?(?:0x[0-9a-f]+|\d))$")
+
+
+class Step(NamedTuple):
+    """An instruction that ran."""
+
+    address: int
+    size: int
+    runs: int
+    is_entry: bool  # Of the function, or of a copy of it.
+    goes_on: bool = True  # The next one may follow it, if only after a call.
+    target: int | None = None  # Of a direct jump or branch.
+    repeats: bool = False  # Each of its rounds was counted, as those of x86's `rep` are.
+    is_switch: bool = False  # An indirect jump.
+
+
+@dataclass(eq=False)
+class Node:
+    """Instructions that ran in a row."""
+
+    steps: list[Step]
+    count: int
+    ways_in: list["Way"] = field(default_factory=list)
+    ways_out: list["Way"] = field(default_factory=list)
+
+
+@dataclass(eq=False)
+class Way:
+    source: Node
+    target: Node
+    count: int  # At most; it is exact unless many ways meet.
+    is_jump: bool
+    is_back: bool = False  # It starts a loop's next round.
+
+
+def step_at(decoder: Disassembler, block: int, index: int, address: int, runs: int) -> Step:
+    """Describe one instruction of a block, which the linker put at that address."""
+    arch, instruction_set, instructions, is_entry = decoder.layout(block)
+    step = address, len(instructions[index]), runs, is_entry and not index
+    if index + 1 < len(instructions):  # Whatever passes control on ends its block.
+        return Step(*step)
+    goes_on, offset, repeats, is_switch = _way_on(arch, instruction_set, instructions[index])
+    return Step(*step, goes_on, None if offset is None else address + offset, repeats, is_switch)
+
+
+@lru_cache(1 << 16)
+def _way_on(arch: str, instruction_set: int, data: bytes) -> tuple[bool, int | None, bool, bool]:
+    """The fields of a Step that its bytes tell, with the target as an offset."""
+    chosen = by_name(arch).instruction_sets[instruction_set]
+    how, text = chosen.classify(data).exit, text_of(arch, instruction_set, data, ORIGIN)
+    if how != Exit.PLAIN or not re.match(chosen.grammar.branch, f"{text} "):
+        repeats = how == Exit.PLAIN and text.startswith("rep")
+        return how in (Exit.PLAIN, Exit.CALL), None, repeats, how == Exit.INDIRECT_JUMP
+    number = int(found[1], 0) if (found := TARGET.search(text)) else None
+    offset = number and number - ORIGIN * (number > ORIGIN // 2)
+    return bool(re.match(chosen.grammar.decision, text)), offset, False, False
+
+
+def flow_graph(steps: Sequence[Step]) -> list[Node]:
+    """Take them by address. Each node comes after all that lead to it, except by a way back."""
+    nodes = _nodes(steps)
+    at = {node.steps[0].address: node for node in nodes}
+    for node in nodes:
+        last = node.steps[-1]
+        following = last.address + last.size if last.goes_on else None
+        for address, is_jump in ((following, False), (last.target, True)):
+            if target := at.get(-1 if address is None else address):
+                _join(node, target, target.count, is_jump)
+    _balance(nodes)
+    switch = None
+    for node in nodes:  # Whatever else enters a node is put down to the last switch before it.
+        switch = None if node.steps[0].is_entry else switch
+        if switch and (rest := node.count - sum(way.count for way in node.ways_in)) > 0:
+            _join(switch, node, rest, is_jump=True)
+        switch = node if node.steps[-1].is_switch else switch
+    return _in_order(nodes)
+
+
+def _join(source: Node, target: Node, most: int, is_jump: bool) -> None:
+    way = Way(source, target, min(source.count, most), is_jump)
+    source.ways_out.append(way)
+    target.ways_in.append(way)
+
+
+def _nodes(steps: Sequence[Step]) -> list[Node]:
+    targets, nodes = {step.target for step in steps}, list[Node]()
+    for step, following in zip(steps, [*steps[1:], *steps[-1:]], strict=True):
+        last = nodes[-1].steps[-1] if nodes else step
+        is_next = last.address + last.size == step.address and step.address not in targets
+        is_next &= last.goes_on and last.target is None and not step.is_entry
+        count = step.runs
+        if step.repeats:
+            count = min(count, nodes[-1].count if is_next else following.runs)
+        if is_next and count == nodes[-1].count:
+            nodes[-1].steps.append(step)
+        else:
+            nodes.append(Node([step], count))
+    return nodes
+
+
+def _balance(nodes: Sequence[Node]) -> None:
+    """What enters a node leaves it, so the last unknown way in or out has what remains.
+
+    That is sure for a jump's ways out. It fails where a switch leads in, or a call does not return.
+    """
+    sure, likely = list[tuple[Node, list[Way]]](), list[tuple[Node, list[Way]]]()
+
+    def consider(source: Node, target: Node) -> None:
+        (likely if source.steps[-1].target is None else sure).append((source, source.ways_out))
+        is_fallen_into = not any(way.is_jump for way in target.ways_in[:2])
+        (sure if is_fallen_into else likely).append((target, target.ways_in))
+
+    known: set[Way] = set()
+    for node in nodes:
+        consider(node, node)
+    while sure or likely:
+        node, ways = (sure or likely).pop()
+        unknown = [way for way in ways if way not in known]
+        if len(unknown) == 1:
+            (way,) = unknown
+            rest = node.count - sum(each.count for each in ways if each is not way)
+            way.count = max(min(way.count, rest), 0)
+            known.add(way)
+            consider(way.source, way.target)
+
+
+def _in_order(nodes: Sequence[Node]) -> list[Node]:
+    finished: list[Node] = []
+    is_open: dict[Node, bool] = {}
+    for root in sorted(nodes, key=lambda node: bool(node.ways_in)):
+        path = [] if root in is_open else [(root, iter(root.ways_out))]
+        is_open.setdefault(root, True)
+        while path:
+            node, ways = path[-1]
+            if (way := next(ways, None)) is None:
+                is_open[node] = False
+                finished.append(path.pop()[0])
+            elif way.target in is_open:
+                way.is_back = is_open[way.target]
+            else:
+                is_open[way.target] = True
+                path.append((way.target, iter(way.target.ways_out)))
+    return finished[::-1]

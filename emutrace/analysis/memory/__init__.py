@@ -1,0 +1,1 @@
+"""Questions about memory: accesses, writers and contents."""

@@ -1,0 +1,53 @@
+"""Memory accesses, as NumPy batches."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from numpy.typing import NDArray
+
+from emutrace.analysis.memory.values import is_by_syscall
+from emutrace.engine.engine import Engine, EngineOptions
+from emutrace.engine.playback import Playback, Progress
+from emutrace.format.code import Code
+from emutrace.format.processes import ProcessTable
+from emutrace.format.reader import RecordingReader
+
+# `value` has the byte with the lowest address in its low bits, whatever the guest's byte order.
+ACCESS = np.dtype(
+    [
+        *((name, "u8") for name in ("time", "pc", "address", "value")),
+        *(("pid", "u4"), ("tid", "u4"), ("size", "u2")),
+        *((name, "?") for name in ("store", "has_value", "by_syscall")),
+    ]
+)
+
+
+class AccessReader:
+    def __init__(self, code: Code, process_table: ProcessTable) -> None:
+        self._code, self._process_images = code, process_table.process_images
+        self._addresses, self._firsts = np.empty(0, np.uint64), np.empty(0, np.int64)
+
+    def take(self, engine: Engine) -> NDArray[np.void]:
+        rows = engine.take("accesses")
+        if len(rows) and rows["block"].max() >= len(self._firsts):  # A live run's code grows.
+            self._addresses, self._firsts = self._code.instruction_addresses()
+        batch = np.empty(len(rows), ACCESS)
+        for name in ("time", "address", "value", "tid", "size", "has_value"):
+            batch[name] = rows[name]
+        batch["pc"] = self._addresses[self._firsts[rows["block"]] + rows["instruction"]]
+        batch["store"], batch["by_syscall"] = rows["is_store"], is_by_syscall(rows["syscall"])
+        process_images = rows["process_image"].astype(np.int64)
+        firsts = np.flatnonzero(np.diff(process_images, prepend=-1))
+        pids = [self._process_images[each].pid for each in process_images[firsts].tolist()]
+        batch["pid"] = np.repeat(pids, np.diff(firsts, append=len(rows)))
+        return batch
+
+
+def access_batches(
+    reader: RecordingReader, start: int, end: int, progress: Progress | None
+) -> Iterator[NDArray[np.void]]:
+    access_reader = AccessReader(reader.code, reader.process_table)
+    playback = Playback(reader, EngineOptions(start, end, accesses=True))
+    for _ in playback.steps(progress):
+        if len(batch := access_reader.take(playback.engine)):
+            yield batch

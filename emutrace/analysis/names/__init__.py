@@ -1,0 +1,1 @@
+"""Finding functions by name, and giving a recording names that it lacks."""

@@ -1,0 +1,1 @@
+"""What every layer needs: errors, text, output files, limits, the cache and the native library."""

@@ -1,0 +1,128 @@
+"""Follows what is mapped, and how much is loaded and stored, while the guest runs."""
+
+from bisect import bisect_left, bisect_right
+from collections import defaultdict
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from emutrace.engine.engine import Engine
+from emutrace.engine.layouts import END_OF_TIME, NOTE_FORK, NOTE_PLACEMENT, MemoryChange
+from emutrace.format.memory_facts import SAMPLE, MemoryFacts, Series, SharedMapping, thinned, within
+
+MOST_SAMPLES = 1 << 17
+
+
+@dataclass
+class MappedPages:
+    """What a process has mapped since its exec."""
+
+    edges: list[int] = field(default_factory=list)  # Starts and ends, in turn.
+    size: int = 0
+    heap: tuple[int, int] | None = None
+
+    @property
+    def total(self) -> int:
+        return self.size + (max(self.heap[1] - self.heap[0], 0) if self.heap else 0)
+
+    def cover(self, start: int, end: int, is_mapped: bool) -> None:
+        first, last = bisect_left(self.edges, start), bisect_right(self.edges, end)
+        before = [start] * (first % 2) + self.edges[first:last] + [end] * (last % 2)
+        self.size += (end - start) * is_mapped - (sum(before[1::2]) - sum(before[::2]))
+        changes = ((start, first % 2), (end, last % 2))
+        self.edges[first:last] = [edge for edge, was_mapped in changes if was_mapped != is_mapped]
+
+
+class SharedPages:
+    """Follows the mappings whose bytes others may write."""
+
+    def __init__(self, mappings: list[SharedMapping]) -> None:
+        self._mappings = mappings
+        self._live: dict[int, list[int]] = defaultdict(list)  # Indexes, by process image.
+        self.announced: dict[tuple[int, int], int] = {}  # By process image and address.
+
+    def cover(self, time: int, process_image: int, start: int, end: int) -> None:
+        for index in self._live.pop(process_image, []):
+            old = self._mappings[index]
+            if old.end <= start or end <= old.start:
+                self._live[process_image].append(index)
+                continue
+            self._mappings[index] = old._replace(until=time)
+            self._add(old._replace(end=start, since=time))
+            self._add(old._replace(start=end, first=old.first + end - old.start, since=time))
+        if (first := self.announced.pop((process_image, start), None)) is not None:
+            self._add(SharedMapping(process_image, start, end, first, time + 1))
+
+    def fork(self, parent: int, child: int) -> None:
+        for index in self._live.get(parent, ()):
+            self._add(self._mappings[index]._replace(process_image=child, since=0))
+
+    def _add(self, mapping: SharedMapping) -> None:
+        if mapping.start < mapping.end < 2**64 and len(self._mappings) < MOST_SAMPLES:
+            self._live[mapping.process_image].append(len(self._mappings))
+            self._mappings.append(mapping._replace(first=mapping.first % 2**62))
+
+
+class MemoryLog:
+    def __init__(self) -> None:
+        self._facts = MemoryFacts()
+        self._spaces: dict[int, MappedPages] = defaultdict(MappedPages)
+        self._traffic: dict[tuple[int, Series], int] = defaultdict(int)
+        self._shared = SharedPages(self._facts.shared)
+        self._latest: dict[int, int] = {}
+        self._new: list[tuple[int, int, int, int]] = []
+
+    def collect(self, engine: Engine, since: int) -> None:
+        for time, first, second, process_image, kind in engine.take("memory_notes").tolist():
+            # A process's threads each have a clock, but its counters must not go back in time.
+            latest = self._latest[process_image] = max(time, self._latest.get(process_image, 0))
+            if kind == NOTE_PLACEMENT:
+                self._facts.placements.add((process_image, first))
+                self._facts.starts.setdefault(process_image, time)
+            elif kind == NOTE_FORK:
+                self._on_fork(time, process_image, first)
+            elif kind == MemoryChange.TRAFFIC:
+                for series, more in ((Series.LOADED, first), (Series.STORED, second)):
+                    self._traffic[process_image, series] += more
+                    self._new.append(
+                        (
+                            latest,
+                            self._traffic[process_image, series] % 2**63,
+                            process_image,
+                            series,
+                        )
+                    )
+            elif kind == MemoryChange.SHARED:
+                self._shared.announced[process_image, first] = second
+            elif kind != MemoryChange.DISCARDED:
+                if kind != MemoryChange.BREAK:
+                    self._shared.cover(time, process_image, first, first + second)
+                self._on_mapping(latest, process_image, kind, first, second)
+        if len(self._new) > MOST_SAMPLES // 4:
+            self.facts(since)
+
+    def facts(self, since: int) -> MemoryFacts:
+        """Forget the samples that events before `since` would need."""
+        samples = np.concatenate([self._facts.samples, np.array(self._new, SAMPLE)])
+        self._facts.samples, self._new = (
+            within(thinned(samples, MOST_SAMPLES), since, END_OF_TIME),
+            [],
+        )
+        return self._facts
+
+    def _on_fork(self, time: int, parent: int, child: int) -> None:
+        self._facts.forks[child] = (parent, time)
+        self._shared.fork(parent, child)
+        space = self._spaces[parent]
+        self._spaces[child] = replace(space, edges=space.edges[:])
+        self._new.append((time, space.total % 2**63, child, Series.MAPPED))
+
+    def _on_mapping(
+        self, time: int, process_image: int, kind: int, address: int, size: int
+    ) -> None:
+        space = self._spaces[process_image]
+        if kind == MemoryChange.BREAK:
+            space.heap = (space.heap[0] if space.heap else address, address)
+        else:
+            space.cover(address, address + size, kind == MemoryChange.MAPPED)
+        self._new.append((time, space.total % 2**63, process_image, Series.MAPPED))

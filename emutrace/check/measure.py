@@ -1,0 +1,176 @@
+"""Counts a program's instructions in surroundings that are the same on every machine."""
+
+import os
+import signal
+import tempfile
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import IO
+
+from emutrace.analysis.names.function_names import goes_by, no_such_function, source_name
+from emutrace.analysis.names.runtime import SYSTEM_FOLDER, is_runtime
+from emutrace.analysis.profile import TreeNode
+from emutrace.analysis.stacks import CRASH_SIGNALS
+from emutrace.arch import by_name
+from emutrace.base.errors import EmutraceError, MachineFailed
+from emutrace.base.output import StrPath
+from emutrace.base.text import from_guest, signal_name
+from emutrace.capture.request import RunRequest
+from emutrace.capture.session import Remark
+from emutrace.check.baseline import Baseline
+from emutrace.check.stage import staged
+from emutrace.compare.own_code import OwnCode
+from emutrace.recording import Recording
+from emutrace.user.redirected import trace_redirected
+
+ENVIRONMENT = {"PATH": "/usr/local/bin:/usr/bin:/bin", "HOME": "/", "LC_ALL": "C", "TZ": "UTC0"}
+LAST_BYTES, LAST_LINES, ANY_DEPTH = 2000, 8, 1 << 30
+
+
+@dataclass(frozen=True)
+class Measurement:
+    result: Baseline  # With every function.
+    notes: tuple[str, ...]
+    last_lines: tuple[str, ...]  # Of its output.
+
+
+def measure(
+    request: RunRequest, function: str | None, runs: int, stdin: StrPath | None, remark: Remark
+) -> Measurement:
+    """Give the cheapest of the runs: what disturbs a program seldom saves it work."""
+    variables = dict(sorted(request.added_variables().items()))
+    # An empty model is each architecture's steady one, whatever the default of `run` may be.
+    pinned = replace(request, environment=ENVIRONMENT, seed=1, export=False, cpu=request.cpu or "")
+    pinned = replace(pinned, heeds_requests=False)
+    with ExitStack() as stack:
+        if request.image is None:  # In an image, every path is fixed already.
+            command, name, variables = stack.enter_context(staged(request.command, variables))
+            # What getenv costs depends on the order, and baselines were made with this one.
+            fixed = dict(reversed({**ENVIRONMENT, **variables}.items()))
+            pinned = replace(pinned, command=command, argv0=name, environment=fixed)
+        pinned = replace(pinned, env=[f"{name}={value}" for name, value in variables.items()])
+        pinned = replace(pinned, output=f"{stack.enter_context(tempfile.TemporaryDirectory())}/")
+        found = [_measure_once(pinned, function, stdin, remark) for _ in range(runs)]
+    if len({each.result.exit_status for each in found}) > 1:
+        raise EmutraceError("the program's exit status changes from run to run: make it repeat")
+    counts = [each.result.instructions for each in found]
+    best = found[counts.index(min(counts))]
+    words = [Path(word).name if word[:1] == "/" else word for word in request.command[1:]]
+    shown = [*(Path(word).name for word in request.command[:1]), *words]
+    return replace(
+        best, result=replace(best.result, command=shown, spread=max(counts) - min(counts))
+    )
+
+
+def _measure_once(
+    request: RunRequest, function: str | None, stdin: StrPath | None, remark: Remark
+) -> Measurement:
+    # The C library sizes its buffers by the kind of file, so the kind must not vary.
+    with os.fdopen(os.memfd_create("output"), "w+b") as output:
+        try:
+            recording = trace_redirected(request, stdin, output, output, remark)
+        except EmutraceError as error:
+            lines = _last_lines(output)
+            if request.cpu and any("CPU model" in line for line in lines):
+                raise EmutraceError(
+                    f"QEMU has no CPU model {request.cpu!r}: correct --cpu, or the baseline's"
+                ) from None
+            if lines:
+                raise MachineFailed(str(error).replace("above", "below"), lines) from None
+            raise
+        lines = _last_lines(output)
+    outcome, head = recording.outcome, recording.reader.head
+    if outcome.signal == signal.SIGINT:
+        raise KeyboardInterrupt
+    if outcome.timed_out:
+        raise MachineFailed("the program timed out: raise --timeout", lines)
+    cpu = request.cpu or by_name(head["arch"]).steady_cpu
+    if outcome.signal:
+        remedy = "`emutrace run` shows where"
+        if outcome.signal == signal.SIGILL:
+            remedy = f"if it needs a later CPU than {cpu}, name one with --cpu"
+        raise MachineFailed(f"the program died of {signal_name(outcome.signal)}: {remedy}", lines)
+    if outcome.qemu_faults:  # Of a child, whose work is then missing from the count.
+        raise MachineFailed(outcome.qemu_faults[0], lines)
+    if not recording.complete:
+        reasons = (
+            *(outcome.untraced or outcome.losses),
+            "a count without that work proves nothing",
+        )
+        raise EmutraceError(f"{'; '.join(reasons)}: check a command that runs wholly in the trace")
+    costs = _costs_beneath(recording, function) if function else _costs(recording)
+    result = Baseline(
+        instructions=sum(costs.values()) if function else recording.overview.instructions,
+        function=function,
+        arch=head["arch"],
+        cpu=cpu,
+        qemu=head["qemu"],
+        exit_status=outcome.exit_status,
+        libraries=_libraries(recording),
+        functions=dict(costs.most_common()),
+    )
+    return Measurement(result, tuple(_notes(recording, function)), lines)
+
+
+def _last_lines(output: IO[bytes]) -> tuple[str, ...]:
+    size = os.fstat(output.fileno()).st_size
+    end = os.pread(output.fileno(), LAST_BYTES, max(0, size - LAST_BYTES))
+    return tuple(from_guest(end).splitlines()[-LAST_LINES:])
+
+
+def _costs(recording: Recording) -> Counter[str]:
+    costs = Counter[str]()
+    for each in recording.profile():
+        costs[source_name(each.name)] += each.self
+    return costs
+
+
+def _meant_by(recording: Recording, function: str) -> set[tuple[str, str]]:
+    code = recording.reader.code
+    found = (each for each in range(len(code.functions)) if goes_by(code, each, function))
+    return {(code.function_name(each), code.module_name(each)) for each in found}
+
+
+def _costs_beneath(recording: Recording, function: str) -> Counter[str]:
+    costs, code = Counter[str](), recording.reader.code
+    wanted = _meant_by(recording, function)
+    waiting: list[tuple[TreeNode, bool]] = [(each, False) for each in recording.tree(0, ANY_DEPTH)]
+    while waiting:
+        node, is_inside = waiting.pop()
+        if is_inside := is_inside or (node.name, node.module) in wanted:
+            costs[source_name(node.name)] += node.self
+        waiting += [(each, is_inside) for each in node.children]
+    if not costs and source_name(function) in OwnCode(recording.reader).inlined:
+        raise EmutraceError(f"{function} was inlined: mark it noinline, or measure its caller")
+    if not costs:
+        raise EmutraceError(f"--function: {no_such_function(code, function)}")
+    return costs
+
+
+def _libraries(recording: Recording) -> dict[str, str]:
+    """Those that come with the machine, and so may differ on the next."""
+    return {
+        each.name: each.build_id[:12]
+        for each in sorted(recording.reader.code.modules, key=lambda each: each.name)
+        if each.build_id and (is_runtime(each) or SYSTEM_FOLDER.search(each.path or ""))
+    }
+
+
+def _notes(recording: Recording, function: str | None) -> Iterator[str]:
+    yield from recording.outcome.losses
+    if function and source_name(function) in OwnCode(recording.reader).inlined:
+        yield f"{function} is also inlined, and those copies are not counted: mark it noinline"
+    calls = recording.syscalls("%process", stacks=True) if function else ()
+    starts = (call for call in calls if call.name.startswith(("clone", "fork", "vfork", "exec")))
+    callers = {frame.function for call in starts for frame in call.frames or ()}
+    if function and any(name in callers for name, _ in _meant_by(recording, function)):
+        yield f"{function} starts threads or programs, whose work counts only without --function"
+    stacks = recording.stacks() if len(recording.overview.processes) > 1 else ()
+    for each in stacks:
+        if each.took_fatal_signal and each.signal in CRASH_SIGNALS:
+            yield f"a child ({each.name}) died of {signal_name(each.signal)}, so it did less work"
+    if not function and next(recording.syscalls("getcwd"), None):
+        yield "the program asks for its working folder, whose length may move the count a little"

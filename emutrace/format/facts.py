@@ -1,0 +1,42 @@
+"""The shapes of the chunks that are plain JSON. A later release may add keys."""
+
+from typing import Annotated, TypedDict
+
+from emutrace import arch
+from emutrace.format.shapes import ProcessImageId, Word, within
+
+ArchName = Annotated[str, frozenset(each.name for each in arch.ALL).__contains__]
+
+
+class MachineHead(TypedDict, total=False):
+    kernel: str | None
+    cpus: int
+    seed: int | None
+    shift: int | None
+
+
+class _HeadExtras(TypedDict, total=False):
+    cpu: str | None
+    machine: MachineHead
+    mem_functions: list[str]
+    mem_range: tuple[int, Annotated[int, within(0, 2**65)]] | None
+
+
+class Head(_HeadExtras):
+    mode: str
+    arch: ArchName
+    command: Annotated[list[str], len]
+    qemu: str
+    accesses: bool
+    started_ns: Annotated[int, within(0, 2**63 - 1)]
+
+
+class FinalStack(TypedDict):
+    process_image: ProcessImageId
+    pid: Word
+    tid: Word
+    ending: Word
+    syscall: str | None
+    cpu: Word | None
+    frames: list[list[Word]]  # Each has the fields of layouts.STACK_ENTRY.
+    signal: Word | None

@@ -1,0 +1,1 @@
+"""Putting together the files of a VM's guest."""

@@ -1,5 +1,0 @@
-"""Namespaces in which a container image is the root, made without privileges."""
-
-from emutrace.record.namespace.handle import TOOLS, Namespace
-
-__all__ = ["TOOLS", "Namespace"]

@@ -1,0 +1,72 @@
+"""Runs several builds of one program alike, for a comparison."""
+
+import signal
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from emutrace.arch import by_name
+from emutrace.base.errors import EmutraceError
+from emutrace.base.output import StrPath
+from emutrace.capture.request import RunRequest
+from emutrace.capture.session import Remark
+from emutrace.compare.behaviour import Written
+from emutrace.compare.result import LABELS
+from emutrace.provision.program import find_program
+from emutrace.recording import Recording
+from emutrace.user.redirected import trace_redirected
+
+
+@dataclass(frozen=True)
+class BuildRun:
+    recording: Recording
+    streams: dict[str, Written]
+
+
+def for_programs(
+    common: RunRequest, programs: Sequence[str], arguments: Sequence[str]
+) -> list[RunRequest]:
+    """All builds get the first one's name as argv[0], so that it is no difference."""
+    if len(programs) < 2:
+        raise EmutraceError("give two or more builds to compare, and their arguments after --")
+    found = [find_program([each]) for each in programs]  # Before any of them takes time to run.
+    name = programs[0] if all(len(each.argv) == 1 for each in found) else None
+    return [replace(common, command=(each, *arguments), argv0=name) for each in programs]
+
+
+def for_images(
+    common: RunRequest, images: Sequence[str], arches: Sequence[str]
+) -> list[RunRequest]:
+    """By default, a single image is run in each of its architectures."""
+    from emutrace.provision.container.sources import architectures
+
+    chosen: list[str | None] = [by_name(each).name for each in arches] or [None]
+    if len(images) == 1 and not arches:
+        chosen = [each.name for each in architectures(images[0])]
+    if len(images) * len(chosen) < 2:
+        raise EmutraceError(
+            f"image {images[0]} gives only one run: use a multi-architecture image, or name a "
+            "second --image or --arch"
+        )
+    return [replace(common, image=image, arch=arch) for image in images for arch in chosen]
+
+
+def run_builds(
+    requests: Sequence[RunRequest], stdin: StrPath | None, remark: Remark
+) -> list[BuildRun]:
+    """Record NAME.a.emutrace, NAME.b.emutrace and so on, and keep what each run wrote."""
+    if len(requests) > len(LABELS):
+        raise EmutraceError(f"compare at most {len(LABELS)} builds at once")
+    runs = []
+    for label, request in zip(LABELS, requests, strict=False):
+        output = request.output_file(f".{label.lower()}.emutrace")
+        with tempfile.NamedTemporaryFile() as stdout, tempfile.NamedTemporaryFile() as stderr:
+            alike = replace(request, output=output, export=False, seed=1, heeds_requests=False)
+            recording = trace_redirected(alike, stdin, stdout, stderr, remark)
+            if recording.outcome.signal == signal.SIGINT:
+                raise KeyboardInterrupt
+            files = {"stdout": stdout, "stderr": stderr}
+            streams = {name: Written.captured(Path(each.name)) for name, each in files.items()}
+        runs.append(BuildRun(recording, streams))
+    return runs

@@ -1,0 +1,77 @@
+"""Puts into words where QEMU fell short of Linux, as plugins/repairs/shortfalls.c tells it."""
+
+import re
+import struct
+
+from emutrace import syscalls
+from emutrace.arch import Arch
+from emutrace.base.text import from_guest
+from emutrace.format.wire import Shortfall
+
+SYSCALL, NUMBER = struct.Struct("<I6Q"), struct.Struct("<Q")
+MOST_KEPT = 20
+
+# Programs try these and fall back on something older.
+OPTIONAL = """rseq clone3 set_robust_list close_range faccessat2 fchmodat2 epoll_pwait2 futex_waitv
+    membarrier riscv_hwprobe map_shadow_stack mseal cachestat listmount statmount"""
+# Linux refuses these too.
+RETIRED = """_sysctl afs_syscall bdflush break create_module epoll_ctl_old epoll_wait_old ftime
+    get_kernel_syms getpmsg gtty idle lock lookup_dcookie mpx nfsservctl prof profil putpmsg
+    query_module security stty tuxcall ulimit uselib vserver"""
+# Those of which QEMU knows only some commands or flags, with the arguments that hold them.
+COMMANDS = {
+    "clone": ("flags",),
+    "fcntl": ("cmd",),
+    "fcntl64": ("cmd",),
+    "futex": ("op",),
+    "getsockopt": ("level", "name"),
+    "ioctl": ("request",),
+    "prctl": ("option",),
+    "setsockopt": ("level", "name"),
+    "socket": ("domain", "protocol"),
+}
+
+
+class Shortfalls:
+    def __init__(self) -> None:
+        self.refused: dict[str, None] = {}  # Calls that may or may not have mattered.
+        self.faults: dict[str, None] = {}  # Sentences, each on a process's death.
+
+    def add(self, kind: int, payload: bytes, arch: Arch, program: str) -> None:
+        if kind in (Shortfall.MISSING, Shortfall.REFUSED, Shortfall.SIGNAL, Shortfall.ADDRESS):
+            found, text = self.refused, _refusal(Shortfall(kind), payload, arch)
+        else:
+            found, text = self.faults, _fault(Shortfall(kind), payload, arch, program)
+        if text and len(found) < MOST_KEPT:
+            found[text] = None
+
+
+def _refusal(kind: Shortfall, payload: bytes, arch: Arch) -> str | None:
+    if kind == Shortfall.SIGNAL:
+        return f"signal {NUMBER.unpack(payload)[0]}"
+    if kind == Shortfall.ADDRESS:
+        bits = NUMBER.unpack(payload)[0].bit_length()
+        return f"{bits}-bit addresses (a sanitizer may need them)"
+    number, *registers = SYSCALL.unpack(payload)
+    name = syscalls.names(arch).get(number)
+    if name in COMMANDS:
+        arguments = syscalls.decode(arch, number, registers, None, {}).args
+        return f"{name}({', '.join(str(arguments[each]) for each in COMMANDS[name])})"
+    matters = kind == Shortfall.MISSING and name not in f"{OPTIONAL} {RETIRED}".split()
+    return name if matters else None
+
+
+def _fault(kind: Shortfall, payload: bytes, arch: Arch, program: str) -> str | None:
+    remedy = f"try `emutrace fetch qemu --build --arch {arch.name}` and --qemu"
+    if kind == Shortfall.CRASH:
+        cause = from_guest(payload.rstrip(b"\0"))
+        return f"QEMU itself crashed while it ran {program} ({cause}): {remedy}, or `emutrace vm`"
+    if kind == Shortfall.STACK:
+        size = NUMBER.unpack(payload)[0] >> 20
+        return f"{program} outgrew the largest stack that QEMU can give it ({size:,} MB)"
+    if re.match(arch.trap, payload, re.DOTALL):
+        return None
+    return (
+        f"{program} died at an instruction that this QEMU's processor lacks: build it for an "
+        f"older processor, or {remedy}"
+    )

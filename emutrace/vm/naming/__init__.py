@@ -1,0 +1,1 @@
+"""Says whose code each block of a machine is."""

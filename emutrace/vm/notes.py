@@ -1,0 +1,124 @@
+"""Acts on the notes of the plugin in a whole machine."""
+
+import re
+
+from emutrace.arch import Arch
+from emutrace.base.text import from_guest
+from emutrace.capture.block_table import Translation
+from emutrace.capture.session import Session
+from emutrace.format import wire
+from emutrace.format.processes import ProcessImage
+from emutrace.format.wire import Origin, RecordKind
+from emutrace.syscalls.tables import narrow_of
+from emutrace.vm.naming.software import Naming, Software
+
+BLOCK_PROCESS_IMAGE = 1
+# What init and the plugin say. A program's own events come this way too, but are in its syscalls.
+OUR_MESSAGES = re.compile(r"start|panic|timeout|no-ports|no-room|no-memory|drained|exit/\d{1,3}")
+FILE_MESSAGE = re.compile(r"(read|emptied|input)/(\d+ \d+)")  # With its device and inode.
+
+
+def message_in(payload: bytes) -> tuple[int, str]:
+    """Give the process image that sent it, and its text."""
+    (process_image,) = wire.BARE_NOTE.unpack_from(payload)
+    return process_image, from_guest(payload[wire.BARE_NOTE.size :].rstrip(b"\0"))
+
+
+def messages_in(notes: bytes) -> list[str]:
+    texts = (
+        message_in(each)[1] for kind, _, each in wire.records(notes) if kind == RecordKind.MESSAGE
+    )
+    return list(filter(OUR_MESSAGES.fullmatch, texts))
+
+
+class MachineNotes:
+    def __init__(self, session: Session, arch: Arch, software: Software) -> None:
+        self._arch, self._drain, self._process_table = arch, session.drain, session.process_table
+        self.naming = Naming(session, arch, software)
+        self.messages: dict[str, int] = {}  # Each with the process image that first sent it.
+        self.fatal_signals: dict[int, int] = {}  # By process image.
+        self.files: dict[str, bool] = {}  # Whether each was read with its first contents.
+
+    def read(self, notes: bytes) -> None:
+        try:
+            for kind, detail, payload in wire.records(notes):
+                self._read_note(kind, detail, payload)
+        except wire.NONSENSE:
+            self._drain.report_damage()
+        self._drain.set_ids(BLOCK_PROCESS_IMAGE, self.naming.ids)
+
+    def signal_that_ended(self, process: int | None) -> int | None:
+        last = self._process_table.latest_process_images().get(process or 0)
+        return self.fatal_signals.get(last.id) if last else None
+
+    def _read_note(self, kind: int, detail: int, payload: bytes) -> None:
+        if kind == RecordKind.BLOCK:
+            _, address, count = wire.BLOCK_NOTE.unpack_from(payload)
+            self.naming.on_block(
+                Translation(address, count, detail, payload[wire.BLOCK_NOTE.size :])
+            )
+        elif kind == RecordKind.ALIAS:
+            _, page, first_id = wire.ALIAS_NOTE.unpack(payload)
+            self.naming.on_alias(first_id, page)
+        elif kind == RecordKind.PAGE:
+            _, address = wire.PAGE_NOTE.unpack_from(payload)
+            self.naming.on_page(address, payload[wire.PAGE_NOTE.size :])
+        elif kind == RecordKind.QUESTION:
+            _, address = wire.PAGE_NOTE.unpack_from(payload)
+            self.naming.on_question(address, payload[wire.PAGE_NOTE.size :][:detail])
+            self._drain.answer()
+        elif kind == RecordKind.PROCESS_IMAGE:
+            origin, padding = Origin(detail & 3), detail >> 2 & 3
+            words = payload[wire.PROCESS_IMAGE_NOTE.size : len(payload) - padding].removesuffix(
+                b"\0"
+            )
+            command = tuple(from_guest(words).split("\0")) if words else ()
+            arch = narrow_of(self._arch) if detail & wire.PROCESS_IMAGE_IS_NARROW else self._arch
+            self._on_process_image(
+                arch, origin, command, *wire.PROCESS_IMAGE_NOTE.unpack_from(payload)
+            )
+        elif kind == RecordKind.NAME:
+            process_image, tid, name = wire.NAME_NOTE.unpack(payload)
+            self._process_table.name_thread(
+                process_image, tid, from_guest(name.partition(b"\0")[0])
+            )
+        elif kind == RecordKind.DEATH:
+            (process_image,) = wire.BARE_NOTE.unpack(payload)
+            self.fatal_signals.setdefault(process_image, detail)
+        elif kind == RecordKind.MESSAGE:
+            self._on_message(*message_in(payload))
+
+    def _on_message(self, process_image: int, text: str) -> None:
+        if text == "start" and text not in self.messages:
+            known = self._process_table.process_images.get(process_image)
+            self._process_table.describe_machine(program=known.process if known else process_image)
+        if OUR_MESSAGES.fullmatch(text):
+            self.messages.setdefault(text, process_image)
+        elif (found := FILE_MESSAGE.fullmatch(text)) and found[1] == "input":
+            self.messages.setdefault(found[1], process_image)
+        elif found:
+            self.files.setdefault(found[2], found[1] == "read")
+
+    def _on_process_image(
+        self,
+        arch: Arch,
+        origin: Origin,
+        command: tuple[str, ...],
+        process_image: int,
+        source: int,
+        pid: int,
+    ) -> None:
+        if process_image in self._process_table.process_images:
+            return  # Another of its threads has appeared.
+        process, parent, before = (
+            process_image,
+            None,
+            self._process_table.process_images.get(source),
+        )
+        if before and origin == Origin.EXECED:
+            process, parent = before.process, before.parent
+        elif before:
+            parent, command = before.pid, before.command if origin == Origin.FORKED else ()
+        self._process_table.add_process_image(
+            ProcessImage(process_image, pid, process, parent, command, arch.name)
+        )

@@ -1,0 +1,111 @@
+"""Boots a guest as far as init's handshake, and keeps that moment for every later run."""
+
+import functools
+import mmap
+import os
+import tempfile
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import IO
+
+from emutrace.base.errors import EmutraceError
+from emutrace.base.output import Output
+from emutrace.capture.drain import Drain
+from emutrace.capture.session import Remark
+from emutrace.provision import cache, publish
+from emutrace.vm.emulator import path_to
+from emutrace.vm.guest import HANDSHAKE, Guest, written
+from emutrace.vm.start_up import StartUp
+
+BOOT_SEED = 1
+KEPT_SNAPSHOTS = 24
+ENDED = ("completed", "failed")
+
+
+def boot_options(guest: Guest, resources: ExitStack) -> tuple[str, ...]:
+    return cold_options(guest, path_to(written(guest.whole_initramfs, resources)))
+
+
+def cold_options(guest: Guest, initramfs: str) -> tuple[str, ...]:
+    files = ("-kernel", str(guest.kernel_file), "-initrd", initramfs)
+    return (*guest.hardware.options(BOOT_SEED), *files, "-append", guest.hardware.kernel_line)
+
+
+def board_options(guest: Guest) -> tuple[str, ...]:
+    """For a snapshot, which holds all memory. Loading a kernel takes time."""
+    hardware = guest.hardware
+    kernel = ("-kernel", str(guest.kernel_file), "-append", hardware.kernel_line)
+    return (*hardware.options(guest.seed or 0), *kernel * hardware.machine.kernel_adds_devices)
+
+
+def restore_options(guest: Guest, snapshot: IO[bytes]) -> tuple[str, ...]:
+    return (*board_options(guest), "-incoming", f"exec:cat {path_to(snapshot)}")
+
+
+def open_snapshot(
+    guest: Guest, resources: ExitStack, timeout: float | None, remark: Remark
+) -> IO[bytes]:
+    path = _place_of(guest)
+    with ExitStack() as making:
+        if not os.access(path, os.R_OK):
+            try:
+                making.enter_context(publish.locked(path, lambda: None))
+            except EmutraceError:  # A cache that is read-only, or another's, only costs time.
+                path = Path(_stand_in_cache().name, path.name)
+                making.enter_context(publish.locked(path, lambda: None))
+        if not path.exists():
+            remark("booting the guest; later runs will start from a snapshot")
+            with Output(path) as output:
+                _boot_and_save(guest, output, timeout)
+                _mark_as_running(Path(output.handle))
+                output.publish()
+            cache.forget_the_oldest(path.parent, KEPT_SNAPSHOTS)
+    cache.mark_used(path)
+    return resources.enter_context(path.open("rb"))
+
+
+def forget_snapshot(guest: Guest) -> None:
+    with suppress(OSError):
+        (path := _place_of(guest)).unlink()
+        path.with_name(f".{path.name}-lock").unlink()
+
+
+def _place_of(guest: Guest) -> Path:
+    return cache.private_folder("snapshots") / guest.snapshot_key
+
+
+@functools.cache
+def _stand_in_cache() -> "tempfile.TemporaryDirectory[str]":
+    """It lasts as long as we do."""
+    return tempfile.TemporaryDirectory(prefix="emutrace-")
+
+
+def _boot_and_save(guest: Guest, output: Output, patience: float | None) -> None:
+    with ExitStack() as resources:
+        options, descriptors = boot_options(guest, resources), []
+        if guest.image:  # Only the plugin can hand it over.
+            descriptors.append(guest.feed(resources, image=True, payload=False).fileno())
+            drain = resources.enter_context(Drain())
+            options += drain.plugin_options(
+                guest.qemu, guest.hardware.arch, feed=str(descriptors[0])
+            )
+        machine = StartUp(guest, options, descriptors, resources, patience)
+        machine.run_to(HANDSHAKE)
+        machine.be_patient()
+        machine.ask("migrate-set-parameters", **{"max-bandwidth": 1 << 40})
+        machine.ask("migrate", uri=f"exec:cat >{output.handle}")
+        machine.wait_until(lambda: machine.ask("query-migrate").get("status") in ENDED)
+        if machine.ask("query-migrate")["status"] != "completed":
+            raise machine.emulator.failure(
+                f"cannot write a snapshot to {output.path.parent}: free some space"
+            )
+        machine.quit()  # It first waits for the last bytes to be written.
+
+
+def _mark_as_running(snapshot: Path) -> None:
+    """QEMU saves that the machine was at a breakpoint, and then refuses to restore that."""
+    with snapshot.open("r+b") as file, mmap.mmap(file.fileno(), 0) as content:
+        at = content.find(b"debug\0\0\0", content.rfind(b"\x0bglobalstate"))
+        if at < 0:
+            raise EmutraceError("this QEMU's snapshots have an unknown form: try another --qemu")
+        content[at : at + 8] = b"running\0"

@@ -1,0 +1,46 @@
+"""A guest's variables. init gets stars for their values, which the plugin fills in at the exec."""
+
+import os
+import struct
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+
+from emutrace.capture.request import ProgramRequest
+from emutrace.capture.secrecy import Secrecy
+
+
+@dataclass(frozen=True)
+class Variable:
+    name: str
+    value: str
+    is_taken: bool = False  # From the user's environment, so no bundle may hold it.
+    is_images: bool = False
+
+    @property
+    def size(self) -> int:
+        return len(os.fsencode(self.value))
+
+    def starred(self) -> "Variable":
+        return replace(self, value="*" * self.size)
+
+    def __str__(self) -> str:
+        return f"{self.name}={self.value}"
+
+    def __repr__(self) -> str:
+        return f"Variable({self.name})"
+
+
+def variables_of(request: ProgramRequest, images: Mapping[str, str]) -> tuple[Variable, ...]:
+    variables = {name: Variable(name, value, is_images=True) for name, value in images.items()}
+    for name, value in request.added_variables().items():
+        variables[name] = Variable(name, value, is_taken=f"{name}={value}" not in request.env)
+    return tuple(variables.values())
+
+
+def secrecy_of(variables: Iterable[Variable]) -> Secrecy:
+    return Secrecy({each.name: each.value for each in variables if not each.is_images})
+
+
+def for_the_plugin(variables: Iterable[Variable]) -> bytes:
+    text = b"".join(os.fsencode(f"{each}\0") for each in variables if each.value)
+    return struct.pack("=I", len(text)) + text
