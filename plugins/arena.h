@@ -13,7 +13,7 @@
 #include <unistd.h>
 
 #include "effects.h"
-#include "exec/mailbox.h"
+#include "mailbox.h"
 #include "wire.h"
 
 #define ARENA_MAGIC 0x31616e6572617465ull

@@ -4,7 +4,7 @@
 #include <sys/mman.h>
 #include <sys/shm.h>
 
-#include "accesses.h"
+#include "common/accesses.h"
 
 enum {
     SEGMENT_WORDS = 1 << 16, /* between two stamps of a thread that makes no syscall */

@@ -4,19 +4,19 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "accesses.h"
-#include "code_origins.h"
-#include "exec/exec.h"
-#include "guest_memory.h"
-#include "interception.h"
-#include "qemu_api.h"
-#include "registers.h"
-#include "repairs/repairs.h"
-#include "stack_prints.h"
+#include "common/accesses.h"
+#include "common/stack_prints.h"
+#include "common/translation.h"
+#include "qemu/api.h"
+#include "qemu/guest_memory.h"
+#include "qemu/interception.h"
+#include "qemu/registers.h"
 #include "stream.h"
 #include "system/system.h"
-#include "translation.h"
-#include "user_mode.h"
+#include "user/code/code_origins.h"
+#include "user/exec/exec.h"
+#include "user/repairs/repairs.h"
+#include "user/user.h"
 
 static bool use_registers;
 static uint64_t entry_point;

@@ -4,12 +4,12 @@
  * virtual page at which it was described, and in another page it gets a second id: an alias. */
 #include <stdlib.h>
 
-#include "accesses.h"
-#include "modes.h"
-#include "registers.h"
-#include "stack_prints.h"
+#include "common/accesses.h"
+#include "common/stack_prints.h"
+#include "common/translation.h"
+#include "qemu/registers.h"
+#include "qemu/x86.h"
 #include "system.h"
-#include "translation.h"
 
 enum { ID_BITS = 28, PAGE_BITS = 12, REAL_MODE_LIMIT = 1 << 16 };
 #define ID_MASK ((1u << ID_BITS) - 1)

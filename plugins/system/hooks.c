@@ -1,6 +1,6 @@
 /* Callbacks on the first instruction of the kernel functions that the controller has named. */
-#include "guest_memory.h"
-#include "registers.h"
+#include "qemu/guest_memory.h"
+#include "qemu/registers.h"
 #include "system.h"
 
 enum { SIGNAL_OF_EXIT = 0x7f };

@@ -1,7 +1,7 @@
 /* 32-bit programs on a 64-bit kernel, and x86's 32-bit syscalls from any program. */
-#include "guest_memory.h"
-#include "instructions.h"
-#include "registers.h"
+#include "common/instructions.h"
+#include "qemu/guest_memory.h"
+#include "qemu/registers.h"
 #include "system.h"
 
 enum { SAVED_SECOND_ARGUMENT = 2, INSTRUCTION_BYTES = 2 };

@@ -5,9 +5,9 @@
  */
 #include <string.h>
 
-#include "guest_memory.h"
+#include "common/translation.h"
+#include "qemu/guest_memory.h"
 #include "system.h"
-#include "translation.h"
 
 enum { REMEMBERED_PAGES = 1 << 14, QUESTION_BYTES = 256, PATIENCE_MS = 100 };
 

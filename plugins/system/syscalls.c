@@ -6,12 +6,12 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "accesses.h"
-#include "captures.h"
-#include "guest_memory.h"
-#include "messages.h"
+#include "common/accesses.h"
+#include "common/captures.h"
+#include "common/messages.h"
+#include "common/translation.h"
+#include "qemu/guest_memory.h"
 #include "system.h"
-#include "translation.h"
 
 enum { FEED_BYTES = 65527, CLONE3_STACK = 5, MOST_NESTED_HANDLERS = 64 };
 

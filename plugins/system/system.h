@@ -17,8 +17,8 @@
  * While tracing is off, only syscall instructions and hooks have callbacks. */
 #pragma once
 
-#include "environment.h"
-#include "qemu_api.h"
+#include "common/environment.h"
+#include "qemu/api.h"
 #include "stream.h"
 
 enum { TASK_NAME_BYTES = 16 };

@@ -4,10 +4,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "captures.h"
-#include "guest_memory.h"
+#include "common/captures.h"
+#include "common/translation.h"
+#include "qemu/guest_memory.h"
 #include "system.h"
-#include "translation.h"
 
 enum { BUCKETS = 1 << 12, COMMAND_BYTES = 4096 };
 

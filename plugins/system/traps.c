@@ -7,12 +7,12 @@
 #undef _FORTIFY_SOURCE /* It would swap siglongjmp for a variant with rules about stacks. */
 #include <setjmp.h>
 
-#include "detours.h"
-#include "instructions.h"
-#include "registers.h"
-#include "stack_prints.h"
+#include "common/instructions.h"
+#include "common/stack_prints.h"
+#include "common/translation.h"
+#include "qemu/imports.h"
+#include "qemu/registers.h"
 #include "system.h"
-#include "translation.h"
 
 enum { SYSCALL_BYTES = 2 }; /* where a syscall jumps */
 enum { HOST_CALL_BYTES = 4 };

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "guest_memory.h"
+#include "qemu/guest_memory.h"
 #include "system.h"
 
 static char *variables, *found; /* NAME=VALUE, each with its NUL; and room for one of the guest's */

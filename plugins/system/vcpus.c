@@ -2,7 +2,7 @@
  *
  * Their register files do that. The index that QEMU passes may be that of the vCPU for which the
  * block was translated, when several take turns on one thread (QEMU 11.1). */
-#include "registers.h"
+#include "qemu/registers.h"
 #include "system.h"
 
 struct vcpu vcpus[MAX_CPUS];

@@ -1,0 +1,263 @@
+/* Records memory accesses. QEMU calls back after each, so its value is what memory now holds. */
+#include "accesses.h"
+
+#include <string.h>
+
+#include "environment.h"
+#include "qemu/guest_memory.h"
+#include "qemu/registers.h"
+#include "stream.h"
+#include "translation.h"
+
+#define UNTAGGED 0x00ffffffffffffffull /* Arm ignores a pointer's top byte. */
+#define DETAIL_BITS(detail) ((uint32_t)(detail) << 13)
+
+enum { WIDEST = 8, LARGEST_ZEROING = 2048 };
+
+static uint64_t low, span; /* as in struct memory_rules */
+static struct environment *environment; /* in user mode */
+static uint64_t environment_low, environment_span;
+static __thread uint64_t traffic[2] __attribute__((tls_model("initial-exec")));
+
+static void refill_and_access(uint32_t header, uint64_t address, uint64_t value);
+
+static inline void write_access(uint32_t header, uint64_t address, uint64_t value)
+{
+    struct ring *ring = &self.slot->events;
+    uint32_t *at = LOAD(ring->cursor);
+    if (__builtin_expect(at >= ring->room, 0))
+        return refill_and_access(header, address, value);
+    prefetch_for_writing(at + 256); /* Accesses fill the ring faster than the hardware guesses. */
+    at[0] = header;
+    *(struct access *)(at + 1) = (struct access){address, value};
+    PUBLISH(ring->cursor, at + ACCESS_WORDS);
+}
+
+static RARE void refill_and_access(uint32_t header, uint64_t address, uint64_t value)
+{
+    if (stream_refill())
+        write_access(header, address, value);
+}
+
+static inline bool is_wanted(uint64_t address, size_t size)
+{
+    return address - low <= span || low - address < size;
+}
+
+void guard_environment(uint64_t sp)
+{
+    environment = initial_environment(sp);
+    environment_low = environment->low, environment_span = environment->span;
+}
+
+static __attribute__((noinline)) void write_without_secrets(uint32_t header, uint64_t address,
+                                                            uint64_t value)
+{
+    uint32_t detail = HEADER_DETAIL(header), size = ACCESS_SIZE(detail);
+    value &= ACCESS_MASK(detail);
+    unsigned secrets = read_virtual
+                           ? machine_secret_bytes(address, size, value, detail & 1)
+                           : secret_bytes(environment, address, size, value, detail & 1, false);
+    if (!secrets)
+        return write_access(header, address, value);
+    if (secrets == (1u << size) - 1)
+        return write_access(header | DETAIL_BITS(ACCESS_UNKNOWN), address, 0);
+    header &= ~DETAIL_BITS(ACCESS_DETAIL(0, 3, 0));
+    for (; size--; address++, value >>= 8, secrets >>= 1)
+        write_access(header | DETAIL_BITS(secrets & 1 ? ACCESS_UNKNOWN : 0), address,
+                     secrets & 1 ? 0 : (uint8_t)value);
+}
+
+/* Cuts any size into pieces that a record can hold. */
+static void write_pieces(uint32_t header, uint64_t address, const uint8_t *bytes, size_t size)
+{
+    while (size) {
+        unsigned size_log2 = size >= 8 ? 3 : size >= 4 ? 2 : size >> 1, step = 1 << size_log2;
+        uint64_t value = 0;
+        memcpy(&value, bytes, step);
+        if (is_wanted(address, step))
+            write_without_secrets(header | DETAIL_BITS(ACCESS_DETAIL(0, size_log2, 0)), address,
+                                  value);
+        address += step, bytes += step, size -= step;
+    }
+}
+
+void write_stores(size_t instruction, uint64_t address, const uint8_t *bytes, size_t size)
+{
+    traffic[1] += size;
+    write_pieces(ACCESS_HEADER | DETAIL_BITS(ACCESS_DETAIL(instruction, 0, 1)), address, bytes,
+                 size);
+}
+
+void write_loads(size_t instruction, uint64_t address, const uint8_t *bytes, size_t size)
+{
+    traffic[0] += size;
+    write_pieces(ACCESS_HEADER | DETAIL_BITS(ACCESS_DETAIL(instruction, 0, 0)), address, bytes,
+                 size);
+}
+
+void write_contents(size_t instruction, uint64_t address, uint64_t size)
+{
+    uint8_t bytes[4 * PAGE];
+    for (size_t count; size && (count = guest_read(address, bytes, smaller(size, sizeof bytes)));) {
+        write_stores(instruction, address, bytes, count);
+        address += count, size -= count;
+    }
+}
+
+bool take_traffic(struct memory_change *change)
+{
+    *change = (struct memory_change){traffic[0], traffic[1]};
+    traffic[0] = traffic[1] = 0;
+    return change->first || change->second;
+}
+
+/* ---- What runs per access ---- */
+
+/* Asking QEMU what an access is takes two calls, and a guest has only a few kinds. */
+struct kind {
+    uint32_t access; /* never 0, since it says whether it loads or stores */
+    uint16_t detail;
+    uint8_t size, is_store;
+} __attribute__((aligned(8)));
+
+static _Atomic struct kind kinds[256];
+
+static inline _Atomic struct kind *slot_of(uint32_t access)
+{
+    return &kinds[access * 0x9e3779b1u >> 24];
+}
+
+static RARE struct kind learn_kind(uint32_t access)
+{
+    unsigned size_log2 = qemu_plugin_mem_size_shift(access);
+    bool is_store = qemu_plugin_mem_is_store(access);
+    struct kind kind = {access, ACCESS_DETAIL(0, size_log2 & 3, is_store), 1 << size_log2,
+                        is_store};
+    return *slot_of(access) = kind;
+}
+
+static inline struct kind kind_of(uint32_t access)
+{
+    struct kind kind = LOAD(*slot_of(access));
+    return __builtin_expect(kind.access == access, 1) ? kind : learn_kind(access);
+}
+
+static inline const uint8_t *on_host(uint64_t address)
+{
+    return (const uint8_t *)(guest_base + (address & UNTAGGED));
+}
+
+static __attribute__((noinline)) void on_odd_access(uint32_t access, uint64_t address, void *header)
+{
+    struct kind kind = kind_of(access);
+    traffic[kind.is_store] += kind.size;
+    write_pieces((uintptr_t)header | DETAIL_BITS(kind.is_store), address, on_host(address),
+                 kind.size);
+}
+
+static void on_access(UNUSED unsigned vcpu, uint32_t access, uint64_t address, void *header)
+{
+    struct kind kind = LOAD(*slot_of(access));
+    /* Reading a whole word needs no branch on the size, but must not touch the next page. */
+    if (__builtin_expect(kind.access != access || kind.size > WIDEST ||
+                         address % PAGE > PAGE - WIDEST, 0))
+        return on_odd_access(access, address, header);
+    traffic[kind.is_store] += kind.size;
+    if (!is_wanted(address, kind.size))
+        return;
+    uint64_t value;
+    memcpy(&value, on_host(address), sizeof value);
+    if (__builtin_expect(address - environment_low <= environment_span ||
+                         LOAD(*echo_of(value)) == value, 0))
+        return write_without_secrets((uintptr_t)header | DETAIL_BITS(kind.detail), address, value);
+    write_access((uintptr_t)header | DETAIL_BITS(kind.detail), address, value);
+}
+
+static void on_machine_access(UNUSED unsigned vcpu, uint32_t access, uint64_t address, void *data)
+{
+    struct kind kind = kind_of(access);
+    traffic[kind.is_store] += kind.size;
+    if (!is_wanted(address, kind.size))
+        return;
+    uint64_t value[2] = {0, 0};
+    uint32_t header = (uintptr_t)data;
+    if (kind.size > sizeof value)
+        return;
+    if (!machine_value(access, address, kind.size, value))
+        header |= DETAIL_BITS(ACCESS_UNKNOWN);
+    if (kind.size <= WIDEST)
+        write_without_secrets(header | DETAIL_BITS(kind.detail), address, *value);
+    else
+        write_pieces(header | DETAIL_BITS(kind.is_store), address, (uint8_t *)value, kind.size);
+}
+
+/* ---- Arm's `dc zva`, and storage_operands.c: what QEMU carries out with no callback ----
+ *
+ * A register reaches the register file only for QEMU's helper, so it is read afterwards: before
+ * the next instruction, or on the slow path if the block ends there. */
+
+enum { REGISTER_BITS = 5, ZERO_REGISTER = 31 };
+
+static void before_zeroing(UNUSED unsigned vcpu, void *instruction_and_register)
+{
+    self.zeroing = (uintptr_t)instruction_and_register + 1;
+    sample_next(0);
+}
+
+static __thread const struct storage_instruction *storing
+    __attribute__((tls_model("initial-exec")));
+
+static void before_storing(UNUSED unsigned vcpu, void *instruction)
+{
+    storing = instruction;
+}
+
+void finish_zeroing(void)
+{
+    static const uint8_t zeros[LARGEST_ZEROING];
+    uint32_t begun = self.zeroing - 1, size = guest->memory.zeroed_bytes;
+    self.zeroing = 0;
+    if (self.registers && storing) {
+        write_storage_operands(begun >> REGISTER_BITS, storing);
+    } else if (self.registers && size <= sizeof zeros) {
+        uint64_t address = registers_near_sp((ptrdiff_t)(begun & ZERO_REGISTER) - ZERO_REGISTER);
+        write_stores(begun >> REGISTER_BITS, address & -(uint64_t)size, zeros, size);
+    }
+}
+
+static void after_zeroing(UNUSED unsigned vcpu, UNUSED void *data)
+{
+    if (self.zeroing)
+        finish_zeroing();
+}
+
+void watch_accesses(struct qemu_instruction *instruction, size_t index, const uint8_t *bytes,
+                    size_t size)
+{
+    static bool follows_zeroing;
+    const struct memory_rules *rules = &guest->memory;
+    low = rules->low, span = rules->span;
+    if (follows_zeroing && index)
+        qemu_plugin_register_vcpu_insn_exec_cb(instruction, after_zeroing, CALLBACK_PLAIN, NULL);
+
+    uint32_t word = 0;
+    memcpy(&word, bytes, size < sizeof word ? size : sizeof word);
+    follows_zeroing = rules->zeroing.mask && (word & rules->zeroing.mask) == rules->zeroing.value;
+    const struct storage_instruction *storage = NULL;
+    if (rules->has_storage_operands)
+        storage = storage_instruction(qemu_plugin_insn_vaddr(instruction), bytes, size);
+    if (storage)
+        qemu_plugin_register_vcpu_insn_exec_cb(instruction, before_storing, CALLBACK_PLAIN,
+                                               (void *)storage);
+    if ((follows_zeroing |= storage != NULL)) {
+        uintptr_t which = index << REGISTER_BITS | (word & ZERO_REGISTER);
+        qemu_plugin_register_vcpu_insn_exec_cb(instruction, before_zeroing, CALLBACK_PLAIN,
+                                               (void *)which);
+        if (!storage || !executes_another(storage))
+            return;
+    }
+    uintptr_t header = ACCESS_HEADER | DETAIL_BITS(ACCESS_DETAIL(index, 0, 0));
+    qemu_plugin_register_vcpu_mem_cb(instruction, read_virtual ? on_machine_access : on_access,
+                                     CALLBACK_PLAIN, WATCH_LOADS_AND_STORES, (void *)header);
+}

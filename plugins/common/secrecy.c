@@ -1,0 +1,119 @@
+#include "secrecy.h"
+
+#include <limits.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <termios.h>
+
+#include "qemu/guest_memory.h"
+#include "stream.h"
+
+enum { KNOWN_PUBLIC = 1024, REMEMBERED = 16, TELLING_BYTES = 8, SHORTEST_START = 4 };
+
+/* ---- Files ---- */
+
+/* Hashes of files and of folders' paths. Walking a path takes many calls, and a read few. */
+static _Atomic uint64_t known_public[KNOWN_PUBLIC];
+
+static uint64_t hash_of(const void *bytes, size_t size)
+{
+    uint64_t hash = 0xcbf29ce484222325ull;
+    for (size_t i = 0; i < size; i++)
+        hash = (hash ^ ((const uint8_t *)bytes)[i]) * 0x100000001b3ull;
+    return hash;
+}
+
+static bool holds_the_work(const struct stat *folder)
+{
+    for (size_t i = 0; i < OWN_FOLDERS; i++)
+        if (guest->secrets.own_folders[i][0] == folder->st_dev &&
+            guest->secrets.own_folders[i][1] == folder->st_ino)
+            return true;
+    return false;
+}
+
+/* Cuts the path as it goes. */
+static bool is_behind_closed_folder(char *path)
+{
+    uint64_t hash = hash_of(path, strrchr(path, '/') - path);
+    if (LOAD(known_public[hash % KNOWN_PUBLIC]) == hash)
+        return false;
+    for (char *end; (end = strrchr(path, '/')) > path;) {
+        struct stat folder;
+        *end = 0;
+        if (stat(path, &folder) == 0 && !(folder.st_mode & S_IXOTH) && !holds_the_work(&folder))
+            return true;
+    }
+    PUBLISH(known_public[hash % KNOWN_PUBLIC], hash);
+    return false;
+}
+
+bool is_private(int descriptor)
+{
+    struct stat file;
+    struct termios terminal;
+    if (fstat(descriptor, &file) != 0 || S_ISSOCK(file.st_mode))
+        return false;
+    if (S_ISCHR(file.st_mode) && tcgetattr(descriptor, &terminal) == 0)
+        return !(terminal.c_lflag & ECHO);
+    bool is_regular = S_ISREG(file.st_mode); /* Its inode may be another file's by now. */
+    uint64_t identity[] = {file.st_dev, file.st_ino, file.st_mode,
+                           is_regular ? file.st_ctim.tv_sec << 30 | file.st_ctim.tv_nsec : 0};
+    uint64_t hash = hash_of(identity, sizeof identity);
+    if (LOAD(known_public[hash % KNOWN_PUBLIC]) == hash)
+        return false;
+
+    char link[64], path[PATH_MAX] = "";
+    snprintf(link, sizeof link, "/proc/thread-self/fd/%d", descriptor);
+    /* Pipes and event counters have a closed mode, but are no files. */
+    bool has_path = readlink(link, path, sizeof path - 1) > 0 && path[0] == '/';
+    if ((has_path || (is_regular && !path[0])) && !(file.st_mode & S_IROTH))
+        return true;
+    if (has_path && is_behind_closed_folder(path))
+        return true;
+    PUBLISH(known_public[hash % KNOWN_PUBLIC], hash);
+    return false;
+}
+
+static _Atomic uint64_t remembered[REMEMBERED];
+static _Atomic unsigned remembered_count;
+
+void remember_private(const char *bytes, size_t size)
+{
+    if (size >= TELLING_BYTES)
+        remembered[remembered_count++ % REMEMBERED] = hash_of(bytes, TELLING_BYTES);
+}
+
+bool was_private(const char *bytes, size_t size)
+{
+    if (!LOAD(remembered_count) || size < TELLING_BYTES)
+        return false;
+    uint64_t hash = hash_of(bytes, TELLING_BYTES);
+    for (size_t i = 0; i < REMEMBERED; i++)
+        if (LOAD(remembered[i]) == hash)
+            return true;
+    return false;
+}
+
+/* ---- Variables ---- */
+
+static void hide(const struct secret *secret, char *bytes, size_t size, bool is_cut)
+{
+    for (char *at = bytes, *end = bytes + size; (at = memchr(at, secret->start[0], end - at));
+         at++) {
+        size_t there = smaller(secret->size, end - at);
+        if (there <= secret->kept ||
+            memcmp(at, secret->start, smaller(there, sizeof secret->start)))
+            continue;
+        if (there == secret->size ? hash_of(at, there) == secret->hash
+                                  : is_cut && there >= SHORTEST_START)
+            memset(at + secret->kept, '*', there - secret->kept);
+    }
+}
+
+void hide_variables(char *bytes, size_t size, bool is_cut)
+{
+    for (size_t i = 0; i < SECRETS && guest->secrets.values[i].size; i++)
+        hide(&guest->secrets.values[i], bytes, size, is_cut);
+}

@@ -1,0 +1,62 @@
+/* Tells the controller which file is where. Anonymous memory needs no note: the controller checks
+ * the bytes of whatever runs outside plain pages. */
+#include <sys/mman.h>
+
+#include "code_origins.h"
+#include "qemu/guest_memory.h"
+#include "stream.h"
+
+static void write_map(unsigned detail, uint64_t start, uint64_t size, uint64_t key, uint64_t offset)
+{
+    struct map_note note = {{.process_image = process_image}, start, start + size, offset, key};
+    write_note(REC_MAP, detail, &note.note, sizeof note);
+}
+
+static uint64_t whole_pages(uint64_t size)
+{
+    return (size + PAGE - 1) & -(uint64_t)PAGE;
+}
+
+void note_mapping(uint64_t start, uint64_t size, uint64_t key, uint64_t offset, bool is_plain)
+{
+    if (key)
+        write_map(0, start, size, key, offset);
+    if (key && is_plain)
+        add_plain_pages(start, size);
+    else
+        drop_plain_pages(start, size);
+}
+
+void note_mmap(enum syscall_role role, const uint64_t given[6], uint64_t address)
+{
+    enum { LENGTH = 1, PROTECTION, FLAGS, DESCRIPTOR, OFFSET };
+    uint64_t arguments[6];
+    for (int i = 0; i < 6; i++) {
+        arguments[i] = guest_unsigned(given[i]);
+        if (role == ROLE_MMAP_INDIRECT && !guest_word(given[0], i, &arguments[i]))
+            return;
+    }
+    uint64_t offset = arguments[OFFSET] << (role == ROLE_MMAP_PAGES ? 12 : 0), key = 0;
+    /* A JIT maps its memory shared, so that it can write to it at another address. */
+    bool is_private = !(arguments[FLAGS] & MAP_SHARED);
+    if (!(arguments[FLAGS] & MAP_ANONYMOUS))
+        key = hold_file(arguments[DESCRIPTOR], offset,
+                        is_private && arguments[PROTECTION] & PROT_EXEC);
+    note_mapping(address, whole_pages(arguments[LENGTH]), key, offset,
+                 is_private && !(arguments[PROTECTION] & PROT_WRITE));
+}
+
+/* This only lets the controller give up a file sooner. */
+void note_munmap(uint64_t start, uint64_t size)
+{
+    if (drop_plain_pages(start, size))
+        write_map(0, start, whole_pages(size), 0, 0);
+}
+
+void note_mremap(const uint64_t arguments[6], uint64_t address)
+{
+    enum { OLD_ADDRESS, OLD_LENGTH, LENGTH };
+    if (drop_plain_pages(arguments[OLD_ADDRESS], arguments[OLD_LENGTH]))
+        write_map(MAP_MOVED, address, whole_pages(arguments[LENGTH]), 0, arguments[OLD_ADDRESS]);
+    drop_plain_pages(address, arguments[LENGTH]);
+}

@@ -1,0 +1,146 @@
+/* QEMU ignores a program that sets its limits of stack, data and address space, since they would
+ * bind QEMU itself. We set them in a form that doesn't, so that the kernel still checks changes and
+ * hands them on, and we apply them to the guest's memory. */
+#include <endian.h>
+#include <errno.h>
+#include <sys/resource.h>
+
+#include "guest_ranges.h"
+#include "qemu/guest_memory.h"
+#include "repairs.h"
+#include "stream.h"
+
+#define ADDED (1ull << 62)
+enum { QEMUS_NEED = 512 << 10 };
+
+/* A small stack's limit is squeezed in above what QEMU needs, and marked by being odd. */
+static uint64_t for_host(int resource, uint64_t limit)
+{
+    if (resource == RLIMIT_STACK)
+        return limit < 2 * QEMUS_NEED ? (QEMUS_NEED + limit / 2) | 1 : limit;
+    return limit < ADDED ? limit + ADDED : RLIM_INFINITY;
+}
+
+static uint64_t for_guest(int resource, uint64_t limit)
+{
+    if (resource == RLIMIT_STACK)
+        return limit & 1 && limit - QEMUS_NEED < QEMUS_NEED ? (limit - QEMUS_NEED - 1) * 2 : limit;
+    return limit - ADDED < ADDED ? limit - ADDED : limit;
+}
+
+uint64_t guests_limit(int resource)
+{
+    struct rlimit limit;
+    getrlimit(resource, &limit);
+    return for_guest(resource, limit.rlim_cur);
+}
+
+/* A guest's pair of limits, of `size` bytes each. */
+static bool read_pair(uint64_t address, size_t size, uint64_t pair[2])
+{
+    uint32_t narrow[2];
+    if (guest_read(address, size == 8 ? (void *)pair : narrow, 2 * size) < 2 * size)
+        return false;
+    for (int i = 0; i < 2; i++)
+        if (size == 4)
+            pair[i] = narrow[i] == UINT32_MAX ? RLIM_INFINITY : narrow[i];
+        else if (guest->big_endian)
+            pair[i] = be64toh(pair[i]);
+    return true;
+}
+
+static bool write_pair(uint64_t address, size_t size, uint64_t pair[2])
+{
+    uint32_t narrow[2] = {smaller(pair[0], UINT32_MAX), smaller(pair[1], UINT32_MAX)};
+    for (int i = 0; i < 2 && guest->big_endian; i++)
+        pair[i] = htobe64(pair[i]);
+    return guest_write(address, size == 8 ? (void *)pair : narrow, 2 * size) == 2 * size;
+}
+
+static int exchange(pid_t pid, int resource, uint64_t new, uint64_t old, size_t size)
+{
+    uint64_t pair[2];
+    struct rlimit was;
+    if (prlimit(pid, resource, NULL, &was))
+        return -errno;
+    if (new && !read_pair(new, size, pair))
+        return -EFAULT;
+    if (new) {
+        struct rlimit wanted = {for_host(resource, pair[0]), for_host(resource, pair[1])};
+        /* A hard limit from outside the run is real, and may leave no room to add anything. */
+        bool is_real = pair[1] <= was.rlim_max && wanted.rlim_max > was.rlim_max &&
+                       for_guest(resource, was.rlim_max) == was.rlim_max;
+        if (!is_real && prlimit(pid, resource, &wanted, NULL))
+            return -errno;
+    }
+    pair[0] = for_guest(resource, was.rlim_cur);
+    pair[1] = for_guest(resource, was.rlim_max);
+    return old && !write_pair(old, size, pair) ? -EFAULT : 0;
+}
+
+static void answer(struct call *call, pid_t pid, int resource, uint64_t new, uint64_t old,
+                   size_t size)
+{
+    if (resource != RLIMIT_STACK && resource != RLIMIT_DATA && resource != RLIMIT_AS)
+        return;
+    skip_call(call, exchange(pid, resource, new, old, size));
+    if (resource == RLIMIT_STACK && new)
+        fit_stack(call);
+}
+
+static void before_prlimit(struct call *call)
+{
+    uint64_t *given = call->arguments;
+    answer(call, given[0], given[1], given[2], given[3], sizeof(uint64_t));
+}
+
+static void before_setrlimit(struct call *call)
+{
+    answer(call, 0, call->arguments[0], call->arguments[1], 0, guest->word_size);
+}
+
+static void before_getrlimit(struct call *call)
+{
+    answer(call, 0, call->arguments[0], 0, call->arguments[1], guest->word_size);
+}
+
+static bool counts(int resource, enum range_kind kind)
+{
+    return resource == RLIMIT_DATA ? kind == RANGE_DATA : kind && kind != RANGE_STACK;
+}
+
+static bool would_exceed(int resource, struct range asked)
+{
+    uint64_t limit = counts(resource, asked.kind) ? guests_limit(resource) : RLIM_INFINITY;
+    if (limit == RLIM_INFINITY)
+        return false;
+    uint64_t used = 0, added = asked.end - asked.start;
+    for (struct range each = range_from(0); each.kind; each = range_from(each.end)) {
+        if (!counts(resource, each.kind))
+            continue;
+        used += each.end - each.start;
+        if (asked.start && each.start < asked.end && asked.start < each.end)
+            added -= smaller(each.end, asked.end) -
+                     (each.start > asked.start ? each.start : asked.start);
+    }
+    return added && used + added > limit;
+}
+
+static void before_mapping(struct call *call)
+{
+    struct range asked = range_asked_for(call);
+    if (!would_exceed(RLIMIT_AS, asked) && !would_exceed(RLIMIT_DATA, asked))
+        return;
+    if (call->number == syscall_number("brk"))
+        call->arguments[0] = 0; /* It fails by giving the old end. */
+    else
+        skip_call(call, -ENOMEM);
+}
+
+void repair_limits(void)
+{
+    intercept("prlimit64", before_prlimit, NULL);
+    intercept("setrlimit", before_setrlimit, NULL);
+    intercept("getrlimit ugetrlimit", before_getrlimit, NULL);
+    intercept(MAPPING_SYSCALLS, before_mapping, NULL);
+}

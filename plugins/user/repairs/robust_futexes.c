@@ -1,0 +1,94 @@
+/* QEMU has no robust futexes, so a mutex whose owner died stays locked for ever.
+ *
+ * When a thread exits, we mark its locks. For a whole process, which SIGKILL may end, only the
+ * kernel can. So where a guest's list looks like the host's, we hang it on the end of ours. */
+#include "common/accesses.h"
+#include "common/translation.h"
+#include "qemu/guest_memory.h"
+#include "qemu/interception.h"
+#include "repairs.h"
+#include "stream.h"
+
+enum { NEXT, LOCK_OFFSET };
+
+static __thread uint64_t head;
+static __thread struct __pthread_internal_list *own_end;
+
+static void hang_on_own_list(uint64_t list)
+{
+    struct __pthread_internal_list **last = &self.slot->owner.__data.__list.__next;
+    own_end = own_end ?: *last;
+    *last = list ? (void *)list : own_end;
+}
+
+static bool kernel_can_read(uint64_t list)
+{
+    const int64_t HOSTS_OFFSET = -(int64_t)offsetof(pthread_mutex_t, __data.__list.__next);
+    int64_t offset = 0;
+    guest_read(list + sizeof offset, &offset, sizeof offset);
+    return self.traced && guest->word_size == sizeof offset && !guest_base &&
+           offset == HOSTS_OFFSET;
+}
+
+/* Otherwise the refusal stands, and C libraries offer no robust mutex between processes. */
+static void after_set_robust_list(struct call *call)
+{
+    if (call->arguments[1] != 3 * guest->word_size || !call->is_refused)
+        return;
+    head = call->arguments[0];
+    if (kernel_can_read(head)) {
+        hang_on_own_list(head);
+        call->result = 0;
+    }
+}
+
+static void mark_owner_dead(uint64_t address)
+{
+    _Atomic uint32_t *lock = (void *)(guest_base + guest_unsigned(address));
+    uint32_t seen;
+    while (guest_read(address, &seen, sizeof seen) == sizeof seen &&
+           (in_guests_order(seen) & FUTEX_TID_MASK) == syscall(SYS_gettid)) {
+        uint32_t marked = (in_guests_order(seen) & FUTEX_WAITERS) | FUTEX_OWNER_DIED;
+        marked = in_guests_order(marked);
+        if (!atomic_compare_exchange_strong(lock, &seen, marked))
+            continue;
+        if (record_accesses)
+            write_stores(0, guest_unsigned(address), (uint8_t *)&marked, sizeof marked);
+        futex_wake(lock);
+    }
+}
+
+/* Not left to the kernel, since QEMU lets others reuse the thread's memory before it is gone. */
+void release_robust_futexes(void)
+{
+    uint64_t offset, entry;
+    if (!guest_word(head, LOCK_OFFSET, &offset) || !guest_word(head, NEXT, &entry))
+        return;
+    if (own_end && self.traced)
+        hang_on_own_list(0);
+    for (uint64_t count = 0, next; count < ROBUST_LIST_LIMIT; count++, entry = next) {
+        entry &= ~1ull; /* It tells of priority inheritance. */
+        if (entry == head || !guest_word(entry, NEXT, &next))
+            break;
+        mark_owner_dead(entry + offset);
+    }
+}
+
+/* With --mem that waits until the call is recorded, so that the stores are its own. */
+static void on_exit_instruction(UNUSED struct call *call)
+{
+    if (!record_accesses || !self.traced)
+        release_robust_futexes();
+}
+
+static void in_forked_child(void)
+{
+    head = 0;
+}
+
+void repair_robust_futexes(void)
+{
+    intercept("set_robust_list", NULL, after_set_robust_list);
+    intercept("exit", on_exit_instruction, NULL);
+    pthread_atfork(NULL, NULL, in_forked_child);
+}

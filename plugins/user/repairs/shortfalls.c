@@ -1,0 +1,134 @@
+/* Tells the controller where QEMU fell short of Linux and no repair helped, so that a failure is
+ * not blamed on the program. emutrace/user/shortfalls.py decides what is worth saying. */
+#undef NDEBUG /* for __assert_fail */
+#include <assert.h>
+#include <dlfcn.h>
+#include <errno.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "guest_ranges.h"
+#include "qemu/guest_memory.h"
+#include "qemu/imports.h"
+#include "qemu/interception.h"
+#include "repairs.h"
+#include "stream.h"
+
+enum { MOST_REFUSALS = 16, INSTRUCTION_BYTES = 16, FIRST_REAL_TIME = 32, LAST_SIGNAL = 64 };
+#define HOST_ADDRESS_END (1ull << 47)
+
+static void tell(enum shortfall_kind kind, const void *payload, size_t size)
+{
+    struct PACKED {
+        struct note note;
+        char payload[256];
+    } it = {.note.process_image = process_image};
+    memcpy(it.payload, payload, size = smaller(size, sizeof it.payload));
+    write_note(REC_SHORTFALL, kind, &it.note, sizeof it.note + size);
+}
+
+/* A loop may make millions. */
+static void tell_of_refusal(const struct call *call)
+{
+    static struct {
+        unsigned count;
+        struct syscall_entry last;
+    } told[GUEST_SYSCALLS];
+    struct syscall_entry entry = {.number = call->number};
+    memcpy(entry.arguments, call->arguments, sizeof entry.arguments);
+    size_t at = (uint64_t)call->number % GUEST_SYSCALLS;
+    if (told[at].count >= MOST_REFUSALS || memcmp(&told[at].last, &entry, sizeof entry) == 0)
+        return;
+    told[at].count++;
+    told[at].last = entry;
+    tell(call->result == -ENOSYS ? SHORTFALL_MISSING : SHORTFALL_REFUSED, &entry, sizeof entry);
+}
+
+static void after_any_syscall(struct call *call)
+{
+    if (call->is_refused && (call->result == -ENOSYS || call->result == -EINVAL ||
+                             call->result == -ENOTTY || call->result == -ENOPROTOOPT ||
+                             call->result == -EOPNOTSUPP || call->result == -EPROTONOSUPPORT))
+        tell_of_refusal(call);
+}
+
+/* QEMU keeps some of the host's real-time signals, so it has none for the guest's highest. */
+static void after_sending(struct call *call, uint64_t signal)
+{
+    if (call->result == -EINVAL && signal > FIRST_REAL_TIME && signal <= LAST_SIGNAL)
+        tell(SHORTFALL_SIGNAL, &signal, sizeof signal);
+}
+
+static void after_kill(struct call *call)
+{
+    after_sending(call, call->arguments[1]);
+}
+
+static void after_tgkill(struct call *call)
+{
+    after_sending(call, call->arguments[2]);
+}
+
+/* The guest shares the host's addresses, and a processor of its own kind may have more. */
+static void after_mmap(struct call *call)
+{
+    uint64_t end = call->result == -ENOMEM ? range_asked_for(call).end : 0;
+    if (end > HOST_ADDRESS_END && range_asked_for(call).start)
+        tell(SHORTFALL_ADDRESS, &end, sizeof end);
+}
+
+static void tell_of_own_crash(const char *where, const char *what)
+{
+    char text[256];
+    snprintf(text, sizeof text, "%s: %s", where ?: "", what ?: "");
+    tell(SHORTFALL_CRASH, text, strlen(text));
+}
+
+static void on_assert_fail(const char *assertion, const char *file, unsigned line,
+                           const char *function)
+{
+    tell_of_own_crash(function, assertion);
+    __assert_fail(assertion, file, line, function);
+}
+
+static void on_glib_assertion(const char *domain, const char *file, int line, const char *function,
+                              const char *assertion)
+{
+    tell_of_own_crash(function, assertion ?: "code should not be reached");
+    __typeof__(on_glib_assertion) *original = dlsym(RTLD_DEFAULT, "g_assertion_message_expr");
+    original(domain, file, line, function, assertion);
+}
+
+static void on_abort(void)
+{
+    tell_of_own_crash("abort", "see its message");
+    abort();
+}
+
+/* On s390x, the program counter has moved past the instruction at fault. */
+void explain_death(int signal, struct place fault, struct place end)
+{
+    bool has_faulted = end.sp == fault.sp && end.pc - fault.pc < INSTRUCTION_BYTES;
+    char code[INSTRUCTION_BYTES];
+    uint64_t stack_size;
+    if (!is_delivering_signals())
+        tell_of_own_crash("signal", strsignal(signal));
+    else if (signal == SIGILL && has_faulted)
+        tell(SHORTFALL_INSTRUCTION, code, guest_read(fault.pc, code, sizeof code));
+    else if (signal == SIGSEGV && has_faulted && (stack_size = size_of_outgrown_stack()))
+        tell(SHORTFALL_STACK, &stack_size, sizeof stack_size);
+}
+
+void watch_shortfalls(void)
+{
+    intercept(NULL, NULL, after_any_syscall);
+    intercept("mmap", NULL, after_mmap);
+    intercept("kill tkill rt_sigqueueinfo", NULL, after_kill);
+    intercept("tgkill rt_tgsigqueueinfo", NULL, after_tgkill);
+    const struct detour detours[] = {{"__assert_fail", on_assert_fail},
+                                     {"g_assertion_message_expr", on_glib_assertion},
+                                     {"abort", on_abort}};
+    detours_install(detours, sizeof detours / sizeof *detours);
+}

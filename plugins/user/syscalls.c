@@ -1,0 +1,95 @@
+/* Records syscalls, and acts on those that change what is traced. */
+#include <fcntl.h>
+#include <string.h>
+#include <sys/prctl.h>
+
+#include "common/accesses.h"
+#include "common/captures.h"
+#include "common/messages.h"
+#include "common/secrecy.h"
+#include "common/translation.h"
+#include "qemu/guest_memory.h"
+#include "stream.h"
+#include "user.h"
+#include "user/code/code_origins.h"
+#include "user/exec/exec.h"
+
+static __thread uint64_t arguments[6] __attribute__((tls_model("initial-exec")));
+
+/* A join of a thread that has already ended makes no syscall, yet must come later in time. */
+static void make_siblings_join(void)
+{
+    FOR_EACH_SIBLING(slot) {
+        slot->must_join = true;
+        slot->events.limit = NULL;
+    }
+}
+
+/* The note comes first, so that the controller looks out for the event. */
+static void pass_on_request(const struct syscall_rule *rule)
+{
+    char text[MESSAGE_BYTES];
+    const char *word = message_in(rule, arguments, text);
+    bool starts = word && strcmp(word, "start") == 0;
+    if (starts || (word && strcmp(word, "stop") == 0)) {
+        struct note note = {.process_image = process_image};
+        write_note(REC_MESSAGE, 0, &note, sizeof note);
+        write_event(REC_GAP, starts ? GAP_ASKS_START : GAP_ASKS_STOP, "", 0);
+    }
+}
+
+void on_syscall(int64_t number, const uint64_t given[6])
+{
+    self.in_syscall = true;
+    const struct syscall_rule *rule = rule_for(number);
+    if (!self.traced)
+        return follow_exec(rule->role, given);
+    struct syscall_entry entry = {.number = number};
+    for (int i = 0; i < 6; i++)
+        entry.arguments[i] = arguments[i] = guest_unsigned(given[i]);
+    write_stamp(0);
+    bool leaves = rule->role >= ROLE_EXECVE && rule->role <= ROLE_EXIT_GROUP;
+    write_event(REC_SYSCALL, leaves ? SYSCALL_LEAVES : 0, &entry, sizeof entry);
+    write_captures(rule, ALL_CAPTURES, false, arguments, 0);
+    if (record_accesses)
+        before_effects(number, arguments);
+    post_wakes(rule, arguments);
+    if (rule->file_role)
+        before_file_syscall(rule->file_role, arguments);
+
+    if (rule->role == ROLE_EXIT) {
+        thread_note_name();
+        make_siblings_join();
+    }
+    follow_exec(rule->role, arguments);
+}
+
+void on_syscall_return(int64_t number, int64_t result)
+{
+    self.in_syscall = false;
+    if (!self.traced)
+        return;
+    const struct syscall_rule *rule = rule_for(number);
+    write_stamp(0);
+    await_wakes(arguments, result);
+    if (result >= 0 || result < -MAX_ERRNO) {
+        result = guest_unsigned(result);
+        fix_randomness(number, arguments, result);
+        bool withholds = rule->role == ROLE_READ && result && is_private(arguments[0]);
+        write_captures(rule, ALL_CAPTURES | withholds * NO_PREVIEWS, true, arguments, result);
+        if (rule->file_role)
+            after_file_syscall(rule->file_role, arguments, result);
+        if (rule->role >= ROLE_MMAP && rule->role <= ROLE_MMAP_INDIRECT)
+            note_mmap(rule->role, arguments, result);
+        else if (rule->role == ROLE_PRCTL && arguments[0] == PR_SET_NAME)
+            thread_note_name();
+    }
+    write_effects(number, arguments, result, 0);
+    write_event(REC_RESULT, 0, &result, sizeof result);
+    if (result != RESULT_RESTART)
+        pass_on_request(rule);
+    if (result == RESULT_SIGRETURN) {
+        self.sample |= STACK_RESUMED;
+        stream_update_limit();
+    }
+}
