@@ -6,7 +6,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "qemu_api.h"
+#include "qemu/api.h"
 
 EXPORTED int qemu_plugin_version;
 static _Atomic uint64_t *count;

@@ -3,7 +3,7 @@
 #include <string.h>
 #include <sys/shm.h>
 
-#include "accesses.h"
+#include "common/accesses.h"
 #include "stream.h"
 
 struct script {
