@@ -51,7 +51,7 @@ fuzz: .venv/dev native ## Fuzz all readers under sanitizers (10 minutes; try ARG
 native: .venv/built ## Compile the plugin and the engine in place
 
 clean: ## Remove all that the other verbs made
-	rm -rf .venv build dist *.egg-info emutrace/*.so
+	rm -rf .venv build dist *.egg-info emutrace/*.so emutrace/base/c.py*
 
 demo-packages:
 	@scripts/install-packages $(DEMO_PACKAGES)
@@ -62,7 +62,7 @@ test-packages:
 $(BIN)/python: | demo-packages
 	$(PYTHON) -m venv .venv
 
-.venv/built: pyproject.toml setup.py $(C_FILES) | $(BIN)/python demo-packages
+.venv/built: pyproject.toml setup.py scripts/write_bindings.py $(C_FILES) | $(BIN)/python demo-packages
 	EMUTRACE_WERROR=$(CI) $(BIN)/pip install -q -e .
 	$(BIN)/python -m compileall -q emutrace
 	touch $@

@@ -1,6 +1,7 @@
-"""Builds the two plain shared objects and the command. None uses Python's C API."""
+"""Builds two plain shared objects, bindings and the command. None uses Python's C API."""
 
 import os
+import runpy
 import shlex
 import subprocess
 import sysconfig
@@ -18,6 +19,16 @@ class BuildPlainLibraries(build_ext):
     def get_ext_filename(self, fullname: str) -> str:
         return fullname.replace(".", os.sep) + ".so"
 
+    def run(self) -> None:
+        super().run()
+        # Linked once more, since the user's flags may have stripped the library.
+        objects = self.compiler.object_filenames(LIBRARY.sources, output_dir=self.build_temp)
+        unstripped = Path(self.build_temp, "unstripped.so")
+        run_compiler("-shared", *objects, "-o", unstripped)
+        module = Path(self.get_ext_fullpath(LIBRARY.name)).parent / "base/c.py"
+        write_bindings = runpy.run_path("scripts/write_bindings.py")["write_bindings"]
+        write_bindings(unstripped, LIBRARY.sources + LIBRARY.depends, module)
+
 
 class BuildCommand(Command):
     """It takes the place of build_scripts, which would copy the source."""
@@ -33,9 +44,12 @@ class BuildCommand(Command):
 
     def run(self) -> None:
         Path(self.build_dir).mkdir(parents=True, exist_ok=True)
-        compiler = shlex.split(os.environ.get("CC") or sysconfig.get_config_var("CC"))
-        output = Path(self.build_dir, "emutrace")
-        subprocess.run([*compiler, *FLAGS, *self.get_source_files(), "-o", output], check=True)
+        run_compiler(*FLAGS, *self.get_source_files(), "-o", Path(self.build_dir, "emutrace"))
+
+
+def run_compiler(*arguments: str | Path) -> None:
+    compiler = shlex.split(os.environ.get("CC") or sysconfig.get_config_var("CC"))
+    subprocess.run([*compiler, *arguments], check=True)
 
 
 def files(folder: str, pattern: str) -> list[str]:
@@ -54,11 +68,15 @@ def library(name: str, folder: str, *flags: str) -> Extension:
     )
 
 
+# The bindings are read from its DWARF. These flags follow the user's, and so overrule them.
+DWARF = ["-g", "-gdwarf-4", "-gno-split-dwarf", "-fno-eliminate-unused-debug-types", "-fno-lto"]
+LIBRARY = library("libemutrace", "emutrace", *DWARF)
+
 setup(
     ext_modules=[
         # The plugin reads a host register that a frame pointer would overwrite (registers.h).
         library("tcg_trace", "plugins", "-fomit-frame-pointer"),
-        library("libemutrace", "emutrace"),
+        LIBRARY,
     ],
     scripts=["launcher/emutrace.c"],
     cmdclass={"build_ext": BuildPlainLibraries, "build_scripts": BuildCommand},

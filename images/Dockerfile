@@ -11,6 +11,7 @@ COPY emutrace /src/emutrace
 COPY images /src/images
 COPY launcher /src/launcher
 COPY plugins /src/plugins
+COPY scripts/write_bindings.py /src/scripts/
 RUN python3 -m venv /opt/emutrace \
     && /opt/emutrace/bin/pip install --no-cache-dir '/src[dask]' \
     && rm -rf /src

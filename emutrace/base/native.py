@@ -1,20 +1,142 @@
-"""Where the parts are that are not Python: the plugin, the per-event loops, and a VM's init."""
+"""The parts that are not Python: where they are, and how the library's C appears in `base.c`.
+
+The build writes c.py, and the stub c.pyi, from all that the library's files define or include:
+
+    enum { MOST_RANGES = 16 }          c.MOST_RANGES; a #define is not seen
+    enum reply { REPLY_DONE, ... }     c.Reply.DONE, an IntEnum without the common prefix
+    enum frame_flag { ... }            c.FrameFlag, an IntFlag because of its last word
+    struct map_note { ... }            c.MapNote, a Struct; c.MapNote.dtype for NumPy
+    API void drain_close(...)          c.drain_close, which releases the interpreter lock
+"""
 
 import ctypes
-from collections.abc import Callable
+import enum
+from collections.abc import Callable, Iterator
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+if TYPE_CHECKING:
+    import numpy as np
 
 PACKAGE = Path(__file__).parents[1]
 PLUGIN = PACKAGE / "tcg_trace.so"
 LIBRARY = PACKAGE / "libemutrace.so"
 IMAGES = PACKAGE / "images"  # In a checkout, a link to the folder at its top.
 
+# What a function takes for any pointer. One that it returns is an int.
+Pointer: TypeAlias = "int | bytes | np.ndarray[Any, Any] | ctypes._CData | None"
+
+
+class _Dtype:
+    def __get__(self, _: object, struct: type["Struct"]) -> "np.dtype[np.void]":
+        return _dtype(struct)
+
+
+class Struct(ctypes.Structure):
+    """Unions, bit fields and unnamed structs in it are padding."""
+
+    __slots__ = ()  # So that a misspelled field can't be set.
+    dtype = _Dtype()  # The fields of an inner struct are columns like its own.
+
+
+def _columns(struct: Any, start: int = 0) -> Iterator[tuple[str, Any, int]]:
+    for name, kind in struct._fields_:
+        offset = start + getattr(struct, name).offset
+        if issubclass(kind, Struct):
+            yield from _columns(kind, offset)
+        elif name:
+            yield name, kind, offset
+
+
+@cache
+def _dtype(struct: type[Struct]) -> "np.dtype[np.void]":
+    import numpy as np
+
+    names, formats, offsets = zip(*_columns(struct), strict=True)
+    size, is_aligned = ctypes.sizeof(struct), ctypes.alignment(struct) > 1
+    layout: Any = {"names": names, "formats": formats, "offsets": offsets, "itemsize": size}
+    made: np.dtype[np.void] = np.dtype(layout, align=is_aligned)
+    return made
+
+
+def _struct(name: str, size: int, members: list[tuple[str, int, Any]]) -> type:
+    """Pad only where ctypes would not, so that fields can be given by position."""
+    is_packed = any((offset | size) % ctypes.alignment(kind) for _, offset, kind in members)
+    fields: list[tuple[str, Any]] = []
+    end, widest = 0, 1
+    for member, offset, kind in members:
+        alignment = 1 if is_packed else ctypes.alignment(kind)
+        if offset - end >= alignment:
+            fields.append(("", ctypes.c_uint8 * (offset - end)))
+        fields.append((member, kind))
+        end, widest = offset + ctypes.sizeof(kind), max(widest, alignment)
+    if size - end >= widest:
+        fields.append(("", ctypes.c_uint8 * (size - end)))
+    packing = {"_pack_": 1, "_layout_": "ms"} if is_packed else {}
+    return type(name, (Struct,), {"__slots__": (), **packing, "_fields_": fields})
+
 
 @cache
 def _library() -> ctypes.CDLL:
     return ctypes.CDLL(str(LIBRARY), use_errno=True)
+
+
+def _pointer(given: Any) -> Any:
+    if given is None or isinstance(given, int | bytes):
+        return given
+    if not hasattr(given, "flags") or isinstance(given, Struct):
+        return ctypes.byref(given)
+    if not given.flags.c_contiguous:
+        raise ValueError("C can't take an array with gaps")
+    return given.ctypes.data
+
+
+def _function(name: str, result: Any, parameters: list[Any]) -> Callable[..., Any]:
+    bound = _library()[name]
+    bound.restype = ctypes.c_size_t if result is ctypes.c_void_p else result
+    bound.argtypes = parameters
+    pointers = [at for at, kind in enumerate(parameters) if kind is ctypes.c_void_p]
+
+    def call(*arguments: Any) -> Any:
+        # In a from_param method, ctypes would turn a signal's exception into an ArgumentError.
+        given = list(arguments)
+        for at in pointers:
+            given[at] = _pointer(given[at])
+        return bound(*given)
+
+    return call
+
+
+def lazy_definitions(
+    module: dict[str, Any],
+    enums: dict[str, Any],
+    structs: dict[str, Any],
+    functions: dict[str, Any],
+) -> Callable[[str], Any]:
+    """Give c.py's `__getattr__`, which makes each class and function at its first use."""
+
+    def c_type(name: str, lengths: tuple[int, ...] = ()) -> Any:
+        kind = getattr(ctypes, name) if name.startswith("c_") else module.get(name) or define(name)
+        for length in lengths:
+            kind *= length
+        return kind
+
+    def define(name: str) -> Any:
+        if name in enums:
+            base, members = enums[name]
+            made = getattr(enum, base)(name, members, module=module["__name__"])
+        elif name in structs:
+            size, members = structs[name]
+            made = _struct(name, size, [(each, at, c_type(*kind)) for each, at, *kind in members])
+        elif name in functions:
+            result, parameters = functions[name]
+            made = _function(name, result and c_type(result), [*map(c_type, parameters)])
+        else:
+            raise AttributeError(f"the C defines no {name}")
+        return module.setdefault(name, made)
+
+    return define
 
 
 def function(name: str, result: Any, *arguments: Any) -> Callable[..., Any]:

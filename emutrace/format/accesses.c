@@ -34,15 +34,10 @@ struct columns {
 /* Which accesses to put back: those that touch any range, or all if there is none. */
 struct access_filter {
     uint32_t stores_only, count;
-    struct {
+    struct address_range {
         uint64_t start, size;
     } ranges[MOST_RANGES];
 };
-
-API size_t predictor_size(void)
-{
-    return sizeof(struct predictor);
-}
 
 INLINE uint32_t first_site(uint32_t word)
 {

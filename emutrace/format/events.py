@@ -1,23 +1,19 @@
 """The codec for events. Each chunk starts afresh, so it decodes without the others."""
 
-import ctypes
 import mmap
 from collections.abc import Callable, Iterator, Sequence
-from ctypes import POINTER, c_size_t, c_ssize_t, c_uint32, c_uint64, c_void_p
+from ctypes import sizeof
 from typing import NamedTuple
 
 import numpy as np
 import zstandard
 from numpy.typing import NDArray
 
-from emutrace.base import native
+from emutrace.base import c
 from emutrace.format import chunks
 
 Words = NDArray[np.uint32]
 
-ACCESS_WORDS = 5
-ACCESS_COLUMNS = 4
-MOST_RANGES = 16
 MOST_WORDS = 1 << 25  # In one chunk, with its accesses. No more is mapped than is used.
 PIECE_WORDS = 1 << 17
 BLOCK_PARAMETERS = zstandard.ZstdCompressionParameters.from_level(1, window_log=22)
@@ -36,45 +32,6 @@ EVERYTHING = AccessFilter()
 
 class DamagedEvents(Exception):
     """A chunk's events cannot be decoded."""
-
-
-class Columns(ctypes.Structure):
-    _fields_ = (
-        ("events", c_void_p),
-        ("bytes", c_void_p * ACCESS_COLUMNS),
-        ("event_words", c_size_t),
-        ("sizes", c_size_t * ACCESS_COLUMNS),
-    )
-
-
-class AccessFilterStruct(ctypes.Structure):
-    _fields_ = (
-        ("stores_only", c_uint32),
-        ("count", c_uint32),
-        ("ranges", c_uint64 * 2 * MOST_RANGES),
-    )
-
-
-PREDICTOR_BYTES = native.function("predictor_size", c_size_t)()
-_split = native.function("split_accesses", None, c_void_p, c_void_p, c_size_t, POINTER(Columns))
-_merge = native.function(
-    "merge_accesses",
-    c_ssize_t,
-    c_void_p,
-    POINTER(Columns),
-    POINTER(AccessFilterStruct),
-    c_void_p,
-    c_size_t,
-)
-PHRASE_BOOK_BYTES = native.function("phrase_book_size", c_size_t)()
-_clear_phrases = native.function("phrase_book_clear", None, c_void_p)
-_cut_phrases = native.function("cut_phrases", c_size_t, c_void_p, c_void_p, c_size_t, c_void_p)
-SPELLER_BYTES = native.function("speller_size", c_size_t)()
-_spell = native.function(
-    "spell_phrases", c_ssize_t, c_void_p, c_void_p, c_size_t, c_void_p, c_size_t
-)
-_narrow = native.function("narrow_words", c_size_t, c_void_p, c_size_t, c_void_p)
-_widen = native.function("widen_words", c_ssize_t, c_void_p, c_size_t, c_void_p)
 
 
 class _Column:
@@ -102,9 +59,10 @@ class _Column:
 class EventEncoder:
     def __init__(self, has_accesses: bool) -> None:
         self._events = _Column(BLOCK_PARAMETERS)
-        self._accesses = [_Column(ACCESS_PARAMETERS) for _ in range(ACCESS_COLUMNS * has_accesses)]
-        self._predictor = np.zeros(PREDICTOR_BYTES if has_accesses else 0, np.uint8)
-        self._book = np.frombuffer(mmap.mmap(-1, PHRASE_BOOK_BYTES, mmap.MAP_PRIVATE), np.uint8)
+        columns = c.ACCESS_COLUMNS if has_accesses else 0
+        self._accesses = [_Column(ACCESS_PARAMETERS) for _ in range(columns)]
+        self._predictor = np.zeros(sizeof(c.Predictor) if has_accesses else 0, np.uint8)
+        self._book = np.frombuffer(mmap.mmap(-1, sizeof(c.PhraseBook), mmap.MAP_PRIVATE), np.uint8)
         self._others = self._phrased = np.empty(0, np.uint32)
         self.words = 0
 
@@ -114,9 +72,9 @@ class EventEncoder:
         others = self._take_accesses(words) if self._accesses else words
         if len(self._phrased) < 2 * len(others):
             self._phrased = np.empty(4 * len(others), np.uint32)
-        phrased = self._phrased.ctypes.data
-        count = _cut_phrases(self._book.ctypes.data, others.ctypes.data, len(others), phrased)
-        self._events.size += 2 * _narrow(phrased, count, self._events.room_for(6 * count))
+        count = c.cut_phrases(self._book, others, len(others), self._phrased)
+        room = self._events.room_for(6 * count)
+        self._events.size += 2 * c.narrow_words(self._phrased, count, room)
         return self._phrased[:count]
 
     def finish(self) -> bytes:
@@ -127,7 +85,7 @@ class EventEncoder:
         """Start the next chunk. Another thread may ask for this one's payload, before the next
         cut."""
         self._predictor.fill(0)
-        _clear_phrases(self._book.ctypes.data)
+        c.phrase_book_clear(self._book)
         self.words = 0
         taken = [(column, column.take()) for column in (self._events, *self._accesses)]
         return lambda: b"".join(column.compress(data) for column, data in taken)
@@ -137,8 +95,8 @@ class EventEncoder:
         if len(self._others) < count:
             self._others = np.empty(count, np.uint32)
         rooms = (surprises.room_for(12 * count), *(each.room_for(2 * count + 8) for each in rest))
-        out = Columns(self._others.ctypes.data, rooms)
-        _split(self._predictor.ctypes.data, words.ctypes.data, count, out)
+        out = c.Columns(self._others.ctypes.data, rooms)
+        c.split_accesses(self._predictor, words, count, out)
         for column, size in zip(self._accesses, out.sizes, strict=True):
             column.size += size
         return self._others[: out.event_words]
@@ -158,14 +116,13 @@ def decode_phrases(part: memoryview, buffers: chunks.Buffers) -> Words:
     """Take a chunk's first part. The words are in `buffers`."""
     halves = np.frombuffer(part, np.uint8)
     phrased = _room(buffers, "phrased", len(halves) // 2)
-    return _filled(phrased, _widen(halves.ctypes.data, len(phrased), phrased.ctypes.data))
+    return _filled(phrased, c.widen_words(halves, len(phrased), phrased))
 
 
 def spell_out(phrased: Words, buffers: chunks.Buffers, piece: int = PIECE_WORDS) -> Iterator[Words]:
     """Give a chunk's events with single blocks, in pieces. Each overwrites the last."""
-    speller, words = np.zeros(SPELLER_BYTES, np.uint8), _room(buffers, "events", piece)
-    given = (speller.ctypes.data, phrased.ctypes.data, len(phrased), words.ctypes.data, piece)
-    while count := _spell(*given):
+    speller, words = np.zeros(sizeof(c.Speller), np.uint8), _room(buffers, "events", piece)
+    while count := c.spell_phrases(speller, phrased, len(phrased), words, piece):
         yield _filled(words, count)
 
 
@@ -180,20 +137,20 @@ def decode_events(
     accesses = [np.frombuffer(each, np.uint8) for each in parts[1:]]
     if not accesses:
         return events
-    if len(accesses) != ACCESS_COLUMNS:
+    if len(accesses) != c.ACCESS_COLUMNS:
         raise DamagedEvents
-    if (count := len(events) + ACCESS_WORDS * len(accesses[1])) > MOST_WORDS:
+    if (count := len(events) + c.ACCESS_WORDS * len(accesses[1])) > MOST_WORDS:
         raise DamagedEvents
     words = _room(buffers, "merged", count)
-    predictor = np.zeros(PREDICTOR_BYTES, np.uint8)
+    predictor = np.zeros(sizeof(c.Predictor), np.uint8)
     starts, sizes = zip(*((each.ctypes.data, len(each)) for each in accesses), strict=True)
-    given = Columns(events.ctypes.data, starts, len(events), sizes)
+    given = c.Columns(events.ctypes.data, starts, len(events), sizes)
     ranges = tuple((each.start, each.stop - each.start) for each in _few(access_filter.ranges))
-    wanted = AccessFilterStruct(access_filter.stores_only, len(ranges), ranges)
-    return _filled(words, _merge(predictor.ctypes.data, given, wanted, words.ctypes.data, count))
+    wanted = c.AccessFilter(access_filter.stores_only, len(ranges), ranges)
+    return _filled(words, c.merge_accesses(predictor, given, wanted, words, count))
 
 
 def _few(ranges: Sequence[range]) -> Sequence[range]:
-    if len(ranges) <= MOST_RANGES:
+    if len(ranges) <= c.MOST_RANGES:
         return ranges
     return [range(min(each.start for each in ranges), max(each.stop for each in ranges))]

@@ -2,25 +2,25 @@
  * and tighter when it does not have to match their zeros. */
 #include "base/native.h"
 
-enum { TWO_HALVES = 0xe000, THREE_HALVES = 0xffff, GROUP = 32 };
+enum { TWO_HALVES = 0xe000, THREE_HALVES = 0xffff, RUN_WORDS = 32 };
 
 /* `out` must hold 3 * count half-words. Returns how many it got. */
 API size_t narrow_words(const uint32_t *restrict words, size_t count, uint16_t *restrict halves)
 {
     uint16_t *out = halves;
     for (const uint32_t *at = words, *end = words + count; at < end;) {
-        if (end - at >= GROUP) {
+        if (end - at >= RUN_WORDS) {
             uint32_t is_wide = 0;
-            for (int i = 0; i < GROUP; i++) {
+            for (int i = 0; i < RUN_WORDS; i++) {
                 is_wide |= at[i] >= TWO_HALVES;
                 out[i] = at[i];
             }
             if (!is_wide) {
-                at += GROUP, out += GROUP;
+                at += RUN_WORDS, out += RUN_WORDS;
                 continue;
             }
         }
-        for (const uint32_t *stop = at + MIN(end - at, GROUP); at < stop; at++) {
+        for (const uint32_t *stop = at + MIN(end - at, RUN_WORDS); at < stop; at++) {
             uint32_t high = *at >> 16;
             if (high >= THREE_HALVES - TWO_HALVES) {
                 *out++ = THREE_HALVES;
@@ -39,18 +39,18 @@ API ptrdiff_t widen_words(const uint16_t *restrict halves, size_t count, uint32_
 {
     uint32_t *out = words;
     for (const uint16_t *at = halves, *end = halves + count; at < end;) {
-        if (end - at >= GROUP) {
+        if (end - at >= RUN_WORDS) {
             uint16_t is_wide = 0;
-            for (int i = 0; i < GROUP; i++) {
+            for (int i = 0; i < RUN_WORDS; i++) {
                 is_wide |= at[i] >= TWO_HALVES;
                 out[i] = at[i];
             }
             if (!is_wide) {
-                at += GROUP, out += GROUP;
+                at += RUN_WORDS, out += RUN_WORDS;
                 continue;
             }
         }
-        for (const uint16_t *stop = at + MIN(end - at, GROUP); at < stop;) {
+        for (const uint16_t *stop = at + MIN(end - at, RUN_WORDS); at < stop;) {
             size_t size = 1 + (*at >= TWO_HALVES) + (*at == THREE_HALVES);
             if (size > (size_t)(end - at))
                 return -1;

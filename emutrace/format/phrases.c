@@ -5,7 +5,7 @@
 #include "base/native.h"
 #include "wire.h"
 
-enum { SLOT_BITS = 17, MOST_PROBES = 8, CHOICES = 16, GROUP = 32 };
+enum { SLOT_BITS = 17, MOST_PROBES = 8, CHOICES = 16, LOOKUPS = 32 };
 
 /* Odd, and with no pattern that small ids could cancel. */
 #define FACTOR(i)                                                                                  \
@@ -20,11 +20,6 @@ struct phrase_book {
     uint16_t slots[1 << SLOT_BITS];                /* by hash: 1 + a phrase's number */
     uint32_t count;
 };
-
-API size_t phrase_book_size(void)
-{
-    return sizeof(struct phrase_book);
-}
 
 API void phrase_book_clear(struct phrase_book *book)
 {
@@ -107,9 +102,9 @@ INLINE uint32_t *put_phrase(struct phrase_book *book, uint32_t slot, const uint3
 INLINE const uint32_t *put_group(struct phrase_book *book, const uint32_t *at, const uint32_t *end,
                                  uint32_t **out)
 {
-    uint32_t lengths[GROUP], slots[GROUP], count = 0;
+    uint32_t lengths[LOOKUPS], slots[LOOKUPS], count = 0;
     for (const uint32_t *next = at;
-         count < GROUP && end - next >= PHRASE_BLOCKS && !(*next & RECORD_FLAG); count++) {
+         count < LOOKUPS && end - next >= PHRASE_BLOCKS && !(*next & RECORD_FLAG); count++) {
         lengths[count] = choose_length(next);
         slots[count] = hash_of(next, lengths[count]);
         __builtin_prefetch(&book->slots[slots[count]]);
@@ -151,11 +146,6 @@ struct speller {
     uint32_t count;
     uint32_t headers[MOST_PHRASES]; /* where each phrase was defined */
 };
-
-API size_t speller_size(void)
-{
-    return sizeof(struct speller);
-}
 
 /* Undoes that for one chunk, a piece at a time, from a zeroed speller. `words` must have room for
  * any record. Returns how many it got: 0 at the end, and -1 at damage. */

@@ -10,7 +10,7 @@ from emutrace.arch import Exit, StackWrite
 from emutrace.arch.base import Crossing, Leaves, SyscallNumber, Trait
 from emutrace.engine import layouts
 from emutrace.engine.engine import Totals
-from emutrace.format import code, events, wire
+from emutrace.format import code, wire
 from emutrace.syscalls.effects import EffectKind
 from emutrace.syscalls.waits import Wait
 from emutrace.user import mailbox
@@ -92,7 +92,6 @@ def test_c_and_python_agree():
         "STACK_SWITCHED": StackWrite.SWITCH,
         "VERDICT_CONSTANT": StackWrite.CONSTANT,
         "VERDICT_SKIPS": StackWrite.SKIPS,
-        "ACCESS_WORDS": events.ACCESS_WORDS,
         **constants("EXEC_", mailbox.News),
         **constants("OBSTACLE_", mailbox.Obstacle),
         "LAUNCH_BYTES": mailbox.LAUNCH_BYTES,
