@@ -13,8 +13,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from emutrace.base.errors import EmutraceError
-from emutrace.provision.elf import read_elf
 from emutrace.provision.program import find_program
+from emutrace.symbols.elf import linkage_of
 
 STAGES = "/tmp/emutrace-check-{:04}"  # Not under TMPDIR, whose length varies.
 SYSTEM_FOLDERS = ("/bin/", "/sbin/", "/lib", "/usr/bin/", "/usr/sbin/", "/usr/lib", "/usr/share/")
@@ -97,7 +97,7 @@ def _copy(program: Path, tree: Path) -> Path:
 
 def _with_fixed_run_path(program: Path, origin: Path) -> bytes:
     """CMake and libtool link with the build's own folders, by their absolute paths."""
-    header, image = read_elf(program), program.read_bytes()
+    header, image = linkage_of(program), program.read_bytes()
     links = (origin / f".{n}" for n in itertools.count())
     for folders in (header.rpath, header.runpath):
         fixed = list(folders)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from emutrace.arch import ALL, Arch, by_name
 from emutrace.base.errors import EmutraceError, ProgramNotFound, ProgramNotRunnable
 from emutrace.base.text import shown_words
-from emutrace.provision import elf
+from emutrace.symbols import elf
 
 # Linux's limits: the bytes that it reads for a `#!` line, and the scripts in one chain.
 SHEBANG_BYTES = 256
@@ -54,10 +54,10 @@ def resolve_exec(
         located = locate(spelled)
         start = _read_start(located, label)
         if not start.startswith(b"#!"):
-            header = _read_executable(Path(located), start, label)
+            header, linkage = _read_executable(Path(located), start, label)
             found = _architecture(header, wanted, label)
             path = Path(located).absolute()
-            return Program(path, argv, found, header.loader, spelled, header.needed, first)
+            return Program(path, argv, found, linkage.loader, spelled, linkage.needed, first)
         interpreter = _parse_shebang(start, spelled)
         argv = (*interpreter, spelled, *argv[1:])
         label, spelled = f"{interpreter[0]} (the interpreter of {spelled})", interpreter[0]
@@ -121,14 +121,15 @@ def _parse_shebang(start: bytes, script: str) -> list[str]:
     return words
 
 
-def _read_executable(path: Path, start: bytes, label: str) -> elf.Elf:
+def _read_executable(path: Path, start: bytes, label: str) -> tuple[elf.Elf, elf.Linkage]:
     if not start.startswith(elf.MAGIC):
         raise ProgramNotRunnable(
             f"{label} is neither an ELF program nor a #! script: "
             "build it for Linux, or put its interpreter before it"
         )
     try:
-        header = elf.read_elf(path)
+        with elf.Elf.require(path) as header:
+            linkage = header.linkage()
     except elf.DamagedElf:
         raise ProgramNotRunnable(
             f"{label} is a truncated or damaged ELF file: build or copy it again"
@@ -139,22 +140,21 @@ def _read_executable(path: Path, start: bytes, label: str) -> elf.Elf:
         kind = "a core dump" if header.type == elf.ET_CORE else "an ELF file of unknown type"
         raise ProgramNotRunnable(f"{label} is {kind}: name an executable program")
     # Older linkers give every library an entry point, but never a loader to go with it.
-    if header.type == elf.ET_DYN and (not header.entry or (header.needed and not header.loader)):
+    if header.type == elf.ET_DYN and (not header.entry or (linkage.needed and not linkage.loader)):
         raise ProgramNotRunnable(f"{label} is a shared library: trace a program that uses it")
     _require_executable(path, label)
-    return header
+    return header, linkage
 
 
 def _architecture(header: elf.Elf, wanted: Arch | None, label: str) -> Arch:
-    found = next((arch for arch in ALL if header.is_for(arch)), None)
-    if found is None:
+    if (found := header.arch) is None:
         from elftools.elf.enums import ENUM_E_MACHINE
 
         names = (name for name, number in ENUM_E_MACHINE.items() if number == header.machine)
         machine = next(names, f"machine {header.machine}").removeprefix("EM_")
         raise ProgramNotRunnable(
-            f"{label} is for {header.bits}-bit {header.byte_order}-endian {machine}, which is not "
-            f"supported: build it for one of {', '.join(arch.name for arch in ALL)}"
+            f"{label} is for {8 * header.word}-bit {header.byte_order}-endian {machine}, which is "
+            f"not supported: build it for one of {', '.join(arch.name for arch in ALL)}"
         )
     if wanted and wanted is not found:
         raise EmutraceError(

@@ -12,8 +12,8 @@ from pathlib import Path
 from emutrace.arch import Arch
 from emutrace.base.errors import EmutraceError, ProgramNotFound
 from emutrace.provision import cache, remedies
-from emutrace.provision.elf import is_elf_for
 from emutrace.provision.program import Program
+from emutrace.symbols.elf import is_elf_for
 
 HOST = Path("/")
 

@@ -13,13 +13,13 @@ from pathlib import Path, PurePosixPath
 from typing import IO
 
 from emutrace.base.errors import EmutraceError
-from emutrace.provision import elf
 from emutrace.provision.guest_files import cpio
 from emutrace.provision.qemu.search import Qemu
 from emutrace.provision.qemu.system import fetched_system_qemu, find_system_qemu
 from emutrace.provision.vm_arches import SUITES
 from emutrace.replay.bundle import LARGEST_LAST, read_bundle
 from emutrace.replay.manifest import BadBundle, Manifest
+from emutrace.symbols import elf
 from emutrace.symbols.kernel import Kernel
 from emutrace.vm.guest import Guest, copy_from
 from emutrace.vm.naming.known_files import FileSet

@@ -93,14 +93,14 @@ def _riscv(code: bytes) -> _Decoded:
 
 
 # Compilers for the other machines write unwind records unless they are told not to.
-DECODERS: dict[str, Callable[[bytes], _Decoded]] = {
-    "EM_AARCH64": _aarch64,
-    "EM_ARM": _arm,
-    "EM_RISCV": _riscv,
+DECODERS: dict[int, Callable[[bytes], _Decoded]] = {
+    183: _aarch64,
+    40: _arm,
+    243: _riscv,
 }
 
 
-def piece_starts(machine: str, code: bytes) -> list[int]:
+def piece_starts(machine: int, code: bytes) -> list[int]:
     """Give offsets, in order. The first is 0."""
     if machine not in DECODERS or len(code) < 4:
         return [0]

@@ -7,9 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain
 from pathlib import Path
 
-from elftools.elf.constants import SH_FLAGS
-
-from emutrace.symbols.elf import Elf, c_string
+from emutrace.symbols.elf import SHF_COMPRESSED, Elf, c_string
 
 DEBUG_FOLDER = "usr/lib/debug"
 MAX_MINI_DEBUG_INFO = 1 << 28
@@ -19,7 +17,7 @@ CHUNK = 1 << 22
 def split_debug_file(elf: Elf, path: Path, roots: Sequence[Path]) -> Elf | None:
     """By build id or debug link. A file from another build is passed over."""
     link = elf.contents(elf.section(b".gnu_debuglink"))
-    checksum = int.from_bytes(link[-4:], "little" if elf.order == "<" else "big")
+    checksum = int.from_bytes(link[-4:], elf.byte_order)
 
     def matches(other: Elf) -> bool:
         if not other.section(b".symtab", b".debug_info", b".zdebug_info"):
@@ -72,7 +70,7 @@ def _is_laid_out_alike(elf: Elf, other: Elf) -> bool:
 
 def _is_repacked(debug: Elf) -> bool:
     """Packagers compress a debug file, or run dwz on it, after the link has got its checksum."""
-    is_compressed = any(each.flags & SH_FLAGS.SHF_COMPRESSED for each in debug.sections)
+    is_compressed = any(each.flags & SHF_COMPRESSED for each in debug.sections)
     return is_compressed or bool(_shared_link(debug)[1] or debug.section(b".zdebug_info"))
 
 

@@ -8,12 +8,10 @@ from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
-from elftools.elf.constants import P_FLAGS
-from elftools.elf.enums import ENUM_D_TAG
 
 from emutrace.base.text import from_guest
 from emutrace.symbols.cursor import Cursor
-from emutrace.symbols.elf import Elf, c_string
+from emutrace.symbols.elf import DT_RELA, DT_RELASZ, PF_W, Elf, c_string
 from emutrace.symbols.model import DAMAGE, MAX_INLINE_DEPTH, NO_LIMIT, Function, Source, Span
 from emutrace.symbols.stubs import is_stub_name
 
@@ -49,7 +47,7 @@ def go_table(elf: Elf) -> "GoTable | None":
     """Other linkers merge the table's section into their own, so it is found by its header."""
     if elf.sections and not elf.section(*GO_SECTIONS):
         return None
-    data = [(s.address, elf.read(s.offset, s.size)) for s in elf.loads if s.flags & P_FLAGS.PF_W]
+    data = [(s.address, elf.read(s.offset, s.size)) for s in elf.loads if s.flags & PF_W]
     if not elf.sections and not any(BUILD_INFO_MARK in contents for _, contents in data):
         return None
     for address in _table_candidates(elf):
@@ -74,9 +72,7 @@ def _module_descriptor(elf: Elf, data: list[tuple[int, bytes]], table: int) -> l
     """The words of runtime.moduledata, which begins with pointers to the table and its names."""
     word = elf.order + elf.word_format
     names = table + Cursor(elf.loaded(table, 64), elf.order, 8 + 3 * elf.word).unsigned(elf.word)
-    relocations = elf.loaded(
-        elf.dynamic.get(ENUM_D_TAG["DT_RELA"], -1), elf.dynamic.get(ENUM_D_TAG["DT_RELASZ"], 0)
-    )
+    relocations = elf.loaded(elf.dynamic.get(DT_RELA, -1), elf.dynamic.get(DT_RELASZ, 0))
     places, _, addends = np.frombuffer(relocations, word).reshape(-1, 3).T
     for address, contents in data:
         skip = -address % elf.word

@@ -3,7 +3,7 @@
 import os
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, suppress
 from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Protocol
@@ -14,7 +14,7 @@ from emutrace.symbols.cache import Cache
 from emutrace.symbols.debug_files import mini_debug_info, shared_debug_file, split_debug_file
 from emutrace.symbols.dwarf.reader import DwarfReader
 from emutrace.symbols.dwarf.units import debug_section
-from emutrace.symbols.elf import Elf
+from emutrace.symbols.elf import SHT_NOBITS, Elf
 from emutrace.symbols.go import GoTable, go_table
 from emutrace.symbols.ifuncs import ifunc_targets, taken_by
 from emutrace.symbols.model import DAMAGE, NO_LIMIT, CompiledUnit, Function, Source, Span
@@ -25,7 +25,6 @@ from emutrace.symbols.unwind import ArmIndex, EhFrame
 from emutrace.symbols.variables import Variable, variables_in
 
 PAGE = 4096
-DT_TEXTREL = 22
 SPLIT_SIZES = range(512, 1 << 24)  # Less code without bounds is just what starts a program.
 
 
@@ -140,13 +139,13 @@ class Image:
     def may_hold(self, address: int, code: bytes | bytearray) -> bool:
         """A split debug file knows only where the code is."""
         sections = [each for each in self._elf.sections if each.is_code]
-        if sections and all(each.kind == "SHT_NOBITS" for each in sections):
+        if sections and all(each.kind == SHT_NOBITS for each in sections):
             return any(address in each for each in self._elf.code)
         return self._elf.loaded(address, len(code)) == code
 
     @property
     def has_text_relocations(self) -> bool:
-        return DT_TEXTREL in self._elf.dynamic
+        return self._elf.has_text_relocations
 
     @property
     def has_sources(self) -> bool:
@@ -221,4 +220,4 @@ class Image:
         return go_table(self._elf)
 
     def _keep(self, elf: Elf | None) -> Elf | None:
-        return self._open_files.enter_context(closing(elf)) if elf else None
+        return self._open_files.enter_context(elf) if elf else None

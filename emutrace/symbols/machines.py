@@ -73,28 +73,28 @@ _ARM_VENEERS = (
 _RISCV_SAVES = 0, rb"\x59\x71\x01\x43\x6e\xe4.{20,120}\x82\x82\xa2\x6d.{20,60}?\x82\x80"
 
 MACHINES = {
-    "EM_386": SymbolQuirks(
+    3: SymbolQuirks(
         stubs=(_RETPOLINE, _PC_THUNK),
         linkage=((0, rb"\xff[\x35\xb3]....\xff[\x25\xa3]...."),),
         far_branches=_x86_branches,
     ),
-    "EM_AARCH64": SymbolQuirks(
+    183: SymbolQuirks(
         stubs=_AARCH64_VENEERS,
         linkage=((12, rb"\x20\x02\x1f\xd6(?<=\xf9\x10..\x91....)"),),
         addresses_taken=_aarch64_addresses,
     ),
-    "EM_ARM": SymbolQuirks(1, _ARM_VENEERS, linkage=((2, rb"\x8f\xe2..\x8c\xe2..\xbc\xe5"),)),
-    "EM_RISCV": SymbolQuirks(
+    40: SymbolQuirks(1, _ARM_VENEERS, linkage=((2, rb"\x8f\xe2..\x8c\xe2..\xbc\xe5"),)),
+    243: SymbolQuirks(
         stubs=(_RISCV_SAVES,),
         has_records_in_stubs=True,
         linkage=((4, rb"\x03\x3e..\x67\x03\x0e\x00"),),
         addresses_taken=_riscv_addresses,
     ),
-    "EM_S390": SymbolQuirks(
+    22: SymbolQuirks(
         linkage=((6, rb"\xe3\x10\x10\x00\x00\x04\x07\xf1(\x0d\x10.{12})?"),),
         addresses_taken=_s390x_addresses,
     ),
-    "EM_X86_64": SymbolQuirks(
+    62: SymbolQuirks(
         stubs=(_RETPOLINE,),
         linkage=((0, rb"\xff\x35....\xf2?\xff\x25...."), (0, rb"\xff\x25....(\x66\x90|\x68.{9})")),
         addresses_taken=_x86_64_addresses,
@@ -103,5 +103,5 @@ MACHINES = {
 }
 
 
-def machine(name: str) -> SymbolQuirks:
+def machine(name: int) -> SymbolQuirks:
     return MACHINES.get(name, SymbolQuirks())

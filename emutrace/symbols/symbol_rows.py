@@ -4,9 +4,9 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
-from elftools.elf.enums import ENUM_D_TAG
 from numpy.typing import NDArray
 
+from emutrace.symbols import elf as tags
 from emutrace.symbols.cursor import Cursor
 from emutrace.symbols.elf import Elf
 from emutrace.symbols.machines import machine
@@ -51,42 +51,36 @@ NO_SYMBOLS = Symbols(np.empty(0, ROW), b"")
 
 
 def static_symbols(elf: Elf | None) -> Symbols:
-    return _from_section(elf, "SHT_SYMTAB", b"") if elf else NO_SYMBOLS
+    return _code_symbols(elf, *elf.symbol_table(tags.SHT_SYMTAB), b"") if elf else NO_SYMBOLS
 
 
 def dynamic_symbols(elf: Elf) -> Symbols:
-    symbols = _from_section(elf, "SHT_DYNSYM", elf.contents(elf.section(b".gnu.version")))
+    versions = elf.contents(elf.section(b".gnu.version"))
+    symbols = _code_symbols(elf, *elf.symbol_table(tags.SHT_DYNSYM), versions)
     if not len(symbols.rows):
         with suppress(*DAMAGE):
             return _from_dynamic_segment(elf)
     return symbols
 
 
-def _from_section(elf: Elf, kind: str, versions: bytes) -> Symbols:
-    table = next((section for section in elf.sections if section.kind == kind), None)
-    if table is None or table.link >= len(elf.sections):
-        return NO_SYMBOLS
-    return _code_symbols(elf, elf.contents(table), elf.contents(elf.sections[table.link]), versions)
-
-
 def _from_dynamic_segment(elf: Elf) -> Symbols:
-    def table(tag: str, size: int) -> bytes:
-        address = elf.dynamic.get(ENUM_D_TAG[tag])
+    def table(tag: int, size: int) -> bytes:
+        address = elf.dynamic.get(tag)
         return b"" if address is None else elf.loaded(address, size)
 
     count = _count_dynamic_symbols(elf)
     return _code_symbols(
         elf,
-        table("DT_SYMTAB", count * LAYOUTS[elf.word].itemsize),
-        table("DT_STRTAB", elf.dynamic[ENUM_D_TAG["DT_STRSZ"]]),
-        table("DT_VERSYM", count * 2),
+        table(tags.DT_SYMTAB, count * LAYOUTS[elf.word].itemsize),
+        table(tags.DT_STRTAB, elf.dynamic[tags.DT_STRSZ]),
+        table(tags.DT_VERSYM, count * 2),
     )
 
 
 def _count_dynamic_symbols(elf: Elf) -> int:
     """Without section headers, only a hash table tells how many symbols there are."""
-    if (address := elf.dynamic.get(ENUM_D_TAG["DT_GNU_HASH"])) is None:
-        header = elf.loaded(elf.dynamic[ENUM_D_TAG["DT_HASH"]], 8)
+    if (address := elf.dynamic.get(tags.DT_GNU_HASH)) is None:
+        header = elf.loaded(elf.dynamic[tags.DT_HASH], 8)
         return Cursor(header, elf.order, at=4).unsigned(4)
     table = Cursor(elf.loaded(address), elf.order)
     buckets, first, bloom_words, _ = table.unpack("IIII")
@@ -133,7 +127,7 @@ def _code_limits(elf: Elf) -> NDArray[np.uint64]:
     """By section index, where that section ends if it holds code, and otherwise zero."""
     limits = np.zeros(1 << 16, np.uint64)
     if not elf.sections:
-        limits[1:0xFF00] = NO_LIMIT
+        limits[1 : tags.SHN_LORESERVE] = NO_LIMIT
     for index, section in enumerate(elf.sections):
         if section.is_code:
             limits[index] = min(section.address + section.size, NO_LIMIT)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from emutrace.symbols.cursor import Cursor
-from emutrace.symbols.elf import Elf
+from emutrace.symbols.elf import PT_GNU_EH_FRAME, Elf
 from emutrace.symbols.machines import machine
 from emutrace.symbols.model import DAMAGE, NO_LIMIT, Function, Span
 
@@ -17,6 +17,7 @@ ULEB, SLEB, PC_RELATIVE = 1, 9, 0x10
 SEARCH_TABLE = b"\x03\x3b"  # A 32-bit count, then 32-bit offsets from the header.
 DEFINES_FRAME = range(0x0C, 0x11)  # DW_CFA_def_cfa up to DW_CFA_expression.
 CANNOT_UNWIND = 1
+PT_ARM_EXIDX = 0x70000001
 
 
 class Record(NamedTuple):
@@ -87,7 +88,7 @@ class EhFrame:
         return sorted(self._offsets)
 
     def _read_search_table(self) -> None:
-        if (segment := self._elf.segment("PT_GNU_EH_FRAME")) is None:
+        if (segment := self._elf.segment(PT_GNU_EH_FRAME)) is None:
             return
         header = Cursor(self._elf.read(segment.offset, segment.size), self._elf.order, at=4)
         frames = self._pointer(header, header.data[1], segment.address)
@@ -157,7 +158,7 @@ class ArmIndex:
     """The .ARM.exidx table, in which each entry holds up to the next."""
 
     def __init__(self, elf: Elf) -> None:
-        segment = elf.segment("PT_ARM_EXIDX")
+        segment = elf.segment(PT_ARM_EXIDX) if elf.machine == 40 else None
         data = elf.read(segment.offset, segment.size) if segment else b""
         table = np.frombuffer(data, elf.order + "i4", len(data) // 8 * 2).reshape(-1, 2)
         places = (segment.address & 0xFFFFFFFF if segment else 0) + 8 * np.arange(len(table))

@@ -16,9 +16,9 @@ from emutrace.base.text import shown_words
 from emutrace.capture.command import Command
 from emutrace.capture.drain import Drain
 from emutrace.provision import links
-from emutrace.provision.elf import is_elf_for
 from emutrace.provision.program import Program, resolve_exec
 from emutrace.provision.qemu.search import Qemu
+from emutrace.symbols.elf import is_elf_for
 from emutrace.user import host_processes, mailbox
 from emutrace.user.host_processes import HostProcess
 from emutrace.user.launcher import Launcher

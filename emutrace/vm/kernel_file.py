@@ -1,7 +1,7 @@
 """Notices a kernel's file that was cut short, which would boot into silence."""
 
 import struct
-from contextlib import closing, suppress
+from contextlib import suppress
 from pathlib import Path
 
 from emutrace.base.errors import EmutraceError
@@ -25,7 +25,7 @@ def require_whole_kernel(path: Path) -> None:
 
 def _stated_size(path: Path) -> int:
     if elf := Elf.open(path):
-        with closing(elf):
+        with elf:
             return max((each.offset + each.size for each in elf.loads), default=0)
     with path.open("rb") as file:
         head = file.read(HEADER_BYTES)

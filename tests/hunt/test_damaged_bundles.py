@@ -7,10 +7,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from emutrace.provision import elf
 from emutrace.provision.guest_files import cpio
 from emutrace.replay import bundle, unbundling
 from emutrace.replay.manifest import BadBundle
+from emutrace.symbols import elf
 from tests.fuzz.targets.bundle import HARDWARE, bundle_of
 from tests.support.caps import capped
 from tests.symbols.kernel.made_up import image

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from emutrace.base import native
 from emutrace.base.errors import EmutraceError
-from emutrace.provision.elf import DamagedElf, read_elf
 from emutrace.provision.qemu.search import PATIENCE_SECONDS, Qemu
+from emutrace.symbols.elf import DamagedElf, linkage_of
 
 UNWINDER = "libgcc_s.so.1"  # The C library opens it only when a thread exits.
 LISTED = re.compile(r"^\t(?:(\S+) => )?(/.*) \(0x[0-9a-f]+\)$", re.MULTILINE)
@@ -49,13 +49,13 @@ def copy_qemu(qemu: Qemu, folder: Path, seen_as: str) -> PortableQemu:
 def _dependencies(qemu: Qemu) -> tuple[Path, dict[str, Path]]:
     """Have QEMU's own loader list what it would load, as ldd does."""
     try:
-        named = read_elf(qemu.path).loader or ""
+        named = linkage_of(qemu.path).loader or ""
     except DamagedElf:
         raise EmutraceError(
             f"{qemu.path} is a script, which can't run in an image: give the emulator with --qemu"
         ) from None
     loader, *options = qemu.command[:-1] or (named,)
-    opened_later = " ".join((*read_elf(native.PLUGIN).needed, UNWINDER))
+    opened_later = " ".join((*linkage_of(native.PLUGIN).needed, UNWINDER))
     listing = subprocess.run(
         [loader, *options, "--list", qemu.path.resolve()],
         env={**os.environ, "LD_PRELOAD": opened_later},

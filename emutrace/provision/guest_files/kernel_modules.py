@@ -1,6 +1,5 @@
 """From names of kernel modules to their files and dependencies, in the order to load them."""
 
-import io
 import os
 import re
 from collections.abc import Iterable, Sequence
@@ -11,7 +10,8 @@ from pathlib import Path
 from emutrace.arch import Arch
 from emutrace.base.compression import decompressed, room_for
 from emutrace.base.errors import EmutraceError
-from emutrace.provision import cache, elf
+from emutrace.provision import cache
+from emutrace.symbols.elf import Elf
 
 SUFFIXES = (".ko", ".ko.xz", ".ko.zst", ".ko.gz")
 
@@ -31,7 +31,8 @@ class KernelModule:
         return self._image
 
     def is_for(self, arch: Arch) -> bool:
-        return elf.parse_elf(io.BytesIO(self._image)).is_for(arch)
+        elf = Elf.from_bytes(self._image)
+        return elf is not None and elf.arch == arch
 
     @cached_property
     def _image(self) -> bytes:
@@ -172,11 +173,8 @@ def _existing(stems: Iterable[Path]) -> Path | None:
 
 
 def _information(module: KernelModule, key: str) -> list[str]:
-    try:
-        section = elf.section_of(module.read(), ".modinfo")
-    except elf.DamagedElf:
-        section = None
-    if section is None:
+    elf = Elf.from_bytes(module.read())
+    if not elf or not (section := elf.contents(elf.section(b".modinfo"))):
         raise EmutraceError(f"{module.path} is no kernel module: give a .ko file")
     pairs = (os.fsdecode(field).partition("=") for field in section.split(b"\0"))
     return [value for name, _, value in pairs if name == key]

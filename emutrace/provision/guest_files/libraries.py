@@ -11,16 +11,17 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 
 from emutrace.arch import Arch
 from emutrace.base.errors import ProgramNotFound, ProgramNotRunnable
-from emutrace.provision import elf, remedies
+from emutrace.provision import remedies
 from emutrace.provision.guest_files import cpio
 from emutrace.provision.guest_files.file_tree import FileTree
 from emutrace.provision.links import resolve_under
 from emutrace.provision.sysroot import HOST
+from emutrace.symbols.elf import is_elf_for, linkage_of
 
 # glibc opens it by itself, to cancel a thread or to take a backtrace.
 UNWINDER = "libgcc_s.so.1"
@@ -52,7 +53,7 @@ class Linker:
         self._tree, self._arch, self._loader = tree, arch, loader
         # As under `run`, what a sysroot lacks comes from the host.
         self._roots = (sysroot, HOST) if sysroot else (HOST,)
-        self._headers: dict[Path, elf.Elf] = {}
+        self._linkage_of = cache(linkage_of)
         self._loader_file = tree.host_file(loader) or self._add_loader()
 
     def complete(self, program: Placed) -> None:
@@ -61,15 +62,15 @@ class Linker:
         pending: deque[tuple[Placed, Sequence[_Folder]]] = deque([(program, ())])
         while pending:
             user, inherited = pending.popleft()
-            header = self._header(user.host)
-            rpath = inherited if header.runpath else [*self._expand(header.rpath, user), *inherited]
+            links = self._linkage_of(user.host)
+            rpath = inherited if links.runpath else [*self._expand(links.rpath, user), *inherited]
             search = [
-                *(() if header.runpath else rpath),
+                *(() if links.runpath else rpath),
                 self._from_environment,
-                *self._expand(header.runpath, user),
+                *self._expand(links.runpath, user),
                 *self._system_folders,
             ]
-            for name in header.needed:
+            for name in links.needed:
                 if name not in loaded and not self._is_part_of_loader(name):
                     loaded.add(name)
                     library = self._bring(name, search) or self._bring_copied(name)
@@ -81,7 +82,7 @@ class Linker:
 
     def _add_loader(self) -> Path:
         for root in self._roots:
-            if elf.is_elf_for(file := resolve_under(root, self._loader), self._arch):
+            if is_elf_for(file := resolve_under(root, self._loader), self._arch):
                 self._tree.add(self._loader, cpio.regular_file(file, 0o755))
                 return file
         raise ProgramNotFound(
@@ -96,12 +97,12 @@ class Linker:
         for step in search:
             guest = posixpath.join(step.guest, name)
             present = self._tree.host_file(guest)
-            if present and elf.is_elf_for(present, self._arch):
+            if present and is_elf_for(present, self._arch):
                 return Placed(present, guest)
             for root, folder in step.sources:
                 path = posixpath.join(folder, name)
                 file = Path(path) if root == HOST else resolve_under(root, path)
-                if elf.is_elf_for(file, self._arch):
+                if is_elf_for(file, self._arch):
                     return self._place(file, guest)
         return None
 
@@ -109,7 +110,7 @@ class Linker:
         """Let `--copy libfoo.so` be enough, wherever it puts the file."""
         for path in sorted(self._tree.entries):
             file = self._tree.host_file(path) if posixpath.basename(path) == name else None
-            if file and elf.is_elf_for(file, self._arch):
+            if file and is_elf_for(file, self._arch):
                 return self._place(file, posixpath.join(self._built_in_folders[0], name))
         return None
 
@@ -172,11 +173,6 @@ class Linker:
 
     def _is_part_of_loader(self, name: str) -> bool:
         return self._is_musl and name.startswith("libc.")
-
-    def _header(self, file: Path) -> elf.Elf:
-        if file not in self._headers:
-            self._headers[file] = elf.read_elf(file)
-        return self._headers[file]
 
     def _missing(self, name: str, user: Placed) -> ProgramNotFound:
         advice = "add it with --copy, or name a folder that has it with --sysroot"

@@ -8,7 +8,6 @@ from pathlib import Path
 
 from emutrace.arch import Arch
 from emutrace.base.errors import EmutraceError, ProgramNotFound
-from emutrace.provision import elf
 from emutrace.provision.guest_files import cpio
 from emutrace.provision.guest_files.commands import Command, CommandPlacer
 from emutrace.provision.guest_files.copies import add_copy
@@ -19,6 +18,7 @@ from emutrace.provision.guest_files.libraries import Linker, Placed
 from emutrace.provision.program import Program
 from emutrace.provision.sysroot import find_sysroot
 from emutrace.provision.vm_arches import require_vm_arch, vm_arch
+from emutrace.symbols import elf
 
 
 @dataclass(frozen=True)
@@ -79,11 +79,9 @@ def _add_libraries(
             with suppress(EmutraceError):
                 script = placer.complete(path, label=str(file))
                 interpreters.append((script.program, script.program_path))
-        elif (header := elf.read_elf(file)).loader:
-            programs.append(
-                (Program(file, (), arch, header.loader, str(file), header.needed), path)
-            )
-        elif header.needed:
+        elif (links := elf.linkage_of(file)).loader:
+            programs.append((Program(file, (), arch, links.loader, str(file), links.needed), path))
+        elif links.needed:
             plugins.append(Placed(file, path))
 
     linkers: dict[str, Linker] = {}

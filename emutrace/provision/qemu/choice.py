@@ -3,7 +3,6 @@
 import re
 from contextlib import suppress
 
-from emutrace.provision.elf import DamagedElf, section_of
 from emutrace.provision.program import Program
 from emutrace.provision.qemu.search import (
     OLDEST_RELEASE,
@@ -13,6 +12,7 @@ from emutrace.provision.qemu.search import (
     fetched_qemu,
     probe,
 )
+from emutrace.symbols.elf import DamagedElf, Elf
 
 
 def qemu_for_program(program: Program, usual: Qemu) -> Qemu:
@@ -39,5 +39,6 @@ def _needs_other_addresses(program: Program) -> bool:
 def _has_newer_code(program: Program) -> bool:
     assert program.arch.newer_code
     section, pattern, alignment = program.arch.newer_code
-    contents = section_of(program.path.read_bytes(), section) or b""
+    with Elf.require(program.path) as elf:
+        contents = elf.contents(elf.section(section.encode()))
     return any(each.end() % alignment == 0 for each in re.finditer(pattern, contents, re.DOTALL))

@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 from emutrace.base import native
 from emutrace.base.output import keep_if_possible
-from emutrace.provision import cache, elf
+from emutrace.provision import cache
+from emutrace.symbols import elf
 
 
 class ProbeResult(NamedTuple):

@@ -15,8 +15,8 @@ from emutrace.base import native
 from emutrace.base.errors import EmutraceError
 from emutrace.base.text import from_guest
 from emutrace.provision import cache, remedies
-from emutrace.provision.elf import DamagedElf, read_elf
 from emutrace.provision.qemu.probe_cache import ProbeCache, ProbeResult
+from emutrace.symbols.elf import DamagedElf, linkage_of
 
 READY = "emutrace plugin ready"
 PATIENCE_SECONDS = 20
@@ -239,7 +239,7 @@ def commands_for(path: Path) -> list[tuple[str, ...]]:
     if tree is None:
         return [(str(path),)]
     try:
-        loader = read_elf(path).loader or ""
+        loader = linkage_of(path).loader or ""
     except DamagedElf:
         raise NoUsableQemu(f"{path} is damaged") from None
     own_loader, host_loader = tree / loader.lstrip("/"), Path(loader)

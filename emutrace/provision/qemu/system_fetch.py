@@ -9,10 +9,10 @@ from pathlib import Path
 from emutrace.base.errors import EmutraceError
 from emutrace.provision import cache, remedies
 from emutrace.provision.debian import Archive, Unpacker
-from emutrace.provision.elf import read_elf
 from emutrace.provision.fetch import Progress, fetch_once, to_stderr
 from emutrace.provision.relocate import relocate
 from emutrace.provision.vm_arches import VM_ARCHES, packages_for, require_suite
+from emutrace.symbols.elf import linkage_of
 
 DEFAULT_SUITE = "bookworm"
 FIRMWARE_FOLDER = "usr/share/qemu"
@@ -59,7 +59,7 @@ def _packages(archive: Archive, emulators: list[str]) -> list[str]:
 
 def _keep_emulators(unpacked: Path, draft: Path) -> None:
     emulators = [Path("usr/bin", f"qemu-system-{arch.qemu}") for arch in VM_ARCHES]
-    loader = Path((read_elf(unpacked / emulators[0]).loader or "").lstrip("/"))
+    loader = Path((linkage_of(unpacked / emulators[0]).loader or "").lstrip("/"))
     triplet = (unpacked / loader).resolve().parent.name
     libraries = Path("usr/lib", triplet)
     modules = [
@@ -70,13 +70,13 @@ def _keep_emulators(unpacked: Path, draft: Path) -> None:
     pending = [loader.name, *IMPLIED_LIBRARIES]
     for path in (*emulators, *modules):
         _keep(unpacked / path, draft / path)
-        pending += read_elf(draft / path).needed
+        pending += linkage_of(draft / path).needed
     while pending:
         name = pending.pop()
         if not (kept := draft / libraries / name).exists():
             places = (unpacked / top / triplet / name for top in ("usr/lib", "lib"))
             _keep(next(filter(Path.exists, places), unpacked / libraries / name), kept)
-            pending += read_elf(kept).needed
+            pending += linkage_of(kept).needed
     (draft / loader).parent.mkdir(parents=True, exist_ok=True)
     (draft / loader).symlink_to(os.path.relpath(libraries / loader.name, loader.parent))
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from emutrace.base.compression import MAX_SIZE, decompressed, is_compressed, room_for
 from emutrace.base.errors import EmutraceError
-from emutrace.symbols.elf import Elf
+from emutrace.symbols.elf import PT_NOTE, Elf
 from emutrace.symbols.kernel import landmarks
 from emutrace.symbols.kernel.machines import IMAGE_MAGIC_OFFSET, MACHINES, X86_64, traits
 from emutrace.symbols.kernel.memory import Memory, flattened, linked
@@ -76,18 +76,14 @@ def _from_plain(data: bytes, path: Path, room: int) -> Unwrapped | None:
 
 
 def _from_elf(elf: Elf, path: Path) -> Unwrapped:
-    machine, flat = machine_of(elf), flattened(elf)
+    machine, flat = elf.machine, flattened(elf)
     if (release := landmarks.release_in(flat.data)) is None:
         raise no_kernel(path)
     found = Unwrapped(machine, linked(flat.data, machine, flat.base), release, elf)
     if traits(machine).image_magic:
         return replace(found, boot_copy=flat.data)
-    notes = (elf.read(s.offset, min(s.size, MAX_SIZE)) for s in elf.segments if s.kind == "PT_NOTE")
+    notes = (elf.read(s.offset, min(s.size, MAX_SIZE)) for s in elf.segments if s.kind == PT_NOTE)
     return replace(found, is_bootable=machine != X86_64 or any(map(PVH_NOTE.search, notes)))
-
-
-def machine_of(elf: Elf) -> int:
-    return int.from_bytes(elf.read(18, 2), "little" if elf.order == "<" else "big")
 
 
 def _from_bzimage(data: bytes, path: Path, room: int) -> Unwrapped:

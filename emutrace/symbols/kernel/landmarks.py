@@ -1,11 +1,10 @@
 """What can be recognized in a kernel's bytes without any symbol."""
 
 import re
-import struct
+
+from emutrace.symbols.elf import ET_DYN, MAGIC, Elf
 
 PAGE = 4096
-ELF_MAGIC = b"\x7fELF"
-SHARED_OBJECT = 3
 MAX_VDSO = 1 << 20
 BANNER = re.compile(rb"Linux version (\d+\.\d[!-~]{0,64}) \([^\0\n]{1,1024}\n")
 BUILD_ID_NOTE = re.compile(rb"\x04\0\0\0([\x08-\x20])\0\0\0\x03\0\0\0GNU\0")
@@ -23,7 +22,7 @@ def banners_in(data: bytes) -> set[bytes]:
 
 def build_id_in(data: bytes) -> str | None:
     for note in BUILD_ID_NOTE.finditer(data):
-        if not data.startswith(ELF_MAGIC, note.start() - note.start() % PAGE):  # Else a vDSO's.
+        if not data.startswith(MAGIC, note.start() - note.start() % PAGE):  # Else a vDSO's.
             return data[note.end() : note.end() + note[1][0]].hex()
     return None
 
@@ -31,9 +30,8 @@ def build_id_in(data: bytes) -> str | None:
 def vdso_in(data: bytes, machine: int) -> bytes:
     """The 64-bit one, whole: it starts a page, and ends with its section headers."""
     for at in range(0, len(data) - PAGE, PAGE):
-        if data.startswith(ELF_MAGIC + b"\2\1", at):
-            kind, its_machine, table, row, rows = struct.unpack_from("<16xHH20xQ10xHH", data, at)
-            file = data[at : at + min(table + row * rows, MAX_VDSO)]
-            if (kind, its_machine) == (SHARED_OBJECT, machine) and b"linux-vdso.so" in file:
+        if data.startswith(MAGIC + b"\2\1", at) and (elf := Elf.from_bytes(data[at : at + PAGE])):
+            file = data[at : at + min(elf.section_table_end, MAX_VDSO)]
+            if (elf.type, elf.machine) == (ET_DYN, machine) and b"linux-vdso.so" in file:
                 return file
     return b""

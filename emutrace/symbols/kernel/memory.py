@@ -3,13 +3,12 @@
 from typing import NamedTuple
 
 import numpy as np
-from elftools.elf.constants import SH_FLAGS
 from numpy.typing import NDArray
 
 from emutrace.arch import KERNEL_HALF
 from emutrace.base.compression import MAX_SIZE
 from emutrace.base.limits import ALLOWANCE
-from emutrace.symbols.elf import Elf
+from emutrace.symbols.elf import SHF_ALLOC, SHT_NOBITS, Elf
 from emutrace.symbols.kernel.machines import ADDRESS_SPACE, HUGE_PAGE, traits
 
 Words = NDArray[np.uint64]
@@ -34,7 +33,7 @@ def flattened(elf: Elf) -> Memory:
     pieces = [
         (s.address, s.offset, s.size)
         for s in elf.sections
-        if s.flags & SH_FLAGS.SHF_ALLOC and s.kind != "SHT_NOBITS"
+        if s.flags & SHF_ALLOC and s.kind != SHT_NOBITS
     ] or [(s.address, s.offset, s.size) for s in elf.loads]
     pieces = sorted(piece for piece in pieces if piece[0] and piece[2])
     pieces = [piece for piece in pieces if piece[0] >= KERNEL_HALF] or pieces

@@ -13,7 +13,7 @@ from emutrace.symbols.elf import Elf
 from emutrace.symbols.kernel import landmarks
 from emutrace.symbols.kernel.btf import btf_types
 from emutrace.symbols.kernel.dwarf_types import dwarf_types
-from emutrace.symbols.kernel.formats import Unwrapped, machine_of, unwrap
+from emutrace.symbols.kernel.formats import Unwrapped, unwrap
 from emutrace.symbols.kernel.functions import FEATURE_TESTS, FunctionTable
 from emutrace.symbols.kernel.kallsyms import kallsyms_in
 from emutrace.symbols.kernel.layouts import STRUCT, Layout, LayoutTable, Member, Types
@@ -118,7 +118,7 @@ def survey(image: Path, vmlinux: Path | None) -> Survey:
 
 def _opened(path: Path, files: ExitStack) -> Elf | bytes:
     if elf := Elf.open(path):
-        return files.enter_context(closing(elf))
+        return files.enter_context(elf)
     try:
         with closing(OpenFile(path)) as file:
             return file.read(0, MAX_SIZE)
@@ -133,7 +133,7 @@ def _matching_vmlinux(
     elf = _opened(path, files)
     if not isinstance(elf, Elf):
         raise EmutraceError(f"{path} is no ELF file: give the vmlinux at the top of the build tree")
-    memory, is_same = kernel.memory, machine_of(elf) == kernel.machine
+    memory, is_same = kernel.memory, elf.machine == kernel.machine
     if memory.data and kernel.build_id and elf.build_id:
         is_same &= kernel.build_id == elf.build_id
     elif memory.data:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from emutrace.symbols.elf import Elf, c_string
+from emutrace.symbols.elf import SHT_SYMTAB, Elf, c_string
 from emutrace.symbols.symbol_rows import FILE, LAYOUTS
 
 SECTION = 3
@@ -41,11 +41,7 @@ def symbols_of(elf: Elf | None) -> list[Symbol]:
     """Without sizes, so that names are the same as from kallsyms, which has none."""
     if elf is None or (elf.word, elf.order) != (8, "<"):
         return []
-    table = next((section for section in elf.sections if section.kind == "SHT_SYMTAB"), None)
-    if table is None or table.link >= len(elf.sections):
-        return []
-    symbols = elf_symbols(elf.contents(table), elf.contents(elf.sections[table.link]))
-    return [Symbol(*symbol[:3]) for symbol in symbols]
+    return [Symbol(*symbol[:3]) for symbol in elf_symbols(*elf.symbol_table(SHT_SYMTAB))]
 
 
 class Strings:

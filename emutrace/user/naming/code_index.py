@@ -6,7 +6,6 @@ from collections.abc import Collection, Iterator
 from typing import Any
 
 import numpy as np
-from elftools.elf.constants import P_FLAGS
 from numpy.typing import NDArray
 
 from emutrace.symbols.elf import Elf
@@ -60,7 +59,7 @@ class CodeIndex:
     def _sample(self, file: HeldFile) -> Iterator[tuple[NDArray[Any], NDArray[Any]]]:
         elf = Elf.read_by(file.read)
         for load in elf.loads if elf else ():
-            if load.flags & P_FLAGS.PF_X:
+            if load.is_code:
                 start = load.offset - load.offset % SAMPLE
                 data = file.read(start, load.offset + load.size - start)
                 stride = next(stride for size, stride in STRIDES if len(data) <= size)

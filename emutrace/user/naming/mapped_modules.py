@@ -11,10 +11,10 @@ from typing import NamedTuple
 from emutrace import symbols
 from emutrace.arch import Arch
 from emutrace.capture.modules import Modules, OpenModule
+from emutrace.symbols.elf import MAGIC, Elf
 from emutrace.user.naming.held_files import HeldFile
 
 PAGE = 4096
-DT_TEXTREL, DT_FLAGS, DF_TEXTREL = 22, 30, 4
 LONGEST_SEARCH = 256 << 20  # Back through an archive, for the start of a library.
 
 
@@ -62,19 +62,17 @@ class MappedModules:
         }
 
     def _find_part(self, file: HeldFile, offset: int, arch: Arch, sysroot: Path | None) -> Part:
-        from emutrace.symbols.elf import Elf  # It loads while QEMU starts.
-
         page = offset - offset % PAGE
         for origin in chain([0], range(page, max(page - LONGEST_SEARCH, 0), -PAGE)):
-            if file.read(origin, 4) != b"\x7fELF":
+            if file.read(origin, 4) != MAGIC:
                 continue
             read, path = partial(_read_from, file, origin), self._on_host(file.path)
             elf = Elf.read_by(read, path, f"{file.identity}-{origin:x}")
             ends = (origin + each.offset + each.size for each in (elf.loads if elf else ()))
             if elf and offset < (end := max(ends, default=0)):
                 image = symbols.Image(elf, path, self._modules.debug_roots(sysroot))
-                relocates = DT_TEXTREL in elf.dynamic or elf.dynamic.get(DT_FLAGS, 0) & DF_TEXTREL
-                return Part(origin, end, self._module_for(file, origin, image, arch), relocates > 0)
+                module = self._module_for(file, origin, image, arch)
+                return Part(origin, end, module, elf.has_text_relocations)
         return Part(0, file.size, self._module_for(file, 0, None, arch))
 
     def _module_for(

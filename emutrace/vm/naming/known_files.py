@@ -6,13 +6,12 @@ So names need nothing of the kernel's memory management, and hold across fork, e
 import io
 import zlib
 from collections.abc import Iterator, Sequence
-from contextlib import closing, suppress
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from elftools.elf.constants import P_FLAGS
 from numpy.typing import NDArray
 
 from emutrace.base.output import keep_if_possible
@@ -81,8 +80,8 @@ class KnownFiles:
 
 def _code_pages(path: Path) -> Iterator[tuple[FilePage, bytes]]:
     if elf := Elf.open(path):
-        with closing(elf):
-            for load in (each for each in elf.loads if each.flags & P_FLAGS.PF_X):
+        with elf:
+            for load in (each for each in elf.loads if each.is_code):
                 for offset in range(load.offset // PAGE * PAGE, load.offset + load.size, PAGE):
                     if not (content := elf.read(offset, PAGE)):
                         break

@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from elftools.elf.constants import P_FLAGS, SH_FLAGS
 from numpy.typing import NDArray
 
+from emutrace.symbols import elf as tags
 from emutrace.symbols.elf import Elf, Section, Segment
 from emutrace.symbols.symbol_rows import dynamic_symbols, static_symbols
 
@@ -134,12 +134,10 @@ class Firmware:
     def _code(self) -> list[tuple[int, Bytes, bool]]:
         """Addresses, bytes, and whether they may be written."""
         elf = self._elf
-        sections = [each for each in elf.sections if each.is_code and each.kind != "SHT_NOBITS"]
+        sections = [each for each in elf.sections if each.is_code and each.kind != tags.SHT_NOBITS]
         parts: list[tuple[Section | Segment, int]]
-        parts = [(each, each.flags & SH_FLAGS.SHF_WRITE) for each in sections]
-        parts = parts or [
-            (each, each.flags & P_FLAGS.PF_W) for each in elf.loads if each.flags & P_FLAGS.PF_X
-        ]
+        parts = [(each, each.flags & tags.SHF_WRITE) for each in sections]
+        parts = parts or [(each, each.flags & tags.PF_W) for each in elf.loads if each.is_code]
         return [
             (each.address, np.frombuffer(elf.read(each.offset, each.size), np.uint8), bool(writes))
             for each, writes in parts
@@ -166,10 +164,10 @@ class Firmware:
         """The words that the file asks to have fixed up."""
         elf, places = self._elf, [np.empty(0, np.uint64)]
         for each in elf.sections:
-            if each.kind in ("SHT_REL", "SHT_RELA") and each.flags & SH_FLAGS.SHF_ALLOC:
+            if each.kind in (tags.SHT_REL, tags.SHT_RELA) and each.flags & tags.SHF_ALLOC:
                 data = elf.contents(each)
                 words = np.frombuffer(data, elf.order + elf.word_format, len(data) // elf.word)
-                places.append(words[:: 2 + (each.kind == "SHT_RELA")].astype(np.uint64))
+                places.append(words[:: 2 + (each.kind == tags.SHT_RELA)].astype(np.uint64))
         return np.concatenate(places)
 
 

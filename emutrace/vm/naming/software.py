@@ -15,7 +15,7 @@ from emutrace.capture.modules import OpenModule
 from emutrace.capture.session import Session
 from emutrace.format import wire
 from emutrace.format.code import NAMED_SYSCALLS, STAND_IN_NAMES, Function, Module
-from emutrace.provision.elf import is_elf_for
+from emutrace.symbols.elf import is_elf_for
 from emutrace.symbols.kernel import Kernel, LoadedModule, ModuleFinder
 from emutrace.syscalls.tables import narrow_of
 from emutrace.vm.naming import hooks

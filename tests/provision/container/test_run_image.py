@@ -17,9 +17,9 @@ from emutrace.capture.request import RunRequest
 from emutrace.provision.cache import MANIFEST
 from emutrace.provision.container import open_image
 from emutrace.provision.container.config import go_name
-from emutrace.provision.elf import read_elf
 from emutrace.provision.fetch import fetch_sysroot
 from emutrace.provision.qemu.search import fetched_tree_of, find_qemu
+from emutrace.symbols.elf import linkage_of
 from emutrace.user.launchers import open_launcher
 from tests.support import EMUTRACE, calls, cli
 from tests.support.images import file, folder, member, program, saved, symlink, tar
@@ -196,7 +196,7 @@ def test_a_qemu_with_libraries_of_its_own_works_inside(static, new_qemu):
 def test_a_fetched_qemu_takes_its_own_loader_along(run, errands):
     """The tree is laid out as `fetch qemu` does it, with a mark on the end of its loader."""
     usable = find_qemu(by_name("aarch64")).path
-    named = read_elf(usable).loader
+    named = linkage_of(usable).loader
     qemu, loader = Path("tree/usr/bin", usable.name), Path(f"tree{named}")
     if source := fetched_tree_of(usable):  # As on Debian 13, which lacks that one's libraries.
         named = f"{source}{named}"
