@@ -4,15 +4,11 @@
  * in /dev/shm, survives fork and exec, and vanishes with its last user. */
 #pragma once
 
-#include <linux/futex.h>
 #include <pthread.h>
-#include <stdatomic.h>
-#include <stdbool.h>
-#include <sys/syscall.h>
 #include <time.h>
-#include <unistd.h>
 
 #include "effects.h"
+#include "lifeline.h"
 #include "mailbox.h"
 #include "wire.h"
 
@@ -48,8 +44,7 @@ enum reply { REPLY_AWAITED, REPLY_DONE, REPLY_SEND };
 struct slot {
     struct ring events;
     struct ring code;
-    /* Robust, and held for life, so the kernel tells when the thread is gone, however it went. */
-    pthread_mutex_t owner CACHE_LINE;
+    struct lifeline owner CACHE_LINE;
     _Atomic uint32_t state CACHE_LINE;
     _Atomic uint32_t must_join; /* another thread ended */
     _Atomic uint32_t ending;    /* END_* */
@@ -292,7 +287,7 @@ struct system {
 
 struct arena {
     uint64_t magic;
-    pthread_mutex_t controller; /* robust, and held while the controller drains */
+    struct lifeline controller; /* held while it drains */
     _Atomic uint32_t detached;  /* nobody drains any more: run on untraced */
     _Atomic uint32_t doorbell;
     _Atomic uint32_t slots_used; /* no slot from here on was ever claimed */
@@ -306,27 +301,6 @@ struct arena {
     struct system system CACHE_LINE;
     struct slot slots[ARENA_SLOTS];
 };
-
-static inline void hold_for_life(pthread_mutex_t *mutex)
-{
-    pthread_mutexattr_t attributes;
-    pthread_mutexattr_init(&attributes);
-    pthread_mutexattr_setpshared(&attributes, PTHREAD_PROCESS_SHARED);
-    pthread_mutexattr_setrobust(&attributes, PTHREAD_MUTEX_ROBUST);
-    pthread_mutex_init(mutex, &attributes);
-    pthread_mutex_lock(mutex);
-}
-
-static inline void rename_owner(pthread_mutex_t *mutex, uint32_t tid)
-{
-    __atomic_store_n(&mutex->__data.__lock, tid, __ATOMIC_SEQ_CST);
-}
-
-/* Reads the lock word that the kernel marks; trying the lock would put it on our robust list. */
-static inline bool owner_is_gone(pthread_mutex_t *mutex)
-{
-    return __atomic_load_n(&mutex->__data.__lock, __ATOMIC_SEQ_CST) & FUTEX_OWNER_DIED;
-}
 
 static inline uint64_t host_time(void)
 {

@@ -35,7 +35,7 @@ bool arena_attach(int id, unsigned guest_index)
 
 bool controller_is_listening(void)
 {
-    if (owner_is_gone(&arena->controller))
+    if (holder_is_gone(&arena->controller))
         arena->detached = true;
     return !arena->detached;
 }
@@ -70,7 +70,7 @@ static struct slot *claim_slot(void)
 
 static void take_ownership(struct slot *slot)
 {
-    hold_for_life(&slot->owner);
+    hold_lifeline(&slot->owner, &self.lifelines);
     rewind_ring(&slot->events);
     rewind_ring(&slot->code);
     slot->must_join = slot->ending = 0;
@@ -82,7 +82,7 @@ static void take_ownership(struct slot *slot)
 static bool has_slot_to_free(void)
 {
     for (struct slot *slot = arena->slots; slot < arena->slots + ARENA_SLOTS; slot++)
-        if (slot->state == SLOT_LIVE && owner_is_gone(&slot->owner))
+        if (slot->state == SLOT_LIVE && holder_is_gone(&slot->owner))
             return true;
     return false;
 }

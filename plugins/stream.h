@@ -16,6 +16,7 @@ struct stream {
     struct slot *slot; /* until it is opened, and once detached: a slot with no room */
     void *registers;   /* QEMU's register file for this vCPU, if it was found */
     const struct guest *narrow; /* while we deal with a 32-bit program in a machine */
+    struct robust_list_head lifelines;
     uint64_t paused_sp;
     uint32_t sample;   /* STACK_* reasons to record the stack pointer before the next block */
     uint32_t zeroing;  /* an instruction whose stores are still to be recorded (accesses.c) */

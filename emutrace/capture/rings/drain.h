@@ -40,8 +40,11 @@ struct drain {
     uint64_t horizon;  /* pieces stamped from here on wait for the next round */
     uint64_t damages;
     uint64_t last_safe_note; /* after a lost one, blocks would get the wrong ids */
+    pthread_t keeper;        /* of the controller's lifeline */
+    pthread_barrier_t with_keeper;
+    struct robust_list_head lifelines;
     /* What the arena's header must still say. */
-    pthread_mutex_t controller;
+    struct lifeline controller;
     uint32_t detached, slots_used;
     struct source sources[ARENA_SLOTS];
     VECTOR(uint32_t) waiting; /* sources with something to give in this round */

@@ -1,5 +1,6 @@
 /* Lays the arena out, and checks that it stays so. */
 #include <errno.h>
+#include <signal.h>
 #include <sys/shm.h>
 
 #include "drain.h"
@@ -41,24 +42,48 @@ static size_t lay_out(struct drain *drain)
     return offset;
 }
 
-/* The thread that opens a drain must close it, and outlive it. NULL sets errno. */
+/* A thread of its own holds our lifeline, since the caller's may have robust mutexes. */
+static void *keep_lifeline(void *data)
+{
+    struct drain *drain = data;
+    hold_lifeline(&drain->arena->controller, &drain->lifelines);
+    drain->controller = drain->arena->controller;
+    pthread_barrier_wait(&drain->with_keeper); /* in drain_open */
+    pthread_barrier_wait(&drain->with_keeper); /* in drain_close */
+    return NULL;
+}
+
+static int start_keeper(struct drain *drain)
+{
+    pthread_attr_t small;
+    pthread_attr_init(&small);
+    pthread_attr_setstacksize(&small, 1 << 20); /* The default follows `ulimit -s`. */
+    sigset_t all, mask;
+    sigfillset(&all);
+    pthread_barrier_init(&drain->with_keeper, NULL, 2);
+    pthread_sigmask(SIG_SETMASK, &all, &mask);
+    int error = pthread_create(&drain->keeper, &small, keep_lifeline, drain);
+    pthread_sigmask(SIG_SETMASK, &mask, NULL);
+    return error;
+}
+
+/* NULL sets errno. */
 API struct drain *drain_open(void)
 {
     struct drain *drain = checked(calloc(1, sizeof *drain));
     drain->id = shmget(IPC_PRIVATE, lay_out(drain), 0600 | SHM_NORESERVE);
-    void *memory = drain->id < 0 ? (void *)-1 : shmat(drain->id, NULL, 0);
-    int error = errno;
+    drain->arena = drain->id < 0 ? (void *)-1 : shmat(drain->id, NULL, 0);
+    int error = drain->arena == (void *)-1 ? errno : start_keeper(drain);
     shmctl(drain->id, IPC_RMID, NULL);
-    if (memory == (void *)-1) {
+    if (error) {
+        shmdt(drain->arena);
         free(drain);
         errno = error;
         return NULL;
     }
-    drain->arena = memory;
     drain->stream = UINT32_MAX;
     lay_out(drain);
-    hold_for_life(&drain->arena->controller);
-    drain->controller = drain->arena->controller;
+    pthread_barrier_wait(&drain->with_keeper);
     drain->last_safe_note = UINT64_MAX;
     drain->arena->magic = ARENA_MAGIC;
     return drain;
@@ -66,7 +91,9 @@ API struct drain *drain_open(void)
 
 static bool has_controller(const struct drain *drain)
 {
-    return !memcmp(&drain->arena->controller, &drain->controller, sizeof drain->controller);
+    const struct lifeline *found = &drain->arena->controller;
+    return found->holder == drain->controller.holder &&
+           found->link.next == drain->controller.link.next;
 }
 
 /* Guests that still run go on untraced. */
@@ -78,8 +105,8 @@ API void drain_detach(struct drain *drain)
 API void drain_close(struct drain *drain)
 {
     drain_detach(drain);
-    drain->arena->controller = drain->controller; /* Unlocking follows pointers in it. */
-    pthread_mutex_unlock(&drain->arena->controller);
+    pthread_barrier_wait(&drain->with_keeper);
+    pthread_join(drain->keeper, NULL);
     shmdt(drain->arena);
     free(drain->waiting.items);
     free(drain->tables.items);
@@ -117,11 +144,11 @@ static bool has_layout(const struct drain *drain, const struct reader *reader)
            ring->words == reader->size && ring->tail == reader->tail;
 }
 
-/* A lock holds a thread's id, until the kernel puts its mark there instead. */
+/* A lifeline holds a thread's id, until the kernel puts its mark there instead. */
 static bool has_owner(const struct slot *slot)
 {
     enum { LARGEST_TID = 1 << 22 };
-    uint32_t word = __atomic_load_n(&slot->owner.__data.__lock, __ATOMIC_SEQ_CST);
+    uint32_t word = slot->owner.holder ^ FUTEX_WAITERS;
     return word == FUTEX_OWNER_DIED || (word > 0 && word <= LARGEST_TID);
 }
 

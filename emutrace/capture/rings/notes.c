@@ -47,7 +47,7 @@ API const uint32_t *drain_begin(struct drain *drain, size_t *words)
         if (!source->is_live)
             source->process_image = arena->slots[index].process_image;
         source->is_live = true;
-        source->is_dead = source->is_dead || owner_is_gone(&arena->slots[index].owner);
+        source->is_dead = source->is_dead || holder_is_gone(&arena->slots[index].owner);
         find_head(drain, &source->events);
         if (source->is_dead || source->events.tail != source->events.head)
             PUSH(drain->waiting) = index;

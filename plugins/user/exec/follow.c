@@ -163,9 +163,9 @@ static void take_standby(struct exec *it)
 static int exec(int folder, const char *path, const void *arguments, const void *variables,
                 int flags)
 {
-    rename_owner(&self.slot->owner, getpid());
+    set_holder(&self.slot->owner, getpid());
     host_exec(folder, path, arguments, variables, flags);
-    rename_owner(&self.slot->owner, self.slot->tid);
+    set_holder(&self.slot->owner, self.slot->tid);
     return errno;
 }
 

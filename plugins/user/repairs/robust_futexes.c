@@ -1,7 +1,7 @@
 /* QEMU has no robust futexes, so a mutex whose owner died stays locked for ever.
  *
  * When a thread exits, we mark its locks. For a whole process, which SIGKILL may end, only the
- * kernel can. So where a guest's list looks like the host's, we hang it on the end of ours. */
+ * kernel can. So where a guest's list looks like ours, we hang it on the end of that. */
 #include "common/accesses.h"
 #include "common/translation.h"
 #include "qemu/guest_memory.h"
@@ -12,22 +12,19 @@
 enum { NEXT, LOCK_OFFSET };
 
 static __thread uint64_t head;
-static __thread struct __pthread_internal_list *own_end;
 
+/* The slot's lifeline is the first that a thread holds, and so the last on its list. */
 static void hang_on_own_list(uint64_t list)
 {
-    struct __pthread_internal_list **last = &self.slot->owner.__data.__list.__next;
-    own_end = own_end ?: *last;
-    *last = list ? (void *)list : own_end;
+    self.slot->owner.link.next = list ? (void *)list : &self.lifelines.list;
 }
 
 static bool kernel_can_read(uint64_t list)
 {
-    const int64_t HOSTS_OFFSET = -(int64_t)offsetof(pthread_mutex_t, __data.__list.__next);
     int64_t offset = 0;
     guest_read(list + sizeof offset, &offset, sizeof offset);
     return self.traced && guest->word_size == sizeof offset && !guest_base &&
-           offset == HOSTS_OFFSET;
+           offset == LINK_TO_HOLDER;
 }
 
 /* Otherwise the refusal stands, and C libraries offer no robust mutex between processes. */
@@ -64,7 +61,7 @@ void release_robust_futexes(void)
     uint64_t offset, entry;
     if (!guest_word(head, LOCK_OFFSET, &offset) || !guest_word(head, NEXT, &entry))
         return;
-    if (own_end && self.traced)
+    if (self.traced)
         hang_on_own_list(0);
     for (uint64_t count = 0, next; count < ROBUST_LIST_LIMIT; count++, entry = next) {
         entry &= ~1ull; /* It tells of priority inheritance. */

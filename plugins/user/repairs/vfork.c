@@ -25,8 +25,7 @@ enum { MOST_PAGES = 1 << 15, FRAME_BYTES = 8 * PAGE, PATIENCE_MS = 100 };
 #define LARGEST_RANGE (16ull << 30)
 
 struct handover {
-    pthread_mutex_t child; /* held for life, which an exec ends too */
-    _Atomic uint32_t has_child;
+    struct lifeline child;  /* An exec ends it too. */
     _Atomic uint32_t asked; /* the witness is to complete so many pages, plus one */
     _Atomic uint32_t count;
     /* The parent then takes only the caller's frames, which are all that a posix_spawn needs. */
@@ -166,11 +165,10 @@ static bool is_alive(pid_t child)
 
 static void wait_for(pid_t child, struct handover *handover)
 {
-    while (!handover->has_child && is_alive(child))
-        futex_wait(&handover->has_child, false, PATIENCE_MS);
-    if (handover->has_child) {
-        pthread_mutex_lock(&handover->child);
-        pthread_mutex_unlock(&handover->child);
+    for (uint32_t seen; (seen = handover->child.holder) || is_alive(child);) {
+        if (holder_is_gone(&handover->child))
+            break;
+        futex_wait(&handover->child.holder, seen, PATIENCE_MS);
     }
     write_stamp(0);
     write_event(REC_AWAIT, CHANNEL_PROCESS, &(uint64_t){child}, sizeof(uint64_t));
@@ -244,9 +242,7 @@ static void after_fork(struct call *call)
         as_child = vfork.shares_memory ? vfork : as_parent;
     }
     if (vfork.handover && call->result == 0) {
-        hold_for_life(&vfork.handover->child);
-        vfork.handover->has_child = true;
-        futex_wake(&vfork.handover->has_child);
+        hold_lifeline(&vfork.handover->child, &self.lifelines);
         start_witness(call);
     } else if (vfork.handover) {
         if (call->result > 0)
