@@ -20,8 +20,7 @@ from emutrace.syscalls.signatures import Catalog
 
 OUTPUT = Path(syscalls.__file__).parent
 
-# The folder of each one's headers. Debian's for i386 is not named after its toolchain's triplet.
-GUESTS = {each.name: each.triplet for each in arch.ALL} | {"i386": "i386-linux-gnu"}
+GUESTS = {each.name: each.multiarch or each.triplet for each in arch.ALL}  # Folders of headers.
 
 HEADERS = """
     linux/version.h asm/unistd.h linux/errno.h linux/fcntl.h linux/signal.h linux/mman.h linux/fs.h

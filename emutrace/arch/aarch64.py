@@ -1,14 +1,19 @@
 """64-bit Arm."""
 
+import struct
+from collections.abc import Iterator
+
 from emutrace.arch.base import (
     NO_EFFECT,
     AccessQuirks,
     Arch,
     Crossing,
+    DebianPackages,
     Effect,
     Exit,
     Grammar,
     InstructionSet,
+    KernelQuirks,
     Leaves,
     Narrow,
     NewerCode,
@@ -16,10 +21,13 @@ from emutrace.arch.base import (
     SavedRegisters,
     StackWrite,
     Switches,
+    SymbolQuirks,
     SyscallAbi,
     SyscallNumber,
     SystemAbi,
+    Transfers,
     signed,
+    split,
 )
 
 SP = 31
@@ -67,6 +75,7 @@ STACK_WRITES = (
 )
 
 MACHINE = SystemAbi(
+    packages=DebianPackages("linux-image-cloud-arm64", "qemu-system-arm"),
     board="virt",
     cpu="cortex-a57",
     console="ttyAMA0",
@@ -132,11 +141,51 @@ SWITCHES = Switches(
     ),
 )
 
+
+def _addresses_taken(code: bytes, address: int) -> Iterator[int]:
+    pages = {}
+    for index, (word,) in enumerate(struct.iter_unpack("<I", code[: len(code) & ~3])):
+        if word & 0x9F000000 == 0x90000000:  # adrp
+            distance = signed(word >> 3 & 0x1FFFFC | word >> 29 & 3, 21)
+            pages[word & 31] = ((address + 4 * index >> 12) + distance) << 12
+        elif word & 0xFFC00000 == 0x91000000 and word >> 5 & 31 in pages:  # add xN, xM, #n
+            yield pages[word >> 5 & 31] + (word >> 10 & 0xFFF)
+
+
+def _transfers(code: bytes) -> Transfers:
+    offsets, word, _ = split(code)
+    frees = (word & 0xFFE003E0 == 0xA8C003E0) | (word & 0xFF8003FF == 0x910003FF)  # ldp, add sp
+    return Transfers(offsets, 4 * signed(word, 26), word >> 26 == 37, word >> 26 == 5, frees)
+
+
+SYMBOLS = SymbolQuirks(
+    stub_names=(
+        rb"__erratum_\d+_veneer_\d+|e843419@.+",  # GNU ld
+        rb"__AArch64\w{1,20}Thunk_.*|__CortexA\d+_[0-9A-F]+",  # lld
+    ),
+    stubs=(
+        (8, rb"\x00\x02\x1f\xd6(?<=[\x90\xb0\xd0\xf0]\x10..\x91....)"),  # adrp, add, br x16
+        (0, rb"\x90\0\0\x58\x11\0\0\x10\x10\x02\x11\x8b\x00\x02\x1f\xd6"),  # ldr, adr, add, br x16
+        (0, rb"\x50\0\0\x58\x00\x02\x1f\xd6"),  # ldr, br x16
+    ),
+    linkage=((12, rb"\x20\x02\x1f\xd6(?<=\xf9\x10..\x91....)"),),
+    addresses_taken=_addresses_taken,
+    transfers=_transfers,
+)
+KERNEL = KernelQuirks(
+    image_magic=b"ARM\x64",
+    relative_relocation=1027,
+    usual_base=0xFFFF_8000_8000_0000,
+    slide_step=64 << 10,  # The low bits follow where the firmware put the kernel.
+    module_plt=rb"...[\x90\xb0\xd0\xf0]\x10..\x91\x00\x02\x1f\xd6",  # adrp, add, br x16
+)
+
 ARCH = Arch(
     name="aarch64",
     aliases=("arm64", "armv8"),
     qemu="aarch64",
     debian="arm64",
+    docker="arm64",
     triplet="aarch64-linux-gnu",
     steady_cpu="cortex-a57",
     elf_machine=183,
@@ -145,7 +194,9 @@ ARCH = Arch(
     instruction_sets=(InstructionSet(classify, STACK_WRITES, "ARM64", GRAMMAR, links),),
     syscall_abi=SYSCALL_ABI,
     trap=rb"..\0\0",
+    exchange="cas|stl?x[rp]",
     switches=SWITCHES,
+    symbols=SYMBOLS,
     return_slot=0,
     signal_register=-31,
     goroutine_register=-3,
@@ -156,4 +207,6 @@ ARCH = Arch(
     newer_code=NEWER_CODE,
     machine=MACHINE,
     quirks=QUIRKS,
+    kernel=KERNEL,
+    docker_variant="v8",
 )

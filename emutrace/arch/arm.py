@@ -10,8 +10,12 @@ from emutrace.arch.base import (
     Pattern,
     StackWrite,
     Switches,
+    SymbolQuirks,
     SyscallAbi,
     SyscallNumber,
+    Transfers,
+    signed,
+    split,
 )
 
 SP, LR, PC = 13, 14, 15
@@ -205,11 +209,47 @@ SWITCHES = Switches(
     ),
 )
 
+
+def _transfers(code: bytes) -> Transfers:
+    offsets, word, _ = split(code)
+    if (word >> 28 == 14).mean() > 0.5:  # Most of A32 has no condition.
+        calls, jumps = word >> 24 == 0xEB, word >> 24 == 0xEA
+        frees = word & 0xFFFFC000 == 0xE8BD4000  # pop {..., lr}
+        return Transfers(offsets, 8 + 4 * signed(word, 24), calls, jumps, frees)
+    offsets, word, _ = split(code, lambda half: half >= ARCH.long_prefix)
+    first, second = word & 0xFFFF, word >> 16
+    # No function is so far that the second half's two bits of the distance matter.
+    far = signed(first << 12 & 0x7FF000 | second << 1 & 0xFFE, 23)
+    is_far, is_near = first >> 11 == 0x1E, first >> 11 == 0x1C
+    return Transfers(
+        offsets,
+        4 + is_near * signed(first << 1, 12) + ~is_near * far,
+        is_far & (second >> 11 == 0x1F),
+        is_far & (second >> 11 == 0x17) | is_near,
+        (first == 0xE8BD) & (second >> 14 == 1),
+    )
+
+
+SYMBOLS = SymbolQuirks(
+    mode_bits=1,
+    stub_names=(rb"__.+_from_(thumb|arm)", rb"__(ARM|Thumb)\w{1,20}Thunk_.*"),  # GNU ld's, lld's
+    stubs=(
+        (0, rb"\x04\xf0\x1f\xe5"),  # ldr pc, [pc, #-4]
+        (0, rb"\x5f\xf8\x00\xf0"),  # The same in Thumb.
+        (0, rb"\x78\x47(\xc0\x46|\xfd\xe7)(...\xea)?"),  # bx pc, and perhaps a branch
+        (1, rb"\xc0\x9f\xe5(\x0c\xf0\x8f\xe0|(\x0c\xc0\x8f\xe0)?\x1c\xff\x2f\xe1)"),  # Through ip.
+    ),
+    linkage=((2, rb"\x8f\xe2..\x8c\xe2..\xbc\xe5"),),
+    transfers=_transfers,
+    unwind_index=0x70000001,
+)
+
 ARCH = Arch(
     name="arm",
     aliases=("armhf", "armv7", "armv7l", "arm32", "arm/v7", "thumb"),
     qemu="arm",
     debian="armhf",
+    docker="arm",
     triplet="arm-linux-gnueabihf",
     steady_cpu="cortex-a15",
     elf_machine=40,
@@ -221,10 +261,13 @@ ARCH = Arch(
     ),
     syscall_abi=SYSCALL_ABI,
     trap=rb".\xde|[\xf0-\xff](..\xe7|\xf7.[\xa0-\xaf])",
+    exchange="st[rl]ex",
     switches=SWITCHES,
+    symbols=SYMBOLS,
     return_slot=0,
     signal_register=-13,
     goroutine_register=-3,
     aligns_pairs=True,
     long_prefix=0xE800,
+    docker_variant="v7",
 )

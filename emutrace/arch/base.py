@@ -1,11 +1,20 @@
 """What emutrace needs to know about a guest architecture."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from enum import IntEnum, IntFlag
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
+
+    Numbers = NDArray[np.int64]
+    Choice = NDArray[np.bool_]
+Number = TypeVar("Number", int, "Numbers")
 
 KERNEL_HALF = 1 << 63  # From this address on, on every machine.
+HUGE_PAGE = 2 << 20  # Kernels are linked at a multiple of this.
 
 
 class Exit(IntEnum):
@@ -47,7 +56,7 @@ class Pattern(NamedTuple):
 
 
 class Grammar(NamedTuple):
-    """A regular expression for each kinds.Kind, in their order. It matches at the start of
+    """A regular expression for each InstructionClass, in their order. It matches at the start of
     Capstone's "mnemonic operands", or of "? HEX" for what Capstone can't decode."""
 
     branch: str
@@ -129,9 +138,20 @@ class Narrow(NamedTuple):
     pc_register: int = 0  # If they have registers of their own, at the start of QEMU's file.
 
 
+class DebianPackages(NamedTuple):
+    """What is fetched for a machine."""
+
+    kernel: str  # The metapackage that depends on a suite's newest kernel.
+    emulator: str
+    firmware: tuple[str, ...] = ()  # Patterns for the names of the files to keep.
+    bookworm_emulator: str | None = None
+    suites_without_kernel: tuple[str, ...] = ()
+
+
 class SystemAbi(NamedTuple):
     """The privileged side of an architecture. A register is its index among the general ones."""
 
+    packages: DebianPackages
     board: str
     cpu: str
     console: str
@@ -168,9 +188,6 @@ class AccessQuirks(NamedTuple):
     red_zone: int = 0  # What a signal's frame spares below the stack pointer.
 
 
-NO_QUIRKS = AccessQuirks()
-
-
 class NewerCode(NamedTuple):
     """How to tell from a program's file that it has instructions that QEMU 7.2 lacks."""
 
@@ -197,12 +214,57 @@ class Switches(NamedTuple):
     goroutine_offset: int = 0  # If not 0, the goroutine is so far from where its register points.
 
 
+class Transfers(NamedTuple):
+    """The direct calls and jumps in some code, as arrays with a row for each instruction."""
+
+    offsets: "Numbers"
+    distances: "Numbers"
+    calls: "Choice"
+    jumps: "Choice"  # Those without a condition.
+    frees_frame: "Choice"
+
+
+class SymbolQuirks(NamedTuple):
+    """What naming a file's code needs to know."""
+
+    mode_bits: int = 0  # Bits of a function's address that select its instruction set.
+    stub_names: tuple[bytes, ...] = ()  # Regular expressions.
+    # Patterns for stubs that lost their names, and for linkage tables that lost their sections.
+    # Each starts with fixed bytes, which makes it quick to find, so many bytes into the stub.
+    stubs: tuple[tuple[int, bytes], ...] = ()
+    linkage: tuple[tuple[int, bytes], ...] = ()
+    has_records_in_stubs: bool = False  # An unwind record may begin within one of those patterns.
+    # The addresses that some code at an address loads into registers; a few may be false.
+    addresses_taken: Callable[[bytes, int], Iterator[int]] | None = None
+    # Likewise the targets of its conditional branches that can reach a cold part.
+    far_branches: Callable[[bytes, int], Iterator[int]] | None = None
+    # For code without unwind records, which compilers for some machines leave out by default.
+    transfers: Callable[[bytes], Transfers] | None = None
+    unwind_index: int | None = None  # The type of the segment that holds a table like .ARM.exidx.
+
+
+class KernelQuirks(NamedTuple):
+    """What reading a Linux kernel's file needs to know."""
+
+    image_magic: bytes | None = None  # In the header of a flat Image.
+    needs_pvh: bool = False  # QEMU boots a vmlinux only if it has that entry point.
+    relative_relocation: int | None = None
+    usual_base: int = KERNEL_HALF  # Assumed when the file does not tell.
+    lowest_address: int = KERNEL_HALF  # At which the kernel runs once its mappings are set up.
+    slide_step: int = HUGE_PAGE
+    module_plt: bytes | None = None  # A pattern for one entry.
+
+
+NO_ACCESS_QUIRKS, NO_KERNEL_QUIRKS = AccessQuirks(), KernelQuirks()
+
+
 @dataclass(frozen=True)
 class Arch:
     name: str
     aliases: tuple[str, ...]
     qemu: str  # The suffix of its emulators: qemu-aarch64.
     debian: str  # Debian's name for it.
+    docker: str  # The name in a container image, which is Go's.
     triplet: str  # The GNU triplet of its cross toolchain.
     steady_cpu: str  # A model whose features don't change with the release of QEMU.
     elf_machine: int
@@ -211,10 +273,14 @@ class Arch:
     instruction_sets: tuple[InstructionSet, ...]
     syscall_abi: SyscallAbi
     trap: bytes  # A regular expression for the instructions that are meant to be illegal.
+    exchange: str  # Likewise for the text of those that store only if a comparison holds.
     switches: Switches
+    symbols: SymbolQuirks
     return_slot: int  # The bytes that a call pushes.
     signal_register: int  # Where a handler gets its signal number, in registers from the SP.
     goroutine_register: int = 0  # Where Go keeps the running one, likewise.
+    docker_variant: str = ""  # The one that a plain `docker pull` gets.
+    multiarch: str | None = None  # Debian's folder for its files, if that is not the triplet.
     traits: Trait = Trait.NONE
     mmap_is_indirect: bool = False  # Its arguments are in memory.
     aligns_pairs: bool = False  # A syscall's 64-bit argument starts at an even register.
@@ -225,10 +291,29 @@ class Arch:
     tsan_base: int = 0  # The same for ThreadSanitizer and MemorySanitizer.
     newer_code: NewerCode | None = None
     machine: SystemAbi | None = None  # Without one, only its programs can be traced.
-    quirks: AccessQuirks = NO_QUIRKS
+    quirks: AccessQuirks = NO_ACCESS_QUIRKS
+    kernel: KernelQuirks = NO_KERNEL_QUIRKS
 
 
-def signed(value: int, bits: int) -> int:
+def signed(value: Number, bits: int) -> Number:
     """Read the low bits of value as a two's complement number."""
     sign = 1 << bits - 1
     return (value & sign - 1) - (value & sign)
+
+
+def split(
+    code: bytes, is_long: "Callable[[Numbers], Choice] | None" = None
+) -> tuple["Numbers", "Numbers", "Numbers"]:
+    """Give each instruction's offset, its first four bytes as little-endian, and the next one's.
+
+    All have four bytes, unless `is_long` tells by a first half which do: the others have two."""
+    import numpy as np
+
+    size = 2 if is_long else 4
+    words = np.frombuffer(code, f"<u{size}", len(code) // size).astype(np.int64)
+    index = np.arange(len(words))
+    if is_long:  # Any half that does not look like the start of a long one ends an instruction.
+        run = np.maximum.accumulate(np.where(np.roll(is_long(words), 1) & (index > 0), 0, index))
+        index = index[(index - run) % 2 == 0]
+        words = (words | np.roll(words, -1) << 16)[index]
+    return size * index, words, np.roll(words, -1)

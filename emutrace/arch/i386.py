@@ -1,7 +1,15 @@
 """32-bit x86."""
 
-from emutrace.arch.base import Arch, Leaves, Switches, SyscallAbi, SyscallNumber, Trait
-from emutrace.arch.x86_64 import SET_32
+from emutrace.arch.base import (
+    Arch,
+    Leaves,
+    Switches,
+    SymbolQuirks,
+    SyscallAbi,
+    SyscallNumber,
+    Trait,
+)
+from emutrace.arch.x86_64 import RETPOLINE, SET_32, far_branches
 
 SYSCALL_ABI = SyscallAbi(
     instructions=((0xFFFFFFFF, 0x80CD, SyscallNumber.IN_REGISTER),),
@@ -24,11 +32,20 @@ SWITCHES = Switches(
     goroutine_offset=-4,
 )
 
+PC_THUNK = 2, rb"\x24\xc3(?<=\x8b[\x04\x0c\x14\x1c\x2c\x34\x3c]..)"
+SYMBOLS = SymbolQuirks(
+    stub_names=(rb"__(x86|i686)\.get_pc_thunk\.\w+",),
+    stubs=(RETPOLINE, PC_THUNK),
+    linkage=((0, rb"\xff[\x35\xb3]....\xff[\x25\xa3]...."),),
+    far_branches=far_branches,
+)
+
 ARCH = Arch(
     name="i386",
     aliases=("i686", "x86", "386", "i586", "ia32"),
     qemu="i386",
     debian="i386",
+    docker="386",
     triplet="i686-linux-gnu",
     steady_cpu="Nehalem",
     elf_machine=3,
@@ -38,9 +55,12 @@ ARCH = Arch(
     syscall_abi=SYSCALL_ABI,
     trap=rb"\x67?\x0f[\x0b\xb9\xff]",
     traits=Trait.X86_HANDLERS | Trait.SEGMENTS,
+    exchange="(lock )?cmpxchg",
     switches=SWITCHES,
+    symbols=SYMBOLS,
     return_slot=4,
     signal_register=-4,
     goroutine_register=-3,
     mmap_is_indirect=True,
+    multiarch="i386-linux-gnu",
 )

@@ -9,8 +9,6 @@ from emutrace.arch import by_name
 from emutrace.arch.base import InstructionSet
 
 BATCH = 256
-# What stores only if a comparison holds, on any architecture.
-EXCHANGE = re.compile(r"(lock )?cmpxchg|cas|stl?x[rp]|st[rl]ex|sc\.|amocas|cd?s[gy]? ")
 _CONSTANT = re.compile(r"0x[0-9a-f]+")
 
 

@@ -1,24 +1,32 @@
 """64-bit RISC-V."""
 
+import struct
+from collections.abc import Iterator
+
 from emutrace.arch.base import (
     AccessQuirks,
     Arch,
     Crossing,
+    DebianPackages,
     Effect,
     Exit,
     Grammar,
     InstructionSet,
+    KernelQuirks,
     Leaves,
     NewerCode,
     Pattern,
     SavedRegisters,
     StackWrite,
     Switches,
+    SymbolQuirks,
     SyscallAbi,
     SyscallNumber,
     SystemAbi,
     Trait,
+    Transfers,
     signed,
+    split,
 )
 
 RA, T0 = 1, 5  # The two link registers; t0 serves the save and restore millicode.
@@ -76,6 +84,13 @@ STACK_WRITES = (
 )
 
 MACHINE = SystemAbi(
+    packages=DebianPackages(
+        "linux-image-riscv64",
+        "qemu-system-riscv",
+        firmware=("opensbi-riscv64-*.bin",),
+        bookworm_emulator="qemu-system-misc",
+        suites_without_kernel=("bookworm",),
+    ),
     board="virt",
     cpu="rv64",
     console="ttyS0",
@@ -144,11 +159,55 @@ SWITCHES = Switches(
     ),
 )
 
+
+def _addresses_taken(code: bytes, address: int) -> Iterator[int]:
+    for at in range(0, len(code) - 7, 2):
+        high, low = struct.unpack_from("<II", code, at)
+        if high & 0x7F == 0x17 and low & 0xF807F == 0x13 | (high >> 7 & 31) << 15:  # auipc, addi
+            yield address + at + signed(high & 0xFFFFF000, 32) + signed(low >> 20, 12)
+
+
+def _transfers(code: bytes) -> Transfers:
+    offsets, word, following = split(code, lambda half: half & 3 == 3)
+    low, after = word & 0xFFFF, following & 0xFFFFF
+    jal = word >> 11 & 0x100000 | word & 0xFF000 | word >> 9 & 0x800 | word >> 20 & 0x7FE
+    c_j = low >> 1 & 0xB40 | low << 2 & 0x400 | low << 1 & 0x80 | low << 3 & 0x20
+    c_j |= low >> 7 & 0x10 | low >> 2 & 0xE
+    pair = signed(word & 0xFFFFF000, 32) + signed(following >> 20, 12)  # auipc, jalr
+    is_jal, is_c_j = low & 0x7F == 0x6F, low & 0xE003 == 0xA001
+    far_call = (low & 0xFFF == 0x097) & (after == 0x080E7)
+    far_jump = (low & 0xFFF == 0x317) & (after == 0x30067)
+    return Transfers(
+        offsets,
+        is_jal * signed(jal, 21) + is_c_j * signed(c_j, 12) + (far_call | far_jump) * pair,
+        (low & 0xFFF == 0x0EF) | far_call,
+        (low & 0xFFF == 0x06F) | is_c_j | far_jump,
+        (low & 0xFF83 == 0x6101) | (low & 0xFF83 == 0x0101) | (word & 0x800FFFFF == 0x10113),
+    )
+
+
+SYMBOLS = SymbolQuirks(
+    stub_names=(rb"__riscv_(save|restore)_\d+",),
+    # libgcc's routines that save registers end in `jr t0`, and those that restore follow them.
+    stubs=((0, rb"\x59\x71\x01\x43\x6e\xe4.{20,120}\x82\x82\xa2\x6d.{20,60}?\x82\x80"),),
+    has_records_in_stubs=True,
+    linkage=((4, rb"\x03\x3e..\x67\x03\x0e\x00"),),
+    addresses_taken=_addresses_taken,
+    transfers=_transfers,
+)
+KERNEL = KernelQuirks(
+    image_magic=b"RSC\x05",
+    relative_relocation=3,
+    usual_base=0xFFFF_FFFF_8000_0000,
+    module_plt=rb"\x97...\x03\xb3..\x67\x00\x03\x00",  # auipc t0; ld t1, (t0); jr t1
+)
+
 ARCH = Arch(
     name="riscv64",
     aliases=("rv64", "riscv", "riscv64gc"),
     qemu="riscv64",
     debian="riscv64",
+    docker="riscv64",
     triplet="riscv64-linux-gnu",
     steady_cpu="sifive-u54",
     elf_machine=243,
@@ -158,7 +217,9 @@ ARCH = Arch(
     syscall_abi=SYSCALL_ABI,
     trap=rb"\0\0|\x73\x10\0\xc0",
     traits=Trait.NO_RESTORER,
+    exchange=r"sc\.|amocas",
     switches=SWITCHES,
+    symbols=SYMBOLS,
     return_slot=0,
     signal_register=8,
     goroutine_register=25,
@@ -166,4 +227,5 @@ ARCH = Arch(
     newer_code=NEWER_CODE,
     machine=MACHINE,
     quirks=QUIRKS,
+    kernel=KERNEL,
 )

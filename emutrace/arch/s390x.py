@@ -1,5 +1,7 @@
 """64-bit IBM Z. The stack pointer is r15, and r14 holds the return address."""
 
+from collections.abc import Iterator
+
 from emutrace.arch.base import (
     AccessQuirks,
     Arch,
@@ -11,6 +13,7 @@ from emutrace.arch.base import (
     Pattern,
     StackWrite,
     Switches,
+    SymbolQuirks,
     SyscallAbi,
     SyscallNumber,
     Trait,
@@ -114,11 +117,25 @@ SWITCHES = Switches(
     scratch=160,
 )
 
+
+def _addresses_taken(code: bytes, address: int) -> Iterator[int]:
+    for at in range(0, len(code) - 5, 2):
+        if code[at] == 0xC0 and not code[at + 1] & 0xF:  # larl
+            yield address + at + 2 * int.from_bytes(code[at + 2 : at + 6], "big", signed=True)
+
+
+SYMBOLS = SymbolQuirks(
+    stub_names=(rb"__s390_indirect_jump\w*",),
+    linkage=((6, rb"\xe3\x10\x10\x00\x00\x04\x07\xf1(\x0d\x10.{12})?"),),
+    addresses_taken=_addresses_taken,
+)
+
 ARCH = Arch(
     name="s390x",
     aliases=("zarch",),
     qemu="s390x",
     debian="s390x",
+    docker="s390x",
     triplet="s390x-linux-gnu",
     steady_cpu="qemu",
     elf_machine=22,
@@ -128,7 +145,9 @@ ARCH = Arch(
     syscall_abi=SYSCALL_ABI,
     trap=rb"\0",
     traits=Trait.CLONE_STACK_FIRST,
+    exchange="cd?s[gy]? ",
     switches=SWITCHES,
+    symbols=SYMBOLS,
     return_slot=0,
     signal_register=-13,
     goroutine_register=-2,

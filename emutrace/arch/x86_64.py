@@ -1,6 +1,7 @@
 """x86-64, and the 32-bit and 16-bit code with which such a machine starts."""
 
 import re
+from collections.abc import Iterator
 from functools import partial
 
 from emutrace.arch.base import (
@@ -8,16 +9,19 @@ from emutrace.arch.base import (
     AccessQuirks,
     Arch,
     Crossing,
+    DebianPackages,
     Effect,
     Exit,
     Grammar,
     InstructionSet,
+    KernelQuirks,
     Leaves,
     Narrow,
     Pattern,
     SavedRegisters,
     StackWrite,
     Switches,
+    SymbolQuirks,
     SyscallAbi,
     SyscallNumber,
     SystemAbi,
@@ -169,6 +173,11 @@ STACK_WRITES_32 = (
 )
 
 MACHINE = SystemAbi(
+    packages=DebianPackages(
+        "linux-image-cloud-amd64",
+        "qemu-system-x86",
+        ("*bios*.bin", "qboot.rom", "linuxboot*", "multiboot*", "pvh.bin", "kvmvapic.bin"),
+    ),
     board="pc",
     cpu="qemu64,+rdrand",  # Without rdrand, it ignores -seed.
     console="ttyS0",
@@ -234,11 +243,40 @@ SWITCHES = Switches(
     ),
 )
 
+
+def far_branches(code: bytes, address: int) -> Iterator[int]:
+    for branch in re.finditer(rb"\x0f[\x80-\x8f](?=(....))", code, re.DOTALL):
+        yield address + branch.end(1) + int.from_bytes(branch[1], "little", signed=True)
+
+
+def _addresses_taken(code: bytes, address: int) -> Iterator[int]:
+    lea_from_rip = rb"[\x48\x4c]\x8d[\x05\x0d\x15\x1d\x25\x2d\x35\x3d](....)"
+    for lea in re.finditer(lea_from_rip, code, re.DOTALL):
+        yield address + lea.end() + int.from_bytes(lea[1], "little", signed=True)
+
+
+# A call past `pause; lfence; jmp`, to code that replaces the return address.
+RETPOLINE = 2, rb"\0\0\0\xf3\x90\x0f\xae\xe8(\xeb\xf9|\xe9\xf6\xff\xff\xff).{1,20}?\x24.?\xc3"
+SYMBOLS = SymbolQuirks(
+    stub_names=(  # Mitigations of Spectre.
+        rb"__x86_(indirect_(call_|jump_)?thunk\w*|return_thunk)",
+        rb"__llvm_(external_)?retpoline_\w+",
+    ),
+    stubs=(RETPOLINE,),
+    linkage=((0, rb"\xff\x35....\xf2?\xff\x25...."), (0, rb"\xff\x25....(\x66\x90|\x68.{9})")),
+    addresses_taken=_addresses_taken,
+    far_branches=far_branches,
+)
+KERNEL = KernelQuirks(
+    needs_pvh=True, usual_base=0xFFFF_FFFF_8100_0000, lowest_address=0xFFFF_FFFF_8000_0000
+)
+
 ARCH = Arch(
     name="x86_64",
     aliases=("amd64", "x64", "x86-64"),
     qemu="x86_64",
     debian="amd64",
+    docker="amd64",
     triplet="x86_64-linux-gnu",
     steady_cpu="Nehalem",
     elf_machine=62,
@@ -252,10 +290,14 @@ ARCH = Arch(
     syscall_abi=SYSCALL_ABI,
     trap=rb"\x67?\x0f[\x0b\xb9\xff]",
     traits=Trait.X86_HANDLERS | Trait.CODE_MODES,
+    exchange="(lock )?cmpxchg",
     switches=SWITCHES,
+    symbols=SYMBOLS,
     return_slot=8,
     signal_register=3,
     goroutine_register=10,
     quirks=AccessQuirks(red_zone=128),
     machine=MACHINE,
+    kernel=KERNEL,
+    docker_variant="v1",
 )

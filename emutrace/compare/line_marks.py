@@ -62,7 +62,7 @@ def _marks(
             marks[line.start] = spot
         is_short_if = all(e.pieces == 1 and e.decisions <= 1 for e in (line, twin or line))
         if keen and line.arm and is_short_if:
-            marks[line.arm] = (*spot, "arm")
+            marks[line.arm] = (*spot, "arm taken")
     return marks
 
 

@@ -4,13 +4,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from emutrace.arch import Arch
+from emutrace.arch import VM_ARCHES, Arch
 from emutrace.provision import remedies
 from emutrace.provision.kernels import fetched_busybox, fetched_kernel
 from emutrace.provision.qemu.search import NoUsableQemu, Qemu, built_qemu, find_qemu, probe
 from emutrace.provision.qemu.system import find_system_qemu
 from emutrace.provision.sysroot import default_root
-from emutrace.provision.vm_arches import VM_ARCHES
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ from pathlib import Path
 from emutrace.base.errors import EmutraceError
 from emutrace.provision.tools import ToolFailed, run_tool
 
+SUITES = ("bookworm", "trixie", "trixie-backports")
 KEYRING = "usr/share/keyrings/debian-archive-keyring.gpg"
 SOURCE = ("source", "--only-source")
 ORIGINAL = re.compile(r" \S+_([\d.]+\d)\S*\.orig\.tar\.")
@@ -24,6 +25,11 @@ WITHOUT_HOOKS = """\
 #clear APT::Update::Post-Invoke;
 #clear APT::Update::Post-Invoke-Success;
 """
+
+
+def require_suite(suite: str) -> None:
+    if suite not in SUITES:
+        raise EmutraceError(f"unknown Debian suite {suite!r}: choose one of {', '.join(SUITES)}")
 
 
 @dataclass(frozen=True)

@@ -4,12 +4,11 @@ import os
 import re
 from pathlib import Path
 
-from emutrace.arch import Arch
+from emutrace.arch import Arch, machine_of, require_vm_arch
 from emutrace.base.errors import EmutraceError
 from emutrace.provision import cache, remedies
-from emutrace.provision.debian import Archive, Unpacker
+from emutrace.provision.debian import SUITES, Archive, Unpacker, require_suite
 from emutrace.provision.fetch import Progress, fetch_once, to_stderr
-from emutrace.provision.vm_arches import packages_for, require_suite, require_vm_arch
 
 DEFAULT_SUITE = "trixie"
 BUSYBOX_SUITE = "trixie"  # The first with riscv64.
@@ -20,12 +19,12 @@ KERNEL_PART = re.compile(r"linux-(image|binary|modules|base)-\d.*")
 
 def fetch_kernel(arch: Arch, suite: str = DEFAULT_SUITE, progress: Progress = to_stderr) -> Path:
     """Give the image of a suite's kernel, which is the cloud flavour where there is one."""
-    packages = packages_for(arch)
+    packages = machine_of(arch).packages
     require_suite(suite)
-    if suite not in packages.kernel_suites:
+    if suite in packages.suites_without_kernel:
+        others = (each for each in SUITES if each not in packages.suites_without_kernel)
         raise EmutraceError(
-            f"Debian {suite} has no kernel for {arch.name}: "
-            f"choose {' or '.join(packages.kernel_suites)}"
+            f"Debian {suite} has no kernel for {arch.name}: choose {' or '.join(others)}"
         )
 
     def fill(unpacker: Unpacker, draft: Path) -> list[str]:

@@ -8,7 +8,7 @@ from pathlib import Path
 from shlex import quote
 from typing import NamedTuple
 
-from emutrace.arch import ALL, Arch, by_name
+from emutrace.arch import ALL, Arch, by_name, names_of
 from emutrace.base.errors import EmutraceError, ProgramNotFound, ProgramNotRunnable
 from emutrace.base.text import shown_words
 from emutrace.symbols import elf
@@ -154,7 +154,7 @@ def _architecture(header: elf.Elf, wanted: Arch | None, label: str) -> Arch:
         machine = next(names, f"machine {header.machine}").removeprefix("EM_")
         raise ProgramNotRunnable(
             f"{label} is for {8 * header.word}-bit {header.byte_order}-endian {machine}, which is "
-            f"not supported: build it for one of {', '.join(arch.name for arch in ALL)}"
+            f"not supported: build it for one of {names_of(ALL)}"
         )
     if wanted and wanted is not found:
         raise EmutraceError(

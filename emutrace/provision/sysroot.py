@@ -129,9 +129,8 @@ def _refuse_escaping_loader(root: Path, loader: str) -> None:
 
 
 def _has_library(root: Path, name: str, arch: Arch) -> bool:
-    # Debian's folders for i386 are not named after its toolchain's triplet.
-    multiarch = (f"lib/{arch.triplet}", f"lib/{arch.qemu}-linux-gnu")
-    folders = (*multiarch, f"lib{arch.bits}", "lib")
+    triplets = (f"lib/{each}" for each in (arch.triplet, arch.multiarch) if each)
+    folders = (*triplets, f"lib{arch.bits}", "lib")
     places = (root / top / folder / name for top in ("", "usr", "usr/local") for folder in folders)
     return any(is_elf_for(place, arch) for place in places)
 

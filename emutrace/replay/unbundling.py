@@ -13,10 +13,10 @@ from pathlib import Path, PurePosixPath
 from typing import IO
 
 from emutrace.base.errors import EmutraceError
+from emutrace.provision.debian import SUITES
 from emutrace.provision.guest_files import cpio
 from emutrace.provision.qemu.search import Qemu
 from emutrace.provision.qemu.system import fetched_system_qemu, find_system_qemu
-from emutrace.provision.vm_arches import SUITES
 from emutrace.replay.bundle import LARGEST_LAST, read_bundle
 from emutrace.replay.manifest import BadBundle, Manifest
 from emutrace.symbols import elf

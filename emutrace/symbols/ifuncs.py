@@ -8,8 +8,8 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from emutrace.arch import symbol_quirks
 from emutrace.symbols.elf import Elf
-from emutrace.symbols.machines import machine
 from emutrace.symbols.model import Lookup
 from emutrace.symbols.symbol_rows import FUNC, IFUNC, Symbols
 
@@ -18,7 +18,7 @@ MAX_RESOLVER_SIZE = 2048
 
 def taken_by(elf: Elf, start: int, end: int) -> Iterable[int]:
     """The addresses that this code loads into registers, as far as they can be told."""
-    find = machine(elf.machine).addresses_taken
+    find = symbol_quirks(elf.machine).addresses_taken
     return find(elf.loaded(start, end - start), start) if find else ()
 
 

@@ -11,6 +11,7 @@ from typing import Protocol
 import numpy as np
 
 from emutrace.symbols.cache import Cache
+from emutrace.symbols.call_targets import piece_starts
 from emutrace.symbols.debug_files import mini_debug_info, shared_debug_file, split_debug_file
 from emutrace.symbols.dwarf.reader import DwarfReader
 from emutrace.symbols.dwarf.units import debug_section
@@ -129,8 +130,6 @@ class Image:
         if len(part) not in SPLIT_SIZES:
             return None
         if part not in self._piece_starts:
-            from emutrace.symbols.call_targets import piece_starts
-
             code = self._elf.loaded(part.start, len(part))
             self._piece_starts[part] = piece_starts(self._elf.machine, code)
         starts = self._piece_starts[part]

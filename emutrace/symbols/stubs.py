@@ -3,29 +3,16 @@
 import re
 from functools import cache
 
+from emutrace.arch import ALL, symbol_quirks
 from emutrace.base.text import from_guest
 from emutrace.symbols.elf import Elf
-from emutrace.symbols.machines import machine
 from emutrace.symbols.model import NO_LIMIT, Function, Lookup, Span
 
 SECTIONS = {b".plt", b".iplt", b".plt.got", b".plt.sec", b".plt.bnd", b".glue_7", b".glue_7t"}
 STRETCH, LONGEST_STUB = 1 << 14, 256
 
-NAMES = re.compile(
-    rb"""
-      __x86_(indirect_(call_|jump_)?thunk\w*|return_thunk)  # Spectre mitigations
-    | __llvm_(external_)?retpoline_\w+
-    | __s390_indirect_jump\w*
-    | __(x86|i686)\.get_pc_thunk\.\w+
-    | __riscv_(save|restore)_\d+
-    | __.+_(veneer|from_thumb|from_arm)                     # GNU ld
-    | __erratum_\d+_veneer_\d+ | e843419@.+
-    | __(AArch64|ARM|Thumb)\w{1,20}Thunk_.*                 # lld
-    | __CortexA\d+_[0-9A-F]+
-    | .+-tramp\d+                                           # Go's linker
-    """,
-    re.VERBOSE,
-)
+LINKERS_NAMES = rb"__.+_veneer", rb".+-tramp\d+"  # GNU ld's, and Go's.
+NAMES = re.compile(b"|".join(sum((arch.symbols.stub_names for arch in ALL), LINKERS_NAMES)))
 
 
 def is_stub_name(name: bytes) -> bool:
@@ -56,7 +43,7 @@ class NamelessCode:
 
     def __init__(self, elf: Elf, unwind_span_at: Lookup) -> None:
         self._elf, self._unwind_span_at = elf, unwind_span_at
-        known = machine(elf.machine)
+        known = symbol_quirks(elf.machine)
         patterns = known.stubs + (() if elf.sections else known.linkage)
         self._patterns = [(skip, re.compile(each, re.DOTALL)) for skip, each in patterns]
         self._has_records_in_stubs = known.has_records_in_stubs

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from emutrace.arch import symbol_quirks
 from emutrace.symbols import elf as tags
 from emutrace.symbols.cursor import Cursor
 from emutrace.symbols.elf import Elf
-from emutrace.symbols.machines import machine
 from emutrace.symbols.model import DAMAGE, NO_LIMIT
 
 NOTYPE, FUNC, FILE, IFUNC = 0, 2, 4, 10
@@ -108,7 +108,7 @@ def _code_symbols(elf: Elf, data: bytes, names: bytes, versions: bytes) -> Symbo
     kept = table[index]
 
     rows = np.zeros(len(kept), ROW)
-    rows["start"] = kept["value"] & np.uint64(NO_LIMIT - machine(elf.machine).mode_bits)
+    rows["start"] = kept["value"] & np.uint64(NO_LIMIT - symbol_quirks(elf.machine).mode_bits)
     rows["limit"] = limit[index]
     rows["end"] = rows["start"] + np.minimum(kept["size"], rows["limit"] - rows["start"])
     rows["name"] = kept["name"]

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from emutrace.arch import symbol_quirks
 from emutrace.symbols.cursor import Cursor
 from emutrace.symbols.elf import PT_GNU_EH_FRAME, Elf
-from emutrace.symbols.machines import machine
 from emutrace.symbols.model import DAMAGE, NO_LIMIT, Function, Span
 
 FIXED_POINTERS = {2: "H", 3: "I", 4: "Q", 10: "h", 11: "i", 12: "q"}  # By DW_EH_PE_* format.
@@ -17,7 +17,6 @@ ULEB, SLEB, PC_RELATIVE = 1, 9, 0x10
 SEARCH_TABLE = b"\x03\x3b"  # A 32-bit count, then 32-bit offsets from the header.
 DEFINES_FRAME = range(0x0C, 0x11)  # DW_CFA_def_cfa up to DW_CFA_expression.
 CANNOT_UNWIND = 1
-PT_ARM_EXIDX = 0x70000001
 
 
 class Record(NamedTuple):
@@ -73,7 +72,7 @@ class EhFrame:
         cursor.take(cursor.uleb())
         if cursor.byte() in DEFINES_FRAME:
             return previous.start
-        find = machine(self._elf.machine).far_branches
+        find = symbol_quirks(self._elf.machine).far_branches
         targets = (
             find(self._elf.loaded(previous.start, previous.size), previous.start) if find else ()
         )
@@ -158,7 +157,8 @@ class ArmIndex:
     """The .ARM.exidx table, in which each entry holds up to the next."""
 
     def __init__(self, elf: Elf) -> None:
-        segment = elf.segment(PT_ARM_EXIDX) if elf.machine == 40 else None
+        kind = symbol_quirks(elf.machine).unwind_index
+        segment = elf.segment(kind) if kind else None
         data = elf.read(segment.offset, segment.size) if segment else b""
         table = np.frombuffer(data, elf.order + "i4", len(data) // 8 * 2).reshape(-1, 2)
         places = (segment.address & 0xFFFFFFFF if segment else 0) + 8 * np.arange(len(table))

@@ -4,11 +4,10 @@ from pathlib import Path
 
 import pytest
 
-from emutrace.arch import by_name
+from emutrace.arch import VM_ARCHES, by_name
 from emutrace.base.errors import EmutraceError
 from emutrace.provision.guest_files.applets import applets_of
 from emutrace.provision.kernels import fetch_busybox, fetch_kernel, modules_of
-from emutrace.provision.vm_arches import VM_ARCHES
 
 # As Debian splits its later kernels. No package satisfies the dependency on initramfs-tools.
 PACKAGES = {

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from emutrace.arch import by_name
+from emutrace.arch import VM_ARCHES, by_name
 from emutrace.base import native
 from emutrace.base.errors import EmutraceError
 from emutrace.provision.qemu.search import NoUsableQemu, find_qemu
@@ -16,7 +16,6 @@ from emutrace.provision.qemu.system import (
     probe_system,
 )
 from emutrace.provision.qemu.system_fetch import fetch_system_qemu
-from emutrace.provision.vm_arches import VM_ARCHES
 
 ARCH = by_name("aarch64")
 NAME = "qemu-system-aarch64"

@@ -4,6 +4,7 @@ It marks the steps whose order is unknown, and adds a write wherever a load show
 missing.
 """
 
+import re
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -15,7 +16,7 @@ from emutrace.analysis.lines.disassembly import Disassembler
 from emutrace.analysis.memory.aliases import View
 from emutrace.analysis.memory.cut import Cut, Moment
 from emutrace.analysis.memory.steps import NEVER, STEP, UNSEEN, Status, StepReader, Steps, is_write
-from emutrace.arch.kinds import EXCHANGE
+from emutrace.arch import by_name
 from emutrace.engine.layouts import END_OF_TIME, NO_SYSCALL, StepKind
 from emutrace.engine.playback import Progress
 from emutrace.format.reader import RecordingReader
@@ -146,7 +147,8 @@ class History:
 
     def _is_exchange(self, step: np.void) -> bool:
         code = self._disassembler.block(int(step["block"]))[step["instruction"] :][:1]
-        return any(EXCHANGE.match(each.text) for each in code)
+        arch = by_name(self._disassembler.layout(int(step["block"]))[0])
+        return any(re.match(arch.exchange, each.text) for each in code)
 
     @cached_property
     def _disassembler(self) -> Disassembler:

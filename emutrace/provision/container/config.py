@@ -7,14 +7,6 @@ from dataclasses import dataclass
 from emutrace.arch import ALL, Arch
 from emutrace.provision.container.documents import field, keys, parse, text, texts, words
 
-# Images name architectures as Go does.
-GO_NAMES = frozenset({"amd64", "arm64", "riscv64", "arm", "386", "s390x"})
-
-
-def go_name(arch: Arch) -> str:
-    (name,) = GO_NAMES.intersection((arch.name, *arch.aliases))
-    return name
-
 
 @dataclass(frozen=True)
 class Config:

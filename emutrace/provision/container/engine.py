@@ -14,7 +14,6 @@ from emutrace.arch import Arch
 from emutrace.base.errors import EmutraceError
 from emutrace.provision.container import store
 from emutrace.provision.container.archive import open_tar
-from emutrace.provision.container.config import go_name
 from emutrace.provision.container.image import ContainerImage
 from emutrace.provision.container.manifests import INDEX_TYPES
 from emutrace.provision.container.store import Progress
@@ -32,7 +31,7 @@ def from_engine(name: str, arch: Arch | None, progress: Progress) -> ContainerIm
             held = _inspect(engine, name)
         except NotFound:
             held = None
-        if held and (arch is None or held.get("Architecture") == go_name(arch)):
+        if held and (arch is None or held.get("Architecture") == arch.docker):
             return _copy(engine, held["Id"], arch, progress)
         # With containerd's store one name may hold several platforms, and only one is told of.
         if held and (held.get("Descriptor") or {}).get("mediaType") in INDEX_TYPES:
@@ -74,7 +73,7 @@ def _pull(
     held: dict[str, Any] | None,
     progress: Progress,
 ) -> None:
-    platform = f"linux/{go_name(arch)}" if arch else None
+    platform = f"linux/{arch.docker}" if arch else None
     progress(f"pulling {name}" + (f" for {platform}" if platform else ""))
     try:
         # Once the answer has begun, a failure comes as one more step.

@@ -29,8 +29,6 @@ CONFIG_TYPES = (
     "application/vnd.docker.container.image.v1+json",
 )
 ANY_DIGEST = re.compile(r"[a-z0-9][a-z0-9+._-]{0,63}:[\w=-]{1,255}", re.ASCII)
-# The variants that a plain `docker pull --platform linux/ARCH` gets.
-USUAL_VARIANTS = {"arm": "v7", "arm64": "v8", "amd64": "v1"}
 
 
 @dataclass(frozen=True)
@@ -49,7 +47,7 @@ class Manifest:
     @property
     def is_usual_variant(self) -> bool:
         variant = self.listed_variant or self.config.variant
-        return variant in ("", USUAL_VARIANTS.get(self.config.architecture))
+        return variant in ("", self.config.arch and self.config.arch.docker_variant)
 
     def is_whole_in(self, archive: Archive) -> bool:
         """An engine saves the manifests of all platforms, but only the layers that it has."""

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
-from emutrace.arch import Arch
+from emutrace.arch import Arch, vm_arch
 from emutrace.base.errors import EmutraceError, ProgramNotRunnable
 from emutrace.provision.guest_files import cpio, initramfs
 from emutrace.provision.guest_files.applets import applets_of
@@ -16,7 +16,6 @@ from emutrace.provision.kernels import fetch_busybox
 from emutrace.provision.links import resolve_under
 from emutrace.provision.program import MAX_SCRIPTS, Program, not_on_path, resolve_exec
 from emutrace.provision.sysroot import default_sysroot
-from emutrace.provision.vm_arches import vm_arch
 
 SEARCH_PATH = ("/bin", "/usr/bin", "/sbin", "/usr/sbin")  # Where busybox installs its applets.
 KEEP_THEIR_PATH = ("/usr/", "/bin/", "/sbin/", "/opt/")

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from emutrace.arch import Arch
+from emutrace.arch import Arch, require_vm_arch, vm_arch
 from emutrace.base.errors import EmutraceError, ProgramNotFound
 from emutrace.provision.guest_files import cpio
 from emutrace.provision.guest_files.commands import Command, CommandPlacer
@@ -17,7 +17,6 @@ from emutrace.provision.guest_files.kernel_modules import KernelModule
 from emutrace.provision.guest_files.libraries import Linker, Placed
 from emutrace.provision.program import Program
 from emutrace.provision.sysroot import find_sysroot
-from emutrace.provision.vm_arches import require_vm_arch, vm_arch
 from emutrace.symbols import elf
 
 

@@ -5,9 +5,10 @@ import re
 import shutil
 from pathlib import Path
 
-from emutrace.arch import ALL, Arch
+from emutrace.arch import ALL, Arch, names_of, require_vm_arch
 from emutrace.base.text import from_guest
 from emutrace.provision import cache, remedies
+from emutrace.provision.debian import SUITES
 from emutrace.provision.qemu.search import (
     NoPluginSupport,
     NoUsableQemu,
@@ -19,7 +20,6 @@ from emutrace.provision.qemu.search import (
     require_plugin,
 )
 from emutrace.provision.qemu.system_fetch import DEFAULT_SUITE, FIRMWARE_FOLDER
-from emutrace.provision.vm_arches import SUITES, require_vm_arch
 
 EMPTY_MACHINE = ("-machine", "none", "-accel", "tcg", "-nodefaults", "-display", "none")
 ASK_FOR_TARGET = b'{"execute":"qmp_capabilities"}{"execute":"query-target"}{"execute":"quit"}\n'
@@ -76,7 +76,7 @@ def arch_of(qemu: Qemu) -> Arch:
             return arch
     raise NoUsableQemu(
         f"{qemu.path} emulates {target}, which is not supported",
-        f"use an emulator for one of {', '.join(arch.name for arch in ALL)}",
+        f"use an emulator for one of {names_of(ALL)}",
     )
 
 

@@ -6,23 +6,21 @@ import shutil
 from fnmatch import fnmatch
 from pathlib import Path
 
+from emutrace.arch import VM_ARCHES, machine_of
 from emutrace.base.errors import EmutraceError
 from emutrace.provision import cache, remedies
-from emutrace.provision.debian import Archive, Unpacker
+from emutrace.provision.debian import Archive, Unpacker, require_suite
 from emutrace.provision.fetch import Progress, fetch_once, to_stderr
 from emutrace.provision.relocate import relocate
-from emutrace.provision.vm_arches import VM_ARCHES, packages_for, require_suite
 from emutrace.symbols.elf import linkage_of
 
 DEFAULT_SUITE = "bookworm"
 FIRMWARE_FOLDER = "usr/share/qemu"
 # Debian spreads the firmware over these. Gathered in one, it takes a single `-L`.
 FIRMWARE_SOURCES = ("usr/lib/ipxe/qemu", "usr/share/seabios", FIRMWARE_FOLDER)
-FIRMWARE = (
-    *("*bios*.bin", "qboot.rom", "linuxboot*", "multiboot*", "pvh.bin", "kvmvapic.bin"),
-    *("efi-e1000*.rom", "efi-virtio.rom", "opensbi-riscv64-*.bin"),
-)
-MODULES = ("accel-tcg-x86_64.so", "hw-display-virtio-*.so")
+PACKAGES = [machine_of(arch).packages for arch in VM_ARCHES]
+FIRMWARE = ("efi-e1000*.rom", "efi-virtio.rom", *(f for each in PACKAGES for f in each.firmware))
+MODULES = ("hw-display-virtio-*.so", *(f"accel-tcg-{arch.qemu}.so" for arch in VM_ARCHES))
 LIBRARY_PACKAGE = re.compile(r"z?lib.*")
 # The C library loads the first by itself. A plugin built on an old host names the others.
 IMPLIED_LIBRARIES = ("libgcc_s.so.1", "libdl.so.2", "libpthread.so.0", "librt.so.1")
@@ -31,7 +29,7 @@ IMPLIED_LIBRARIES = ("libgcc_s.so.1", "libdl.so.2", "libpthread.so.0", "librt.so
 def fetch_system_qemu(suite: str = DEFAULT_SUITE, progress: Progress = to_stderr) -> Path:
     """Fetch the system emulators of all VM architectures, and give the root of their tree."""
     require_suite(suite)
-    emulators = [packages_for(arch).emulator_in(suite) for arch in VM_ARCHES]
+    emulators = [(suite == "bookworm" and p.bookworm_emulator) or p.emulator for p in PACKAGES]
 
     def fill(unpacker: Unpacker, draft: Path) -> list[str]:
         progress(f"fetching {', '.join(emulators)} from Debian {suite}")

@@ -5,14 +5,14 @@ import struct
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from emutrace.arch import ALL, VM_ARCHES, i386, kernel_quirks, x86_64
 from emutrace.base.compression import MAX_SIZE, decompressed, is_compressed, room_for
 from emutrace.base.errors import EmutraceError
 from emutrace.symbols.elf import PT_NOTE, Elf
 from emutrace.symbols.kernel import landmarks
-from emutrace.symbols.kernel.machines import IMAGE_MAGIC_OFFSET, MACHINES, X86_64, traits
 from emutrace.symbols.kernel.memory import Memory, flattened, linked
 
-I386 = 3
+IMAGE_MAGIC_OFFSET = 56
 MAX_WRAPPINGS = 3
 SECTOR = 512
 HEADER_SIZE = 0x268
@@ -58,8 +58,9 @@ def unwrap(file: Elf | bytes, path: Path) -> Unwrapped:
 
 
 def no_kernel(path: Path) -> EmutraceError:
+    *others, last = (arch.name for arch in VM_ARCHES)
     return EmutraceError(
-        f"{path} is no Linux kernel for x86_64, aarch64 or riscv64: "
+        f"{path} is no Linux kernel for {', '.join(others)} or {last}: "
         "give a bzImage, Image, vmlinuz or vmlinux"
     )
 
@@ -69,8 +70,8 @@ def _from_plain(data: bytes, path: Path, room: int) -> Unwrapped | None:
         return _from_elf(elf, path)
     if data[0x202:0x206] == b"HdrS" and len(data) >= HEADER_SIZE:
         return _from_bzimage(data, path, room)
-    for machine, known in MACHINES.items():
-        if known.image_magic and data.startswith(known.image_magic, IMAGE_MAGIC_OFFSET):
+    for machine, magic in ((arch.elf_machine, arch.kernel.image_magic) for arch in ALL):
+        if magic and data.startswith(magic, IMAGE_MAGIC_OFFSET):
             return Unwrapped(machine, linked(data, machine), landmarks.release_in(data))
     return None
 
@@ -80,10 +81,10 @@ def _from_elf(elf: Elf, path: Path) -> Unwrapped:
     if (release := landmarks.release_in(flat.data)) is None:
         raise no_kernel(path)
     found = Unwrapped(machine, linked(flat.data, machine, flat.base), release, elf)
-    if traits(machine).image_magic:
+    if (quirks := kernel_quirks(machine)).image_magic:
         return replace(found, boot_copy=flat.data)
     notes = (elf.read(s.offset, min(s.size, MAX_SIZE)) for s in elf.segments if s.kind == PT_NOTE)
-    return replace(found, is_bootable=machine != X86_64 or any(map(PVH_NOTE.search, notes)))
+    return replace(found, is_bootable=not quirks.needs_pvh or any(map(PVH_NOTE.search, notes)))
 
 
 def _from_bzimage(data: bytes, path: Path, room: int) -> Unwrapped:
@@ -98,8 +99,8 @@ def _from_bzimage(data: bytes, path: Path, room: int) -> Unwrapped:
         return replace(_from_elf(elf, path), is_bootable=True, boot_copy=None)
     version = re.match(rb"\d[!-~]*", data[SECTOR + version_at :][:64])
     return Unwrapped(
-        machine=X86_64 if data[0x236] & 1 else I386,
-        memory=Memory(traits(X86_64).usual_base, b""),
+        machine=(x86_64 if data[0x236] & 1 else i386).ARCH.elf_machine,
+        memory=Memory(x86_64.KERNEL.usual_base, b""),
         release=version[0].decode() if version else None,
         claimed_size=min(memory_size, MAX_SIZE),
     )

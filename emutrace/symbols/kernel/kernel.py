@@ -7,12 +7,12 @@ from itertools import pairwise
 from mmap import ACCESS_READ, mmap
 from pathlib import Path
 
+from emutrace.arch import kernel_quirks
 from emutrace.base.errors import EmutraceError
 from emutrace.base.text import from_guest
 from emutrace.symbols.image import Image
 from emutrace.symbols.kernel.functions import FunctionTable, is_inner
 from emutrace.symbols.kernel.layouts import LayoutTable
-from emutrace.symbols.kernel.machines import traits
 from emutrace.symbols.kernel.slide import SlideFinder
 from emutrace.symbols.kernel.store import KernelStore
 from emutrace.symbols.kernel.survey import Facts, Survey, survey, unreadable
@@ -151,7 +151,7 @@ class Kernel:
     @cached_property
     def _slides(self) -> SlideFinder:
         parts = [range(start, end) for start, end in self._facts.code]
-        return SlideFinder(traits(self.machine), parts, self._code(sum(map(len, parts))))
+        return SlideFinder(kernel_quirks(self.machine), parts, self._code(sum(map(len, parts))))
 
     def _code(self, size: int) -> bytes | mmap:
         if not size:

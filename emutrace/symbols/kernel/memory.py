@@ -5,11 +5,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from emutrace.arch import KERNEL_HALF
+from emutrace.arch import KERNEL_HALF, kernel_quirks
+from emutrace.arch.base import HUGE_PAGE
 from emutrace.base.compression import MAX_SIZE
 from emutrace.base.limits import ALLOWANCE
 from emutrace.symbols.elf import SHF_ALLOC, SHT_NOBITS, Elf
-from emutrace.symbols.kernel.machines import ADDRESS_SPACE, HUGE_PAGE, traits
+from emutrace.symbols.model import ADDRESS_SPACE
 
 Words = NDArray[np.uint64]
 MIN_EVIDENCE = 8
@@ -53,7 +54,7 @@ def linked(data: bytes, machine: int, base: int | None = None) -> Memory:
     places, values = _relocations(words, machine)
     if base is None:
         base = _base_from_relocations(words, places, values) or _base_from_lists(words)
-        base = base or traits(machine).usual_base
+        base = base or kernel_quirks(machine).usual_base
     if not len(places):
         return Memory(base, data)
     slots = (places - np.uint64(base)) // np.uint64(8)
@@ -64,7 +65,7 @@ def linked(data: bytes, machine: int, base: int | None = None) -> Memory:
 
 def _relocations(words: Words, machine: int) -> tuple[Words, Words]:
     """The places and values of aligned pointers, from rows of place, type and value."""
-    if (kind := traits(machine).relative_relocation) is None:
+    if (kind := kernel_quirks(machine).relative_relocation) is None:
         return words[:0], words[:0]
     rows = np.flatnonzero(words[1:-1] == kind)
     rows = rows[(words[rows] >= np.uint64(KERNEL_HALF)) & (words[rows] % np.uint64(8) == 0)]

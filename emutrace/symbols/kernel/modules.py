@@ -5,14 +5,13 @@ from bisect import bisect_right
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from emutrace.arch import KERNEL_HALF
+from emutrace.arch import KERNEL_HALF, kernel_quirks
 from emutrace.base.text import from_guest
 from emutrace.symbols.kernel.functions import MODULE_PLT, FunctionTable
 from emutrace.symbols.kernel.kernel import Kernel
-from emutrace.symbols.kernel.machines import ADDRESS_SPACE, traits
 from emutrace.symbols.kernel.module_fields import Field, ModuleFields, module_fields
 from emutrace.symbols.kernel.symbols import Symbol, elf_symbols
-from emutrace.symbols.model import Function
+from emutrace.symbols.model import ADDRESS_SPACE, Function
 from emutrace.symbols.symbol_rows import LAYOUTS
 
 Read = Callable[[int, int], bytes | None]  # From a guest's virtual address, so many bytes or None.
@@ -64,7 +63,7 @@ class ModuleFinder:
     def __init__(self, kernel: Kernel, slide: int) -> None:
         self._heads = [(head + slide) % ADDRESS_SPACE for head in kernel.module_lists]
         self._fields = module_fields(kernel) if self._heads else None
-        self._plt_pattern = traits(kernel.machine).module_plt
+        self._plt_pattern = kernel_quirks(kernel.machine).module_plt
         self._known: dict[int, tuple[Sighting, LoadedModule]] = {}  # By the structure's address.
 
     def at(self, address: int, read: Read) -> LoadedModule | None:

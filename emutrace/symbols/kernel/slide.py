@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Sequence
 from mmap import mmap
 
-from emutrace.symbols.kernel.machines import ADDRESS_SPACE, KernelQuirks
+from emutrace.arch.base import KernelQuirks
+from emutrace.symbols.model import ADDRESS_SPACE
 
 MIN_BYTES = 16
 

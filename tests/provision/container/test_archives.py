@@ -19,7 +19,6 @@ from hypothesis import strategies as st
 from emutrace.arch import ALL, by_name
 from emutrace.base.errors import EmutraceError, ProgramNotFound
 from emutrace.provision.container import BadImage, User, open_image
-from emutrace.provision.container.config import go_name
 from tests.support import images
 from tests.support.images import Layout, file, saved, symlink, tar, write_archive, write_folder
 
@@ -113,9 +112,9 @@ def test_dockers_own_list_serves_where_its_index_is_wrong(fault):
 
 def test_an_index_is_chosen_from_by_architecture():
     others = ("unknown/unknown", "windows/amd64", "linux/arm/v6", "linux/amd64/v3")
-    ref = index_of(*others, *(f"linux/{go_name(arch)}" for arch in ALL))
+    ref = index_of(*others, *(f"linux/{arch.docker}" for arch in ALL))
     for arch in ALL:
-        assert greeting(open_image(ref, arch.name)) == f"linux/{go_name(arch)}"
+        assert greeting(open_image(ref, arch.name)) == f"linux/{arch.docker}"
     assert open_image(ref).arch is by_name(platform.machine())
     assert open_image(index_of("unknown/unknown", "linux/s390x")).arch.name == "s390x"
 

@@ -16,7 +16,6 @@ from emutrace.arch import by_name
 from emutrace.capture.request import RunRequest
 from emutrace.provision.cache import MANIFEST
 from emutrace.provision.container import open_image
-from emutrace.provision.container.config import go_name
 from emutrace.provision.fetch import fetch_sysroot
 from emutrace.provision.qemu.search import fetched_tree_of, find_qemu
 from emutrace.symbols.elf import linkage_of
@@ -51,7 +50,7 @@ def glibc(guest):
 
 
 def image_for(guest, *members, **process):
-    return saved(tar(*members), platform=f"linux/{go_name(by_name(guest))}", **process)
+    return saved(tar(*members), platform=f"linux/{by_name(guest).docker}", **process)
 
 
 def said(result):
