@@ -52,15 +52,16 @@ struct slot {
     uint32_t process_image, tid;
 };
 
+/* How the plugin knows how many bytes lie behind a pointer. None exceeds the capture's limit. */
 enum capture_size {
     SIZE_FIXED,
-    SIZE_STRING,
-    SIZE_ARGUMENT,
+    SIZE_STRING,       /* up to the NUL, which is not included */
+    SIZE_ARGUMENT,     /* the value of `length_argument` */
     SIZE_RESULT,
-    SIZE_STRINGS,
-    SIZE_IOVEC,
-    SIZE_MESSAGE_NAME,
-    SIZE_MESSAGE_DATA,
+    SIZE_STRINGS,      /* a NULL-ended array of string pointers: the strings, each with its NUL */
+    SIZE_IOVEC,        /* `length_argument` of them, gathered; on return, up to the result */
+    SIZE_MESSAGE_NAME, /* of a msghdr */
+    SIZE_MESSAGE_DATA, /* as SIZE_IOVEC, on a msghdr's msg_iov */
 };
 
 struct capture {
@@ -88,20 +89,21 @@ enum syscall_role {
     ROLE_READ, /* in user mode too: from the descriptor that is its first argument */
 };
 
-enum { /* emutrace/syscalls/waits.py explains them */
-    WAIT_READS = 1,
-    WAIT_WRITES = 2,
+/* How a syscall may wait for another thread, or end another's wait. */
+enum wait_flag {
+    WAIT_READS = 1,  /* from the descriptor that is its first argument */
+    WAIT_WRITES = 2, /* to its rule's target */
     WAIT_CLOSES = 4,
     WAIT_FUTEX = 8,
-    WAIT_STARTS = 16,
-    WAIT_CHILD = 32,
-    WAIT_CHILD_INFO = 64,
-    WAIT_BLOCKS = 128,
-    WAIT_POLLS = 256,
-    WAIT_WAKES = 512,
+    WAIT_STARTS = 16,     /* a thread or a program */
+    WAIT_CHILD = 32,      /* it waits for the process whose id it returns, */
+    WAIT_CHILD_INFO = 64, /* or stores in a siginfo */
+    WAIT_BLOCKS = 128,    /* it may wait for something that has no channel of its own */
+    WAIT_POLLS = 256,     /* the same, but a result of 0 is a timeout */
+    WAIT_WAKES = 512,     /* it may end such a wait */
     WAIT_SIGNALS = 1024,
     WAIT_TAKES_SIGNAL = 2048,
-    WAIT_SOCKETCALL = 4096,
+    WAIT_SOCKETCALL = 4096, /* for these two, an argument decides */
     WAIT_FCNTL = 8192,
 };
 
@@ -127,8 +129,15 @@ struct syscall_rule {
     struct capture captures[SYSCALL_CAPTURES];
 };
 
-/* Besides STACK_ADJUSTED and STACK_SWITCHED. Together, these two make a constant uncertain. */
-enum { VERDICT_CONSTANT = 4, VERDICT_SKIPS = 8 };
+/* How an instruction sets the stack pointer to a value that its bytes do not reveal. */
+enum stack_write {
+    VERDICT_NONE,
+    VERDICT_ADJUST = STACK_ADJUSTED, /* from the stack or frame pointer, so on this stack */
+    VERDICT_SWITCH = STACK_SWITCHED, /* from anywhere else */
+    /* A block with both of these counts as VERDICT_ADJUST. */
+    VERDICT_CONSTANT = 4, /* by a constant, unless it is skipped */
+    VERDICT_SKIPS = 8,    /* not at all, but it may skip the next instructions */
+};
 
 struct pattern {
     uint32_t mask, value, verdict;
@@ -143,13 +152,13 @@ struct memory_rules {
     struct memory_effect effects[MEMORY_EFFECTS];
 };
 
-enum { SECRETS = 256, OWN_FOLDERS = 8 };
+enum { SECRETS = 256, SECRET_START = 16, OWN_FOLDERS = 8 };
 
 /* A variable's value, after as many bytes of its name as are `kept`. */
 struct secret {
     uint64_t hash; /* FNV-1a */
     uint32_t size, kept;
-    char start[16];
+    char start[SECRET_START];
 };
 
 struct secrets {
@@ -157,7 +166,8 @@ struct secrets {
     uint64_t own_folders[OWN_FOLDERS][2]; /* by device and inode: these keep no file private */
 };
 
-enum { NUMBER_IN_REGISTER = 1, NUMBER_IN_SECOND_BYTE = 2 }; /* verdicts on an instruction */
+/* Verdicts on a syscall instruction. A second byte of zero leaves it to the register. */
+enum syscall_number { NUMBER_NONE, NUMBER_IN_REGISTER, NUMBER_IN_SECOND_BYTE };
 enum { SYSCALL_PATTERNS = 4, UNREPORTED_SYSCALLS = 4, SYSCALL_NUMBERS_BYTES = 12288 };
 
 /* How a program makes a syscall. Registers are counted from the stack pointer. */
@@ -170,16 +180,18 @@ struct syscall_abi {
     char numbers[SYSCALL_NUMBERS_BYTES]; /* ",read=0,write=1" */
 };
 
-/* What only some architectures have; emutrace/arch/base.py explains them. */
+/* What only some architectures have. */
 enum trait {
-    TRAIT_X86_HANDLERS = 1,
-    TRAIT_SEGMENTS = 2,
-    TRAIT_NO_RESTORER = 4,
-    TRAIT_CLONE_STACK_FIRST = 8,
-    TRAIT_CODE_MODES = 16,
+    TRAIT_X86_HANDLERS = 1,      /* signal frames are x86's */
+    TRAIT_SEGMENTS = 2,          /* threads find their storage through a table of descriptors */
+    TRAIT_NO_RESTORER = 4,       /* a signal's action has no such field */
+    TRAIT_CLONE_STACK_FIRST = 8, /* it comes before clone's flags */
+    TRAIT_CODE_MODES = 16, /* a machine's code segment chooses among its three instruction sets */
 };
 
-enum { VERDICT_CALLS = 1, VERDICT_LEAPS = 2, SWITCH_PATTERNS = 8 };
+/* How a block that switches stacks ends. A leap is a return, or a jump through a register. */
+enum leaves { VERDICT_CALLS = 1, VERDICT_LEAPS };
+enum { SWITCH_PATTERNS = 8 };
 
 /* See stack_prints.c. Each list ends in zeros. */
 struct switches {
@@ -209,7 +221,7 @@ struct guest {
 /* ---- System mode ---- */
 
 enum { MACHINE_PATTERNS = 12, KERNEL_HOOKS = 96, FIELD_STEPS = 3, ANSWER_BYTES = 1 << 16 };
-enum { VERDICT_SYSCALL = 1, VERDICT_TRAP_RETURN = 2 };
+enum crossing { VERDICT_SYSCALL = 1, VERDICT_TRAP_RETURN }; /* between a processor's modes */
 
 /* Offsets from a signal handler's stack pointer. */
 struct saved_registers {

@@ -32,7 +32,7 @@ enum obstacle {
 /* NUL-ended strings follow: the path as it was given, the ELF file's own path, the folder in which
  * the process wants a copy of QEMU (or nothing), its socket's name, and the arguments. */
 struct PACKED exec_request {
-    uint64_t device, inode, root_device, root_inode;
+    uint64_t device, inode, root_device, root_inode; /* of the ELF file, and of its root */
     uint64_t socket_inode, password; /* if it has changed its root, user or namespaces */
     int32_t socket, program;         /* its descriptors */
     uint32_t pid, user, obstacle, error;

@@ -1,5 +1,4 @@
-/* The wire format: what the plugin writes and the controller reads. emutrace/format/wire.py mirrors
- * it.
+/* The wire format: what the plugin writes and the controller reads.
  *
  * A stream is a sequence of 32-bit words. A word whose top bit is clear is the id of a block that
  * began to run. Any other word is the header of a record, and its payload follows. */
@@ -39,7 +38,7 @@ enum record_kind {
     REC_MAP,           /* struct map_note; detail: MAP_MOVED */
     REC_BLOCK, /* struct block_note, the instructions' lengths, their bytes; detail: their set */
     REC_NAME,  /* struct name_note */
-    REC_EXEC,  /* struct exec_note, in exec/mailbox.h; detail: EXEC_* */
+    REC_EXEC,  /* struct exec_note, in mailbox.h; detail: EXEC_* */
     REC_DEATH, /* struct note alone; detail: the signal that is about to kill the process */
     /* In system mode only. */
     REC_ALIAS,    /* struct alias_note: as REC_BLOCK, for known code that runs in another page */
@@ -55,32 +54,35 @@ enum record_kind {
     REC_ESCAPE,
 
     /* Later events. A number that was released is never given another meaning. */
-    FIRST_LATER_EVENT = 32,
     REC_POST = 33, /* a channel's id: this syscall may end a wait on it; detail: its channel_kind */
     REC_AWAIT = 34,       /* the same: this syscall came after the posts on it */
     REC_STACK_PRINT = 40, /* struct stack_print; detail: its print_kind */
 
     /* Later notes. */
-    FIRST_LATER_NOTE = 128,
     REC_FILE = 129, /* struct file_note, then a piece or the path; detail: its file_step */
     REC_JIT = 130,  /* struct jit_note for a JIT_BLOCK, else as REC_FILE; detail: its jit_step */
     REC_SHORTFALL = 140, /* struct note, then what its shortfall_kind, the detail, says */
-
-    RECORD_KINDS = 160,
 };
+enum { FIRST_LATER_EVENT = REC_ESCAPE + 1, FIRST_LATER_NOTE = 128, RECORD_KINDS = 160 };
 
-#define RECORD_FLAG 0x80000000u
-#define RECORD_MAX_WORDS 0x1fffu
-#define KIND_BITS(kind)                         \
-    ((kind) < REC_ESCAPE ? (uint32_t)(kind) << 26 \
-                         : REC_ESCAPE << 26 | (uint32_t)((kind) - FIRST_LATER_EVENT) << 19)
+/* A header, from its top: the flag, the kind, the detail, and the payload's length in words. */
+enum { RECORD_FLAG = 1u << 31 };
+enum { KIND_SHIFT = 26, LATER_KIND_SHIFT = 19, DETAIL_SHIFT = 13 };
+enum { WIDE_DETAILS = 0x1fff, LATER_DETAILS = 0x3f, RECORD_MAX_WORDS = 0x1fff };
+
+#define KIND_BITS(kind)                     \
+    ((kind) < REC_ESCAPE                    \
+         ? (uint32_t)(kind) << KIND_SHIFT   \
+         : REC_ESCAPE << KIND_SHIFT | (uint32_t)((kind) - FIRST_LATER_EVENT) << LATER_KIND_SHIFT)
 #define HEADER(kind, detail, words) \
-    (RECORD_FLAG | KIND_BITS(kind) | (uint32_t)(detail) << 13 | (uint32_t)(words))
-#define IS_ESCAPED(header) (((header) >> 26 & 0x1f) == REC_ESCAPE)
-#define HEADER_KIND(header) \
-    (IS_ESCAPED(header) ? FIRST_LATER_EVENT + ((header) >> 19 & 0x7f) : (header) >> 26 & 0x1f)
-#define WIDE_DETAIL(header) ((header) >> 13 & 0x1fff) /* for a header that is not escaped */
-#define HEADER_DETAIL(header) (WIDE_DETAIL(header) & (IS_ESCAPED(header) ? 0x3f : 0x1fff))
+    (RECORD_FLAG | KIND_BITS(kind) | (uint32_t)(detail) << DETAIL_SHIFT | (uint32_t)(words))
+#define IS_ESCAPED(header) (((header) >> KIND_SHIFT & REC_ESCAPE) == REC_ESCAPE)
+#define HEADER_KIND(header)                                                         \
+    (IS_ESCAPED(header) ? FIRST_LATER_EVENT + ((header) >> LATER_KIND_SHIFT & 0x7f) \
+                        : (header) >> KIND_SHIFT & REC_ESCAPE)
+#define WIDE_DETAIL(header) ((header) >> DETAIL_SHIFT & WIDE_DETAILS) /* if it is not escaped */
+#define HEADER_DETAIL(header) \
+    (WIDE_DETAIL(header) & (IS_ESCAPED(header) ? LATER_DETAILS : WIDE_DETAILS))
 #define HEADER_WORDS(header) ((header) & RECORD_MAX_WORDS)
 #define WORDS(bytes) (((bytes) + 3) / 4)
 
@@ -121,20 +123,20 @@ enum {
     PROCESS_IMAGE_IS_NARROW = 16,
 };
 
-#define DATA_WITHHELD UINT32_MAX /* as the byte count of REC_DATA */
+enum { DATA_WITHHELD = UINT32_MAX }; /* as the byte count of REC_DATA */
 
 enum channel_kind {
     CHANNEL_READY,  /* any descriptor or lock may have become ready */
     CHANNEL_SIGNAL, /* any signal was sent */
-    BROAD_CHANNELS,
-    CHANNEL_DATA = BROAD_CHANNELS, /* in a pipe, socket or terminal */
-    CHANNEL_ROOM,                  /* for more of it */
+    CHANNEL_DATA,   /* in a pipe, socket or terminal */
+    CHANNEL_ROOM,   /* for more of it */
     CHANNEL_FUTEX,
     CHANNEL_START,       /* of a thread or a program in the same process */
     CHANNEL_THREAD_END,  /* by thread id */
     CHANNEL_SIBLING_END, /* by process image */
     CHANNEL_PROCESS,     /* all that it has done, by process id */
 };
+#define BROAD_CHANNELS CHANNEL_DATA /* those before it */
 
 /* Where QEMU fell short of Linux. */
 enum shortfall_kind {
@@ -149,7 +151,7 @@ enum shortfall_kind {
 
 enum trap_kind { TRAP_INTERRUPT, TRAP_EXCEPTION, TRAP_SYSCALL, TRAP_RESET };
 enum process_image_origin {
-    PROCESS_IMAGE_FOUND,
+    PROCESS_IMAGE_FOUND, /* it was there before tracing began */
     PROCESS_IMAGE_FORKED,
     PROCESS_IMAGE_EXECED,
     PROCESS_IMAGE_OF_KERNEL
@@ -221,8 +223,8 @@ struct PACKED place {
 };
 
 /* A 32-bit program's syscall on a 64-bit kernel has its number in so many bits. Above them stands 1
- * plus the number of its 64-bit twin, or 513. */
-enum { NARROW_NUMBER_BITS = 20 };
+ * plus the number of its 64-bit twin, or NO_TWIN. */
+enum { NARROW_NUMBER_BITS = 20, NO_TWIN = 513 };
 
 struct PACKED syscall_entry {
     uint32_t number;
@@ -248,7 +250,7 @@ enum {
     STAMP_WORDS = 1 + WORDS(sizeof(struct stamp)),
 };
 #define ACCESS_HEADER HEADER(REC_ACCESS, 0, ACCESS_WORDS - 1)
-#define ACCESS_DETAIL_MASK (0x1fffu << 13)
+#define ACCESS_DETAIL_MASK ((uint32_t)WIDE_DETAILS << DETAIL_SHIFT)
 
 struct event_shape {
     bool is_known, may_be_longer;

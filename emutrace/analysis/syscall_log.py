@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from emutrace import syscalls
 from emutrace.analysis.stacks import Frame, StackNamer
 from emutrace.arch import by_name
+from emutrace.base import c
 from emutrace.engine.engine import Engine, EngineOptions
 from emutrace.engine.playback import Playback, Progress
 from emutrace.format import wire
@@ -75,7 +76,7 @@ def _decode(
     arch_name: str, number: int, arguments: tuple[int, ...], result: int | None, captured: bytes
 ) -> "syscalls.Decoded":
     memory = {
-        (detail >> 4, syscalls.Size(detail >> 1 & 7), bool(detail & 1)): _captured(payload)
+        (detail >> 4, c.CaptureSize(detail >> 1 & 7), bool(detail & 1)): _captured(payload)
         for _, detail, payload in wire.records(captured)
     }
     guest = by_name(arch_name)
@@ -86,7 +87,7 @@ def _decode(
 
 def _captured(payload: bytes) -> bytes:
     (size,) = wire.WORD.unpack_from(payload)
-    return Withheld() if size == wire.DATA_WITHHELD else payload[wire.WORD.size :][:size]
+    return Withheld() if size == c.DATA_WITHHELD else payload[wire.WORD.size :][:size]
 
 
 def syscall_log(

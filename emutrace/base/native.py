@@ -11,10 +11,11 @@ The build writes c.py, and the stub c.pyi, from all that the library's files def
 
 import ctypes
 import enum
+import struct
 from collections.abc import Callable, Iterator
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 if TYPE_CHECKING:
     import numpy as np
@@ -28,9 +29,12 @@ IMAGES = PACKAGE / "images"  # In a checkout, a link to the folder at its top.
 Pointer: TypeAlias = "int | bytes | np.ndarray[Any, Any] | ctypes._CData | None"
 
 
+S = TypeVar("S", bound="Struct")
+
+
 class _Dtype:
-    def __get__(self, _: object, struct: type["Struct"]) -> "np.dtype[np.void]":
-        return _dtype(struct)
+    def __get__(self, _: object, owner: type["Struct"]) -> "np.dtype[np.void]":
+        return _dtype(owner)
 
 
 class Struct(ctypes.Structure):
@@ -39,10 +43,32 @@ class Struct(ctypes.Structure):
     __slots__ = ()  # So that a misspelled field can't be set.
     dtype = _Dtype()  # The fields of an inner struct are columns like its own.
 
+    @classmethod
+    def split(cls: type[S], data: bytes) -> tuple[S, bytes]:
+        """Give the struct that the bytes start with, and the rest. Too few raise ValueError."""
+        return cls.from_buffer_copy(data), data[ctypes.sizeof(cls) :]
 
-def _columns(struct: Any, start: int = 0) -> Iterator[tuple[str, Any, int]]:
-    for name, kind in struct._fields_:
-        offset = start + getattr(struct, name).offset
+    @classmethod
+    def unpack(cls: type[S], data: bytes) -> S:
+        found, rest = cls.split(data)
+        if rest:
+            raise ValueError(f"too many bytes for {cls.__name__}")
+        return found
+
+    @classmethod
+    def packer(cls) -> struct.Struct:
+        """For a struct of integers in a hot loop: this converts all its columns in one step."""
+        codes, end = "<", 0
+        for _, kind, offset in _columns(cls):
+            code = {1: "b", 2: "h", 4: "i", 8: "q"}[ctypes.sizeof(kind)]
+            codes += "x" * (offset - end) + (code.upper() if kind(-1).value > 0 else code)
+            end = offset + ctypes.sizeof(kind)
+        return struct.Struct(codes + "x" * (ctypes.sizeof(cls) - end))
+
+
+def _columns(owner: Any, start: int = 0) -> Iterator[tuple[str, Any, int]]:
+    for name, kind in owner._fields_:
+        offset = start + getattr(owner, name).offset
         if issubclass(kind, Struct):
             yield from _columns(kind, offset)
         elif name:
@@ -50,11 +76,11 @@ def _columns(struct: Any, start: int = 0) -> Iterator[tuple[str, Any, int]]:
 
 
 @cache
-def _dtype(struct: type[Struct]) -> "np.dtype[np.void]":
+def _dtype(owner: type[Struct]) -> "np.dtype[np.void]":
     import numpy as np
 
-    names, formats, offsets = zip(*_columns(struct), strict=True)
-    size, is_aligned = ctypes.sizeof(struct), ctypes.alignment(struct) > 1
+    names, formats, offsets = zip(*_columns(owner), strict=True)
+    size, is_aligned = ctypes.sizeof(owner), ctypes.alignment(owner) > 1
     layout: Any = {"names": names, "formats": formats, "offsets": offsets, "itemsize": size}
     made: np.dtype[np.void] = np.dtype(layout, align=is_aligned)
     return made

@@ -5,12 +5,12 @@ import signal
 import stat
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from ctypes import POINTER, Array, c_char_p, c_int, c_uint64
+from ctypes import Array, c_char_p, c_int
 from pathlib import Path
 from signal import Signals
 from types import TracebackType
 
-from emutrace.base import native
+from emutrace.base import c
 from emutrace.base.errors import EmutraceError
 from emutrace.capture.command import Command
 
@@ -24,11 +24,6 @@ RELAYED = {
 }
 PYTHON_IGNORES = (Signals.SIGPIPE, Signals.SIGXFSZ)
 SENT_BY_KERNEL = 0x80
-
-_Strings = POINTER(c_char_p)
-_spawn_natively = native.function(
-    "spawn", c_int, _Strings, _Strings, c_uint64, c_uint64, POINTER(c_int), c_int, c_char_p
-)
 
 
 class Child:
@@ -113,7 +108,7 @@ class Child:
 
 
 def _spawn(command: Command, blocked: Iterable[int], ignored: Iterable[int]) -> int:
-    pid: int = _spawn_natively(
+    pid = c.spawn(
         _strings(command.argv),
         _strings(command.environment),
         _bits(blocked),

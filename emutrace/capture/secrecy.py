@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from emutrace.format import wire
+from emutrace.base import c
 
 SHORTEST_VALUE = 6  # A shorter one, such as "1", is only known by its name.
 
@@ -15,11 +15,11 @@ class Secrecy(NamedTuple):
     variables: Mapping[str, str] = {}  # Those of -e.
     own_folders: Iterable[Path] = ()  # Where the user works. It does not matter who can enter them.
 
-    def describe(self, table: wire.Secrets) -> None:
+    def describe(self, table: c.Secrets) -> None:
         for row, (kept, value) in zip(table.values, self._values(), strict=False):
             text = os.fsencode(kept + value)
             row.hash, row.size, row.kept = _hash(text), len(text), len(os.fsencode(kept))
-            row.start = text[: wire.Secret.start.size]
+            row.start = text[: c.SECRET_START]
         for row, folder in zip(table.own_folders, self._closed_folders(), strict=False):
             row[:] = folder
 

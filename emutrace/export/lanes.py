@@ -4,7 +4,6 @@ import json
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from ctypes import c_size_t, c_void_p
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -14,7 +13,7 @@ from numpy.typing import NDArray
 from emutrace import arch, syscalls
 from emutrace.analysis.program_events import Event, Value
 from emutrace.analysis.syscall_log import SyscallBatch
-from emutrace.base import native
+from emutrace.base import c
 from emutrace.base.errors import BadRecording
 from emutrace.base.text import printable, signal_name
 from emutrace.engine.layouts import FrameFlag
@@ -29,8 +28,6 @@ IDLE_PID = MADE_UP_IDS  # Viewers take pid 0 for none.
 NAMING_FLAGS = FrameFlag.SYSCALL | FrameFlag.FOLDED | FrameFlag.GUESSED | FrameFlag.SIGNAL
 
 Args = Mapping[str, Value]
-
-_order_edges = native.function("order_edges", c_size_t, c_void_p, c_size_t, c_void_p)
 
 
 class Label(NamedTuple):
@@ -84,10 +81,10 @@ class LaneWriter(ABC):
 
     def write(self, track: Track, slices: Slices, syscalls: SyscallBatch) -> None:
         order = np.empty(2 * len(slices), np.uint32)
-        order = order[: _order_edges(slices.ctypes.data, len(slices), order.ctypes.data)]
+        order = order[: c.order_edges(slices, len(slices), order)]
         if not len(order):
             return
-        lane, which, ends = self._lane_of(track), order >> 1, (order & 1).astype(bool)
+        lane, which, ends = self._lane_of(track), order >> 1, (order & c.EDGE_ENDS).astype(bool)
         times = np.where(ends, slices["end"][which], slices["start"][which])
         # A fault may pull an end back to before a begin that is already written.
         times = np.maximum.accumulate(np.maximum(times, np.uint64(lane.time)))

@@ -1,10 +1,8 @@
 """Perfetto's protobuf format. Each track is a packet sequence with its own names and clock, so
 that an event needs only a time step and a name's number."""
 
-import ctypes
 import json
 from collections.abc import Iterable, Sequence
-from ctypes import POINTER, c_size_t, c_uint64, c_void_p
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any
@@ -16,7 +14,7 @@ from emutrace import arch, syscalls
 from emutrace.analysis.memory.counters import MemoryCounter
 from emutrace.analysis.program_events import Event
 from emutrace.analysis.syscall_log import SyscallBatch
-from emutrace.base import native
+from emutrace.base import c
 from emutrace.base.output import Output
 from emutrace.base.text import signal_name
 from emutrace.engine.layouts import FrameFlag
@@ -80,18 +78,10 @@ FORKS = ("clone", "clone3", "fork", "vfork")
 CATEGORY_NAMES = (None, "interrupt", "fault", "syscall", "kernel", "firmware")
 HAS_EXTRAS = FrameFlag.SYSCALL | FrameFlag.GUESSED | FrameFlag.SIGNAL
 
-_Cursor = c_uint64 * 2  # struct track
-_Labels = c_void_p * 4  # struct labels
-_encode = native.function(
-    "perfetto_encode",
-    c_size_t,
-    *(POINTER(_Cursor), c_void_p, c_size_t, POINTER(_Labels), c_void_p, c_size_t, c_void_p),
-)
-
 
 @dataclass
 class _Sequence:
-    cursor: "ctypes.Array[c_uint64]"
+    cursor: c.PacketCursor
     awaits_arrow: bool
     names: set[int] = field(default_factory=set)
 
@@ -116,12 +106,13 @@ class PerfettoWriter:
         sequence = self._sequences.get(track.id) or self._open_sequence(track)
         name_ids = self._intern_names(track, sequence, slices)
         ends, extras = self._extras(track, sequence, slices, syscalls)
-        columns: list[NDArray[Any]] = [name_ids, ends, extras, self._category_ids(slices)]
-        labels = _Labels(*(each.ctypes.data for each in columns))
+        categories = self._category_ids(slices)
+        labels = c.SliceLabels(*(each.ctypes.data for each in (name_ids, ends, extras, categories)))
         out = np.empty(96 * len(slices) + len(extras), np.uint8)
         cuts = np.zeros(len(out) // RUN_BYTES + 2, np.uint64)
-        given = (slices.ctypes.data, len(slices), labels, out.ctypes.data, RUN_BYTES)
-        count = _encode(sequence.cursor, *given, cuts[1:].ctypes.data)
+        count = c.perfetto_encode(
+            sequence.cursor, slices, len(slices), labels, out, RUN_BYTES, cuts[1:]
+        )
         *whole, rest = (out[cuts[run] : cuts[run + 1]].data for run in range(count))
         if whole or len(self._waiting) + len(rest) > RUN_BYTES:
             self._compress([self._waiting, *whole])
@@ -189,7 +180,7 @@ class PerfettoWriter:
             sequence_id,
             number(SEQUENCE_FLAGS, STATE_CLEARED),
             message(DEFAULTS, number(DEFAULT_CLOCK, OWN_CLOCK), default_track),
-            message(CLOCK_SNAPSHOT, *(message(CLOCKS, *c, number(CLOCK_TIME, 0)) for c in clocks)),
+            message(CLOCK_SNAPSHOT, *(message(CLOCKS, *k, number(CLOCK_TIME, 0)) for k in clocks)),
         )
         if self._process_table.machine:
             entries = (
@@ -198,7 +189,7 @@ class PerfettoWriter:
                 if name
             )
             self._packet(sequence_id, message(INTERNED, *entries))
-        self._sequences[track.id] = _Sequence(_Cursor(sequence_id, 0), is_new_thread)
+        self._sequences[track.id] = _Sequence(c.PacketCursor(sequence_id), is_new_thread)
         return self._sequences[track.id]
 
     def _category_ids(self, slices: Slices) -> NDArray[np.uint8]:
@@ -233,7 +224,7 @@ class PerfettoWriter:
         guest = self._process_table.process_images[track.process_image].arch
         for at in range(0, len(new), 256):
             entries = (self._name_entry(guest, each) for each in new[at : at + 256])
-            self._packet(sequence.cursor[0], message(INTERNED, *entries))
+            self._packet(sequence.cursor.sequence, message(INTERNED, *entries))
         return ids
 
     def _encode_name(self, guest: str, name_id: int) -> bytes:

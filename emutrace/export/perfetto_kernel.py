@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 from numpy.typing import NDArray
 
 from emutrace.arch.base import signed
+from emutrace.base import c
 from emutrace.base.text import from_guest, printable
 from emutrace.engine.layouts import EventKind
 from emutrace.export import perfetto_fields as field
 from emutrace.export.perfetto_fields import annotation, thread_uuid
 from emutrace.export.protobuf import fixed64, message, number, string
-from emutrace.format import wire
 from emutrace.format.processes import Probe, ProcessTable
 
 # Field numbers in ftrace's messages. Those of an event's own fields count from 1.
@@ -97,7 +97,7 @@ class KernelTracks:
 
     def _on_wakes(self, event: KernelEvent) -> None:
         woken = _Task(event.v0, event.v1)
-        name, is_new = self._name(woken), event.detail & wire.WAKE_IS_NEW
+        name, is_new = self._name(woken), event.detail & c.WAKE_IS_NEW
         self._ftrace(
             event, WAKEUP_NEW if is_new else WAKING, name, woken.tid, PRIORITY, 1, event.cpu
         )
@@ -167,7 +167,7 @@ def _task_of(event: KernelEvent) -> _Task:
 
 
 def _reported_state(event: KernelEvent) -> int:
-    if event.detail & wire.SWITCH_ENDS:
+    if event.detail & c.SWITCH_ENDS:
         return REPORTED_DEAD
     if event.v0 == UNKNOWN_STATE:
         return REPORTED_SLEEPING

@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from emutrace.syscalls.capture import Capture, Size, captures
+from emutrace.syscalls.capture import Capture, captures
 from emutrace.syscalls.tables import name, names
 
 # The calls by which a guest can send us a message: each looks for a file, and does nothing else.
@@ -22,7 +22,6 @@ __all__ = [
     "LOOK_UPS",
     "Capture",
     "Decoded",
-    "Size",
     "captures",
     "decode",
     "name",

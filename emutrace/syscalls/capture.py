@@ -1,36 +1,23 @@
 """Tells the plugin which guest memory to copy, so that a syscall can be decoded later."""
 
 from collections.abc import Mapping
-from enum import IntEnum
 from functools import cache
 from typing import NamedTuple
 
 from emutrace.arch import Arch
+from emutrace.base.c import CaptureSize
 from emutrace.syscalls.tables import names, rows
-
-
-class Size(IntEnum):
-    """How the plugin knows how many bytes lie behind a pointer argument."""
-
-    FIXED = 0  # `limit` bytes.
-    STRING = 1  # Up to the NUL, which is not included.
-    ARGUMENT = 2  # The value of argument `length_argument`.
-    RESULT = 3  # The syscall's result.
-    STRINGS = 4  # A NULL-ended array of string pointers: the strings, each followed by NUL.
-    IOVEC = 5  # An iovec array of `length_argument` entries, gathered; on return, up to the result.
-    MESSAGE_NAME = 6  # A msghdr: its msg_name.
-    MESSAGE_DATA = 7  # A msghdr: as IOVEC, on its msg_iov.
 
 
 class Capture(NamedTuple):
     argument: int
-    size: Size
+    size: CaptureSize
     limit: int  # No kind of size ever copies more bytes than this.
     length_argument: int = 0
     on_return: bool = False
 
 
-Key = tuple[int, Size, bool]  # A capture's argument, size and on_return.
+Key = tuple[int, CaptureSize, bool]  # A capture's argument, size and on_return.
 Memory = Mapping[Key, bytes]
 
 
@@ -50,6 +37,6 @@ def captures(arch: Arch) -> Mapping[int, tuple[Capture, ...]]:
 @cache
 def _parse(cell: str) -> tuple[Capture, ...]:
     return tuple(
-        Capture(int(argument), Size[size], int(limit), int(length), moment == "return")
+        Capture(int(argument), CaptureSize[size], int(limit), int(length), moment == "return")
         for argument, size, limit, length, moment in map(str.split, cell.split(","))
     )

@@ -4,7 +4,8 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from emutrace.arch import Arch
-from emutrace.syscalls.capture import Memory, Size
+from emutrace.base.c import CaptureSize
+from emutrace.syscalls.capture import Memory
 from emutrace.syscalls.needs import REGISTERS
 from emutrace.syscalls.pointers import Pointer, Reader
 from emutrace.syscalls.scalars import U32, Converter, Scalars
@@ -110,7 +111,7 @@ class _Decoder:
             registers: Sequence[int], result: int | None, memory: Memory
         ) -> dict[str, object]:
             args = outer(registers, result, memory)
-            raw = memory.get((block.register, Size.FIXED, False), b"")
+            raw = memory.get((block.register, CaptureSize.FIXED, False), b"")
             if len(raw) >= struct.size:
                 del args[block.name]
                 words = struct.unpack_from(raw)

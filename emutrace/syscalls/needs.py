@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 
-from emutrace.syscalls.capture import Capture, Key, Size
+from emutrace.base.c import CaptureSize
+from emutrace.syscalls.capture import Capture, Key
 from emutrace.syscalls.signatures import Catalog, Parameter, Signature
 
 PREVIEW = 64  # Bytes of a buffer.
@@ -10,27 +11,27 @@ ENTRIES = 8  # Entries of an array.
 SOCKADDR = 110  # The longest socket address that is decoded: sockaddr_un.
 REGISTERS = 6
 
-_MESSAGE = ((Size.MESSAGE_NAME, SOCKADDR), (Size.MESSAGE_DATA, PREVIEW))
+_MESSAGE = ((CaptureSize.MESSAGE_NAME, SOCKADDR), (CaptureSize.MESSAGE_DATA, PREVIEW))
 
 # The sizes and limits for each pointer that is not to a struct.
 BUFFERS = {
-    "<path": ((Size.STRING, 4096),),
-    "<string": ((Size.STRING, 256),),
-    "<strings": ((Size.STRINGS, 4096),),
-    ">text": ((Size.RESULT, 4096),),
-    "<data": ((Size.ARGUMENT, PREVIEW),),
-    ">data": ((Size.RESULT, PREVIEW),),
-    "<iovec": ((Size.IOVEC, PREVIEW),),
-    ">iovec": ((Size.IOVEC, PREVIEW),),
+    "<path": ((CaptureSize.STRING, 4096),),
+    "<string": ((CaptureSize.STRING, 256),),
+    "<strings": ((CaptureSize.STRINGS, 4096),),
+    ">text": ((CaptureSize.RESULT, 4096),),
+    "<data": ((CaptureSize.ARGUMENT, PREVIEW),),
+    ">data": ((CaptureSize.RESULT, PREVIEW),),
+    "<iovec": ((CaptureSize.IOVEC, PREVIEW),),
+    ">iovec": ((CaptureSize.IOVEC, PREVIEW),),
     "<msghdr": _MESSAGE,
     ">msghdr": _MESSAGE,
-    "<sockaddr": ((Size.ARGUMENT, SOCKADDR),),
-    ">sockaddr": ((Size.FIXED, SOCKADDR),),
-    "<option": ((Size.ARGUMENT, 16),),
-    ">option": ((Size.FIXED, 16),),
-    "<fd_set": ((Size.FIXED, 32),),
-    "<cpu_set": ((Size.ARGUMENT, 128),),
-    ">cpu_set": ((Size.RESULT, 128),),
+    "<sockaddr": ((CaptureSize.ARGUMENT, SOCKADDR),),
+    ">sockaddr": ((CaptureSize.FIXED, SOCKADDR),),
+    "<option": ((CaptureSize.ARGUMENT, 16),),
+    ">option": ((CaptureSize.FIXED, 16),),
+    "<fd_set": ((CaptureSize.FIXED, 32),),
+    "<cpu_set": ((CaptureSize.ARGUMENT, 128),),
+    ">cpu_set": ((CaptureSize.RESULT, 128),),
 }
 
 
@@ -48,10 +49,16 @@ def for_syscall(catalog: Catalog, name: str) -> tuple[Capture, ...]:
 
 def for_parameter(catalog: Catalog, signature: Signature, pointer: Parameter) -> Iterator[Capture]:
     type_ = pointer.type
-    sizes = BUFFERS.get(type_.direction + type_.kind) or ((Size.FIXED, _fixed(catalog, pointer)),)
+    sizes = BUFFERS.get(type_.direction + type_.kind) or (
+        (CaptureSize.FIXED, _fixed(catalog, pointer)),
+    )
     for direction in type_.direction:
         for size, limit in sizes:
-            length = signature.register(type_.detail) if size in (Size.ARGUMENT, Size.IOVEC) else 0
+            length = (
+                signature.register(type_.detail)
+                if size in (CaptureSize.ARGUMENT, CaptureSize.IOVEC)
+                else 0
+            )
             yield Capture(pointer.register, size, limit, length, direction == ">")
 
 

@@ -3,7 +3,8 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from emutrace.syscalls.capture import Memory, Size, Withheld
+from emutrace.base.c import CaptureSize
+from emutrace.syscalls.capture import Memory, Withheld
 from emutrace.syscalls.needs import PREVIEW, for_parameter, key_of
 from emutrace.syscalls.scalars import Scalars, int32, set_bits
 from emutrace.syscalls.signatures import Catalog, Parameter, Signature
@@ -106,7 +107,7 @@ class Pointer:
         if self.type.direction == "<":
             return lambda registers, _: max(int32(registers[register]), 0)
         # The kernel reports the full length, even when it had less room to write to.
-        keys = [(register, Size.FIXED, on_return) for on_return in (False, True)]
+        keys = [(register, CaptureSize.FIXED, on_return) for on_return in (False, True)]
         order = self.arch.byte_order
         return lambda _, memory: min(int.from_bytes(memory.get(k, b""), order) for k in keys)
 

@@ -8,9 +8,9 @@ from functools import cache
 from pathlib import Path
 
 from emutrace.arch import Arch, by_name
+from emutrace.base import c
 
 FIRST_REAL_TIME_SIGNAL = 32
-NARROW_NUMBER_BITS, TWINS = 20, 513  # See plugins/wire.h.
 
 
 def rows(table: str) -> list[list[str]]:
@@ -36,8 +36,8 @@ def narrow_of(arch: Arch) -> Arch:
 
 def as_made(arch: Arch, recorded: int) -> tuple[Arch, int]:
     """Give the architecture and the number that a recorded number stands for."""
-    twin, number = divmod(recorded, 1 << NARROW_NUMBER_BITS)
-    return (narrow_of(arch), number) if 0 < twin <= TWINS else (arch, recorded)
+    twin, number = divmod(recorded, 1 << c.NARROW_NUMBER_BITS)
+    return (narrow_of(arch), number) if 0 < twin <= c.NO_TWIN else (arch, recorded)
 
 
 def name(arch: Arch, number: int) -> str:

@@ -1,24 +1,6 @@
 """The syscalls in which one thread may wait for another, or end another's wait."""
 
-from enum import IntFlag
-
-
-class Wait(IntFlag):
-    READS = 1  # From the descriptor that is its first argument.
-    WRITES = 2  # To that one, or the one that TARGETS names.
-    CLOSES = 4
-    FUTEX = 8
-    STARTS = 16  # A thread or a program.
-    CHILD = 32  # It waits for the process whose id it returns,
-    CHILD_INFO = 64  # or stores in a siginfo.
-    BLOCKS = 128  # It may wait for something that has no channel of its own.
-    POLLS = 256  # The same, but a result of 0 is a timeout.
-    WAKES = 512  # It may end such a wait.
-    SIGNALS = 1024
-    TAKES_SIGNAL = 2048
-    SOCKETCALL = 4096  # For these two, an argument decides.
-    FCNTL = 8192
-
+from emutrace.base.c import WaitFlag as Wait
 
 _NAMES = {
     Wait.READS: "read readv preadv2 recv recvfrom recvmsg recvmmsg accept accept4",

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 from weakref import WeakValueDictionary, finalize
 
+from emutrace.base.c import ExecNews, ExecNote, Obstacle
 from emutrace.base.errors import EmutraceError, ProgramNotRunnable
 from emutrace.base.text import shown_words
 from emutrace.capture.command import Command
@@ -19,10 +20,10 @@ from emutrace.provision import links
 from emutrace.provision.program import Program, resolve_exec
 from emutrace.provision.qemu.search import Qemu
 from emutrace.symbols.elf import is_elf_for
-from emutrace.user import host_processes, mailbox
+from emutrace.user import host_processes
 from emutrace.user.host_processes import HostProcess
 from emutrace.user.launcher import Launcher
-from emutrace.user.mailbox import ExecRequest, Mailbox, News, Obstacle
+from emutrace.user.mailbox import ExecRequest, Mailbox
 
 if TYPE_CHECKING:
     from emutrace.user.passages import Passages
@@ -114,28 +115,25 @@ class Execs:
                 arguments = self._drain.plugin_arguments(arch)
                 self._mailbox.stand_by(arch, self._launcher.emulator(arch, sysroot, arguments))
 
-    def read_note(self, news: int, payload: bytes) -> int:
-        """Give its process image."""
-        process_image, ticket, value = mailbox.NOTE.unpack_from(payload)
-        if news in (News.ASKS, News.MORE):
-            self._letters.setdefault(ticket, bytearray()).extend(
-                payload[mailbox.NOTE.size :][:value]
-            )
-        if news == News.ASKS:
+    def read_note(self, news: int, payload: bytes) -> None:
+        note, rest = ExecNote.split(payload)
+        process_image, ticket, value = note.note.process_image, note.ticket, note.value
+        if news in (ExecNews.ASKS, ExecNews.MORE):
+            self._letters.setdefault(ticket, bytearray()).extend(rest[:value])
+        if news == ExecNews.ASKS:
             self._answer(
                 ticket, process_image, ExecRequest.unpack(bytes(self._letters.pop(ticket)))
             )
-        elif news == News.ARRIVED:
+        elif news == ExecNews.ARRIVED:
             arrived = self._open.pop(ticket)
             if not arrived.image:
                 raise ValueError
             self.arrivals[process_image] = (arrived.process_image, arrived.image)
-        elif news == News.FAILED:
+        elif news == ExecNews.FAILED:
             self._on_failure(self._open.pop(ticket), value)
-        elif news == News.SIGNALS:
+        elif news == ExecNews.SIGNALS:
             for each in self._open.values():
                 each.was_signalled |= value in (0, each.request.pid) and each.process.is_running
-        return int(process_image)
 
     def running(self) -> list[int]:
         """Give the processes that are between two QEMUs, or run without one."""
@@ -192,7 +190,9 @@ class Execs:
 
     def _prepare(self, request: ExecRequest, pid: int) -> tuple[Executed, Command]:
         if request.obstacle:
-            raise EmutraceError(REASONS[request.obstacle].format(os.strerror(request.error)))
+            raise EmutraceError(
+                REASONS[Obstacle(request.obstacle)].format(os.strerror(request.error))
+            )
         launcher, file = self._launcher, self._hold(request, pid)
         program = resolve_exec(request.given, request.argv, lambda _: file.path)
         arch, sysroot = program.arch, None

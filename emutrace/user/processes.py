@@ -3,18 +3,19 @@
 import signal
 from dataclasses import dataclass, replace
 
+from emutrace.base import c
+from emutrace.base.c import RecordKind
 from emutrace.base.text import from_guest
 from emutrace.capture.block_table import Translation
 from emutrace.capture.drain import Drain
 from emutrace.format import wire
 from emutrace.format.processes import ProcessImage, ProcessTable, check_process_image
-from emutrace.format.wire import RecordKind
 from emutrace.user import host_processes
 from emutrace.user.execs import Execs, Executed
 from emutrace.user.naming.process_code import CodeOrigins, ProcessCode
 from emutrace.user.shortfalls import Shortfalls
 
-OFFER = (RecordKind.FILE, wire.FileStep.OFFERED)
+OFFER = (RecordKind.FILE, c.FileStep.OFFERED)
 
 
 @dataclass
@@ -79,41 +80,35 @@ class Processes:
 
     def _read_note(self, kind: int, detail: int, payload: bytes) -> int:
         if kind == RecordKind.BLOCK:
-            process_image, address, count = wire.BLOCK_NOTE.unpack_from(payload)
+            _, process_image, address, count = wire.BLOCK_NOTE.unpack_from(payload)
             block = Translation(address, count, detail, payload[wire.BLOCK_NOTE.size :])
             self._process_images[process_image].code.on_block(block)
-        elif kind in (RecordKind.MAP, RecordKind.PAGE, RecordKind.JIT):
-            (process_image,) = wire.BARE_NOTE.unpack_from(payload)
+            return int(process_image)
+        note, rest = c.Note.split(payload)
+        process_image, table = note.process_image, self._process_table
+        if kind in (RecordKind.MAP, RecordKind.PAGE, RecordKind.JIT):
             self._process_images[process_image].code.on_note(kind, detail, payload)
         elif kind == RecordKind.FILE:
-            (process_image,) = wire.BARE_NOTE.unpack_from(payload)
             self._origins.files.on_note(detail, payload)
         elif kind == RecordKind.PROCESS_IMAGE:
-            process_image, parent, pid = wire.PROCESS_IMAGE_NOTE.unpack(payload)
-            self._on_process_image(process_image, parent, pid)
-        elif kind == RecordKind.DEATH:
-            (process_image,) = wire.BARE_NOTE.unpack(payload)
-            self.fatal_signals[self._process_table.process_images[process_image].id] = detail
+            new = c.ProcessImageNote.unpack(payload)
+            self._on_process_image(process_image, new.parent, new.pid)
+        elif kind == RecordKind.DEATH and not rest:
+            self.fatal_signals[table.process_images[process_image].id] = detail
         elif kind == RecordKind.SHORTFALL:
-            (process_image,) = wire.BARE_NOTE.unpack_from(payload)
-            arch, name = (
-                self._process_images[process_image].image.program.arch,
-                self._process_table.program_name(process_image),
-            )
-            self.shortfalls.add(detail, payload[wire.BARE_NOTE.size :], arch, name)
-        elif kind == RecordKind.MESSAGE:
-            (process_image,) = wire.BARE_NOTE.unpack(payload)
+            arch = self._process_images[process_image].image.program.arch
+            self.shortfalls.add(detail, rest, arch, table.program_name(process_image))
+        elif kind == RecordKind.MESSAGE and not rest:
             self.has_requests = True
         elif kind == RecordKind.NAME:
-            process_image, tid, name = wire.NAME_NOTE.unpack(payload)
-            self._process_table.name_thread(
-                self._process_table.process_images[process_image].id,
-                tid,
-                from_guest(name.partition(b"\0")[0]),
-            )
+            named = c.NameNote.unpack(payload)
+            known = table.process_images[process_image]
+            table.name_thread(known.id, named.tid, from_guest(named.name))
+        elif kind == RecordKind.EXEC:
+            self._execs.read_note(detail, payload)
         else:
-            process_image = self._execs.read_note(detail, payload)
-        return int(process_image)
+            raise ValueError
+        return process_image
 
     def _begin_process_image(self, process_image: int, image: Executed) -> None:
         code = ProcessCode(self._origins, image.program.arch, image.sysroot, process_image)

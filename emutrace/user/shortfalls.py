@@ -1,14 +1,15 @@
-"""Puts into words where QEMU fell short of Linux, as plugins/repairs/shortfalls.c tells it."""
+"""Puts into words where QEMU fell short of Linux, as plugins/user/repairs/shortfalls.c tells it."""
 
 import re
 import struct
 
 from emutrace import syscalls
 from emutrace.arch import Arch
+from emutrace.base import c
+from emutrace.base.c import ShortfallKind as Kind
 from emutrace.base.text import from_guest
-from emutrace.format.wire import Shortfall
 
-SYSCALL, NUMBER = struct.Struct("<I6Q"), struct.Struct("<Q")
+NUMBER = struct.Struct("<Q")
 MOST_KEPT = 20
 
 # Programs try these and fall back on something older.
@@ -38,35 +39,36 @@ class Shortfalls:
         self.faults: dict[str, None] = {}  # Sentences, each on a process's death.
 
     def add(self, kind: int, payload: bytes, arch: Arch, program: str) -> None:
-        if kind in (Shortfall.MISSING, Shortfall.REFUSED, Shortfall.SIGNAL, Shortfall.ADDRESS):
-            found, text = self.refused, _refusal(Shortfall(kind), payload, arch)
+        known = Kind(kind)
+        if known in (Kind.MISSING, Kind.REFUSED, Kind.SIGNAL, Kind.ADDRESS):
+            found, text = self.refused, _refusal(known, payload, arch)
         else:
-            found, text = self.faults, _fault(Shortfall(kind), payload, arch, program)
+            found, text = self.faults, _fault(known, payload, arch, program)
         if text and len(found) < MOST_KEPT:
             found[text] = None
 
 
-def _refusal(kind: Shortfall, payload: bytes, arch: Arch) -> str | None:
-    if kind == Shortfall.SIGNAL:
+def _refusal(kind: Kind, payload: bytes, arch: Arch) -> str | None:
+    if kind == Kind.SIGNAL:
         return f"signal {NUMBER.unpack(payload)[0]}"
-    if kind == Shortfall.ADDRESS:
+    if kind == Kind.ADDRESS:
         bits = NUMBER.unpack(payload)[0].bit_length()
         return f"{bits}-bit addresses (a sanitizer may need them)"
-    number, *registers = SYSCALL.unpack(payload)
-    name = syscalls.names(arch).get(number)
+    call = c.SyscallEntry.unpack(payload)
+    name = syscalls.names(arch).get(call.number)
     if name in COMMANDS:
-        arguments = syscalls.decode(arch, number, registers, None, {}).args
+        arguments = syscalls.decode(arch, call.number, call.arguments[:], None, {}).args
         return f"{name}({', '.join(str(arguments[each]) for each in COMMANDS[name])})"
-    matters = kind == Shortfall.MISSING and name not in f"{OPTIONAL} {RETIRED}".split()
+    matters = kind == Kind.MISSING and name not in f"{OPTIONAL} {RETIRED}".split()
     return name if matters else None
 
 
-def _fault(kind: Shortfall, payload: bytes, arch: Arch, program: str) -> str | None:
+def _fault(kind: Kind, payload: bytes, arch: Arch, program: str) -> str | None:
     remedy = f"try `emutrace fetch qemu --build --arch {arch.name}` and --qemu"
-    if kind == Shortfall.CRASH:
+    if kind == Kind.CRASH:
         cause = from_guest(payload.rstrip(b"\0"))
         return f"QEMU itself crashed while it ran {program} ({cause}): {remedy}, or `emutrace vm`"
-    if kind == Shortfall.STACK:
+    if kind == Kind.STACK:
         size = NUMBER.unpack(payload)[0] >> 20
         return f"{program} outgrew the largest stack that QEMU can give it ({size:,} MB)"
     if re.match(arch.trap, payload, re.DOTALL):

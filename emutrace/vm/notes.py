@@ -3,12 +3,13 @@
 import re
 
 from emutrace.arch import Arch
+from emutrace.base import c
+from emutrace.base.c import ProcessImageOrigin, RecordKind
 from emutrace.base.text import from_guest
 from emutrace.capture.block_table import Translation
 from emutrace.capture.session import Session
 from emutrace.format import wire
 from emutrace.format.processes import ProcessImage
-from emutrace.format.wire import Origin, RecordKind
 from emutrace.syscalls.tables import narrow_of
 from emutrace.vm.naming.software import Naming, Software
 
@@ -20,8 +21,8 @@ FILE_MESSAGE = re.compile(r"(read|emptied|input)/(\d+ \d+)")  # With its device 
 
 def message_in(payload: bytes) -> tuple[int, str]:
     """Give the process image that sent it, and its text."""
-    (process_image,) = wire.BARE_NOTE.unpack_from(payload)
-    return process_image, from_guest(payload[wire.BARE_NOTE.size :].rstrip(b"\0"))
+    note, text = c.Note.split(payload)
+    return note.process_image, from_guest(text.rstrip(b"\0"))
 
 
 def messages_in(notes: bytes) -> list[str]:
@@ -53,38 +54,28 @@ class MachineNotes:
 
     def _read_note(self, kind: int, detail: int, payload: bytes) -> None:
         if kind == RecordKind.BLOCK:
-            _, address, count = wire.BLOCK_NOTE.unpack_from(payload)
+            _, _, address, count = wire.BLOCK_NOTE.unpack_from(payload)
             self.naming.on_block(
                 Translation(address, count, detail, payload[wire.BLOCK_NOTE.size :])
             )
         elif kind == RecordKind.ALIAS:
-            _, page, first_id = wire.ALIAS_NOTE.unpack(payload)
-            self.naming.on_alias(first_id, page)
+            alias = c.AliasNote.unpack(payload)
+            self.naming.on_alias(alias.block, alias.page)
         elif kind == RecordKind.PAGE:
-            _, address = wire.PAGE_NOTE.unpack_from(payload)
-            self.naming.on_page(address, payload[wire.PAGE_NOTE.size :])
+            page, data = c.PageNote.split(payload)
+            self.naming.on_page(page.address, data)
         elif kind == RecordKind.QUESTION:
-            _, address = wire.PAGE_NOTE.unpack_from(payload)
-            self.naming.on_question(address, payload[wire.PAGE_NOTE.size :][:detail])
+            page, data = c.PageNote.split(payload)
+            self.naming.on_question(page.address, data[:detail])
             self._drain.answer()
         elif kind == RecordKind.PROCESS_IMAGE:
-            origin, padding = Origin(detail & 3), detail >> 2 & 3
-            words = payload[wire.PROCESS_IMAGE_NOTE.size : len(payload) - padding].removesuffix(
-                b"\0"
-            )
-            command = tuple(from_guest(words).split("\0")) if words else ()
-            arch = narrow_of(self._arch) if detail & wire.PROCESS_IMAGE_IS_NARROW else self._arch
-            self._on_process_image(
-                arch, origin, command, *wire.PROCESS_IMAGE_NOTE.unpack_from(payload)
-            )
+            self._on_process_image(detail, *c.ProcessImageNote.split(payload))
         elif kind == RecordKind.NAME:
-            process_image, tid, name = wire.NAME_NOTE.unpack(payload)
-            self._process_table.name_thread(
-                process_image, tid, from_guest(name.partition(b"\0")[0])
-            )
+            named = c.NameNote.unpack(payload)
+            process_image = named.note.process_image
+            self._process_table.name_thread(process_image, named.tid, from_guest(named.name))
         elif kind == RecordKind.DEATH:
-            (process_image,) = wire.BARE_NOTE.unpack(payload)
-            self.fatal_signals.setdefault(process_image, detail)
+            self.fatal_signals.setdefault(c.Note.unpack(payload).process_image, detail)
         elif kind == RecordKind.MESSAGE:
             self._on_message(*message_in(payload))
 
@@ -99,26 +90,20 @@ class MachineNotes:
         elif found:
             self.files.setdefault(found[2], found[1] == "read")
 
-    def _on_process_image(
-        self,
-        arch: Arch,
-        origin: Origin,
-        command: tuple[str, ...],
-        process_image: int,
-        source: int,
-        pid: int,
-    ) -> None:
-        if process_image in self._process_table.process_images:
+    def _on_process_image(self, detail: int, new: c.ProcessImageNote, rest: bytes) -> None:
+        process_image, known = new.note.process_image, self._process_table.process_images
+        if process_image in known:
             return  # Another of its threads has appeared.
-        process, parent, before = (
-            process_image,
-            None,
-            self._process_table.process_images.get(source),
-        )
-        if before and origin == Origin.EXECED:
+        origin, padding = detail & 3, detail >> 2 & 3
+        words = rest[: len(rest) - padding].removesuffix(b"\0")
+        command = tuple(from_guest(words).split("\0")) if words else ()
+        arch = narrow_of(self._arch) if detail & c.PROCESS_IMAGE_IS_NARROW else self._arch
+        process, parent, before = process_image, None, known.get(new.parent)
+        if before and origin == ProcessImageOrigin.EXECED:
             process, parent = before.process, before.parent
         elif before:
-            parent, command = before.pid, before.command if origin == Origin.FORKED else ()
+            parent = before.pid
+            command = before.command if origin == ProcessImageOrigin.FORKED else ()
         self._process_table.add_process_image(
-            ProcessImage(process_image, pid, process, parent, command, arch.name)
+            ProcessImage(process_image, new.pid, process, parent, command, arch.name)
         )

@@ -7,9 +7,9 @@ from array import array
 import numpy as np
 import pytest
 
+from emutrace.base.c import RecordKind
 from emutrace.capture.drain import Drain
 from emutrace.format import wire
-from emutrace.format.wire import RecordKind
 from tests.fuzz.mutations import split_events
 from tests.support.events import record
 from tests.support.rings import PROCESS_IMAGE, Writer, compile_writer

@@ -2,8 +2,8 @@
 
 import pytest
 
+from emutrace.base.c import RecordKind
 from emutrace.engine.engine import DamagedInput
-from emutrace.format.wire import RecordKind
 from tests.support.events import MARK_BYTES, SECTION, Machine, record
 
 

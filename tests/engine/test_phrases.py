@@ -3,10 +3,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from emutrace.base.c import RecordKind
 from emutrace.engine.engine import DamagedInput
 from emutrace.engine.layouts import SYNC_POINT, WAY_KEY
 from emutrace.format.events import EventEncoder
-from emutrace.format.wire import RecordKind
 from tests.support.events import Machine, random_run, record
 
 OUTPUTS = ("functions", "slices", "nodes", "block_runs", "call_sites", "thread_ends", "ways")

@@ -8,9 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from emutrace.analysis.profile import costs
+from emutrace.base.c import RecordKind
 from emutrace.engine.engine import DamagedInput, Engine, EngineOptions
 from emutrace.engine.layouts import FrameFlag
-from emutrace.format.wire import RecordKind
 from tests.fuzz.grammar import made_up_code
 from tests.support.events import ENGINE, THREADS, Machine, random_run, record, sections
 

@@ -3,6 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from emutrace.base.c import RecordKind
 from emutrace.base.output import Output
 from emutrace.format.chunks import Buffers, ChunkKind, ChunkReader, ChunkWriter
 from emutrace.format.events import (
@@ -12,7 +13,6 @@ from emutrace.format.events import (
     decode_phrases,
     spell_out,
 )
-from emutrace.format.wire import RecordKind
 from tests.support.events import record
 
 

@@ -10,12 +10,12 @@ import zstandard
 import emutrace
 from emutrace.analysis.overview import build_overview
 from emutrace.base import limits
+from emutrace.base.c import RecordKind
 from emutrace.base.errors import BadRecording
 from emutrace.format import chunks
 from emutrace.format.chunks import ChunkKind, ChunkReader, ChunkWriter
 from emutrace.format.events import EventEncoder
 from emutrace.format.reader import RecordingReader
-from emutrace.format.wire import RecordKind
 from tests.fuzz.recordings import made_up_recording
 from tests.fuzz.sealing import invoke, opened, sealed
 from tests.support.caps import capped

@@ -1,134 +1,69 @@
-"""C and Python each spell out the layouts that they share. The compiler says whether they agree."""
+"""The numbers and layouts that recordings hold. A header may add to them, but change none."""
 
-import ctypes
-import subprocess
+import pytest
 
-import numpy as np
+from emutrace.base import c
+from emutrace.base.c import RecordKind
+from emutrace.format import wire
 
-from emutrace import syscalls
-from emutrace.arch import Exit, StackWrite
-from emutrace.arch.base import Crossing, Leaves, SyscallNumber, Trait
-from emutrace.engine import layouts
-from emutrace.engine.engine import Totals
-from emutrace.format import code, wire
-from emutrace.syscalls.effects import EffectKind
-from emutrace.syscalls.waits import Wait
-from emutrace.user import mailbox
-from tests.support import CHECKOUT
+KINDS = """ACCESS STAMP TASK STACK LEFT PAUSE SYSCALL DATA RESULT FORK GAP MEMORY TRAP RESUME SWITCH
+    WAKE PROBE STREAM END PHRASE=30 ESCAPE POST=33 AWAIT STACK_PRINT=40"""
+ENUMS = {
+    "RecordKind": KINDS,
+    "ChannelKind": "READY SIGNAL DATA ROOM FUTEX START THREAD_END SIBLING_END PROCESS",
+    "TrapKind": "INTERRUPT EXCEPTION SYSCALL RESET",
+    "MemoryChangeKind": "TRAFFIC MAPPED UNMAPPED DISCARDED BREAK SHARED",
+    "PrintKind": "LEFT FOUND BEFORE_SHIFT AFTER_SHIFT",
+    "CaptureSize": "FIXED STRING ARGUMENT RESULT STRINGS IOVEC MESSAGE_NAME MESSAGE_DATA",
+    "ExitKind": "PLAIN CALL RETURN JUMP",
+}
+CONSTANTS = """ACCESS_UNKNOWN=8 STAMP_JOINS=1 STAMP_SIBLING END_AT_BOUNDARY=1 END_BY_SIGNAL
+    STACK_ADJUSTED=1 STACK_SWITCHED STACK_RESUMED=4 SYSCALL_LEAVES=1 TASK_HAS_REGISTERS=1
+    TASK_IN_SYSTEM TASK_IS_OLD=4 TASK_IN_USER=8 TASK_CPU_SHIFT=4 TASK_NAMES_WAITS=4096 GAP_FOR_ALL=1
+    GAP_RESTORES=8 DATA_OF_STATE=8191 DATA_WITHHELD=4294967295 RESUME_IN_USER=1 RESUME_FROM_SYSCALL
+    SWITCH_ENDS=1 SWITCH_BY_EXEC SWITCH_BY_SIGNAL=4 WAKE_IS_NEW=1 RESULT_SIGRETURN=-513
+    RESULT_RESTART NARROW_NUMBER_BITS=20 NO_TWIN=513 PHRASE_BLOCKS=32 PHRASE_IS_FIRST=1
+    MOST_PHRASES=32768 SITE_BITS=15 SHADOW_BITS=15 TWO_HALVES=57344 EXIT_SPLIT=4 STAND_IN_SYSCALLS=3
+    STAND_INS=516 APART_REGIONS=1073741824"""
+# Each field has its size in bytes, and there is no padding.
+STRUCTS = {
+    "Access": "address:8 value:8",
+    "Stamp": "sequence:8 host_ns:8",
+    "Task": "process_image:4 pid:4 tid:4 return_slot:4",
+    "Stack": "sp:8 signal:4 owner:8",
+    "StackPrint": "sp:8 name:8 word_size:4 words:64",
+    "Place": "pc:8 sp:8",
+    "SyscallEntry": "number:4 arguments:48",
+    "MemoryChange": "first:8 second:8",
+    "Resume": "pc:8 sp:8 result:8 signal:4",
+    "Wake": "process_image:4 tid:4",
+    "ProbeValues": "values:32",
+    "Block": "address:8 region:4 stack_delta:4 instructions:2 size:2 exit:1 flags:1 "
+    "tail_instructions:2 function:4 tail_function:4 code:4 placement:4",
+}
 
-RENAMED = {"block": "position.block", "instruction": "position.instruction"}
-RENAMED |= {f"a{index}": f"arguments[{index}]" for index in range(6)}
-RENAMED |= {f"v{index}": f"values[{index}]" for index in range(4)}
+
+@pytest.mark.parametrize(("enum", "listed"), [*ENUMS.items(), (None, CONSTANTS)])
+def test_numbers(enum, listed):
+    """They are counted as in C."""
+    expected = -1
+    for each in listed.split():
+        name, _, given = each.partition("=")
+        expected = int(given or expected + 1)
+        assert getattr(getattr(c, enum) if enum else c, name) == expected, name
 
 
-def constants(prefix, enum):
-    return {f"{prefix}{each.name}": each.value for each in enum}
+@pytest.mark.parametrize("name", STRUCTS)
+def test_layouts(name):
+    dtype = getattr(c, name).dtype
+    sizes = {field: dtype[field].itemsize for field in dtype.names}
+    assert " ".join(f"{field}:{size}" for field, size in sizes.items()) == STRUCTS[name]
+    assert sum(sizes.values()) == dtype.itemsize
 
 
-def array_layout(name, dtype):
-    renamed = {} if name.startswith("way") else RENAMED
-    offsets = {
-        f"offsetof(struct {name}, {renamed.get(field, field)})": dtype.fields[field][1]
-        for field in dtype.names
-    }
-    return {f"sizeof(struct {name})": dtype.itemsize, **offsets}
-
-
-def struct_layout(name, structure, **renamed):
-    offsets = {
-        f"offsetof(struct {name}, {renamed.get(field, field)})": getattr(structure, field).offset
-        for field, _ in structure._fields_
-    }
-    return {f"sizeof(struct {name})": ctypes.sizeof(structure), **offsets}
-
-
-def test_c_and_python_agree():
-    expected = {
-        **constants("REC_", wire.RecordKind),
-        **constants("SHORTFALL_", wire.Shortfall),
-        **constants("TRAIT_", Trait),
-        **constants("ROLE_", wire.Role),
-        **constants("WAIT_", Wait),
-        **struct_layout("syscall_rule", wire.SyscallRule),
-        "HEADER(REC_AWAIT, 5, 2)": wire.header(wire.RecordKind.AWAIT, 5, 2),
-        **constants("FILES_", wire.FileRole),
-        **constants("FILE_", wire.FileStep),
-        **constants("JIT_", wire.JitStep),
-        **constants("REPLY_", wire.Reply),
-        **{name: getattr(wire, name) for name in ("MAP_MOVED", "FILE_PIECE_BYTES", "PAGE_MARGIN")},
-        **constants("SIZE_", syscalls.Size),
-        **constants("FRAME_", layouts.FrameFlag),
-        **constants("FUNCTION_", layouts.FunctionFlag),
-        **constants("WAY_", layouts.Way),
-        **constants("", layouts.Ending),
-        **constants("BLOCK_", code.BlockFlag),
-        **constants("EVENT_", layouts.EventKind),
-        **constants("PROCESS_IMAGE_", wire.Origin),
-        **constants("HOOK_", wire.HookRole),
-        **constants("KERNEL_", wire.KernelState),
-        **constants("VERDICT_", Crossing),
-        **constants("EFFECT_", EffectKind),
-        **constants("MEMORY_", layouts.MemoryChange),
-        **constants("INSPECT_", layouts.Inspect),
-        **{name: getattr(layouts, name) for name in ("NOTE_PLACEMENT", "NOTE_FORK")},
-        **struct_layout("memory_rules", wire.MemoryRules),
-        **struct_layout("memory_effect", wire.MemoryEffect),
-        **struct_layout("condition", wire.Condition),
-        **struct_layout("operand", wire.Operand),
-        **struct_layout("secrets", wire.Secrets),
-        **struct_layout("secret", wire.Secret),
-        "DATA_WITHHELD": wire.DATA_WITHHELD,
-        **{name: getattr(wire, name) for name in ("SWITCH_ENDS", "WAKE_IS_NEW")},
-        **{name: getattr(wire, name) for name in ("GAP_RESTORES", "DATA_OF_STATE")},
-        "HEADER(REC_GAP, GAP_ASKS_START, 0)": wire.ASKS_START,
-        "HEADER(REC_GAP, GAP_ASKS_STOP, 0)": wire.ASKS_STOP,
-        "STAND_INS": code.STAND_INS,
-        "STAND_IN_SYSCALLS": len(code.STAND_IN_NAMES),
-        "EXIT_CALL": Exit.CALL,
-        "EXIT_RETURN": Exit.RETURN,
-        "EXIT_JUMP": Exit.INDIRECT_JUMP,
-        "EXIT_SPLIT": code.EXIT_SPLIT,
-        "STACK_ADJUSTED": StackWrite.ADJUST,
-        "STACK_SWITCHED": StackWrite.SWITCH,
-        "VERDICT_CONSTANT": StackWrite.CONSTANT,
-        "VERDICT_SKIPS": StackWrite.SKIPS,
-        **constants("EXEC_", mailbox.News),
-        **constants("OBSTACLE_", mailbox.Obstacle),
-        "LAUNCH_BYTES": mailbox.LAUNCH_BYTES,
-        "sizeof(struct exec_note)": mailbox.NOTE.size,
-        "sizeof(struct exec_request)": mailbox.REQUEST.size,
-        **{
-            f"sizeof(struct {name}_note)": getattr(wire, f"{name.upper()}_NOTE").size
-            for name in ("process_image", "map", "block", "name", "alias", "page", "file", "jit")
-        },
-        **struct_layout("guest", wire.Guest),
-        **struct_layout("syscall_abi", wire.SyscallAbi),
-        **constants("NUMBER_", SyscallNumber),
-        **struct_layout("switches", wire.Switches),
-        **constants("VERDICT_", Leaves),
-        **struct_layout("system", wire.System),
-        **struct_layout("machine", wire.MachineTable),
-        **struct_layout("narrow", wire.Narrow),
-        **{name: getattr(wire, name) for name in ("BLOCK_IS_NARROW", "PROCESS_IMAGE_IS_NARROW")},
-        "NARROW_NUMBER_BITS": syscalls.tables.NARROW_NUMBER_BITS,
-        **struct_layout("kernel", wire.Kernel),
-        **struct_layout("hook", wire.Hook),
-        **struct_layout("field", wire.Field),
-        **struct_layout("question", wire.Question),
-        **struct_layout("capture", wire.Capture),
-        **struct_layout("pattern", wire.Pattern),
-        **struct_layout("options", layouts.OptionsStruct, start="from", end="to"),
-        **{f"offsetof(struct totals, {name})": 8 * i for i, name in enumerate(Totals._fields)},
-        "sizeof(struct totals)": 8 * len(Totals._fields),
-        **array_layout("block", code.BLOCK),
-    }
-    for name, value in vars(layouts).items():
-        if isinstance(value, np.dtype):
-            expected |= array_layout(name.lower(), value)
-
-    checks = (f'_Static_assert({c} == {int(value)}, "{c}");' for c, value in expected.items())
-    source = "\n".join(['#include "arena.h"', '#include "engine/engine.h"', *checks])
-    includes = [f"-I{CHECKOUT / folder}" for folder in ("plugins", "emutrace")]
-    command = ["gcc", "-D_GNU_SOURCE", *includes, "-fsyntax-only", "-xc", "-"]
-    compiled = subprocess.run(command, input=source, text=True, capture_output=True)
-    assert (compiled.returncode, compiled.stderr) == (0, "")
+@pytest.mark.parametrize(
+    ("kind", "word"), [(RecordKind.STACK, 0x8C00A002), (RecordKind.AWAIT, 0xFC10A002)]
+)
+def test_headers(kind, word):
+    assert wire.header(kind, 5, 2) == word
+    assert list(wire.records(wire.WORD.pack(word) + b"a record")) == [(kind, 5, b"a record")]

@@ -9,6 +9,7 @@ import struct
 
 import numpy as np
 
+from emutrace.base.c import RecordKind
 from emutrace.format.code import (
     EXIT_SPLIT,
     PACK_BLOCK,
@@ -20,7 +21,7 @@ from emutrace.format.code import (
     Module,
     Placement,
 )
-from emutrace.format.wire import RecordKind, header
+from emutrace.format.wire import header
 
 BLOCKS, BLOCK_BYTES, FUNCTIONS, START = 48, 12, 6, 0x1000
 PLACES = [START + 4 * n for n in range(256)]

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from emutrace.arch import Exit
+from emutrace.base.c import RecordKind
 from emutrace.base.output import Output
 from emutrace.engine.engine import Engine, EngineOptions
 from emutrace.engine.layouts import FrameFlag
@@ -21,7 +22,7 @@ from emutrace.format.code import (
     Placement,
 )
 from emutrace.format.processes import ProcessImage, ProcessTable
-from emutrace.format.wire import RecordKind, header
+from emutrace.format.wire import header
 from emutrace.format.writer import RecordingWriter
 from tests.support import slice_tree
 

@@ -3,6 +3,7 @@
 import dataclasses
 
 from emutrace import arch, syscalls
+from emutrace.base import c
 
 U64 = (1 << 64) - 1
 
@@ -36,7 +37,7 @@ def call(guest, name, *arguments, result=0):
             found = found.after if capture.on_return else found.before
         if isinstance(found, dict):
             found = found[capture.size]
-        if capture.size == syscalls.Size.FIXED:
+        if capture.size == c.CaptureSize.FIXED:
             found = found.ljust(capture.limit, b"\xaa")
         memory[capture.argument, capture.size, capture.on_return] = found[: capture.limit]
     registers = [each & U64 if isinstance(each, int) else 0x1000 for each in padded]

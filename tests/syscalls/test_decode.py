@@ -4,7 +4,7 @@ from struct import pack
 import pytest
 
 from emutrace import syscalls
-from emutrace.syscalls import Size
+from emutrace.base.c import CaptureSize
 from tests.syscalls.guests import AARCH64, ARM, I386, RISCV64, S390X, X86_64, Changed, call
 
 INET = pack("<H", 2) + pack(">H4B8x", 8080, 127, 0, 0, 1)
@@ -86,7 +86,8 @@ LINES = [
      'getsockname(3, {family=AF_UNIX, path="/run"}, 12) = 0'),
     (X86_64, "recvfrom", (3, b"hi", 9, 0, b"", length(16, 0)), 2,
      'recvfrom(3, "hi", 9, 0, 0x1000, 0) = 2'),
-    (X86_64, "sendmsg", (3, {Size.MESSAGE_NAME: INET, Size.MESSAGE_DATA: b"hi"}, 0x4000), 2,
+    (X86_64, "sendmsg",
+     (3, {CaptureSize.MESSAGE_NAME: INET, CaptureSize.MESSAGE_DATA: b"hi"}, 0x4000), 2,
      f'sendmsg(3, {{name={INET_TEXT}, data="hi"}}, MSG_NOSIGNAL) = 2'),
     (X86_64, "setsockopt", (3, 6, 1, pack("<i", 1), 4), 0,
      "setsockopt(3, SOL_TCP, TCP_NODELAY, 1, 4) = 0"),
@@ -163,7 +164,7 @@ def test_clone_has_the_same_arguments_in_any_order(guest, arguments):
         (b"\0\1", {"family": "AF_UNIX"}),
         (
             pack(">HHI15xBI", 10, 443, 0, 1, 2),
-            {"family": "AF_INET6", "address": "::1", "port": 443, "process_image_id": 2},
+            {"family": "AF_INET6", "address": "::1", "port": 443, "scope_id": 2},
         ),
         (pack(">H2xII", 16, 7, 3), {"family": "AF_NETLINK", "pid": 7, "groups": "0x3"}),
         (b"\0\2ab", {"family": "AF_INET", "data": "ab"}),

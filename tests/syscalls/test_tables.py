@@ -8,6 +8,7 @@ import pytest
 from elftools.elf.elffile import ELFFile
 
 from emutrace import arch, syscalls
+from emutrace.base import c
 from emutrace.syscalls.needs import for_syscall
 from emutrace.syscalls.signatures import Catalog
 from emutrace.syscalls.tables import constants
@@ -141,7 +142,7 @@ def test_captures_are_up_to_date_and_fit_the_plugin(guest):
         for capture in each:
             assert 0 < capture.limit <= 4096
             assert capture.argument < 6 and capture.length_argument < 6
-            assert capture.on_return or capture.size != syscalls.Size.RESULT
+            assert capture.on_return or capture.size != c.CaptureSize.RESULT
 
 
 @every_guest

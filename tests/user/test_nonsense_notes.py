@@ -2,7 +2,7 @@
 
 import pytest
 
-from emutrace.format.wire import RecordKind
+from emutrace.base.c import RecordKind
 from tests.fuzz.recordings import small_program
 from tests.fuzz.targets.notes import packed, record_notes
 from tests.support.events import record

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from emutrace.format.wire import PAGE_MARGIN
+from emutrace.base.c import PAGE_MARGIN
 from emutrace.user.naming.code_index import CodeIndex
 from emutrace.user.naming.held_files import HeldFile, Mapping
 from emutrace.user.naming.mapped_modules import Part

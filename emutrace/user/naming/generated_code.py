@@ -9,17 +9,17 @@ from emutrace import symbols
 from emutrace.analysis.names.jit_names import owners_of_blocks
 from emutrace.analysis.names.jit_renaming import JitSources, rename_blocks
 from emutrace.arch import Arch
+from emutrace.base import c
+from emutrace.base.c import JitStep, RecordKind
 from emutrace.capture.block_table import BlockTable, Translation
 from emutrace.capture.drain import Drain
 from emutrace.capture.modules import Modules, OpenModule
-from emutrace.format import wire
 from emutrace.format.generated import Change, CodeHistory
 from emutrace.format.processes import ProcessTable
-from emutrace.format.wire import JitStep, RecordKind
 from emutrace.symbols.perf_map import JitFunction
 from emutrace.user.naming.code_index import CodeIndex
 from emutrace.user.naming.code_pages import PAGE, CodePage, KnownCode, PartAt
-from emutrace.user.naming.held_files import HeldFiles, Mapping, link_of, read_file_note, told_path
+from emutrace.user.naming.held_files import HeldFiles, Mapping, link_of, told_path
 from emutrace.user.naming.jit_files import JitFiles
 
 
@@ -100,20 +100,20 @@ class GeneratedCode:
     def on_note(self, kind: int, detail: int, payload: bytes) -> None:
         now = self._shared.block_table.block_count
         if kind == RecordKind.PAGE:
-            _, address = wire.PAGE_NOTE.unpack_from(payload)
-            self._on_page(address, payload[wire.PAGE_NOTE.size :], now)
+            page, data = c.PageNote.split(payload)
+            self._on_page(page.address, data, now)
         elif detail == JitStep.BLOCK:
-            _, address, host_ns, map_size = wire.JIT_NOTE.unpack(payload)
-            self._page = self._pages[address - address % PAGE]
-            self._jit.on_block(host_ns, map_size, now)
+            block = c.JitNote.unpack(payload)
+            self._page = self._pages[block.address - block.address % PAGE]
+            self._jit.on_block(block.host_ns, block.map_size, now)
         else:
-            note, rest = read_file_note(payload)
+            note, rest = c.FileNote.split(payload)
             if detail == JitStep.DUMP:
                 self._jit.on_dump(link_of(note), told_path(rest), note.inode)
             else:
                 is_stale = detail == JitStep.STALE_MAP
                 self._jit.on_map(self._history.pid, note.tid, note.inode, now, is_stale)
-            self._shared.drain.reply(note.slot, wire.Reply.DONE)
+            self._shared.drain.reply(note.slot, c.Reply.DONE)
 
     def block_id(self, block: Translation, home: Mapping | None, part_at: PartAt) -> int:
         """`home` is the file that was last mapped where it runs."""
@@ -150,7 +150,7 @@ class GeneratedCode:
         self._jit.close()
 
     def _on_page(self, address: int, data: bytes, now: int) -> None:
-        if len(data) != PAGE + 2 * wire.PAGE_MARGIN:
+        if len(data) != PAGE + 2 * c.PAGE_MARGIN:
             raise ValueError("no page is so long")
         if address not in self._pages:
             self._pages[address] = CodePage(address, data)

@@ -9,11 +9,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from emutrace.base.c import FILE_PIECE_BYTES as PIECE
+from emutrace.base.c import FileNote, FileStep, Reply
 from emutrace.base.text import from_guest
 from emutrace.capture.drain import Drain
-from emutrace.format import wire
-from emutrace.format.wire import FILE_PIECE_BYTES as PIECE
-from emutrace.format.wire import FileNote, FileStep, Reply
 from emutrace.symbols.open_file import OpenFile, descriptor_share
 
 VDSO = "linux-vdso.so.1"
@@ -108,7 +107,7 @@ class HeldFiles:
         self._lost: list[str] = []
 
     def on_note(self, step: int, payload: bytes) -> None:
-        (note, rest), reply = read_file_note(payload), Reply.DONE
+        (note, rest), reply = FileNote.split(payload), Reply.DONE
         if step == FileStep.PIECE:
             self._arriving.setdefault((note.slot, note.key), {})[note.size] = rest
             return
@@ -174,10 +173,6 @@ class HeldFiles:
             self._open = [*(each for each in self._open if each.is_open), file]
             if len(self._open) > descriptor_share():
                 self._open.pop(0).copy()
-
-
-def read_file_note(payload: bytes) -> tuple[FileNote, bytes]:
-    return FileNote._make(wire.FILE_NOTE.unpack_from(payload)), payload[wire.FILE_NOTE.size :]
 
 
 def told_path(rest_of_note: bytes) -> str:

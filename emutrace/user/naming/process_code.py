@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from emutrace.arch import Arch
+from emutrace.base import c
+from emutrace.base.c import RecordKind
 from emutrace.capture.block_table import BlockTable, Translation
 from emutrace.capture.drain import Drain
 from emutrace.capture.modules import Modules, OpenModule
-from emutrace.format import wire
 from emutrace.format.generated import CodeHistory
 from emutrace.format.processes import ProcessTable
-from emutrace.format.wire import RecordKind
 from emutrace.user.naming.address_space import AddressSpace
 from emutrace.user.naming.held_files import HeldFile, HeldFiles, Mapping
 from emutrace.user.naming.mapped_modules import MappedModules, Part
@@ -114,12 +114,13 @@ class ProcessCode:
         self._recent = None
         if kind != RecordKind.MAP:
             return self._generator().on_note(kind, detail, payload)
-        _, start, end, offset, key = wire.MAP_NOTE.unpack(payload)
-        if detail == wire.MAP_MOVED:
+        note = c.MapNote.unpack(payload)
+        start, end, offset = note.start, note.end, note.file_offset
+        if detail == c.MAP_MOVED:
             old = self._space.at(offset)
             mapping = old and old._replace(base=old.base + start - offset)
         else:
-            file = self._shared.files.by_key.get(key)
+            file = self._shared.files.by_key.get(note.key)
             mapping = Mapping(file, start - offset) if file else None
         self._space.put(start, end, mapping)
         if self._generated:

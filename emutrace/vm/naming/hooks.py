@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from emutrace.arch import SystemAbi
-from emutrace.format import wire
+from emutrace.base import c
+from emutrace.base.c import HookRole
 from emutrace.format.processes import Probe
-from emutrace.format.wire import HookRole
 from emutrace.symbols.kernel import Kernel
 
 # Each with what is lost in a kernel that lacks it.
@@ -65,7 +65,7 @@ class Site(NamedTuple):
     address: int | None
     role: HookRole
     probe: Probe | None = None
-    fields: Sequence[wire.Field] = ()
+    fields: Sequence[c.Field] = ()
 
 
 def can_follow_tasks(kernel: Kernel, machine: SystemAbi) -> bool:
@@ -95,7 +95,7 @@ def losses(kernel: Kernel, machine: SystemAbi) -> Iterator[str]:
 
 
 def describe_kernel(
-    kernel: Kernel, machine: SystemAbi, slide: int, table: wire.Kernel
+    kernel: Kernel, machine: SystemAbi, slide: int, table: c.Kernel
 ) -> dict[int, Probe]:
     """Give the probes by their hooks' numbers."""
 
@@ -106,12 +106,12 @@ def describe_kernel(
     table.text_start, table.text_end = (address + slide for address in kernel.text)
     table.task_tid, table.task_pid = offset("pid"), offset("tgid")
     table.task_name, table.task_state = offset("comm"), offset("__state", "state")
-    sites = [each for each in _sites(kernel, machine) if each.address][: wire.KERNEL_HOOKS]
+    sites = [each for each in _sites(kernel, machine) if each.address][: c.KERNEL_HOOKS]
     for hook, site in zip(table.hooks, sites, strict=False):
         hook.address, hook.role = (site.address or 0) + slide, site.role
         hook.fields[: len(site.fields)] = site.fields
     table.hook_count = len(sites)
-    table.state = wire.KernelState.FOUND
+    table.state = c.KernelState.FOUND
     return {index: site.probe for index, site in enumerate(sites) if site.probe}
 
 
@@ -123,7 +123,7 @@ def _sites(kernel: Kernel, machine: SystemAbi) -> Iterator[Site]:
     for name, role in SIGNAL_FUNCTIONS.items():
         yield Site(kernel.address_of(name), role)
 
-    def probe(function: str, what: Probe, fields: Sequence[wire.Field] = ()) -> Site:
+    def probe(function: str, what: Probe, fields: Sequence[c.Field] = ()) -> Site:
         return Site(kernel.address_of(function), HookRole.PROBE, what, fields)
 
     members = [kernel.offset_of("io_kiocb", each) for each in IO_URING_MEMBERS]
@@ -151,7 +151,7 @@ def _file_sites(kernel: Kernel) -> Iterator[Site]:
         yield Site(kernel.address_of(name), role, None, (ways[kind], *facts))
 
 
-def _irq_fields(kernel: Kernel) -> list[wire.Field]:
+def _irq_fields(kernel: Kernel) -> list[c.Field]:
     """Its number, and the start of its first handler's name."""
     number = kernel.offset_of("irq_desc", "irq_data.irq")
     action, name = kernel.offset_of("irq_desc", "action"), kernel.offset_of("irqaction", "name")
@@ -160,5 +160,5 @@ def _irq_fields(kernel: Kernel) -> list[wire.Field]:
     return [_field(4, number[0]), *(_field(8, action[0], name[0], at) for at in (0, 8, 16))]
 
 
-def _field(size: int, *offsets: int) -> wire.Field:
-    return wire.Field(0, size, len(offsets), 0, offsets)
+def _field(size: int, *offsets: int) -> c.Field:
+    return c.Field(size=size, steps=len(offsets), offsets=offsets)

@@ -10,10 +10,10 @@ from pathlib import Path
 
 from emutrace import symbols, syscalls
 from emutrace.arch import KERNEL_HALF, Arch
+from emutrace.base import c
 from emutrace.capture.block_table import Translation
 from emutrace.capture.modules import OpenModule
 from emutrace.capture.session import Session
-from emutrace.format import wire
 from emutrace.format.code import NAMED_SYSCALLS, STAND_IN_NAMES, Function, Module
 from emutrace.symbols.elf import is_elf_for
 from emutrace.symbols.kernel import Kernel, LoadedModule, ModuleFinder
@@ -69,7 +69,7 @@ class Naming:
         self.ids = array("I")  # The recording's, by the plugin's.
         self.losses = list(hooks.losses(self._kernel, arch.machine)) if self._kernel else []
         if self._kernel and hooks.can_follow_tasks(self._kernel, arch.machine):
-            self._table.state = wire.KernelState.AWAITED
+            self._table.state = c.KernelState.AWAITED
         self._add_stand_ins()
 
     @property
@@ -125,7 +125,7 @@ class Naming:
         if slide is None:
             self._attempts += 1
             if self.has_given_up:
-                self._table.state = wire.KernelState.NONE
+                self._table.state = c.KernelState.NONE
             return
         slide = (slide + KERNEL_HALF) % 2**64 - KERNEL_HALF
         module = Module("vmlinux", None, kernel.build_id, self._arch.name, "kernel")
@@ -138,7 +138,7 @@ class Naming:
         )
 
     def _add(self, place: ModuleBase, block: Translation) -> None:
-        arch, plain = self._arch_of(block), block.instruction_set & ~wire.BLOCK_IS_NARROW
+        arch, plain = self._arch_of(block), block.instruction_set & ~c.BLOCK_IS_NARROW
         if plain and self._session.code.modules[place[0].id].arch != arch.name:
             place = self._unnamed("[firmware]", "firmware", arch), 0  # It has no such set.
         self._translations.append((place, block))
@@ -146,7 +146,7 @@ class Naming:
         self.ids.append(self._session.block_table.block_id(arch, *place, block))
 
     def _arch_of(self, block: Translation) -> Arch:
-        return narrow_of(self._arch) if block.instruction_set & wire.BLOCK_IS_NARROW else self._arch
+        return narrow_of(self._arch) if block.instruction_set & c.BLOCK_IS_NARROW else self._arch
 
     def _place_of(self, block: Translation) -> ModuleBase:
         address = block.address

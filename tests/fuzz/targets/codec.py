@@ -5,6 +5,7 @@ from contextlib import suppress
 
 import zstandard
 
+from emutrace.base.c import RecordKind
 from emutrace.engine.engine import DamagedInput, Engine, EngineOptions
 from emutrace.format import chunks
 from emutrace.format.events import (
@@ -14,7 +15,6 @@ from emutrace.format.events import (
     decode_events,
     decode_phrases,
 )
-from emutrace.format.wire import RecordKind
 from tests.fuzz import grammar
 
 WATCHED, LONGEST = (), 600

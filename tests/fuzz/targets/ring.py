@@ -6,6 +6,7 @@ from array import array
 from functools import cache
 from pathlib import Path
 
+from emutrace.base.c import RecordKind
 from emutrace.capture.drain import Drain
 from emutrace.engine.engine import Engine, EngineOptions
 from emutrace.format import wire
@@ -17,8 +18,8 @@ WATCHED, LONGEST = (), 300
 SCRIBBLE, SCRIBBLES = struct.Struct("<BHBQ"), 4  # Which part, where, how, and a value.
 THREADS, MOST_WORDS = 2, 1 << 24
 CODE, IDS = grammar.made_up_code(), array("I", range(grammar.BLOCKS))
-NOTE = struct.pack("<I28x", wire.header(wire.RecordKind.MAP, 0, 7))
-CONTROLLERS_OWN = (wire.RecordKind.STREAM, wire.RecordKind.END)
+NOTE = struct.pack("<I28x", wire.header(RecordKind.MAP, 0, 7))
+CONTROLLERS_OWN = (RecordKind.STREAM, RecordKind.END)
 
 
 def seeds(folder):
