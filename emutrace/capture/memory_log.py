@@ -1,11 +1,11 @@
 """Follows what is mapped, and how much is loaded and stored, while the guest runs."""
 
-from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from emutrace.base.intervals import IntervalMap
 from emutrace.engine.engine import Engine
 from emutrace.engine.layouts import END_OF_TIME, NOTE_FORK, NOTE_PLACEMENT, MemoryChange
 from emutrace.format.memory_facts import SAMPLE, MemoryFacts, Series, SharedMapping, thinned, within
@@ -17,7 +17,7 @@ MOST_SAMPLES = 1 << 17
 class MappedPages:
     """What a process has mapped since its exec."""
 
-    edges: list[int] = field(default_factory=list)  # Starts and ends, in turn.
+    mapped: IntervalMap[bool] = field(default_factory=IntervalMap)
     size: int = 0
     heap: tuple[int, int] | None = None
 
@@ -26,11 +26,9 @@ class MappedPages:
         return self.size + (max(self.heap[1] - self.heap[0], 0) if self.heap else 0)
 
     def cover(self, start: int, end: int, is_mapped: bool) -> None:
-        first, last = bisect_left(self.edges, start), bisect_right(self.edges, end)
-        before = [start] * (first % 2) + self.edges[first:last] + [end] * (last % 2)
-        self.size += (end - start) * is_mapped - (sum(before[1::2]) - sum(before[::2]))
-        changes = ((start, first % 2), (end, last % 2))
-        self.edges[first:last] = [edge for edge, was_mapped in changes if was_mapped != is_mapped]
+        covered = sum(high - low for low, high, _ in self.mapped.within(start, end))
+        self.size += (end - start) * is_mapped - covered
+        self.mapped.put(start, end, is_mapped or None)
 
 
 class SharedPages:
@@ -114,7 +112,7 @@ class MemoryLog:
         self._facts.forks[child] = (parent, time)
         self._shared.fork(parent, child)
         space = self._spaces[parent]
-        self._spaces[child] = replace(space, edges=space.edges[:])
+        self._spaces[child] = replace(space, mapped=space.mapped.copy())
         self._new.append((time, space.total % 2**63, child, Series.MAPPED))
 
     def _on_mapping(

@@ -9,10 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from emutrace.base.intervals import interval_at
 from emutrace.base.text import from_guest
 from emutrace.symbols.cursor import Cursor
 from emutrace.symbols.elf import DT_RELA, DT_RELASZ, PF_W, Elf, c_string
-from emutrace.symbols.model import DAMAGE, MAX_INLINE_DEPTH, NO_LIMIT, Function, Source, Span
+from emutrace.symbols.model import DAMAGE, MAX_INLINE_DEPTH, Function, Source, Span
 from emutrace.symbols.stubs import is_stub_name
 
 
@@ -104,12 +105,10 @@ class GoTable:
         self._text_at = lru_cache(maxsize=None)(lambda at: from_guest(c_string(self._data, at)))
 
     def span_at(self, address: int) -> Span:
-        index = bisect_right(self._starts, address)
-        start = self._starts[index - 1] if index else 0
-        end = self._starts[index] if index < len(self._starts) else NO_LIMIT
-        if 0 < index < len(self._starts):
+        row, start, end = interval_at(self._starts, address)
+        if 0 <= row < len(self._records):
             with suppress(*DAMAGE):
-                record = self._functions + self._records[index - 1]
+                record = self._functions + self._records[row]
                 name = c_string(self._data, self._names + self._cursor(record + 4).unsigned(4))
                 # C code that was linked between Go's functions is not theirs.
                 lines = self._steps(self._cursor(record + 24).unsigned(4))
@@ -121,10 +120,10 @@ class GoTable:
         return Span(start, end)
 
     def sources_at(self, address: int) -> tuple[Source, ...]:
-        index = bisect_right(self._starts, address) - 1
+        row, start, _ = interval_at(self._starts, address)
         with suppress(*DAMAGE):
-            if index >= 0:
-                return self._sources(self._records[index], address - self._starts[index])
+            if row >= 0:
+                return self._sources(self._records[row], address - start)
         return ()
 
     def _sources(self, record: int, offset: int) -> tuple[Source, ...]:

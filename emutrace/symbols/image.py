@@ -1,7 +1,6 @@
 """One ELF file, and every source of names for its code in order of rank."""
 
 import os
-from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from functools import cache, cached_property, partial
@@ -10,6 +9,7 @@ from typing import Protocol
 
 import numpy as np
 
+from emutrace.base.intervals import NO_LIMIT, IntervalMap, interval_at
 from emutrace.symbols.cache import Cache
 from emutrace.symbols.call_targets import piece_starts
 from emutrace.symbols.debug_files import mini_debug_info, shared_debug_file, split_debug_file
@@ -18,7 +18,7 @@ from emutrace.symbols.dwarf.units import debug_section
 from emutrace.symbols.elf import SHT_NOBITS, Elf
 from emutrace.symbols.go import GoTable, go_table
 from emutrace.symbols.ifuncs import ifunc_targets, taken_by
-from emutrace.symbols.model import DAMAGE, NO_LIMIT, CompiledUnit, Function, Source, Span
+from emutrace.symbols.model import DAMAGE, CompiledUnit, Function, Source, Span
 from emutrace.symbols.stubs import NamelessCode, StubSections
 from emutrace.symbols.symbol_rows import dynamic_symbols, static_symbols
 from emutrace.symbols.symbol_table import SymbolTable
@@ -83,9 +83,7 @@ class Image:
             lambda: table(ifunc_targets(elf, leftovers(), unwind.span_at)),
             lambda: NamelessCode(elf, unwind.span_at),
         )
-        # The answers given so far, by the address from which each holds.
-        self._starts = [0]
-        self._answers: list[tuple[Function | None, int]] = [(None, 0)]
+        self._answers = IntervalMap[tuple[Function | None, int]]()
         self._piece_starts: dict[range, list[int]] = {}
 
     @classmethod
@@ -96,30 +94,24 @@ class Image:
 
     def address_of(self, file_offset: int) -> int | None:
         """Where the byte at an offset is loaded; mappings begin at the page before a segment."""
-        for start, end, bias in self._loaded:
-            if start <= file_offset < end:
-                return file_offset + bias
-        return None
+        bias = self._biases.at(file_offset)
+        return None if bias is None else file_offset + bias
 
     @cached_property
-    def _loaded(self) -> list[tuple[int, int, int]]:
-        loads = self._elf.loads
-        exact = [(s.offset, s.offset + s.size, s.address - s.offset) for s in loads]
-        return exact + [(start - start % PAGE, start, bias) for start, _, bias in exact]
+    def _biases(self) -> IntervalMap[int]:
+        exact = [(s.offset, s.offset + s.size, s.address - s.offset) for s in self._elf.loads[::-1]]
+        return IntervalMap([(at - at % PAGE, at, bias) for at, _, bias in exact] + exact)
 
     def function_at(self, address: int) -> tuple[Function | None, int]:
         """The function, and the first address above where the answer may differ."""
-        index = bisect_right(self._starts, address)
-        answer = self._answers[index - 1]
-        if address < answer[1]:
+        if answer := self._answers.at(address):
             return answer
         span = self._tables.span_at(address)
         function = span.function
         if function and function.name is None and function.entry > address:  # A cold part.
             function = self._tables.span_at(function.entry).function
         answer = function, span.end
-        self._starts.insert(index, max(span.start, self._starts[index - 1]))
-        self._answers.insert(index, answer)
+        self._answers.put(span.start, span.end, answer)
         return answer
 
     def piece_at(self, address: int) -> int | None:
@@ -132,8 +124,7 @@ class Image:
         if part not in self._piece_starts:
             code = self._elf.loaded(part.start, len(part))
             self._piece_starts[part] = piece_starts(self._elf.machine, code)
-        starts = self._piece_starts[part]
-        return part.start + starts[bisect_right(starts, address - part.start) - 1]
+        return part.start + interval_at(self._piece_starts[part], address - part.start)[1]
 
     def may_hold(self, address: int, code: bytes | bytearray) -> bool:
         """A split debug file knows only where the code is."""

@@ -4,8 +4,6 @@ import struct
 from collections.abc import Callable
 from typing import NamedTuple
 
-ADDRESS_SPACE = 1 << 64
-NO_LIMIT = ADDRESS_SPACE - 1  # The end of an answer that holds for every higher address.
 MAX_STRING = 1 << 16
 MAX_INLINE_DEPTH = 256
 

@@ -5,8 +5,9 @@ import struct
 from contextlib import suppress
 from typing import NamedTuple
 
+from emutrace.base.intervals import NO_LIMIT
 from emutrace.base.text import from_guest
-from emutrace.symbols.model import DAMAGE, NO_LIMIT
+from emutrace.symbols.model import DAMAGE
 
 LINE = re.compile(
     rb"^[ \t]*(?:0x)?([0-9a-f]{1,16})[ \t]+(?:0x)?([0-9a-f]{1,16})[ \t]+(\S[^\r\n]*)",

@@ -4,12 +4,13 @@ import re
 from functools import cache
 
 from emutrace.arch import ALL, symbol_quirks
+from emutrace.base.intervals import IntervalMap
 from emutrace.base.text import from_guest
 from emutrace.symbols.elf import Elf
-from emutrace.symbols.model import NO_LIMIT, Function, Lookup, Span
+from emutrace.symbols.model import Function, Lookup, Span
 
 SECTIONS = {b".plt", b".iplt", b".plt.got", b".plt.sec", b".plt.bnd", b".glue_7", b".glue_7t"}
-STRETCH, LONGEST_STUB = 1 << 14, 256
+WINDOW, LONGEST_STUB = 1 << 14, 256
 
 LINKERS_NAMES = rb"__.+_veneer", rb".+-tramp\d+"  # GNU ld's, and Go's.
 NAMES = re.compile(b"|".join(sum((arch.symbols.stub_names for arch in ALL), LINKERS_NAMES)))
@@ -23,19 +24,14 @@ class StubSections:
     """Each procedure linkage table counts as one stub, named after its section."""
 
     def __init__(self, elf: Elf) -> None:
-        by_name = {s.name: s for s in elf.sections if s.name in SECTIONS and s.is_code and s.size}
-        self._spans = [
-            Span(s.address, s.address + s.size, Function(from_guest(s.name), s.address, stub=True))
-            for s in sorted(by_name.values(), key=lambda s: s.address)
-        ]
+        self._stubs = IntervalMap(
+            (s.address, s.address + s.size, Function(from_guest(s.name), s.address, stub=True))
+            for s in elf.sections
+            if s.name in SECTIONS and s.is_code
+        )
 
     def span_at(self, address: int) -> Span:
-        start = 0
-        for span in self._spans:
-            if address < span.end:
-                return span if address >= span.start else Span(start, span.start)
-            start = span.end
-        return Span(start, NO_LIMIT)
+        return Span(*self._stubs.around(address))
 
 
 class NamelessCode:
@@ -53,7 +49,7 @@ class NamelessCode:
         start, end, function = self._unwind_span_at(address)
         if function and not function.loose:
             if self._has_records_in_stubs:
-                is_stub = any(start in stub for stub in self._stubs_in(start - start % STRETCH))
+                is_stub = bool(self._stubs_in(start - start % WINDOW).at(start))
             else:
                 code = self._elf.loaded(start, LONGEST_STUB) if self._patterns else b""
                 is_stub = any(pattern.match(code, skip) for skip, pattern in self._patterns)
@@ -61,26 +57,17 @@ class NamelessCode:
         if not any(address in part for part in self._elf.code):
             following = (part.start for part in self._elf.code if part.start > address)
             return Span(address, min([end, *following]), function)
-        first = address - address % STRETCH
-        start, end = max(start, first), min(end, first + STRETCH)
-        for stub in self._stubs_in(first):
-            if address in stub:
-                return Span(
-                    max(start, stub.start), min(end, stub.stop), Function(None, stub[0], True)
-                )
-            if stub.stop <= address:
-                start = max(start, stub.stop)
-            else:
-                end = min(end, stub.start)
-        return Span(start, end, function)
+        first = address - address % WINDOW
+        low, high, stub = self._stubs_in(first).around(address)
+        return Span(max(start, first, low), min(end, first + WINDOW, high), stub or function)
 
-    def _find(self, first: int) -> list[range]:
-        found: list[range] = []
+    def _find(self, first: int) -> IntervalMap[Function]:
+        found = []
         for part in self._elf.code if self._patterns else ():
             start = max(part.start, first - LONGEST_STUB)
-            code = self._elf.loaded(start, min(part.stop, first + STRETCH + LONGEST_STUB) - start)
+            code = self._elf.loaded(start, min(part.stop, first + WINDOW + LONGEST_STUB) - start)
             for skip, pattern in self._patterns:
-                found += (
-                    range(start + m.start() - skip, start + m.end()) for m in pattern.finditer(code)
-                )
-        return found
+                for match in pattern.finditer(code):
+                    entry = start + match.start() - skip
+                    found.append((entry, start + match.end(), Function(None, entry, stub=True)))
+        return IntervalMap(reversed(found))  # The first pattern wins.

@@ -7,10 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from emutrace.arch import symbol_quirks
+from emutrace.base.intervals import NO_LIMIT
 from emutrace.symbols import elf as tags
 from emutrace.symbols.cursor import Cursor
 from emutrace.symbols.elf import Elf
-from emutrace.symbols.model import DAMAGE, NO_LIMIT
+from emutrace.symbols.model import DAMAGE
 
 NOTYPE, FUNC, FILE, IFUNC = 0, 2, 4, 10
 LOCAL, WEAK = 0, 2

@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from emutrace.base.intervals import interval_at
 from emutrace.symbols.elf import c_string
-from emutrace.symbols.model import NO_LIMIT, Function, Lookup, Span
+from emutrace.symbols.model import Function, Lookup, Span
 from emutrace.symbols.pieces import GLIBC_INTERNAL, Role, lineage, user_name
 from emutrace.symbols.stubs import is_stub_name
 from emutrace.symbols.symbol_rows import ANY_UNIT, IFUNC, LOCAL, NOTYPE, WEAK, Symbols
@@ -68,13 +69,10 @@ class SymbolTable:
         self._named: dict[bytes, list[tuple[int, Alias]]] = {}
 
     def span_at(self, address: int) -> Span:
-        index = bisect_right(self._sized_starts, address) - 1
-        following = index + 1 < len(self._sized_starts)
-        limit = self._sized_starts[index + 1] if following else NO_LIMIT
+        index, start, limit = interval_at(self._sized_starts, address)
         reach = self._reach[index] if index >= 0 else 0
         if address >= reach:
-            return self._unsized_span_at(address, reach, limit)
-        start = self._sized_starts[index]
+            return self._unsized_span_at(address, reach)
         if address >= self._sized_ends.data[index]:  # Past a nested symbol, still in an outer one.
             first = bisect_right(self._reach, address)
             ends = self._sized_ends[first : index + 1]
@@ -83,13 +81,11 @@ class SymbolTable:
         end = min(self._sized_ends.data[index], limit)
         return Span(start, end, self._function(int(self._sized[index])))
 
-    def _unsized_span_at(self, address: int, floor: int, limit: int) -> Span:
+    def _unsized_span_at(self, address: int, floor: int) -> Span:
         """A symbol with no size holds up to the next symbol, section or unwind record. If those
         are far off, or the table omits functions, other code probably lies in between."""
-        place = bisect_right(self._starts, address) - 1
-        if place + 1 < len(self._starts):
-            limit = self._starts[place + 1]
-        if place < 0 or (start := self._starts[place]) < floor:
+        place, start, limit = interval_at(self._starts, address)
+        if place < 0 or start < floor:
             return Span(floor, limit)
         record = self._unwind_span_at(start)
         end = min(limit, record.end, int(self._rows["limit"][self._first_rows[place]]))
@@ -97,8 +93,8 @@ class SymbolTable:
         if address >= (end := min(end, start + LABEL_REACH) if is_loose else end):
             return Span(end, limit)
         if record.function and record.start < start and self._is_label(place):
-            owner = bisect_right(self._starts, record.start) - 1
-            if owner >= 0 and self._starts[owner] == record.start:
+            owner, its_start, _ = interval_at(self._starts, record.start)
+            if owner >= 0 and its_start == record.start:
                 place = owner
         function = self._function(place)
         return Span(start, end, function._replace(loose=is_loose and not function.stub))

@@ -1,6 +1,6 @@
 """Function bounds from the unwind tables, which stripping leaves in place."""
 
-from bisect import bisect_left, bisect_right
+from bisect import bisect_left
 from contextlib import suppress
 from functools import cached_property
 from typing import NamedTuple
@@ -8,9 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from emutrace.arch import symbol_quirks
+from emutrace.base.intervals import interval_at
 from emutrace.symbols.cursor import Cursor
 from emutrace.symbols.elf import PT_GNU_EH_FRAME, Elf
-from emutrace.symbols.model import DAMAGE, NO_LIMIT, Function, Span
+from emutrace.symbols.model import DAMAGE, Function, Span
 
 FIXED_POINTERS = {2: "H", 3: "I", 4: "Q", 10: "h", 11: "i", 12: "q"}  # By DW_EH_PE_* format.
 ULEB, SLEB, PC_RELATIVE = 1, 9, 0x10
@@ -44,15 +45,14 @@ class EhFrame:
             self._list_records()
 
     def span_at(self, address: int) -> Span:
-        index = bisect_right(self._starts, address)
-        limit = self._starts[index] if index < len(self._starts) else NO_LIMIT
-        if not index:
+        row, start, limit = interval_at(self._starts, address)
+        if row < 0:
             return Span(0, limit)
-        entry = start = end = self._starts[index - 1]
+        entry = end = start
         with suppress(*DAMAGE):
-            record = self._record(self._offsets[index - 1])
+            record = self._record(self._offsets[row])
             end += record.size
-            entry = self._hot_part(record, self._offsets[index - 1]) or start
+            entry = self._hot_part(record, self._offsets[row]) or start
         if address >= end:
             return Span(end, limit)
         return Span(start, min(end, limit), Function(None, entry))
@@ -171,11 +171,7 @@ class ArmIndex:
         self._may_be_merged: list[bool] = (table[order, 1] < 0).tolist()
 
     def span_at(self, address: int) -> Span:
-        index = bisect_right(self._starts, address)
-        start = self._starts[index - 1] if index else 0
-        if index == len(self._starts):
-            return Span(start, NO_LIMIT)
-        if not index or not self._is_function[index - 1]:
-            return Span(start, self._starts[index])
-        function = Function(None, start, loose=self._may_be_merged[index - 1])
-        return Span(start, self._starts[index], function)
+        row, start, end = interval_at(self._starts, address)
+        if not 0 <= row < len(self._starts) - 1 or not self._is_function[row]:
+            return Span(start, end)
+        return Span(start, end, Function(None, start, loose=self._may_be_merged[row]))

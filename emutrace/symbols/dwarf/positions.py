@@ -10,10 +10,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from emutrace.base.intervals import NO_LIMIT
 from emutrace.symbols.dwarf.lines import LineProgram
 from emutrace.symbols.dwarf.scopes import NOWHERE, Scope, scopes
 from emutrace.symbols.dwarf.units import Unit
-from emutrace.symbols.model import DAMAGE, MAX_INLINE_DEPTH, NO_LIMIT, Source
+from emutrace.symbols.model import DAMAGE, MAX_INLINE_DEPTH, Source
 from emutrace.symbols.pieces import user_name
 
 LINE_MASK = 0x7FFFFFFF

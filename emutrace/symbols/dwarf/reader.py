@@ -1,12 +1,12 @@
 """Answers for source positions, reading only the units that hold the addresses asked for."""
 
 import re
-from bisect import bisect_right
 from collections.abc import Iterator
 
 import numpy as np
 from numpy.typing import NDArray
 
+from emutrace.base.intervals import NO_LIMIT, IntervalMap
 from emutrace.symbols.cache import Cache
 from emutrace.symbols.dwarf.compilers import compiler_of
 from emutrace.symbols.dwarf.positions import Intervals, Positions
@@ -14,15 +14,13 @@ from emutrace.symbols.dwarf.ranges import unit_ranges
 from emutrace.symbols.dwarf.scopes import NOWHERE
 from emutrace.symbols.dwarf.units import DebugInfo
 from emutrace.symbols.elf import Elf
-from emutrace.symbols.model import DAMAGE, NO_LIMIT, CompiledUnit, Source
+from emutrace.symbols.model import DAMAGE, CompiledUnit, Source
 
 
 class DwarfReader:
     def __init__(self, elf: Elf, shared: Elf | None) -> None:
         self._info = DebugInfo(elf, DebugInfo(shared) if shared else None)
-        code = sorted(elf.code, key=lambda part: part.start)
-        self._code_starts = [part.start for part in code]
-        self._code_ends = [0, *(part.stop for part in code)]
+        self._code = IntervalMap((part.start, part.stop, True) for part in elf.code)
         # A build id may be fixed, and outlasts `debugedit`. Hashing would take longer than reading.
         key = f"{elf.build_id}-{elf.identity}-{shared.identity if shared else ''}"
         self.cache = Cache(key if elf.build_id and elf.identity else None)
@@ -62,8 +60,7 @@ class DwarfReader:
 
     def _is_live(self, start: int, end: int) -> bool:
         """Linkers leave the addresses of discarded functions at zero or at the very top."""
-        in_code = start < self._code_ends[bisect_right(self._code_starts, start)]
-        return in_code and start < end <= NO_LIMIT
+        return bool(self._code.at(start)) and start < end <= NO_LIMIT
 
     def _unit_index(self) -> Intervals:
         if parts := self.cache.load("index"):

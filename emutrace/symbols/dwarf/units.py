@@ -1,9 +1,9 @@
 """The debug sections of one file, and the units in them."""
 
-from bisect import bisect_right
 from contextlib import suppress
 from functools import cache, cached_property, lru_cache
 
+from emutrace.base.intervals import interval_at
 from emutrace.symbols.cursor import Cursor
 from emutrace.symbols.dwarf import forms
 from emutrace.symbols.dwarf.forms import Abbreviation, Encoding, Value, attribute_code
@@ -68,7 +68,7 @@ class DebugInfo:
         return offsets
 
     def unit_around(self, offset: int) -> "Unit":
-        return self.unit(self.unit_offsets[bisect_right(self.unit_offsets, offset) - 1])
+        return self.unit(interval_at(self.unit_offsets, offset)[1])
 
 
 class Unit:

@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from emutrace.base.intervals import interval_at
 from emutrace.symbols.kernel.symbols import LABEL, PADDING, Strings, Symbol
-from emutrace.symbols.model import NO_LIMIT, Function
+from emutrace.symbols.model import Function
 from emutrace.symbols.pieces import Role, lineage, user_name
 
 MODULE_PLT = b".plt"
@@ -65,14 +66,11 @@ class FunctionTable:
 
     def function_at(self, address: int) -> tuple[Function | None, int]:
         """The function, and the first address above where the answer may differ."""
-        following = bisect_right(self._starts, address, 1)
-        if (answer := self._answers.get(following)) is None:
-            entry, original, apart = self._facts[3 * following - 3 : 3 * following]
-            place = KernelAddress(self._names[following - 1], entry, original, bool(apart))
-            answer = self._answers[following] = (
-                _function(place) if place.names else None,
-                self._starts[following] if following < len(self._starts) else NO_LIMIT,
-            )
+        row, _, end = interval_at(self._starts, max(address, 0))
+        if (answer := self._answers.get(row)) is None:
+            entry, original, apart = self._facts[3 * row : 3 * row + 3]
+            place = KernelAddress(self._names[row], entry, original, bool(apart))
+            answer = self._answers[row] = _function(place) if place.names else None, end
         return answer
 
 

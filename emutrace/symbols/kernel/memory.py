@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 from emutrace.arch import KERNEL_HALF, kernel_quirks
 from emutrace.arch.base import HUGE_PAGE
 from emutrace.base.compression import MAX_SIZE
+from emutrace.base.intervals import ADDRESS_SPACE
 from emutrace.base.limits import ALLOWANCE
 from emutrace.symbols.elf import SHF_ALLOC, SHT_NOBITS, Elf
-from emutrace.symbols.model import ADDRESS_SPACE
 
 Words = NDArray[np.uint64]
 MIN_EVIDENCE = 8

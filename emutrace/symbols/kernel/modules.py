@@ -1,17 +1,17 @@
 """Finds loaded modules, and the names of their functions, in a running guest's memory."""
 
 import re
-from bisect import bisect_right
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from emutrace.arch import KERNEL_HALF, kernel_quirks
+from emutrace.base.intervals import ADDRESS_SPACE, IntervalMap
 from emutrace.base.text import from_guest
 from emutrace.symbols.kernel.functions import MODULE_PLT, FunctionTable
 from emutrace.symbols.kernel.kernel import Kernel
 from emutrace.symbols.kernel.module_fields import Field, ModuleFields, module_fields
 from emutrace.symbols.kernel.symbols import Symbol, elf_symbols
-from emutrace.symbols.model import ADDRESS_SPACE, Function
+from emutrace.symbols.model import Function
 from emutrace.symbols.symbol_rows import LAYOUTS
 
 Read = Callable[[int, int], bytes | None]  # From a guest's virtual address, so many bytes or None.
@@ -111,14 +111,13 @@ class ModuleFinder:
         """The loader's jumps to far functions have no symbols, and lie outside all functions."""
         if self._plt_pattern is None:
             return []
-        spans = sorted((s.address, s.address + s.size) for s in symbols if s.size)
+        functions = IntervalMap(sorted((s.address, s.address + s.size, True) for s in symbols))
         entries = []
         for part in code:
             data = _exactly(read, part.start, len(part))
             for found in re.finditer(self._plt_pattern, data, re.DOTALL):
                 start = part.start + found.start()
-                before = bisect_right(spans, (start, ADDRESS_SPACE))
-                if not before or spans[before - 1][1] <= start:
+                if not functions.at(start):
                     entries.append(Symbol(MODULE_PLT, start, size=len(found[0])))
         return entries
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from mmap import mmap
 
 from emutrace.arch.base import KernelQuirks
-from emutrace.symbols.model import ADDRESS_SPACE
+from emutrace.base.intervals import ADDRESS_SPACE
 
 MIN_BYTES = 16
 

@@ -1,13 +1,14 @@
 """Reads a kernel's files once, and derives everything that is kept about them."""
 
 import json
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import ExitStack, closing
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from emutrace.base.compression import MAX_SIZE
 from emutrace.base.errors import EmutraceError
+from emutrace.base.intervals import IntervalMap
 from emutrace.symbols.dwarf.units import debug_section
 from emutrace.symbols.elf import Elf
 from emutrace.symbols.kernel import landmarks
@@ -157,26 +158,16 @@ def _code_ranges(memory: Memory, elf: Elf | None, address_of: AddressOf) -> list
         if section.name in CODE_SECTIONS:
             bounds.append((section.address, section.address + section.size))
     low, high = memory.extent.start, memory.extent.stop
-    parts = [range(max(a, low), min(b, high)) for a, b in bounds if a and b]
-    return _merged(parts) or _merged([memory.extent])
-
-
-def _merged(parts: Iterable[range]) -> list[range]:
-    merged: list[range] = []
-    for part in sorted(filter(None, parts), key=lambda part: part.start):
-        if merged and part.start <= merged[-1].stop:
-            merged[-1] = range(merged[-1].start, max(merged[-1].stop, part.stop))
-        else:
-            merged.append(part)
-    return merged
+    code = IntervalMap((max(a, low), min(b, high), True) for a, b in bounds if a and b)
+    return [range(a, b) for a, b, _ in code.within()] or [*filter(None, [memory.extent])]
 
 
 def _fixed_code(code: list[range], memory: Memory, address_of: AddressOf) -> list[range]:
     """The code that tells the slide. Arm's entry trampolines run at an address of their own."""
+    fixed = IntervalMap((part.start, part.stop, True) for part in code if memory.data)
     start, end = (address_of(name) or 0 for name in TRAMPOLINES)
-    below = [range(part.start, min(part.stop, start)) for part in code]
-    above = [range(max(part.start, end), part.stop) for part in code]
-    return _merged(below + above) if memory.data else []
+    fixed.put(start, end, None)
+    return [range(a, b) for a, b, _ in fixed.within()]
 
 
 def _types_from_first_task(memory: Memory, address_of: AddressOf) -> Types:

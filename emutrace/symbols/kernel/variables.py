@@ -6,9 +6,9 @@ from itertools import islice
 
 import numpy as np
 
+from emutrace.base.intervals import ADDRESS_SPACE
 from emutrace.symbols.kernel.memory import Memory
 from emutrace.symbols.kernel.symbols import Symbol
-from emutrace.symbols.model import ADDRESS_SPACE
 
 IDENTIFIER = re.compile(rb"[A-Za-z_]\w{0,511}(?=\0)")
 ALWAYS_EXPORTED = b"init_task"

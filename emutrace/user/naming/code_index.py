@@ -1,6 +1,5 @@
 """Finds where in the mapped files some bytes may have been copied from."""
 
-from bisect import bisect_right
 from collections import Counter
 from collections.abc import Collection, Iterator
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from emutrace.base.intervals import IntervalMap
 from emutrace.symbols.elf import Elf
 from emutrace.user.naming.held_files import HeldFile
 
@@ -27,8 +27,8 @@ class CodeIndex:
 
     def _clear(self) -> None:
         self._indexed: set[HeldFile] = set()
-        self._segments: list[tuple[HeldFile, int]] = []  # With what to add to get an offset.
-        self._firsts, self._end = list[int](), 0
+        self._segments = IntervalMap[tuple[HeldFile, int]]()  # With what to add to get an offset.
+        self._end = 0
         self._keys, self._places = np.empty(0, np.uint64), np.empty(0, np.int64)
 
     def _catch_up(self) -> None:
@@ -51,8 +51,9 @@ class CodeIndex:
         hits: dict[tuple[HeldFile, int], list[int]] = {}
         for at in np.flatnonzero((lasts > firsts) & (lasts - firsts <= MOST_PLACES)).tolist():
             for place in self._places[firsts[at] : lasts[at]].tolist():
-                file, shift = self._segments[bisect_right(self._firsts, place) - 1]
-                hits.setdefault((file, place + shift - at), []).append(at)
+                if segment := self._segments.at(place):
+                    file, shift = segment
+                    hits.setdefault((file, place + shift - at), []).append(at)
         votes = Counter({start: len(places) for start, places in hits.items()})
         return ((*start, hits[start]) for start, _ in votes.most_common(MOST_CANDIDATES))
 
@@ -66,8 +67,7 @@ class CodeIndex:
                 keys = _keys_of(data, stride)
                 used = np.flatnonzero(keys)
                 yield keys[used], self._end + stride * used
-                self._segments.append((file, start - self._end))
-                self._firsts.append(self._end)
+                self._segments.put(self._end, self._end + len(data), (file, start - self._end))
                 self._end += len(data) + 1
 
 
