@@ -10,9 +10,19 @@ from pathlib import Path
 from setuptools import Command, Extension, setup
 from setuptools.command.build_ext import build_ext
 
-FLAGS = ["-std=gnu11", "-O2", "-Wall", "-Wextra", "-Wshadow", "-fvisibility=hidden"]
+FLAGS = [
+    "-std=gnu11",
+    "-D_GNU_SOURCE",
+    "-O2",
+    "-Wall",
+    "-Wextra",
+    "-Wshadow",
+    "-fvisibility=hidden",
+]
 if os.environ.get("EMUTRACE_WERROR"):
     FLAGS.append("-Werror")
+INCLUDED = ("plugins", "emutrace")
+DESCRIBING = ["-O0", "-shared", "-fPIC", "-gdwarf-4", "-fno-eliminate-unused-debug-types"]
 
 
 class BuildPlainLibraries(build_ext):
@@ -21,13 +31,14 @@ class BuildPlainLibraries(build_ext):
 
     def run(self) -> None:
         super().run()
-        # Linked once more, since the user's flags may have stripped the library.
-        objects = self.compiler.object_filenames(LIBRARY.sources, output_dir=self.build_temp)
-        unstripped = Path(self.build_temp, "unstripped.so")
-        run_compiler("-shared", *objects, "-o", unstripped)
+        # A copy with flags of our own, since the user's may strip or rearrange its DWARF.
+        described = Path(self.build_temp, "described.so")
+        described.parent.mkdir(parents=True, exist_ok=True)
+        includes = (f"-I{each}" for each in INCLUDED)
+        run_compiler(*FLAGS, *DESCRIBING, *includes, *LIBRARY.sources, "-o", described)
         module = Path(self.get_ext_fullpath(LIBRARY.name)).parent / "base/c.py"
         write_bindings = runpy.run_path("scripts/write_bindings.py")["write_bindings"]
-        write_bindings(unstripped, LIBRARY.sources + LIBRARY.depends, module)
+        write_bindings(described, LIBRARY.sources + LIBRARY.depends, module)
 
 
 class BuildCommand(Command):
@@ -61,16 +72,13 @@ def library(name: str, folder: str, *flags: str) -> Extension:
         f"emutrace.{name}",
         sources=files(folder, "*.c"),
         depends=files("plugins", "*.h") + files("emutrace", "*.h"),
-        include_dirs=["plugins", "emutrace"],
-        define_macros=[("_GNU_SOURCE", None)],
+        include_dirs=[*INCLUDED],
         extra_compile_args=[*FLAGS, *flags],
         extra_link_args=["-pthread"],
     )
 
 
-# The bindings are read from its DWARF. These flags follow the user's, and so overrule them.
-DWARF = ["-g", "-gdwarf-4", "-gno-split-dwarf", "-fno-eliminate-unused-debug-types", "-fno-lto"]
-LIBRARY = library("libemutrace", "emutrace", *DWARF)
+LIBRARY = library("libemutrace", "emutrace")
 
 setup(
     ext_modules=[
