@@ -10,6 +10,7 @@ from emutrace.analysis.memory.writes import Write
 from emutrace.analysis.overview import Overview, Process, Thread
 from emutrace.analysis.profile import Caller, FunctionCost, TreeNode
 from emutrace.analysis.program_events import Event
+from emutrace.analysis.recorded_run import Outcome
 from emutrace.analysis.stacks import Frame, ThreadStack
 from emutrace.analysis.syscall_log import Syscall
 from emutrace.check.verdict import Growth, Verdict
@@ -22,7 +23,6 @@ from emutrace.export.timeline import Exported
 from emutrace.hunt.hunt import Hunt
 from emutrace.hunt.inventory import BundledFile, Inventory
 from emutrace.hunt.search import Trial
-from emutrace.recording import Outcome
 from emutrace.replay.rerun import Replay
 from emutrace.vm.run import Behaviour
 from emutrace.vm.trace import VmResult

@@ -9,6 +9,7 @@ from pathlib import Path
 from emutrace.analysis.memory.counters import watched_targets
 from emutrace.analysis.memory.places import Places
 from emutrace.analysis.overview import OverviewBuilder, build_overview
+from emutrace.analysis.recorded_run import Outcome, RecordedRun
 from emutrace.base.errors import EmutraceError
 from emutrace.base.output import Output
 from emutrace.capture.block_table import BlockTable
@@ -25,13 +26,13 @@ from emutrace.capture.secrecy import Secrecy
 from emutrace.engine.engine import Engine, EngineOptions
 from emutrace.export.perfetto import PerfettoWriter
 from emutrace.export.timeline import DEFAULT_MAX_SLICES, Exported, Timeline
+from emutrace.export.write import export_run
 from emutrace.format.chunks import ChunkKind, ChunkWriter
 from emutrace.format.code import Code
 from emutrace.format.generated import CodeHistory
 from emutrace.format.processes import ProcessTable
 from emutrace.format.reader import RecordingReader
 from emutrace.format.writer import RecordingWriter
-from emutrace.recording import Outcome, Recording
 
 NAP_MILLISECONDS = 2
 BUSY_WORDS = 1 << 18  # After a round with more, the next follows at once.
@@ -42,7 +43,7 @@ Remark = Callable[[str], None]  # Told what the user should know while the guest
 
 @dataclass(frozen=True)
 class RunResult:
-    recording: Recording
+    recording: RecordedRun
     trace: Path | None
     exported: Exported | None
     _: KW_ONLY
@@ -173,7 +174,7 @@ class Session:
         outcome = replace(outcome, was_paused=outcome.was_paused or self.recorder.was_paused)
         write_ending(self.writer.file, overview_builder, engine, outcome, fatal_signals)
 
-        recording = Recording(self.file.path)
+        recording = RecordedRun(self.file.path)
         if not self._trace_file:
             return RunResult(recording, None, None, previous=self.files.previous)
         if self._timeline:
@@ -181,7 +182,7 @@ class Session:
             exported = self._timeline.finish(self._engine)
             self._trace_file.publish()
         else:
-            exported = recording.export(self._trace_file.path, watch=watch)
+            exported = export_run(recording, self._trace_file.path, watch=watch)
         trace, previous = self._trace_file.path, self.files.previous
         size = trace.stat().st_size
         return RunResult(recording, trace, exported, trace_size=size, previous=previous)

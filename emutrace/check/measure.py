@@ -12,8 +12,10 @@ from typing import IO
 
 from emutrace.analysis.names.function_names import goes_by, no_such_function, source_name
 from emutrace.analysis.names.runtime import SYSTEM_FOLDER, is_runtime
-from emutrace.analysis.profile import TreeNode
+from emutrace.analysis.profile import call_tree, flat_profile
+from emutrace.analysis.recorded_run import RecordedRun
 from emutrace.analysis.stacks import CRASH_SIGNALS
+from emutrace.analysis.syscall_log import Syscall, syscall_log
 from emutrace.arch import by_name
 from emutrace.base.errors import EmutraceError, MachineFailed
 from emutrace.base.output import StrPath
@@ -23,7 +25,7 @@ from emutrace.capture.session import Remark
 from emutrace.check.baseline import Baseline
 from emutrace.check.stage import staged
 from emutrace.compare.own_code import OwnCode
-from emutrace.recording import Recording
+from emutrace.engine.engine import EngineOptions
 from emutrace.user.redirected import trace_redirected
 
 ENVIRONMENT = {"PATH": "/usr/local/bin:/usr/bin:/bin", "HOME": "/", "LC_ALL": "C", "TZ": "UTC0"}
@@ -121,23 +123,23 @@ def _last_lines(output: IO[bytes]) -> tuple[str, ...]:
     return tuple(from_guest(end).splitlines()[-LAST_LINES:])
 
 
-def _costs(recording: Recording) -> Counter[str]:
+def _costs(recording: RecordedRun) -> Counter[str]:
     costs = Counter[str]()
-    for each in recording.profile():
+    for each in flat_profile(recording.reader, None):
         costs[source_name(each.name)] += each.self
     return costs
 
 
-def _meant_by(recording: Recording, function: str) -> set[tuple[str, str]]:
+def _meant_by(recording: RecordedRun, function: str) -> set[tuple[str, str]]:
     code = recording.reader.code
     found = (each for each in range(len(code.functions)) if goes_by(code, each, function))
     return {(code.function_name(each), code.module_name(each)) for each in found}
 
 
-def _costs_beneath(recording: Recording, function: str) -> Counter[str]:
+def _costs_beneath(recording: RecordedRun, function: str) -> Counter[str]:
     costs, code = Counter[str](), recording.reader.code
     wanted = _meant_by(recording, function)
-    waiting: list[tuple[TreeNode, bool]] = [(each, False) for each in recording.tree(0, ANY_DEPTH)]
+    waiting = [(each, False) for each in call_tree(recording.reader, 0, ANY_DEPTH, None)]
     while waiting:
         node, is_inside = waiting.pop()
         if is_inside := is_inside or (node.name, node.module) in wanted:
@@ -150,7 +152,7 @@ def _costs_beneath(recording: Recording, function: str) -> Counter[str]:
     return costs
 
 
-def _libraries(recording: Recording) -> dict[str, str]:
+def _libraries(recording: RecordedRun) -> dict[str, str]:
     """Those that come with the machine, and so may differ on the next."""
     return {
         each.name: each.build_id[:12]
@@ -159,18 +161,23 @@ def _libraries(recording: Recording) -> dict[str, str]:
     }
 
 
-def _notes(recording: Recording, function: str | None) -> Iterator[str]:
+def _syscalls(recording: RecordedRun, only: str, stacks: bool = False) -> Iterator[Syscall]:
+    options = EngineOptions(syscalls=True, syscall_stacks=stacks)
+    return syscall_log(recording.reader, options, only, None)
+
+
+def _notes(recording: RecordedRun, function: str | None) -> Iterator[str]:
     yield from recording.outcome.losses
     if function and source_name(function) in OwnCode(recording.reader).inlined:
         yield f"{function} is also inlined, and those copies are not counted: mark it noinline"
-    calls = recording.syscalls("%process", stacks=True) if function else ()
+    calls = _syscalls(recording, "%process", stacks=True) if function else ()
     starts = (call for call in calls if call.name.startswith(("clone", "fork", "vfork", "exec")))
     callers = {frame.function for call in starts for frame in call.frames or ()}
     if function and any(name in callers for name, _ in _meant_by(recording, function)):
         yield f"{function} starts threads or programs, whose work counts only without --function"
-    stacks = recording.stacks() if len(recording.overview.processes) > 1 else ()
+    stacks = recording.final_stacks() if len(recording.overview.processes) > 1 else ()
     for each in stacks:
         if each.took_fatal_signal and each.signal in CRASH_SIGNALS:
             yield f"a child ({each.name}) died of {signal_name(each.signal)}, so it did less work"
-    if not function and next(recording.syscalls("getcwd"), None):
+    if not function and next(_syscalls(recording, "getcwd"), None):
         yield "the program asks for its working folder, whose length may move the count a little"

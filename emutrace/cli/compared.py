@@ -7,6 +7,7 @@ from typing import Any
 
 import click
 
+from emutrace.analysis.recorded_run import RecordedRun
 from emutrace.base.errors import EmutraceError
 from emutrace.base.output import Output
 from emutrace.base.text import printable
@@ -15,7 +16,6 @@ from emutrace.cli.divergence import divergence_lines
 from emutrace.cli.output import print_json, quoted, remark, table
 from emutrace.compare.result import Comparison
 from emutrace.compare.wording import no_divergence, ratio, suspects
-from emutrace.recording import Recording
 
 DEFAULT_ROWS, SYSCALL_ROWS, LINE_WIDTH = 15, 10, 160
 
@@ -42,7 +42,7 @@ def require_writable(*paths: Path | None) -> None:
 
 
 def conclude(
-    recordings: Sequence[Recording],
+    recordings: Sequence[RecordedRun],
     comparison: Comparison,
     trace: Path | None,
     html: Path | None,

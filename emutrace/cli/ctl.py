@@ -6,6 +6,7 @@ from emutrace.capture.request import TraceOptions
 from emutrace.capture.session import RunResult
 from emutrace.cli import options, recorded
 from emutrace.cli.output import plural, print_json
+from emutrace.export.write import export_run
 from emutrace.vm import control
 from emutrace.vm.tracer import complete_snapshot
 
@@ -30,7 +31,7 @@ def command(output: str, as_json: bool, verb: str) -> None:
     if verb == "snapshot":
         recording = complete_snapshot(answer["recording"])
         trace = recording.path.with_suffix(".pftrace")
-        exported = recording.export(trace)
+        exported = export_run(recording, trace)
         lines += recorded.written(
             RunResult(recording, trace, exported, trace_size=trace.stat().st_size)
         )

@@ -12,6 +12,7 @@ from typing import Any
 
 import click
 
+from emutrace.analysis.recorded_run import RecordedRun
 from emutrace.analysis.stacks import Frame, ThreadStack
 from emutrace.base.text import printable, signal_name
 from emutrace.export.timeline import FOLD_DEPTH, Exported
@@ -129,7 +130,7 @@ def stack_lines(frames: Sequence[Frame], most: int | None = None) -> list[str]:
     return lines
 
 
-def export_notes(exported: Exported, recording: Recording) -> Iterator[str]:
+def export_notes(exported: Exported, recording: RecordedRun) -> Iterator[str]:
     if exported.left_out:
         yield (
             f"left out {plural(exported.left_out, 'call')} shorter than "

@@ -5,13 +5,13 @@ from typing import Any
 
 import click
 
+from emutrace.analysis.recorded_run import Outcome, RecordedRun
 from emutrace.analysis.stacks import CRASH_SIGNALS, ThreadStack
 from emutrace.base.text import printable
 from emutrace.capture.request import ProgramRequest
 from emutrace.capture.session import RunResult
 from emutrace.cli import options, summary
 from emutrace.cli.output import export_notes, plural, quoted, remark, stack_lines, thread_heading
-from emutrace.recording import Outcome, Recording
 
 TIMED_OUT, OWN_FAILURE = 124, 125
 MOST_STACKS, MOST_FRAMES, CONSOLE_LINES = 3, 24, 8
@@ -104,10 +104,10 @@ def written(result: RunResult) -> Iterator[str]:
     yield f"  view it with: emutrace view {quoted(result.trace or recording.path)}"
 
 
-def last_stacks(recording: Recording) -> Iterator[str]:
+def last_stacks(recording: RecordedRun) -> Iterator[str]:
     if recording.outcome == Outcome(exit_status=0) and len(recording.overview.processes) == 1:
         return  # Nothing crashed, so there is no need to read the source positions.
-    stacks = recording.stacks()
+    stacks = recording.final_stacks()
     shown = _worth_showing(recording, stacks)
     for stack in shown:
         yield f"  {thread_heading(stack)}:"
@@ -116,7 +116,7 @@ def last_stacks(recording: Recording) -> Iterator[str]:
         yield f"  for the other threads: emutrace stack {quoted(recording.path)}"
 
 
-def _worth_showing(recording: Recording, stacks: list[ThreadStack]) -> list[ThreadStack]:
+def _worth_showing(recording: RecordedRun, stacks: list[ThreadStack]) -> list[ThreadStack]:
     outcome = recording.outcome
     signals = (*CRASH_SIGNALS, outcome.signal or 0)
     crashed = [each for each in stacks if each.took_fatal_signal and each.signal in signals]

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from emutrace.analysis.overview import Overview
+from emutrace.analysis.recorded_run import Outcome, RecordedRun
 from emutrace.base.text import signal_name
 from emutrace.cli.output import labelled, percent, plural, table
-from emutrace.recording import Outcome, Recording
 
 
 def ending(outcome: Outcome) -> str:
@@ -20,7 +20,7 @@ def ending(outcome: Outcome) -> str:
     return f"exited with status {outcome.exit_status}"
 
 
-def population(recording: Recording) -> str:
+def population(recording: RecordedRun) -> str:
     processes = recording.overview.processes
     threads = plural(sum(len(process.threads) for process in processes), "thread")
     return f"{plural(len(processes), 'process', 'processes')}, {threads}"
@@ -34,7 +34,7 @@ def spaces(overview: Overview) -> Iterator[str]:
         yield ", ".join(shares) + f"; {switches}" * bool(overview.context_switches)
 
 
-def hottest(recording: Recording) -> Iterator[str]:
+def hottest(recording: RecordedRun) -> Iterator[str]:
     whole = recording.overview.instructions
     rows = [
         (percent(each.self, whole), f"{each.calls:,}", labelled(each.name, each.module))
@@ -43,7 +43,7 @@ def hottest(recording: Recording) -> Iterator[str]:
     return table(("self", "calls", "function"), rows, 2) if rows else iter(())
 
 
-def caveats(recording: Recording) -> Iterator[str]:
+def caveats(recording: RecordedRun) -> Iterator[str]:
     overview = recording.overview
     outcome = recording.outcome
     yield from outcome.qemu_faults

@@ -8,6 +8,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from emutrace.analysis.program_events import Event
+from emutrace.analysis.recorded_run import RecordedRun
 from emutrace.analysis.syscall_log import SyscallBatch
 from emutrace.base.output import Output
 from emutrace.compare.divergence import Side
@@ -19,7 +20,6 @@ from emutrace.export.perfetto import PerfettoWriter
 from emutrace.export.protobuf import message, number, string
 from emutrace.export.timeline import DEFAULT_MAX_SLICES, Track, export_timeline
 from emutrace.format.processes import ProcessTable
-from emutrace.recording import Recording
 
 ID_STEP = 10_000_000  # Above Linux's highest pid, and leaves the true one readable.
 
@@ -65,7 +65,7 @@ class _RunWriter(PerfettoWriter):
 
 
 def write_combined_trace(
-    recordings: Sequence[Recording], comparison: Comparison, path: Path
+    recordings: Sequence[RecordedRun], comparison: Comparison, path: Path
 ) -> None:
     sides = [side for each in comparison.divergences if each for side in each.sides]
     with Output(path) as output:

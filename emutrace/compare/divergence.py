@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from emutrace.analysis.recorded_run import RecordedRun
 from emutrace.analysis.stacks import Frame, StackNamer
 from emutrace.compare.diverging_line import Trail, find_parting
 from emutrace.compare.effects import effect_of, writes_to_stream
@@ -22,7 +23,6 @@ from emutrace.compare.sync_points import (
 )
 from emutrace.engine.layouts import END_OF_TIME, NO_BLOCK
 from emutrace.format.code import BlockFlag
-from emutrace.recording import Recording
 
 # Compilers evaluate arguments, and calls with no effects, in any order.
 SLACK = 4096
@@ -64,14 +64,14 @@ class Divergence:
         return f"in {self.function}, {near} {self.file}:{self.line}"
 
 
-def first_divergence(a: Recording, b: Recording) -> Divergence | None:
+def first_divergence(a: RecordedRun, b: RecordedRun) -> Divergence | None:
     return Pairing((a, b), (OwnCode(a.reader), OwnCode(b.reader))).first_divergence()
 
 
 class Pairing:
     """Two runs, each replayed once with the sync points whose findings are certain."""
 
-    def __init__(self, recordings: tuple[Recording, Recording], sides: tuple[OwnCode, OwnCode]):
+    def __init__(self, recordings: tuple[RecordedRun, RecordedRun], sides: tuple[OwnCode, OwnCode]):
         self._recordings, self._sides = recordings, sides
         self._searches = searches(sides)
         self._marks = sync_points(sides, self._searches[0])
@@ -272,7 +272,7 @@ class Pairing:
             )
 
 
-def has_ending(recording: Recording) -> bool:
+def has_ending(recording: RecordedRun) -> bool:
     return recording.reaches_end and not recording.outcome.stopped_at
 
 
@@ -312,7 +312,7 @@ def _are_lines_apart(sides: Sequence[OwnCode], fork: Fork) -> bool:
     return len(spots - {None}) == 2
 
 
-def _side(recording: Recording, trail: Trail) -> Side:
+def _side(recording: RecordedRun, trail: Trail) -> Side:
     strand, frames = trail.strand, StackNamer(recording.reader).frames(trail.frames)
     if trail.is_call:
         action = f"calls {trail.own.names[trail.frames[-1][2]]}"

@@ -6,18 +6,18 @@ from pathlib import Path
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
+from emutrace.analysis.recorded_run import RecordedRun
 from emutrace.base.output import Output
 from emutrace.base.text import printable
 from emutrace.compare import wording
 from emutrace.compare.flames import MAX_DEPTH, MIN_PERCENT, call_paths, differential
 from emutrace.compare.result import Comparison
 from emutrace.export.flame_svg import flame_svg
-from emutrace.recording import Recording
 
 MOST_ROWS, MOST_FRAMES, MOST_OUTPUT = 2000, 60, 4000
 
 
-def write_page(recordings: Sequence[Recording], comparison: Comparison, path: Path) -> None:
+def write_page(recordings: Sequence[RecordedRun], comparison: Comparison, path: Path) -> None:
     environment = Environment(
         loader=PackageLoader("emutrace.compare", "."),
         autoescape=True,
@@ -43,7 +43,7 @@ def write_page(recordings: Sequence[Recording], comparison: Comparison, path: Pa
         output.publish()
 
 
-def _graphs(recordings: Sequence[Recording], comparison: Comparison) -> list[tuple[str, Markup]]:
+def _graphs(recordings: Sequence[RecordedRun], comparison: Comparison) -> list[tuple[str, Markup]]:
     trees = (each.tree(MIN_PERCENT, MAX_DEPTH) for each in recordings)
     first, *others = (call_paths(each, comparison.functions) for each in trees)
     graphs = []

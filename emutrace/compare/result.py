@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass
 from string import ascii_uppercase
 from typing import Any
 
+from emutrace.analysis.recorded_run import RecordedRun
 from emutrace.base.errors import EmutraceError
 from emutrace.base.text import signal_name
 from emutrace.compare.behaviour import Written
@@ -13,7 +14,6 @@ from emutrace.compare.divergence import Divergence, Pairing, has_ending
 from emutrace.compare.own_code import OwnCode
 from emutrace.compare.survey import Survey
 from emutrace.compare.suspects import Suspect
-from emutrace.recording import Recording
 
 LABELS = ascii_uppercase
 
@@ -128,7 +128,7 @@ def _run_json(run: Run) -> dict[str, Any]:
 
 
 def compare(
-    recordings: Sequence[Recording], captured: Sequence[Mapping[str, Written]] = ()
+    recordings: Sequence[RecordedRun], captured: Sequence[Mapping[str, Written]] = ()
 ) -> Comparison:
     """`captured` is each run's whole output, where it is known better than from the recording."""
     if not 2 <= len(recordings) <= len(LABELS):
@@ -155,7 +155,7 @@ def compare(
     return Comparison(runs, rows, tuple(divergences), tuple(suspects), all_limits)
 
 
-def _run(label: str, recording: Recording, survey: Survey) -> Run:
+def _run(label: str, recording: RecordedRun, survey: Survey) -> Run:
     head, outcome, facts = recording.reader.head, recording.outcome, code_facts(survey)
     return Run(
         label=label,
@@ -177,7 +177,7 @@ def _run(label: str, recording: Recording, survey: Survey) -> Run:
     )
 
 
-def _limits(run: Run, recording: Recording, own: OwnCode) -> Iterator[str]:
+def _limits(run: Run, recording: RecordedRun, own: OwnCode) -> Iterator[str]:
     outcome = recording.outcome
     if not recording.reaches_end:
         yield f"{run.label} is cut off: it has no source lines, and is compared as far as it goes"

@@ -6,10 +6,10 @@ from dataclasses import asdict
 from typing import Any
 from xml.etree import ElementTree
 
+from emutrace.analysis.recorded_run import Outcome
 from emutrace.base.text import printable
 from emutrace.hunt.hunt import Hunt
 from emutrace.hunt.search import Trial
-from emutrace.recording import Outcome
 
 MOST_ROWS, MOST_FILES, OUTPUT_LINES = 20, 10, 30
 

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from importlib.metadata import version
 from typing import Annotated, TypedDict
 
+from emutrace.analysis.recorded_run import Outcome
 from emutrace.base.errors import EmutraceError
 from emutrace.format.shapes import Word, parse, within
 from emutrace.provision.vm_arches import vm_arch
-from emutrace.recording import Outcome
 from emutrace.vm.hardware import Hardware
 from emutrace.vm.request import LEAST_MEGABYTES, MOST_CPUS, MOST_MEGABYTES
 from emutrace.vm.run import Behaviour

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from emutrace.analysis.recorded_run import RecordedRun
 from emutrace.arch import by_name
 from emutrace.base.errors import EmutraceError
 from emutrace.base.output import StrPath
@@ -14,13 +15,12 @@ from emutrace.capture.session import Remark
 from emutrace.compare.behaviour import Written
 from emutrace.compare.result import LABELS
 from emutrace.provision.program import find_program
-from emutrace.recording import Recording
 from emutrace.user.redirected import trace_redirected
 
 
 @dataclass(frozen=True)
 class BuildRun:
-    recording: Recording
+    recording: RecordedRun
     streams: dict[str, Written]
 
 

@@ -6,17 +6,17 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import IO
 
+from emutrace.analysis.recorded_run import RecordedRun
 from emutrace.base.errors import EmutraceError
 from emutrace.base.output import StrPath
 from emutrace.capture.request import RunRequest
 from emutrace.capture.session import Remark
-from emutrace.recording import Recording
 from emutrace.user.run import trace
 
 
 def trace_redirected(
     request: RunRequest, stdin: StrPath | None, stdout: IO[bytes], stderr: IO[bytes], remark: Remark
-) -> Recording:
+) -> RecordedRun:
     """The guest inherits our descriptors, so those are swapped until it has ended."""
     remarks: list[str] = []
     try:

@@ -5,13 +5,13 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from emutrace import symbols
+from emutrace.analysis.recorded_run import Outcome
 from emutrace.analysis.stacks import CRASH_SIGNALS
 from emutrace.base.errors import EmutraceError
 from emutrace.capture.child import Child, give_up, inherited_pipes
 from emutrace.capture.request import RunRequest
 from emutrace.capture.secrecy import Secrecy
 from emutrace.capture.session import BUSY_WORDS, NAP_MILLISECONDS, Remark, RunResult, Session
-from emutrace.recording import Outcome
 from emutrace.user.execs import Execs
 from emutrace.user.launcher import Launcher
 from emutrace.user.launchers import open_launcher

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
+from emutrace.analysis.recorded_run import Outcome
 from emutrace.arch import Arch
 from emutrace.base.errors import EmutraceError
 from emutrace.base.text import shown_words
@@ -16,7 +17,6 @@ from emutrace.capture.session import Remark, RunResult
 from emutrace.provision.qemu.search import Qemu
 from emutrace.provision.qemu.system import arch_of, probe_system
 from emutrace.provision.vm_arches import require_vm_arch
-from emutrace.recording import Outcome
 from emutrace.symbols.elf import Elf
 from emutrace.symbols.kernel import Kernel
 from emutrace.vm.monitor import Monitor, monitor_options

@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 from functools import partial
 from threading import Event
 
+from emutrace.analysis.recorded_run import Outcome
 from emutrace.base.errors import MachineFailed
 from emutrace.base.text import printable
 from emutrace.capture.drain import Drain
 from emutrace.capture.session import Remark
-from emutrace.recording import Outcome
 from emutrace.vm import console, snapshots
 from emutrace.vm.guest import Guest
 from emutrace.vm.notes import messages_in

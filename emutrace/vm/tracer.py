@@ -6,6 +6,7 @@ from dataclasses import replace
 from itertools import count
 
 from emutrace.analysis.overview import build_overview
+from emutrace.analysis.recorded_run import Outcome, RecordedRun
 from emutrace.arch import Arch
 from emutrace.base.errors import EmutraceError
 from emutrace.base.output import StrPath
@@ -15,7 +16,6 @@ from emutrace.format import wire
 from emutrace.format.chunks import ChunkWriter
 from emutrace.format.reader import RecordingReader
 from emutrace.provision.qemu.search import Qemu
-from emutrace.recording import Outcome, Recording
 from emutrace.vm import control
 from emutrace.vm.monitor import Monitor
 from emutrace.vm.naming.software import Software
@@ -92,10 +92,10 @@ class MachineTracer:
         return {**answer, **state, "instructions": self.session.recorder.instructions}
 
 
-def complete_snapshot(path: StrPath) -> Recording:
+def complete_snapshot(path: StrPath) -> RecordedRun:
     """Add the stacks and the summary to what `ctl snapshot` saved, without holding the guest up."""
-    partial = Recording(path).path
+    partial = RecordedRun(path).path
     overview_builder, engine = build_overview(RecordingReader(partial), None)
     with partial.open("ab") as file:
         write_ending(ChunkWriter(file, is_new=False), overview_builder, engine, Outcome(), {})
-    return Recording(path)
+    return RecordedRun(path)

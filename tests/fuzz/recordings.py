@@ -4,6 +4,7 @@ import subprocess
 
 import emutrace
 from emutrace.analysis.overview import build_overview
+from emutrace.analysis.recorded_run import Outcome
 from emutrace.base.output import Output
 from emutrace.capture.session import write_ending
 from emutrace.engine.engine import Engine, EngineOptions
@@ -11,7 +12,6 @@ from emutrace.format.chunks import ChunkKind, ChunkWriter
 from emutrace.format.processes import Probe, ProcessImage, ProcessTable
 from emutrace.format.reader import RecordingReader
 from emutrace.format.writer import RecordingWriter
-from emutrace.recording import Outcome
 from tests.fuzz import grammar
 from tests.support import CHECKOUT, PROGRAMS
 

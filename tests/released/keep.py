@@ -11,9 +11,9 @@ from pathlib import Path
 from unittest import mock
 
 from emutrace import arch
+from emutrace.analysis.recorded_run import Outcome
 from emutrace.provision.guest_files import cpio
 from emutrace.provision.qemu.search import Qemu
-from emutrace.recording import Outcome
 from emutrace.replay.bundle import write_bundle
 from emutrace.replay.manifest import Expected
 from emutrace.vm.hardware import Hardware

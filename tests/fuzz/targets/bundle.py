@@ -12,10 +12,10 @@ from unittest import mock
 import zstandard
 
 from emutrace import arch
+from emutrace.analysis.recorded_run import Outcome
 from emutrace.base.output import cache_folder
 from emutrace.provision.guest_files import cpio
 from emutrace.provision.qemu.search import Qemu
-from emutrace.recording import Outcome
 from emutrace.replay import unbundling
 from emutrace.replay.bundle import MANIFEST
 from emutrace.replay.manifest import Expected, Manifest

@@ -10,11 +10,11 @@ from pathlib import Path
 from unittest import mock
 
 from emutrace import arch
+from emutrace.analysis.recorded_run import Outcome
 from emutrace.base.errors import BadRecording
 from emutrace.capture.request import RunRequest
 from emutrace.capture.session import Session
 from emutrace.format.wire import FileStep, RecordKind
-from emutrace.recording import Outcome
 from emutrace.user import processes
 from emutrace.user.execs import Execs
 from emutrace.user.launcher import Launcher
