@@ -18,7 +18,7 @@ from emutrace.vm import launch, snapshots
 from emutrace.vm.assembly import assemble_guest
 from emutrace.vm.emulator import path_to, scratch_file
 from emutrace.vm.guest import Guest
-from emutrace.vm.request import VmRequest
+from emutrace.vm.options import VmOptions
 from emutrace.vm.run import run_untraced
 from emutrace.vm.start_up import StartUp
 
@@ -57,7 +57,7 @@ class Machine:
         self.recording = folder / "trace.emutrace"
 
     def guest(self, script: str) -> Guest:
-        request = VmRequest(("sh", "-c", script), arch=self._arch.name, export=False)
+        request = VmOptions(("sh", "-c", script), arch=self._arch.name, export=False)
         return assemble_guest(request, self._resources, print)
 
     def size_for(self, wanted: float) -> int:

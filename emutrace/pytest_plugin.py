@@ -55,7 +55,7 @@ def emutrace_check(request: pytest.FixtureRequest) -> Callable[..., "Verdict"]:
         try:
             verdict = emutrace.check(command, baseline, **options)
         except emutrace.EmutraceError as error:
-            lines = [str(error).replace("--update", "--emutrace-update")]
+            lines = [str(error).replace("`update`", "--emutrace-update")]
             lines += getattr(error, "last_lines", ())
             raise pytest.fail.Exception("\n".join(map(printable, lines)), pytrace=False) from None
         if not verdict.passed:

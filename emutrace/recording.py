@@ -1,7 +1,8 @@
 """A recording, and everything that can be asked of it."""
 
+import inspect
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import numpy as np
 from numpy.typing import NDArray
@@ -28,18 +29,41 @@ from emutrace.analysis.stacks import ThreadStack
 from emutrace.analysis.stacks_at import stacks_at
 from emutrace.analysis.syscall_log import Syscall, syscall_log
 from emutrace.base.errors import EmutraceError
+from emutrace.base.options import naming_arguments
 from emutrace.base.output import StrPath
+from emutrace.capture.options import RecordingOptions, Watch
 from emutrace.engine.engine import EngineOptions
-from emutrace.export.timeline import Clock, Exported
+from emutrace.export.timeline import Exported
 from emutrace.export.write import export_run
+from emutrace.format.reader import RecordingReader
+from emutrace.options import (
+    At,
+    Clock,
+    ClockOf,
+    End,
+    FormatName,
+    MaxDepth,
+    MaxSlices,
+    MinPercent,
+    OnlyFailed,
+    OnlyFunction,
+    OnlyPlace,
+    OnlyProcess,
+    OnlySyscalls,
+    OnlyTask,
+    OnlyThread,
+    Size,
+    Start,
+    Symbols,
+    WithStacks,
+)
 
 
 class Recording(RecordedRun):
-    """Times are places on the instruction axis. Set `progress` to follow long replays.
+    """Times are places on the instruction axis. Set `progress` to follow long replays."""
 
-    `symbols` are ELF files, a JIT's maps, or folders of them. They supply the names and source
-    positions which the recording lacks.
-    """
+    def __init__(self, source: StrPath | RecordingReader, symbols: Symbols = ()) -> None:
+        super().__init__(source, symbols)
 
     def __repr__(self) -> str:
         return f"Recording({str(self.path)!r})"
@@ -48,7 +72,7 @@ class Recording(RecordedRun):
         """Give every function that ran, by falling `self`."""
         return flat_profile(self.reader, self.progress)
 
-    def tree(self, min_percent: float = 0.5, max_depth: int = 100) -> list[TreeNode]:
+    def tree(self, min_percent: MinPercent = 0.5, max_depth: MaxDepth = 100) -> list[TreeNode]:
         if not 0 <= min_percent <= 100:
             raise EmutraceError("--min-percent takes a number from 0 to 100")
         if max_depth < 1:
@@ -58,22 +82,22 @@ class Recording(RecordedRun):
     def callers(self, function: str) -> list[Caller]:
         return callers(self.reader, find_functions(self.reader, function), self.progress)
 
-    def stacks(self, at: int | None = None) -> list[ThreadStack]:
+    def stacks(self, at: At = None) -> list[ThreadStack]:
         """Give the threads' stacks at a time. Without one, give them at the crash or at the end;
         a thread that crashed is then first."""
         return self.final_stacks() if at is None else stacks_at(self.reader, self._moment(at))
 
     def syscalls(
         self,
-        only: str | None = None,
+        only: OnlySyscalls = None,
         *,
-        pid: int | None = None,
-        failed: bool = False,
-        stacks: bool = False,
-        start: int | None = None,
-        end: int | None = None,
+        pid: OnlyTask = None,
+        failed: OnlyFailed = False,
+        stacks: WithStacks = False,
+        start: Start = None,
+        end: End = None,
     ) -> Iterator[Syscall]:
-        """`only` is a filter such as "openat,read" or "!%memory". `pid` may be a tid."""
+        """Give the syscalls, each as it returns."""
         options = EngineOptions(*self.window(start, end), syscalls=True, syscall_stacks=stacks)
         if pid is not None and not self._has_thread(pid):
             self.places.process_images_of(pid)  # Raises unless it is a process.
@@ -83,9 +107,7 @@ class Recording(RecordedRun):
             if pid in (None, call.pid, call.tid) and (call.error or not failed)
         )
 
-    def accesses(
-        self, *, start: int | None = None, end: int | None = None
-    ) -> Iterator[NDArray[np.void]]:
+    def accesses(self, *, start: Start = None, end: End = None) -> Iterator[NDArray[np.void]]:
         """Give memory accesses in batches, with the fields of `analysis.access_batches.ACCESS`."""
         self.require_accesses()
         return access_batches(self.reader, *self.window(start, end), self.progress)
@@ -96,13 +118,13 @@ class Recording(RecordedRun):
         return Functions(self.reader.code)
 
     def calls(
-        self, function: str | None = None, *, start: int | None = None, end: int | None = None
+        self, function: str | None = None, *, start: Start = None, end: End = None
     ) -> Iterator[Calls]:
         """Give calls in batches, with the fields of `analysis.calls.CALL`, each as it ends."""
         window = EngineOptions(*self.window(start, end))
         return call_batches(self.reader, window, function, self.progress)
 
-    def events(self, *, start: int | None = None, end: int | None = None) -> Iterator[Event]:
+    def events(self, *, start: Start = None, end: End = None) -> Iterator[Event]:
         """Give the program's own spans, marks and counters, each as it ends."""
         return program_events(self.reader, *self.window(start, end), self.progress)
 
@@ -114,12 +136,12 @@ class Recording(RecordedRun):
     def dump(
         self,
         *,
-        start: int | None = None,
-        end: int | None = None,
-        tid: int | None = None,
-        pid: int | None = None,
-        function: str | None = None,
-        address: str | int | None = None,
+        start: Start = None,
+        end: End = None,
+        tid: OnlyThread = None,
+        pid: OnlyProcess = None,
+        function: OnlyFunction = None,
+        address: OnlyPlace = None,
     ) -> Iterator[Instruction]:
         """Give the instructions that ran. `address` is a place that they lie in or access."""
         window = EngineOptions(*self.window(start, end), accesses=self.has_accesses)
@@ -133,11 +155,11 @@ class Recording(RecordedRun):
     def who_wrote(
         self,
         place: str | int,
-        at: int | None = None,
+        at: At = None,
         *,
-        size: int | None = None,
-        pid: int | None = None,
-        tid: int | None = None,
+        size: Size = None,
+        pid: OnlyProcess = None,
+        tid: ClockOf = None,
     ) -> Iterator[Write]:
         """Give the writes to SYMBOL[+OFFSET][:SIZE] or an address up to a time, newest first."""
         self.require_accesses()
@@ -147,11 +169,11 @@ class Recording(RecordedRun):
     def memory(
         self,
         place: str | int,
-        at: int | None = None,
+        at: At = None,
         *,
-        size: int | None = None,
-        pid: int | None = None,
-        tid: int | None = None,
+        size: Size = None,
+        pid: OnlyProcess = None,
+        tid: ClockOf = None,
     ) -> Contents:
         """Give the known bytes of a place just after the instruction at a time, or at the end."""
         self.require_accesses()
@@ -166,19 +188,15 @@ class Recording(RecordedRun):
     def export(
         self,
         path: StrPath,
-        format: str | None = None,
+        format: FormatName = None,
         *,
-        start: int | None = None,
-        end: int | None = None,
-        max_slices: int | None = None,
+        start: Start = None,
+        end: End = None,
+        max_slices: MaxSlices = None,
         clock: Clock = "instructions",
-        watch: Sequence[str] = (),
+        watch: Watch = (),
     ) -> Exported:
-        """Write a file for a viewer, in the format that is named or else that its ending says.
-
-        By default a window is written in full, and a whole run within the format's limit;
-        `max_slices=0` lifts that.
-        """
+        """Write a file for a viewer, in the format that is named or else that its ending says."""
         return export_run(self, path, format, start, end, max_slices, clock, watch)
 
     def _moment(self, time: int) -> int:
@@ -205,3 +223,10 @@ class Recording(RecordedRun):
 
 def _spelled(place: str | int) -> str:
     return place if isinstance(place, str) else hex(place)
+
+
+# Their errors name their arguments, and not the flags that go with them.
+_METHODS = dict(inspect.getmembers(Recording, inspect.isfunction))
+for _name, _method in _METHODS.items():
+    if _name == "__init__" or not _name.startswith("_"):
+        setattr(Recording, _name, naming_arguments(_method, [RecordingOptions, *_METHODS.values()]))

@@ -1,5 +1,7 @@
 """The classes of what the API gives, for annotations. docs/python.md describes them."""
 
+from dataclasses import dataclass, replace
+
 from emutrace.analysis.calls import Function, Functions
 from emutrace.analysis.instruction_log import Access, Instruction
 from emutrace.analysis.lines.annotation import AnnotatedFunction, LineCost
@@ -20,12 +22,13 @@ from emutrace.compare.divergence import Divergence, Side
 from emutrace.compare.result import Comparison, Run
 from emutrace.compare.suspects import Suspect
 from emutrace.export.timeline import Exported
-from emutrace.hunt.hunt import Hunt
+from emutrace.hunt import hunt
 from emutrace.hunt.inventory import BundledFile, Inventory
 from emutrace.hunt.search import Trial
-from emutrace.replay.rerun import Replay
+from emutrace.recording import Recording
+from emutrace.replay import rerun
+from emutrace.vm import trace
 from emutrace.vm.run import Behaviour
-from emutrace.vm.trace import VmResult
 
 __all__ = [
     "Access",
@@ -68,3 +71,33 @@ __all__ = [
     "Write",
     "Written",
 ]
+
+
+# These three hold recordings, which the layers that make them know only as `RecordedRun`.
+@dataclass(frozen=True)
+class VmResult(trace.VmResult):
+    recording: Recording
+
+    @staticmethod
+    def of(made: trace.VmResult) -> "VmResult":
+        return replace(VmResult(**vars(made)), recording=Recording(made.recording.reader))
+
+
+@dataclass(frozen=True)
+class Hunt(hunt.Hunt):
+    failing: VmResult | None = None
+    passing: VmResult | None = None
+
+    @staticmethod
+    def of(made: hunt.Hunt) -> "Hunt":
+        failing, passing = (VmResult.of(e) if e else None for e in (made.failing, made.passing))
+        return replace(Hunt(**vars(made)), failing=failing, passing=passing)
+
+
+@dataclass(frozen=True)
+class Replay(rerun.Replay):
+    result: VmResult
+
+    @staticmethod
+    def of(made: rerun.Replay) -> "Replay":
+        return replace(Replay(**vars(made)), result=VmResult.of(made.result))

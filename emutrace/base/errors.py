@@ -2,7 +2,16 @@
 
 
 class EmutraceError(Exception):
-    """The base of the family; the command line prints its text and nothing else."""
+    """The base of the family. The command line prints its `message` and nothing else."""
+
+    for_python = ""  # The message with arguments in place of flags, once it has left the API.
+
+    @property
+    def message(self) -> str:
+        return super().__str__()
+
+    def __str__(self) -> str:
+        return self.for_python or self.message
 
 
 class ProgramNotFound(EmutraceError):
@@ -22,7 +31,7 @@ class MachineFailed(EmutraceError):
 
     def __reduce__(self) -> tuple[type, tuple[object, ...]]:
         """A cluster's worker may raise it."""
-        return type(self), (str(self), self.last_lines)
+        return type(self), (self.message, self.last_lines)
 
 
 class BadRecording(EmutraceError):

@@ -12,6 +12,7 @@ LARGEST_GROWTH = 64  # In unpacking.
 ALLOWANCE = 64 << 20
 # A recording has that allowance for each chunk, so this bounds their sum, and with it a replay.
 STEEPEST_GROWTH = 1024
+LONGEST_TIMEOUT = 86_400  # In seconds, for the run that a bundle holds.
 
 SKIPPABLE_FRAME, SKIPPABLE_MAGIC = struct.Struct("<II"), 0x184D2A50
 

@@ -2,7 +2,13 @@
 
 import os
 import signal
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+
+Remark = Callable[[str], None]  # Told what the user should know while the work goes on.
+
+
+def say_nothing(text: str) -> None:
+    pass
 
 
 def from_guest(raw: bytes) -> str:

@@ -4,12 +4,12 @@ import fcntl
 import os
 import struct
 import zlib
-from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from itertools import count
 from pathlib import Path
 
 from emutrace.base.output import is_at
+from emutrace.base.text import Remark
 
 FLOCK = struct.Struct("hhqqi4x")
 OLD = ".old"
@@ -19,9 +19,7 @@ class OutputName:
     """It is held by a lock on one byte of its folder. That leaves nothing behind, however we end,
     and is seen by other users and containers."""
 
-    def __init__(
-        self, wanted: Path, resources: ExitStack, remark: Callable[[str], None], role: str = ""
-    ) -> None:
+    def __init__(self, wanted: Path, resources: ExitStack, remark: Remark, role: str = "") -> None:
         """With a `role`, the name is held only against commands of the same kind."""
         self._resources, self._remark, self._role = resources, remark, role
         self.hold(wanted)

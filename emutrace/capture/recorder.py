@@ -5,11 +5,12 @@ The engine sees the run from its start, so the stack is right wherever the windo
 
 import time
 from collections.abc import Callable
+from enum import Flag, auto
 
 import numpy as np
 
 from emutrace.analysis.names.function_names import goes_by, no_such_function
-from emutrace.capture.request import TraceOptions
+from emutrace.capture.options import TraceOptions
 from emutrace.engine.engine import Engine
 from emutrace.engine.layouts import FunctionFlag
 from emutrace.format import wire
@@ -21,23 +22,34 @@ FLUSH_SECONDS = 1.0  # The most that is lost if we are killed.
 WORDS_PER_STATE_BYTE = 16  # Keeps checkpoints of very deep stacks rare.
 
 
+class State(Flag):
+    """The first three are reasons to store nothing, and they may hold together."""
+
+    AWAITS_START = auto()  # The function of --start-at has not been called.
+    PAUSED = auto()
+    STOPPED = auto()  # For good.
+    EMPTY = auto()  # Nothing has been stored yet.
+
+
+HELD = State.AWAITS_START | State.PAUSED | State.STOPPED
+
+
 class Recorder:
     def __init__(
         self,
-        request: TraceOptions,
+        options: TraceOptions,
         engine: Engine,
         writer: RecordingWriter,
         collect: Callable[[Engine], None],
     ) -> None:
-        self._request, self._engine, self._writer, self._collect = request, engine, writer, collect
-        self.has_started, self.has_stopped = request.start_at is None, False
-        self.expects_requests = False  # The program has asked to start or stop, or soon will.
-        self.is_paused = self.was_paused = self._has_stored = False
-        self._paused_at = self._unstored = 0  # In instructions.
-        self._awaited = request.start_at or request.stop_at
+        self._options, self._engine, self._writer, self._collect = options, engine, writer, collect
+        self.state = State.EMPTY | State.AWAITS_START if options.start_at else State.EMPTY
+        self._paused_at: int | None = None  # In instructions, for the latest pause.
+        self._unstored = 0
+        self._awaited = options.start_at or options.stop_at
         self._flagged: list[int] = []
         self._functions_seen = 0
-        self._chunk_words = min(CHUNK_WORDS, request.last // 32) if request.last else CHUNK_WORDS
+        self._chunk_words = min(CHUNK_WORDS, options.last // 32) if options.last else CHUNK_WORDS
         self._words_until_checkpoint = self._chunk_words
         self._flushed_at = time.monotonic()
 
@@ -50,16 +62,29 @@ class Recorder:
         return self._engine.totals().instructions
 
     @property
+    def has_stopped(self) -> bool:
+        return State.STOPPED in self.state
+
+    @property
+    def was_paused(self) -> bool:
+        return self._paused_at is not None
+
+    @property
+    def _is_storing(self) -> bool:
+        return not self.state & HELD
+
+    @property
     def _stored_instructions(self) -> int:
-        return (self._paused_at if self.is_paused else self.instructions) - self._unstored
+        until = (self._paused_at or 0) if State.PAUSED in self.state else self.instructions
+        return until - self._unstored
 
     def learn_code(self) -> None:
         self._engine.learn_code()
         self._flag_awaited()
 
-    def add(self, words: Words) -> None:
+    def add(self, words: Words, expects_requests: bool) -> None:
         while len(words) and not self.has_stopped:
-            taken = self._run(words)
+            taken = self._run(words, expects_requests)
             if taken < len(words):
                 if words[taken] == wire.ASKS_STOP:
                     self.pause()
@@ -74,27 +99,26 @@ class Recorder:
         elif self._writer.waiting_words >= CHUNK_WORDS:
             self.flush()
 
+    def stop(self) -> None:
+        self.state |= State.STOPPED
+
     def pause(self) -> None:
-        if not self.is_paused:
-            self.is_paused = self.was_paused = True
+        if State.PAUSED not in self.state:
+            self.state |= State.PAUSED
             self._paused_at = self.instructions
 
     def _resume(self) -> None:
-        if self.is_paused:
-            self.is_paused = False
-            self._unstored += self.instructions - self._paused_at
-            self._begin_storing()
+        if State.PAUSED in self.state:
+            self._unstored = self.instructions - self._stored_instructions
+            self._begin_storing(State.PAUSED)
 
-    @property
-    def _is_storing(self) -> bool:
-        return self.has_started and not self.is_paused
-
-    def _begin_storing(self) -> None:
+    def _begin_storing(self, lifted: State) -> None:
+        self.state &= ~lifted
         self._engine.catch_up()
-        if self._is_storing and self._has_stored:
-            self._writer.add_events(np.frombuffer(wire.splice(self._engine.save()), np.uint32))
-        elif self._is_storing:
+        if self.state == State.EMPTY:
             self._checkpoint()
+        elif self._is_storing:
+            self._writer.add_events(np.frombuffer(wire.splice(self._engine.save()), np.uint32))
 
     def flush_if_due(self) -> None:
         if time.monotonic() - self._flushed_at > FLUSH_SECONDS:
@@ -106,26 +130,28 @@ class Recorder:
 
     def unreached(self) -> str | None:
         """Say so if the function to start or stop at was never called."""
-        if self.is_paused and not self._has_stored:
+        if State.PAUSED | State.EMPTY in self.state:
             return "--paused: the program never asked to start: have it call emutrace_start()"
         if self._awaited is None:
             return None
-        option = "--stop-at" if self.has_started else "--start-at"
+        option = "--start-at" if State.AWAITS_START in self.state else "--stop-at"
         if self._flagged:
             return f"{option}: {self._awaited} was not called in the traced window"
         return f"{option}: {no_such_function(self._engine.code, self._awaited)}"
 
-    def _run(self, words: Words) -> int:
-        self._has_stored |= self._is_storing
-        if self._is_storing and not self._flagged and not self.expects_requests:
+    def _run(self, words: Words, expects_requests: bool) -> int:
+        """Where the engine can't stop early, it takes the writer's phrases, which is quicker."""
+        if is_storing := self._is_storing:
+            self.state &= ~State.EMPTY
+        if is_storing and not self._flagged and not expects_requests:
             taken = len(words)
             self._engine.run_phrases(self._writer.add_events(words))
         else:
             taken = self._engine.run(words)
-            if self._is_storing:
+            if is_storing:
                 self._engine.learn_phrases(self._writer.add_events(words[:taken]))
         wake = self._engine.take_earliest_wake()
-        if self._is_storing:
+        if is_storing:
             self._writer.note_wake(wake)
         self._collect(self._engine)
         self._words_until_checkpoint -= taken
@@ -136,12 +162,12 @@ class Recorder:
         for function in self._flagged:
             self._engine.flag(function, FunctionFlag.STOPS, False)
         self._flagged, self._functions_seen = [], 0
-        if self.has_started:
-            self.has_stopped, self._awaited = True, None
-        else:
-            self.has_started, self._awaited = True, self._request.stop_at
-            self._begin_storing()
-        self._run(first_block)
+        if starts := State.AWAITS_START in self.state:
+            self._begin_storing(State.AWAITS_START)
+        self._run(first_block, expects_requests=False)
+        self._awaited = self._options.stop_at if starts else None
+        if not starts:
+            self.stop()
         self._flag_awaited()
 
     def _flag_awaited(self) -> None:
@@ -156,7 +182,7 @@ class Recorder:
     def _checkpoint(self) -> None:
         state, totals = self._engine.save(), self._engine.totals()
         self._writer.add_checkpoint(state, totals.time, self._stored_instructions)
-        self._has_stored = True
+        self.state &= ~State.EMPTY
         self._words_until_checkpoint = max(self._chunk_words, len(state) * WORDS_PER_STATE_BYTE)
         self._flushed_at = time.monotonic()
 

@@ -2,23 +2,21 @@
 
 import os
 import tempfile
-from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from emutrace.base.errors import EmutraceError
 from emutrace.base.output import Output, is_at
+from emutrace.base.text import Remark
+from emutrace.capture.options import TraceOptions
 from emutrace.capture.output_names import OutputName, old_name, set_aside
-from emutrace.capture.request import TraceOptions
 from emutrace.format.chunks import ChunkKind, ChunkReader
 
 RECORDING, EXPORT = ".emutrace", ".pftrace"
 
 
 class RunFiles:
-    def __init__(
-        self, options: TraceOptions, resources: ExitStack, remark: Callable[[str], None]
-    ) -> None:
+    def __init__(self, options: TraceOptions, resources: ExitStack, remark: Remark) -> None:
         self._remark = remark
         self.name = OutputName(options.output_file(""), resources, remark)
         self.recording = resources.enter_context(Output(self.name.file(RECORDING)))

@@ -12,6 +12,7 @@ from emutrace.analysis.overview import OverviewBuilder, build_overview
 from emutrace.analysis.recorded_run import Outcome, RecordedRun
 from emutrace.base.errors import EmutraceError
 from emutrace.base.output import Output
+from emutrace.base.text import Remark
 from emutrace.capture.block_table import BlockTable
 from emutrace.capture.drain import Drain
 from emutrace.capture.function_filter import FunctionFilter
@@ -19,8 +20,8 @@ from emutrace.capture.guest_table import AccessRules
 from emutrace.capture.live import WatchedWriter
 from emutrace.capture.memory_log import MemoryLog
 from emutrace.capture.modules import Modules
-from emutrace.capture.recorder import FLUSH_SECONDS, Recorder
-from emutrace.capture.request import TraceOptions
+from emutrace.capture.options import TraceOptions
+from emutrace.capture.recorder import FLUSH_SECONDS, Recorder, State
 from emutrace.capture.run_files import RunFiles
 from emutrace.capture.secrecy import Secrecy
 from emutrace.engine.engine import Engine, EngineOptions
@@ -34,11 +35,7 @@ from emutrace.format.processes import ProcessTable
 from emutrace.format.reader import RecordingReader
 from emutrace.format.writer import RecordingWriter
 
-NAP_MILLISECONDS = 2
-BUSY_WORDS = 1 << 18  # After a round with more, the next follows at once.
 COPY_SHARE = 50  # Copying the window of --last to disk takes one part in so many of the time.
-
-Remark = Callable[[str], None]  # Told what the user should know while the guest runs.
 
 
 @dataclass(frozen=True)
@@ -52,8 +49,14 @@ class RunResult:
 
 
 class Session:
-    def __init__(self, options: TraceOptions, resources: ExitStack, remark: Remark) -> None:
-        self._options = options
+    def __init__(
+        self,
+        options: TraceOptions,
+        resources: ExitStack,
+        remark: Remark,
+        heeds_requests: bool = True,
+    ) -> None:
+        self.options = options
         self.files = RunFiles(options, resources, remark)
         self.file, self._trace_file = self.files.recording, self.files.export
         self.drain = resources.enter_context(Drain())
@@ -73,12 +76,13 @@ class Session:
         self._memory = MemoryLog()
         self._copy_due = time.monotonic() + FLUSH_SECONDS
         self._breakdown: str | None = None
+        self.expects_requests = False  # The program has asked to start or stop, or soon will.
 
         # If the recording starts with the program, the live engine's results are the recording's.
         self._is_whole = options.start_at is None and options.last is None
         self._overview_builder, self._timeline = OverviewBuilder(self.process_table), None
         outputs = EngineOptions(
-            heeds_requests=options.heeds_requests,
+            heeds_requests=heeds_requests,
             memory_notes=True,
             placements=options.mem,
             thread_stacks=True,
@@ -98,9 +102,9 @@ class Session:
 
     def write_head(self, command: Sequence[str], **facts: object) -> None:
         facts["command"] = list(map(self.process_table.hide, command))
-        head = {**facts, "accesses": self._options.mem, "started_ns": time.monotonic_ns()}
-        span = self._options.mem_range
-        head["mem_functions"] = list(self._options.mem_functions)
+        head = {**facts, "accesses": self.options.mem, "started_ns": time.monotonic_ns()}
+        span = self.options.mem_range
+        head["mem_functions"] = list(self.options.mem_functions)
         head["mem_range"] = None if span is None else [span.start, span.stop]
         self.writer.file.write_json(ChunkKind.HEAD, head)
 
@@ -112,12 +116,13 @@ class Session:
             self.recorder.learn_code()
             self._function_filter.learn_code()
         count = 0
-        for words in self.drain.events(self.recorder.batch_words, self._options.mem):
-            self.recorder.add(words)
+        for words in self.drain.events(self.recorder.batch_words, self.options.mem):
+            self.recorder.add(words, self.expects_requests)
             count += len(words)
         if not self.recorder.has_stopped:
             self._breakdown = self.drain.breakdown()
-            self.recorder.has_stopped = self._breakdown is not None
+            if self._breakdown:
+                self.recorder.stop()
         if self.recorder.has_stopped and not had_stopped:
             self.recorder.finish()  # The guest may go on for days.
             self.files.show()
@@ -129,7 +134,7 @@ class Session:
         began = time.monotonic()
         if not self.writer.has_events or self._is_shown:
             return
-        if not self._options.last:
+        if not self.options.last:
             self._is_shown = True
             self.files.show()
         elif began > self._copy_due and not self.file.is_published:
@@ -141,7 +146,7 @@ class Session:
 
     def _keep_after_error(self, kind: type[BaseException] | None, *_: object) -> None:
         """What was stored until then is worth having, but no events displace no recording."""
-        has_events = self.writer.has_events and not self._options.last
+        has_events = self.writer.has_events and not self.options.last
         if kind and self.code.block_rows and (has_events or not self.file.path.exists()):
             with suppress(OSError, EmutraceError):
                 self.files.keep()
@@ -164,10 +169,12 @@ class Session:
         if not self._is_whole or self.recorder.was_paused or self.code.renamings:
             self._timeline = None
             overview_builder, engine = build_overview(RecordingReader(self.file.path), None)
-        if self.recorder.is_paused:  # The stacks at a crash are worth having all the same.
+        if (
+            State.PAUSED in self.recorder.state
+        ):  # The stacks at a crash are worth having all the same.
             overview_builder.take_final_stacks_of(self._overview_builder)
         is_early = self._breakdown is not None
-        stopped_at = self._options.stop_at if self.recorder.has_stopped and not is_early else None
+        stopped_at = self.options.stop_at if self.recorder.has_stopped and not is_early else None
         watch, problems = self._check_watched()
         losses = (*outcome.losses, *self._losses(), *problems)
         outcome = replace(outcome, losses=losses, stopped_at=stopped_at, ended_early=is_early)
@@ -199,7 +206,7 @@ class Session:
     def _check_watched(self) -> tuple[list[str], list[str]]:
         """Give the variables that can be drawn, and why the others cannot. The run is not lost."""
         good, problems = [], []
-        for name in self._options.watch:
+        for name in self.options.watch:
             try:
                 watched_targets(Places(RecordingReader(self.file.path)), [name])
                 good.append(name)

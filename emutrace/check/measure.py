@@ -18,14 +18,13 @@ from emutrace.analysis.stacks import CRASH_SIGNALS
 from emutrace.analysis.syscall_log import Syscall, syscall_log
 from emutrace.arch import by_name
 from emutrace.base.errors import EmutraceError, MachineFailed
-from emutrace.base.output import StrPath
-from emutrace.base.text import from_guest, signal_name
-from emutrace.capture.request import RunRequest
-from emutrace.capture.session import Remark
+from emutrace.base.text import Remark, from_guest, signal_name
 from emutrace.check.baseline import Baseline
+from emutrace.check.options import CheckOptions
 from emutrace.check.stage import staged
 from emutrace.compare.own_code import OwnCode
 from emutrace.engine.engine import EngineOptions
+from emutrace.user.options import Launch, RunOptions
 from emutrace.user.redirected import trace_redirected
 
 ENVIRONMENT = {"PATH": "/usr/local/bin:/usr/bin:/bin", "HOME": "/", "LC_ALL": "C", "TZ": "UTC0"}
@@ -39,46 +38,46 @@ class Measurement:
     last_lines: tuple[str, ...]  # Of its output.
 
 
-def measure(
-    request: RunRequest, function: str | None, runs: int, stdin: StrPath | None, remark: Remark
-) -> Measurement:
+def measure(options: CheckOptions, remark: Remark) -> Measurement:
     """Give the cheapest of the runs: what disturbs a program seldom saves it work."""
-    variables = dict(sorted(request.added_variables().items()))
+    variables = dict(sorted(options.added_variables().items()))
+    pinned = RunOptions.of(options, environment=ENVIRONMENT, export=False)
     # An empty model is each architecture's steady one, whatever the default of `run` may be.
-    pinned = replace(request, environment=ENVIRONMENT, seed=1, export=False, cpu=request.cpu or "")
-    pinned = replace(pinned, heeds_requests=False)
+    launch = Launch(cpu=options.cpu or "", seed=1, heeds_requests=False)
     with ExitStack() as stack:
-        if request.image is None:  # In an image, every path is fixed already.
-            command, name, variables = stack.enter_context(staged(request.command, variables))
+        if options.image is None:  # In an image, every path is fixed already.
+            command, name, variables = stack.enter_context(staged(options.argv, variables))
             # What getenv costs depends on the order, and baselines were made with this one.
             fixed = dict(reversed({**ENVIRONMENT, **variables}.items()))
-            pinned = replace(pinned, command=command, argv0=name, environment=fixed)
+            pinned = replace(pinned, command=command, environment=fixed)
+            launch = launch._replace(argv0=name)
         pinned = replace(pinned, env=[f"{name}={value}" for name, value in variables.items()])
         pinned = replace(pinned, output=f"{stack.enter_context(tempfile.TemporaryDirectory())}/")
-        found = [_measure_once(pinned, function, stdin, remark) for _ in range(runs)]
+        found = [_measure_once(options, pinned, launch, remark) for _ in range(options.runs)]
     if len({each.result.exit_status for each in found}) > 1:
         raise EmutraceError("the program's exit status changes from run to run: make it repeat")
     counts = [each.result.instructions for each in found]
     best = found[counts.index(min(counts))]
-    words = [Path(word).name if word[:1] == "/" else word for word in request.command[1:]]
-    shown = [*(Path(word).name for word in request.command[:1]), *words]
+    words = [Path(word).name if word[:1] == "/" else word for word in options.argv[1:]]
+    shown = [*(Path(word).name for word in options.argv[:1]), *words]
     return replace(
         best, result=replace(best.result, command=shown, spread=max(counts) - min(counts))
     )
 
 
 def _measure_once(
-    request: RunRequest, function: str | None, stdin: StrPath | None, remark: Remark
+    options: CheckOptions, pinned: RunOptions, launch: Launch, remark: Remark
 ) -> Measurement:
+    function = options.function
     # The C library sizes its buffers by the kind of file, so the kind must not vary.
     with os.fdopen(os.memfd_create("output"), "w+b") as output:
         try:
-            recording = trace_redirected(request, stdin, output, output, remark)
+            recording = trace_redirected(pinned, launch, options.stdin, output, output, remark)
         except EmutraceError as error:
             lines = _last_lines(output)
-            if request.cpu and any("CPU model" in line for line in lines):
+            if options.cpu and any("CPU model" in line for line in lines):
                 raise EmutraceError(
-                    f"QEMU has no CPU model {request.cpu!r}: correct --cpu, or the baseline's"
+                    f"QEMU has no CPU model {options.cpu!r}: correct --cpu, or the baseline's"
                 ) from None
             if lines:
                 raise MachineFailed(str(error).replace("above", "below"), lines) from None
@@ -89,7 +88,7 @@ def _measure_once(
         raise KeyboardInterrupt
     if outcome.timed_out:
         raise MachineFailed("the program timed out: raise --timeout", lines)
-    cpu = request.cpu or by_name(head["arch"]).steady_cpu
+    cpu = options.cpu or by_name(head["arch"]).steady_cpu
     if outcome.signal:
         remedy = "`emutrace run` shows where"
         if outcome.signal == signal.SIGILL:

@@ -1,6 +1,5 @@
 """Holds a measurement against a baseline."""
 
-import math
 import re
 from collections.abc import Iterator
 from contextlib import suppress
@@ -10,13 +9,12 @@ from pathlib import Path
 
 from emutrace.arch import by_name
 from emutrace.base.errors import EmutraceError, MachineFailed
-from emutrace.base.output import Output, StrPath
-from emutrace.capture.request import RunRequest
-from emutrace.capture.session import Remark
+from emutrace.base.output import Output
+from emutrace.base.text import Remark
 from emutrace.check.baseline import Baseline, read_baseline, write_baseline
 from emutrace.check.measure import Measurement, measure
+from emutrace.check.options import CheckOptions
 
-DEFAULT_TOLERANCE, DEFAULT_RUNS = 1.0, 2
 LISTED_FUNCTIONS = 100  # Keeps a baseline small enough to review.
 
 
@@ -42,29 +40,17 @@ class Verdict:
     notes: tuple[str, ...]
 
 
-def check(
-    request: RunRequest,
-    baseline: StrPath,
-    *,
-    update: bool = False,
-    tolerance: float = DEFAULT_TOLERANCE,
-    function: str | None = None,
-    runs: int = DEFAULT_RUNS,
-    stdin: StrPath | None = None,
-    remark: Remark = lambda text: None,
-) -> Verdict:
+def check(options: CheckOptions, remark: Remark) -> Verdict:
     """`function` and the CPU model are by default the baseline's, also for an update."""
-    if not (tolerance >= 0 and math.isfinite(tolerance)) or runs < 1:
-        raise EmutraceError("--tolerance takes a percentage of 0 or more, and --runs at least 1")
-    path = Path(baseline)
+    path, update, function = Path(options.baseline), options.update, options.function
     old = _replaceable(path) if update else read_baseline(path)
     if old and not update and function not in (None, old.function or ""):
         measured = old.function or "the whole program"
         raise EmutraceError(f"{path} measures {measured}: leave out --function, or give --update")
     if old:
+        options = _on_machine_of(old, options)
         function = old.function if function is None else function
-        request = _on_machine_of(old, request, path, update)
-    found = measure(request, function or None, runs, stdin, remark)
+    found = measure(replace(options, function=function or None), remark)
     new = found.result
     if update or old is None:
         listed = dict(sorted(islice(new.functions.items(), LISTED_FUNCTIONS)))
@@ -73,16 +59,16 @@ def check(
     _require_same_run(old, found, path)
     change = 100 * (new.instructions - old.instructions) / old.instructions
     return Verdict(
-        passed=change <= tolerance,
+        passed=change <= options.tolerance,
         updated=update,
         instructions=new.instructions,
         baseline=old.instructions,
         change_percent=change,
-        tolerance=tolerance,
+        tolerance=options.tolerance,
         function=new.function,
         repeats=not new.spread,
         functions=_growth(old, new),
-        notes=(*_notes(old, new, change, tolerance), *found.notes),
+        notes=(*_notes(old, new, change, options.tolerance), *found.notes),
     )
 
 
@@ -103,19 +89,21 @@ def _replaceable(path: Path) -> Baseline | None:
         raise EmutraceError(f"{path} is no baseline: remove it, or correct --baseline") from None
 
 
-def _on_machine_of(old: Baseline, request: RunRequest, path: Path, update: bool) -> RunRequest:
+def _on_machine_of(old: Baseline, options: CheckOptions) -> CheckOptions:
     from emutrace.provision.program import find_program
 
-    if request.image:  # It may hold several architectures.
-        request = replace(request, arch=request.arch or old.arch)
-        arch = request.arch and by_name(request.arch).name
+    if options.image:  # It may hold several architectures.
+        options = replace(options, arch=options.arch or old.arch)
+        arch = options.arch and by_name(options.arch).name
     else:
-        arch = find_program(request.command, request.arch).arch.name
+        arch = find_program(options.argv, options.arch).arch.name
     if old.arch in (None, arch):
-        return replace(request, cpu=request.cpu or old.cpu)
-    if update:
-        return request
-    raise EmutraceError(f"{path} is for {old.arch}, not {arch}: keep one for each architecture")
+        return replace(options, cpu=options.cpu or old.cpu)
+    if options.update:
+        return options
+    raise EmutraceError(
+        f"{options.baseline} is for {old.arch}, not {arch}: keep one for each architecture"
+    )
 
 
 def _require_same_run(old: Baseline, found: Measurement, path: Path) -> None:

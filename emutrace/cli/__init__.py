@@ -151,13 +151,13 @@ def main() -> None:
     try:
         status = emutrace.main(arguments, prog_name="emutrace", standalone_mode=False)
     except ProgramNotFound as error:
-        _fail(str(error), 127 if arguments[0] in GUEST_COMMANDS else own_failure)
+        _fail(error.message, 127 if arguments[0] in GUEST_COMMANDS else own_failure)
     except ProgramNotRunnable as error:
-        _fail(str(error), 126 if arguments[0] in GUEST_COMMANDS else own_failure)
+        _fail(error.message, 126 if arguments[0] in GUEST_COMMANDS else own_failure)
     except MachineFailed as error:
-        _fail(str(error), own_failure, error.last_lines)
+        _fail(error.message, own_failure, error.last_lines)
     except EmutraceError as error:
-        _fail(str(error), own_failure)
+        _fail(error.message, own_failure)
     except click.UsageError as error:
         command = error.ctx.command_path if error.ctx else "emutrace"
         _fail(f"{error.format_message()} See `{command} --help`.", own_failure)

@@ -8,12 +8,13 @@ from typing import Any
 import click
 
 from emutrace.capture.output_names import OutputName, set_aside
-from emutrace.capture.request import RunRequest
-from emutrace.cli import compared, options
-from emutrace.cli.output import remark
+from emutrace.check.options import CheckOptions
+from emutrace.cli import comparing, options
+from emutrace.cli.render.text import remark
 from emutrace.cli.run import original_environment
 from emutrace.compare.result import compare
 from emutrace.user.builds import for_images, for_programs, run_builds
+from emutrace.user.options import RunOptions
 
 
 class CompareCommand(click.Command):
@@ -33,7 +34,7 @@ class CompareCommand(click.Command):
     metavar="NAME",
     help="Write NAME.a.emutrace and so on, and NAME.pftrace. [default: compare]",
 )
-@compared.comparison_options
+@comparing.comparison_options
 @click.option(
     "--image",
     "images",
@@ -42,13 +43,8 @@ class CompareCommand(click.Command):
     help="Run one command in each architecture of this image, or in each of several images.",
 )
 @click.option("--arch", "arches", multiple=True, metavar="A", help="Choose among the image's.")
-@click.option("--entrypoint", metavar="PROGRAM", help="Replace the image's; '' clears it.")
-@click.option("-w", "--workdir", metavar="DIR", help="Start in this folder of the image.")
-@options.env
-@options.stdin_file
-@click.option("--timeout", type=float, metavar="S", help="End each run after S seconds.")
-@options.debug_dirs
-@options.export
+@options.of(RunOptions, "entrypoint", "workdir", "env", "timeout", "debug_dirs", "export")
+@options.of(CheckOptions, "stdin")
 @click.argument("programs", metavar="PROGRAM PROGRAM... [-- ARGS]", nargs=-1)
 def command(
     programs: tuple[str, ...],
@@ -69,18 +65,19 @@ def command(
     if arches and not images:
         raise click.UsageError("--arch is for --image: a PROGRAM's header names its own.")
     image = images[0] if images else None
-    common = RunRequest((), image=image, environment=original_environment(), **given)
+    common = RunOptions(image=image, environment=original_environment(), **given)
     resources = click.get_current_context().with_resource(ExitStack())
     name = OutputName(common.output_file(""), resources, remark)
     common = replace(common, output=name.file(""))
     trace = name.file(".pftrace") if common.export else None
-    compared.require_writable(trace, html)
+    comparing.require_writable(trace, html)
     if images:
-        requests = for_images(replace(common, command=(*programs, *arguments)), images, arches)
+        common = replace(common, command=(*programs, *arguments))
+        builds, argv0 = for_images(common, images, arches), None
     else:
-        requests = for_programs(common, programs, arguments)
+        builds, argv0 = for_programs(common, programs, arguments)
     set_aside(name.file(".pftrace"))  # It shows the recordings that are about to be replaced.
-    runs = run_builds(requests, stdin, remark)
+    runs = run_builds(builds, argv0, stdin, remark)
     recordings = [each.recording for each in runs]
     comparison = compare(recordings, [each.streams for each in runs])
-    return compared.conclude(recordings, comparison, trace, html, limit, as_json)
+    return comparing.conclude(recordings, comparison, trace, html, limit, as_json)

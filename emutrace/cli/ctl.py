@@ -2,10 +2,11 @@
 
 import click
 
-from emutrace.capture.request import TraceOptions
+from emutrace.capture.options import OutputOptions
 from emutrace.capture.session import RunResult
-from emutrace.cli import options, recorded
-from emutrace.cli.output import plural, print_json
+from emutrace.cli import options
+from emutrace.cli.render import run_summary
+from emutrace.cli.render.text import plural, print_json
 from emutrace.export.write import export_run
 from emutrace.vm import control
 from emutrace.vm.tracer import complete_snapshot
@@ -23,7 +24,7 @@ def command(output: str, as_json: bool, verb: str) -> None:
     `start` and `stop` turn tracing on and off, and `status` tells which it is. `snapshot` saves
     the trace so far as NAME.1.emutrace and NAME.1.pftrace, and so on.
     """
-    answer = control.send(TraceOptions(output=output).output_file(".emutrace"), verb)
+    answer = control.send(OutputOptions(output=output).output_file(".emutrace"), verb)
     state = f"tracing is {'on' if answer['tracing'] else 'off'}"
     lines = [f"{state}; {plural(answer['instructions'], 'instruction')} so far"]
     if verb in ("start", "stop") and answer["tracing"] != (verb == "start"):
@@ -32,7 +33,7 @@ def command(output: str, as_json: bool, verb: str) -> None:
         recording = complete_snapshot(answer["recording"])
         trace = recording.path.with_suffix(".pftrace")
         exported = export_run(recording, trace)
-        lines += recorded.written(
+        lines += run_summary.written(
             RunResult(recording, trace, exported, trace_size=trace.stat().st_size)
         )
         answer["trace"] = str(trace)

@@ -4,34 +4,34 @@ import json
 import sys
 from functools import lru_cache
 from itertools import islice
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Any
 
 import click
 
 from emutrace.analysis.instruction_log import Access, Instruction
 from emutrace.analysis.lines.disassembly import Disassembled
+from emutrace.base.quantities import count
 from emutrace.base.text import printable
-from emutrace.cli import options
-from emutrace.cli.output import opened, remark
+from emutrace.cli import options, reading
+from emutrace.cli.render.annotated import code_json, source_of
+from emutrace.cli.render.text import remark
+from emutrace.recording import Recording
 
 
 @click.command(epilog=f"{options.PLACE_HELP}\n\n{options.TIME_HELP}")
 @options.recording
-@options.start
-@options.end
-@click.option("--tid", "--thread", type=int, metavar="TID", help="Only this thread.")
-@options.pid
-@click.option("--function", metavar="F", help="Only F's own instructions.")
-@click.option("--address", metavar="PLACE", help="Only instructions that lie in or access PLACE.")
-@click.option("-n", "--limit", type=options.Count(), metavar="N", help="Stop after N; 0 shows all.")
-@options.symbols
+@options.of(Recording.dump)
+@click.option(
+    "-n", "--limit", type=options.Parsed(count), metavar="N", help="Stop after N; 0 shows all."
+)
+@reading.symbols
 @options.as_json
 def command(
     path: Path, limit: int | None, symbols: tuple[str, ...], as_json: bool, **choice: Any
 ) -> None:
     """Print the instructions that ran, with their memory accesses if those were recorded."""
-    with opened(path, None, symbols) as recording:
+    with reading.opened(path, None, symbols) as recording:
         instructions = recording.dump(**choice)
         for gap in recording.access_gaps():
             remark(gap)
@@ -44,22 +44,6 @@ def command(
             is_empty = False
     if is_empty:
         remark("no instruction fits all of that: widen the window, or leave out a filter")
-
-
-def code_json(code: Disassembled) -> dict[str, object]:
-    return {
-        "address": f"{code.address:#x}",
-        "bytes": code.data.hex(),
-        "text": code.text,
-        "function": code.function,
-        "module": code.module,
-        "file": code.file,
-        "line": code.line,
-    }
-
-
-def source_of(code: Disassembled) -> str:
-    return f"{PurePosixPath(code.file).name}:{code.line}" if code.file else ""
 
 
 def _json(each: Instruction) -> str:

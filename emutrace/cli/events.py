@@ -8,19 +8,19 @@ import click
 
 from emutrace.analysis.program_events import Event
 from emutrace.base.text import printable
-from emutrace.cli import options
-from emutrace.cli.output import opened, remark
+from emutrace.cli import options, reading
+from emutrace.cli.render.text import remark
+from emutrace.recording import Recording
 
 
 @click.command(epilog=options.TIME_HELP)
 @options.recording
-@options.start
-@options.end
+@options.of(Recording.events)
 @options.as_json
 def command(path: Path, start: int | None, end: int | None, as_json: bool) -> None:
     """List the program's own spans, marks and counters, each as it ends."""
     is_empty = True
-    with opened(path, None) as recording:
+    with reading.opened(path, None) as recording:
         for event in recording.events(start=start, end=end):
             is_empty = False
             click.echo(json.dumps(asdict(event)) if as_json else _line(event))

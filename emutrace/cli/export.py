@@ -8,9 +8,9 @@ from typing import Any
 
 import click
 
-from emutrace.cli import options
-from emutrace.cli.output import export_notes, opened, plural, quoted, remark
-from emutrace.export import FORMATS, format_named
+from emutrace.cli import options, reading
+from emutrace.cli.render.text import export_notes, plural, quoted, remark
+from emutrace.export import format_named
 from emutrace.export.timeline import Exported
 from emutrace.recording import Recording
 
@@ -23,18 +23,11 @@ from emutrace.recording import Recording
     metavar="FILE",
     help="Write FILE, or - for stdout. [default: REC, with the format's ending]",
 )
-@click.option(
-    "-f", "--format", metavar="FORMAT", help=f"{', '.join(FORMATS)}. [default: by FILE's ending]"
-)
-@options.start
-@options.end
-@options.max_slices
-@options.clock
-@options.watch
-@options.symbols
+@options.of(Recording.export)
+@reading.symbols
 def command(path: Path, output: str | None, symbols: tuple[str, ...], **choices: Any) -> None:
     """Write a trace, a profile or line coverage for another tool."""
-    with opened(path, "Exporting", symbols) as recording:
+    with reading.opened(path, "Exporting", symbols) as recording:
         target = output or path.with_suffix(
             format_named(choices["format"] or "perfetto").endings[0]
         )

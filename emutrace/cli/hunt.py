@@ -1,6 +1,5 @@
 """emutrace hunt"""
 
-import re
 import signal
 import sys
 from collections.abc import Callable, Iterator
@@ -12,52 +11,32 @@ import click
 
 from emutrace.base.errors import EmutraceError
 from emutrace.base.output import Output
-from emutrace.cli import guest_options, options, recorded
-from emutrace.cli.divergence import divergence_lines
-from emutrace.cli.output import print_json, quoted, remark
+from emutrace.cli import options, running
+from emutrace.cli.render import run_summary
+from emutrace.cli.render.divergence import divergence_lines
+from emutrace.cli.render.text import print_json, quoted, remark
 from emutrace.cli.step_summary import open_markdown
 from emutrace.compare.divergence import first_divergence
 from emutrace.compare.result import divergence_json
 from emutrace.hunt import reports
-from emutrace.hunt.hunt import DEFAULT_SEEDS, Hunt, HuntInterrupted, HuntRequest, hunt
+from emutrace.hunt.hunt import Hunt, HuntInterrupted, hunt
+from emutrace.hunt.options import HuntOptions
 from emutrace.hunt.search import Trial
 from emutrace.vm import trace
+from emutrace.vm.options import VmOptions
 
 FOUND, INTERRUPTED = 1, 128 + signal.SIGINT
 LOGGED_EVERY = 25  # Seeds, where there is no terminal.
 
 
-def _seeds(ctx: click.Context, param: click.Parameter, value: str | None) -> range:
-    if value is None:
-        return DEFAULT_SEEDS
-    found = re.fullmatch(r"\s*(\d{1,19})\s*(?:(?::|-|\.\.)\s*(\d{1,19}))?\s*", value)
-    if not found:
-        raise click.BadParameter(f"{value!r} is not a range such as 1:500.")
-    return range(int(found[1]), int(found[2] or found[1]) + 1)
-
-
-@click.command(context_settings=recorded.SETTINGS)
-@click.option(
-    "--seeds",
-    callback=_seeds,
-    metavar="FROM:TO",
-    help="The seeds to try, both ends included. [default: 1:100]",
-)
-@click.option(
-    "-j",
-    "--jobs",
-    type=int,
-    metavar="N",
-    help="Run N seeds at a time. [default: one for each core]",
-)
-@click.option("--scheduler", metavar="ADDRESS", help="Run the seeds on this Dask cluster.")
-@click.option("--all", "exhaustive", is_flag=True, help="Try every seed, for the failure rate.")
+@click.command(context_settings=running.SETTINGS)
+@options.of(HuntOptions)
 @click.option("--junit", metavar="FILE", help="Write JUnit XML, with a test case for each seed.")
 @options.markdown
 @options.as_json
-@guest_options.of_vm
-@recorded.trace_options
-@click.argument("command", metavar="PROGRAM [ARGS]...", nargs=-1)
+@options.quiet
+@options.dry_run
+@options.program
 def command(
     quiet: bool, dry_run: bool, as_json: bool, junit: str | None, markdown: str | None, **given: Any
 ) -> int:
@@ -66,16 +45,16 @@ def command(
     It then traces that seed and a passing one, and writes NAME.bundle for `emutrace replay`.
     --timeout is for each seed, and is 60 by default. The exit status is 1 if a seed failed.
     """
-    recorded.require_program(given)
-    request = HuntRequest(**given)
+    running.require_program(given)
+    chosen = HuntOptions(**given)
     if dry_run:
-        click.echo(quoted(*trace.dry_run(request, remark)))
+        click.echo(quoted(*trace.dry_run(VmOptions.of(chosen), remark)))
         return 0
     with ExitStack() as resources:
         # Opened first, so that a wrong path does not cost the hunt.
         xml = resources.enter_context(Output(Path(junit))) if junit else None
         text = resources.enter_context(open_markdown(Path(markdown))) if markdown else None
-        found, is_cut_short = _hunt(request, quiet)
+        found, is_cut_short = _hunt(chosen, quiet)
         divergence, place = _divergence(found)
         for output, content in (
             (xml, reports.as_junit(found)),
@@ -89,22 +68,22 @@ def command(
     if as_json:
         print_json({**reports.as_json(found), "first_divergence": place})
     else:
-        lines = _tally(found) if is_cut_short else _lines(request, found, divergence)
+        lines = _tally(found) if is_cut_short else _lines(chosen, found, divergence)
         click.echo("\n".join(lines))
     return INTERRUPTED if is_cut_short else FOUND if found.failures else 0
 
 
-def _hunt(request: HuntRequest, quiet: bool) -> tuple[Hunt, bool]:
+def _hunt(chosen: HuntOptions, quiet: bool) -> tuple[Hunt, bool]:
     """Also say whether it was interrupted, as by a CI job's time limit."""
     with ExitStack() as display:
         try:
-            return hunt(request, remark, _progress(request, display, quiet)), False
+            return hunt(chosen, remark, _progress(chosen, display, quiet)), False
         except HuntInterrupted as interruption:
             return interruption.found, True
 
 
-def _progress(request: HuntRequest, display: ExitStack, quiet: bool) -> Callable[[Trial], None]:
-    total, counts = request.seeds[-1] - request.seeds[0] + 1, [0, 0]
+def _progress(chosen: HuntOptions, display: ExitStack, quiet: bool) -> Callable[[Trial], None]:
+    total, counts = chosen.seeds[-1] - chosen.seeds[0] + 1, [0, 0]
     bar: Any = None
     if sys.stderr.isatty() and not quiet:
         from rich.console import Console
@@ -145,22 +124,22 @@ def _tally(found: Hunt) -> Iterator[str]:
         yield f"to trace it, hunt again with --seeds {first.seed}"
 
 
-def _lines(request: HuntRequest, found: Hunt, divergence: list[str]) -> Iterator[str]:
-    if not found.failing or request.exhaustive:
+def _lines(chosen: HuntOptions, found: Hunt, divergence: list[str]) -> Iterator[str]:
+    if not found.failing or chosen.exhaustive:
         yield reports.rate(found)
     if not found.failing:
-        yield "for more chances, widen --seeds" + ", or add --smp 2" * (request.smp == 1)
-        if (old := request.output_file(".bundle")).exists():
+        yield "for more chances, widen --seeds" + ", or add --smp 2" * (chosen.smp == 1)
+        if (old := chosen.output_file(".bundle")).exists():
             yield f"{quoted(old)} and the traces beside it are from an earlier hunt"
         return
     first = found.failures[0]
     yield f"seed {first.seed} fails: {reports.verdict(first)}"
     yield from (f"  | {line}" for line in reports.output_lines(first))
-    yield from recorded.last_stacks(found.failing.recording)
-    yield from recorded.written(found.failing)
+    yield from run_summary.last_stacks(found.failing.recording)
+    yield from run_summary.written(found.failing)
     if found.passing:
         yield f"seed {found.passing_seed} passes"
-        yield from recorded.written(found.passing)
+        yield from run_summary.written(found.passing)
         yield from divergence
     else:
         yield f"no seed passed ({reports.rate(found)}), so this may be no matter of chance"

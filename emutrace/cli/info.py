@@ -5,8 +5,9 @@ from pathlib import Path
 import click
 
 from emutrace.base.text import printable
-from emutrace.cli import options, summary
-from emutrace.cli.output import opened, print_json, quoted, table
+from emutrace.cli import options, reading
+from emutrace.cli.render import facts
+from emutrace.cli.render.text import print_json, quoted, table
 from emutrace.recording import Recording
 
 MOST_THREADS = 40
@@ -18,7 +19,7 @@ MOST_THREADS = 40
 @options.as_json
 def command(path: Path, console: bool, as_json: bool) -> None:
     """Say what a recording holds."""
-    with opened(path, "Replaying") as recording:
+    with reading.opened(path, "Replaying") as recording:
         if console:
             for line in recording.console.splitlines():
                 click.echo(printable(line))
@@ -35,19 +36,19 @@ def _print_facts(recording: Recording) -> None:
     info, overview = recording.info(with_fingerprint=False), recording.overview
     lack = "incomplete" if recording.reaches_end else "cut off"
     state = "complete" if recording.complete else lack
-    facts = {
+    known = {
         "command": quoted(*info["command"]),
         "guest": f"{info['arch']}, {info['mode']} mode, QEMU {info['qemu']}",
         **({"kernel": f"Linux {info['kernel']}"} if info.get("kernel") else {}),
-        "ending": summary.ending(recording.outcome).removeprefix("was "),
-        "instructions": f"{overview.instructions:,} in {summary.population(recording)}",
-        **dict(zip(["shares"], summary.spaces(overview), strict=False)),
+        "ending": facts.ending(recording.outcome).removeprefix("was "),
+        "instructions": f"{overview.instructions:,} in {facts.population(recording)}",
+        **dict(zip(["shares"], facts.spaces(overview), strict=False)),
         "time": f"{overview.start:,} to {overview.end:,}",
         "memory accesses": "recorded" if recording.has_accesses else "not recorded",
         "guessed frames": f"{overview.guessed_frames:,}",
         "format": f"version {info['format_version']}, {state}",
     }
-    for name, value in [*facts.items(), *(("note", each) for each in summary.caveats(recording))]:
+    for name, value in [*known.items(), *(("note", each) for each in facts.caveats(recording))]:
         click.echo(f"{name:<16} {printable(value)}")
     rows = [
         (

@@ -6,9 +6,10 @@ from typing import Any
 import click
 
 from emutrace.analysis.memory.contents import Contents
-from emutrace.cli import options
-from emutrace.cli.output import opened, plural, print_json, remark
+from emutrace.cli import options, reading
+from emutrace.cli.render.text import plural, print_json, remark
 from emutrace.cli.who_wrote import THREAD_ORDER
+from emutrace.recording import Recording
 
 ROW_BYTES = 16
 
@@ -16,18 +17,15 @@ ROW_BYTES = 16
 @click.command(epilog=f"{options.PLACE_HELP}\n\n{options.TIME_HELP}")
 @options.recording
 @click.argument("place")
-@options.at
-@options.clock_of
-@options.size
-@options.pid
-@options.symbols
+@options.of(Recording.memory)
+@reading.symbols
 @options.as_json
 def command(path: Path, place: str, symbols: tuple[str, ...], as_json: bool, **given: Any) -> None:
     """Show the bytes of PLACE at a moment, as far as loads and stores have shown them.
 
     It needs a recording made with --mem. An offset or an address is 64 bytes, unless sized.
     """
-    with opened(path, "Searching", symbols) as recording:
+    with reading.opened(path, "Searching", symbols) as recording:
         found, gaps = recording.memory(place, **given), recording.access_gaps()
         is_unordered = len(found.tids) > 1 and not recording.orders_threads
     cells = [

@@ -1,22 +1,22 @@
 """emutrace replay"""
 
 from contextlib import ExitStack
+from typing import Any
 
 import click
 
 from emutrace.base.text import printable
-from emutrace.capture.request import TraceOptions
-from emutrace.cli import options, recorded
-from emutrace.cli.output import remark
+from emutrace.cli import options, running
+from emutrace.cli.render.text import remark
 from emutrace.replay.debugging import debug
 from emutrace.replay.gdb_port import listen
+from emutrace.replay.options import ReplayOptions
 from emutrace.replay.rerun import Replay, replay, unbundle
 
 
 @click.command()
 @click.argument("bundle", metavar="BUNDLE")
-@options.output
-@click.option("--mem", is_flag=True, help="Record memory accesses too.")
+@options.of(ReplayOptions)
 @click.option(
     "--gdb",
     "port",
@@ -24,31 +24,22 @@ from emutrace.replay.rerun import Replay, replay, unbundle
     metavar="PORT",
     help="Then run it under gdb, which connects to this port as your user.",
 )
-@click.option("--qemu", metavar="PATH", help="The system emulator to run.")
-@options.export
 @options.quiet
-def command(
-    bundle: str,
-    output: str,
-    mem: bool,
-    port: int | None,
-    qemu: str | None,
-    export: bool,
-    quiet: bool,
-) -> int:
+def command(port: int | None, quiet: bool, **given: Any) -> int:
     """Run the failure that `emutrace hunt` found again, traced.
 
     The exit status is the program's, as for `emutrace vm`, or 125 if the run was not the same.
     """
+    chosen = ReplayOptions(**given)
     with ExitStack() as resources:
         listener = resources.enter_context(listen(port)) if port else None
-        opened = unbundle(bundle, qemu, resources)
-        again = replay(opened, TraceOptions(output=output, mem=mem, export=export), remark)
-        status = recorded.conclude(None, again.result, quiet)
+        opened = unbundle(chosen, resources)
+        again = replay(opened, chosen, remark)
+        status = running.conclude(None, again.result, quiet)
         if again.differences:
             changed = ", ".join(again.differences)
             remark(f"this is NOT the bundle's run: its {changed} changed; {_cause(again)}")
-            return recorded.OWN_FAILURE
+            return running.OWN_FAILURE
         if not quiet:
             checked = again.result.recording.fingerprint
             expected = opened.manifest.expected

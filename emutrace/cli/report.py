@@ -8,11 +8,13 @@ import click
 
 from emutrace.analysis.profile import Caller, FunctionCost, TreeNode
 from emutrace.base.errors import EmutraceError
-from emutrace.cli import options, summary
-from emutrace.cli.annotated import report_lines
-from emutrace.cli.output import labelled, opened, percent, print_json, table
+from emutrace.cli import options, reading
+from emutrace.cli.render import facts
+from emutrace.cli.render.annotated import report_lines
+from emutrace.cli.render.text import labelled, most_shown, percent, print_json, table
+from emutrace.recording import Recording
 
-DEFAULT_ROWS = 30
+DEFAULT_ROWS, DEEPEST = 30, 200
 
 
 @click.command()
@@ -31,25 +33,10 @@ DEFAULT_ROWS = 30
     help="Order the flat report by this column. [default: self]",
 )
 @options.limit("rows", DEFAULT_ROWS)
-@click.option(
-    "--min-percent",
-    type=float,
-    metavar="PERCENT",
-    default=0.5,
-    show_default=True,
-    help="With --tree: hide smaller branches.",
-)
-@click.option(
-    "--depth",
-    type=click.IntRange(1, 200),
-    metavar="N",
-    default=100,
-    show_default=True,
-    help="With --tree: hide deeper branches.",
-)
+@options.of(Recording.tree)
 @click.option("--kernel", "space", flag_value="kernel", help="Show only a VM's kernel.")
 @click.option("--user", "space", flag_value="user", help="Show only a VM's programs.")
-@options.symbols
+@reading.symbols
 @options.as_json
 def command(
     path: Path,
@@ -61,7 +48,7 @@ def command(
     sort: str,
     limit: int | None,
     min_percent: float,
-    depth: int,
+    max_depth: int,
     space: str | None,
     symbols: tuple[str, ...],
     as_json: bool,
@@ -70,6 +57,8 @@ def command(
 
     `self` is the function's own; `total` includes what it called, and counts recursion once.
     """
+    if max_depth > DEEPEST:
+        raise click.UsageError(f"--depth takes at most {DEEPEST}.", click.get_current_context())
     if tree and callee is not None:
         raise click.UsageError("Choose --tree or --callers, not both.", click.get_current_context())
     if space and (tree or callee is not None):
@@ -78,12 +67,12 @@ def command(
         if tree or space or callee is not None:
             problem = "--lines goes with none of --tree, --callers, --kernel and --user."
             raise click.UsageError(problem, click.get_current_context())
-        with opened(path, "Replaying", symbols) as recording:
+        with reading.opened(path, "Replaying", symbols) as recording:
             return report_lines(recording, function, as_assembly, limit, as_json)
     rows: Sequence[FunctionCost | Caller]
-    with opened(path, "Replaying", symbols) as recording:
+    with reading.opened(path, "Replaying", symbols) as recording:
         if tree:
-            key, rows = "tree", recording.tree(min_percent, depth)
+            key, rows = "tree", recording.tree(min_percent, max_depth)
         elif callee is not None:
             key, rows = "callers", recording.callers(callee)
         else:
@@ -93,11 +82,11 @@ def command(
     if space == "kernel" and space not in overview.spaces:
         raise EmutraceError(f"{path} holds no kernel's code: record with `emutrace vm`")
     whole = overview.instructions
-    shown = rows[: options.most_shown(limit, DEFAULT_ROWS, as_json)]
+    shown = rows[: most_shown(limit, DEFAULT_ROWS, as_json)]
     if as_json:
         print_json({"instructions": whole, "spaces": overview.spaces, key: [*map(asdict, shown)]})
         return
-    for line in summary.spaces(overview):
+    for line in facts.spaces(overview):
         click.echo(line)
     heads = (
         ("total", "%", "calls", "caller")

@@ -7,11 +7,10 @@ from typing import Any
 import click
 
 from emutrace.capture.command import Environment
-from emutrace.capture.request import RunRequest
-from emutrace.cli import recorded
-from emutrace.cli.image_options import image_options
-from emutrace.cli.output import quoted, remark
+from emutrace.cli import options, running
+from emutrace.cli.render.text import quoted, remark
 from emutrace.user.launchers import open_launcher
+from emutrace.user.options import Launch, RunOptions
 from emutrace.user.run import trace
 
 IGNORED = "EMUTRACE_IGNORED_SIGNALS"  # From the launcher, which looks before Python starts.
@@ -31,33 +30,27 @@ class RunCommand(click.Command):
         return super().make_context(info_name, args, parent, **extra)
 
 
-@click.command(cls=RunCommand, context_settings=recorded.SETTINGS)
-@click.option("--arch", metavar="A", help="Check that PROGRAM is for this architecture.")
-@click.option("--sysroot", metavar="DIR", help="Where the guest's loader and libraries are.")
-@image_options
-@click.option("--qemu", metavar="PATH", help="The user-mode QEMU to run.")
+@click.command(cls=RunCommand, context_settings=running.SETTINGS)
+@options.of(RunOptions)
 @click.option("--system", is_flag=True, expose_value=False, help="The same as `emutrace vm`.")
-@click.option("--paused", is_flag=True, help="Record nothing until the program asks for it.")
-@recorded.trace_options
-@click.argument("command", metavar="PROGRAM [ARGS]...", nargs=-1)
+@options.quiet
+@options.dry_run
+@options.program
 def command(quiet: bool, dry_run: bool, **given: Any) -> int:
     """Trace a Linux program and its children.
 
     Options come before PROGRAM; all that follows is the program's. The exit status is the
     program's too, or 124 after --timeout and 125 if emutrace itself fails.
     """
-    recorded.require_program(given)
-    request = RunRequest(
-        **given,
-        environment=original_environment(),
-        ignored_signals=[int(each) for each in os.environ.get(IGNORED, "").split()],
-        gives_up_pipes=True,
-    )
+    running.require_program(given)
+    chosen = RunOptions(**given, environment=original_environment())
+    ignored = [int(each) for each in os.environ.get(IGNORED, "").split()]
+    launch = Launch(ignored_signals=ignored, gives_up_pipes=True)
     if dry_run:
-        with open_launcher(request, remark) as launcher:
+        with open_launcher(chosen, launch, remark) as launcher:
             click.echo(quoted(*launcher.first_command({"arena": "ID", "guest": "0"}).argv))
         return 0
-    return recorded.conclude(recorded.name_of(request), trace(request, remark), quiet)
+    return running.conclude(running.name_of(chosen), trace(chosen, remark, launch), quiet)
 
 
 def original_environment() -> Environment:

@@ -5,18 +5,20 @@ from pathlib import Path
 import click
 
 from emutrace.base.text import printable
-from emutrace.cli import options, summary
-from emutrace.cli.output import frame_json, opened, print_json, stack_lines, thread_heading
+from emutrace.cli import options, reading
+from emutrace.cli.render import facts
+from emutrace.cli.render.text import frame_json, print_json, stack_lines, thread_heading
+from emutrace.recording import Recording
 
 
 @click.command(epilog=options.TIME_HELP)
 @options.recording
-@options.at
-@options.symbols
+@options.of(Recording.stacks)
+@reading.symbols
 @options.as_json
 def command(path: Path, at: int | None, symbols: tuple[str, ...], as_json: bool) -> None:
     """Show each thread's stack at the crash, at the end, or at any other time."""
-    with opened(path, "Replaying", symbols) as recording:
+    with reading.opened(path, "Replaying", symbols) as recording:
         stacks, outcome = recording.stacks(at), recording.outcome
     if as_json:
         threads = [
@@ -30,7 +32,7 @@ def command(path: Path, at: int | None, symbols: tuple[str, ...], as_json: bool)
     elif outcome.stopped_at:
         click.echo(printable(f"the recording stopped at a call of {outcome.stopped_at}"))
     else:
-        click.echo(printable(f"the program {summary.ending(outcome)}"))
+        click.echo(printable(f"the program {facts.ending(outcome)}"))
     for stack in stacks:
         click.secho(thread_heading(stack), bold=True)
         for line in stack_lines(stack.frames):

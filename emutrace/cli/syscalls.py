@@ -4,45 +4,28 @@ import sys
 from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 import click
 
 from emutrace.analysis.syscall_log import Syscall
-from emutrace.cli import options
-from emutrace.cli.output import frame_json, opened, print_json, stack_lines, table
+from emutrace.cli import options, reading
+from emutrace.cli.render.text import frame_json, print_json, stack_lines, table
+from emutrace.recording import Recording
 
 
 @click.command(epilog=options.TIME_HELP)
 @options.recording
-@click.option(
-    "-e",
-    "--only",
-    metavar="LIST",
-    help="Names or classes, such as openat,read or %network; a leading ! leaves them out.",
-)
-@click.option("--pid", type=int, metavar="PID", help="Only this process or thread.")
-@click.option("-Z", "--failed", is_flag=True, help="Only calls that failed.")
-@options.start
-@options.end
-@click.option("-k", "--stack", is_flag=True, help="Show the stack that made each call.")
+@options.of(Recording.syscalls)
 @click.option("-c", "--summary", is_flag=True, help="Count calls and errors by name.")
-@options.symbols
+@reading.symbols
 @options.as_json
 def command(
-    path: Path,
-    only: str | None,
-    pid: int | None,
-    failed: bool,
-    start: int | None,
-    end: int | None,
-    stack: bool,
-    summary: bool,
-    symbols: tuple[str, ...],
-    as_json: bool,
+    path: Path, summary: bool, symbols: tuple[str, ...], as_json: bool, **given: Any
 ) -> None:
     """List the syscalls, as strace would, in the order in which they returned."""
-    with opened(path, "Replaying" if summary else None, symbols) as recording:
-        calls = recording.syscalls(only, pid=pid, failed=failed, stacks=stack, start=start, end=end)
+    with reading.opened(path, "Replaying" if summary else None, symbols) as recording:
+        calls = recording.syscalls(**given)
         if not summary:
             for call in calls:
                 (_print_json if as_json else _print_text)(call)

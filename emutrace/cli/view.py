@@ -8,18 +8,16 @@ from typing import Any
 
 import click
 
-from emutrace.cli import options
-from emutrace.cli.output import export_notes, opened, remark
+from emutrace.cli import options, reading
+from emutrace.cli.render.text import export_notes, remark
 from emutrace.export import viewer
+from emutrace.recording import Recording
 
 
 @click.command()
 @options.recording
-@options.start
-@options.end
-@options.max_slices
-@options.clock
-@options.symbols
+@options.of(Recording.export, "start", "end", "max_slices", "clock")
+@reading.symbols
 @click.option("--browser/--no-browser", default=True, help="Open the page, or only print its URL.")
 @click.option("--ui", default=viewer.UI, show_default=True, metavar="URL", help="Perfetto's UI.")
 def command(path: Path, browser: bool, ui: str, symbols: tuple[str, ...], **choices: Any) -> None:
@@ -34,7 +32,7 @@ def command(path: Path, browser: bool, ui: str, symbols: tuple[str, ...], **choi
         trace = path if is_ready else Path(folder, "trace.pftrace")
         with viewer.TraceServer(trace, f"{path.stem}.pftrace", ui) as server:
             if not is_ready:
-                with opened(path, "Exporting", symbols) as recording:
+                with reading.opened(path, "Exporting", symbols) as recording:
                     exported = recording.export(trace, **choices)
                 for note in export_notes(exported, recording):
                     remark(note)

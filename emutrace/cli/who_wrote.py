@@ -11,8 +11,9 @@ import click
 
 from emutrace.analysis.memory.writes import Write
 from emutrace.base.text import printable
-from emutrace.cli import options
-from emutrace.cli.output import frame_json, opened, plural, remark, stack_lines
+from emutrace.cli import options, reading
+from emutrace.cli.render.text import frame_json, most_shown, plural, remark, stack_lines
+from emutrace.recording import Recording
 
 DEFAULT_WRITES, PREVIEW_BYTES = 10, 32
 MOST_IN_DOUBT = 40  # In text, past the limit.
@@ -26,12 +27,9 @@ BY_KERNEL = "the kernel writes a signal's frame, on the stack where the handler 
 @click.command("who-wrote", epilog=f"{options.PLACE_HELP}\n\n{options.TIME_HELP}")
 @options.recording
 @click.argument("place")
-@options.at
-@options.clock_of
-@options.size
-@options.pid
+@options.of(Recording.who_wrote)
 @options.limit("writes", DEFAULT_WRITES)
-@options.symbols
+@reading.symbols
 @options.as_json
 def command(
     path: Path, place: str, limit: int | None, symbols: tuple[str, ...], as_json: bool, **given: Any
@@ -41,9 +39,9 @@ def command(
     It needs a recording made with --mem. An offset or an address is one byte, unless sized.
     Every write that may be the last is shown, whatever -n says.
     """
-    most = options.most_shown(limit, DEFAULT_WRITES, as_json)
+    most = most_shown(limit, DEFAULT_WRITES, as_json)
     notes: dict[str, None] = {}
-    with opened(path, None if sys.stdout.isatty() else "Searching", symbols) as recording:
+    with reading.opened(path, None if sys.stdout.isatty() else "Searching", symbols) as recording:
         writes, gaps = recording.who_wrote(place, **given), recording.access_gaps()
         shown = _noted(_first(writes, most), notes, recording.orders_threads)
         if as_json:

@@ -6,6 +6,7 @@ from pathlib import Path
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
+from emutrace.analysis.profile import call_tree
 from emutrace.analysis.recorded_run import RecordedRun
 from emutrace.base.output import Output
 from emutrace.base.text import printable
@@ -44,7 +45,7 @@ def write_page(recordings: Sequence[RecordedRun], comparison: Comparison, path: 
 
 
 def _graphs(recordings: Sequence[RecordedRun], comparison: Comparison) -> list[tuple[str, Markup]]:
-    trees = (each.tree(MIN_PERCENT, MAX_DEPTH) for each in recordings)
+    trees = (call_tree(each.reader, MIN_PERCENT, MAX_DEPTH, each.progress) for each in recordings)
     first, *others = (call_paths(each, comparison.functions) for each in trees)
     graphs = []
     for run, tree in zip(comparison.runs[1:], others, strict=True):

@@ -66,4 +66,4 @@ def _format_of(path: Path) -> Format:
     if not path.suffix:
         return FORMATS["perfetto"]
     known = ", ".join(each.endings[0] for each in FORMATS.values())
-    raise EmutraceError(f"no format ends in {path.suffix}: name one with -f, or use {known}")
+    raise EmutraceError(f"no format ends in {path.suffix}: name one with --format, or use {known}")

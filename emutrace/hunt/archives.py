@@ -11,8 +11,7 @@ from functools import partial
 from threading import Event
 from typing import IO, NamedTuple
 
-from emutrace.base.text import shown_words
-from emutrace.capture.session import Remark
+from emutrace.base.text import Remark, shown_words
 from emutrace.provision.guest_files import cpio
 from emutrace.vm import launch
 from emutrace.vm.guest import Guest, archive_in, written

@@ -1,7 +1,6 @@
 """A hunt from start to end: the search, then the traces of a failing and a passing seed."""
 
 import os
-import re
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
@@ -10,50 +9,25 @@ from pathlib import Path
 
 from emutrace.base.errors import EmutraceError
 from emutrace.base.output import Output
+from emutrace.base.text import Remark
 from emutrace.capture.output_names import OutputName, set_aside
-from emutrace.capture.session import Remark
 from emutrace.hunt.inventory import Inventory, inventory_of
+from emutrace.hunt.options import HuntOptions
 from emutrace.hunt.redaction import redact
 from emutrace.hunt.search import Trial, Workers, cluster_workers, local_workers, trials
 from emutrace.provision.guest_files.initrd import plain_initrd
 from emutrace.replay.bundle import PIECE_BYTES, write_bundle
-from emutrace.replay.manifest import LONGEST_TIMEOUT, Expected
+from emutrace.replay.manifest import Expected
 from emutrace.vm.assembly import WILL_NOT_REPEAT, assemble_guest
 from emutrace.vm.emulator import scratch_file
 from emutrace.vm.guest import Guest
-from emutrace.vm.request import VmRequest
+from emutrace.vm.options import VmOptions
 from emutrace.vm.seeds import shift_for
 from emutrace.vm.stdin import Input
 from emutrace.vm.trace import VmResult, trace_guest, trace_with_input
 
-DEFAULT_SEEDS = range(1, 101)
 DEFAULT_TIMEOUT = 60.0
 SEEDS_FOR_A_PASS = 12  # How many more to try, when the first seed of all fails.
-ADDRESS = r"((tcp|tls|ws|wss)://)?[^/\s]+:\d{1,5}"
-MOST_JOBS = 1024
-
-
-@dataclass(frozen=True, kw_only=True)
-class HuntRequest(VmRequest):
-    """The options of `emutrace hunt`."""
-
-    seeds: range = DEFAULT_SEEDS
-    jobs: int | None = None  # By default, one for each core.
-    scheduler: str | None = None
-    exhaustive: bool = False  # Go on past the first failure.
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if not self.seeds or self.seeds[0] < 0 or self.seeds[-1] >= 2**63:
-            raise EmutraceError("--seeds takes FROM:TO, from 0 up, with FROM no more than TO")
-        if self.jobs is not None and not 1 <= self.jobs <= MOST_JOBS:
-            raise EmutraceError(f"--jobs takes a number from 1 to {MOST_JOBS}")
-        if self.scheduler is not None and not re.fullmatch(ADDRESS, self.scheduler):
-            raise EmutraceError(f"{self.scheduler!r} is no tcp://HOST:PORT: correct --scheduler")
-        if self.jobs and self.scheduler:
-            raise EmutraceError("a cluster's workers set the pace: leave out --jobs")
-        if (self.timeout or 0) > LONGEST_TIMEOUT:
-            raise EmutraceError(f"a hunt's --timeout is at most {LONGEST_TIMEOUT} seconds a seed")
 
 
 @dataclass(frozen=True)
@@ -76,63 +50,57 @@ class HuntInterrupted(KeyboardInterrupt):
     """It holds the seeds that were tried until then."""
 
     def __init__(self, found: Hunt) -> None:
-        self.found = replace(
-            found,
-            doubts=(
-                *found.doubts,
-                "the hunt was interrupted",
-            ),
-        )
+        self.found = replace(found, doubts=(*found.doubts, "the hunt was interrupted"))
 
 
 def hunt(
-    request: HuntRequest,
-    remark: Remark = lambda text: None,
+    options: HuntOptions,
+    remark: Remark,
     progress: Callable[[Trial], None] = lambda trial: None,
 ) -> Hunt:
-    timeout = request.timeout or DEFAULT_TIMEOUT
+    timeout = options.timeout or DEFAULT_TIMEOUT
     with ExitStack() as resources:
-        name = OutputName(request.output_file(""), resources, remark, role=".bundle")
-        request = replace(request, output=name.file(""))
+        name = OutputName(options.output_file(""), resources, remark, role=".bundle")
+        each_run = VmOptions.of(options, output=name.file(""), timeout=timeout)
         bundle = resources.enter_context(Output(name.file(".bundle")))
-        stdin, doubts = _settled_input(replace(request, timeout=timeout), remark)
-        guest = assemble_guest(request, resources, remark, stdin)
+        stdin, doubts = _settled_input(replace(each_run, seed=options.seeds[0]), remark)
+        guest = assemble_guest(each_run, resources, remark, stdin)
         if guest.hardware.shift is None:
             raise EmutraceError(WILL_NOT_REPEAT)
-        if request.initrd and plain_initrd(Path(request.initrd)) is None:
+        if options.initrd and plain_initrd(Path(options.initrd)) is None:
             raise EmutraceError(
-                f"cannot unpack {request.initrd}, so a bundle would hold all of it: give --initrd "
+                f"cannot unpack {options.initrd}, so a bundle would hold all of it: give --initrd "
                 "a cpio archive, plain or packed with gzip, xz, zstd, bzip2 or lz4"
             )
         guest = guest.with_fixed_payload(resources)
-        jobs = request.jobs or len(os.sched_getaffinity(0))
+        jobs = options.jobs or len(os.sched_getaffinity(0))
         found = Hunt(guest.command, doubts=doubts)
         try:
             with (
-                cluster_workers(guest, timeout, request.scheduler)
-                if request.scheduler
+                cluster_workers(guest, timeout, options.scheduler)
+                if options.scheduler
                 else local_workers(guest, timeout, jobs, remark)
             ) as workers:
-                for trial in _search(workers, request):
+                for trial in _search(workers, options):
                     found.trials.append(trial)
                     progress(trial)
             if not found.failures:
                 return found
-            return _trace(found, guest, replace(request, timeout=timeout), bundle, remark)
+            return _trace(found, guest, each_run, bundle, remark)
         except KeyboardInterrupt:
             if found.trials:
                 raise HuntInterrupted(found) from None
             raise
 
 
-def _settled_input(request: HuntRequest, remark: Remark) -> tuple[Input, tuple[str, ...]]:
+def _settled_input(options: VmOptions, remark: Remark) -> tuple[Input, tuple[str, ...]]:
     """All seeds get as much of a pipe as the first one reads. Also give any doubt."""
-    stdin = Input.open(request.stdin, request.timeout)
+    stdin = Input.open(options.stdin, options.timeout)
     if not stdin.is_open:
         return stdin, ()
     with tempfile.TemporaryDirectory(prefix="emutrace-") as folder:
-        untraced = {"paused": True, "export": False, "start_at": None, "stop_at": None}
-        first = replace(request, seed=request.seeds[0], output=f"{folder}/", **untraced)  # type: ignore[arg-type]
+        first = replace(options, output=f"{folder}/", paused=True, export=False)
+        first = replace(first, start_at=None, stop_at=None)
         trace_with_input(first, stdin, remark, is_silent=True).unless_interrupted()
     if stdin.was_touched:
         return stdin, stdin.losses()
@@ -141,48 +109,42 @@ def _settled_input(request: HuntRequest, remark: Remark) -> tuple[Input, tuple[s
     return Input(), ()
 
 
-def _search(workers: Workers, request: HuntRequest) -> Iterator[Trial]:
+def _search(workers: Workers, options: HuntOptions) -> Iterator[Trial]:
     verdicts = set()
-    for count, trial in enumerate(trials(workers, request.seeds), 1):
+    for count, trial in enumerate(trials(workers, options.seeds), 1):
         yield trial
         verdicts.add(trial.behaviour.has_failed)
         has_enough = len(verdicts) == 2 or (True in verdicts and count > SEEDS_FOR_A_PASS)
-        if has_enough and not request.exhaustive:
+        if has_enough and not options.exhaustive:
             break
 
 
-def _trace(found: Hunt, guest: Guest, request: HuntRequest, bundle: Output, remark: Remark) -> Hunt:
-    assert request.timeout
+def _trace(found: Hunt, guest: Guest, options: VmOptions, bundle: Output, remark: Remark) -> Hunt:
+    assert options.timeout
     trial = found.failures[0]
-    failing_guest = guest.with_seed(trial.seed, request.timeout)
-    failing = trace_guest(failing_guest, request, remark, is_silent=True).unless_interrupted()
+    failing_guest = guest.with_seed(trial.seed, options.timeout)
+    failing = trace_guest(failing_guest, options, remark, is_silent=True).unless_interrupted()
     found = replace(found, failing=failing)
     if differences := trial.behaviour.differences(failing.behaviour):
         doubt = f"seed {trial.seed} did not repeat when traced: its {' and '.join(differences)}"
-        found = replace(
-            found,
-            doubts=(
-                *found.doubts,
-                f"{doubt} changed",
-            ),
-        )
+        found = replace(found, doubts=(*found.doubts, f"{doubt} changed"))
     if failing.behaviour.has_failed:
-        is_whole = (request.start_at, request.stop_at, request.last) == (None, None, None)
+        is_whole = (options.start_at, options.stop_at, options.last) == (None, None, None)
         expected = Expected(failing.behaviour, failing.recording.fingerprint if is_whole else None)
         with ExitStack() as resources:
-            facts = (failing_guest, failing, expected, request.timeout)
+            facts = (failing_guest, failing, expected, options.timeout)
             redacted, doubts = redact(*facts, resources, remark)
             found = replace(found, doubts=found.doubts + doubts)
             if redacted:
-                _save(redacted.guest, request.timeout, redacted.expected, bundle)
+                _save(redacted.guest, options.timeout, redacted.expected, bundle)
                 found = replace(found, bundle=bundle.path, bundled=inventory_of(redacted))
 
     passes = [each.seed for each in found.trials if not each.behaviour.has_failed]
     if passes:  # One with the same clock differs the least.
         seed = min(passes, key=lambda each: shift_for(each) != shift_for(trial.seed))
-        options = replace(request, output=request.output_file(".passing"))
+        options = replace(options, output=options.output_file(".passing"))
         passing = trace_guest(
-            guest.with_seed(seed, request.timeout), options, remark, is_silent=True
+            guest.with_seed(seed, options.timeout), options, remark, is_silent=True
         ).unless_interrupted()
         found = replace(found, passing=passing, passing_seed=seed)
     return found

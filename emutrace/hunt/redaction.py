@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 from functools import cache
 
 from emutrace.base.errors import MachineFailed
-from emutrace.capture.request import TraceOptions
-from emutrace.capture.session import Remark
+from emutrace.base.text import Remark, say_nothing
+from emutrace.capture.options import TraceOptions
 from emutrace.hunt.archives import Archives, File
 from emutrace.replay.manifest import Expected
 from emutrace.vm.guest import Guest
@@ -98,7 +98,7 @@ class _Trials:
                 output=f"{folder}/", export=False, timeout=self._timeout, last=last
             )
             try:
-                result = trace_guest(guest, options, lambda text: None, is_silent=True)
+                result = trace_guest(guest, options, say_nothing, is_silent=True)
             except MachineFailed:
                 return None
             return result.behaviour, not self._expected.differences(result.unless_interrupted())

@@ -13,7 +13,7 @@ from threading import Event, Lock
 from typing import Any
 
 from emutrace.base.errors import EmutraceError
-from emutrace.capture.session import Remark
+from emutrace.base.text import Remark, say_nothing
 from emutrace.replay.bundle import write_bundle
 from emutrace.replay.unbundling import open_bundle
 from emutrace.vm.guest import Guest
@@ -133,4 +133,4 @@ _workers_guest = _WorkersGuest()
 
 def _try_on_worker(bundle: bytes, key: str, seed: int) -> Trial:
     guest, timeout = _workers_guest.get(bundle, key)
-    return try_seed(guest, seed, timeout, lambda text: None, Event())
+    return try_seed(guest, seed, timeout, say_nothing, Event())

@@ -15,8 +15,8 @@ from contextlib import ExitStack, suppress
 from pathlib import PurePosixPath
 
 from emutrace.base.errors import MachineFailed
+from emutrace.base.text import Remark
 from emutrace.capture.drain import Drain
-from emutrace.capture.session import Remark
 from emutrace.format.reader import RecordingReader
 from emutrace.replay.gdb_port import LOOPBACK, passing_on
 from emutrace.vm import snapshots

@@ -12,7 +12,7 @@ from pathlib import Path
 from threading import Thread
 
 from emutrace.base.errors import EmutraceError
-from emutrace.capture.session import Remark
+from emutrace.base.text import Remark
 
 LOOPBACK = "127.0.0.1"
 ESTABLISHED = "01"

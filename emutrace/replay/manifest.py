@@ -10,17 +10,17 @@ from typing import Annotated, TypedDict
 
 from emutrace.analysis.recorded_run import Outcome
 from emutrace.base.errors import EmutraceError
+from emutrace.base.limits import LONGEST_TIMEOUT
 from emutrace.format.shapes import Word, parse, within
 from emutrace.provision.vm_arches import vm_arch
 from emutrace.vm.hardware import Hardware
-from emutrace.vm.request import LEAST_MEGABYTES, MOST_CPUS, MOST_MEGABYTES
+from emutrace.vm.options import LEAST_MEGABYTES, MOST_CPUS, MOST_MEGABYTES
 from emutrace.vm.run import Behaviour
 from emutrace.vm.trace import VmResult
 from emutrace.vm.variables import Variable
 
 FORMAT_VERSION = 2  # In 1, the variables were in the payload's script.
 LARGEST_ENVIRONMENT = 1 << 23
-LONGEST_TIMEOUT = 86_400
 ANY_BYTES = r"[^\0\ud800-\udc7f\udd00-\udfff]"  # As Python spells those of a variable.
 
 

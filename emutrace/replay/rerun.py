@@ -5,11 +5,10 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from emutrace.base.output import StrPath
-from emutrace.base.text import printable
-from emutrace.capture.request import TraceOptions
-from emutrace.capture.session import Remark
+from emutrace.base.text import Remark, printable
+from emutrace.capture.options import TraceOptions
 from emutrace.replay.manifest import BadBundle
+from emutrace.replay.options import ReplayOptions
 from emutrace.replay.unbundling import Unbundled, open_bundle
 from emutrace.vm.trace import VmResult, trace_guest
 from emutrace.vm.variables import Variable
@@ -24,8 +23,8 @@ class Replay:
     taken_variables: tuple[str, ...] = ()  # From our environment.
 
 
-def unbundle(bundle: StrPath, qemu: StrPath | None, resources: ExitStack) -> Unbundled:
-    path = Path(bundle)
+def unbundle(options: ReplayOptions, resources: ExitStack) -> Unbundled:
+    path, qemu = Path(options.bundle), options.qemu
     try:
         if path.exists() and not path.is_file():
             raise OSError(0, "it is no regular file")
@@ -53,7 +52,7 @@ def _lack(variable: Variable) -> str:
     )
 
 
-def replay(opened: Unbundled, options: TraceOptions, remark: Remark) -> Replay:
+def replay(opened: Unbundled, options: ReplayOptions, remark: Remark) -> Replay:
     expected = opened.manifest.expected
     if expected is None:
         raise BadBundle("the bundle holds no failure: name a file that `emutrace hunt` wrote")
@@ -66,6 +65,7 @@ def replay(opened: Unbundled, options: TraceOptions, remark: Remark) -> Replay:
         remark(f"taking {printable(', '.join(taken))} from your environment")
     for each in lacking:
         remark(_lack(each))
-    result = trace_guest(opened.guest, replace(options, timeout=opened.manifest.timeout), remark)
+    traced = TraceOptions.of(options, timeout=opened.manifest.timeout)
+    result = trace_guest(opened.guest, traced, remark)
     differences = expected.differences(result.unless_interrupted())
     return Replay(result, differences, opened.other_qemu, tuple(e.name for e in lacking), taken)

@@ -10,11 +10,11 @@ from emutrace.analysis.recorded_run import RecordedRun
 from emutrace.arch import by_name
 from emutrace.base.errors import EmutraceError
 from emutrace.base.output import StrPath
-from emutrace.capture.request import RunRequest
-from emutrace.capture.session import Remark
+from emutrace.base.text import Remark
 from emutrace.compare.behaviour import Written
 from emutrace.compare.result import LABELS
 from emutrace.provision.program import find_program
+from emutrace.user.options import Launch, RunOptions
 from emutrace.user.redirected import trace_redirected
 
 
@@ -25,19 +25,19 @@ class BuildRun:
 
 
 def for_programs(
-    common: RunRequest, programs: Sequence[str], arguments: Sequence[str]
-) -> list[RunRequest]:
-    """All builds get the first one's name as argv[0], so that it is no difference."""
+    common: RunOptions, programs: Sequence[str], arguments: Sequence[str]
+) -> tuple[list[RunOptions], str | None]:
+    """Also give the name that all get as argv[0], so that it is no difference."""
     if len(programs) < 2:
         raise EmutraceError("give two or more builds to compare, and their arguments after --")
     found = [find_program([each]) for each in programs]  # Before any of them takes time to run.
     name = programs[0] if all(len(each.argv) == 1 for each in found) else None
-    return [replace(common, command=(each, *arguments), argv0=name) for each in programs]
+    return [replace(common, command=(each, *arguments)) for each in programs], name
 
 
 def for_images(
-    common: RunRequest, images: Sequence[str], arches: Sequence[str]
-) -> list[RunRequest]:
+    common: RunOptions, images: Sequence[str], arches: Sequence[str]
+) -> list[RunOptions]:
     """By default, a single image is run in each of its architectures."""
     from emutrace.provision.container.sources import architectures
 
@@ -53,17 +53,17 @@ def for_images(
 
 
 def run_builds(
-    requests: Sequence[RunRequest], stdin: StrPath | None, remark: Remark
+    builds: Sequence[RunOptions], argv0: str | None, stdin: StrPath | None, remark: Remark
 ) -> list[BuildRun]:
     """Record NAME.a.emutrace, NAME.b.emutrace and so on, and keep what each run wrote."""
-    if len(requests) > len(LABELS):
+    if len(builds) > len(LABELS):
         raise EmutraceError(f"compare at most {len(LABELS)} builds at once")
-    runs = []
-    for label, request in zip(LABELS, requests, strict=False):
-        output = request.output_file(f".{label.lower()}.emutrace")
+    runs, launch = [], Launch(argv0, seed=1, heeds_requests=False)
+    for label, options in zip(LABELS, builds, strict=False):
+        output = options.output_file(f".{label.lower()}.emutrace")
         with tempfile.NamedTemporaryFile() as stdout, tempfile.NamedTemporaryFile() as stderr:
-            alike = replace(request, output=output, export=False, seed=1, heeds_requests=False)
-            recording = trace_redirected(alike, stdin, stdout, stderr, remark)
+            alike = replace(options, output=output, export=False)
+            recording = trace_redirected(alike, launch, stdin, stdout, stderr, remark)
             if recording.outcome.signal == signal.SIGINT:
                 raise KeyboardInterrupt
             files = {"stdout": stdout, "stderr": stderr}

@@ -4,7 +4,7 @@ import errno
 import os
 import stat
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,7 +13,7 @@ from weakref import WeakValueDictionary, finalize
 
 from emutrace.base.c import ExecNews, ExecNote, Obstacle
 from emutrace.base.errors import EmutraceError, ProgramNotRunnable
-from emutrace.base.text import shown_words
+from emutrace.base.text import Remark, shown_words
 from emutrace.capture.command import Command
 from emutrace.capture.drain import Drain
 from emutrace.provision import links
@@ -72,7 +72,7 @@ class _Exec:
 
 class Execs:
     def __init__(
-        self, drain: Drain, launcher: Launcher, resources: ExitStack, remark: Callable[[str], None]
+        self, drain: Drain, launcher: Launcher, resources: ExitStack, remark: Remark
     ) -> None:
         self._drain, self._launcher, self._remark = drain, launcher, remark
         self._resources = resources

@@ -1,13 +1,13 @@
 """Starts a program, and each one that it starts, inside a container image."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import ExitStack, closing
 from pathlib import Path
 
 from emutrace.arch import Arch, by_name
 from emutrace.base.errors import EmutraceError, ProgramNotFound
+from emutrace.base.text import Remark
 from emutrace.capture.command import Command
-from emutrace.capture.request import RunRequest
 from emutrace.provision.container import CHECKOUT, ContainerImage
 from emutrace.provision.container.portable_qemu import copy_qemu
 from emutrace.provision.elf import is_elf_for
@@ -16,26 +16,28 @@ from emutrace.provision.qemu.search import Qemu
 from emutrace.user.image_files import ImageFiles
 from emutrace.user.launcher import Launcher
 from emutrace.user.namespace import TOOLS, Namespace
+from emutrace.user.options import Launch, RunOptions
 
 
 class ImageLauncher(Launcher):
     def __init__(
         self,
-        request: RunRequest,
+        options: RunOptions,
+        launch: Launch,
         image: ContainerImage,
         resources: ExitStack,
-        remark: Callable[[str], None],
+        remark: Remark,
     ) -> None:
         self._image = image
         self._copies: dict[tuple[Arch, Qemu], Qemu] = {}
-        folder = image.folder_to_start_in(request.workdir)
+        folder = image.folder_to_start_in(options.workdir)
         self._namespace = resources.enter_context(closing(Namespace(image, folder)))
         self._files, self.root = ImageFiles(image, self._namespace), self._namespace.root
         if not self._namespace.is_writable:
             remark(f"this host has no overlay to offer: only {CHECKOUT} and /tmp can be written")
         if not Path(self._files.locate_at_start(".")).is_dir():
             raise EmutraceError(f"{folder} is no folder in the image: name one with --workdir")
-        super().__init__(request)
+        super().__init__(options, launch)
 
     def sysroot_for(self, program: Program) -> Path:
         """QEMU needs none in there, but debug files are sought in it."""
@@ -79,11 +81,11 @@ class ImageLauncher(Launcher):
         return self._files.on_host(path)
 
     def _find_program(self) -> Program:
-        request = self._request
-        words = self._image.command(request.command, request.entrypoint)
-        search_path = {**self._inherited(), **request.added_variables()}["PATH"]
+        options = self._options
+        words = self._image.command(options.argv, options.entrypoint)
+        search_path = {**self._inherited(), **options.added_variables()}["PATH"]
         spelled = self._files.look_up(words[0], search_path)
-        wanted = None if request.arch is None else by_name(request.arch)
+        wanted = None if options.arch is None else by_name(options.arch)
         return resolve_exec(spelled, words, self._files.locate_at_start, wanted)
 
     def _real_path(self) -> Path:

@@ -1,4 +1,4 @@
-"""The QEMU command lines that follow from a request."""
+"""The QEMU command lines that follow from a run's options."""
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
@@ -10,11 +10,11 @@ from emutrace import syscalls
 from emutrace.arch import ALL, Arch
 from emutrace.base.output import StrPath
 from emutrace.capture.command import Command, Environment, with_program
-from emutrace.capture.request import RunRequest
 from emutrace.provision.program import Program, find_program
 from emutrace.provision.qemu.choice import qemu_for_program
 from emutrace.provision.qemu.search import Qemu, find_qemu
 from emutrace.provision.sysroot import default_sysroot, find_sysroot
+from emutrace.user.options import Launch, RunOptions
 
 # Set for emutrace itself, these can only be meant for the emulator that it starts.
 QEMU_SETTINGS = (
@@ -28,17 +28,17 @@ class Launcher:
 
     root = Path("/")  # The guests', until one changes it.
 
-    def __init__(self, request: RunRequest) -> None:
-        self._request = request
+    def __init__(self, options: RunOptions, launch: Launch) -> None:
+        self._options, self.launch = options, launch
         self._qemus: dict[Arch, Qemu] = {}
         self._cpu_models: dict[Arch, list[str]] = {}
-        self._settings = {**request.own_variables(), **request.added_variables()}
+        self._settings = {**options.own_variables(), **options.added_variables()}
         self.program = self._find_program()
         self.sysroot = self.sysroot_for(self.program)
         self.qemu = self.qemu_for(self.program)
 
     def sysroot_for(self, program: Program) -> Path | None:
-        return find_sysroot(program, self._chosen(self._request.sysroot, program.arch))
+        return find_sysroot(program, self._chosen(self._options.sysroot, program.arch))
 
     def qemu_for(self, program: Program) -> Qemu:
         return qemu_for_program(program, self._usual_qemu(program.arch))
@@ -57,7 +57,7 @@ class Launcher:
     def first_command(self, drain_arguments: Mapping[str, str]) -> Command:
         qemu = self.startable(self.qemu, self.program.arch)
         emulator = self.emulator(self.program.arch, self.sysroot, drain_arguments, qemu)
-        argv = (self._request.argv0 or self.program.argv[0], *self.program.argv[1:])
+        argv = (self.launch.argv0 or self.program.argv[0], *self.program.argv[1:])
         program = self.program._replace(argv=argv)
         return with_program(emulator, program, self._real_path(), self._entries())
 
@@ -79,12 +79,12 @@ class Launcher:
 
     def cpu_for(self, arch: Arch) -> str | None:
         """With --mem, prefer a model on which QEMU reports all that libraries access."""
-        if self._request.cpu is not None:
+        if self.launch.cpu is not None:
             return None
         chosen = self.chosen_cpu
         if chosen and (arch is self.program.arch or chosen.partition(",")[0] in self._models(arch)):
             return chosen
-        if not self._request.mem or not arch.quirks.plain_cpus:
+        if not self._options.mem or not arch.quirks.plain_cpus:
             return arch.quick_cpu
         return next((each for each in arch.quirks.plain_cpus if each in self._models(arch)), None)
 
@@ -97,18 +97,18 @@ class Launcher:
         return Path(path)
 
     def _find_program(self) -> Program:
-        return find_program(self._request.command, self._request.arch)
+        return find_program(self._options.argv, self._options.arch)
 
     def _real_path(self) -> Path:
         return self.program.path.resolve()
 
     def _inherited(self) -> Mapping[str, str]:
-        return self._request.own_variables()
+        return self._options.own_variables()
 
     def _entries(self) -> list[str]:
         """Give the program's environment. What was added takes the place of its namesakes."""
         inherited = self._inherited()
-        added = {name: f"{name}={value}" for name, value in self._request.added_variables().items()}
+        added = {name: f"{name}={value}" for name, value in self._options.added_variables().items()}
         if isinstance(inherited, Environment):
             entries: Sequence[str] = inherited.entries
         else:
@@ -134,7 +134,7 @@ class Launcher:
         return self._cpu_models[arch]
 
     def _with_options(self, qemu: Qemu, arch: Arch) -> Qemu:
-        cpu, seed, options = self._request.cpu, self._request.seed, list(qemu.options)
+        cpu, seed, options = self.launch.cpu, self.launch.seed, list(qemu.options)
         if cpu is not None:
             options += ["-cpu", cpu if cpu and arch is self.program.arch else arch.steady_cpu]
         if seed is not None:
@@ -143,19 +143,17 @@ class Launcher:
 
     def _plugin_arguments(self, drain_arguments: Mapping[str, str], arch: Arch) -> dict[str, str]:
         arguments = dict(drain_arguments)
-        if self._request.seed is not None:
+        if self.launch.seed is not None:
             numbers = {name: str(number) for number, name in syscalls.names(arch).items()}
             arguments |= {name: numbers[name] for name in ("getrandom", "read")}
-            arguments["seed"] = str(self._request.seed)
-        if self._request.mem:
+            arguments["seed"] = str(self.launch.seed)
+        if self._options.mem:
             arguments["mem"] = "1"
-        if not self._request.registers:
-            arguments["registers"] = "0"
         return arguments
 
     def _usual_qemu(self, arch: Arch) -> Qemu:
         if arch not in self._qemus:
-            self._qemus[arch] = find_qemu(arch, self._chosen(self._request.qemu, arch))
+            self._qemus[arch] = find_qemu(arch, self._chosen(self._options.qemu, arch))
         return self._qemus[arch]
 
     def _chosen(self, place: StrPath | None, arch: Arch) -> Path | None:

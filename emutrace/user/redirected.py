@@ -9,13 +9,18 @@ from typing import IO
 from emutrace.analysis.recorded_run import RecordedRun
 from emutrace.base.errors import EmutraceError
 from emutrace.base.output import StrPath
-from emutrace.capture.request import RunRequest
-from emutrace.capture.session import Remark
+from emutrace.base.text import Remark
+from emutrace.user.options import Launch, RunOptions
 from emutrace.user.run import trace
 
 
 def trace_redirected(
-    request: RunRequest, stdin: StrPath | None, stdout: IO[bytes], stderr: IO[bytes], remark: Remark
+    options: RunOptions,
+    launch: Launch,
+    stdin: StrPath | None,
+    stdout: IO[bytes],
+    stderr: IO[bytes],
+    remark: Remark,
 ) -> RecordedRun:
     """The guest inherits our descriptors, so those are swapped until it has ended."""
     remarks: list[str] = []
@@ -30,7 +35,7 @@ def trace_redirected(
                 undo.callback(os.close, saved)
                 undo.callback(os.dup2, saved, number)
                 os.dup2(file.fileno(), number)
-            return trace(request, remarks.append).recording
+            return trace(options, remarks.append, launch).recording
     finally:
         for text in remarks:
             remark(text)

@@ -17,8 +17,7 @@ from emutrace.arch import Arch
 from emutrace.base import native
 from emutrace.base.errors import EmutraceError
 from emutrace.base.output import cache_folder
-from emutrace.base.text import shown_words
-from emutrace.capture.session import Remark
+from emutrace.base.text import Remark, shown_words
 from emutrace.provision import cache
 from emutrace.provision.guest_files import cpio
 from emutrace.provision.guest_files.initramfs import write_initramfs
@@ -37,7 +36,7 @@ from emutrace.vm.hardware import Hardware, kernel_line
 from emutrace.vm.kernel_file import require_whole_kernel
 from emutrace.vm.naming.known_files import FileSet
 from emutrace.vm.naming.software import Software
-from emutrace.vm.request import VmRequest
+from emutrace.vm.options import VmOptions
 from emutrace.vm.stdin import Input
 
 PORT_MODULES = ("virtio_pci", "virtio_console")
@@ -50,24 +49,24 @@ BASE_MEGABYTES = 768  # For the kernel and the program.
 
 
 def assemble_guest(
-    request: VmRequest, resources: ExitStack, remark: Remark, stdin: Input | None = None
+    options: VmOptions, resources: ExitStack, remark: Remark, stdin: Input | None = None
 ) -> Guest:
-    vmlinux = Path(request.vmlinux) if request.vmlinux else None
+    vmlinux = Path(options.vmlinux) if options.vmlinux else None
 
     def open_kernel(path: Path) -> Kernel:
         return resources.enter_context(closing(Kernel.open(path, vmlinux)))
 
-    file = Path(request.kernel) if request.kernel else None
+    file = Path(options.kernel) if options.kernel else None
     if file:
         require_whole_kernel(file)
     kernel = open_kernel(file) if file else None
-    contents = _plan_for(kernel, request, remark)
+    contents = _plan_for(kernel, options, remark)
     arch, image = contents.arch, contents.image
-    qemu = _choose_qemu(request, arch)
+    qemu = _choose_qemu(options, arch)
     file = file or fetch_kernel(arch, progress=remark)
     kernel = kernel or open_kernel(file)
     busybox, folder = fetch_busybox(arch, remark), modules_of(file)
-    modules = resolve_modules(folder, request.modules)
+    modules = resolve_modules(folder, options.modules)
     owner = (image.user.uid, image.user.gid) if image else (0, 0)
     payload = {
         **contents.payload,
@@ -77,7 +76,7 @@ def assemble_guest(
         ),
     }
 
-    initrd, own = _checked_initrd(request), _own_files(contents)
+    initrd, own = _checked_initrd(options), _own_files(contents)
     drivers = resolve_modules(folder, PORT_MODULES, optional=True)
     init = (native.IMAGES / "init").read_bytes()
     parts = [cache.file_identity(each) for each in (file, busybox, initrd) if each]
@@ -87,15 +86,15 @@ def assemble_guest(
     if image:
         index = cache_folder() / "pages" / f"{image.digest.rpartition(':')[2]}.npy"
         files.append(FileSet(host_files(contents.image_entries), index))
-    sysroot = image.root if image else Path(request.sysroot) if request.sysroot else None
-    megabytes = request.memory or _megabytes_for(initrd, payload, contents.image_entries)
-    shift = seeds.DEFAULT_SHIFT if request.smp == 1 or takes_turns_fairly(qemu) else None
+    sysroot = image.root if image else Path(options.sysroot) if options.sysroot else None
+    megabytes = options.memory or _megabytes_for(initrd, payload, contents.image_entries)
+    shift = seeds.DEFAULT_SHIFT if options.smp == 1 or takes_turns_fairly(qemu) else None
     assert arch.machine
-    line, cpu = kernel_line(arch, request.append), request.cpu or arch.machine.cpu
+    line, cpu = kernel_line(arch, options.append), options.cpu or arch.machine.cpu
     guest = Guest(
         shown_words(contents.shown_command),
         qemu,
-        Hardware(arch, request.smp, megabytes, shift, cpu, line),
+        Hardware(arch, options.smp, megabytes, shift, cpu, line),
         kernel.bootable(),
         Software(kernel, files, sysroot=sysroot),
         json.dumps(parts),
@@ -107,7 +106,7 @@ def assemble_guest(
         initrd=partial(_write_initrd, initrd) if initrd else None,
         sources={name: e.content for name, e in payload.items() if isinstance(e.content, Path)},
     )
-    return guest.with_seed(request.seed, request.timeout, request.boot)
+    return guest.with_seed(options.seed, options.timeout, options.boot)
 
 
 def takes_turns_fairly(qemu: Qemu) -> bool:
@@ -115,42 +114,42 @@ def takes_turns_fairly(qemu: Qemu) -> bool:
     return [int(each) for each in re.findall(r"\d+", qemu.version)[:2]] >= [8, 1]
 
 
-def _choose_qemu(request: VmRequest, arch: Arch) -> Qemu:
-    qemu = find_system_qemu(arch, Path(request.qemu) if request.qemu else None)
-    if request.smp > 1 and not request.qemu and not takes_turns_fairly(qemu):
+def _choose_qemu(options: VmOptions, arch: Arch) -> Qemu:
+    qemu = find_system_qemu(arch, Path(options.qemu) if options.qemu else None)
+    if options.smp > 1 and not options.qemu and not takes_turns_fairly(qemu):
         newer = fetched_system_qemu(arch, FAIR_SUITE)
         return find_system_qemu(arch, newer) if newer.exists() else qemu
     return qemu
 
 
-def _plan_for(kernel: Kernel | None, request: VmRequest, remark: Remark) -> GuestFiles:
+def _plan_for(kernel: Kernel | None, options: VmOptions, remark: Remark) -> GuestFiles:
     if kernel is None:
-        return plan_contents(request, request.arch, remark)
+        return plan_contents(options, options.arch, remark)
     found = next((each for each in VM_ARCHES if each.elf_machine == kernel.machine), None)
     if found is None:
         names = ", ".join(each.name for each in VM_ARCHES)
-        raise EmutraceError(f"{request.kernel} is for none of {names}: give a kernel that is")
-    if request.arch and vm_arch(request.arch) is not found:
+        raise EmutraceError(f"{options.kernel} is for none of {names}: give a kernel that is")
+    if options.arch and vm_arch(options.arch) is not found:
         raise EmutraceError(
-            f"{request.kernel} is for {found.name}, not {vm_arch(request.arch).name}: "
+            f"{options.kernel} is for {found.name}, not {vm_arch(options.arch).name}: "
             "leave out --arch, or give another kernel"
         )
     try:
-        return plan_contents(request, found.name, remark)
+        return plan_contents(options, found.name, remark)
     except EmutraceError:
-        other = plan_contents(request, None, remark).arch
+        other = plan_contents(options, None, remark).arch
         if other is found:
             raise
         raise EmutraceError(
-            f"{request.kernel} is for {found.name}, and {request.image or request.command[0]} for "
+            f"{options.kernel} is for {found.name}, and {options.image or options.argv[0]} for "
             f"{other.name}: give a kernel and a program for the same architecture"
         ) from None
 
 
-def _checked_initrd(request: VmRequest) -> Path | None:
-    if request.initrd and not Path(request.initrd).is_file():
-        raise EmutraceError(f"{request.initrd} is no file: correct --initrd")
-    return Path(request.initrd) if request.initrd else None
+def _checked_initrd(options: VmOptions) -> Path | None:
+    if options.initrd and not Path(options.initrd).is_file():
+        raise EmutraceError(f"{options.initrd} is no file: correct --initrd")
+    return Path(options.initrd) if options.initrd else None
 
 
 def _megabytes_for(initrd: Path | None, *archives: Mapping[str, cpio.Entry]) -> int:

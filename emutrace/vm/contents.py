@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING
 from emutrace.arch import Arch
 from emutrace.base.errors import EmutraceError, ProgramNotFound
 from emutrace.base.output import cache_folder
+from emutrace.base.text import Remark
 from emutrace.capture.output_names import OLD
-from emutrace.capture.session import Remark
 from emutrace.provision.guest_files import cpio
 from emutrace.provision.guest_files.copies import add_copy
 from emutrace.provision.guest_files.file_tree import WORK, FileTree
@@ -22,7 +22,7 @@ from emutrace.provision.guest_files.hosts import hosts_file
 from emutrace.provision.guest_files.payload import plan_payload
 from emutrace.provision.vm_arches import require_vm_arch
 from emutrace.vm import launch
-from emutrace.vm.request import VmRequest
+from emutrace.vm.options import VmOptions
 from emutrace.vm.variables import Variable, variables_of
 
 if TYPE_CHECKING:
@@ -43,14 +43,14 @@ class GuestFiles:
     image_entries: Mapping[str, cpio.Entry] = field(default_factory=dict)
 
 
-def plan_contents(request: VmRequest, arch: str | None, remark: Remark) -> GuestFiles:
-    if request.image is not None:
-        return _in_image(request, arch, remark)
-    sysroot = Path(request.sysroot) if request.sysroot else None
-    payload = plan_payload(request.command, arch, request.copies, sysroot)
-    variables = variables_of(request, {})
+def plan_contents(options: VmOptions, arch: str | None, remark: Remark) -> GuestFiles:
+    if options.image is not None:
+        return _in_image(options, arch, remark)
+    sysroot = Path(options.sysroot) if options.sysroot else None
+    payload = plan_payload(options.argv, arch, options.copies, sysroot)
+    variables = variables_of(options, {})
     preparations = [f"cd {WORK}", *launch.exports(variables)]
-    command = request.command
+    command = options.argv
     return GuestFiles(payload.arch, command, preparations, payload.argv, payload.entries, variables)
 
 
@@ -58,21 +58,21 @@ def host_files(entries: Mapping[str, cpio.Entry]) -> list[Path]:
     return [each.content for each in entries.values() if isinstance(each.content, Path)]
 
 
-def _in_image(request: VmRequest, arch: str | None, remark: Remark) -> GuestFiles:
+def _in_image(options: VmOptions, arch: str | None, remark: Remark) -> GuestFiles:
     from emutrace.provision.container import CHECKOUT, open_image
 
-    image = open_image(os.fspath(request.image or ""), arch, remark)
-    words, user = image.command(request.command, request.entrypoint), image.user
+    image = open_image(os.fspath(options.image or ""), arch, remark)
+    words, user = image.command(options.argv, options.entrypoint), image.user
     entries = _image_entries(image)
-    payload = _checkout(request, image, CHECKOUT)
-    folder = image.folder_to_start_in(request.workdir)
+    payload = _checkout(options, image, CHECKOUT)
+    folder = image.folder_to_start_in(options.workdir)
     place = _in_guest(image, folder)
     found = payload.get(place) or entries.get(place)
-    if found is None and request.workdir is None:
+    if found is None and options.workdir is None:
         payload[place] = cpio.folder()  # As Docker does.
     elif found is None or not found.is_folder:
         raise EmutraceError(f"{folder} is no folder in the image: name one with --workdir")
-    variables = variables_of(request, image.environment)
+    variables = variables_of(options, image.environment)
     search_path = next(each.value for each in variables if each.name == "PATH")
 
     def has(path: str) -> bool:
@@ -152,9 +152,9 @@ def _require_program(name: str, folders: Sequence[str], has: Callable[[str], boo
         raise ProgramNotFound(f"{name}: not in the image or the checkout: check its name or path")
 
 
-def _checkout(request: VmRequest, image: "ContainerImage", checkout: str) -> dict[str, cpio.Entry]:
+def _checkout(options: VmOptions, image: "ContainerImage", checkout: str) -> dict[str, cpio.Entry]:
     """Copies land in it too, unless they name an absolute path."""
-    tree, archive = FileTree(), Path(request.image or "").absolute()
+    tree, archive = FileTree(), Path(options.image or "").absolute()
 
     def is_left_out(path: Path, mode: int) -> bool:
         is_plain = stat.S_ISREG(mode) or stat.S_ISDIR(mode) or stat.S_ISLNK(mode)
@@ -162,7 +162,7 @@ def _checkout(request: VmRequest, image: "ContainerImage", checkout: str) -> dic
         return not is_plain or is_ours or path in (archive, cache_folder())
 
     add_copy(tree, ".:" + WORK, is_left_out)
-    for copy in request.copies:
+    for copy in options.copies:
         add_copy(tree, copy)
     entries = {}
     for path, entry in without_credentials(tree.entries).items():

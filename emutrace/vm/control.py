@@ -41,7 +41,7 @@ class Listener:
             self._socket.bind(_address(recording))
         except OSError:
             raise EmutraceError(
-                f"another emutrace is writing {recording}: choose another name with -o"
+                f"another emutrace is writing {recording}: choose another name with --output"
             ) from None
         self._socket.listen()
 

@@ -10,10 +10,10 @@ from pathlib import Path
 from emutrace.analysis.recorded_run import Outcome
 from emutrace.arch import Arch
 from emutrace.base.errors import EmutraceError
-from emutrace.base.text import shown_words
+from emutrace.base.text import Remark, shown_words
 from emutrace.capture.child import Child
 from emutrace.capture.command import Command
-from emutrace.capture.session import Remark, RunResult
+from emutrace.capture.session import RunResult
 from emutrace.provision.qemu.search import Qemu
 from emutrace.provision.qemu.system import arch_of, probe_system
 from emutrace.provision.vm_arches import require_vm_arch
@@ -23,24 +23,24 @@ from emutrace.vm.monitor import Monitor, monitor_options
 from emutrace.vm.naming.known_files import FileSet
 from emutrace.vm.naming.moved_code import Firmware
 from emutrace.vm.naming.software import Software
-from emutrace.vm.request import QemuRequest
-from emutrace.vm.supervisor import Supervisor
+from emutrace.vm.options import QemuOptions
+from emutrace.vm.supervisor import MachineSupervisor
 from emutrace.vm.tracer import MachineTracer
 
 MONITOR_OPTIONS = {"nodefaults", "monitor", "mon", "qmp", "qmp-pretty"}
 
 
-def trace_qemu(request: QemuRequest, remark: Remark = lambda text: None) -> RunResult:
-    qemu, arch = _find(request)
+def trace_qemu(options: QemuOptions, remark: Remark) -> RunResult:
+    qemu, arch = _find(options)
     with ExitStack() as resources:
-        software = _software(request, arch, resources)
-        tracer = MachineTracer(request, arch, software, resources, remark)
-        tracer.system.wants_tracing, tracer.starts_paused = not request.paused, request.paused
-        shown = shown_words(request.command)
+        software = _software(options, arch, resources)
+        tracer = MachineTracer(options, arch, software, resources, remark)
+        tracer.system.wants_tracing, tracer.starts_paused = not options.paused, options.paused
+        shown = shown_words(options.argv)
         tracer.session.write_head(mode="system", arch=arch.name, command=shown, qemu=qemu.version)
         qmp, far_qmp = map(resources.enter_context, socket.socketpair())
         far_qmp.set_inheritable(True)
-        argv = _argv(qemu, request, tracer.plugin_options(qemu), far_qmp.fileno())
+        argv = _argv(qemu, options, tracer.plugin_options(qemu), far_qmp.fileno())
         variables = {**os.environ, **qemu.environment}
         running = resources.enter_context(ExitStack())
         child = running.enter_context(
@@ -48,39 +48,32 @@ def trace_qemu(request: QemuRequest, remark: Remark = lambda text: None) -> RunR
         )
         far_qmp.close()
         monitor = running.enter_context(Monitor(qmp))
-        pilot = Supervisor(child, monitor, tracer.session.drain)
-        try:
-            pilot.fly(lambda: tracer.pump(monitor), lambda: False, request.timeout)
-        except EmutraceError:
-            tracer.session.drain.detach()  # A full disk is no reason to kill the user's machine.
-            pilot.fly(lambda: 0, lambda: False, request.timeout)
-            raise
+        supervisor = MachineSupervisor(child, monitor, tracer.session.drain, options.timeout)
+        supervisor.run(lambda: tracer.pump(monitor), instead=tracer.let_run)
         running.close()  # Signals are ours again.
-        if child.status and not tracer.session.code.block_rows and not request.paused:
+        if child.status and not tracer.session.code.block_rows and not options.paused:
             child.raise_if_interrupted()
             raise EmutraceError(f"{qemu.path} ended before it ran anything: see its message above")
         has_panicked = "panic" in tracer.notes.messages or "GUEST_PANICKED" in monitor.events
         panic = "see its console" if has_panicked else None
-        return tracer.finish(Outcome(*child.ending, pilot.timed_out, panic=panic))
+        return tracer.finish(Outcome(*child.ending, supervisor.timed_out, panic=panic))
 
 
-def dry_run(request: QemuRequest) -> tuple[str, ...]:
-    qemu, _ = _find(request)
-    return _argv(qemu, request, ("-plugin", qemu.plugin_option(arena="ID", guest="0")), 3)
+def dry_run(options: QemuOptions) -> tuple[str, ...]:
+    qemu, _ = _find(options)
+    return _argv(qemu, options, ("-plugin", qemu.plugin_option(arena="ID", guest="0")), 3)
 
 
-def _find(request: QemuRequest) -> tuple[Qemu, Arch]:
-    if not request.command:
-        raise EmutraceError("no emulator was named: give `-- qemu-system-ARCH OPTIONS`")
-    given = _options(request.command)
-    if (accelerator := _accelerator(request.command)) != "tcg":
+def _find(options: QemuOptions) -> tuple[Qemu, Arch]:
+    given = _options(options.argv)
+    if (accelerator := _accelerator(options.argv)) != "tcg":
         raise EmutraceError(
             f"only emulated code can be traced: drop {accelerator.upper()} from QEMU's options, "
             "and give -accel tcg"
         )
     if "daemonize" in given:
         raise EmutraceError("QEMU must stay in the foreground: drop -daemonize, and end with &")
-    qemu = probe_system(request.command[0])
+    qemu = probe_system(options.argv[0])
     return qemu, require_vm_arch(arch_of(qemu))
 
 
@@ -106,10 +99,10 @@ def _options(command: Sequence[str]) -> dict[str, list[str]]:
     return found
 
 
-def _argv(qemu: Qemu, request: QemuRequest, plugin: Sequence[str], qmp: int) -> tuple[str, ...]:
+def _argv(qemu: Qemu, options: QemuOptions, plugin: Sequence[str], qmp: int) -> tuple[str, ...]:
     """The plugin looks for its API version in the first -plugin, and the user may have others."""
-    ours = (*qemu.options, *_default_monitor(request.command), *monitor_options(qmp))
-    return (*qemu.command, *plugin, *request.command[1:], *ours)
+    ours = (*qemu.options, *_default_monitor(options.argv), *monitor_options(qmp))
+    return (*qemu.command, *plugin, *options.argv[1:], *ours)
 
 
 def _default_monitor(command: Sequence[str]) -> tuple[str, ...]:
@@ -127,11 +120,11 @@ def _default_monitor(command: Sequence[str]) -> tuple[str, ...]:
     return ("-monitor", "stdio") if has_serial else ("-serial", "mon:stdio")
 
 
-def _software(request: QemuRequest, arch: Arch, resources: ExitStack) -> Software:
+def _software(options: QemuOptions, arch: Arch, resources: ExitStack) -> Software:
     """A Linux may be QEMU's -kernel, or among the symbols. Other ELF files name their own code."""
-    given = _options(request.command)
+    given = _options(options.argv)
     booted = [Path(each) for option in ("kernel", "bios") for each in given.get(option, ())[-1:]]
-    symbols = [Path(each) for each in request.symbols]
+    symbols = [Path(each) for each in options.symbols]
     kernels, programs, firmware = [], [], []
     for path in dict.fromkeys((*booted, *symbols)):
         if path in symbols and path.is_dir():

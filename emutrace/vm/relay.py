@@ -6,7 +6,7 @@ import sys
 
 from emutrace.base.errors import EmutraceError
 from emutrace.base.output import Output
-from emutrace.capture.session import Remark
+from emutrace.base.text import Remark
 from emutrace.vm.emulator import Emulator
 from emutrace.vm.stdin import Shown
 

@@ -8,14 +8,14 @@ from threading import Event
 
 from emutrace.analysis.recorded_run import Outcome
 from emutrace.base.errors import MachineFailed
-from emutrace.base.text import printable
+from emutrace.base.text import Remark, printable
 from emutrace.capture.drain import Drain
-from emutrace.capture.session import Remark
+from emutrace.capture.supervisor import NAP_MILLISECONDS, Pump
 from emutrace.vm import console, snapshots
 from emutrace.vm.guest import Guest
 from emutrace.vm.notes import messages_in
 from emutrace.vm.start_up import StartUp
-from emutrace.vm.supervisor import Supervisor
+from emutrace.vm.supervisor import MachineSupervisor
 
 # With a limit in the guest's time, ours only catches a kernel that no longer ticks.
 BACKSTOP_FACTOR, BACKSTOP_SECONDS = 10, 60
@@ -70,9 +70,9 @@ class GuestRun:
         is_boot: bool = False,
     ) -> None:
         """`plugin` gives QEMU's options for it, given any further arguments."""
-        self._hardware, self._timeout = guest.hardware, timeout
+        self._hardware, limit = guest.hardware, timeout
         if guest.tick_limit and timeout:
-            self._timeout = timeout * BACKSTOP_FACTOR + BACKSTOP_SECONDS
+            limit = timeout * BACKSTOP_FACTOR + BACKSTOP_SECONDS
         if is_boot:
             options = snapshots.boot_options(guest, resources)
         else:
@@ -86,15 +86,18 @@ class GuestRun:
             machine.restart_timers()
         machine.leave_the_stub()
         self.emulator, self.monitor = machine.emulator, machine.monitor
-        self._pilot = Supervisor(self.emulator, self.monitor, drain)
+        self._supervisor = MachineSupervisor(self.emulator, self.monitor, drain, limit)
 
-    def complete(self, pump: Callable[[], int], is_unwanted: Callable[[], bool], nap: int) -> None:
+    def complete(
+        self, pump: Pump, is_unwanted: Callable[[], bool], nap: int = NAP_MILLISECONDS
+    ) -> None:
         def is_over() -> bool:
             has_ended = "SHUTDOWN" in self.monitor.events
             return has_ended or bool(self.emulator.interrupted_by) or is_unwanted()
 
         self.monitor.ask("cont")
-        self._pilot.fly(pump, is_over, self._timeout, nap)
+        self._supervisor.is_over = is_over
+        self._supervisor.run(pump, nap=nap)
 
     def failure(self, messages: Collection[str]) -> MachineFailed | None:
         """Say so if the run tells nothing about the program."""
@@ -102,14 +105,14 @@ class GuestRun:
             return self.emulator.failure(
                 "the guest had no room for its files: give it more with --memory"
             )
-        if not self._pilot.has_quit and self.emulator.status:
+        if not self._supervisor.has_quit and self.emulator.status:
             return self.emulator.failure(self.emulator.death)
         return None
 
     def behaviour(
         self, messages: Collection[str], kept_bytes: int = KEPT_OUTPUT_BYTES
     ) -> Behaviour:
-        emulator, pilot = self.emulator, self._pilot
+        emulator, supervisor = self.emulator, self._supervisor
         text = emulator.console.tail(console.KEPT_BYTES)
         losses = (NO_PORTS,) * ("no-ports" in messages)
         if lacked_memory := "no-memory" in messages or console.lacks_memory(text):
@@ -119,10 +122,10 @@ class GuestRun:
                 f"{killed and f', and Linux killed {killed}'}: give it more with --memory",
             )
         outcome = Outcome(
-            timed_out=pilot.timed_out or "timeout" in messages,
+            timed_out=supervisor.timed_out or "timeout" in messages,
             losses=losses,
             panic=console.panic_in(text) or ("no message" if "panic" in messages else None),
-            icount=pilot.icount,
+            icount=supervisor.icount,
         )
         statuses = [each.removeprefix("exit/") for each in messages if each.startswith("exit/")]
         if statuses:
@@ -132,7 +135,7 @@ class GuestRun:
         streams = (emulator.out, emulator.errors)
         digest = "".join(each.digest() for each in streams)
         stdout, stderr = (each.tail(kept_bytes) for each in streams)
-        icount = pilot.icount if self._hardware.cpus == 1 else None
+        icount = supervisor.icount if self._hardware.cpus == 1 else None
         return Behaviour(outcome, digest, stdout, stderr, text, icount, lacked_memory)
 
 

@@ -10,8 +10,8 @@ from typing import IO
 
 from emutrace.base.errors import EmutraceError
 from emutrace.base.output import Output
+from emutrace.base.text import Remark
 from emutrace.capture.drain import Drain
-from emutrace.capture.session import Remark
 from emutrace.provision import cache, publish
 from emutrace.vm.emulator import path_to
 from emutrace.vm.guest import HANDSHAKE, Guest, written

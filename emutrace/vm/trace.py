@@ -10,16 +10,17 @@ from signal import SIGPIPE
 
 from emutrace.base.errors import EmutraceError, MachineFailed
 from emutrace.base.output import Output, StrPath
-from emutrace.capture.request import TraceOptions
-from emutrace.capture.session import NAP_MILLISECONDS, Remark, RunResult
+from emutrace.base.text import Remark
+from emutrace.capture.options import TraceOptions
+from emutrace.capture.session import RunResult
 from emutrace.format.chunks import ChunkKind
 from emutrace.vm import snapshots
 from emutrace.vm.assembly import WILL_NOT_REPEAT, assemble_guest
 from emutrace.vm.emulator import Emulator
 from emutrace.vm.guest import Guest
 from emutrace.vm.naming.hooks import can_see_reads
+from emutrace.vm.options import VmOptions
 from emutrace.vm.relay import PATIENCE_SECONDS, Relay, require_streams
-from emutrace.vm.request import VmRequest
 from emutrace.vm.run import Behaviour, GuestRun
 from emutrace.vm.stdin import Input
 from emutrace.vm.tracer import MachineTracer
@@ -44,34 +45,34 @@ class _StartAgain(Exception):
     """The guest wants input that has come since it started."""
 
 
-def trace_vm(request: VmRequest, remark: Remark = lambda text: None) -> VmResult:
-    return trace_with_input(request, Input.open(request.stdin, request.timeout), remark)
+def trace_vm(options: VmOptions, remark: Remark) -> VmResult:
+    return trace_with_input(options, Input.open(options.stdin, options.timeout), remark)
 
 
 def trace_with_input(
-    request: VmRequest, stdin: Input, remark: Remark, is_silent: bool = False
+    options: VmOptions, stdin: Input, remark: Remark, is_silent: bool = False
 ) -> VmResult:
     """Start the guest as often as it takes for it to have all of `stdin` that it reads."""
-    if request.on_batch and stdin.has_news():
+    if options.on_batch and stdin.has_news():
         stdin.gather(math.inf)
     remark = cache(remark)  # Each is said once.
     while True:
         began = time.monotonic()
         with ExitStack() as resources, suppress(_StartAgain):
-            guest = assemble_guest(request, resources, remark, stdin)
+            guest = assemble_guest(options, resources, remark, stdin)
             if guest.hardware.shift is None:
                 remark(WILL_NOT_REPEAT)
             return trace_guest(
                 guest,
-                request,
+                options,
                 remark,
-                boot=request.boot,
-                paused=request.paused,
-                log=request.console,
+                boot=options.boot,
+                paused=options.paused,
+                log=options.console,
                 is_silent=is_silent,
                 stdin=stdin,
             )
-        if request.on_batch:
+        if options.on_batch:
             raise EmutraceError('on_batch cannot follow input that comes late: give stdin="-"')
         stdin.gather(time.monotonic() - began)
 
@@ -119,7 +120,7 @@ def trace_guest(
                 relay.pass_on()
             return words
 
-        run.complete(pump, lambda: relay.is_cut, NAP_MILLISECONDS)
+        run.complete(pump, lambda: relay.is_cut)
         until = time.monotonic() + stdin.grace
         while stdin.is_awaited and time.monotonic() < until and not run.emulator.interrupted_by:
             heed_the_input(PATIENCE_SECONDS)
@@ -128,13 +129,13 @@ def trace_guest(
         return _conclude(tracer, run, relay.is_cut, stdin.losses())
 
 
-def dry_run(request: VmRequest, remark: Remark) -> tuple[str, ...]:
+def dry_run(options: VmOptions, remark: Remark) -> tuple[str, ...]:
     """Give the command line of a cold boot."""
     with ExitStack() as resources:
-        guest = assemble_guest(request, resources, remark)
+        guest = assemble_guest(options, resources, remark)
         plugin = ("-plugin", guest.qemu.plugin_option(arena="ID", guest="0", feed="FD"))
-        options = (*snapshots.cold_options(guest, "INITRAMFS"), *plugin)
-        return Emulator(guest.qemu, resources).command(options)
+        cold = snapshots.cold_options(guest, "INITRAMFS")
+        return Emulator(guest.qemu, resources).command((*cold, *plugin))
 
 
 def _write_head(tracer: MachineTracer, guest: Guest) -> None:

@@ -10,8 +10,9 @@ from emutrace.analysis.recorded_run import Outcome, RecordedRun
 from emutrace.arch import Arch
 from emutrace.base.errors import EmutraceError
 from emutrace.base.output import StrPath
-from emutrace.capture.request import TraceOptions
-from emutrace.capture.session import Remark, RunResult, Session, write_ending
+from emutrace.base.text import Remark
+from emutrace.capture.options import TraceOptions
+from emutrace.capture.session import RunResult, Session, write_ending
 from emutrace.format import wire
 from emutrace.format.chunks import ChunkWriter
 from emutrace.format.reader import RecordingReader
@@ -59,6 +60,10 @@ class MachineTracer:
                 monitor.ask("stop")
                 monitor.ask("cont")
         return words
+
+    def let_run(self) -> int:
+        self.session.drain.detach()
+        return 0
 
     def finish(self, outcome: Outcome) -> RunResult:
         naming, losses = self.notes.naming, list(outcome.losses)

@@ -5,7 +5,7 @@ import struct
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 
-from emutrace.capture.request import ProgramRequest
+from emutrace.capture.options import ProgramOptions
 from emutrace.capture.secrecy import Secrecy
 
 
@@ -30,10 +30,10 @@ class Variable:
         return f"Variable({self.name})"
 
 
-def variables_of(request: ProgramRequest, images: Mapping[str, str]) -> tuple[Variable, ...]:
+def variables_of(options: ProgramOptions, images: Mapping[str, str]) -> tuple[Variable, ...]:
     variables = {name: Variable(name, value, is_images=True) for name, value in images.items()}
-    for name, value in request.added_variables().items():
-        variables[name] = Variable(name, value, is_taken=f"{name}={value}" not in request.env)
+    for name, value in options.added_variables().items():
+        variables[name] = Variable(name, value, is_taken=f"{name}={value}" not in options.env)
     return tuple(variables.values())
 
 

@@ -101,7 +101,7 @@ def test_view_serves_the_trace_once(invoke, fib, given, viewer_port):
 
 
 def test_progress_shows_on_a_terminal_only(fib):
-    impatient = "import emutrace.cli.output as o; o.QUIET_SECONDS = 0; from emutrace import cli"
+    impatient = "import emutrace.cli.reading as o; o.QUIET_SECONDS = 0; from emutrace import cli"
     command = [sys.executable, "-c", f"{impatient}; cli.main()", "report", fib]
     piped = subprocess.run(command, capture_output=True)
     assert piped.stderr == b"" and b"\033" not in piped.stdout

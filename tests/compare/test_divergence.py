@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import emutrace
-from emutrace.cli.divergence import divergence_lines
+from emutrace.cli.render.divergence import divergence_lines
 from emutrace.compare import wording
 from emutrace.compare.divergence import first_divergence
 from emutrace.compare.own_code import OwnCode

@@ -8,7 +8,8 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import emutrace
-from emutrace.hunt.hunt import HuntRequest, hunt
+from emutrace.hunt.hunt import hunt
+from emutrace.hunt.options import HuntOptions
 
 SCHEDULER = "distributed.cli.dask_scheduler --host 127.0.0.1 --port 0 --no-dashboard"
 WORKER = "distributed.cli.dask_worker --host 127.0.0.1 --nthreads 1 --no-nanny --no-dashboard"
@@ -34,8 +35,8 @@ def test_a_cluster_outlives_a_worker():
             time.sleep(0.1)
         doomed, _ = (start(f"{WORKER} --dashboard-address 127.0.0.1:0") for _ in range(2))
         address = json.loads(Path("scheduler.json").read_text())["address"]
-        request = HuntRequest(COMMAND, scheduler=address, **OPTIONS)
-        far = hunt(request, progress=lambda trial: doomed.kill())
+        request = HuntOptions(COMMAND, scheduler=address, **OPTIONS)
+        far = hunt(request, print, progress=lambda trial: doomed.kill())
         assert doomed.wait() < 0
 
     near = emutrace.hunt(COMMAND, output="near", **OPTIONS)

@@ -9,7 +9,7 @@ import pytest
 
 from emutrace.base.output import cache_folder
 from emutrace.vm.assembly import assemble_guest
-from emutrace.vm.request import VmRequest
+from emutrace.vm.options import VmOptions
 from emutrace.vm.run import run_untraced
 from emutrace.vm.seeds import SHIFTS
 from emutrace.vm.trace import trace_guest
@@ -27,7 +27,7 @@ def ignore(text):
     [("x86_64", None, 1, 3), ("riscv64", None, 1, 3), ("aarch64", "10.0", 2, 4)],
 )
 def test_a_seed_repeats_after_another_boot_and_untraced(example, guest, version, smp, seed):
-    request = VmRequest(
+    request = VmOptions(
         ("sh", "-c", SCRIPT),
         **{"arch": guest, "qemu": system_qemu(guest, version), "smp": smp, "seed": seed},
         **{"copies": [str(example("pipe", guest))], "export": False},

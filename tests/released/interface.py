@@ -10,7 +10,7 @@ from pathlib import Path
 import click
 
 import emutrace
-from emutrace import cli, options, results
+from emutrace import cli, results
 from emutrace.analysis.calls import CALL
 from emutrace.analysis.memory.access_batches import ACCESS
 from emutrace.export import FORMATS
@@ -45,9 +45,6 @@ def _python():
     yield "emutrace", emutrace.__all__
     yield "emutrace.results", results.__all__
     yield from (("calls", CALL.names), ("accesses", ACCESS.names))
-    for name, each in vars(options).items():
-        if typing.is_typeddict(each) and name[0] != "_":
-            yield name, each.__annotations__
     for module in (emutrace, results):
         for name in module.__all__:
             yield from _members(name, getattr(module, name))

@@ -12,13 +12,13 @@ from unittest import mock
 from emutrace import arch
 from emutrace.analysis.recorded_run import Outcome
 from emutrace.base.errors import BadRecording
-from emutrace.capture.request import RunRequest
 from emutrace.capture.session import Session
 from emutrace.format.wire import FileStep, RecordKind
 from emutrace.user import processes
 from emutrace.user.execs import Execs
 from emutrace.user.launcher import Launcher
 from emutrace.user.naming.process_code import CodeOrigins
+from emutrace.user.options import Launch, RunOptions
 from emutrace.vm.naming.software import Software
 from emutrace.vm.notes import MachineNotes
 from tests.fuzz import mutations
@@ -84,7 +84,7 @@ def check(data):
 
 
 def record_notes(program, is_machine, data):
-    request = RunRequest(command=(str(program),), output="notes", export=True)
+    request = RunOptions(command=(str(program),), output="notes", export=True)
     notes = [
         each
         for each in mutations.split_events(data)
@@ -102,7 +102,7 @@ def record_notes(program, is_machine, data):
             )
             resources.callback(origins.close)
             parts = (session.process_table, origins)
-            execs = Execs(session.drain, _launcher(request), resources, print)
+            execs = Execs(session.drain, _launcher(request, Launch()), resources, print)
             read = processes.Processes(session.drain, execs, *parts).read_notes
         session.write_head(mode="user", arch=GUEST.name, command=["small"], qemu="7.2.0")
         writer = resources.enter_context(writer_here().attached(session.drain))

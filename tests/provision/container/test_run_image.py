@@ -13,13 +13,13 @@ import pytest
 
 import emutrace
 from emutrace.arch import by_name
-from emutrace.capture.request import RunRequest
 from emutrace.provision.cache import MANIFEST
 from emutrace.provision.container import open_image
 from emutrace.provision.fetch import fetch_sysroot
 from emutrace.provision.qemu.search import fetched_tree_of, find_qemu
 from emutrace.symbols.elf import linkage_of
 from emutrace.user.launchers import open_launcher
+from emutrace.user.options import Launch, RunOptions
 from tests.support import EMUTRACE, calls, cli
 from tests.support.images import file, folder, member, program, saved, symlink, tar
 
@@ -208,8 +208,8 @@ def test_a_fetched_qemu_takes_its_own_loader_along(run, errands):
         copy.write_bytes(contents + b"fetched")
         copy.chmod(0o755)
     Path("tree", MANIFEST).touch()
-    request = RunRequest(("errands", "show", "place"), image=saved(tar(errands)), qemu=qemu)
-    with open_launcher(request, print) as launcher:
+    request = RunOptions(("errands", "show", "place"), image=saved(tar(errands)), qemu=qemu)
+    with open_launcher(request, Launch(), print) as launcher:
         inside = launcher.first_command({}).argv[0]
         assert launcher.on_host(inside).read_bytes().endswith(b"fetched")
     assert said(run("--qemu", qemu, "--image", request.image, *request.command)) == [

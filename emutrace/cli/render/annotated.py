@@ -1,17 +1,16 @@
-"""emutrace report --lines"""
+"""Source lines and assembly, with their counts."""
 
 from collections.abc import Iterator, Sequence
 from functools import cache
 from itertools import groupby
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 import click
 
 from emutrace.analysis.lines.annotation import AnnotatedFunction
+from emutrace.analysis.lines.disassembly import Disassembled
 from emutrace.base.text import from_guest, printable
-from emutrace.cli.dump import code_json, source_of
-from emutrace.cli.options import most_shown
-from emutrace.cli.output import labelled, percent, plural, print_json, table
+from emutrace.cli.render.text import labelled, most_shown, percent, plural, print_json, table
 from emutrace.recording import Recording
 
 DEFAULT_FUNCTIONS = 10
@@ -36,6 +35,22 @@ def report_lines(
         click.echo("~ marks an estimate: only a build with -O0 shows how often each line ran")
     if len(shown) < len(found):
         click.echo(f"... and {len(found) - len(shown):,} more; -n 0 shows all, --function F one")
+
+
+def code_json(code: Disassembled) -> dict[str, object]:
+    return {
+        "address": f"{code.address:#x}",
+        "bytes": code.data.hex(),
+        "text": code.text,
+        "function": code.function,
+        "module": code.module,
+        "file": code.file,
+        "line": code.line,
+    }
+
+
+def source_of(code: Disassembled) -> str:
+    return f"{PurePosixPath(code.file).name}:{code.line}" if code.file else ""
 
 
 def _json(functions: Sequence[AnnotatedFunction], as_assembly: bool) -> dict[str, object]:

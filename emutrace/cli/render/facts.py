@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from emutrace.analysis.overview import Overview
 from emutrace.analysis.recorded_run import Outcome, RecordedRun
 from emutrace.base.text import signal_name
-from emutrace.cli.output import labelled, percent, plural, table
+from emutrace.cli.render.text import labelled, percent, plural, table
 
 
 def ending(outcome: Outcome) -> str:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from emutrace.base.text import printable
-from emutrace.cli.output import stack_lines
+from emutrace.cli.render.text import stack_lines
 from emutrace.compare import wording
 from emutrace.compare.divergence import Divergence
 

@@ -1,78 +1,27 @@
-"""What `diff` and `compare` share: their options, and how they show a comparison."""
+"""A comparison, as tables and a verdict."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from itertools import zip_longest
-from pathlib import Path
-from typing import Any
 
-import click
-
-from emutrace.analysis.recorded_run import RecordedRun
-from emutrace.base.errors import EmutraceError
-from emutrace.base.output import Output
 from emutrace.base.text import printable
-from emutrace.cli import options
-from emutrace.cli.divergence import divergence_lines
-from emutrace.cli.output import print_json, quoted, remark, table
+from emutrace.cli.render.divergence import divergence_lines
+from emutrace.cli.render.text import quoted, table
 from emutrace.compare.result import Comparison
 from emutrace.compare.wording import no_divergence, ratio, suspects
 
-DEFAULT_ROWS, SYSCALL_ROWS, LINE_WIDTH = 15, 10, 160
-
-comparison_options: Callable[[Any], Any] = options.in_order(
-    click.option(
-        "--html",
-        type=click.Path(path_type=Path),
-        metavar="FILE",
-        help="Write a page with sortable tables and flame graphs.",
-    ),
-    options.limit("functions", DEFAULT_ROWS),
-    options.as_json,
-)
+SYSCALL_ROWS, LINE_WIDTH = 10, 160
 
 
-def require_writable(*paths: Path | None) -> None:
-    """Fail before the long work, not after it."""
-    for path in filter(None, paths):
-        if path.suffix == ".emutrace":
-            raise EmutraceError(f"{path} is a name for a recording: choose another")
-        if not path.is_fifo():
-            with Output(path):
-                pass
-
-
-def conclude(
-    recordings: Sequence[RecordedRun],
-    comparison: Comparison,
-    trace: Path | None,
-    html: Path | None,
-    limit: int | None,
-    as_json: bool,
-) -> int:
-    if html:
-        from emutrace.compare.page import write_page
-
-        write_page(recordings, comparison, html)
-        remark(f"wrote {quoted(html)}")
-    if trace:
-        from emutrace.compare.combined_trace import write_combined_trace
-
-        write_combined_trace(recordings, comparison, trace)
-        remark(f"wrote all runs as one trace; view it with: emutrace view {quoted(trace)}")
-    if as_json:
-        plain = comparison.to_json()
-        print_json({**plain, "functions": plain["functions"][: limit or None]})
-    else:
-        sections = (
-            _runs(comparison),
-            _counts(comparison, "", comparison.totals()),
-            _functions(comparison, DEFAULT_ROWS if limit is None else limit),
-            _syscalls(comparison),
-            _output(comparison),
-            _verdict(comparison),
-        )
-        click.echo("\n\n".join(filter(None, map("\n".join, sections))))
-    return 2 if comparison.is_inconclusive else int(comparison.has_finding)
+def comparison_text(comparison: Comparison, limit: int) -> str:
+    sections = (
+        _runs(comparison),
+        _counts(comparison, "", comparison.totals()),
+        _functions(comparison, limit),
+        _syscalls(comparison),
+        _output(comparison),
+        _verdict(comparison),
+    )
+    return "\n\n".join(filter(None, map("\n".join, sections)))
 
 
 def _runs(comparison: Comparison) -> Iterator[str]:

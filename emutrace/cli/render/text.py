@@ -3,12 +3,9 @@
 import json
 import shlex
 import sys
-import time
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
 
 import click
 
@@ -16,9 +13,7 @@ from emutrace.analysis.recorded_run import RecordedRun
 from emutrace.analysis.stacks import Frame, ThreadStack
 from emutrace.base.text import printable, signal_name
 from emutrace.export.timeline import FOLD_DEPTH, Exported
-from emutrace.recording import Recording
 
-QUIET_SECONDS = 0.5  # Shorter work needs no progress bar.
 PERFETTO_STRUGGLES = 10_000_000
 
 
@@ -34,39 +29,6 @@ def quoted(*words: str | Path) -> str:
     return printable(shlex.join(map(str, words)))
 
 
-@contextmanager
-def opened(path: Path, doing: str | None, symbols: Sequence[str] = ()) -> Iterator[Recording]:
-    """Open a recording, with a progress bar for long work unless `doing` is None."""
-    recording = Recording(path, symbols)
-    if recording.outcome.ended_early:
-        remark(f"{path} ends before its run did: `emutrace info` says why")
-    elif recording.outcome.untraced:
-        remark(f"{path} lacks programs that ran untraced: `emutrace info` says which")
-    elif not recording.complete:
-        remark(f"{path} is cut off: it holds the run up to its last whole chunk")
-    with ExitStack() as stack:
-        if doing and sys.stderr.isatty():
-            recording.progress = _ProgressBar(stack, doing).update
-        yield recording
-
-
-class _ProgressBar:
-    def __init__(self, stack: ExitStack, doing: str) -> None:
-        self._stack, self._doing, self._began = stack, doing, time.monotonic()
-        self._bar: Any = None
-
-    def update(self, fraction: float) -> None:
-        if self._bar is None and time.monotonic() - self._began > QUIET_SECONDS:
-            from rich.console import Console
-            from rich.progress import Progress
-
-            bar = Progress(console=Console(stderr=True), transient=True, redirect_stdout=False)
-            self._bar = self._stack.enter_context(bar)
-            self._task = bar.add_task(self._doing, total=1)
-        if self._bar is not None:
-            self._bar.update(self._task, completed=fraction)
-
-
 def table(heads: Sequence[str], rows: Iterable[Sequence[str]], numbers: int) -> Iterator[str]:
     """Lay out columns: the first `numbers` to the right, and the last one as long as it likes."""
     lines = [heads, *([printable(cell) for cell in row] for row in rows)]
@@ -78,6 +40,10 @@ def table(heads: Sequence[str], rows: Iterable[Sequence[str]], numbers: int) -> 
         ]
         text = "  ".join([*cells, line[-1]]).rstrip()
         yield text if index else click.style(text, bold=True)
+
+
+def most_shown(limit: int | None, default: int, as_json: bool) -> int | None:
+    return (None if as_json else default) if limit is None else limit or None
 
 
 def percent(part: int, whole: int) -> str:

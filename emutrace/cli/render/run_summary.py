@@ -1,94 +1,34 @@
-"""What the commands that record share: their options, their summary and their exit status."""
+"""The summary at the end of a run."""
 
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any
-
-import click
+from collections.abc import Iterator
 
 from emutrace.analysis.recorded_run import Outcome, RecordedRun
 from emutrace.analysis.stacks import CRASH_SIGNALS, ThreadStack
 from emutrace.base.text import printable
-from emutrace.capture.request import ProgramRequest
 from emutrace.capture.session import RunResult
-from emutrace.cli import options, summary
-from emutrace.cli.output import export_notes, plural, quoted, remark, stack_lines, thread_heading
-
-TIMED_OUT, OWN_FAILURE = 124, 125
-MOST_STACKS, MOST_FRAMES, CONSOLE_LINES = 3, 24, 8
-# Options come before PROGRAM; all that follows is the guest's.
-SETTINGS = {"allow_interspersed_args": False}
-
-trace_options: Callable[[Any], Any] = options.in_order(
-    options.output,
-    click.option("--mem", is_flag=True, help="Record memory accesses too, with their values."),
-    click.option(
-        "--mem-function",
-        "mem_functions",
-        multiple=True,
-        metavar="F",
-        help="Record only the accesses that F makes itself.",
-    ),
-    click.option(
-        "--mem-range",
-        type=options.AddressRange(),
-        metavar="START-END",
-        help="Record only the accesses to these addresses; START:SIZE works too.",
-    ),
-    options.watch,
-    click.option("--start-at", metavar="F", help="Start recording when F is first called."),
-    click.option(
-        "--stop-at", metavar="F", help="Stop recording at a call of F; the guest goes on."
-    ),
-    click.option(
-        "--last",
-        type=options.Count(1),
-        metavar="N",
-        help="Keep only the last N instructions, such as 50M.",
-    ),
-    click.option("--timeout", type=float, metavar="S", help="End the guest after S seconds."),
-    options.debug_dirs,
-    options.export,
-    options.quiet,
-    click.option("--dry-run", is_flag=True, help="Print the QEMU command line and run nothing."),
+from emutrace.cli.render import facts
+from emutrace.cli.render.text import (
+    export_notes,
+    plural,
+    quoted,
+    stack_lines,
+    thread_heading,
 )
 
-
-def require_program(given: Mapping[str, Any]) -> None:
-    if not given["command"] and given["image"] is None:
-        raise click.UsageError("Missing argument 'PROGRAM [ARGS]...'.")
+MOST_STACKS, MOST_FRAMES, CONSOLE_LINES = 3, 24, 8
 
 
-def name_of(request: ProgramRequest) -> str | None:
-    """An image's entry point may come before what the user typed."""
-    return request.command[0] if request.image is None else None
-
-
-def conclude(name: str | None, result: RunResult, quiet: bool) -> int:
-    """Print the summary, and give the exit status."""
-    name = name or result.recording.info(with_fingerprint=False)["command"][0]
-    if not quiet:
-        click.echo("\n".join(_summary(name, result)), err=True)
-    for caveat in summary.caveats(result.recording):
-        remark(caveat)
-    outcome = result.recording.outcome
-    if quiet and outcome.panic:
-        remark(f"{name} {summary.ending(outcome)}")
-    if outcome.timed_out and not outcome.panic:
-        return TIMED_OUT
-    return OWN_FAILURE if outcome.panic or outcome.exit_status is None else outcome.exit_status
-
-
-def _summary(name: str, result: RunResult) -> Iterator[str]:
+def summary_lines(name: str, result: RunResult) -> Iterator[str]:
     recording = result.recording
-    yield printable(f"emutrace: {quoted(name)} {summary.ending(recording.outcome)}")
+    yield printable(f"emutrace: {quoted(name)} {facts.ending(recording.outcome)}")
     yield from last_stacks(recording)
     if recording.outcome.exit_status is None and (lines := recording.console.splitlines()):
         yield f"  the console's end (more: emutrace info --console {quoted(recording.path)}):"
         yield from (f"    {printable(line)}" for line in lines[-CONSOLE_LINES:])
     count = plural(recording.overview.instructions, "instruction")
-    yield f"  {count} in {summary.population(recording)}"
-    yield from (f"  {line}" for line in summary.spaces(recording.overview))
-    yield from (f"    {line}" for line in summary.hottest(recording))
+    yield f"  {count} in {facts.population(recording)}"
+    yield from (f"  {line}" for line in facts.spaces(recording.overview))
+    yield from (f"    {line}" for line in facts.hottest(recording))
     yield from written(result)
 
 

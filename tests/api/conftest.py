@@ -1,0 +1,1 @@
+from tests.export.conftest import announced, announcer, counted  # noqa: F401
