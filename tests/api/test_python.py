@@ -48,7 +48,7 @@ def test_a_window_cuts_calls_and_says_which_began_before_it(counted):
 def test_bad_arguments_say_what_to_do(counted):
     with pytest.raises(emutrace.EmutraceError, match="did you mean branch"):
         counted.calls("brnach")
-    with pytest.raises(emutrace.EmutraceError, match="on_batch takes a function"):
+    with pytest.raises(emutrace.EmutraceError, match="`on_batch` takes a function"):
         emutrace.run("true", on_batch=[])
 
 

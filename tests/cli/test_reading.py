@@ -37,7 +37,7 @@ def test_flat_report(invoke, fib):
     (entry,) = (each for each in report["functions"] if each["name"] == "fib")
     own = entry["self"]
     counts = {"calls": 1973, "self": own, "total": own}
-    assert entry == {"name": "fib", "module": "fib", "space": "user", **counts}
+    assert entry == {"name": "fib", "module": "fib", "space": "user", "aliases": [], **counts}
     head, row, rest = invoke("report", "-n", "1", "--sort", "total", fib)[1].splitlines()
     assert head.split() == ["self", "%", "total", "%", "calls", "function"]
     assert "100.0%" in row and row.endswith("_start  (fib)") and "-n 0 shows all" in rest

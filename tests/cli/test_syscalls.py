@@ -49,7 +49,8 @@ def test_names_and_errors_agree_with_qemu(build, capfd, guest):
     assert len(calls) == len(logged) > 15
     for call, (name, rest) in zip(calls, logged, strict=True):
         assert name in (call.name, "Unknown") or (name, call.name) == ("fstatat64", "newfstatat")
-        assert name == "Unknown" or bool(call.error) == ("errno=" in rest)
+        has_failed = "errno=" in rest and name != "set_robust_list"  # The plugin answers that one.
+        assert name == "Unknown" or bool(call.error) == has_failed
         if call.name == "openat":
             assert f'"{call.args["path"]}"' in rest
 

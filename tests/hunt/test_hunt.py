@@ -170,7 +170,7 @@ def test_a_panic_fails_every_seed_and_guest_text_stays_text():
 @pytest.mark.parametrize(
     ("options", "said"),
     [
-        (("--seeds", "9:1"), "FROM no more than TO"),
+        (("--seeds", "9:1"), "at least one seed"),
         (("--seeds", "many"), "not a range"),
         (("--jobs", "0"), "--jobs takes"),
         (("--junit", "missing/hunt.xml"), "cannot write"),

@@ -54,11 +54,12 @@ def _members(name, value):
     if inspect.isfunction(value):
         yield f"{name}()", _arguments(value)
     elif inspect.isclass(value):
-        assigned = re.findall(r"self\.(\w+)[^=\n]* = ", inspect.getsource(value))
-        members = {*vars(value), *typing.get_type_hints(value), *assigned} & _documented(name)
+        ours = (each for each in value.__mro__ if each.__module__.startswith("emutrace"))
+        assigned = re.findall(r"self\.(\w+)[^=\n]* = ", "".join(map(inspect.getsource, ours)))
+        members = {*dir(value), *typing.get_type_hints(value), *assigned} & _documented(name)
         yield name, members
         for key in members:
-            yield from _members(f"{name}.{key}", vars(value).get(key))
+            yield from _members(f"{name}.{key}", getattr(value, key, None))
 
 
 def _documented(name):

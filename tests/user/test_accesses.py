@@ -50,5 +50,5 @@ def test_new_qemu(build, trace, capfd, new_qemu):
 
 
 def test_they_must_have_been_recorded(build, trace):
-    with pytest.raises(emutrace.EmutraceError, match="record it with --mem"):
+    with pytest.raises(emutrace.EmutraceError, match="record it with `mem`"):
         next(trace(build("fib.c")).accesses())
