@@ -10,13 +10,12 @@ from emutrace.arch.base import (
     Effect,
     Exit,
     KernelQuirks,
-    StackWrite,
     SymbolQuirks,
     SystemAbi,
 )
 from emutrace.base.errors import EmutraceError
 
-__all__ = ["KERNEL_HALF", "Arch", "Effect", "Exit", "StackWrite", "SystemAbi"]
+__all__ = ["KERNEL_HALF", "Arch", "Effect", "Exit", "SystemAbi"]
 
 ALL = (x86_64.ARCH, aarch64.ARCH, riscv64.ARCH, arm.ARCH, i386.ARCH, s390x.ARCH)
 VM_ARCHES = tuple(arch for arch in ALL if arch.machine)

@@ -7,28 +7,25 @@ from emutrace.arch.base import (
     NO_EFFECT,
     AccessQuirks,
     Arch,
-    Crossing,
     DebianPackages,
     Effect,
     Exit,
     Grammar,
     InstructionSet,
     KernelQuirks,
-    Leaves,
     Narrow,
     NewerCode,
     Pattern,
     SavedRegisters,
-    StackWrite,
     Switches,
     SymbolQuirks,
     SyscallAbi,
-    SyscallNumber,
     SystemAbi,
     Transfers,
     signed,
     split,
 )
+from emutrace.base.c import Crossing, Leaves, StackWrite, SyscallNumber
 
 SP = 31
 VECTOR = 1 << 26

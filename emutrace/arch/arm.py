@@ -6,17 +6,15 @@ from emutrace.arch.base import (
     Exit,
     Grammar,
     InstructionSet,
-    Leaves,
     Pattern,
-    StackWrite,
     Switches,
     SymbolQuirks,
     SyscallAbi,
-    SyscallNumber,
     Transfers,
     signed,
     split,
 )
+from emutrace.base.c import Leaves, StackWrite, SyscallNumber
 
 SP, LR, PC = 13, 14, 15
 

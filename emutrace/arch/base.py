@@ -2,8 +2,10 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from enum import IntEnum, IntFlag
+from enum import IntEnum
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar
+
+from emutrace.base.c import Crossing, Leaves, StackWrite, SyscallNumber
 
 if TYPE_CHECKING:
     import numpy as np
@@ -34,17 +36,6 @@ class Effect(NamedTuple):
 
 
 NO_EFFECT = Effect()
-
-
-class StackWrite(IntEnum):
-    """How an instruction sets the stack pointer to a value that its bytes do not reveal."""
-
-    NONE = 0
-    ADJUST = 1  # From the stack or frame pointer, so it stays on this stack.
-    SWITCH = 2  # From anywhere else.
-    # A block with both of these counts as ADJUST.
-    CONSTANT = 4  # By a constant, unless it is skipped.
-    SKIPS = 8  # Not at all, but it may skip the next instructions.
 
 
 class Pattern(NamedTuple):
@@ -84,13 +75,6 @@ class InstructionSet(NamedTuple):
         return capstone.Cs(getattr(capstone, f"CS_ARCH_{family}"), mode)
 
 
-class SyscallNumber(IntEnum):
-    """Where a syscall instruction has its number."""
-
-    IN_REGISTER = 1
-    IN_SECOND_BYTE = 2  # Unless that is zero.
-
-
 class SyscallAbi(NamedTuple):
     """How a program makes a syscall. A register is its index among the general ones."""
 
@@ -102,24 +86,6 @@ class SyscallAbi(NamedTuple):
     ptrace_words: int  # In the general registers, as ptrace gives them.
     ptrace_stack_word: int
     unreported: tuple[str, ...] = ()  # QEMU handles these without telling plugins.
-
-
-class Trait(IntFlag):
-    """What else the plugin must know of an architecture."""
-
-    NONE = 0
-    X86_HANDLERS = 1  # Signal frames are x86's.
-    SEGMENTS = 2  # Threads find their storage through a table of descriptors.
-    NO_RESTORER = 4  # A signal's action has no such field.
-    CLONE_STACK_FIRST = 8  # It comes before clone's flags.
-    CODE_MODES = 16  # A machine's code segment chooses among its three instruction sets.
-
-
-class Crossing(IntEnum):
-    """How an instruction passes between a processor's modes."""
-
-    SYSCALL = 1
-    TRAP_RETURN = 2
 
 
 class SavedRegisters(NamedTuple):
@@ -194,13 +160,6 @@ class NewerCode(NamedTuple):
     section: str
     pattern: bytes  # A regular expression, in which a dot is any byte.
     alignment: int = 1  # Of the end of a match.
-
-
-class Leaves(IntEnum):
-    """How a block that switches stacks ends, unless by a direct jump or a branch."""
-
-    CALLS = 1
-    LEAPS = 2  # By a return, or a jump through a register.
 
 
 class Switches(NamedTuple):
@@ -281,7 +240,7 @@ class Arch:
     goroutine_register: int = 0  # Where Go keeps the running one, likewise.
     docker_variant: str = ""  # The one that a plain `docker pull` gets.
     multiarch: str | None = None  # Debian's folder for its files, if that is not the triplet.
-    traits: Trait = Trait.NONE
+    traits: int = 0  # Of c.Trait.
     mmap_is_indirect: bool = False  # Its arguments are in memory.
     aligns_pairs: bool = False  # A syscall's 64-bit argument starts at an even register.
     # A second instruction set has 2-byte instructions, and 4-byte ones that start this high.

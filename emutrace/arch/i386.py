@@ -1,15 +1,8 @@
 """32-bit x86."""
 
-from emutrace.arch.base import (
-    Arch,
-    Leaves,
-    Switches,
-    SymbolQuirks,
-    SyscallAbi,
-    SyscallNumber,
-    Trait,
-)
+from emutrace.arch.base import Arch, Switches, SymbolQuirks, SyscallAbi
 from emutrace.arch.x86_64 import RETPOLINE, SET_32, far_branches
+from emutrace.base.c import Leaves, SyscallNumber, Trait
 
 SYSCALL_ABI = SyscallAbi(
     instructions=((0xFFFFFFFF, 0x80CD, SyscallNumber.IN_REGISTER),),

@@ -6,28 +6,24 @@ from collections.abc import Iterator
 from emutrace.arch.base import (
     AccessQuirks,
     Arch,
-    Crossing,
     DebianPackages,
     Effect,
     Exit,
     Grammar,
     InstructionSet,
     KernelQuirks,
-    Leaves,
     NewerCode,
     Pattern,
     SavedRegisters,
-    StackWrite,
     Switches,
     SymbolQuirks,
     SyscallAbi,
-    SyscallNumber,
     SystemAbi,
-    Trait,
     Transfers,
     signed,
     split,
 )
+from emutrace.base.c import Crossing, Leaves, StackWrite, SyscallNumber, Trait
 
 RA, T0 = 1, 5  # The two link registers; t0 serves the save and restore millicode.
 

@@ -9,16 +9,13 @@ from emutrace.arch.base import (
     Exit,
     Grammar,
     InstructionSet,
-    Leaves,
     Pattern,
-    StackWrite,
     Switches,
     SymbolQuirks,
     SyscallAbi,
-    SyscallNumber,
-    Trait,
     signed,
 )
+from emutrace.base.c import Leaves, StackWrite, SyscallNumber, Trait
 
 LINK = 14
 

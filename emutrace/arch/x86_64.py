@@ -8,25 +8,21 @@ from emutrace.arch.base import (
     NO_EFFECT,
     AccessQuirks,
     Arch,
-    Crossing,
     DebianPackages,
     Effect,
     Exit,
     Grammar,
     InstructionSet,
     KernelQuirks,
-    Leaves,
     Narrow,
     Pattern,
     SavedRegisters,
-    StackWrite,
     Switches,
     SymbolQuirks,
     SyscallAbi,
-    SyscallNumber,
     SystemAbi,
-    Trait,
 )
+from emutrace.base.c import Crossing, Leaves, StackWrite, SyscallNumber, Trait
 
 LEGACY_PREFIXES = bytes([0x26, 0x2E, 0x36, 0x3E, 0x64, 0x65, 0x66, 0x67, 0xF0, 0xF2, 0xF3])
 PUSHES = {*range(0x50, 0x58), 0x68, 0x6A, 0x9C}

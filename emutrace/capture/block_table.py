@@ -111,7 +111,7 @@ class BlockTable:
 
         code = self._code
         if instruction_set > 1:
-            code.third_set.add(len(code.block_rows) // layout.BLOCK.itemsize)
+            code.third_set.add(code.block_count)
         code.block_rows += layout.PACK_BLOCK(
             address,
             region,

@@ -25,6 +25,5 @@ def export(job: Job) -> Exported:
 
 
 def _spell(place: FramePosition) -> str:
-    return LIKE_A_COUNT.sub("_", place.name.replace(";", ":")) + KERNEL_MARK * (
-        place.space == "kernel"
-    )
+    mark = KERNEL_MARK if place.space == "kernel" else ""
+    return LIKE_A_COUNT.sub("_", place.name.replace(";", ":")) + mark

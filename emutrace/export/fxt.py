@@ -10,14 +10,7 @@ from emutrace.export.lanes import Args, Edges, Lane, LaneWriter, shown
 from emutrace.export.timeline import Exported
 
 MAGIC = 0x0016547846040010
-METADATA, INITIALIZATION, STRING, THREAD, EVENT, KERNEL_OBJECT = (
-    0,
-    1,
-    2,
-    3,
-    4,
-    7,
-)  # Types of record.
+METADATA, INITIALIZATION, STRING, THREAD, EVENT, KERNEL_OBJECT = 0, 1, 2, 3, 4, 7  # Record types.
 INSTANT, COUNTER, BEGIN, END = range(4)  # Of event.
 INT64, DOUBLE, TEXT, KOID = 3, 5, 6, 8  # Of argument.
 PROCESS_OBJECT, THREAD_OBJECT = 1, 2

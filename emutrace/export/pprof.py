@@ -28,9 +28,7 @@ class _Profile:
     def __init__(self, modules: list[Module], command: list[str]) -> None:
         self._modules, self._programs = modules, [PurePath(each).name for each in command[:1]]
         self._strings = {"": 0}
-        self._places: dict[
-            FramePosition, int
-        ] = {}  # Each is one location, in one function, of this id.
+        self._places: dict[FramePosition, int] = {}  # Each is a location and a function of this id.
 
     def fields(self, tree: StackTree) -> Iterator[bytes]:
         for name in ("calls", "instructions"):

@@ -10,7 +10,9 @@ from enum import Enum
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple, TypeVar
 
+import numpy as np
 import zstandard
+from numpy.typing import NDArray
 
 from emutrace.base import limits
 from emutrace.base.errors import BadRecording
@@ -63,9 +65,12 @@ def pack(*parts: bytes) -> bytes:
     return b"".join(part(zstandard.compress(each, 3), len(each), 0) for each in parts)
 
 
-def first_parts(parts: Sequence[bytes], count: int) -> Sequence[bytes]:
-    shapes.require(len(parts) >= count)
-    return parts[:count]
+def tables(parts: Sequence[bytes], shape: type[T], *rows: Any) -> tuple[T, list[NDArray[Any]]]:
+    """Read a first part of JSON, and then an array for each of the dtypes in `rows`."""
+    shapes.require(len(parts) > len(rows))
+    pairs = list(zip(parts[1:], map(np.dtype, rows), strict=False))
+    shapes.require(all(len(raw) % row.itemsize == 0 for raw, row in pairs))
+    return shapes.parse(parts[0], shape), [np.frombuffer(*each) for each in pairs]
 
 
 def to_json(value: object) -> bytes:

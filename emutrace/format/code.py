@@ -1,7 +1,6 @@
 """The code that ran: its blocks and their bytes, and the functions and files that they are in."""
 
 import operator
-import struct
 from collections.abc import Iterable, Sequence, Sized
 from dataclasses import dataclass, field
 from enum import IntFlag
@@ -11,27 +10,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from emutrace import arch
+from emutrace.base import c
 from emutrace.format import chunks
 from emutrace.format.facts import ArchName
-from emutrace.format.shapes import parse, require
+from emutrace.format.shapes import require
 
-BLOCK = np.dtype(
-    [
-        ("address", "<u8"),
-        ("region", "<u4"),
-        ("stack_delta", "<i4"),
-        ("instructions", "<u2"),
-        ("size", "<u2"),
-        ("exit", "u1"),
-        ("flags", "u1"),
-        ("tail_instructions", "<u2"),
-        ("function", "<u4"),
-        ("tail_function", "<u4"),
-        ("code", "<u4"),
-        ("placement", "<u4"),
-    ]
-)
-BLOCK_ROW = struct.Struct("<QIiHHBBHIIII")
+BLOCK, BLOCK_ROW = c.Block.dtype, c.Block.packer()
 PACK_BLOCK = BLOCK_ROW.pack
 EXIT_SPLIT = 4
 MOST_INSTRUCTIONS = 512  # In a block.
@@ -132,14 +116,16 @@ class Code:
         )
         return Extent(*(len(table) for table in tables))
 
+    @property
+    def block_count(self) -> int:
+        return len(self.block_rows) // BLOCK.itemsize
+
     def blocks(self, first: int = 0, count: int = -1) -> NDArray[np.void]:
         return np.frombuffer(self.block_rows, BLOCK, count, first * BLOCK.itemsize).copy()
 
     def instruction_sets(self, blocks: NDArray[np.void], first: int = 0) -> NDArray[np.int64]:
         """Give the number of each one's, for the blocks from `first` on."""
-        sets: NDArray[np.int64] = (blocks["flags"] & int(BlockFlag.SECOND_SET) != 0).astype(
-            np.int64
-        )
+        sets = np.where(blocks["flags"] & int(BlockFlag.SECOND_SET), 1, 0)
         for each in np.flatnonzero(sets).tolist() if self.third_set else ():
             sets[each] += first + each in self.third_set
         return sets
@@ -148,11 +134,8 @@ class Code:
         """Give its address, its instructions' lengths, and their bytes."""
         row = BLOCK_ROW.unpack_from(self.block_rows, block_id * BLOCK.itemsize)
         address, _, _, count, size, *_, at, _ = row
-        return (
-            address,
-            bytes(self.pool[at : at + count]),
-            bytes(self.pool[at + count : at + count + size]),
-        )
+        raw = bytes(self.pool[at : at + count + size])
+        return address, raw[:count], raw[count:]
 
     def rename(self, renamings: Sequence[Renaming]) -> None:
         if not renamings:
@@ -205,19 +188,15 @@ class Code:
         return np.repeat(blocks["address"] - offsets[firsts], counts) + offsets, firsts
 
     def pack_since(self, known: Extent) -> bytes:
+        new_functions = range(known.functions, len(self.functions))
+        first_block = known.block_bytes // BLOCK.itemsize
         tables = {
             "modules": self.modules[known.modules :],
             "functions": self.functions[known.functions :],
             "placements": self.placements[known.placements :],
             "renamings": self.renamings[known.renamings :],
-            "aliases": {
-                each: self.aliases[each]
-                for each in range(known.functions, len(self.functions))
-                if each in self.aliases
-            },
-            "third_set": sorted(
-                n for n in self.third_set if n * BLOCK.itemsize >= known.block_bytes
-            ),
+            "aliases": {n: self.aliases[n] for n in new_functions if n in self.aliases},
+            "third_set": sorted(n for n in self.third_set if n >= first_block),
         }
         return chunks.pack(
             chunks.to_json(tables),
@@ -226,20 +205,18 @@ class Code:
         )
 
     def extend(self, parts: Sequence[bytes]) -> None:
-        text, blocks, pool = chunks.first_parts(parts, 3)
-        tables: _Tables = parse(text, _Tables)
+        tables, (blocks, pool) = chunks.tables(parts, _Tables, BLOCK, np.uint8)
         self.modules += tables.modules
         self.functions += tables.functions
         self.placements += tables.placements
         self.aliases |= tables.aliases
-        require(all(n * BLOCK.itemsize >= len(self.block_rows) for n in tables.third_set))
+        require(all(n >= self.block_count for n in tables.third_set))
         self.third_set.update(tables.third_set)
         for rows in (tables.functions, tables.placements):
             require(all(row.module < len(self.modules) for row in rows))
-        require(len(blocks) % BLOCK.itemsize == 0)
-        require(self._fits(np.frombuffer(blocks, BLOCK), np.frombuffer(pool, np.uint8)))
-        self.block_rows += blocks
-        self.pool += pool
+        require(self._fits(blocks, pool))
+        self.block_rows += parts[1]
+        self.pool += parts[2]
         require(all(map(self._can_rename, tables.renamings)))
         self.rename(tables.renamings)
 
@@ -255,11 +232,7 @@ class Code:
 
     def _can_rename(self, row: Renaming) -> bool:
         """It must stay code of its architecture."""
-        counts = (
-            len(self.block_rows) // BLOCK.itemsize,
-            len(self.functions),
-            len(self.placements),
-        )
+        counts = (self.block_count, len(self.functions), len(self.placements))
         if any(map(operator.ge, row, counts)):
             return False
         *_, old = BLOCK_ROW.unpack_from(self.block_rows, row.block * BLOCK.itemsize)
@@ -282,7 +255,7 @@ class Code:
         )
         if not is_sound.all():
             return False
-        sets = self.instruction_sets(blocks, len(self.block_rows) // BLOCK.itemsize)
+        sets = self.instruction_sets(blocks, self.block_count)
         later = np.column_stack([sets, blocks["placement"], blocks["function"]])[sets > 0]
         return all(
             number < len(arch.by_name(self.modules[module].arch).instruction_sets)

@@ -39,7 +39,6 @@ class CodeHistory:
 def histories_in(reader: RecordingReader) -> list[CodeHistory] | None:
     """None for a recording that was cut off, or is of a machine or of an older release."""
     histories: list[CodeHistory] | None = reader.last_json(ChunkKind.GENERATED, list[CodeHistory])
-    count = len(reader.code.blocks())
-    if any(max(each.blocks, default=0) >= count for each in histories or ()):
+    if any(max(each.blocks, default=0) >= reader.code.block_count for each in histories or ()):
         raise reader.file.damage(reader.file.of_kind(ChunkKind.GENERATED)[-1])
     return histories

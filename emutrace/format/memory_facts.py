@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from emutrace.format import chunks
-from emutrace.format.shapes import Word, parse, require
+from emutrace.format.shapes import Word, require
 from emutrace.format.shapes import within as within_bounds
 
 SAMPLE = np.dtype([("time", "<u8"), ("value", "<i8"), ("process_image", "<u4"), ("series", "<u4")])
@@ -45,12 +45,9 @@ class _Tables:
 
 @dataclass
 class MemoryFacts:
-    placements: set[tuple[int, int]] = field(
-        default_factory=set
-    )  # A process image, and code that it ran.
-    forks: dict[int, tuple[int, int]] = field(
-        default_factory=dict
-    )  # The parent's process image, and when.
+    # Pairs of a process image and code that it ran.
+    placements: set[tuple[int, int]] = field(default_factory=set)
+    forks: dict[int, tuple[int, int]] = field(default_factory=dict)  # The parent, and when.
     starts: dict[int, int] = field(default_factory=dict)  # When each process image was first seen.
     samples: Samples = field(default_factory=lambda: np.empty(0, SAMPLE))
     shared: list[SharedMapping] = field(default_factory=list)
@@ -66,10 +63,7 @@ class MemoryFacts:
 
     @classmethod
     def unpack(cls, parts: Sequence[bytes]) -> "MemoryFacts":
-        text, rows = chunks.first_parts(parts, 2)
-        tables: _Tables = parse(text, _Tables)
-        require(len(rows) % SAMPLE.itemsize == 0)
-        samples = np.frombuffer(rows, SAMPLE)
+        tables, (samples,) = chunks.tables(parts, _Tables, SAMPLE)
         samples = samples[samples["series"] < len(Series)]  # A later release may have more.
         shared = [SharedMapping(*each) for each in tables.shared]
         require(all(each.first + each.end - each.start < 2**63 for each in shared))
@@ -82,9 +76,8 @@ def thinned(samples: Samples, most: int) -> Samples:
     span = int(np.ptp(samples["time"])) if len(samples) else 0
     step = span // (4 * most) + 1
     while len(samples) > most and step <= 2 * span:
-        keys = np.stack(
-            [samples["process_image"], samples["series"], samples["time"] // np.uint64(step)]
-        )
+        steps = samples["time"] // np.uint64(step)
+        keys = np.stack([samples["process_image"], samples["series"], steps])
         samples = samples[np.append((keys[:, 1:] != keys[:, :-1]).any(axis=0), True)]
         step *= 2
     return samples

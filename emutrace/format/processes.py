@@ -102,13 +102,9 @@ class ProcessTable:
         return PurePosixPath(name).name if self.process_images[process_image].command else name
 
     def command(self, process_image: int) -> tuple[str, ...]:
-        pid = self.process_images[process_image].pid
-        return self.process_images[process_image].command or (
-            self.thread_names.get((process_image, pid), f"task {pid}"),
-        )
+        known = self.process_images[process_image]
+        return known.command or (self.thread_names.get((known.id, known.pid), f"task {known.pid}"),)
 
     def latest_process_images(self) -> dict[int, ProcessImage]:
         """Give the last program of each process."""
-        return _ProcessImages(
-            {process_image.process: process_image for process_image in self.process_images.values()}
-        )
+        return _ProcessImages({each.process: each for each in self.process_images.values()})

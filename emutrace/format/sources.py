@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from emutrace.format import chunks
-from emutrace.format.shapes import Word, parse, require
+from emutrace.format.shapes import Word, require
 
 LINES = range(2**31)  # Damaged DWARF may give any number.
 # Where a compiler has marked that a statement begins. `file` is among the strings. A line whose
@@ -96,16 +96,12 @@ class SourceTable(NamedTuple):
 
     @classmethod
     def unpack(cls, parts: Sequence[bytes]) -> "SourceTable":
-        text, steps, numbers = chunks.first_parts(parts, 3)
-        tables: _Tables = parse(text, _Tables)
-        require(len(steps) == 2 * len(numbers) and len(numbers) % 4 == 0)
-        starts, ids = np.cumsum(np.frombuffer(steps, "<u8")), np.frombuffer(numbers, "<u4")
+        padded = [*parts, b"", b""] if len(parts) >= 3 else parts  # Older ones lack the last two.
+        rows = ("<u8", "<u4", STATEMENT, ("<u8", 4))
+        tables, (steps, ids, marks, twins) = chunks.tables(padded, _Tables, *rows)
+        require(len(steps) == len(ids) and (marks["file"] < len(tables.strings)).all())
         require((ids < len(tables.chains)).all() and all(len(c) % 3 == 0 for c in tables.chains))
         triples = np.fromiter(itertools.chain(*tables.chains), np.uint32).reshape(-1, 3)
         require((triples < (len(tables.strings), len(tables.strings), LINES.stop)).all())
-        require(len(marks := b"".join(parts[3:4])) % STATEMENT.itemsize == 0)
-        marked = np.frombuffer(marks, STATEMENT)
-        require((marked["file"] < len(tables.strings)).all())
-        require(len(ranges := b"".join(parts[4:5])) % 32 == 0)
-        rest = tables.units, marked, np.frombuffer(ranges, "<u8").reshape(-1, 4)
-        return cls(tables.module, starts, ids, tables.chains, tables.strings, *rest)
+        rest = tables.chains, tables.strings, tables.units, marks, twins
+        return cls(tables.module, np.cumsum(steps), ids, *rest)

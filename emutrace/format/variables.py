@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from emutrace.format import chunks
-from emutrace.format.shapes import parse, require
+from emutrace.format.shapes import require
 
 
 @dataclass
@@ -43,8 +43,6 @@ class VariableTable(NamedTuple):
 
     @classmethod
     def unpack(cls, parts: Sequence[bytes]) -> "VariableTable":
-        text, steps, sizes = chunks.first_parts(parts, 3)
-        tables: _Tables = parse(text, _Tables)
-        require(len(steps) == len(sizes) == 8 * len(tables.names))
-        addresses = np.cumsum(np.frombuffer(steps, "<u8"))
-        return cls(tables.module, addresses, np.frombuffer(sizes, "<u8"), tables.names)
+        tables, (steps, sizes) = chunks.tables(parts, _Tables, "<u8", "<u8")
+        require(len(steps) == len(sizes) == len(tables.names))
+        return cls(tables.module, np.cumsum(steps), sizes, tables.names)

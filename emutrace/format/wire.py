@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from emutrace.base import c
 from emutrace.base.c import RecordKind
 
-FileStep, KernelState = c.FileStep, c.KernelState
 # What acting on a note raises if a guest has overwritten it.
 NONSENSE = (LookupError, ValueError, struct.error)
 

@@ -7,27 +7,10 @@ from emutrace.syscalls.capture import Capture, captures
 from emutrace.syscalls.tables import name, names
 
 # The calls by which a guest can send us a message: each looks for a file, and does nothing else.
-LOOK_UPS = (
-    "stat",
-    "stat64",
-    "newfstatat",
-    "fstatat64",
-    "statx",
-    "access",
-    "faccessat",
-    "faccessat2",
-)
+LOOK_UPS = {"stat", "stat64", "newfstatat", "fstatat64", "statx"}
+LOOK_UPS |= {"access", "faccessat", "faccessat2"}
 
-__all__ = [
-    "LOOK_UPS",
-    "Capture",
-    "Decoded",
-    "captures",
-    "decode",
-    "name",
-    "names",
-    "select",
-]
+__all__ = ["LOOK_UPS", "Capture", "Decoded", "captures", "decode", "name", "names", "select"]
 
 if TYPE_CHECKING:
     from emutrace.syscalls.decoding import Decoded, decode

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from emutrace.arch import Arch
-from emutrace.base.c import CaptureSize
+from emutrace.base.c import RESULT_RESTART, RESULT_SIGRETURN, CaptureSize
 from emutrace.syscalls.capture import Memory
 from emutrace.syscalls.needs import REGISTERS
 from emutrace.syscalls.pointers import Pointer, Reader
@@ -14,8 +14,6 @@ from emutrace.syscalls.strings import show
 from emutrace.syscalls.tables import as_made, names
 
 MAX_ERRNO = 4095
-RESTART = -512  # QEMU will run the call again, after a signal handler.
-SIGRETURN = -513  # QEMU has restored the registers, so there is no result.
 
 RAW = Signature(
     tuple(Parameter(f"arg{n}", n, parse_type("hex")) for n in range(REGISTERS)), parse_type("long")
@@ -58,8 +56,8 @@ class _Decoder:
         name = self.names.get(number, "")
         plan = (self.choosers.get(name) or self._chooser(name))(registers)
         name = name or str(number)
-        if result is None or result in (RESTART, SIGRETURN):
-            error = "ERESTARTSYS" if result == RESTART else None
+        if result is None or result in (RESULT_RESTART, RESULT_SIGRETURN):
+            error = "ERESTARTSYS" if result == RESULT_RESTART else None
             return Decoded(name, plan.arguments(registers, None, memory), None, error)
         if -MAX_ERRNO <= result < 0:
             error = self.errors.get(-result) or str(-result)

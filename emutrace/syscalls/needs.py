@@ -49,16 +49,11 @@ def for_syscall(catalog: Catalog, name: str) -> tuple[Capture, ...]:
 
 def for_parameter(catalog: Catalog, signature: Signature, pointer: Parameter) -> Iterator[Capture]:
     type_ = pointer.type
-    sizes = BUFFERS.get(type_.direction + type_.kind) or (
-        (CaptureSize.FIXED, _fixed(catalog, pointer)),
-    )
+    sizes = BUFFERS.get(type_.direction + type_.kind)
     for direction in type_.direction:
-        for size, limit in sizes:
-            length = (
-                signature.register(type_.detail)
-                if size in (CaptureSize.ARGUMENT, CaptureSize.IOVEC)
-                else 0
-            )
+        for size, limit in sizes or [(CaptureSize.FIXED, _fixed(catalog, pointer))]:
+            has_length = size in (CaptureSize.ARGUMENT, CaptureSize.IOVEC)
+            length = signature.register(type_.detail) if has_length else 0
             yield Capture(pointer.register, size, limit, length, direction == ">")
 
 

@@ -8,12 +8,12 @@ from itertools import count
 from emutrace.analysis.overview import build_overview
 from emutrace.analysis.recorded_run import Outcome, RecordedRun
 from emutrace.arch import Arch
+from emutrace.base import c
 from emutrace.base.errors import EmutraceError
 from emutrace.base.output import StrPath
 from emutrace.base.text import Remark
 from emutrace.capture.options import TraceOptions
 from emutrace.capture.session import RunResult, Session, write_ending
-from emutrace.format import wire
 from emutrace.format.chunks import ChunkWriter
 from emutrace.format.reader import RecordingReader
 from emutrace.provision.qemu.search import Qemu
@@ -71,7 +71,7 @@ class MachineTracer:
         if self._software.kernel and not naming.has_kernel and not naming.losses:
             losses.append(
                 "the given Linux kernel was never seen to run, so there is one track per vCPU"
-                if self.system.kernel.state == wire.KernelState.AWAITED or naming.has_given_up
+                if self.system.kernel.state == c.KernelState.AWAITED or naming.has_given_up
                 else "this QEMU lets no plugin read memory, so there is one track per vCPU: use "
                 "a distribution's QEMU, or 9.2 or later"
             )

@@ -8,7 +8,8 @@ import capstone
 import pytest
 
 from emutrace import arch
-from emutrace.arch import Exit, StackWrite
+from emutrace.arch import Exit
+from emutrace.base.c import StackWrite
 
 NUMBER = r"#?(-?(?:0x[0-9a-f]+|\d+))"
 CONDITION = "(?:eq|ne|hs|lo|mi|pl|vs|vc|hi|ls|ge|lt|gt|le)"

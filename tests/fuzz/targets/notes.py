@@ -11,9 +11,9 @@ from unittest import mock
 
 from emutrace import arch
 from emutrace.analysis.recorded_run import Outcome
+from emutrace.base.c import FileStep, RecordKind
 from emutrace.base.errors import BadRecording
 from emutrace.capture.session import Session
-from emutrace.format.wire import FileStep, RecordKind
 from emutrace.user import processes
 from emutrace.user.execs import Execs
 from emutrace.user.launcher import Launcher
