@@ -12,8 +12,8 @@ from hypothesis import settings
 import emutrace
 from emutrace import arch
 from emutrace.arch import VM_ARCHES
-from emutrace.provision.cache import qemu_tree
 from emutrace.provision.kernels import fetch_busybox, fetch_kernel
+from emutrace.provision.trees import qemu_tree
 from tests.support import CHECKOUT, PROGRAMS
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)

@@ -142,12 +142,3 @@ def cache_folder() -> Path:
     import platformdirs
 
     return platformdirs.user_cache_path("emutrace")
-
-
-def keep_if_possible(path: Path, data: bytes) -> None:
-    """For a cache. Readers see all of it or none, and a failure leaves nothing behind."""
-    with suppress(OSError, EmutraceError):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with Output(path) as output:
-            output.write(data)
-            output.publish()

@@ -2,13 +2,14 @@
 
 import re
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Set
 from pathlib import Path
 
 from emutrace.arch import Arch
+from emutrace.base import cache
 from emutrace.base.errors import EmutraceError
 from emutrace.base.text import printable
-from emutrace.provision import cache, publish, remedies
+from emutrace.provision import remedies, trees
 from emutrace.provision.debian import Unpacker
 from emutrace.provision.relocate import relocate
 
@@ -29,7 +30,7 @@ def to_stderr(step: str) -> None:
 
 def fetch_qemu(progress: Progress = to_stderr) -> Path:
     """Fetch the user-mode emulators of all architectures, and give the root of their tree."""
-    tree = cache.qemu_tree()
+    tree = trees.qemu_tree()
     _complete(tree, QEMU_SUITE, None, {"qemu-user"}, remedies.for_qemu(), progress)
     return tree
 
@@ -40,14 +41,33 @@ def fetch_sysroot(arch: Arch, packages: Iterable[str] = (), progress: Progress =
     for name in wanted:
         if not PACKAGE_NAME.fullmatch(name):
             raise EmutraceError(f"{name!r} is no Debian package name: give one such as sqlite3")
-    tree = cache.sysroot_tree(arch)
+    tree = trees.sysroot_tree(arch)
     _complete(tree, SYSROOT_SUITE, arch.debian, wanted, remedies.for_sysroot(arch), progress)
     return tree
 
 
-def fetch_once(tree: Path, fill: Filler, otherwise: remedies.Remedy, progress: Progress) -> None:
-    """Unless `tree` is there, have `fill` make it in a draft folder and name its packages."""
-    _fetch(tree, lambda: bool(cache.packages_in(tree)), fill, otherwise, progress)
+def fetch_once(
+    tree: Path,
+    fill: Filler,
+    otherwise: remedies.Remedy,
+    progress: Progress,
+    wanted: Set[str] = frozenset(),
+) -> None:
+    """Unless `tree` is there with the wanted packages, have `fill` make it in a draft folder and
+    name its packages."""
+
+    def is_complete() -> bool:
+        return bool(held := trees.packages_in(tree)) and wanted <= held
+
+    def make(draft: Path, scratch: Path, lock: int) -> None:
+        packages = fill(Unpacker(scratch, progress, lock), draft)
+        (draft / trees.MANIFEST).write_text("".join(f"{name}\n" for name in packages))
+
+    if not is_complete() and not remedies.can_fetch():
+        raise EmutraceError(f"this host can't fetch: {otherwise.advice}")
+    cache.make_tree(
+        tree, is_complete, make, lambda: progress(f"waiting for another fetch of {tree}")
+    )
 
 
 def _complete(
@@ -59,29 +79,10 @@ def _complete(
     progress: Progress,
 ) -> None:
     def fill(unpacker: Unpacker, draft: Path) -> list[str]:
-        packages = sorted(wanted | cache.packages_in(tree))
+        packages = sorted(wanted | trees.packages_in(tree))
         progress(f"fetching {', '.join(packages)} for {arch or 'this host'} from Debian {suite}")
         unpacker.unpack(suite, arch, packages, draft)
         relocate(draft)
         return packages
 
-    _fetch(tree, lambda: wanted <= cache.packages_in(tree), fill, otherwise, progress)
-
-
-def _fetch(
-    tree: Path,
-    is_complete: Callable[[], bool],
-    fill: Filler,
-    otherwise: remedies.Remedy,
-    progress: Progress,
-) -> None:
-    if is_complete():
-        return
-    if not remedies.can_fetch():
-        raise EmutraceError(f"this host can't fetch: {otherwise.advice}")
-    with publish.locked(tree, lambda: progress(f"waiting for another fetch of {tree}")) as lock:
-        if is_complete():
-            return
-        with publish.replacing(tree) as (draft, scratch):
-            packages = fill(Unpacker(scratch, progress, lock), draft)
-            (draft / cache.MANIFEST).write_text("".join(f"{name}\n" for name in packages))
+    fetch_once(tree, fill, otherwise, progress, wanted)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from emutrace.arch import Arch, machine_of, require_vm_arch
 from emutrace.base.errors import EmutraceError
-from emutrace.provision import cache, remedies
+from emutrace.provision import remedies, trees
 from emutrace.provision.debian import SUITES, Archive, Unpacker, require_suite
 from emutrace.provision.fetch import Progress, fetch_once, to_stderr
 
@@ -37,7 +37,7 @@ def fetch_kernel(arch: Arch, suite: str = DEFAULT_SUITE, progress: Progress = to
         _keep_kernel(unpacked, draft)
         return parts
 
-    tree = cache.kernel_tree(arch, suite)
+    tree = trees.kernel_tree(arch, suite)
     fetch_once(tree, fill, remedies.for_kernel(arch), progress)
     return _present(fetched_kernel(arch, suite), tree)
 
@@ -53,17 +53,17 @@ def fetch_busybox(arch: Arch, progress: Progress = to_stderr) -> Path:
         _find(unpacked, "usr/bin/busybox", "bin/busybox").rename(draft / "busybox")
         return [BUSYBOX_PACKAGE]
 
-    tree = cache.busybox_tree(require_vm_arch(arch))
+    tree = trees.busybox_tree(require_vm_arch(arch))
     fetch_once(tree, fill, remedies.for_kernel(arch), progress)
     return _present(fetched_busybox(arch), tree)
 
 
 def fetched_kernel(arch: Arch, suite: str = DEFAULT_SUITE) -> Path | None:
-    return next((cache.kernel_tree(arch, suite) / "boot").glob("vmlinu[xz]-*"), None)
+    return next((trees.kernel_tree(arch, suite) / "boot").glob("vmlinu[xz]-*"), None)
 
 
 def fetched_busybox(arch: Arch) -> Path | None:
-    path = cache.busybox_tree(arch) / "busybox"
+    path = trees.busybox_tree(arch) / "busybox"
     return path if path.is_file() else None
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from emutrace.arch import Arch
 from emutrace.base.errors import EmutraceError, ProgramNotFound
-from emutrace.provision import cache, remedies
+from emutrace.provision import remedies, trees
 from emutrace.provision.program import Program
 from emutrace.symbols.elf import is_elf_for
 
@@ -69,7 +69,7 @@ def default_root(arch: Arch) -> Path | None:
 def _candidates(arch: Arch, has_loader: Callable[[Path], bool]) -> Iterator[Path]:
     if on_host := has_loader(HOST):
         yield HOST
-    if has_loader(fetched := cache.sysroot_tree(arch)):
+    if has_loader(fetched := trees.sysroot_tree(arch)):
         yield fetched
     # A toolchain's loader reads the host's ld.so.cache, which would hand it the host's libc.
     if not on_host:

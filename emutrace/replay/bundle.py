@@ -15,10 +15,9 @@ from typing import IO
 
 import zstandard
 
-from emutrace.base import limits
+from emutrace.base import cache, limits
 from emutrace.base.errors import EmutraceError
 from emutrace.base.output import Output
-from emutrace.provision import cache
 from emutrace.provision.qemu.system import firmware_file
 from emutrace.replay.manifest import BadBundle, Expected, Manifest, parse_manifest
 from emutrace.vm.emulator import scratch_file

@@ -9,8 +9,8 @@ from typing import Protocol
 
 import numpy as np
 
+from emutrace.base.cache import Memos
 from emutrace.base.intervals import NO_LIMIT, IntervalMap, interval_at
-from emutrace.symbols.cache import Cache
 from emutrace.symbols.call_targets import piece_starts
 from emutrace.symbols.debug_files import mini_debug_info, shared_debug_file, split_debug_file
 from emutrace.symbols.dwarf.reader import DwarfReader
@@ -155,12 +155,12 @@ class Image:
         return [found[place] for place in places.tolist()]
 
     @property
-    def source_cache(self) -> Cache:
+    def source_cache(self) -> Memos:
         """A place for what follows from `sources`. It keeps nothing once the file is rewritten."""
         with suppress(*DAMAGE):
             if (reader := self._dwarf_reader()) and self._elf.read(0, 1):
                 return reader.cache
-        return Cache(None)
+        return Memos(None)
 
     def variables(self) -> Iterator[Variable]:
         for elf in filter(None, (self._elf, self._debug_file)):

@@ -1,18 +1,15 @@
 """Boots a guest as far as init's handshake, and keeps that moment for every later run."""
 
-import functools
 import mmap
-import os
-import tempfile
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from pathlib import Path
 from typing import IO
 
+from emutrace.base import cache
 from emutrace.base.errors import EmutraceError
 from emutrace.base.output import Output
 from emutrace.base.text import Remark
 from emutrace.capture.drain import Drain
-from emutrace.provision import cache, publish
 from emutrace.vm.emulator import path_to
 from emutrace.vm.guest import HANDSHAKE, Guest, written
 from emutrace.vm.start_up import StartUp
@@ -45,39 +42,21 @@ def restore_options(guest: Guest, snapshot: IO[bytes]) -> tuple[str, ...]:
 def open_snapshot(
     guest: Guest, resources: ExitStack, timeout: float | None, remark: Remark
 ) -> IO[bytes]:
-    path = _place_of(guest)
-    with ExitStack() as making:
-        if not os.access(path, os.R_OK):
-            try:
-                making.enter_context(publish.locked(path, lambda: None))
-            except EmutraceError:  # A cache that is read-only, or another's, only costs time.
-                path = Path(_stand_in_cache().name, path.name)
-                making.enter_context(publish.locked(path, lambda: None))
-        if not path.exists():
-            remark("booting the guest; later runs will start from a snapshot")
-            with Output(path) as output:
-                _boot_and_save(guest, output, timeout)
-                _mark_as_running(Path(output.handle))
-                output.publish()
-            cache.forget_the_oldest(path.parent, KEPT_SNAPSHOTS)
-    cache.mark_used(path)
+    def write(output: Output) -> None:
+        remark("booting the guest; later runs will start from a snapshot")
+        _boot_and_save(guest, output, timeout)
+        _mark_as_running(Path(output.handle))
+
+    path = cache.make_file(_place_of(guest), write, KEPT_SNAPSHOTS)
     return resources.enter_context(path.open("rb"))
 
 
 def forget_snapshot(guest: Guest) -> None:
-    with suppress(OSError):
-        (path := _place_of(guest)).unlink()
-        path.with_name(f".{path.name}-lock").unlink()
+    cache.forget(_place_of(guest))
 
 
 def _place_of(guest: Guest) -> Path:
     return cache.private_folder("snapshots") / guest.snapshot_key
-
-
-@functools.cache
-def _stand_in_cache() -> "tempfile.TemporaryDirectory[str]":
-    """It lasts as long as we do."""
-    return tempfile.TemporaryDirectory(prefix="emutrace-")
 
 
 def _boot_and_save(guest: Guest, output: Output, patience: float | None) -> None:

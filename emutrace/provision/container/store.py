@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import IO
 
 from emutrace.arch import Arch
+from emutrace.base import cache
 from emutrace.base.output import cache_folder
-from emutrace.provision import publish
 from emutrace.provision.container.archive import Archive
 from emutrace.provision.container.image import ContainerImage
 from emutrace.provision.container.manifests import choose_manifest
@@ -26,11 +26,12 @@ def images_folder() -> Path:
 def add(archive: Archive, arch: Arch | None, progress: Progress) -> ContainerImage:
     manifest = choose_manifest(archive, arch)
     tree = _tree(manifest.config.digest)
-    if not tree.exists():
-        with publish.locked(tree, lambda: progress("waiting for another run to unpack the image")):
-            if not tree.exists():
-                with publish.replacing(tree) as (draft, scratch):
-                    unpack(archive, manifest, draft, scratch, progress)
+    cache.make_tree(
+        tree,
+        tree.exists,
+        lambda draft, scratch, _: unpack(archive, manifest, draft, scratch, progress),
+        lambda: progress("waiting for another run to unpack the image"),
+    )
     return ContainerImage(tree)
 
 

@@ -8,9 +8,9 @@ from functools import cached_property
 from pathlib import Path
 
 from emutrace.arch import Arch
+from emutrace.base import cache
 from emutrace.base.compression import decompressed, room_for
 from emutrace.base.errors import EmutraceError
-from emutrace.provision import cache
 from emutrace.symbols.elf import Elf
 
 SUFFIXES = (".ko", ".ko.xz", ".ko.zst", ".ko.gz")

@@ -11,8 +11,9 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from emutrace.arch import Arch
+from emutrace.base import cache
 from emutrace.base.errors import EmutraceError
-from emutrace.provision import cache, publish
+from emutrace.provision import trees
 from emutrace.provision.debian import Unpacker
 from emutrace.provision.fetch import Progress, to_stderr
 from emutrace.provision.qemu.build_tools import provide_tools
@@ -51,31 +52,26 @@ def build_qemu(
     """Build the emulators that the cache lacks, or from `source` all of these. Others stay."""
 
     def wanted() -> list[Arch]:
-        return [each for each in dict.fromkeys(architectures) if source or _is_missing(each)]
+        return [a for a in dict.fromkeys(architectures) if source or not built_qemu(a).exists()]
 
-    if not wanted():
-        return
-    tree = cache.built_qemu_tree()
-    with publish.locked(tree, lambda: progress(f"waiting for another build of {tree}")) as lock:
-        targets = [arch.qemu for arch in wanted()]
-        if not targets:
-            return
-        with publish.replacing(tree) as (draft, scratch), _plainly_named(scratch) as folder:
-            for part in ("bin", "lib"):
-                (draft / part).mkdir()
+    def fill(draft: Path, scratch: Path, lock: int) -> None:
+        for part in ("bin", "lib"):
+            (draft / part).mkdir()
+        with _plainly_named(scratch) as folder:
             unpacker = Unpacker(folder, progress, lock)
             build = _Build(unpacker, provide_tools(unpacker, draft / "lib"))
             build.unpack(source or get_source(unpacker))
-            for emulator in build.make(targets):
+            for emulator in build.make([arch.qemu for arch in wanted()]):
                 _check(Path(shutil.move(emulator, draft / "bin")))
-            for earlier in tree.glob("*/*"):
-                kept = draft / earlier.relative_to(tree)
-                if not os.path.lexists(kept):
-                    os.link(earlier, kept, follow_symlinks=False)
+        for earlier in tree.glob("*/*"):
+            kept = draft / earlier.relative_to(tree)
+            if not os.path.lexists(kept):
+                os.link(earlier, kept, follow_symlinks=False)
 
-
-def _is_missing(arch: Arch) -> bool:
-    return not built_qemu(arch).exists()
+    tree = trees.built_qemu_tree()
+    cache.make_tree(
+        tree, lambda: not wanted(), fill, lambda: progress(f"waiting for another build of {tree}")
+    )
 
 
 @contextmanager

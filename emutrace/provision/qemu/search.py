@@ -1,22 +1,24 @@
 """Asking a QEMU to load the plugin, and finding a user-mode one that can. Most can't."""
 
+import json
 import os
 import re
 import shutil
 import subprocess
+import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
 from emutrace.arch import Arch
-from emutrace.base import native
+from emutrace.base import cache, native
 from emutrace.base.errors import EmutraceError
 from emutrace.base.text import from_guest
-from emutrace.provision import cache, remedies
-from emutrace.provision.qemu.probe_cache import ProbeCache, ProbeResult
-from emutrace.symbols.elf import DamagedElf, linkage_of
+from emutrace.provision import remedies, trees
+from emutrace.symbols.elf import MAGIC, DamagedElf, linkage_of
 
 READY = "emutrace plugin ready"
 PATIENCE_SECONDS = 20
@@ -138,12 +140,12 @@ def find_qemu(arch: Arch, explicit: Path | None = None) -> Qemu:
 
 def fetched_qemu(arch: Arch) -> Path:
     """Say where `emutrace fetch qemu` puts the emulator."""
-    return cache.qemu_tree() / "usr/bin" / f"qemu-{arch.qemu}"
+    return trees.qemu_tree() / "usr/bin" / f"qemu-{arch.qemu}"
 
 
 def built_qemu(arch: Arch) -> Path:
     """Say where `emutrace fetch qemu --build` puts the emulator."""
-    return cache.built_qemu_tree() / "bin" / f"qemu-{arch.qemu}"
+    return trees.built_qemu_tree() / "bin" / f"qemu-{arch.qemu}"
 
 
 def probe(path: Path) -> Qemu:
@@ -153,18 +155,23 @@ def probe(path: Path) -> Qemu:
 
 def probe_once(path: Path, ways: Sequence[Qemu], arguments: Sequence[str]) -> Qemu:
     """Give the way to start an emulator that loaded the plugin, now or in an earlier run."""
-    memory = ProbeCache(path, arguments)
-    outcome = memory.recall()
-    if outcome is None:
-        try:
+    memos, identity = cache.Memos("probes"), b""
+    name = f"{zlib.crc32(os.fsencode(f'{path} {native.PLUGIN} {arguments}')):08x}"
+    with suppress(OSError), path.open("rb") as file:
+        if file.read(len(MAGIC)) == MAGIC:  # A wrapper script may start another emulator tomorrow.
+            identity = os.fsencode(cache.file_identity(path) + cache.file_identity(native.PLUGIN))
+    if identity and (memo := memos.load(name)) and memo[0] == identity:
+        way, api, banner = json.loads(memo[1])
+    else:
+        way = api = banner = None
+        with suppress(NoPluginSupport):
             qemu = _first_to_load(ways, arguments)
-            outcome = ProbeResult(ways.index(replace(qemu, api=None)), qemu.api, qemu.banner)
-        except NoPluginSupport:
-            outcome = ProbeResult(way=None)
-        memory.remember(outcome)
-    if outcome.way is None:
+            way, api, banner = ways.index(replace(qemu, api=None)), qemu.api, qemu.banner
+        if identity:
+            memos.store(name, [identity, json.dumps([way, api, banner]).encode()])
+    if way is None:
         raise NoPluginSupport(path)
-    return replace(ways[outcome.way], api=outcome.api, known_banner=outcome.banner)
+    return replace(ways[int(way)], api=api, known_banner=banner)
 
 
 class Search(NamedTuple):
@@ -230,7 +237,7 @@ def _first_to_load(ways: Sequence[Qemu], arguments: Sequence[str]) -> Qemu:
 
 def fetched_tree_of(path: Path) -> Path | None:
     tree = path.parent.parent.parent
-    return tree if os.access(tree / cache.MANIFEST, os.F_OK) else None
+    return tree if os.access(tree / trees.MANIFEST, os.F_OK) else None
 
 
 def commands_for(path: Path) -> list[tuple[str, ...]]:

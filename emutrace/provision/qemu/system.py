@@ -7,7 +7,7 @@ from pathlib import Path
 
 from emutrace.arch import ALL, Arch, names_of, require_vm_arch
 from emutrace.base.text import from_guest
-from emutrace.provision import cache, remedies
+from emutrace.provision import remedies, trees
 from emutrace.provision.debian import SUITES
 from emutrace.provision.qemu.search import (
     NoPluginSupport,
@@ -48,7 +48,7 @@ def find_system_qemu(arch: Arch, explicit: Path | None = None) -> Qemu:
 
 def fetched_system_qemu(arch: Arch, suite: str = DEFAULT_SUITE) -> Path:
     """Say where `emutrace fetch qemu --system` puts the emulator."""
-    return cache.system_qemu_tree(suite) / "usr/bin" / f"qemu-system-{arch.qemu}"
+    return trees.system_qemu_tree(suite) / "usr/bin" / f"qemu-system-{arch.qemu}"
 
 
 def probe_system(path: Path | str) -> Qemu:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from emutrace.arch import VM_ARCHES, machine_of
 from emutrace.base.errors import EmutraceError
-from emutrace.provision import cache, remedies
+from emutrace.provision import remedies, trees
 from emutrace.provision.debian import Archive, Unpacker, require_suite
 from emutrace.provision.fetch import Progress, fetch_once, to_stderr
 from emutrace.provision.relocate import relocate
@@ -43,7 +43,7 @@ def fetch_system_qemu(suite: str = DEFAULT_SUITE, progress: Progress = to_stderr
         _keep_firmware(unpacked, draft)
         return emulators
 
-    tree = cache.system_qemu_tree(suite)
+    tree = trees.system_qemu_tree(suite)
     fetch_once(tree, fill, remedies.for_system_qemu(), progress)
     return tree
 

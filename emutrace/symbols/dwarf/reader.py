@@ -6,8 +6,8 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
+from emutrace.base.cache import Memos
 from emutrace.base.intervals import NO_LIMIT, IntervalMap
-from emutrace.symbols.cache import Cache
 from emutrace.symbols.dwarf.compilers import compiler_of
 from emutrace.symbols.dwarf.positions import Intervals, Positions
 from emutrace.symbols.dwarf.ranges import unit_ranges
@@ -16,14 +16,16 @@ from emutrace.symbols.dwarf.units import DebugInfo
 from emutrace.symbols.elf import Elf
 from emutrace.symbols.model import DAMAGE, CompiledUnit, Source
 
+CACHE = "sources-5"  # Count up when the contents change.
+
 
 class DwarfReader:
     def __init__(self, elf: Elf, shared: Elf | None) -> None:
         self._info = DebugInfo(elf, DebugInfo(shared) if shared else None)
         self._code = IntervalMap((part.start, part.stop, True) for part in elf.code)
         # A build id may be fixed, and outlasts `debugedit`. Hashing would take longer than reading.
-        key = f"{elf.build_id}-{elf.identity}-{shared.identity if shared else ''}"
-        self.cache = Cache(key if elf.build_id and elf.identity else None)
+        key = f"{CACHE}/{elf.build_id}-{elf.identity}-{shared.identity if shared else ''}"
+        self.cache = Memos(key if elf.build_id and elf.identity else None)
 
     def sources(
         self, addresses: NDArray[np.uint64]

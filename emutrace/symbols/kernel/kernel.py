@@ -1,5 +1,6 @@
 """One Linux kernel: its names, its types, and a file that boots it."""
 
+import hashlib
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, suppress
 from functools import cached_property
@@ -8,26 +9,29 @@ from mmap import ACCESS_READ, mmap
 from pathlib import Path
 
 from emutrace.arch import kernel_quirks
+from emutrace.base.cache import Memos
 from emutrace.base.errors import EmutraceError
 from emutrace.base.text import from_guest
 from emutrace.symbols.image import Image
 from emutrace.symbols.kernel.functions import FunctionTable, is_inner
 from emutrace.symbols.kernel.layouts import LayoutTable
 from emutrace.symbols.kernel.slide import SlideFinder
-from emutrace.symbols.kernel.store import KernelStore
 from emutrace.symbols.kernel.survey import Facts, Survey, survey, unreadable
 from emutrace.symbols.kernel.symbols import NameIndex
 from emutrace.symbols.model import Function, Source
+from emutrace.symbols.open_file import identity_of
 from emutrace.symbols.variables import Variable
+
+CACHE = "kernel-tables-5"  # Count up when the contents change.
 
 
 class Kernel:
     """Addresses are link-time addresses. Each table is read from the cache when first needed."""
 
-    def __init__(self, image: Path, vmlinux: Path | None, store: KernelStore) -> None:
-        self._image, self._vmlinux, self._store = image, vmlinux, store
+    def __init__(self, image: Path, vmlinux: Path | None, memos: Memos) -> None:
+        self._image, self._vmlinux, self._memos = image, vmlinux, memos
         self._open_files = ExitStack()
-        self._open_files.callback(store.close)
+        self._open_files.callback(memos.close)
         packed, self._vdso = self._table("facts")
         self._facts = facts = Facts.unpack(packed)
         self.machine = facts.machine  # ELF's e_machine.
@@ -42,11 +46,13 @@ class Kernel:
     @classmethod
     def open(cls, image: Path, vmlinux: Path | None = None) -> "Kernel":
         """A kernel that lacks symbols or types opens all the same, and has fewer answers."""
-        try:
-            store = KernelStore([image, vmlinux] if vmlinux else [image])
+        sources = [image, vmlinux] if vmlinux else [image]
+        try:  # A file is known by its status: hashing it would take longer than all the rest.
+            versions = "-".join(identity_of(each.stat()) for each in sources)
         except OSError as error:
             raise unreadable(Path(error.filename), error) from None
-        return cls(image, vmlinux, store)
+        places = hashlib.sha256(repr([each.resolve() for each in sources]).encode()).hexdigest()
+        return cls(image, vmlinux, Memos(f"{CACHE}/{places[:20]}/{versions}"))
 
     def bootable(self) -> Path:
         """A file for the -kernel of any QEMU. A copy may last only until close."""
@@ -56,7 +62,7 @@ class Kernel:
                 "give arch/x86/boot/bzImage as the kernel, and this file as --vmlinux"
             )
         if size := self._facts.boot_copy_size:
-            return self._store.file("Image", size, lambda: self._survey.boot_copy)
+            return self._memos.file("Image", size, lambda: self._survey.boot_copy)
         return self._image
 
     def address_of(self, name: str) -> int | None:
@@ -111,7 +117,7 @@ class Kernel:
         """The native 64-bit vDSO as an ELF file, which may last only until close."""
         if not self._vdso:
             return None
-        return self._store.file("linux-vdso.so.1", len(self._vdso), lambda: self._vdso)
+        return self._memos.file("linux-vdso.so.1", len(self._vdso), lambda: self._vdso)
 
     def close(self) -> None:
         self._open_files.close()
@@ -124,16 +130,16 @@ class Kernel:
         return (Source(function.name, levels[0].file, levels[0].line), *levels[1:])
 
     def _table(self, name: str) -> list[bytes]:
-        return self._store.load(name) or self._survey.tables[name]
+        return self._memos.load(name) or self._survey.tables[name]
 
     @cached_property
     def _survey(self) -> Survey:
         found = survey(self._image, self._vmlinux)
-        self._store.forget_earlier_builds()
+        self._memos.forget_siblings()  # Or rebuilding a kernel all day would fill the disk.
         for name, parts in found.tables.items():
-            self._store.store(name, parts)
+            self._memos.store(name, parts)
         with suppress(EmutraceError):
-            self._store.file("code", len(found.code), lambda: found.code)
+            self._memos.file("code", len(found.code), lambda: found.code)
         return found
 
     @cached_property
@@ -157,7 +163,7 @@ class Kernel:
         if not size:
             return b""
         try:
-            with self._store.file("code", size, lambda: self._survey.code).open("rb") as file:
+            with self._memos.file("code", size, lambda: self._survey.code).open("rb") as file:
                 return self._open_files.enter_context(mmap(file.fileno(), 0, access=ACCESS_READ))
         except (EmutraceError, OSError):
             return self._survey.code

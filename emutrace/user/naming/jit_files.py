@@ -10,9 +10,9 @@ from io import FileIO
 from pathlib import Path
 
 from emutrace.analysis.names.jit_names import AT_THE_END, Announced
+from emutrace.base.intervals import IntervalMap
 from emutrace.symbols.open_file import open_regular
 from emutrace.symbols.perf_map import JitDump, JitFunction, PerfMap
-from emutrace.user.naming.address_space import AddressSpace
 
 OVERLAP = 256  # What is read twice, to see that a file has only grown.
 SECOND = 10**9
@@ -73,7 +73,7 @@ class JitFiles:
 
     def __init__(self, on_host: Callable[[str], Path]) -> None:
         self._on_host = on_host
-        self.latest = AddressSpace[JitFunction]()
+        self.latest = IntervalMap[JitFunction]()
         self._map, self._dumps = _Followed(PerfMap), dict[int, _Followed]()
         self._announced: list[Announced] = []
         self._ahead = deque[JitFunction]()  # We have read them sooner than we get to their time.
@@ -81,7 +81,7 @@ class JitFiles:
         self._opened_ns = 2**64  # The first dump. A record may have been stamped a little before.
 
     def inherit(self, parent: "JitFiles") -> None:
-        self.latest = AddressSpace(parent.latest)
+        self.latest = parent.latest.copy()
 
     @property
     def has_map(self) -> bool:

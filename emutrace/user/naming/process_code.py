@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, NamedTuple
 from emutrace.arch import Arch
 from emutrace.base import c
 from emutrace.base.c import RecordKind
+from emutrace.base.intervals import IntervalMap
 from emutrace.capture.block_table import BlockTable, Translation
 from emutrace.capture.drain import Drain
 from emutrace.capture.modules import Modules, OpenModule
 from emutrace.format.generated import CodeHistory
 from emutrace.format.processes import ProcessTable
-from emutrace.user.naming.address_space import AddressSpace
 from emutrace.user.naming.held_files import HeldFile, HeldFiles, Mapping
 from emutrace.user.naming.mapped_modules import MappedModules, Part
 
@@ -77,13 +77,13 @@ class ProcessCode:
         self.ids = array("I")  # The recording's, by the plugin's.
         self.history = CodeHistory(process_image, 0)
         self._ancestors: list[CodeHistory] = []
-        self._space = AddressSpace[Mapping]()
+        self._space = IntervalMap[Mapping]()
         self._recent: _Plain | None = None
         self._generated: GeneratedCode | None = None
 
     def fork(self, process_image: int) -> "ProcessCode":
         child = ProcessCode(self._shared, self._arch, self._sysroot, process_image)
-        child.ids, child._space = self.ids[:], AddressSpace(self._space)
+        child.ids, child._space = self.ids[:], self._space.copy()
         child.history = CodeHistory(
             process_image, 0, self.history.process_image, self._shared.block_table.block_count
         )
@@ -94,7 +94,7 @@ class ProcessCode:
 
     @property
     def files(self) -> Iterable[HeldFile]:
-        return (each.file for each in self._space)
+        return (each.file for _, _, each in self._space.within())
 
     def on_block(self, block: Translation) -> None:
         address, count, _, raw = block
@@ -131,10 +131,9 @@ class ProcessCode:
             self._generated.close()
 
     def _plain_at(self, address: int) -> _Plain | None:
-        found = self._space.range_at(address)
-        if not found or (self._generated and self._generated.page_at(address)):
+        start, end, mapping = self._space.around(address)
+        if not mapping or (self._generated and self._generated.page_at(address)):
             return None
-        start, end, mapping = found
         part = self._part_at(mapping.file, address - mapping.base)
         base = mapping.base + part.origin
         addresses = range(max(start, base), min(end, mapping.base + part.end))

@@ -3,10 +3,8 @@
 So names need nothing of the kernel's memory management, and hold across fork, exec and mmap.
 """
 
-import io
 import zlib
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from emutrace.base.output import keep_if_possible
+from emutrace.base.cache import Memos
 from emutrace.symbols.elf import Elf
 
 PAGE = 4096
@@ -48,18 +46,20 @@ class FileSet:
 
     @cached_property
     def _rows(self) -> NDArray[Any]:
-        with suppress(OSError, ValueError, EOFError):
-            if self._index and (rows := np.load(self._index))["file"].max() < len(self._files):
-                return np.asarray(rows)
+        memos, name = (
+            Memos("pages" if self._index else None),
+            self._index.name if self._index else "",
+        )
+        rows = np.frombuffer((memos.load(name) or [b""])[0], ROW)
+        if len(rows) and rows["file"].max() < len(self._files):
+            return rows
         found = (
             (zlib.crc32(content), number, place.offset)
             for number, path in enumerate(self._files)
             for place, content in _code_pages(path)
         )
         rows = np.fromiter(found, ROW)
-        if self._index:
-            np.save(packed := io.BytesIO(), rows)
-            keep_if_possible(self._index, packed.getvalue())
+        memos.store(name, [rows.tobytes()])
         return rows
 
 

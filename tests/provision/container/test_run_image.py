@@ -13,10 +13,10 @@ import pytest
 
 import emutrace
 from emutrace.arch import by_name
-from emutrace.provision.cache import MANIFEST
 from emutrace.provision.container import open_image
 from emutrace.provision.fetch import fetch_sysroot
 from emutrace.provision.qemu.search import fetched_tree_of, find_qemu
+from emutrace.provision.trees import MANIFEST
 from emutrace.symbols.elf import linkage_of
 from emutrace.user.launchers import open_launcher
 from emutrace.user.options import Launch, RunOptions
