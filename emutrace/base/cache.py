@@ -20,7 +20,15 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from emutrace.base.errors import EmutraceError
-from emutrace.base.output import Output, cache_folder
+from emutrace.base.output import Output
+
+
+def cache_folder() -> Path:
+    if chosen := os.environ.get("EMUTRACE_CACHE"):
+        return Path(chosen).absolute()
+    import platformdirs
+
+    return platformdirs.user_cache_path("emutrace")
 
 
 def file_identity(path: Path) -> str:

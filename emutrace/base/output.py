@@ -1,4 +1,4 @@
-"""Output files that leave an earlier one intact until they are worth having, and the cache."""
+"""Output files that leave an earlier one intact until they are worth having."""
 
 import errno
 import os
@@ -134,11 +134,3 @@ def is_at(status: os.stat_result, path: Path) -> bool:
         return os.path.samestat(status, path.stat())
     except OSError:
         return False
-
-
-def cache_folder() -> Path:
-    if chosen := os.environ.get("EMUTRACE_CACHE"):
-        return Path(chosen).absolute()
-    import platformdirs
-
-    return platformdirs.user_cache_path("emutrace")

@@ -9,7 +9,7 @@ import click
 from click.shell_completion import CompletionItem
 
 from emutrace import arch
-from emutrace.provision.vm_arches import VM_ARCHES
+from emutrace.arch import VM_ARCHES
 
 Finder = Callable[[str], list[CompletionItem]]  # Given what has been typed of the value.
 

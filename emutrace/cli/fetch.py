@@ -6,15 +6,15 @@ from pathlib import Path
 
 import click
 
-from emutrace.arch import ALL, by_name
-from emutrace.provision import cache, kernels
+from emutrace.arch import ALL, VM_ARCHES, by_name, vm_arch
+from emutrace.provision import kernels, trees
+from emutrace.provision.debian import SUITES
 from emutrace.provision.fetch import fetch_qemu, fetch_sysroot, to_stderr
 from emutrace.provision.qemu import system_fetch
 from emutrace.provision.qemu.build import build_qemu
 from emutrace.provision.qemu.search import NoUsableQemu, Qemu, built_qemu, fetched_qemu, probe
 from emutrace.provision.qemu.system import fetched_system_qemu, probe_system
 from emutrace.provision.sysroot import default_root
-from emutrace.provision.vm_arches import SUITES, VM_ARCHES, vm_arch
 
 
 @click.group("fetch", no_args_is_help=False)
@@ -63,7 +63,7 @@ def qemu(
     elif build:
         architectures = [by_name(name) for name in names or [platform.machine()]]
         build_qemu(architectures, source)
-        _try_each([*map(built_qemu, architectures)], probe, cache.built_qemu_tree())
+        _try_each([*map(built_qemu, architectures)], probe, trees.built_qemu_tree())
     else:
         paths = [fetched_qemu(arch) for arch in [*map(by_name, names)] or ALL]
         _try_each(paths, probe, fetch_qemu())

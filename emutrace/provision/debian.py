@@ -13,6 +13,7 @@ from functools import partial
 from pathlib import Path
 
 from emutrace.base.errors import EmutraceError
+from emutrace.base.text import Remark
 from emutrace.provision.tools import ToolFailed, run_tool
 
 SUITES = ("bookworm", "trixie", "trixie-backports")
@@ -35,7 +36,7 @@ def require_suite(suite: str) -> None:
 @dataclass(frozen=True)
 class Unpacker:
     scratch: Path  # An empty folder, which the caller removes.
-    progress: Callable[[str], None]
+    remark: Remark
     lock: int  # For the tools to inherit.
 
     def unpack(self, suite: str, arch: str | None, packages: Collection[str], into: Path) -> None:
@@ -66,7 +67,7 @@ class Unpacker:
 
         Gives the root of their files, which last as long as the scratch folder.
         """
-        self.progress(f"borrowing {' and '.join(packages)} from this host's apt sources")
+        self.remark(f"borrowing {' and '.join(packages)} from this host's apt sources")
         try:
             self._download_and_unpack(packages)
         except ToolFailed as failure:
@@ -158,7 +159,7 @@ class Unpacker:
     ) -> list[str]:
         def watch(line: str) -> None:
             if step := re.match(r"I: (running apt-get \w+|downloading|extracting)", line):
-                self.progress(step[1])
+                self.remark(step[1])
 
         return run_tool(command, self.lock, watch, variables, folder)
 

@@ -8,12 +8,11 @@ from pathlib import Path
 from emutrace.arch import Arch
 from emutrace.base import cache
 from emutrace.base.errors import EmutraceError
-from emutrace.base.text import printable
+from emutrace.base.text import Remark, printable
 from emutrace.provision import remedies, trees
 from emutrace.provision.debian import Unpacker
 from emutrace.provision.relocate import relocate
 
-Progress = Callable[[str], None]
 Filler = Callable[[Unpacker, Path], Iterable[str]]
 
 # The last release whose qemu-user is linked dynamically, as loading a plugin requires.
@@ -28,21 +27,21 @@ def to_stderr(step: str) -> None:
     print(f"emutrace: {printable(step)}", file=sys.stderr)
 
 
-def fetch_qemu(progress: Progress = to_stderr) -> Path:
+def fetch_qemu(remark: Remark = to_stderr) -> Path:
     """Fetch the user-mode emulators of all architectures, and give the root of their tree."""
     tree = trees.qemu_tree()
-    _complete(tree, QEMU_SUITE, None, {"qemu-user"}, remedies.for_qemu(), progress)
+    _complete(tree, QEMU_SUITE, None, {"qemu-user"}, remedies.for_qemu(), remark)
     return tree
 
 
-def fetch_sysroot(arch: Arch, packages: Iterable[str] = (), progress: Progress = to_stderr) -> Path:
+def fetch_sysroot(arch: Arch, packages: Iterable[str] = (), remark: Remark = to_stderr) -> Path:
     """Fetch the C and C++ libraries and these Debian packages. Earlier packages stay."""
     wanted = {*SYSROOT_PACKAGES, *packages}
     for name in wanted:
         if not PACKAGE_NAME.fullmatch(name):
             raise EmutraceError(f"{name!r} is no Debian package name: give one such as sqlite3")
     tree = trees.sysroot_tree(arch)
-    _complete(tree, SYSROOT_SUITE, arch.debian, wanted, remedies.for_sysroot(arch), progress)
+    _complete(tree, SYSROOT_SUITE, arch.debian, wanted, remedies.for_sysroot(arch), remark)
     return tree
 
 
@@ -50,7 +49,7 @@ def fetch_once(
     tree: Path,
     fill: Filler,
     otherwise: remedies.Remedy,
-    progress: Progress,
+    remark: Remark,
     wanted: Set[str] = frozenset(),
 ) -> None:
     """Unless `tree` is there with the wanted packages, have `fill` make it in a draft folder and
@@ -60,14 +59,12 @@ def fetch_once(
         return bool(held := trees.packages_in(tree)) and wanted <= held
 
     def make(draft: Path, scratch: Path, lock: int) -> None:
-        packages = fill(Unpacker(scratch, progress, lock), draft)
+        packages = fill(Unpacker(scratch, remark, lock), draft)
         (draft / trees.MANIFEST).write_text("".join(f"{name}\n" for name in packages))
 
     if not is_complete() and not remedies.can_fetch():
         raise EmutraceError(f"this host can't fetch: {otherwise.advice}")
-    cache.make_tree(
-        tree, is_complete, make, lambda: progress(f"waiting for another fetch of {tree}")
-    )
+    cache.make_tree(tree, is_complete, make, lambda: remark(f"waiting for another fetch of {tree}"))
 
 
 def _complete(
@@ -76,13 +73,13 @@ def _complete(
     arch: str | None,
     wanted: set[str],
     otherwise: remedies.Remedy,
-    progress: Progress,
+    remark: Remark,
 ) -> None:
     def fill(unpacker: Unpacker, draft: Path) -> list[str]:
         packages = sorted(wanted | trees.packages_in(tree))
-        progress(f"fetching {', '.join(packages)} for {arch or 'this host'} from Debian {suite}")
+        remark(f"fetching {', '.join(packages)} for {arch or 'this host'} from Debian {suite}")
         unpacker.unpack(suite, arch, packages, draft)
         relocate(draft)
         return packages
 
-    fetch_once(tree, fill, otherwise, progress, wanted)
+    fetch_once(tree, fill, otherwise, remark, wanted)

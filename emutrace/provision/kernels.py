@@ -6,9 +6,10 @@ from pathlib import Path
 
 from emutrace.arch import Arch, machine_of, require_vm_arch
 from emutrace.base.errors import EmutraceError
+from emutrace.base.text import Remark
 from emutrace.provision import remedies, trees
 from emutrace.provision.debian import SUITES, Archive, Unpacker, require_suite
-from emutrace.provision.fetch import Progress, fetch_once, to_stderr
+from emutrace.provision.fetch import fetch_once, to_stderr
 
 DEFAULT_SUITE = "trixie"
 BUSYBOX_SUITE = "trixie"  # The first with riscv64.
@@ -17,7 +18,7 @@ BUSYBOX_PACKAGE = "busybox-static"
 KERNEL_PART = re.compile(r"linux-(image|binary|modules|base)-\d.*")
 
 
-def fetch_kernel(arch: Arch, suite: str = DEFAULT_SUITE, progress: Progress = to_stderr) -> Path:
+def fetch_kernel(arch: Arch, suite: str = DEFAULT_SUITE, remark: Remark = to_stderr) -> Path:
     """Give the image of a suite's kernel, which is the cloud flavour where there is one."""
     packages = machine_of(arch).packages
     require_suite(suite)
@@ -28,25 +29,25 @@ def fetch_kernel(arch: Arch, suite: str = DEFAULT_SUITE, progress: Progress = to
         )
 
     def fill(unpacker: Unpacker, draft: Path) -> list[str]:
-        progress(f"fetching a kernel for {arch.name} from Debian {suite}")
+        remark(f"fetching a kernel for {arch.name} from Debian {suite}")
         unpacked = unpacker.scratch / "unpacked"
         with unpacker.archive(suite, arch.debian) as archive:
             parts = sorted(_kernel_parts(archive, packages.kernel))
-            progress(f"downloading {', '.join(parts)}")
+            remark(f"downloading {', '.join(parts)}")
             archive.extract(parts, unpacked)
         _keep_kernel(unpacked, draft)
         return parts
 
     tree = trees.kernel_tree(arch, suite)
-    fetch_once(tree, fill, remedies.for_kernel(arch), progress)
+    fetch_once(tree, fill, remedies.for_kernel(arch), remark)
     return _present(fetched_kernel(arch, suite), tree)
 
 
-def fetch_busybox(arch: Arch, progress: Progress = to_stderr) -> Path:
+def fetch_busybox(arch: Arch, remark: Remark = to_stderr) -> Path:
     """Give a statically linked busybox."""
 
     def fill(unpacker: Unpacker, draft: Path) -> list[str]:
-        progress(f"fetching {BUSYBOX_PACKAGE} for {arch.name} from Debian {BUSYBOX_SUITE}")
+        remark(f"fetching {BUSYBOX_PACKAGE} for {arch.name} from Debian {BUSYBOX_SUITE}")
         unpacked = unpacker.scratch / "unpacked"
         with unpacker.archive(BUSYBOX_SUITE, arch.debian) as archive:
             archive.extract([BUSYBOX_PACKAGE], unpacked)
@@ -54,7 +55,7 @@ def fetch_busybox(arch: Arch, progress: Progress = to_stderr) -> Path:
         return [BUSYBOX_PACKAGE]
 
     tree = trees.busybox_tree(require_vm_arch(arch))
-    fetch_once(tree, fill, remedies.for_kernel(arch), progress)
+    fetch_once(tree, fill, remedies.for_kernel(arch), remark)
     return _present(fetched_busybox(arch), tree)
 
 

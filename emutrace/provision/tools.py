@@ -22,7 +22,7 @@ class ToolFailed(Exception):
 def run_tool(
     command: Sequence[str],
     lock: int,
-    watch: Callable[[str], None] = lambda line: None,
+    watch: Callable[[str], None],
     variables: Mapping[str, str] = {},
     folder: Path | None = None,
 ) -> list[str]:

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from emutrace.arch import Arch
-from emutrace.base.output import cache_folder
+from emutrace.base.cache import cache_folder
 
 # In the top folder of each tree: the Debian packages that were asked for, one a line.
 MANIFEST = ".emutrace-packages"

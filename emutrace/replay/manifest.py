@@ -9,10 +9,10 @@ from importlib.metadata import version
 from typing import Annotated, TypedDict
 
 from emutrace.analysis.recorded_run import Outcome
+from emutrace.arch import vm_arch
 from emutrace.base.errors import EmutraceError
 from emutrace.base.limits import LONGEST_TIMEOUT
 from emutrace.format.shapes import Word, parse, within
-from emutrace.provision.vm_arches import vm_arch
 from emutrace.vm.hardware import Hardware
 from emutrace.vm.options import LEAST_MEGABYTES, MOST_CPUS, MOST_MEGABYTES
 from emutrace.vm.run import Behaviour

@@ -10,9 +10,9 @@ from emutrace.base.text import Remark
 from emutrace.capture.command import Command
 from emutrace.provision.container import CHECKOUT, ContainerImage
 from emutrace.provision.container.portable_qemu import copy_qemu
-from emutrace.provision.elf import is_elf_for
 from emutrace.provision.program import Program, resolve_exec
 from emutrace.provision.qemu.search import Qemu
+from emutrace.symbols.elf import is_elf_for
 from emutrace.user.image_files import ImageFiles
 from emutrace.user.launcher import Launcher
 from emutrace.user.namespace import TOOLS, Namespace

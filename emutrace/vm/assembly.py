@@ -13,12 +13,10 @@ from functools import partial
 from pathlib import Path
 from typing import IO
 
-from emutrace.arch import Arch
-from emutrace.base import native
+from emutrace.arch import VM_ARCHES, Arch, vm_arch
+from emutrace.base import cache, native
 from emutrace.base.errors import EmutraceError
-from emutrace.base.output import cache_folder
 from emutrace.base.text import Remark, shown_words
-from emutrace.provision import cache
 from emutrace.provision.guest_files import cpio
 from emutrace.provision.guest_files.initramfs import write_initramfs
 from emutrace.provision.guest_files.initrd import plain_initrd
@@ -27,7 +25,6 @@ from emutrace.provision.guest_files.payload import module_entries
 from emutrace.provision.kernels import fetch_busybox, fetch_kernel, modules_of
 from emutrace.provision.qemu.search import Qemu
 from emutrace.provision.qemu.system import fetched_system_qemu, find_system_qemu
-from emutrace.provision.vm_arches import VM_ARCHES, vm_arch
 from emutrace.symbols.kernel import Kernel
 from emutrace.vm import launch, seeds
 from emutrace.vm.contents import GuestFiles, host_files, plan_contents
@@ -63,7 +60,7 @@ def assemble_guest(
     contents = _plan_for(kernel, options, remark)
     arch, image = contents.arch, contents.image
     qemu = _choose_qemu(options, arch)
-    file = file or fetch_kernel(arch, progress=remark)
+    file = file or fetch_kernel(arch, remark=remark)
     kernel = kernel or open_kernel(file)
     busybox, folder = fetch_busybox(arch, remark), modules_of(file)
     modules = resolve_modules(folder, options.modules)
@@ -84,8 +81,7 @@ def assemble_guest(
     parts += [_digest_of_ours(init, own), image.digest if image else ""]
     files = [FileSet([busybox, *host_files(payload)])]
     if image:
-        index = cache_folder() / "pages" / f"{image.digest.rpartition(':')[2]}.npy"
-        files.append(FileSet(host_files(contents.image_entries), index))
+        files.append(FileSet(host_files(contents.image_entries), image.digest.rpartition(":")[2]))
     sysroot = image.root if image else Path(options.sysroot) if options.sysroot else None
     megabytes = options.memory or _megabytes_for(initrd, payload, contents.image_entries)
     shift = seeds.DEFAULT_SHIFT if options.smp == 1 or takes_turns_fairly(qemu) else None

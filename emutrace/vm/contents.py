@@ -9,9 +9,9 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING
 
-from emutrace.arch import Arch
+from emutrace.arch import Arch, require_vm_arch
+from emutrace.base.cache import cache_folder
 from emutrace.base.errors import EmutraceError, ProgramNotFound
-from emutrace.base.output import cache_folder
 from emutrace.base.text import Remark
 from emutrace.capture.output_names import OLD
 from emutrace.provision.guest_files import cpio
@@ -20,7 +20,6 @@ from emutrace.provision.guest_files.file_tree import WORK, FileTree
 from emutrace.provision.guest_files.git_credentials import without_credentials
 from emutrace.provision.guest_files.hosts import hosts_file
 from emutrace.provision.guest_files.payload import plan_payload
-from emutrace.provision.vm_arches import require_vm_arch
 from emutrace.vm import launch
 from emutrace.vm.options import VmOptions
 from emutrace.vm.variables import Variable, variables_of

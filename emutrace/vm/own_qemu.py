@@ -8,7 +8,7 @@ from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
 from emutrace.analysis.recorded_run import Outcome
-from emutrace.arch import Arch
+from emutrace.arch import Arch, require_vm_arch
 from emutrace.base.errors import EmutraceError
 from emutrace.base.text import Remark, shown_words
 from emutrace.capture.child import Child
@@ -16,7 +16,6 @@ from emutrace.capture.command import Command
 from emutrace.capture.session import RunResult
 from emutrace.provision.qemu.search import Qemu
 from emutrace.provision.qemu.system import arch_of, probe_system
-from emutrace.provision.vm_arches import require_vm_arch
 from emutrace.symbols.elf import Elf
 from emutrace.symbols.kernel import Kernel
 from emutrace.vm.monitor import Monitor, monitor_options
@@ -135,7 +134,7 @@ def _software(options: QemuOptions, arch: Arch, resources: ExitStack) -> Softwar
                 kernels.append(path)
                 continue
         if elf := Elf.open(path):
-            firmware.append(Firmware(path, resources.enter_context(closing(elf)), path in booted))
+            firmware.append(Firmware(path, resources.enter_context(elf), path in booted))
             programs.append(path)
         elif path in symbols:
             raise EmutraceError(f"{path} is no ELF file, Linux kernel or folder: correct --symbols")

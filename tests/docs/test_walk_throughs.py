@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from emutrace.arch import by_name
-from emutrace.base.output import cache_folder
+from emutrace.base.cache import cache_folder
 from emutrace.provision.fetch import fetch_qemu
 from emutrace.provision.kernels import fetch_busybox, fetch_kernel
 from emutrace.provision.qemu.system_fetch import fetch_system_qemu

@@ -7,7 +7,7 @@ from threading import Event
 
 import pytest
 
-from emutrace.base.output import cache_folder
+from emutrace.base.cache import cache_folder
 from emutrace.vm.assembly import assemble_guest
 from emutrace.vm.options import VmOptions
 from emutrace.vm.run import run_untraced

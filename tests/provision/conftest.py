@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from emutrace.arch import ALL, by_name
-from emutrace.base.output import cache_folder
+from emutrace.base.cache import cache_folder
 from emutrace.provision.qemu.search import find_qemu
 
 HELLO = '#include <stdio.h>\nint main(void) { puts("hello"); return 0; }\n'

@@ -65,7 +65,7 @@ def test_packages_add_up_and_a_running_guest_keeps_its_files():
 def test_what_is_there_needs_no_tools(monkeypatch):
     root = fetch_sysroot(ARCH, ["one"])
     monkeypatch.setenv("PATH", "")
-    assert fetch_sysroot(ARCH, progress=pytest.fail) == root
+    assert fetch_sysroot(ARCH, remark=pytest.fail) == root
     with pytest.raises(EmutraceError, match="can't fetch: install a C library for riscv64"):
         fetch_sysroot(ARCH, ["two"])
 

@@ -90,12 +90,12 @@ def test_the_release_is_downloaded_only_if_its_digest_fits(source, without_apt, 
     digest = hashlib.sha256(archive.read_bytes()).hexdigest()
     monkeypatch.setattr(qemu_source, "RELEASE_SHA256", digest)
     steps = []
-    build_qemu([AARCH64], progress=steps.append)
+    build_qemu([AARCH64], remark=steps.append)
     assert steps[-1] == "compiling: 100%"
     assert find_qemu(AARCH64).path == built_qemu(AARCH64)  # There is no other.
 
     archive.unlink()
-    build_qemu([AARCH64], progress=pytest.fail)
+    build_qemu([AARCH64], remark=pytest.fail)
     with pytest.raises(EmutraceError, match=r"failed \(File not found\): check the network"):
         build_qemu([RISCV64])
     assert built_qemu(AARCH64).exists()

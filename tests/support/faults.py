@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import emutrace
-from emutrace.base.output import cache_folder
+from emutrace.base.cache import cache_folder
 from tests.support import EMUTRACE
 
 PIPES = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)

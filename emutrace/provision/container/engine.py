@@ -12,18 +12,18 @@ from urllib3.exceptions import HTTPError
 
 from emutrace.arch import Arch
 from emutrace.base.errors import EmutraceError
+from emutrace.base.text import Remark
 from emutrace.provision.container import store
 from emutrace.provision.container.archive import open_tar
 from emutrace.provision.container.image import ContainerImage
 from emutrace.provision.container.manifests import INDEX_TYPES
-from emutrace.provision.container.store import Progress
 from emutrace.provision.container.streams import CHUNK
 
 NAME = re.compile(r"[A-Za-z0-9\[][\w.:@\[\]-]*(/[A-Za-z0-9][\w.:@-]*)*", re.ASCII)
 PATIENCE_SECONDS = 900  # An engine writes out a whole image before it sends the first byte.
 
 
-def from_engine(name: str, arch: Arch | None, progress: Progress) -> ContainerImage:
+def from_engine(name: str, arch: Arch | None, remark: Remark) -> ContainerImage:
     if not NAME.fullmatch(name):
         raise EmutraceError("it is neither a file nor an image's name: correct --image")
     with _connected() as engine:
@@ -32,15 +32,15 @@ def from_engine(name: str, arch: Arch | None, progress: Progress) -> ContainerIm
         except NotFound:
             held = None
         if held and (arch is None or held.get("Architecture") == arch.docker):
-            return _copy(engine, held["Id"], arch, progress)
+            return _copy(engine, held["Id"], arch, remark)
         # With containerd's store one name may hold several platforms, and only one is told of.
         if held and (held.get("Descriptor") or {}).get("mediaType") in INDEX_TYPES:
             with suppress(EmutraceError):
-                return _copy(engine, held["Id"], arch, progress)
+                return _copy(engine, held["Id"], arch, remark)
         elif held and (image := store.recall(held["Id"], arch)):
             return image
-        _pull(engine, name, arch, held, progress)
-        return _copy(engine, _inspect(engine, name)["Id"], arch, progress)
+        _pull(engine, name, arch, held, remark)
+        return _copy(engine, _inspect(engine, name)["Id"], arch, remark)
 
 
 @contextmanager
@@ -71,10 +71,10 @@ def _pull(
     name: str,
     arch: Arch | None,
     held: dict[str, Any] | None,
-    progress: Progress,
+    remark: Remark,
 ) -> None:
     platform = f"linux/{arch.docker}" if arch else None
-    progress(f"pulling {name}" + (f" for {platform}" if platform else ""))
+    remark(f"pulling {name}" + (f" for {platform}" if platform else ""))
     try:
         # Once the answer has begun, a failure comes as one more step.
         steps = engine.pull(name, platform=platform, stream=True, decode=True)
@@ -95,15 +95,15 @@ def _failure_in(step: dict[str, Any]) -> str | None:
 
 
 def _copy(
-    engine: docker.APIClient, image_id: str, arch: Arch | None, progress: Progress
+    engine: docker.APIClient, image_id: str, arch: Arch | None, remark: Remark
 ) -> ContainerImage:
     if image := store.recall(image_id, arch):
         return image
-    progress("copying the image from the Docker engine")
+    remark("copying the image from the Docker engine")
     with store.scratch_file() as file:
         file.writelines(engine.get_image(image_id, CHUNK))
         with open_tar(file) as archive:
-            image = store.add(archive, arch, progress)
+            image = store.add(archive, arch, remark)
     store.remember(image_id, arch, image)
     return image
 

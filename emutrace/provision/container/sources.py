@@ -10,26 +10,24 @@ from typing import IO
 
 from emutrace.arch import Arch, by_name
 from emutrace.base.errors import EmutraceError
+from emutrace.base.text import Remark, say_nothing
 from emutrace.provision.container import store, streams
 from emutrace.provision.container.archive import Folder, open_tar
 from emutrace.provision.container.image import ContainerImage
 from emutrace.provision.container.manifests import held_architectures
-from emutrace.provision.container.store import Progress
 
 SPELLED_AS_PATH = re.compile(r"^[./~]|/$|\.(tar|tgz|tar\.(gz|zst|xz|bz2))$")
 
 
-def open_image(
-    ref: str, arch: str | None = None, progress: Progress = lambda step: None
-) -> ContainerImage:
+def open_image(ref: str, arch: str | None = None, remark: Remark = say_nothing) -> ContainerImage:
     """`ref` is the path of an archive or an OCI folder, or else a name for a Docker engine."""
     wanted = None if arch is None else by_name(arch)
     try:
         if _is_path(ref):
-            return _from_path(Path(ref), wanted, progress)
+            return _from_path(Path(ref), wanted, remark)
         from emutrace.provision.container.engine import from_engine
 
-        return from_engine(ref, wanted, progress)
+        return from_engine(ref, wanted, remark)
     except EmutraceError as error:
         raise type(error)(f"image {ref}: {error}") from None
     except OSError as error:
@@ -66,31 +64,31 @@ def _is_path(ref: str) -> bool:
     return os.path.lexists(ref)
 
 
-def _from_path(path: Path, arch: Arch | None, progress: Progress) -> ContainerImage:
+def _from_path(path: Path, arch: Arch | None, remark: Remark) -> ContainerImage:
     try:
         file = None if path.is_dir() else path.open("rb")
     except OSError as error:
         raise EmutraceError(f"it can't be read ({error.strerror}): check the path") from None
     if file is None:
-        return store.add(Folder(path), arch, progress)
+        return store.add(Folder(path), arch, remark)
     with file:
         status = os.fstat(file.fileno())
         if not stat.S_ISREG(status.st_mode):
-            return _from_stream(file, arch, progress)
+            return _from_stream(file, arch, remark)
         if not streams.is_compressed(os.pread(file.fileno(), streams.MAGIC_BYTES, 0)):
             with open_tar(file) as archive:
-                return store.add(archive, arch, progress)
+                return store.add(archive, arch, remark)
         # Its digest is known only once all of it is decompressed.
         source = f"{status.st_dev} {status.st_ino} {status.st_size} {status.st_ctime_ns}"
-        image = store.recall(source, arch) or _from_stream(file, arch, progress)
+        image = store.recall(source, arch) or _from_stream(file, arch, remark)
         store.remember(source, arch, image)
         return image
 
 
-def _from_stream(stream: IO[bytes], arch: Arch | None, progress: Progress) -> ContainerImage:
-    progress("reading the image's archive")
+def _from_stream(stream: IO[bytes], arch: Arch | None, remark: Remark) -> ContainerImage:
+    remark("reading the image's archive")
     with _seekable(stream) as file, open_tar(file) as archive:
-        return store.add(archive, arch, progress)
+        return store.add(archive, arch, remark)
 
 
 @contextmanager

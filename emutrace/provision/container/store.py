@@ -2,20 +2,19 @@
 
 import hashlib
 import tempfile
-from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
 from emutrace.arch import Arch
 from emutrace.base import cache
-from emutrace.base.output import cache_folder
+from emutrace.base.cache import cache_folder
+from emutrace.base.text import Remark
 from emutrace.provision.container.archive import Archive
 from emutrace.provision.container.image import ContainerImage
 from emutrace.provision.container.manifests import choose_manifest
 from emutrace.provision.container.unpack import unpack
 
-Progress = Callable[[str], None]
 LAYOUT = 2  # Raise it when an image would be unpacked differently.
 
 
@@ -23,14 +22,14 @@ def images_folder() -> Path:
     return cache_folder() / "images"
 
 
-def add(archive: Archive, arch: Arch | None, progress: Progress) -> ContainerImage:
+def add(archive: Archive, arch: Arch | None, remark: Remark) -> ContainerImage:
     manifest = choose_manifest(archive, arch)
     tree = _tree(manifest.config.digest)
     cache.make_tree(
         tree,
         tree.exists,
-        lambda draft, scratch, _: unpack(archive, manifest, draft, scratch, progress),
-        lambda: progress("waiting for another run to unpack the image"),
+        lambda draft, scratch, _: unpack(archive, manifest, draft, scratch, remark),
+        lambda: remark("waiting for another run to unpack the image"),
     )
     return ContainerImage(tree)
 

@@ -2,9 +2,10 @@
 
 import os
 import stat
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
+from emutrace.base.text import Remark
 from emutrace.provision.container.archive import Archive
 from emutrace.provision.container.entries import Entry, EntryKind, write_entries
 from emutrace.provision.container.image import CONFIG, ENTRIES, ROOT
@@ -16,15 +17,13 @@ from emutrace.provision.container.tree import Tree
 DEVICES = (EntryKind.CHARACTER_DEVICE, EntryKind.BLOCK_DEVICE)
 
 
-def unpack(
-    archive: Archive, manifest: Manifest, draft: Path, spool: Path, progress: Callable[[str], None]
-) -> None:
+def unpack(archive: Archive, manifest: Manifest, draft: Path, spool: Path, remark: Remark) -> None:
     draft.chmod(0o700)  # An image has folders that anyone may write to.
     tree = Tree()
     reader = LayerReader(spool, tree.count_entry)
     layers = zip(manifest.layers, manifest.config.layer_digests, strict=True)
     for number, (blob, digest) in enumerate(layers, 1):
-        progress(f"unpacking layer {number} of {len(manifest.layers)}")
+        remark(f"unpacking layer {number} of {len(manifest.layers)}")
         with archive.open(blob.name) as file:
             stored = Checked(file, blob.digest)
             tree.apply(reader.read(stored, require_digest(digest), f"layer {number}"))

@@ -13,9 +13,10 @@ from pathlib import Path
 from emutrace.arch import Arch
 from emutrace.base import cache
 from emutrace.base.errors import EmutraceError
+from emutrace.base.text import Remark
 from emutrace.provision import trees
 from emutrace.provision.debian import Unpacker
-from emutrace.provision.fetch import Progress, to_stderr
+from emutrace.provision.fetch import to_stderr
 from emutrace.provision.qemu.build_tools import provide_tools
 from emutrace.provision.qemu.search import NoUsableQemu, built_qemu, probe
 from emutrace.provision.qemu.source import RELEASE, get_source
@@ -47,7 +48,7 @@ ENVIRONMENT = {"python3": "", "meson": "-m mesonbuild.mesonmain"}
 
 
 def build_qemu(
-    architectures: Sequence[Arch], source: Path | None = None, progress: Progress = to_stderr
+    architectures: Sequence[Arch], source: Path | None = None, remark: Remark = to_stderr
 ) -> None:
     """Build the emulators that the cache lacks, or from `source` all of these. Others stay."""
 
@@ -58,7 +59,7 @@ def build_qemu(
         for part in ("bin", "lib"):
             (draft / part).mkdir()
         with _plainly_named(scratch) as folder:
-            unpacker = Unpacker(folder, progress, lock)
+            unpacker = Unpacker(folder, remark, lock)
             build = _Build(unpacker, provide_tools(unpacker, draft / "lib"))
             build.unpack(source or get_source(unpacker))
             for emulator in build.make([arch.qemu for arch in wanted()]):
@@ -70,7 +71,7 @@ def build_qemu(
 
     tree = trees.built_qemu_tree()
     cache.make_tree(
-        tree, lambda: not wanted(), fill, lambda: progress(f"waiting for another build of {tree}")
+        tree, lambda: not wanted(), fill, lambda: remark(f"waiting for another build of {tree}")
     )
 
 
@@ -94,12 +95,12 @@ def _check(emulator: Path) -> None:
 
 class _Build:
     def __init__(self, unpacker: Unpacker, variables: Mapping[str, str]) -> None:
-        self._lock, self._progress, self._variables = unpacker.lock, unpacker.progress, variables
+        self._lock, self._remark, self._variables = unpacker.lock, unpacker.remark, variables
         self._source, self._output = unpacker.scratch / "source", unpacker.scratch / "output"
         self._tenths = 0
 
     def unpack(self, archive: Path) -> None:
-        self._progress(f"unpacking {archive.name}")
+        self._remark(f"unpacking {archive.name}")
         self._source.mkdir()
         self._output.mkdir()
         # The sources of firmware are most of a release.
@@ -115,7 +116,7 @@ class _Build:
 
     def make(self, targets: Sequence[str]) -> list[Path]:
         names = [f"qemu-{target}" for target in targets]
-        self._progress(f"configuring {' and '.join(names)}; the build will take some minutes")
+        self._remark(f"configuring {' and '.join(names)}; the build will take some minutes")
         tools = self._output / "pyvenv/bin"
         tools.mkdir(parents=True)
         for name, arguments in ENVIRONMENT.items():
@@ -150,5 +151,5 @@ class _Build:
         if step := re.match(r"\[(\d+)/([1-9]\d*)\] ", line):
             tenths = 10 * int(step[1]) // int(step[2])
             if tenths > self._tenths:
-                self._progress(f"compiling: {tenths}0%")
+                self._remark(f"compiling: {tenths}0%")
             self._tenths = tenths

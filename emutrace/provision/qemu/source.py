@@ -28,12 +28,12 @@ def get_source(unpacker: Unpacker) -> Path:
         try:
             return _from_debian(unpacker)
         except EmutraceError as error:
-            unpacker.progress(str(error))
+            unpacker.remark(str(error))
     return _from_release(unpacker)
 
 
 def _from_debian(unpacker: Unpacker) -> Path:
-    unpacker.progress(f"fetching QEMU's source from Debian {DEBIAN_SUITE}")
+    unpacker.remark(f"fetching QEMU's source from Debian {DEBIAN_SUITE}")
     with unpacker.archive(DEBIAN_SUITE, None, sources=True) as archive:
         version = archive.source_version("qemu")
         if not version.startswith(SERIES):
@@ -44,7 +44,7 @@ def _from_debian(unpacker: Unpacker) -> Path:
 def _from_release(unpacker: Unpacker) -> Path:
     address = f"{(os.environ.get('EMUTRACE_QEMU_MIRROR') or RELEASES).rstrip('/')}/{RELEASE}"
     otherwise = f"name another server in EMUTRACE_QEMU_MIRROR, or give {RELEASE} with --source"
-    unpacker.progress(f"downloading {address}")
+    unpacker.remark(f"downloading {address}")
     path, digest = unpacker.scratch / RELEASE, hashlib.sha256()
     try:
         with (
@@ -55,7 +55,7 @@ def _from_release(unpacker: Unpacker) -> Path:
                 digest.update(chunk)
                 file.write(chunk)
                 if file.tell() % REPORT_BYTES == 0:
-                    unpacker.progress(f"downloaded {file.tell() >> 20} MiB")
+                    unpacker.remark(f"downloaded {file.tell() >> 20} MiB")
     except (OSError, ValueError, HTTPException) as error:
         raise EmutraceError(
             f"downloading {address} failed ({getattr(error, 'reason', error)}): "

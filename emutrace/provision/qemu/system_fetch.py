@@ -8,9 +8,10 @@ from pathlib import Path
 
 from emutrace.arch import VM_ARCHES, machine_of
 from emutrace.base.errors import EmutraceError
+from emutrace.base.text import Remark
 from emutrace.provision import remedies, trees
 from emutrace.provision.debian import Archive, Unpacker, require_suite
-from emutrace.provision.fetch import Progress, fetch_once, to_stderr
+from emutrace.provision.fetch import fetch_once, to_stderr
 from emutrace.provision.relocate import relocate
 from emutrace.symbols.elf import linkage_of
 
@@ -26,17 +27,17 @@ LIBRARY_PACKAGE = re.compile(r"z?lib.*")
 IMPLIED_LIBRARIES = ("libgcc_s.so.1", "libdl.so.2", "libpthread.so.0", "librt.so.1")
 
 
-def fetch_system_qemu(suite: str = DEFAULT_SUITE, progress: Progress = to_stderr) -> Path:
+def fetch_system_qemu(suite: str = DEFAULT_SUITE, remark: Remark = to_stderr) -> Path:
     """Fetch the system emulators of all VM architectures, and give the root of their tree."""
     require_suite(suite)
     emulators = [(suite == "bookworm" and p.bookworm_emulator) or p.emulator for p in PACKAGES]
 
     def fill(unpacker: Unpacker, draft: Path) -> list[str]:
-        progress(f"fetching {', '.join(emulators)} from Debian {suite}")
+        remark(f"fetching {', '.join(emulators)} from Debian {suite}")
         unpacked = unpacker.scratch / "unpacked"
         with unpacker.archive(suite, None) as archive:
             packages = _packages(archive, emulators)
-            progress(f"downloading {len(packages)} packages")
+            remark(f"downloading {len(packages)} packages")
             archive.extract(packages, unpacked)
         relocate(unpacked)
         _keep_emulators(unpacked, draft)
@@ -44,7 +45,7 @@ def fetch_system_qemu(suite: str = DEFAULT_SUITE, progress: Progress = to_stderr
         return emulators
 
     tree = trees.system_qemu_tree(suite)
-    fetch_once(tree, fill, remedies.for_system_qemu(), progress)
+    fetch_once(tree, fill, remedies.for_system_qemu(), remark)
     return tree
 
 

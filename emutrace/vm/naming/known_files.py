@@ -35,9 +35,9 @@ class FilePage(NamedTuple):
 
 
 class FileSet:
-    def __init__(self, files: Sequence[Path], index: Path | None = None) -> None:
-        """`index` is where to keep what was read, for files that never change."""
-        self._files, self._index = files, index
+    def __init__(self, files: Sequence[Path], key: str | None = None) -> None:
+        """With a key, for files that never change, what was read is kept in the cache."""
+        self._files, self._key = files, key or ""
 
     def find(self, page: bytes) -> list[FilePage]:
         rows = self._rows[self._rows["checksum"] == zlib.crc32(page)][:MOST_TWINS].tolist()
@@ -46,11 +46,8 @@ class FileSet:
 
     @cached_property
     def _rows(self) -> NDArray[Any]:
-        memos, name = (
-            Memos("pages" if self._index else None),
-            self._index.name if self._index else "",
-        )
-        rows = np.frombuffer((memos.load(name) or [b""])[0], ROW)
+        memos = Memos("pages" if self._key else None)
+        rows = np.frombuffer((memos.load(self._key) or [b""])[0], ROW)
         if len(rows) and rows["file"].max() < len(self._files):
             return rows
         found = (
@@ -59,7 +56,7 @@ class FileSet:
             for place, content in _code_pages(path)
         )
         rows = np.fromiter(found, ROW)
-        memos.store(name, [rows.tobytes()])
+        memos.store(self._key, [rows.tobytes()])
         return rows
 
 

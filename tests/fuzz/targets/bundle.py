@@ -13,7 +13,7 @@ import zstandard
 
 from emutrace import arch
 from emutrace.analysis.recorded_run import Outcome
-from emutrace.base.output import cache_folder
+from emutrace.base.cache import cache_folder
 from emutrace.provision.guest_files import cpio
 from emutrace.provision.qemu.search import Qemu
 from emutrace.replay import unbundling

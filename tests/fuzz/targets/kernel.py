@@ -5,7 +5,7 @@ import shutil
 from contextlib import closing
 from pathlib import Path
 
-from emutrace.base.output import cache_folder
+from emutrace.base.cache import cache_folder
 from emutrace.symbols.kernel import Kernel, ModuleFinder
 from tests.symbols.kernel.made_up import COMPRESSORS, bzimage, image, vmlinux, zboot
 

@@ -1,3 +1,0 @@
-from emutrace.symbols.elf import is_elf_for
-
-__all__ = ["is_elf_for"]
