@@ -56,7 +56,7 @@ class BlockTable:
         self.block_count = 0
         self._blocks: dict[tuple[int, int, Translation], int] = {}
         self._functions: dict[tuple[int, int, str | None], int] = {}
-        self._owners: dict[tuple[int, symbols.Function], _Owner] = {}
+        self._owners: dict[tuple[int, symbols.FunctionSymbol], _Owner] = {}
         self._placements: dict[tuple[int, int], int] = {}
         self._effects: dict[object, _Effects] = {}
 
@@ -99,7 +99,7 @@ class BlockTable:
         if found and found.entry == linked:
             flags |= entry_flags
         elif found and found.loose:  # A frame may go on here, but a call is of another function.
-            function = self._function(module, symbols.Function(None, linked))
+            function = self._function(module, symbols.FunctionSymbol(None, linked))
             flags = flags & ~NAMED | UNBOUNDED
         if flags & UNBOUNDED and module.image:
             region = self._piece(module, module.image.piece_at(linked), found) or region
@@ -128,12 +128,17 @@ class BlockTable:
         )
         code.pool += raw[:at]
 
-    def _owner(self, module: OpenModule, found: symbols.Function | None, linked: int) -> _Owner:
+    def _owner(
+        self, module: OpenModule, found: symbols.FunctionSymbol | None, linked: int
+    ) -> _Owner:
         space = KERNEL * (self._code.modules[module.id].space == "kernel")
         if found is None:
             region = layout.UNBOUNDED_REGIONS | module.id
             return _Owner(
-                self._function(module, symbols.Function(None, linked)), region, space | UNBOUNDED, 0
+                self._function(module, symbols.FunctionSymbol(None, linked)),
+                region,
+                space | UNBOUNDED,
+                0,
             )
         function = self._function(module, found)
         if found.stub:
@@ -145,11 +150,13 @@ class BlockTable:
         self._owners[module.id, found] = owner
         return owner
 
-    def _piece(self, module: OpenModule, start: int | None, found: symbols.Function | None) -> int:
+    def _piece(
+        self, module: OpenModule, start: int | None, found: symbols.FunctionSymbol | None
+    ) -> int:
         """Give the region of a piece of code without bounds, or 0 if it needs none of its own."""
         if start is None or (found and start <= found.entry):
             return 0
-        return layout.PIECE_REGIONS | self._function(module, symbols.Function(None, start))
+        return layout.PIECE_REGIONS | self._function(module, symbols.FunctionSymbol(None, start))
 
     def _tail(self, module: OpenModule, linked: int, lengths: bytes) -> tuple[int, int]:
         """Give the function that the block runs on into, and how many instructions are its."""
@@ -159,7 +166,7 @@ class BlockTable:
             return 0, 0
         return self._function(module, last), len(starts) - starts.index(last.entry)
 
-    def _function(self, module: OpenModule, found: symbols.Function) -> int:
+    def _function(self, module: OpenModule, found: symbols.FunctionSymbol) -> int:
         """A compiler's copies of a function are one, with the entry of the first that ran."""
         key = (module.id, found.entry if found.original is None else found.original, found.name)
         known = self._functions.get(key)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Protocol, runtime_checkable
 
 from emutrace import symbols
-from emutrace.analysis.lines.source_positions import Sourced, source_tables
+from emutrace.analysis.lines.source_positions import HasSources, source_tables
 from emutrace.arch import Arch
 from emutrace.base.text import from_guest
 from emutrace.format.code import ANONYMOUS, Code, Module
@@ -15,8 +15,8 @@ from emutrace.format.sources import SourceTable
 from emutrace.format.variables import VariableTable
 
 
-class Names(Protocol):
-    def function_at(self, address: int) -> tuple[symbols.Function | None, int]: ...
+class HasFunctions(Protocol):
+    def function_at(self, address: int) -> tuple[symbols.FunctionSymbol | None, int]: ...
 
 
 @runtime_checkable
@@ -28,10 +28,10 @@ class HasVariables(Protocol):
 class OpenModule:
     id: int
     image: "symbols.Image | None" = None
-    names: Names | None = None  # For code that is in no ELF file.
-    sourced: Sourced | None = None  # Likewise.
+    names: HasFunctions | None = None  # For code that is in no ELF file.
+    sourced: HasSources | None = None  # Likewise.
 
-    def function_at(self, address: int) -> tuple[symbols.Function | None, int]:
+    def function_at(self, address: int) -> tuple[symbols.FunctionSymbol | None, int]:
         names = self.image or self.names
         return names.function_at(address) if names else (None, 2**64)
 
@@ -72,13 +72,15 @@ class Modules:
             self._anonymous[arch.name] = self.add(module, None, None)
         return self._anonymous[arch.name]
 
-    def add(self, module: Module, names: Names | None, sourced: Sourced | None) -> OpenModule:
+    def add(
+        self, module: Module, names: HasFunctions | None, sourced: HasSources | None
+    ) -> OpenModule:
         opened = OpenModule(len(self.code.modules), None, names, sourced)
         self.code.modules.append(module)
         self._open[opened.id] = opened
         return opened
 
-    def give_sources(self, module: int, sourced: Sourced) -> None:
+    def give_sources(self, module: int, sourced: HasSources) -> None:
         self._open[module] = OpenModule(module, sourced=sourced)
 
     def source_tables(self) -> list[SourceTable]:

@@ -19,7 +19,7 @@ CodeAddress = tuple[int, int]  # A module and an address.
 
 
 @dataclass
-class _Line:
+class _LineVisit:
     level: Level
     start: CodeAddress
     starts_arm: bool  # Control only gets here by a branch, or by passing a decision.
@@ -41,7 +41,7 @@ def line_marks(sides: tuple[OwnCode, OwnCode], keen: bool) -> list[dict[CodeAddr
 
 
 def _marks(
-    ours: dict[Spot, _Line], theirs: dict[Spot, _Line], other: OwnCode, keen: bool
+    ours: dict[Spot, _LineVisit], theirs: dict[Spot, _LineVisit], other: OwnCode, keen: bool
 ) -> dict[CodeAddress, object]:
     # A compiler drops a decision whose outcome it knows, with the arm that can't be reached.
     folded = {
@@ -66,7 +66,7 @@ def _marks(
     return marks
 
 
-def _lines(own: OwnCode) -> dict[Spot, _Line]:
+def _lines(own: OwnCode) -> dict[Spot, _LineVisit]:
     def at_ends(ends: NDArray[np.int64]) -> NDArray[np.bool_]:
         return np.isin(places, places[ends])
 
@@ -83,11 +83,11 @@ def _lines(own: OwnCode) -> dict[Spot, _Line]:
         is_edge,
     )
     rows = zip(chosen.tolist(), *(each[chosen].tolist() for each in columns), strict=True)
-    lines: dict[Spot, _Line] = {}
+    lines: dict[Spot, _LineVisit] = {}
     before, has_decided, has_branched = None, False, False
     for instruction, module, address, decides, branches, edge in rows:
         level = own.level_at(instruction)
-        line = lines.setdefault(level.spot, _Line(level, (module, address), has_branched))
+        line = lines.setdefault(level.spot, _LineVisit(level, (module, address), has_branched))
         line.pieces += line is not before
         line.decisions += decides
         line.does_work |= not branches

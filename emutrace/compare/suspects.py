@@ -41,7 +41,7 @@ class Suspect:
     next_line: int
 
 
-class _Tour:
+class _PathWindow:
     """The own blocks that a thread ran in the window before `end`, and its calls among them."""
 
     def __init__(self, own: OwnCode, calls: SyncPoints, strand: Strand, end: int) -> None:
@@ -91,7 +91,7 @@ class _Tour:
         return visits, self.visits[visits] & ~LOW | numbers[rows]
 
 
-class _Lead(NamedTuple):
+class _CandidateSuspect(NamedTuple):
     stretch: int
     decision: Level
     lone: Level
@@ -108,22 +108,22 @@ def find_suspects(
     names: Sequence[str],
 ) -> list[Suspect]:
     """The likeliest first. The threads are at the same place at the times `ends`."""
-    a, b = tours = list(map(_Tour, sides, calls, strands, ends))
+    a, b = tours = list(map(_PathWindow, sides, calls, strands, ends))
     is_whole = a.is_whole and b.is_whole
     ours, theirs = (each.sums if is_whole else each.sums - each.sums[-1] for each in tours)
     _, *common = np.intersect1d(ours, theirs, return_indices=True)
     for tour, meetings in zip(tours, common, strict=True):
         tour.divide(np.sort(meetings)[0 if is_whole else 1 :])  # A window cuts its first stretch.
-    groups = defaultdict[tuple[int, Spot], list[_Lead]](list)
+    groups = defaultdict[tuple[int, Spot], list[_CandidateSuspect]](list)
     for lead in (*_leads(a, b, 0), *_leads(b, a, 1)):
         groups[lead.stretch, lead.decision.spot].append(lead)
 
-    def doubt(leads: list[_Lead]) -> tuple[bool, int]:
+    def doubt(leads: list[_CandidateSuspect]) -> tuple[bool, int]:
         """Merged lines mostly come singly. And a cause comes before its effects."""
         return len(leads) == 1 and not leads[0].is_distinct, leads[0].stretch
 
     # What a side does after its first lone line of a stretch follows from that.
-    firsts: dict[tuple[int, int], _Lead] = {}
+    firsts: dict[tuple[int, int], _CandidateSuspect] = {}
     for lead in sorted((e for leads in groups.values() for e in leads), key=lambda e: e.time):
         firsts.setdefault((lead.stretch, lead.side), lead)
     found: dict[Spot, Suspect] = {}
@@ -133,7 +133,7 @@ def find_suspects(
     return list(found.values())
 
 
-def _leads(ours: _Tour, theirs: _Tour, side: int) -> Iterator[_Lead]:
+def _leads(ours: _PathWindow, theirs: _PathWindow, side: int) -> Iterator[_CandidateSuspect]:
     """Each lone line gives one at most, from the first places at which it is seen."""
     ids: dict[Spot, int] = {}
     firm = {block: [each.spot for each in levels] for block, levels in ours.firm.items()}
@@ -145,11 +145,13 @@ def _leads(ours: _Tour, theirs: _Tour, side: int) -> Iterator[_Lead]:
         for at in np.sort(places[numbers == number])[:TRIES].tolist():
             if found := _decision_before(ours, theirs, at, spot):
                 time, stretch = int(ours.times[at]), int(ours.stretches[at])
-                yield _Lead(stretch, *found, side, time, spot in theirs.all_lines)
+                yield _CandidateSuspect(stretch, *found, side, time, spot in theirs.all_lines)
                 break
 
 
-def _decision_before(ours: _Tour, theirs: _Tour, at: int, spot: Spot) -> tuple[Level, Level] | None:
+def _decision_before(
+    ours: _PathWindow, theirs: _PathWindow, at: int, spot: Spot
+) -> tuple[Level, Level] | None:
     """Give it with the lone line, unless the two were seen together again in between."""
     stretch, firm = int(ours.stretches[at]), ours.firm[int(ours.blocks[at])]
     their_lines = set[Spot]().union(*(theirs.lines[each] for each in theirs.blocks_in(stretch)))

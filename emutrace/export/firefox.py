@@ -53,7 +53,7 @@ def export(job: Job) -> Exported:
     return job.play(FirefoxWriter(job))
 
 
-class _Thread:
+class _ThreadTables:
     def __init__(self) -> None:
         self.stacks: dict[tuple[int | None, int], int] = {}  # By the stack above, and a label.
         self.samples: list[tuple[int | None, float, int]] = []  # A stack, a time and a weight.
@@ -88,7 +88,7 @@ class _Thread:
 class FirefoxWriter(LaneWriter):
     def __init__(self, job: Job) -> None:
         super().__init__(job)
-        self._threads: dict[Lane, _Thread] = defaultdict(_Thread)
+        self._threads: dict[Lane, _ThreadTables] = defaultdict(_ThreadTables)
         self._libraries: dict[str, int] = {}
 
     def write_edges(self, lane: Lane, edges: Edges) -> None:
@@ -128,7 +128,7 @@ class FirefoxWriter(LaneWriter):
         libraries = [{**dict.fromkeys(names, each), **unknown} for each in self._libraries]
         yield f'],"libs":{_json(libraries)}}}\n'
 
-    def _describe(self, lane: Lane, thread: _Thread) -> dict[str, object]:
+    def _describe(self, lane: Lane, thread: _ThreadTables) -> dict[str, object]:
         thread.close()
         strings: dict[str, int] = {}
 

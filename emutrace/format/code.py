@@ -82,7 +82,7 @@ class Extent(NamedTuple):
 
 
 @dataclass
-class _Tables:
+class _StoredCode:
     modules: list[Module]
     functions: list[Function]
     placements: list[Placement]
@@ -205,7 +205,7 @@ class Code:
         )
 
     def extend(self, parts: Sequence[bytes]) -> None:
-        tables, (blocks, pool) = chunks.tables(parts, _Tables, BLOCK, np.uint8)
+        tables, (blocks, pool) = chunks.tables(parts, _StoredCode, BLOCK, np.uint8)
         self.modules += tables.modules
         self.functions += tables.functions
         self.placements += tables.placements

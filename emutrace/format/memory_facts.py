@@ -36,7 +36,7 @@ Number = Annotated[int, within_bounds(0, 2**64 - 1)]
 
 
 @dataclass
-class _Tables:
+class _StoredMemoryFacts:
     placements: list[tuple[Word, Word]]
     forks: list[tuple[Word, tuple[Word, int]]]
     starts: list[tuple[Word, int]]
@@ -63,7 +63,7 @@ class MemoryFacts:
 
     @classmethod
     def unpack(cls, parts: Sequence[bytes]) -> "MemoryFacts":
-        tables, (samples,) = chunks.tables(parts, _Tables, SAMPLE)
+        tables, (samples,) = chunks.tables(parts, _StoredMemoryFacts, SAMPLE)
         samples = samples[samples["series"] < len(Series)]  # A later release may have more.
         shared = [SharedMapping(*each) for each in tables.shared]
         require(all(each.first + each.end - each.start < 2**63 for each in shared))

@@ -28,7 +28,7 @@ Chain = tuple[Line, ...]  # The function itself, then each call that was inlined
 
 
 @dataclass
-class _Tables:
+class _StoredSources:
     module: int
     chains: list[list[Word]]
     strings: list[str | None]
@@ -98,7 +98,7 @@ class SourceTable(NamedTuple):
     def unpack(cls, parts: Sequence[bytes]) -> "SourceTable":
         padded = [*parts, b"", b""] if len(parts) >= 3 else parts  # Older ones lack the last two.
         rows = ("<u8", "<u4", STATEMENT, ("<u8", 4))
-        tables, (steps, ids, marks, twins) = chunks.tables(padded, _Tables, *rows)
+        tables, (steps, ids, marks, twins) = chunks.tables(padded, _StoredSources, *rows)
         require(len(steps) == len(ids) and (marks["file"] < len(tables.strings)).all())
         require((ids < len(tables.chains)).all() and all(len(c) % 3 == 0 for c in tables.chains))
         triples = np.fromiter(itertools.chain(*tables.chains), np.uint32).reshape(-1, 3)

@@ -12,7 +12,7 @@ from emutrace.format.shapes import require
 
 
 @dataclass
-class _Tables:
+class _StoredVariables:
     module: int
     names: list[str]
 
@@ -43,6 +43,6 @@ class VariableTable(NamedTuple):
 
     @classmethod
     def unpack(cls, parts: Sequence[bytes]) -> "VariableTable":
-        tables, (steps, sizes) = chunks.tables(parts, _Tables, "<u8", "<u8")
+        tables, (steps, sizes) = chunks.tables(parts, _StoredVariables, "<u8", "<u8")
         require(len(steps) == len(sizes) == len(tables.names))
         return cls(tables.module, np.cumsum(steps), sizes, tables.names)

@@ -45,7 +45,9 @@ class Unpacker:
             self._mmdebstrap(suite, arch, into, [f"--include={','.join(sorted(packages))}"])
 
     @contextmanager
-    def archive(self, suite: str, arch: str | None, sources: bool = False) -> Iterator["Archive"]:
+    def archive(
+        self, suite: str, arch: str | None, sources: bool = False
+    ) -> Iterator["AptArchive"]:
         """Read a suite's index, to pick packages from it. Backports come with their base."""
         root, base = self.scratch / "apt", suite.removesuffix("-backports")
         options = ["--skip=cleanup", '--extract-hook=cp "$MMDEBSTRAP_APT_CONFIG" "$1/apt.conf"']
@@ -56,7 +58,7 @@ class Unpacker:
         with _explained(suite):
             self._mmdebstrap(base, arch, root, options)
             apt = {"APT_CONFIG": str(root / "apt.conf")}
-            yield Archive(
+            yield AptArchive(
                 partial(self._run, variables=apt, folder=root),
                 root,
                 release=() if base == suite else (f"--target-release={suite}",),
@@ -165,7 +167,7 @@ class Unpacker:
 
 
 @dataclass(frozen=True)
-class Archive:
+class AptArchive:
     """One suite's packages for one architecture."""
 
     run: Callable[[Sequence[str]], list[str]]  # Runs a tool in `root`, with apt set up for it.

@@ -8,7 +8,7 @@ from emutrace.arch import Arch, machine_of, require_vm_arch
 from emutrace.base.errors import EmutraceError
 from emutrace.base.text import Remark
 from emutrace.provision import remedies, trees
-from emutrace.provision.debian import SUITES, Archive, Unpacker, require_suite
+from emutrace.provision.debian import SUITES, AptArchive, Unpacker, require_suite
 from emutrace.provision.fetch import fetch_once, to_stderr
 
 DEFAULT_SUITE = "trixie"
@@ -82,7 +82,7 @@ def modules_of(image: Path) -> Path | None:
     return folder.parents[2] if folder.match("arch/*/boot") else None
 
 
-def _kernel_parts(archive: Archive, package: str) -> set[str]:
+def _kernel_parts(archive: AptArchive, package: str) -> set[str]:
     parts = set(filter(KERNEL_PART.fullmatch, archive.dependencies(package)))
     return parts.union(*(_kernel_parts(archive, part) for part in parts))
 

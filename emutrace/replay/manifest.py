@@ -17,7 +17,7 @@ from emutrace.vm.hardware import Hardware
 from emutrace.vm.options import LEAST_MEGABYTES, MOST_CPUS, MOST_MEGABYTES
 from emutrace.vm.run import Behaviour
 from emutrace.vm.trace import VmResult
-from emutrace.vm.variables import Variable
+from emutrace.vm.variables import EnvironmentVariable
 
 FORMAT_VERSION = 2  # In 1, the variables were in the payload's script.
 LARGEST_ENVIRONMENT = 1 << 23
@@ -102,7 +102,7 @@ class Manifest:
     tick_limit: int
     digests: dict[str, str]  # Of the other members, unpacked.
     expected: Expected | None
-    variables: tuple[Variable, ...] = ()  # Those that were taken have stars for values.
+    variables: tuple[EnvironmentVariable, ...] = ()  # Those that were taken have stars for values.
 
     def to_json(self) -> str:
         stored = _Stored(
@@ -168,10 +168,10 @@ def parse_manifest(raw: bytes) -> Manifest:
     )
 
 
-def _variable(stored: _StoredVariable) -> Variable:
+def _variable(stored: _StoredVariable) -> EnvironmentVariable:
     if stored["value"] is None:
-        return Variable(stored["name"], "*" * stored["size"], is_taken=True)
-    return Variable(stored["name"], stored["value"], is_images=stored["is_images"])
+        return EnvironmentVariable(stored["name"], "*" * stored["size"], is_taken=True)
+    return EnvironmentVariable(stored["name"], stored["value"], is_images=stored["is_images"])
 
 
 def _to_stored(expected: Expected) -> _StoredFailure:

@@ -11,7 +11,7 @@ from emutrace.replay.manifest import BadBundle
 from emutrace.replay.options import ReplayOptions
 from emutrace.replay.unbundling import Unbundled, open_bundle
 from emutrace.vm.trace import VmResult, trace_guest
-from emutrace.vm.variables import Variable
+from emutrace.vm.variables import EnvironmentVariable
 
 
 @dataclass(frozen=True)
@@ -38,13 +38,13 @@ def unbundle(options: ReplayOptions, resources: ExitStack) -> Unbundled:
     return replace(opened, guest=replace(opened.guest, variables=variables))
 
 
-def _ours(variable: Variable) -> Variable | None:
+def _ours(variable: EnvironmentVariable) -> EnvironmentVariable | None:
     """One of another length would move all that is on the program's stack."""
     ours = replace(variable, value=os.environ.get(variable.name, ""))
     return ours if variable.is_taken and ours.size == variable.size else None
 
 
-def _lack(variable: Variable) -> str:
+def _lack(variable: EnvironmentVariable) -> str:
     has = "has another length" if variable.name in os.environ else "is not set"
     return (
         f"{printable(variable.name)} {has} here, so the program gets {variable.size} stars for it: "

@@ -3,9 +3,9 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from emutrace.symbols.model import CompiledUnit, Function, Source
+from emutrace.symbols.model import CompiledUnit, FunctionSymbol, Source
 
-__all__ = ["CompiledUnit", "Function", "Image", "Source", "load_readers"]
+__all__ = ["CompiledUnit", "FunctionSymbol", "Image", "Source", "load_readers"]
 
 if TYPE_CHECKING:
     from emutrace.symbols.image import Image

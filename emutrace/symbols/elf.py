@@ -49,7 +49,7 @@ class Section(NamedTuple):
         return bool(self.flags & SHF_EXECINSTR)
 
 
-class Segment(NamedTuple):
+class ProgramHeader(NamedTuple):
     kind: int
     flags: int
     address: int
@@ -103,7 +103,9 @@ class Elf:
         else:  # The flags come late.
             rows = [(r[0], r[4], *r[1:4]) for r in self._table("III4xI4xI4x", table, count)]
         self._has_all_segments = len(rows) == count
-        self.segments = [Segment(kind, flags, at, offset, n) for kind, flags, offset, at, n in rows]
+        self.segments = [
+            ProgramHeader(kind, flags, at, offset, n) for kind, flags, offset, at, n in rows
+        ]
         self.loads = [segment for segment in self.segments if segment.kind == PT_LOAD]
 
     def __enter__(self) -> "Elf":
@@ -177,7 +179,7 @@ class Elf:
         """The first section with contents that has one of these names."""
         return next((s for s in self.sections if s.name in names and s.kind != SHT_NOBITS), None)
 
-    def segment(self, kind: int) -> Segment | None:
+    def segment(self, kind: int) -> ProgramHeader | None:
         return next((segment for segment in self.segments if segment.kind == kind), None)
 
     def contents(self, section: Section | None) -> bytes:
@@ -249,7 +251,7 @@ class Elf:
     @cached_property
     def build_id(self) -> str | None:
         # Sections first: a split debug file keeps program headers that point at nothing.
-        notes: list[Section | Segment] = [s for s in self.sections if s.kind == SHT_NOTE]
+        notes: list[Section | ProgramHeader] = [s for s in self.sections if s.kind == SHT_NOTE]
         notes += [segment for segment in self.segments if segment.kind == PT_NOTE]
         for note in notes[:64]:
             data, at = self.read(note.offset, min(note.size, 1 << 12)), 0

@@ -13,19 +13,19 @@ from emutrace.base.intervals import interval_at
 from emutrace.base.text import from_guest
 from emutrace.symbols.cursor import Cursor
 from emutrace.symbols.elf import DT_RELA, DT_RELASZ, PF_W, Elf, c_string
-from emutrace.symbols.model import DAMAGE, MAX_INLINE_DEPTH, Function, Source, Span
+from emutrace.symbols.model import DAMAGE, MAX_INLINE_DEPTH, FunctionSymbol, Source, Span
 from emutrace.symbols.stubs import is_stub_name
 
 
-class Format(NamedTuple):
+class TableVersion(NamedTuple):
     func_size: int  # A function's fixed part, whose last byte counts its data.
     inlined_call: str  # The layout of the name and the caller's offset in an inlined call.
     func_data_word: int  # Which word of the module's descriptor has the base of those data.
 
 
 FORMATS = {
-    0xFFFFFFF0: Format(40, "12xii", 38),  # Go 1.18 and 1.19
-    0xFFFFFFF1: Format(44, "4xii4x", 40),  # Since Go 1.20
+    0xFFFFFFF0: TableVersion(40, "12xii", 38),  # Go 1.18 and 1.19
+    0xFFFFFFF1: TableVersion(44, "4xii4x", 40),  # Since Go 1.20
 }
 TEXT_WORD = 22  # In the module's descriptor.
 INLINE_INDEX_TABLE, INLINE_TREE_DATA = 2, 3
@@ -33,7 +33,7 @@ GO_SECTIONS = (b".gopclntab", b".data.rel.ro.gopclntab", b".go.buildinfo", b".no
 BUILD_INFO_MARK = b"\xff Go buildinf:"
 
 
-class Steps(NamedTuple):
+class PcValues(NamedTuple):
     """A value for each offset into a function."""
 
     ends: list[int]
@@ -115,7 +115,7 @@ class GoTable:
                 code_end = min(start + lines.ends[-1], end) if lines.ends else end
                 if address >= code_end:
                     return Span(code_end, end)
-                function = Function(from_guest(name) or None, start, is_stub_name(name))
+                function = FunctionSymbol(from_guest(name) or None, start, is_stub_name(name))
                 return Span(start, code_end, function)
         return Span(start, end)
 
@@ -153,9 +153,9 @@ class GoTable:
     def _cursor(self, offset: int) -> Cursor:
         return Cursor(self._data, self._elf.order, offset)
 
-    def _read_steps(self, offset: int) -> Steps:
+    def _read_steps(self, offset: int) -> PcValues:
         """Decode pairs of a change in value, zigzag-coded, and the length for which it holds."""
-        steps, cursor, end, value = Steps([], []), self._cursor(self._steps_base + offset), 0, -1
+        steps, cursor, end, value = PcValues([], []), self._cursor(self._steps_base + offset), 0, -1
         while offset and ((change := cursor.uleb()) or not steps.ends):
             value += ~(change >> 1) if change & 1 else change >> 1
             end += cursor.uleb() * self._step

@@ -18,27 +18,27 @@ from emutrace.symbols.dwarf.units import debug_section
 from emutrace.symbols.elf import SHT_NOBITS, Elf
 from emutrace.symbols.go import GoTable, go_table
 from emutrace.symbols.ifuncs import ifunc_targets, taken_by
-from emutrace.symbols.model import DAMAGE, CompiledUnit, Function, Source, Span
+from emutrace.symbols.model import DAMAGE, CompiledUnit, FunctionSymbol, Source, Span
 from emutrace.symbols.stubs import NamelessCode, StubSections
 from emutrace.symbols.symbol_rows import dynamic_symbols, static_symbols
 from emutrace.symbols.symbol_table import SymbolTable
 from emutrace.symbols.unwind import ArmIndex, EhFrame
-from emutrace.symbols.variables import Variable, variables_in
+from emutrace.symbols.variables import VariableSymbol, variables_in
 
 PAGE = 4096
 SPLIT_SIZES = range(512, 1 << 24)  # Less code without bounds is just what starts a program.
 
 
-class Table(Protocol):
+class FunctionLookup(Protocol):
     def span_at(self, address: int) -> Span: ...
 
 
-class Ranked:
+class RankedTables:
     """Asks tables in turn, and loads each when the ones before it first have no answer."""
 
-    def __init__(self, *loaders: Callable[[], Table | None]) -> None:
+    def __init__(self, *loaders: Callable[[], FunctionLookup | None]) -> None:
         self._waiting = list(loaders)
-        self._tables: list[Table] = []
+        self._tables: list[FunctionLookup] = []
 
     def span_at(self, address: int) -> Span:
         start, end, asked = 0, NO_LIMIT, 0
@@ -68,13 +68,13 @@ class Image:
         self._open_files = ExitStack()
         self._keep(elf)
         self.build_id = elf.build_id
-        unwind = self._unwind = Ranked(lambda: EhFrame(elf), lambda: ArmIndex(elf))
+        unwind = self._unwind = RankedTables(lambda: EhFrame(elf), lambda: ArmIndex(elf))
         # MiniDebugInfo lacks what is exported, so the best alias may be in either.
         leftovers = cache(lambda: dynamic_symbols(elf).joined(static_symbols(mini_debug_info(elf))))
         table = partial(
             SymbolTable, unwind_span_at=unwind.span_at, addresses_taken=partial(taken_by, elf)
         )
-        self._tables = Ranked(
+        self._tables = RankedTables(
             lambda: StubSections(elf),
             lambda: self._go,  # Its names have dots, which mean nothing to a C compiler.
             lambda: table(static_symbols(elf)),
@@ -83,7 +83,7 @@ class Image:
             lambda: table(ifunc_targets(elf, leftovers(), unwind.span_at)),
             lambda: NamelessCode(elf, unwind.span_at),
         )
-        self._answers = IntervalMap[tuple[Function | None, int]]()
+        self._answers = IntervalMap[tuple[FunctionSymbol | None, int]]()
         self._piece_starts: dict[range, list[int]] = {}
 
     @classmethod
@@ -102,7 +102,7 @@ class Image:
         exact = [(s.offset, s.offset + s.size, s.address - s.offset) for s in self._elf.loads[::-1]]
         return IntervalMap([(at - at % PAGE, at, bias) for at, _, bias in exact] + exact)
 
-    def function_at(self, address: int) -> tuple[Function | None, int]:
+    def function_at(self, address: int) -> tuple[FunctionSymbol | None, int]:
         """The function, and the first address above where the answer may differ."""
         if answer := self._answers.at(address):
             return answer
@@ -162,7 +162,7 @@ class Image:
                 return reader.cache
         return Memos(None)
 
-    def variables(self) -> Iterator[Variable]:
+    def variables(self) -> Iterator[VariableSymbol]:
         for elf in filter(None, (self._elf, self._debug_file)):
             with suppress(*DAMAGE):
                 yield from variables_in(elf)

@@ -11,7 +11,7 @@ MAX_INLINE_DEPTH = 256
 DAMAGE = (ValueError, LookupError, ArithmeticError, struct.error)
 
 
-class Function(NamedTuple):
+class FunctionSymbol(NamedTuple):
     name: str | None  # Plain and demangled; None when only its bounds are known.
     entry: int  # A link-time address. A cold part has the name and entry of its function.
     stub: bool = False  # Glue between a caller and its callee, which is not a frame.
@@ -41,7 +41,7 @@ class Span(NamedTuple):
 
     start: int
     end: int
-    function: Function | None = None
+    function: FunctionSymbol | None = None
 
 
 Lookup = Callable[[int], Span]

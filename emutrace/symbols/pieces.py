@@ -7,7 +7,7 @@ from typing import NamedTuple
 from emutrace.symbols.demangle import MANGLED, plain_name
 
 
-class Role(IntFlag):
+class PieceRole(IntFlag):
     """How some code relates to the function that the user wrote. A plain copy has none of these."""
 
     WHOLE = 0
@@ -18,17 +18,18 @@ class Role(IntFlag):
 _SUFFIXES = {
     # Tells static namesakes apart, or is a second name for the same code.
     rb"(?:lto_priv|localalias)(?:\.\d+)?|(?:llvm|__uniq|content)\.\w+|\d+|cfi": None,
-    rb"(?:isra|constprop|clone|simdclone|specialized|memprof|org)\.\d+": Role.WHOLE,
-    rb"(?:argelim|argprom|retelim)(?:\.\d+)?": Role.WHOLE,
+    rb"(?:isra|constprop|clone|simdclone|specialized|memprof|org)\.\d+": PieceRole.WHOLE,
+    rb"(?:argelim|argprom|retelim)(?:\.\d+)?": PieceRole.WHOLE,
     # GCC inlines a function's first lines into its callers, which then call the rest.
-    rb"part\.\d+": Role.APART,
-    rb"cold(?!\.\d)|warm|eh|__part\.\d+": Role.INNER,
-    rb"(?:cold|_omp_fn|_omp_cpyfn|_loopfn)\.\d+|omp_outlined\w*(?:\.\d+)?": Role.INNER | Role.APART,
+    rb"part\.\d+": PieceRole.APART,
+    rb"cold(?!\.\d)|warm|eh|__part\.\d+": PieceRole.INNER,
+    rb"(?:cold|_omp_fn|_omp_cpyfn|_loopfn)\.\d+|omp_outlined\w*(?:\.\d+)?": PieceRole.INNER
+    | PieceRole.APART,
 }
 # C++ coroutines. Other languages, which put dots in their names, use these words too.
 _COROUTINE = rb"actor|destroy|resume|cleanup"
 _GROUPS = [*_SUFFIXES, _COROUTINE]
-_ROLES = [*_SUFFIXES.values(), Role.INNER | Role.APART]
+_ROLES = [*_SUFFIXES.values(), PieceRole.INNER | PieceRole.APART]
 _SUFFIX = re.compile(rb"\.(?:%s)(?=\.|$)" % b"|".join(b"(%s)" % each for each in _GROUPS))
 _GCC_COROUTINE = rb"_Z.+?\d(_Z[^.]+)\.Frame(?=\.)"  # Named by its frame's type.
 GLIBC_INTERNAL = (b"__GI_", b"__EI_")  # Its macros put these before a name, to bypass the PLT.
@@ -38,16 +39,16 @@ MOST_SUFFIXES, LONGEST_COROUTINE = 16, 2048
 class Lineage(NamedTuple):
     written: bytes  # The linker's name for what the user wrote.
     original: bytes  # The symbol that it was made from, which may be gone.
-    role: Role
+    role: PieceRole
 
 
 def lineage(symbol: bytes) -> Lineage:
     """`f.lto_priv.1.isra.0.cold` is an inner piece of `f.lto_priv.1`, which was written as `f`."""
     if b"." not in symbol:
-        return Lineage(symbol, symbol, Role.WHOLE)
+        return Lineage(symbol, symbol, PieceRole.WHOLE)
     if b".Frame." in symbol and (frame := re.match(_GCC_COROUTINE, symbol[:LONGEST_COROUTINE])):
         symbol = frame[1] + symbol[frame.end() :]
-    written, original, role = len(symbol), len(symbol), Role.WHOLE
+    written, original, role = len(symbol), len(symbol), PieceRole.WHOLE
     for found in reversed([*_SUFFIX.finditer(symbol, 1)][-MOST_SUFFIXES:]):
         kind = (found.lastindex or 1) - 1
         if found.end() != written or (_GROUPS[kind] is _COROUTINE and symbol[:2] not in MANGLED):

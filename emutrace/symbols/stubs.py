@@ -7,7 +7,7 @@ from emutrace.arch import ALL, symbol_quirks
 from emutrace.base.intervals import IntervalMap
 from emutrace.base.text import from_guest
 from emutrace.symbols.elf import Elf
-from emutrace.symbols.model import Function, Lookup, Span
+from emutrace.symbols.model import FunctionSymbol, Lookup, Span
 
 SECTIONS = {b".plt", b".iplt", b".plt.got", b".plt.sec", b".plt.bnd", b".glue_7", b".glue_7t"}
 WINDOW, LONGEST_STUB = 1 << 14, 256
@@ -24,11 +24,11 @@ class StubSections:
     """Each procedure linkage table counts as one stub, named after its section."""
 
     def __init__(self, elf: Elf) -> None:
-        self._stubs = IntervalMap(
-            (s.address, s.address + s.size, Function(from_guest(s.name), s.address, stub=True))
-            for s in elf.sections
-            if s.name in SECTIONS and s.is_code
-        )
+        self._stubs = IntervalMap[FunctionSymbol]()
+        for each in elf.sections:
+            if each.name in SECTIONS and each.is_code:
+                stub = FunctionSymbol(from_guest(each.name), each.address, stub=True)
+                self._stubs.put(each.address, each.address + each.size, stub)
 
     def span_at(self, address: int) -> Span:
         return Span(*self._stubs.around(address))
@@ -61,7 +61,7 @@ class NamelessCode:
         low, high, stub = self._stubs_in(first).around(address)
         return Span(max(start, first, low), min(end, first + WINDOW, high), stub or function)
 
-    def _find(self, first: int) -> IntervalMap[Function]:
+    def _find(self, first: int) -> IntervalMap[FunctionSymbol]:
         found = []
         for part in self._elf.code if self._patterns else ():
             start = max(part.start, first - LONGEST_STUB)
@@ -69,5 +69,7 @@ class NamelessCode:
             for skip, pattern in self._patterns:
                 for match in pattern.finditer(code):
                     entry = start + match.start() - skip
-                    found.append((entry, start + match.end(), Function(None, entry, stub=True)))
+                    found.append(
+                        (entry, start + match.end(), FunctionSymbol(None, entry, stub=True))
+                    )
         return IntervalMap(reversed(found))  # The first pattern wins.

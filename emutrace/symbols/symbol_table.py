@@ -8,8 +8,8 @@ import numpy as np
 
 from emutrace.base.intervals import interval_at
 from emutrace.symbols.elf import c_string
-from emutrace.symbols.model import Function, Lookup, Span
-from emutrace.symbols.pieces import GLIBC_INTERNAL, Role, lineage, user_name
+from emutrace.symbols.model import FunctionSymbol, Lookup, Span
+from emutrace.symbols.pieces import GLIBC_INTERNAL, PieceRole, lineage, user_name
 from emutrace.symbols.stubs import is_stub_name
 from emutrace.symbols.symbol_rows import ANY_UNIT, IFUNC, LOCAL, NOTYPE, WEAK, Symbols
 
@@ -65,7 +65,7 @@ class SymbolTable:
         self._sized = np.flatnonzero(ends > starts)
         self._sized_starts, self._sized_ends = starts[self._sized].data, ends[self._sized]
         self._reach = np.maximum.accumulate(self._sized_ends).data
-        self._functions: dict[int, Function] = {}
+        self._functions: dict[int, FunctionSymbol] = {}
         self._named: dict[bytes, list[tuple[int, Alias]]] = {}
 
     def span_at(self, address: int) -> Span:
@@ -117,43 +117,43 @@ class SymbolTable:
             name, obsolete = base, not version.startswith(b"@")
         return Alias(name, unit, kind, binding, bool(obsolete), start == end)
 
-    def _function(self, place: int) -> Function:
+    def _function(self, place: int) -> FunctionSymbol:
         if (function := self._functions.get(place)) is None:
             function = self._functions[place] = self._describe(place)
         return function
 
-    def _describe(self, place: int) -> Function:
+    def _describe(self, place: int) -> FunctionSymbol:
         aliases = self._aliases(place)
         best, start = aliases[0], self._starts[place]
         if best.kind == IFUNC:
             given = next((a.name for a in aliases if a.name.endswith(RESOLVER)), best.name)
-            return Function(f"{user_name(given.removesuffix(RESOLVER))} (resolver)", start)
+            return FunctionSymbol(f"{user_name(given.removesuffix(RESOLVER))} (resolver)", start)
         if b"." not in best.name:
             return self._as_named(place, aliases)
         if best.name.startswith(OUTLINED) and (owner := self._outlined_from(place)) is not None:
-            return self._as_piece_of(owner, start, Role.INNER | Role.APART)
+            return self._as_piece_of(owner, start, PieceRole.INNER | PieceRole.APART)
         original, role = self._origin(best)
-        if role & Role.INNER and (owner := self._owner(best)) is not None:
+        if role & PieceRole.INNER and (owner := self._owner(best)) is not None:
             return self._as_piece_of(owner, start, role)
         home = self._home(original, best.unit) if original != best.name else None
         function = self._as_piece_of(place if home is None else home, start, role)
         others = dict.fromkeys([*function.aliases, *self._names_of(aliases)])
         return function._replace(aliases=tuple(n for n in others if n != function.name))
 
-    def _as_named(self, place: int, aliases: list[Alias]) -> Function:
+    def _as_named(self, place: int, aliases: list[Alias]) -> FunctionSymbol:
         names = self._names_of(aliases)
-        return Function(
+        return FunctionSymbol(
             names[0] or None, self._starts[place], is_stub_name(aliases[0].name), names[1:]
         )
 
-    def _as_piece_of(self, home: int, start: int, role: Role) -> Function:
+    def _as_piece_of(self, home: int, start: int, role: PieceRole) -> FunctionSymbol:
         original, _ = self._origin(best := self._aliases(home)[0])
         first = self._home(original, best.unit) if original != best.name else None
         place = home if first is None else first
         whole = self._as_named(place, self._aliases(place))
-        entry = self._starts[home] if role & Role.INNER else start
+        entry = self._starts[home] if role & PieceRole.INNER else start
         shared = None if entry == whole.entry else whole.entry
-        return whole._replace(entry=entry, original=shared, apart=bool(role & Role.APART))
+        return whole._replace(entry=entry, original=shared, apart=bool(role & PieceRole.APART))
 
     def _names_of(self, aliases: list[Alias]) -> tuple[str, ...]:
         symbols = [
@@ -163,7 +163,7 @@ class SymbolTable:
         ]
         return tuple(dict.fromkeys(map(user_name, symbols)))
 
-    def _origin(self, alias: Alias) -> tuple[bytes, Role]:
+    def _origin(self, alias: Alias) -> tuple[bytes, PieceRole]:
         """The symbol that this one was made from, and what it is to that."""
         _, original, role = lineage(alias.name)
         stem = original.partition(b".")[0]
@@ -172,7 +172,7 @@ class SymbolTable:
             if any(each.kind == IFUNC for place in places for each in self._aliases(place)):
                 return stem, role  # One of several versions, each for a kind of CPU.
             if (alias.kind, alias.binding) == (NOTYPE, LOCAL) and self._starting(stem + b"\0"):
-                return stem, Role.INNER  # NASM names a local label after the label before it.
+                return stem, PieceRole.INNER  # NASM names a local label after the label before it.
         return original, role
 
     def _owner(self, piece: Alias) -> int | None:
@@ -191,7 +191,7 @@ class SymbolTable:
                 for place, each in self._starting(original + ending)
                 if any(_nearness(each, unit)) and each.kind != IFUNC
                 if not each.name.endswith(RESOLVER)
-                if (origin := self._origin(each))[0] == original and not origin[1] & Role.INNER
+                if (origin := self._origin(each))[0] == original and not origin[1] & PieceRole.INNER
             ]
             if copies:
                 return max(copies, key=lambda copy: _nearness(copy[1], unit))[0]

@@ -11,7 +11,7 @@ from emutrace.arch import symbol_quirks
 from emutrace.base.intervals import interval_at
 from emutrace.symbols.cursor import Cursor
 from emutrace.symbols.elf import PT_GNU_EH_FRAME, Elf
-from emutrace.symbols.model import DAMAGE, Function, Span
+from emutrace.symbols.model import DAMAGE, FunctionSymbol, Span
 
 FIXED_POINTERS = {2: "H", 3: "I", 4: "Q", 10: "h", 11: "i", 12: "q"}  # By DW_EH_PE_* format.
 ULEB, SLEB, PC_RELATIVE = 1, 9, 0x10
@@ -20,7 +20,7 @@ DEFINES_FRAME = range(0x0C, 0x11)  # DW_CFA_def_cfa up to DW_CFA_expression.
 CANNOT_UNWIND = 1
 
 
-class Record(NamedTuple):
+class Fde(NamedTuple):
     """An FDE."""
 
     start: int
@@ -55,9 +55,9 @@ class EhFrame:
             entry = self._hot_part(record, self._offsets[row]) or start
         if address >= end:
             return Span(end, limit)
-        return Span(start, min(end, limit), Function(None, entry))
+        return Span(start, min(end, limit), FunctionSymbol(None, entry))
 
-    def _hot_part(self, record: Record, offset: int) -> int | None:
+    def _hot_part(self, record: Fde, offset: int) -> int | None:
         """If record describes a cold part, the entry of its function.
 
         Compilers write its record right after the function's, and linkers put its code before the
@@ -116,7 +116,7 @@ class EhFrame:
         found.sort()
         self._starts, self._offsets = [start for start, _ in found], [at for _, at in found]
 
-    def _record(self, offset: int) -> Record:
+    def _record(self, offset: int) -> Fde:
         cursor = Cursor(self._data, self._elf.order, offset)
         cursor.record()
         cie = cursor.at - cursor.unsigned(4)
@@ -124,7 +124,7 @@ class EhFrame:
             self._encodings[cie] = self._address_encoding(cie)
         start = self._pointer(cursor, self._encodings[cie], self._base)
         size = self._pointer(cursor, self._encodings[cie] & 0xF, 0)
-        return Record(start, size, cie, cursor.at)
+        return Fde(start, size, cie, cursor.at)
 
     def _address_encoding(self, cie: int) -> int:
         cursor = Cursor(self._data, self._elf.order, cie)
@@ -174,4 +174,4 @@ class ArmIndex:
         row, start, end = interval_at(self._starts, address)
         if not 0 <= row < len(self._starts) - 1 or not self._is_function[row]:
             return Span(start, end)
-        return Span(start, end, Function(None, start, loose=self._may_be_merged[row]))
+        return Span(start, end, FunctionSymbol(None, start, loose=self._may_be_merged[row]))

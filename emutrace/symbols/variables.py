@@ -12,13 +12,13 @@ from emutrace.symbols.symbol_rows import LAYOUTS
 OBJECT = 1
 
 
-class Variable(NamedTuple):
+class VariableSymbol(NamedTuple):
     address: int  # The linker's.
     size: int
     name: str
 
 
-def variables_in(elf: Elf) -> Iterator[Variable]:
+def variables_in(elf: Elf) -> Iterator[VariableSymbol]:
     """Thread-local ones have no single address, and are left out."""
     layout = LAYOUTS[elf.word].newbyteorder(elf.order)
     for data, names in map(elf.symbol_table, (SHT_DYNSYM, SHT_SYMTAB)):
@@ -27,4 +27,4 @@ def variables_in(elf: Elf) -> Iterator[Variable]:
         objects = rows[is_defined & (rows["info"] & 0xF == OBJECT)]
         for address, size, name in objects[["value", "size", "name"]].tolist():
             if spelled := c_string(names, name).partition(b"@")[0]:
-                yield Variable(address, size or 1, plain_name(spelled))
+                yield VariableSymbol(address, size or 1, plain_name(spelled))

@@ -26,7 +26,7 @@ from emutrace.user.launcher import Launcher
 from emutrace.user.mailbox import ExecRequest, Mailbox
 
 if TYPE_CHECKING:
-    from emutrace.user.passages import Passages
+    from emutrace.user.passages import DescriptorHandover
 
 REASONS: dict[int, str] = {
     Obstacle.UNREADABLE: "QEMU cannot read it ({})",
@@ -85,7 +85,7 @@ class Execs:
             WeakValueDictionary()
         )
         self._sysroots = {launcher.program.arch: launcher.sysroot}
-        self._passages: Passages | None = None
+        self._passages: DescriptorHandover | None = None
         self._remarks: set[str] = set()
         self._stands_by = False
         self.first_image = Executed(
@@ -209,9 +209,9 @@ class Execs:
         return image, _holding(qemu, image)
 
     def _open_passage(self, request: ExecRequest, pid: int, qemu: Qemu) -> Qemu | None:
-        from emutrace.user.passages import Passages  # Few runs need them.
+        from emutrace.user.passages import DescriptorHandover  # Few runs need them.
 
-        self._passages = self._passages or Passages(self._resources)
+        self._passages = self._passages or DescriptorHandover(self._resources)
         return self._passages.open(request, pid, qemu)
 
     def _hold(self, request: ExecRequest, pid: int) -> HeldProgram:

@@ -21,7 +21,7 @@ SYS_PIDFD_GETFD = 438  # On every architecture.
 MARK = "\0"  # Stands for the name by which a guest reaches the copy.
 
 
-class Passages:
+class DescriptorHandover:
     def __init__(self, resources: ExitStack) -> None:
         self._resources = resources
         self._copies: dict[Qemu, tuple[Path, PortableQemu]] = {}

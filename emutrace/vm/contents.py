@@ -22,7 +22,7 @@ from emutrace.provision.guest_files.hosts import hosts_file
 from emutrace.provision.guest_files.payload import plan_payload
 from emutrace.vm import launch
 from emutrace.vm.options import VmOptions
-from emutrace.vm.variables import Variable, variables_of
+from emutrace.vm.variables import EnvironmentVariable, variables_of
 
 if TYPE_CHECKING:
     from emutrace.provision.container import ContainerImage, User
@@ -37,7 +37,7 @@ class GuestFiles:
     preparations: Sequence[str]  # Shell commands.
     argv: Sequence[str]
     payload: Mapping[str, cpio.Entry]
-    variables: tuple[Variable, ...]
+    variables: tuple[EnvironmentVariable, ...]
     image: "ContainerImage | None" = None
     image_entries: Mapping[str, cpio.Entry] = field(default_factory=dict)
 

@@ -18,7 +18,7 @@ from emutrace.vm import launch, seeds
 from emutrace.vm.emulator import path_to, scratch_file
 from emutrace.vm.hardware import Hardware
 from emutrace.vm.naming.software import Software
-from emutrace.vm.variables import Variable, for_the_plugin
+from emutrace.vm.variables import EnvironmentVariable, for_the_plugin
 
 HANDSHAKE = 0x2E_7E7E_0078  # The entry of a program that init runs. No other code lies there.
 
@@ -55,7 +55,7 @@ class Guest:
     seed: int | None = None
     last_archive: bytes = launch.last_archive(None)
     tick_limit: int = 0
-    variables: tuple[Variable, ...] = ()
+    variables: tuple[EnvironmentVariable, ...] = ()
     initrd: Archive | None = None  # The user's.
     sources: Mapping[str, Path] = field(default_factory=dict)  # Of the payload's files.
 

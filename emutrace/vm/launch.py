@@ -12,7 +12,7 @@ from emutrace.provision.guest_files.kernel_modules import KernelModule
 from emutrace.provision.guest_files.payload import module_path
 from emutrace.vm import seeds
 from emutrace.vm.stdin import Input
-from emutrace.vm.variables import Variable
+from emutrace.vm.variables import EnvironmentVariable
 
 FEED_BYTES = 65527  # As in init, and in the plugin.
 SCRIPT, INPUT, VARIATION = "/emutrace/run", "/emutrace/input", "/emutrace/vary"
@@ -25,7 +25,7 @@ tell drained
 ) 4>&- 5>&- &"""
 
 
-def exports(variables: Iterable[Variable]) -> list[str]:
+def exports(variables: Iterable[EnvironmentVariable]) -> list[str]:
     return [f"export {shlex.quote(str(each.starred()))}" for each in variables]
 
 

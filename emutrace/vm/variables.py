@@ -10,7 +10,7 @@ from emutrace.capture.secrecy import Secrecy
 
 
 @dataclass(frozen=True)
-class Variable:
+class EnvironmentVariable:
     name: str
     value: str
     is_taken: bool = False  # From the user's environment, so no bundle may hold it.
@@ -20,7 +20,7 @@ class Variable:
     def size(self) -> int:
         return len(os.fsencode(self.value))
 
-    def starred(self) -> "Variable":
+    def starred(self) -> "EnvironmentVariable":
         return replace(self, value="*" * self.size)
 
     def __str__(self) -> str:
@@ -30,17 +30,23 @@ class Variable:
         return f"Variable({self.name})"
 
 
-def variables_of(options: ProgramOptions, images: Mapping[str, str]) -> tuple[Variable, ...]:
-    variables = {name: Variable(name, value, is_images=True) for name, value in images.items()}
+def variables_of(
+    options: ProgramOptions, images: Mapping[str, str]
+) -> tuple[EnvironmentVariable, ...]:
+    variables = {
+        name: EnvironmentVariable(name, value, is_images=True) for name, value in images.items()
+    }
     for name, value in options.added_variables().items():
-        variables[name] = Variable(name, value, is_taken=f"{name}={value}" not in options.env)
+        variables[name] = EnvironmentVariable(
+            name, value, is_taken=f"{name}={value}" not in options.env
+        )
     return tuple(variables.values())
 
 
-def secrecy_of(variables: Iterable[Variable]) -> Secrecy:
+def secrecy_of(variables: Iterable[EnvironmentVariable]) -> Secrecy:
     return Secrecy({each.name: each.value for each in variables if not each.is_images})
 
 
-def for_the_plugin(variables: Iterable[Variable]) -> bytes:
+def for_the_plugin(variables: Iterable[EnvironmentVariable]) -> bytes:
     text = b"".join(os.fsencode(f"{each}\0") for each in variables if each.value)
     return struct.pack("=I", len(text)) + text

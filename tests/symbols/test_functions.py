@@ -5,7 +5,7 @@ from collections import defaultdict
 
 import pytest
 
-from emutrace.symbols import Function
+from emutrace.symbols import FunctionSymbol
 from tests.symbols import oracles
 from tests.symbols.oracles import TRIPLETS, names, run, stripped, symbol, symbols, walk
 
@@ -89,7 +89,7 @@ def test_stripped_arm_code_has_the_bounds_of_its_index(build, load, tmp_path):
     path = build(dynamic("arm-linux-gnueabihf"))
     main = symbol(path, "main")
     image = load(stripped(path, tmp_path))
-    assert image.function_at(main.start + main.size - 2)[0] == Function(
+    assert image.function_at(main.start + main.size - 2)[0] == FunctionSymbol(
         None, main.start, loose=True
     )
 
@@ -115,7 +115,7 @@ def test_symbols_of_every_shape(build, load, tmp_path):
     ]
     base = symbol(built, "base").start
     for part, answer in enumerate(expected):
-        function = answer and Function(answer[0], base + 16 * answer[1], False)
+        function = answer and FunctionSymbol(answer[0], base + 16 * answer[1], False)
         for address in (base + 16 * part, base + 16 * part + 15):
             assert load(path).function_at(address)[0] == function, part
 
@@ -139,7 +139,7 @@ def test_a_cold_part_belongs_to_the_function_from_its_own_file(build, load, link
     assert len(starts["check.cold"]) == 2
     for name in ("check", "one", "two"):
         for hot, cold in zip(starts[name], starts[f"{name}.cold"], strict=True):
-            assert image.function_at(cold)[0] == Function(name, hot, False)
+            assert image.function_at(cold)[0] == FunctionSymbol(name, hot, False)
 
 
 @pytest.mark.parametrize("triplet", ["x86_64-linux-gnu", "i686-linux-gnu"])
@@ -156,7 +156,7 @@ def test_stripped_cold_parts_find_their_function_and_nothing_else_does(
 def test_numbered_cold_parts(build, load):
     path = build("clang -O2 -fPIC -shared -mllvm -hot-cold-split -DOWNER=one cold.c")
     function, _ = load(path).function_at(symbol(path, "one.cold.1").start)
-    assert function == Function("one", symbol(path, "one").start, apart=True)
+    assert function == FunctionSymbol("one", symbol(path, "one").start, apart=True)
 
 
 @pytest.mark.parametrize(

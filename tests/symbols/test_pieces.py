@@ -2,31 +2,31 @@ import pytest
 
 from emutrace.symbols.kernel.functions import FunctionTable
 from emutrace.symbols.kernel.symbols import Symbol
-from emutrace.symbols.pieces import Role, lineage, user_name
+from emutrace.symbols.pieces import PieceRole, lineage, user_name
 from tests.symbols.oracles import names, symbols
 
-CALLED_PIECE = Role.INNER | Role.APART
+CALLED_PIECE = PieceRole.INNER | PieceRole.APART
 
 
 @pytest.mark.parametrize(
     ("symbol", "name", "original", "role"),
     [
-        (b"f.constprop.0.isra.0", "f", b"f", Role.WHOLE),
-        (b"f.lto_priv.1", "f", b"f.lto_priv.1", Role.WHOLE),
+        (b"f.constprop.0.isra.0", "f", b"f", PieceRole.WHOLE),
+        (b"f.lto_priv.1", "f", b"f.lto_priv.1", PieceRole.WHOLE),
         (b"f.lto_priv.1.part.0.cold", "f", b"f.lto_priv.1", CALLED_PIECE),
-        (b"f.part.0.lto_priv.0", "f", b"f", Role.APART),
-        (b"f.localalias", "f", b"f.localalias", Role.WHOLE),
-        (b"f.__uniq.123.llvm.456.warm", "f", b"f.__uniq.123.llvm.456", Role.INNER),
-        (b"f.specialized.2", "f", b"f", Role.WHOLE),
-        (b"f.__part.7", "f", b"f", Role.INNER),
+        (b"f.part.0.lto_priv.0", "f", b"f", PieceRole.APART),
+        (b"f.localalias", "f", b"f.localalias", PieceRole.WHOLE),
+        (b"f.__uniq.123.llvm.456.warm", "f", b"f.__uniq.123.llvm.456", PieceRole.INNER),
+        (b"f.specialized.2", "f", b"f", PieceRole.WHOLE),
+        (b"f.__part.7", "f", b"f", PieceRole.INNER),
         (b"f.cold.1", "f", b"f", CALLED_PIECE),
         (b"f.omp_outlined_debug__.3", "f", b"f", CALLED_PIECE),
-        (b"nested.0", "nested", b"nested.0", Role.WHOLE),
+        (b"nested.0", "nested", b"nested.0", PieceRole.WHOLE),
         (b"_ZN2ns1fEi.resume", "ns::f", b"_ZN2ns1fEi", CALLED_PIECE),
-        (b"__GI___tunables_init", "__tunables_init", b"__GI___tunables_init", Role.WHOLE),
-        (b"list.destroy", "list.destroy", b"list.destroy", Role.WHOLE),
-        (b"f.isra.0.of", "f.isra.0.of", b"f.isra.0.of", Role.WHOLE),
-        (b".cold", ".cold", b".cold", Role.WHOLE),
+        (b"__GI___tunables_init", "__tunables_init", b"__GI___tunables_init", PieceRole.WHOLE),
+        (b"list.destroy", "list.destroy", b"list.destroy", PieceRole.WHOLE),
+        (b"f.isra.0.of", "f.isra.0.of", b"f.isra.0.of", PieceRole.WHOLE),
+        (b".cold", ".cold", b".cold", PieceRole.WHOLE),
     ],
 )
 def test_suffixes(symbol, name, original, role):

@@ -27,19 +27,19 @@ class Step(NamedTuple):
 
 
 @dataclass(eq=False)
-class Node:
+class BasicBlock:
     """Instructions that ran in a row."""
 
     steps: list[Step]
     count: int
-    ways_in: list["Way"] = field(default_factory=list)
-    ways_out: list["Way"] = field(default_factory=list)
+    ways_in: list["FlowEdge"] = field(default_factory=list)
+    ways_out: list["FlowEdge"] = field(default_factory=list)
 
 
 @dataclass(eq=False)
-class Way:
-    source: Node
-    target: Node
+class FlowEdge:
+    source: BasicBlock
+    target: BasicBlock
     count: int  # At most; it is exact unless many ways meet.
     is_jump: bool
     is_back: bool = False  # It starts a loop's next round.
@@ -68,7 +68,7 @@ def _way_on(arch: str, instruction_set: int, data: bytes) -> tuple[bool, int | N
     return bool(re.match(chosen.grammar.decision, text)), offset, False, False
 
 
-def flow_graph(steps: Sequence[Step]) -> list[Node]:
+def flow_graph(steps: Sequence[Step]) -> list[BasicBlock]:
     """Take them by address. Each node comes after all that lead to it, except by a way back."""
     nodes = _nodes(steps)
     at = {node.steps[0].address: node for node in nodes}
@@ -88,14 +88,14 @@ def flow_graph(steps: Sequence[Step]) -> list[Node]:
     return _in_order(nodes)
 
 
-def _join(source: Node, target: Node, most: int, is_jump: bool) -> None:
-    way = Way(source, target, min(source.count, most), is_jump)
+def _join(source: BasicBlock, target: BasicBlock, most: int, is_jump: bool) -> None:
+    way = FlowEdge(source, target, min(source.count, most), is_jump)
     source.ways_out.append(way)
     target.ways_in.append(way)
 
 
-def _nodes(steps: Sequence[Step]) -> list[Node]:
-    targets, nodes = {step.target for step in steps}, list[Node]()
+def _nodes(steps: Sequence[Step]) -> list[BasicBlock]:
+    targets, nodes = {step.target for step in steps}, list[BasicBlock]()
     for step, following in zip(steps, [*steps[1:], *steps[-1:]], strict=True):
         last = nodes[-1].steps[-1] if nodes else step
         is_next = last.address + last.size == step.address and step.address not in targets
@@ -106,23 +106,24 @@ def _nodes(steps: Sequence[Step]) -> list[Node]:
         if is_next and count == nodes[-1].count:
             nodes[-1].steps.append(step)
         else:
-            nodes.append(Node([step], count))
+            nodes.append(BasicBlock([step], count))
     return nodes
 
 
-def _balance(nodes: Sequence[Node]) -> None:
+def _balance(nodes: Sequence[BasicBlock]) -> None:
     """What enters a node leaves it, so the last unknown way in or out has what remains.
 
     That is sure for a jump's ways out. It fails where a switch leads in, or a call does not return.
     """
-    sure, likely = list[tuple[Node, list[Way]]](), list[tuple[Node, list[Way]]]()
+    sure: list[tuple[BasicBlock, list[FlowEdge]]] = []
+    likely = sure[:]
 
-    def consider(source: Node, target: Node) -> None:
+    def consider(source: BasicBlock, target: BasicBlock) -> None:
         (likely if source.steps[-1].target is None else sure).append((source, source.ways_out))
         is_fallen_into = not any(way.is_jump for way in target.ways_in[:2])
         (sure if is_fallen_into else likely).append((target, target.ways_in))
 
-    known: set[Way] = set()
+    known: set[FlowEdge] = set()
     for node in nodes:
         consider(node, node)
     while sure or likely:
@@ -136,9 +137,9 @@ def _balance(nodes: Sequence[Node]) -> None:
             consider(way.source, way.target)
 
 
-def _in_order(nodes: Sequence[Node]) -> list[Node]:
-    finished: list[Node] = []
-    is_open: dict[Node, bool] = {}
+def _in_order(nodes: Sequence[BasicBlock]) -> list[BasicBlock]:
+    finished: list[BasicBlock] = []
+    is_open: dict[BasicBlock, bool] = {}
     for root in sorted(nodes, key=lambda node: bool(node.ways_in)):
         path = [] if root in is_open else [(root, iter(root.ways_out))]
         is_open.setdefault(root, True)

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, TypeVar
 from numpy.typing import NDArray
 
 from emutrace.analysis.lines.disassembly import Disassembler
-from emutrace.analysis.lines.flow_graph import Node, Step, flow_graph, step_at
+from emutrace.analysis.lines.flow_graph import BasicBlock, Step, flow_graph, step_at
 from emutrace.format.sources import Chain, SourceTable
 
 FileLine = tuple[str, int]
@@ -22,7 +22,7 @@ Key = TypeVar("Key", bound=Hashable)
 WHOLE_CALL = -1  # In place of a line: all those of an inlined call.
 
 
-class Level(NamedTuple):
+class InlinedLine(NamedTuple):
     """A line in one inlined call, or in the function itself."""
 
     chain: Chain
@@ -59,7 +59,7 @@ class LineCounter:
         """An optimizer may move, merge or drop a line's code and leave no trace of that."""
         return not self._is_plain.get(place)
 
-    def _graph(self, rows: NDArray[Any]) -> list[Node]:
+    def _graph(self, rows: NDArray[Any]) -> list[BasicBlock]:
         addresses, (starts, ends) = rows["address"].tolist(), self._twin_ranges.T[:2]
         is_near = (starts <= rows["address"][-1]) & (ends > rows["address"][0])
         for start, end, depth, number in self._twin_ranges[is_near].tolist():
@@ -86,23 +86,23 @@ class LineCounter:
                 sure[file, line] = max(count, sure[file, line])
         return Counts(Counter({**counts, **sure}), calls)
 
-    def _levels(self, step: Step) -> list[Level]:
+    def _levels(self, step: Step) -> list[InlinedLine]:
         """The inlined calls that led to an instruction and their lines, and last its own line."""
         chain, twins = self._chain_at(step.address), sorted(self._twins.get(step.address, ()))
         levels = []
         for depth, line in enumerate(chain):
             which = tuple(each for each in twins if each[0] <= depth)
             if depth:
-                levels.append(Level((*chain[:depth], line._replace(line=WHOLE_CALL)), which))
-            levels.append(Level(chain[: depth + 1], which))
+                levels.append(InlinedLine((*chain[:depth], line._replace(line=WHOLE_CALL)), which))
+            levels.append(InlinedLine(chain[: depth + 1], which))
         return levels
 
-    def _by_instructions(self, nodes: Sequence[Node]) -> Counter[Level]:
+    def _by_instructions(self, nodes: Sequence[BasicBlock]) -> Counter[InlinedLine]:
         """A visit lasts until a loop starts its next round."""
         levels = {n: {each for step in n.steps for each in self._levels(step)} for n in nodes}
         last_seen = {level: node for node in nodes for level in levels[node]}
-        counts, carried = Counter[Level](), dict[Node, Counter[Level]]()
-        tested: set[Level] = set()
+        counts, carried = Counter[InlinedLine](), dict[BasicBlock, Counter[InlinedLine]]()
+        tested: set[InlinedLine] = set()
         for node in nodes:
             visiting = _arriving(node, carried)
             rounds = [way for way in node.ways_in if way.is_back]
@@ -127,7 +127,7 @@ class LineCounter:
                 counts[level] = max(counts[level], node.count)
         return counts
 
-    def _marks_in(self, node: Node) -> Iterator[tuple[Statement, int | None]]:
+    def _marks_in(self, node: BasicBlock) -> Iterator[tuple[Statement, int | None]]:
         """Each with its runs, or None if those can't be told.
 
         A mark at the very end of one node has the address of the next, which others may jump to.
@@ -144,10 +144,10 @@ class LineCounter:
         for step in node.steps[1:]:
             yield from ((each, node.count) for each in self._marks.get(step.address, ()))
 
-    def _lines(self, node: Node) -> set[FileLine]:
+    def _lines(self, node: BasicBlock) -> set[FileLine]:
         return {each[1:] for step in node.steps for each in self._chain_at(step.address)}
 
-    def _functions(self, nodes: Sequence[Node]) -> Callable[[FileLine], object]:
+    def _functions(self, nodes: Sequence[BasicBlock]) -> Callable[[FileLine], object]:
         """A mark does not say whose it is, so it goes to the nearest line that has code."""
         lines = {e for n in nodes for s in n.steps for e in self._chain_at(s.address)}
         known = sorted((file, line, function or "") for function, file, line in lines)
@@ -162,10 +162,11 @@ class LineCounter:
 
 
 def _by_marks(
-    marks: dict[Node, list[tuple[Statement, int | None]]], function_of: Callable[[FileLine], object]
+    marks: dict[BasicBlock, list[tuple[Statement, int | None]]],
+    function_of: Callable[[FileLine], object],
 ) -> Counter[Statement]:
     """A visit lasts until its function's next statement, since those of a macro share a column."""
-    counts, carried = Counter[Statement](), dict[Node, Counter[Statement]]()
+    counts, carried = Counter[Statement](), dict[BasicBlock, Counter[Statement]]()
     for node, found in marks.items():
         visiting = _arriving(node, carried)
         for statement, runs in found:
@@ -180,7 +181,7 @@ def _by_marks(
     return counts
 
 
-def _arriving(node: Node, carried: dict[Node, Counter[Key]]) -> Counter[Key]:
+def _arriving(node: BasicBlock, carried: dict[BasicBlock, Counter[Key]]) -> Counter[Key]:
     """How many of the node's runs may be in the middle of each visit."""
     visiting = Counter[Key]()
     for way in node.ways_in:

@@ -15,14 +15,14 @@ from emutrace.format.sources import Line, SourceTable
 from emutrace.symbols import Source
 
 
-class Sourced(Protocol):
+class HasSources(Protocol):
     @property
     def has_sources(self) -> bool: ...
 
     def sources(self, addresses: Sequence[int]) -> list[tuple[Source, ...]]: ...
 
 
-def source_tables(code: Code, images: Mapping[int, Sourced]) -> Iterator[SourceTable]:
+def source_tables(code: Code, images: Mapping[int, HasSources]) -> Iterator[SourceTable]:
     """`images` are by module. One that knows no positions gets no table."""
     images = {module: image for module, image in images.items() if image.has_sources}
     if not images:
@@ -59,7 +59,7 @@ def _as_last_time(
     return table
 
 
-def _look_up(module: int, image: Sourced, addresses: NDArray[np.uint64]) -> SourceTable | None:
+def _look_up(module: int, image: HasSources, addresses: NDArray[np.uint64]) -> SourceTable | None:
     found = image.sources(addresses.tolist())
     chains = {levels: tuple(map(Line._make, levels)) for levels in set(found)}
     return SourceTable.build(module, addresses, [chains[n] for n in found]) if any(chains) else None

@@ -34,7 +34,7 @@ class _Block(NamedTuple):
     code: bytes
 
 
-class _Step(IntEnum):
+class _CodeEvent(IntEnum):
     """What happened to some code since it last ran."""
 
     NOTHING = 0
@@ -45,11 +45,11 @@ class _Step(IntEnum):
 @dataclass
 class _Version:
     start: int
-    step: _Step
+    step: _CodeEvent
     blocks: list[_Block] = field(default_factory=list)
 
 
-class _Process(NamedTuple):
+class _JitProcess(NamedTuple):
     blocks: list[_Block]
     changes: list[Change]
     names: list[Announced]
@@ -59,11 +59,11 @@ def owners_of_blocks(
     code: Code, histories: Sequence[CodeHistory], names: Mapping[int, list[Announced]]
 ) -> dict[int, JitFunction | None]:
     """`names` are by process image, in the order of their times. A parent precedes its child."""
-    processes: dict[int, _Process] = {}
+    processes: dict[int, _JitProcess] = {}
     owners: dict[int, JitFunction | None] = {}
     for history in histories:
         blocks = [_Block(each, *code.block_code(each)) for each in history.blocks]
-        process = _Process(blocks, history.changes, names.get(history.process_image, []))
+        process = _JitProcess(blocks, history.changes, names.get(history.process_image, []))
         if parent := processes.get(history.parent):
             process = _with_inheritance(process, parent, history.began)
         processes[history.process_image] = process
@@ -74,7 +74,7 @@ def owners_of_blocks(
     return owners
 
 
-def _with_inheritance(child: _Process, parent: _Process, fork: int) -> _Process:
+def _with_inheritance(child: _JitProcess, parent: _JitProcess, fork: int) -> _JitProcess:
     """A child with no map of its own goes by its parent's, except where their code differs."""
     own = {each.address: each.code for each in child.blocks}
     differs = sorted(
@@ -88,14 +88,14 @@ def _with_inheritance(child: _Process, parent: _Process, fork: int) -> _Process:
         if each.time > fork
         and bisect_left(differs, each.function.start) == bisect_left(differs, each.function.end)
     ]
-    return _Process(
+    return _JitProcess(
         [each for each in parent.blocks if each.id < fork] + child.blocks,
         [each for each in parent.changes if each.time <= fork] + child.changes,
         [each for each in parent.names if each.time <= fork] + (child.names or later),
     )
 
 
-def _owners_in(process: _Process) -> Iterator[tuple[_Block, JitFunction]]:
+def _owners_in(process: _JitProcess) -> Iterator[tuple[_Block, JitFunction]]:
     """Work on pieces of memory that lie in one page, and that the same names cover."""
     edges = {edge for _, each in process.names for edge in (each.start, each.end)}
     cuts = sorted(edges | {each.address - each.address % PAGE for each in process.blocks})
@@ -132,9 +132,9 @@ def _versions(
     events = [(time, mask & span) for time, mask in changes if mask & span or not mask]
     events = sorted(events + [(each.time, 0) for each in names])
 
-    def step_of(changed: int) -> _Step:
+    def step_of(changed: int) -> _CodeEvent:
         is_replaced = changed.bit_count() > max(LARGEST_PATCH, size // 4)
-        return _Step.REPLACED if is_replaced else _Step(bool(changed))
+        return _CodeEvent.REPLACED if is_replaced else _CodeEvent(bool(changed))
 
     versions: list[_Version] = []
     passed = 0
@@ -143,12 +143,12 @@ def _versions(
         while passed < len(events) and events[passed][0] <= block.id:
             changed |= events[passed][1]
             passed += 1
-        step = step_of(changed) if versions else _Step.REPLACED
+        step = step_of(changed) if versions else _CodeEvent.REPLACED
         if block.code:
             if passed > before or not versions:
                 versions.append(_Version(block.id, step))
             versions[-1].blocks.append(block)
-        elif step is _Step.REPLACED:
+        elif step is _CodeEvent.REPLACED:
             versions.append(_Version(next(t for t, mask in events[before:] if mask), step))
     return versions
 
@@ -157,7 +157,7 @@ def _one_to_one(versions: list[_Version], names: list[Announced]) -> list[JitFun
     """Pair them in order, if they are as many and no name was outdated before its code ran."""
     times = [each.time for each in names]
     is_late = times[0] > versions[0].start
-    for least in reversed(_Step) if is_late else [_Step.REPLACED]:
+    for least in reversed(_CodeEvent) if is_late else [_CodeEvent.REPLACED]:
         starts = [each.start for each in versions if each.step >= least]
         if len(starts) == len(names) and all(
             bisect_right(times, start) <= index + 1 for index, start in enumerate(starts)
@@ -169,14 +169,14 @@ def _one_to_one(versions: list[_Version], names: list[Announced]) -> list[JitFun
 def _by_time(versions: list[_Version], names: list[Announced]) -> list[JitFunction | None]:
     """Code has the last name that came before it, or else one that came while it was there."""
     times = [each.time for each in names]
-    replacements = [each.start for each in versions if each.step is _Step.REPLACED]
+    replacements = [each.start for each in versions if each.step is _CodeEvent.REPLACED]
     chosen: list[JitFunction | None] = []
     function, used, is_late = None, 0, False
     for version in versions:
         written = bisect_right(times, version.start)
         if written > used:
             function, used, is_late = names[written - 1].function, written, False
-        elif version.step is _Step.REPLACED:
+        elif version.step is _CodeEvent.REPLACED:
             end = next(iter(replacements[bisect_right(replacements, version.start) :]), None)
             # A JIT that names code in advance means the next version by a name that comes now.
             may_take = end is None or function is None or is_late

@@ -12,10 +12,10 @@ from emutrace.provision import links
 from emutrace.provision.container import limits
 from emutrace.provision.container.limits import BadImage, damaged, require_at_most
 from emutrace.provision.container.members import members, read_tar
-from emutrace.provision.container.streams import Bounded, reporting_damage
+from emutrace.provision.container.streams import BoundedReader, reporting_damage
 
 
-class Archive(Protocol):
+class ImageArchive(Protocol):
     def has(self, name: str) -> bool: ...
 
     def open(self, name: str) -> IO[bytes]: ...
@@ -25,7 +25,7 @@ def _missing(name: str) -> BadImage:
     return damaged(f"it lacks {name}")
 
 
-class Folder:
+class FolderArchive:
     def __init__(self, path: Path) -> None:
         self._path = path
 
@@ -38,7 +38,7 @@ class Folder:
         return links.resolve_under(self._path, name).open("rb")
 
 
-class Tar:
+class TarArchive:
     def __init__(self, tar: tarfile.TarFile) -> None:
         self._tar = tar
         self._members: dict[str, tarfile.TarInfo] = {}
@@ -69,11 +69,11 @@ class Tar:
 
 
 @contextmanager
-def open_tar(file: IO[bytes]) -> Iterator[Tar]:
+def open_tar(file: IO[bytes]) -> Iterator[TarArchive]:
     """Read a plain tar file that can seek."""
     file.seek(0)
-    with Bounded(io.FileIO(file.fileno(), closefd=False)) as bounded:
+    with BoundedReader(io.FileIO(file.fileno(), closefd=False)) as bounded:
         bounded.seek(0)
         with reporting_damage("its tar archive"):
-            tar = Tar(read_tar(bounded))
+            tar = TarArchive(read_tar(bounded))
         yield tar

@@ -20,7 +20,7 @@ class EntryKind(IntEnum):
 
 
 @dataclass(frozen=True, slots=True)
-class Entry:
+class ImageEntry:
     path: str  # Absolute, and with no link before its last name.
     kind: EntryKind
     mode: int  # The permissions, with the set-id and sticky bits.
@@ -35,14 +35,14 @@ class Entry:
     links: int = 1  # How many entries have this inode.
 
 
-def write_entries(path: Path, entries: Iterable[Entry]) -> None:
+def write_entries(path: Path, entries: Iterable[ImageEntry]) -> None:
     with path.open("w") as file:
         for entry in entries:
-            file.write(json.dumps([getattr(entry, name) for name in Entry.__slots__]) + "\n")
+            file.write(json.dumps([getattr(entry, name) for name in ImageEntry.__slots__]) + "\n")
 
 
-def read_entries(path: Path) -> Iterator[Entry]:
+def read_entries(path: Path) -> Iterator[ImageEntry]:
     with path.open() as file:
         for line in file:
             name, kind, *rest = json.loads(line)
-            yield Entry(name, EntryKind(kind), *rest)
+            yield ImageEntry(name, EntryKind(kind), *rest)

@@ -9,7 +9,7 @@ from emutrace.arch import Arch, by_name
 from emutrace.base.errors import ProgramNotFound
 from emutrace.provision import links
 from emutrace.provision.container.config import Config
-from emutrace.provision.container.entries import Entry, read_entries
+from emutrace.provision.container.entries import ImageEntry, read_entries
 from emutrace.provision.container.users import User, find_user
 
 CHECKOUT = "/checkout"  # Where a guest finds the folder that emutrace was started in.
@@ -63,7 +63,7 @@ class ContainerImage:
         """Give the place under `root` that a path means, following links as a guest would."""
         return links.resolve_under(self.root, guest_path)
 
-    def entries(self) -> Iterator[Entry]:
+    def entries(self) -> Iterator[ImageEntry]:
         """Give every path, from `/` on, in a fixed order with each folder before what it holds.
 
         A file's contents are at `locate(entry.path)`.

@@ -11,11 +11,16 @@ from typing import IO, cast
 
 from emutrace.provision import links
 from emutrace.provision.container import limits
-from emutrace.provision.container.entries import Entry, EntryKind
+from emutrace.provision.container.entries import EntryKind, ImageEntry
 from emutrace.provision.container.limits import damaged, require_at_most
 from emutrace.provision.container.members import members, read_tar
-from emutrace.provision.container.streams import CHUNK, Checked, decompressed, reporting_damage
-from emutrace.provision.container.tree import WHITEOUT, Change, Node
+from emutrace.provision.container.streams import (
+    CHUNK,
+    HashingReader,
+    decompressed,
+    reporting_damage,
+)
+from emutrace.provision.container.tree import WHITEOUT, Inode, LayerChange
 
 KINDS = {
     **dict.fromkeys(tarfile.REGULAR_TYPES, EntryKind.FILE),
@@ -33,18 +38,18 @@ class LayerReader:
         self._spool, self._count_entry = spool, count_entry
         self._files = self._bytes = 0
 
-    def read(self, stored: Checked, digest: str, what: str) -> list[Change]:
+    def read(self, stored: HashingReader, digest: str, what: str) -> list[LayerChange]:
         """`digest` is that of the layer once it is decompressed."""
         with reporting_damage(what):
-            plain = Checked(decompressed(stored), digest)
+            plain = HashingReader(decompressed(stored), digest)
             changes = list(self._changes(plain)) if plain.peek(1) else []
             plain.verify(what)
             stored.verify(what)
         return changes
 
-    def _changes(self, plain: Checked) -> Iterator[Change]:
+    def _changes(self, plain: HashingReader) -> Iterator[LayerChange]:
         tar = read_tar(cast(IO[bytes], plain))
-        aside: dict[str, Node] = {}
+        aside: dict[str, Inode] = {}
         for member in members(tar):
             self._count_entry()
             _require_sound(member)
@@ -54,25 +59,25 @@ class LayerReader:
                 if member.isreg():
                     aside[path] = self._node(path, tar, member)
             elif name.startswith(WHITEOUT):
-                yield Change(path)
+                yield LayerChange(path)
             elif member.islnk():
                 source = links.normalize(member.linkname)
-                yield Change(path, aside.get(source), source)
+                yield LayerChange(path, aside.get(source), source)
             else:
-                yield Change(path, self._node(path, tar, member))
+                yield LayerChange(path, self._node(path, tar, member))
         # tarfile takes a bad header for the end, and so it does one block of zeros.
         if any(plain.latest) or any(plain.read(tarfile.BLOCKSIZE)):
             raise tarfile.ReadError("bad tar header")
 
-    def _node(self, path: str, tar: tarfile.TarFile, member: tarfile.TarInfo) -> Node:
+    def _node(self, path: str, tar: tarfile.TarFile, member: tarfile.TarInfo) -> Inode:
         source = tar.extractfile(member) if member.isreg() else None
         if source is None:
-            return Node(_entry(path, member))
+            return Inode(_entry(path, member))
         self._files, self._bytes = self._files + 1, self._bytes + member.size
         require_at_most(self._bytes, limits.MAX_BYTES, "bytes in its files")
         with source, (self._spool / str(self._files)).open("wb") as file:
             shutil.copyfileobj(source, file, CHUNK)
-        return Node(_entry(path, member), self._files)
+        return Inode(_entry(path, member), self._files)
 
 
 def _require_sound(member: tarfile.TarInfo) -> None:
@@ -93,9 +98,9 @@ def _device(member: tarfile.TarInfo) -> tuple[int, int]:
     return (member.devmajor, member.devminor) if member.ischr() or member.isblk() else (0, 0)
 
 
-def _entry(path: str, member: tarfile.TarInfo) -> Entry:
+def _entry(path: str, member: tarfile.TarInfo) -> ImageEntry:
     major, minor = _device(member)
-    return Entry(
+    return ImageEntry(
         path=path,
         kind=KINDS[member.type],
         mode=stat.S_IMODE(member.mode),

@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from emutrace.arch import Arch
 from emutrace.base.errors import EmutraceError
 from emutrace.provision.container import limits
-from emutrace.provision.container.archive import Archive
+from emutrace.provision.container.archive import ImageArchive
 from emutrace.provision.container.config import Config
 from emutrace.provision.container.documents import field, parse, text, texts
 from emutrace.provision.container.limits import BadImage, damaged, require_at_most
-from emutrace.provision.container.streams import Checked, reporting_damage
+from emutrace.provision.container.streams import HashingReader, reporting_damage
 
 OCI_INDEX, DOCKER_MANIFEST = "index.json", "manifest.json"
 INDEX_TYPES = (
@@ -38,7 +38,7 @@ class Blob:
 
 
 @dataclass(frozen=True)
-class Manifest:
+class ImageManifest:
     config: Config
     layers: tuple[Blob, ...]
     origin: int  # Which entry of the archive's top list it came from.
@@ -49,12 +49,12 @@ class Manifest:
         variant = self.listed_variant or self.config.variant
         return variant in ("", self.config.arch and self.config.arch.docker_variant)
 
-    def is_whole_in(self, archive: Archive) -> bool:
+    def is_whole_in(self, archive: ImageArchive) -> bool:
         """An engine saves the manifests of all platforms, but only the layers that it has."""
         return all(archive.has(blob.name) for blob in self.layers)
 
 
-def choose_manifest(archive: Archive, arch: Arch | None) -> Manifest:
+def choose_manifest(archive: ImageArchive, arch: Arch | None) -> ImageManifest:
     """Without `arch`, take the only architecture there is, or else the host's."""
     manifests = _manifests(archive)
     whole = [each for each in manifests if each.is_whole_in(archive)]
@@ -71,13 +71,13 @@ def choose_manifest(archive: Archive, arch: Arch | None) -> Manifest:
     raise EmutraceError(f"it is for {held}: choose one with --arch")
 
 
-def held_architectures(archive: Archive) -> list[Arch]:
+def held_architectures(archive: ImageArchive) -> list[Arch]:
     """Give the supported ones whose layers are all there."""
     whole = (each for each in _manifests(archive) if each.is_whole_in(archive))
     return list(dict.fromkeys(each.config.arch for each in whole if each.config.arch))
 
 
-def _for_arch(manifests: list[Manifest], arch: Arch | None) -> list[Manifest]:
+def _for_arch(manifests: list[ImageManifest], arch: Arch | None) -> list[ImageManifest]:
     if arch is None:
         held = {each.config.arch for each in manifests if each.config.arch}
         hosts = (each for each in held if platform.machine() in (each.name, *each.aliases))
@@ -85,7 +85,7 @@ def _for_arch(manifests: list[Manifest], arch: Arch | None) -> list[Manifest]:
     return [each for each in manifests if arch and each.config.arch is arch]
 
 
-def _only_image(matching: list[Manifest]) -> Manifest:
+def _only_image(matching: list[ImageManifest]) -> ImageManifest:
     """Within one index the first match wins, as the OCI specification says."""
     first, *others = [each for each in matching if each.is_usual_variant] or matching
     if any(each.origin != first.origin and each.config != first.config for each in others):
@@ -98,7 +98,7 @@ def _only_image(matching: list[Manifest]) -> Manifest:
     return first
 
 
-def _manifests(archive: Archive) -> list[Manifest]:
+def _manifests(archive: ImageArchive) -> list[ImageManifest]:
     if not (archive.has(OCI_INDEX) or archive.has(DOCKER_MANIFEST)):
         raise BadImage(
             f"it has neither {OCI_INDEX} nor {DOCKER_MANIFEST}: "
@@ -111,7 +111,7 @@ def _manifests(archive: Archive) -> list[Manifest]:
     return indexed
 
 
-def _oci_manifests(archive: Archive) -> Iterator[Manifest]:
+def _oci_manifests(archive: ImageArchive) -> Iterator[ImageManifest]:
     top = field(_document(archive, Blob(OCI_INDEX, None)), "manifests", [])
     waiting, count = list(enumerate(top))[::-1], 0
     while waiting:
@@ -128,10 +128,12 @@ def _oci_manifests(archive: Archive) -> Iterator[Manifest]:
         if text(config, "mediaType") in CONFIG_TYPES and archive.has(_blob(config).name):
             layers = tuple(map(_blob, field(document, "layers", [])))
             variant = text(field(descriptor, "platform", {}), "variant")
-            yield Manifest(Config.parse(_read(archive, _blob(config))), layers, origin, variant)
+            yield ImageManifest(
+                Config.parse(_read(archive, _blob(config))), layers, origin, variant
+            )
 
 
-def _docker_manifests(archive: Archive) -> Iterator[Manifest]:
+def _docker_manifests(archive: ImageArchive) -> Iterator[ImageManifest]:
     listed = _document(archive, Blob(DOCKER_MANIFEST, None))
     if not isinstance(listed, list):
         raise damaged(f"its {DOCKER_MANIFEST} is no list")
@@ -140,7 +142,9 @@ def _docker_manifests(archive: Archive) -> Iterator[Manifest]:
         name = text(each, "Config")
         stated = re.search(r"\b([0-9a-f]{64})(\.json)?$", name)
         config = Config.parse(_read(archive, Blob(name, f"sha256:{stated[1]}" if stated else None)))
-        yield Manifest(config, tuple(Blob(layer, None) for layer in texts(each, "Layers")), origin)
+        yield ImageManifest(
+            config, tuple(Blob(layer, None) for layer in texts(each, "Layers")), origin
+        )
 
 
 def _blob(descriptor: object) -> Blob:
@@ -151,14 +155,14 @@ def _blob(descriptor: object) -> Blob:
     return Blob(f"blobs/{digest.replace(':', '/')}", digest)
 
 
-def _document(archive: Archive, blob: Blob) -> object:
+def _document(archive: ImageArchive, blob: Blob) -> object:
     return parse(_read(archive, blob), blob.name)
 
 
-def _read(archive: Archive, blob: Blob) -> bytes:
+def _read(archive: ImageArchive, blob: Blob) -> bytes:
     with archive.open(blob.name) as file, reporting_damage(blob.name):
         raw = file.read(limits.MAX_METADATA_BYTES)
         size = len(raw) + len(file.read(1))
     require_at_most(size, limits.MAX_METADATA_BYTES, f"bytes in {blob.name}")
-    Checked(io.BytesIO(raw), blob.digest).verify(blob.name)
+    HashingReader(io.BytesIO(raw), blob.digest).verify(blob.name)
     return raw

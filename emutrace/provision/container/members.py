@@ -13,7 +13,7 @@ FALSE_PREFIX = re.compile(
 )
 
 
-class _Member(tarfile.TarInfo):
+class _TarMember(tarfile.TarInfo):
     def _proc_member(self, tar: Any) -> Any:
         """tarfile's hook for subclasses."""
         if found := FALSE_PREFIX.match(tar.fileobj.latest):
@@ -30,7 +30,7 @@ class _Member(tarfile.TarInfo):
 
 def read_tar(file: IO[bytes]) -> tarfile.TarFile:
     """`file.latest` must be what it last read."""
-    return tarfile.TarFile(fileobj=file, tarinfo=_Member)
+    return tarfile.TarFile(fileobj=file, tarinfo=_TarMember)
 
 
 def members(tar: tarfile.TarFile) -> Iterator[tarfile.TarInfo]:

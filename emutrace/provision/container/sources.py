@@ -12,7 +12,7 @@ from emutrace.arch import Arch, by_name
 from emutrace.base.errors import EmutraceError
 from emutrace.base.text import Remark, say_nothing
 from emutrace.provision.container import store, streams
-from emutrace.provision.container.archive import Folder, open_tar
+from emutrace.provision.container.archive import FolderArchive, open_tar
 from emutrace.provision.container.image import ContainerImage
 from emutrace.provision.container.manifests import held_architectures
 
@@ -44,7 +44,7 @@ def architectures(ref: str) -> list[Arch]:
         if not _is_path(ref):
             raise EmutraceError("an engine does not list architectures: give --arch for each")
         if path.is_dir():
-            return held_architectures(Folder(path))
+            return held_architectures(FolderArchive(path))
         if not path.is_file():
             raise EmutraceError("it is no regular file: save the image, and give that path")
         with path.open("rb") as file, ExitStack() as stack:
@@ -70,7 +70,7 @@ def _from_path(path: Path, arch: Arch | None, remark: Remark) -> ContainerImage:
     except OSError as error:
         raise EmutraceError(f"it can't be read ({error.strerror}): check the path") from None
     if file is None:
-        return store.add(Folder(path), arch, remark)
+        return store.add(FolderArchive(path), arch, remark)
     with file:
         status = os.fstat(file.fileno())
         if not stat.S_ISREG(status.st_mode):
@@ -96,7 +96,7 @@ def _seekable(stream: IO[bytes]) -> Iterator[IO[bytes]]:
     """Manifests come last in an archive and layers in any order, so it has to be able to seek."""
     with store.scratch_file() as file:
         with streams.reporting_damage("its archive"):
-            plain = streams.Checked(streams.decompressed(streams.Checked(stream)))
+            plain = streams.HashingReader(streams.decompressed(streams.HashingReader(stream)))
             while chunk := plain.read(streams.CHUNK):
                 file.write(chunk)
         yield file

@@ -10,7 +10,7 @@ from emutrace.arch import Arch
 from emutrace.base import cache
 from emutrace.base.cache import cache_folder
 from emutrace.base.text import Remark
-from emutrace.provision.container.archive import Archive
+from emutrace.provision.container.archive import ImageArchive
 from emutrace.provision.container.image import ContainerImage
 from emutrace.provision.container.manifests import choose_manifest
 from emutrace.provision.container.unpack import unpack
@@ -22,7 +22,7 @@ def images_folder() -> Path:
     return cache_folder() / "images"
 
 
-def add(archive: Archive, arch: Arch | None, remark: Remark) -> ContainerImage:
+def add(archive: ImageArchive, arch: Arch | None, remark: Remark) -> ContainerImage:
     manifest = choose_manifest(archive, arch)
     tree = _tree(manifest.config.digest)
     cache.make_tree(

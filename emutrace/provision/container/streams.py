@@ -37,7 +37,7 @@ def require_digest(digest: str) -> str:
     return digest
 
 
-class Checked:
+class HashingReader:
     """Passes bytes on, and counts and hashes them. It seeks only forwards."""
 
     def __init__(self, source: Readable, digest: str | None = None) -> None:
@@ -86,7 +86,7 @@ def is_compressed(start: bytes) -> bool:
     return any(magic.match(start) for magic in (GZIP, ZSTD, XZ, BZIP2))
 
 
-def decompressed(source: Checked) -> Readable:
+def decompressed(source: HashingReader) -> Readable:
     """Go by the first bytes, since `docker save` states no media types."""
     start, file = source.peek(MAGIC_BYTES), cast(IO[bytes], source)
     if GZIP.match(start):
@@ -100,7 +100,7 @@ def decompressed(source: Checked) -> Readable:
     return bz2.BZ2File(file) if BZIP2.match(start) else source
 
 
-class Bounded(io.BufferedReader):
+class BoundedReader(io.BufferedReader):
     """A plain archive, whose headers tarfile would otherwise read whatever size they claim."""
 
     latest = b""

@@ -12,37 +12,37 @@ from dataclasses import dataclass, replace
 
 from emutrace.provision import links
 from emutrace.provision.container import limits
-from emutrace.provision.container.entries import Entry, EntryKind
+from emutrace.provision.container.entries import EntryKind, ImageEntry
 from emutrace.provision.container.limits import damaged, require_at_most
 
 WHITEOUT, OPAQUE = ".wh.", ".wh..wh..opq"
-IMPLIED_FOLDER = Entry("", EntryKind.FOLDER, 0o755)
+IMPLIED_FOLDER = ImageEntry("", EntryKind.FOLDER, 0o755)
 
 
 @dataclass(eq=False, slots=True)
-class Node:
-    entry: Entry  # Its path is where the layer put it; hard links give a node several.
+class Inode:
+    entry: ImageEntry  # Its path is where the layer put it; hard links give a node several.
     contents: int | None = None  # The number of the spooled file.
-    children: dict[str, "Node"] | None = None
+    children: dict[str, "Inode"] | None = None
 
 
 @dataclass(frozen=True, slots=True)
-class Change:
+class LayerChange:
     path: str
-    node: Node | None = None  # Absent for a whiteout and for a hard link.
+    node: Inode | None = None  # Absent for a whiteout and for a hard link.
     linked_to: str | None = None
 
 
-class Tree:
+class LayeredTree:
     def __init__(self) -> None:
-        self._root = Node(IMPLIED_FOLDER, children={})
+        self._root = Inode(IMPLIED_FOLDER, children={})
         self._count = 0
 
     def count_entry(self) -> None:
         self._count += 1
         require_at_most(self._count, limits.MAX_ENTRIES, "files in its layers")
 
-    def apply(self, layer: Sequence[Change]) -> None:
+    def apply(self, layer: Sequence[LayerChange]) -> None:
         """Whiteouts go first, wherever they stand: they hide only what lower layers hold."""
         added = {change.path for change in layer if change.node or change.linked_to}
         for change in layer:
@@ -60,16 +60,16 @@ class Tree:
         """Unless something is there."""
         path = links.resolve(path, self._read_link)
         if self._find(path) is None:
-            self._put(path, Node(IMPLIED_FOLDER))
+            self._put(path, Inode(IMPLIED_FOLDER))
 
-    def walk(self) -> Iterator[tuple[Entry, Node]]:
+    def walk(self) -> Iterator[tuple[ImageEntry, Inode]]:
         """Give every entry, sorted, and each folder before what it holds."""
         counts = Counter(node for _, node in self._nodes("/", self._root))
         inodes = {node: number for number, node in enumerate(counts, 1)}
         for path, node in self._nodes("/", self._root):
             yield replace(node.entry, path=path, inode=inodes[node], links=counts[node]), node
 
-    def _nodes(self, path: str, node: Node) -> Iterator[tuple[str, Node]]:
+    def _nodes(self, path: str, node: Inode) -> Iterator[tuple[str, Inode]]:
         yield path, node
         for name, child in sorted((node.children or {}).items()):
             yield from self._nodes(posixpath.join(path, name), child)
@@ -96,13 +96,13 @@ class Tree:
             if node.entry.kind is EntryKind.FILE and above not in added:
                 del children[name]
 
-    def _link_source(self, path: str, linked_to: str) -> Node:
+    def _link_source(self, path: str, linked_to: str) -> Inode:
         node = self._find(self._real(linked_to))
         if node is None or node.entry.kind is EntryKind.FOLDER:
             raise damaged(f"{path} is a hard link to {linked_to}, which is no file of the image")
         return node
 
-    def _put(self, path: str, node: Node) -> None:
+    def _put(self, path: str, node: Inode) -> None:
         if path == "/":
             if node.entry.kind is not EntryKind.FOLDER:
                 raise damaged("its root is no folder")
@@ -117,14 +117,14 @@ class Tree:
             node.children = old.children if old and old.children else {}
         siblings[name] = node
 
-    def _make_folders(self, names: list[str], path: str) -> dict[str, Node]:
+    def _make_folders(self, names: list[str], path: str) -> dict[str, Inode]:
         children = self._root.children
         for name in names:
             if children is None:
                 break
             if name not in children:
                 self.count_entry()
-                children[name] = Node(IMPLIED_FOLDER, children={})
+                children[name] = Inode(IMPLIED_FOLDER, children={})
             children = children[name].children
         if children is None:
             raise damaged(f"{path} lies inside something that is no folder")
@@ -134,8 +134,8 @@ class Tree:
         folder, name = posixpath.split(path)
         return posixpath.join(links.resolve(folder, self._read_link), name)
 
-    def _find(self, path: str) -> Node | None:
-        node: Node | None = self._root
+    def _find(self, path: str) -> Inode | None:
+        node: Inode | None = self._root
         for name in filter(None, path.split("/")):
             node = node.children.get(name) if node and node.children else None
         return node

@@ -24,7 +24,7 @@ BUSYBOX_AS_INTERPRETER = ("/usr/bin/sh", "/usr/bin/env", "/bin/env")
 
 
 @dataclass(frozen=True)
-class Command:
+class PlacedCommand:
     path: str  # What the guest executes.
     program: Program  # The ELF file that then runs, on the host.
     program_path: str  # That file in the guest.
@@ -36,11 +36,11 @@ class CommandPlacer:
     def __init__(self, tree: FileTree, arch: Arch | None, sysroot: Path | None) -> None:
         self._tree, self._arch, self._sysroot = tree, arch, sysroot
 
-    def place(self, name: str) -> Command:
+    def place(self, name: str) -> PlacedCommand:
         path = self._place_path(name) if "/" in name else self._place_name(name)
         return self.complete(path, label=name)
 
-    def complete(self, path: str, label: str, depth: int = 0) -> Command:
+    def complete(self, path: str, label: str, depth: int = 0) -> PlacedCommand:
         """Check a file that is in the tree, and bring the interpreters that it names."""
         chain: list[str] = []
 
@@ -54,7 +54,7 @@ class CommandPlacer:
         program = resolve_exec(label, (label,), locate, self._arch)
         if len(chain) > 1 and chain[-1].endswith("/env") and self._is_busybox(chain[-1]):
             return replace(self._place_for_env(program.argv[1], label, depth), path=path)
-        return Command(path, program, self._tree.resolve(chain[-1]))
+        return PlacedCommand(path, program, self._tree.resolve(chain[-1]))
 
     def _place_path(self, spelled: str) -> str:
         absolute = os.path.abspath(spelled)  # noqa: PTH100 (links stay: they name multi-call tools)
@@ -92,7 +92,7 @@ class CommandPlacer:
             return self._add(file, path)
         return self._link_to_busybox(path) if self._is_applet_path(path) else path
 
-    def _place_for_env(self, name: str, script: str, depth: int) -> Command:
+    def _place_for_env(self, name: str, script: str, depth: int) -> PlacedCommand:
         """Bring the interpreter that `#!/usr/bin/env NAME` will look for."""
         if name == script or name.startswith("-") or len(name.split()) > 1 or depth > MAX_SCRIPTS:
             raise ProgramNotRunnable(

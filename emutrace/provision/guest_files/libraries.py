@@ -31,7 +31,7 @@ ORIGIN = re.compile(r"\$ORIGIN\b|\$\{ORIGIN\}")
 
 
 @dataclass(frozen=True)
-class Placed:
+class PlacedFile:
     """An ELF file or a folder, as the host and the guest each reach it."""
 
     host: Path
@@ -39,7 +39,7 @@ class Placed:
 
 
 @dataclass(frozen=True)
-class _Folder:
+class _SearchFolder:
     """One step of a search: where the guest will look, and where the host may have the file."""
 
     guest: str
@@ -56,10 +56,10 @@ class Linker:
         self._linkage_of = cache(linkage_of)
         self._loader_file = tree.host_file(loader) or self._add_loader()
 
-    def complete(self, program: Placed) -> None:
+    def complete(self, program: PlacedFile) -> None:
         """Add the libraries that it needs, in the order in which the loader would open them."""
         loaded = {posixpath.basename(self._loader)}
-        pending: deque[tuple[Placed, Sequence[_Folder]]] = deque([(program, ())])
+        pending: deque[tuple[PlacedFile, Sequence[_SearchFolder]]] = deque([(program, ())])
         while pending:
             user, inherited = pending.popleft()
             links = self._linkage_of(user.host)
@@ -90,7 +90,7 @@ class Linker:
             "name a folder that has it with --sysroot"
         )
 
-    def _bring(self, name: str, search: Sequence[_Folder]) -> Placed | None:
+    def _bring(self, name: str, search: Sequence[_SearchFolder]) -> PlacedFile | None:
         if "/" in name:
             folder, name = posixpath.split(name)
             search = [self._same_in_both(folder)]
@@ -98,7 +98,7 @@ class Linker:
             guest = posixpath.join(step.guest, name)
             present = self._tree.host_file(guest)
             if present and is_elf_for(present, self._arch):
-                return Placed(present, guest)
+                return PlacedFile(present, guest)
             for root, folder in step.sources:
                 path = posixpath.join(folder, name)
                 file = Path(path) if root == HOST else resolve_under(root, path)
@@ -106,7 +106,7 @@ class Linker:
                     return self._place(file, guest)
         return None
 
-    def _bring_copied(self, name: str) -> Placed | None:
+    def _bring_copied(self, name: str) -> PlacedFile | None:
         """Let `--copy libfoo.so` be enough, wherever it puts the file."""
         for path in sorted(self._tree.entries):
             file = self._tree.host_file(path) if posixpath.basename(path) == name else None
@@ -114,38 +114,38 @@ class Linker:
                 return self._place(file, posixpath.join(self._built_in_folders[0], name))
         return None
 
-    def _place(self, file: Path, guest: str) -> Placed:
+    def _place(self, file: Path, guest: str) -> PlacedFile:
         if self._tree.host_file(guest):
             raise ProgramNotRunnable(
                 f"the copy at {guest} is no {self._arch.name} library, and hides {file}: "
                 "copy it to another place"
             )
         self._tree.add(guest, cpio.regular_file(file, 0o755))
-        return Placed(file, guest)
+        return PlacedFile(file, guest)
 
-    def _expand(self, paths: Sequence[str], user: Placed) -> Iterator[_Folder]:
+    def _expand(self, paths: Sequence[str], user: PlacedFile) -> Iterator[_SearchFolder]:
         for path in paths:
             if ORIGIN.search(path):
                 host, guest = (
                     posixpath.dirname(own).join(ORIGIN.split(path))
                     for own in (str(user.host), user.guest)
                 )
-                yield _Folder(guest, ((HOST, host),))
+                yield _SearchFolder(guest, ((HOST, host),))
             else:
                 yield self._same_in_both(path)
 
-    def _same_in_both(self, folder: str) -> _Folder:
+    def _same_in_both(self, folder: str) -> _SearchFolder:
         roots = self._roots if folder.startswith("/") else (HOST,)
-        return _Folder(folder, tuple((root, str(Path(folder).absolute())) for root in roots))
+        return _SearchFolder(folder, tuple((root, str(Path(folder).absolute())) for root in roots))
 
     @cached_property
-    def _from_environment(self) -> _Folder:
+    def _from_environment(self) -> _SearchFolder:
         folders = filter(None, os.environ.get("LD_LIBRARY_PATH", "").split(":"))
         sources = tuple((HOST, str(Path(folder).absolute())) for folder in folders)
-        return _Folder(self._built_in_folders[0], sources)
+        return _SearchFolder(self._built_in_folders[0], sources)
 
     @cached_property
-    def _system_folders(self) -> list[_Folder]:
+    def _system_folders(self) -> list[_SearchFolder]:
         names = (f"lib/{self._arch.triplet}", f"lib{self._arch.bits}", "lib")
         usual = [f"{top}/{name}" for top in ("", "/usr", "/usr/local") for name in names]
         sources = tuple(
@@ -154,8 +154,8 @@ class Linker:
             for folder in (*self._configured_folders(root), *self._built_in_folders, *usual)
         )
         # What the user copied into any of them comes before what the host has.
-        copied = map(_Folder, self._built_in_folders)
-        return [*copied, _Folder(self._built_in_folders[0], sources)]
+        copied = map(_SearchFolder, self._built_in_folders)
+        return [*copied, _SearchFolder(self._built_in_folders[0], sources)]
 
     @cached_property
     def _built_in_folders(self) -> list[str]:
@@ -174,7 +174,7 @@ class Linker:
     def _is_part_of_loader(self, name: str) -> bool:
         return self._is_musl and name.startswith("libc.")
 
-    def _missing(self, name: str, user: Placed) -> ProgramNotFound:
+    def _missing(self, name: str, user: PlacedFile) -> ProgramNotFound:
         advice = "add it with --copy, or name a folder that has it with --sysroot"
         if self._roots[0] != HOST and (command := remedies.for_sysroot(self._arch).command):
             advice += f", or run `{command} --with PACKAGE`"

@@ -9,12 +9,12 @@ from pathlib import Path
 from emutrace.arch import Arch, require_vm_arch, vm_arch
 from emutrace.base.errors import EmutraceError, ProgramNotFound
 from emutrace.provision.guest_files import cpio
-from emutrace.provision.guest_files.commands import Command, CommandPlacer
+from emutrace.provision.guest_files.commands import CommandPlacer, PlacedCommand
 from emutrace.provision.guest_files.copies import add_copy
 from emutrace.provision.guest_files.file_tree import FileTree
 from emutrace.provision.guest_files.git_credentials import without_credentials
 from emutrace.provision.guest_files.kernel_modules import KernelModule
-from emutrace.provision.guest_files.libraries import Linker, Placed
+from emutrace.provision.guest_files.libraries import Linker, PlacedFile
 from emutrace.provision.program import Program
 from emutrace.provision.sysroot import find_sysroot
 from emutrace.symbols import elf
@@ -66,7 +66,7 @@ def module_entries(modules: Sequence[KernelModule], arch: Arch) -> dict[str, cpi
 
 
 def _add_libraries(
-    tree: FileTree, main: Command, copied: Mapping[str, Path], sysroot: Path | None
+    tree: FileTree, main: PlacedCommand, copied: Mapping[str, Path], sysroot: Path | None
 ) -> None:
     arch = main.program.arch
     programs = [(main.program, main.program_path)]
@@ -81,7 +81,7 @@ def _add_libraries(
         elif (links := elf.linkage_of(file)).loader:
             programs.append((Program(file, (), arch, links.loader, str(file), links.needed), path))
         elif links.needed:
-            plugins.append(Placed(file, path))
+            plugins.append(PlacedFile(file, path))
 
     linkers: dict[str, Linker] = {}
 
@@ -95,7 +95,7 @@ def _add_libraries(
             is_copied = tree.host_file(program.loader) is not None
             root = _root_for(program._replace(needed=tuple(needed)), sysroot, is_copied)
             linkers[program.loader] = Linker(tree, arch, program.loader, root)
-        linkers[program.loader].complete(Placed(program.path.resolve(), path))
+        linkers[program.loader].complete(PlacedFile(program.path.resolve(), path))
 
     for program, path in programs:
         link(program, path)

@@ -127,7 +127,7 @@ def find_qemu(arch: Arch, explicit: Path | None = None) -> Qemu:
             raise NoUsableQemu(f"{path} is QEMU {qemu.version}, which is too old")
         return qemu
 
-    search = Search(
+    search = QemuSearch(
         variable=f"EMUTRACE_QEMU_{arch.name.upper()}",
         names=(f"qemu-{arch.qemu}", f"qemu-execve-{arch.qemu}"),  # The second is conda's.
         fetched=(fetched_qemu(arch), built_qemu(arch)),
@@ -174,7 +174,7 @@ def probe_once(path: Path, ways: Sequence[Qemu], arguments: Sequence[str]) -> Qe
     return replace(ways[int(way)], api=api, known_banner=banner)
 
 
-class Search(NamedTuple):
+class QemuSearch(NamedTuple):
     """Where to look for one kind of emulator, and how to try what is there."""
 
     variable: str

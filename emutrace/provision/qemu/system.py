@@ -13,7 +13,7 @@ from emutrace.provision.qemu.search import (
     NoPluginSupport,
     NoUsableQemu,
     Qemu,
-    Search,
+    QemuSearch,
     commands_for,
     fetched_tree_of,
     probe_once,
@@ -35,7 +35,7 @@ def find_system_qemu(arch: Arch, explicit: Path | None = None) -> Qemu:
             raise NoUsableQemu(f"{path} emulates {target}, not {arch.qemu}")
         return qemu
 
-    search = Search(
+    search = QemuSearch(
         variable=f"EMUTRACE_QEMU_SYSTEM_{arch.name.upper()}",
         names=(f"qemu-system-{arch.qemu}",),
         fetched=[fetched_system_qemu(arch, suite) for suite in SUITES],

@@ -10,7 +10,7 @@ from emutrace.arch import VM_ARCHES, machine_of
 from emutrace.base.errors import EmutraceError
 from emutrace.base.text import Remark
 from emutrace.provision import remedies, trees
-from emutrace.provision.debian import Archive, Unpacker, require_suite
+from emutrace.provision.debian import AptArchive, Unpacker, require_suite
 from emutrace.provision.fetch import fetch_once, to_stderr
 from emutrace.provision.relocate import relocate
 from emutrace.symbols.elf import linkage_of
@@ -49,7 +49,7 @@ def fetch_system_qemu(suite: str = DEFAULT_SUITE, remark: Remark = to_stderr) ->
     return tree
 
 
-def _packages(archive: Archive, emulators: list[str]) -> list[str]:
+def _packages(archive: AptArchive, emulators: list[str]) -> list[str]:
     """Leave out what only QEMU's other programs and modules need, such as sound and graphics."""
     direct = {name for emulator in emulators for name in archive.dependencies(emulator)}
     libraries = archive.closure(sorted(filter(LIBRARY_PACKAGE.fullmatch, direct)))

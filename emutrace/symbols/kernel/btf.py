@@ -7,7 +7,7 @@ from functools import cache
 from itertools import islice
 from typing import NamedTuple
 
-from emutrace.symbols.kernel.layouts import ENUM, NO_LAYOUT, STRUCT, Layout, Member, Types
+from emutrace.symbols.kernel.layouts import ENUM, NO_LAYOUT, STRUCT, TypeLayout, TypeMember, Types
 from emutrace.symbols.model import DAMAGE
 
 # The magic number, version 1, no flags, the header's length, and types that start at once.
@@ -27,7 +27,7 @@ FIXED_WORDS = {INT: 1, ARRAY: 3, 14: 1, 17: 1}
 ITEM_WORDS = {STRUCTURE: 3, UNION: 3, ENUM32: 2, 13: 2, 15: 3, ENUM64: 3}
 
 
-class Record(NamedTuple):
+class BtfType(NamedTuple):
     kind: int
     name: int
     flag: bool  # Of a structure: offsets hold widths too. Of an enumeration: it is signed.
@@ -56,7 +56,7 @@ class Btf:
         # Chains of types may be long, and every member may lead into one.
         self._resolved, self._size = cache(self._find_resolved), cache(self._find_size)
         words, at = memoryview(data).cast("I"), 0
-        self._records = [Record(0, 0, False, 0, words[:0])]  # void
+        self._records = [BtfType(0, 0, False, 0, words[:0])]  # void
         while at < len(words):
             name, info, size_or_type = words[at : at + 3]
             kind = info >> 24 & 0x7F
@@ -64,18 +64,20 @@ class Btf:
                 break  # A newer kind, of unknown length. The types before it still hold.
             start = at + 3
             at = start + FIXED_WORDS.get(kind, 0) + ITEM_WORDS.get(kind, 0) * (info & 0xFFFFFF)
-            self._records.append(Record(kind, name, info >> 31 == 1, size_or_type, words[start:at]))
+            self._records.append(
+                BtfType(kind, name, info >> 31 == 1, size_or_type, words[start:at])
+            )
 
     def types(self) -> Types:
-        layouts: dict[int, Layout] = {}
+        layouts: dict[int, TypeLayout] = {}
         tags: dict[bytes, int] = {}
         typedefs: dict[bytes, int] = {}
         for number, record in enumerate(self._records):
             with suppress(*DAMAGE):
                 if record.kind in (STRUCTURE, UNION):
-                    layouts[number] = Layout(record.size_or_type, self._members(record))
+                    layouts[number] = TypeLayout(record.size_or_type, self._members(record))
                 elif record.kind in (ENUM32, ENUM64) and len(record.words):
-                    layouts[number] = Layout(record.size_or_type, self._enumerators(record))
+                    layouts[number] = TypeLayout(record.size_or_type, self._enumerators(record))
                 elif record.kind != TYPEDEF:
                     continue
                 if name := self._name(record.name):
@@ -104,7 +106,7 @@ class Btf:
             number, count = record.words[0], count * record.words[2]
         return 0  # It is an array of itself.
 
-    def _members(self, record: Record) -> list[Member]:
+    def _members(self, record: BtfType) -> list[TypeMember]:
         """Bit fields are left out: they have no byte offset."""
         members = []
         for name, number, bits in struct.iter_unpack("III", record.words):
@@ -114,9 +116,11 @@ class Btf:
                     layout = inner if self._records[inner].kind in (STRUCTURE, UNION) else NO_LAYOUT
                     if inner != VOID:
                         size = self._size(inner)
-                        members.append(Member(self._name(name), bits // 8, size, layout))
+                        members.append(TypeMember(self._name(name), bits // 8, size, layout))
         return members
 
-    def _enumerators(self, record: Record) -> list[Member]:
+    def _enumerators(self, record: BtfType) -> list[TypeMember]:
         row = "<Iq" if record.kind == ENUM64 else "<Ii" if record.flag else "<II"
-        return [Member(self._name(n), value) for n, value in struct.iter_unpack(row, record.words)]
+        return [
+            TypeMember(self._name(n), value) for n, value in struct.iter_unpack(row, record.words)
+        ]

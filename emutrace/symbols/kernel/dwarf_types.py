@@ -13,7 +13,7 @@ from emutrace.symbols.dwarf import forms
 from emutrace.symbols.dwarf.forms import attribute_code
 from emutrace.symbols.dwarf.units import DebugInfo, Entry, Unit, debug_section
 from emutrace.symbols.elf import Elf
-from emutrace.symbols.kernel.layouts import ENUM, NO_LAYOUT, STRUCT, Layout, Member, Types
+from emutrace.symbols.kernel.layouts import ENUM, NO_LAYOUT, STRUCT, TypeLayout, TypeMember, Types
 from emutrace.symbols.model import DAMAGE
 
 SOURCES = (
@@ -47,17 +47,17 @@ COUNT, UPPER_BOUND = map(attribute_code, ("count", "upper_bound"))
 
 
 @dataclass
-class Node:
+class Die:
     tag: int
     values: Entry
-    children: list["Node"] = field(default_factory=list)
+    children: list["Die"] = field(default_factory=list)
 
 
 def dwarf_types(elf: Elf) -> Types | None:
     if not debug_section(elf, "info"):
         return None
     info = DebugInfo(elf)
-    layouts: dict[int, Layout] = {}
+    layouts: dict[int, TypeLayout] = {}
     tags: dict[bytes, int] = {}
     typedefs: dict[bytes, int] = {}
     for offset in info.unit_offsets:
@@ -71,20 +71,20 @@ def dwarf_types(elf: Elf) -> Types | None:
 class UnitTypes:
     def __init__(self, unit: Unit) -> None:
         self._unit = unit
-        self._nodes: dict[int, Node] = {}
-        cursor, parents = unit.cursor(unit.root_offset), [Node(0, {})]
+        self._nodes: dict[int, Die] = {}
+        cursor, parents = unit.cursor(unit.root_offset), [Die(0, {})]
         while parents and (at := cursor.at) < len(unit.data):
             if not (code := cursor.uleb()):
                 parents.pop()
                 continue
             abbreviation = unit.abbreviations[code]
-            node = self._nodes[at] = Node(abbreviation.tag, unit.values(cursor, abbreviation))
+            node = self._nodes[at] = Die(abbreviation.tag, unit.values(cursor, abbreviation))
             parents[-1].children.append(node)
             if abbreviation.has_children:
                 parents.append(node)
 
     def collect(
-        self, layouts: dict[int, Layout], tags: dict[bytes, int], typedefs: dict[bytes, int]
+        self, layouts: dict[int, TypeLayout], tags: dict[bytes, int], typedefs: dict[bytes, int]
     ) -> None:
         """Layouts are keyed by their offset in the section."""
         for at, node in self._nodes.items():
@@ -96,17 +96,17 @@ class UnitTypes:
                 size = defined.values[BYTE_SIZE][1] & 0xFFFF_FFFF  # A declaration has none.
                 if target == at:
                     read = self._enumerators if node.tag == ENUMERATION else self._members
-                    layouts[self._unit.offset + at] = Layout(size, read(node))
+                    layouts[self._unit.offset + at] = TypeLayout(size, read(node))
                 if name := self._name(node):
                     name = (ENUM if defined.tag == ENUMERATION else STRUCT) + name
                     (tags if target == at else typedefs).setdefault(
                         name, self._unit.offset + target
                     )
 
-    def _name(self, node: Node) -> bytes:
+    def _name(self, node: Die) -> bytes:
         return self._unit.string(node.values.get(NAME, ABSENT))
 
-    def _type(self, node: Node) -> int:
+    def _type(self, node: Die) -> int:
         form, offset = node.values[TYPE]
         if form not in forms.LOCAL_REFERENCES:
             raise ValueError("a type of another unit")
@@ -131,7 +131,7 @@ class UnitTypes:
             at = self._type(node)
         raise ValueError("an array of itself")
 
-    def _members(self, node: Node) -> list[Member]:
+    def _members(self, node: Die) -> list[TypeMember]:
         members = []
         for child in node.children:
             if TYPE in child.values and BIT_SIZE not in child.values:
@@ -139,12 +139,12 @@ class UnitTypes:
                 is_composite = self._nodes[inner].tag in COMPOSITES
                 layout = self._unit.offset + inner if is_composite else NO_LAYOUT
                 offset = child.values.get(LOCATION, ABSENT)[1] & 0xFFFF_FFFF
-                members.append(Member(self._name(child), offset, self._size(inner), layout))
+                members.append(TypeMember(self._name(child), offset, self._size(inner), layout))
         return members
 
-    def _enumerators(self, node: Node) -> list[Member]:
+    def _enumerators(self, node: Die) -> list[TypeMember]:
         half = 1 << 63  # Values are kept as signed 64-bit numbers.
         return [
-            Member(self._name(child), (child.values[VALUE][1] + half) % (2 * half) - half)
+            TypeMember(self._name(child), (child.values[VALUE][1] + half) % (2 * half) - half)
             for child in node.children
         ]

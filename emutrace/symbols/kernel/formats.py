@@ -10,7 +10,7 @@ from emutrace.base.compression import MAX_SIZE, decompressed, is_compressed, roo
 from emutrace.base.errors import EmutraceError
 from emutrace.symbols.elf import PT_NOTE, Elf
 from emutrace.symbols.kernel import landmarks
-from emutrace.symbols.kernel.memory import Memory, flattened, linked
+from emutrace.symbols.kernel.memory import KernelMemory, flattened, linked
 
 IMAGE_MAGIC_OFFSET = 56
 MAX_WRAPPINGS = 3
@@ -20,9 +20,9 @@ PVH_NOTE = re.compile(rb"\x04\0\0\0[\x04\x08]\0\0\0\x12\0\0\0Xen\0")
 
 
 @dataclass(frozen=True)
-class Unwrapped:
+class KernelImage:
     machine: int
-    memory: Memory  # Empty if the payload cannot be decompressed.
+    memory: KernelMemory  # Empty if the payload cannot be decompressed.
     release: str | None
     elf: Elf | None = None
     is_bootable: bool = True  # By QEMU's -kernel, as it is or as boot_copy.
@@ -34,7 +34,7 @@ class Unwrapped:
         return self.elf.build_id if self.elf else landmarks.build_id_in(self.memory.data)
 
 
-def unwrap(file: Elf | bytes, path: Path) -> Unwrapped:
+def unwrap(file: Elf | bytes, path: Path) -> KernelImage:
     """An ELF file may come open, since its debug information can be too large to read."""
     if isinstance(file, Elf):
         return _from_elf(file, path)
@@ -65,29 +65,29 @@ def no_kernel(path: Path) -> EmutraceError:
     )
 
 
-def _from_plain(data: bytes, path: Path, room: int) -> Unwrapped | None:
+def _from_plain(data: bytes, path: Path, room: int) -> KernelImage | None:
     if elf := Elf.from_bytes(data):
         return _from_elf(elf, path)
     if data[0x202:0x206] == b"HdrS" and len(data) >= HEADER_SIZE:
         return _from_bzimage(data, path, room)
     for machine, magic in ((arch.elf_machine, arch.kernel.image_magic) for arch in ALL):
         if magic and data.startswith(magic, IMAGE_MAGIC_OFFSET):
-            return Unwrapped(machine, linked(data, machine), landmarks.release_in(data))
+            return KernelImage(machine, linked(data, machine), landmarks.release_in(data))
     return None
 
 
-def _from_elf(elf: Elf, path: Path) -> Unwrapped:
+def _from_elf(elf: Elf, path: Path) -> KernelImage:
     machine, flat = elf.machine, flattened(elf)
     if (release := landmarks.release_in(flat.data)) is None:
         raise no_kernel(path)
-    found = Unwrapped(machine, linked(flat.data, machine, flat.base), release, elf)
+    found = KernelImage(machine, linked(flat.data, machine, flat.base), release, elf)
     if (quirks := kernel_quirks(machine)).image_magic:
         return replace(found, boot_copy=flat.data)
     notes = (elf.read(s.offset, min(s.size, MAX_SIZE)) for s in elf.segments if s.kind == PT_NOTE)
     return replace(found, is_bootable=not quirks.needs_pvh or any(map(PVH_NOTE.search, notes)))
 
 
-def _from_bzimage(data: bytes, path: Path, room: int) -> Unwrapped:
+def _from_bzimage(data: bytes, path: Path, room: int) -> KernelImage:
     """The offsets are those of the x86 boot protocol."""
     (version_at,) = struct.unpack_from("<H", data, 0x20E)
     start, size = struct.unpack_from("<II", data, 0x248)
@@ -98,9 +98,9 @@ def _from_bzimage(data: bytes, path: Path, room: int) -> Unwrapped:
     if elf := Elf.from_bytes(decompressed(data[start : start + size], room) or b""):
         return replace(_from_elf(elf, path), is_bootable=True, boot_copy=None)
     version = re.match(rb"\d[!-~]*", data[SECTOR + version_at :][:64])
-    return Unwrapped(
+    return KernelImage(
         machine=(x86_64 if data[0x236] & 1 else i386).ARCH.elf_machine,
-        memory=Memory(x86_64.KERNEL.usual_base, b""),
+        memory=KernelMemory(x86_64.KERNEL.usual_base, b""),
         release=version[0].decode() if version else None,
         claimed_size=min(memory_size, MAX_SIZE),
     )

@@ -10,8 +10,8 @@ import numpy as np
 
 from emutrace.base.intervals import interval_at
 from emutrace.symbols.kernel.symbols import LABEL, PADDING, Strings, Symbol
-from emutrace.symbols.model import Function
-from emutrace.symbols.pieces import Role, lineage, user_name
+from emutrace.symbols.model import FunctionSymbol
+from emutrace.symbols.pieces import PieceRole, lineage, user_name
 
 MODULE_PLT = b".plt"
 FEATURE_TESTS = b".altinstr_aux"  # x86 jumps there and back until it has patched itself.
@@ -52,7 +52,7 @@ class FunctionTable:
     def __init__(self, parts: Sequence[bytes]) -> None:
         self._names = Strings(parts[0], parts[1])
         self._starts, self._facts = (memoryview(part).cast("Q") for part in parts[2:])
-        self._answers: dict[int, tuple[Function | None, int]] = {}
+        self._answers: dict[int, tuple[FunctionSymbol | None, int]] = {}
 
     @staticmethod
     def pack(symbols: Iterable[Symbol], code: Sequence[range]) -> list[bytes]:
@@ -64,7 +64,7 @@ class FunctionTable:
             np.array([places[start][1:] for start in starts], np.uint64).tobytes(),
         ]
 
-    def function_at(self, address: int) -> tuple[Function | None, int]:
+    def function_at(self, address: int) -> tuple[FunctionSymbol | None, int]:
         """The function, and the first address above where the answer may differ."""
         row, _, end = interval_at(self._starts, max(address, 0))
         if (answer := self._answers.get(row)) is None:
@@ -74,16 +74,16 @@ class FunctionTable:
         return answer
 
 
-def _function(place: KernelAddress) -> Function:
+def _function(place: KernelAddress) -> FunctionSymbol:
     symbols = place.names.split(b"\0")
     name, *aliases = dict.fromkeys(map(user_name, symbols))
     original = None if place.original == place.entry else place.original
     is_stub = bool(STUB.fullmatch(symbols[0]))
-    return Function(name, place.entry, is_stub, tuple(aliases), original, place.apart)
+    return FunctionSymbol(name, place.entry, is_stub, tuple(aliases), original, place.apart)
 
 
 def is_inner(name: bytes) -> bool:
-    return b"." in name and bool(lineage(name).role & Role.INNER)
+    return b"." in name and bool(lineage(name).role & PieceRole.INNER)
 
 
 def _rank(symbol: Symbol) -> tuple[object, ...]:
@@ -142,13 +142,13 @@ def _join_copies(places: dict[int, KernelAddress]) -> None:
     firsts: dict[bytes, tuple[int, bool]] = {}  # With whether the original has been seen.
     for start, place in sorted(places.items()):
         _, original, role = lineage(name := _best(place))
-        if name and not role & Role.INNER:
+        if name and not role & PieceRole.INNER:
             first, has_original = firsts.get(original, (start, False))
             if start - first > SAME_FILE or (has_original and name == original):
                 first, has_original = start, False
             firsts[original] = first, has_original or name == original
             if first != start or role:
-                places[start] = place._replace(original=first, apart=bool(role & Role.APART))
+                places[start] = place._replace(original=first, apart=bool(role & PieceRole.APART))
 
 
 def _join_cold_parts(places: dict[int, KernelAddress], aliases: dict[int, list[Symbol]]) -> None:

@@ -16,7 +16,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from emutrace.symbols.kernel.memory import Memory
+from emutrace.symbols.kernel.memory import KernelMemory
 from emutrace.symbols.kernel.symbols import Symbol
 from emutrace.symbols.model import DAMAGE
 
@@ -34,18 +34,18 @@ ALIGNMENTS = (8, 4)
 GLOBAL_TYPES = (b"T", b"D", b"R", b"B", b"A")
 
 
-class Tokens(NamedTuple):
+class TokenTable(NamedTuple):
     texts: list[bytes]
     start: int
     end: int  # Of their index.
 
 
-class Names(NamedTuple):
+class NameTable(NamedTuple):
     count_at: int
     texts: list[bytes]  # Each begins with the letter that nm would print.
 
 
-def kallsyms_in(memory: Memory) -> list[Symbol]:
+def kallsyms_in(memory: KernelMemory) -> list[Symbol]:
     """In order of address; none if the tables are absent or damaged."""
     for digits in islice(DIGIT_TOKENS.finditer(memory.data), MAX_CANDIDATES):
         with suppress(*DAMAGE):
@@ -64,7 +64,7 @@ def _aligned(offset: int, alignment: int) -> int:
     return offset + -offset % alignment
 
 
-def _tokens_around(data: bytes, zero_at: int) -> Tokens:
+def _tokens_around(data: bytes, zero_at: int) -> TokenTable:
     later = data[zero_at : zero_at + MAX_TOKEN_BYTES].split(b"\0")[: TOKEN_COUNT - ord("0")]
     end = zero_at + sum(len(text) + 1 for text in later)
     for alignment in ALIGNMENTS:
@@ -73,7 +73,7 @@ def _tokens_around(data: bytes, zero_at: int) -> Tokens:
         start = zero_at - index[ord("0")]
         texts = data[start:end].split(b"\0")[:-1]
         if index == list(accumulate((len(text) + 1 for text in texts[:-1]), initial=0)):
-            return Tokens(texts, start, index_at + 2 * TOKEN_COUNT)
+            return TokenTable(texts, start, index_at + 2 * TOKEN_COUNT)
     raise ValueError("digits, but no token table")
 
 
@@ -91,7 +91,7 @@ def _marker_tables(data: bytes, before: int) -> Iterator[tuple[int, list[int]]]:
         yield 4 * (first + int(starts[run])), numbers[starts[run] : ends[run]].tolist()
 
 
-def _names_before(data: bytes, tokens: Tokens) -> Names:
+def _names_before(data: bytes, tokens: TokenTable) -> NameTable:
     for markers_at, markers in _marker_tables(data, tokens.start):
         # What follows the markers may pass for one more, so the last is not relied on.
         latest = markers_at - markers[-2]
@@ -106,7 +106,7 @@ def _names_before(data: bytes, tokens: Tokens) -> Names:
                     if _name_bounds(data, start, NAMES_PER_MARKER)[-1] == start + markers[1]:
                         bounds = _name_bounds(data, start, int(counts[index]))
                         if 0 <= markers_at - bounds[-1] < max(ALIGNMENTS):
-                            return Names(count_at, _expanded(data, bounds, tokens))
+                            return NameTable(count_at, _expanded(data, bounds, tokens))
     raise ValueError("tokens, but no names")
 
 
@@ -120,7 +120,7 @@ def _name_bounds(data: bytes, at: int, count: int) -> list[int]:
     return bounds
 
 
-def _expanded(data: bytes, bounds: list[int], tokens: Tokens) -> list[bytes]:
+def _expanded(data: bytes, bounds: list[int], tokens: TokenTable) -> list[bytes]:
     """Expands all names at once, with each length turned into a separator."""
     separator, nothing = TOKEN_COUNT, TOKEN_COUNT + 1
     texts = [*tokens.texts, b"\0", b""]
@@ -133,7 +133,9 @@ def _expanded(data: bytes, bounds: list[int], tokens: Tokens) -> list[bytes]:
     return b"".join([texts[code] for code in codes.tolist()]).split(b"\0")[1:]
 
 
-def _address_tables(memory: Memory, tokens: Tokens, names: Names) -> Iterator[NDArray[np.uint64]]:
+def _address_tables(
+    memory: KernelMemory, tokens: TokenTable, names: NameTable
+) -> Iterator[NDArray[np.uint64]]:
     """The addresses, by every reading of the offsets that some kernel has used."""
     data, count = memory.data, len(names.texts)
     for alignment in ALIGNMENTS:
@@ -153,7 +155,7 @@ def _address_tables(memory: Memory, tokens: Tokens, names: Names) -> Iterator[ND
             yield np.uint64(memory.base) + (at + 4 * np.arange(count) + offsets).view(np.uint64)
 
 
-def _is_plausible(addresses: NDArray[np.uint64], memory: Memory) -> bool:
+def _is_plausible(addresses: NDArray[np.uint64], memory: KernelMemory) -> bool:
     """Sorted, and the first of them close to the start of the kernel."""
     inside = addresses[addresses >= np.uint64(memory.base)]
     return (

@@ -16,11 +16,11 @@ from emutrace.symbols.image import Image
 from emutrace.symbols.kernel.functions import FunctionTable, is_inner
 from emutrace.symbols.kernel.layouts import LayoutTable
 from emutrace.symbols.kernel.slide import SlideFinder
-from emutrace.symbols.kernel.survey import Facts, Survey, survey, unreadable
 from emutrace.symbols.kernel.symbols import NameIndex
-from emutrace.symbols.model import Function, Source
+from emutrace.symbols.kernel.tables import KernelFacts, KernelTables, read_tables, unreadable
+from emutrace.symbols.model import FunctionSymbol, Source
 from emutrace.symbols.open_file import identity_of
-from emutrace.symbols.variables import Variable
+from emutrace.symbols.variables import VariableSymbol
 
 CACHE = "kernel-tables-5"  # Count up when the contents change.
 
@@ -33,7 +33,7 @@ class Kernel:
         self._open_files = ExitStack()
         self._open_files.callback(memos.close)
         packed, self._vdso = self._table("facts")
-        self._facts = facts = Facts.unpack(packed)
+        self._facts = facts = KernelFacts.unpack(packed)
         self.machine = facts.machine  # ELF's e_machine.
         self.release = facts.release
         self.build_id = facts.build_id
@@ -62,14 +62,14 @@ class Kernel:
                 "give arch/x86/boot/bzImage as the kernel, and this file as --vmlinux"
             )
         if size := self._facts.boot_copy_size:
-            return self._memos.file("Image", size, lambda: self._survey.boot_copy)
+            return self._memos.file("Image", size, lambda: self._tables.boot_copy)
         return self._image
 
     def address_of(self, name: str) -> int | None:
         """Of a function or variable, but never of a clone that takes other arguments."""
         return self._names.address_of(name.encode())
 
-    def variables(self) -> Iterator[Variable]:
+    def variables(self) -> Iterator[VariableSymbol]:
         """kallsyms has no sizes, so each reaches to the next symbol."""
         symbols = sorted((address, name) for name, address in self._names.starting(b""))
         starts = sorted({address for address, _ in symbols})
@@ -77,7 +77,9 @@ class Kernel:
         for address, name in symbols:
             is_code = any(start <= address < end for start, end in self._facts.code)
             if address >= self.text[0] and not is_code:
-                yield Variable(address, ends.get(address, address + 1) - address, from_guest(name))
+                yield VariableSymbol(
+                    address, ends.get(address, address + 1) - address, from_guest(name)
+                )
 
     def functions_starting(self, prefix: str) -> dict[str, int]:
         """The entries of the functions whose names begin so, aliases included."""
@@ -88,7 +90,7 @@ class Kernel:
             if not is_inner(name)
         }
 
-    def function_at(self, address: int) -> tuple[Function | None, int]:
+    def function_at(self, address: int) -> tuple[FunctionSymbol | None, int]:
         """The function, and the first address above where the answer may differ."""
         return self._functions.function_at(address)
 
@@ -130,13 +132,13 @@ class Kernel:
         return (Source(function.name, levels[0].file, levels[0].line), *levels[1:])
 
     def _table(self, name: str) -> list[bytes]:
-        return self._memos.load(name) or self._survey.tables[name]
+        return self._memos.load(name) or self._tables.packed[name]
 
     @cached_property
-    def _survey(self) -> Survey:
-        found = survey(self._image, self._vmlinux)
+    def _tables(self) -> KernelTables:
+        found = read_tables(self._image, self._vmlinux)
         self._memos.forget_siblings()  # Or rebuilding a kernel all day would fill the disk.
-        for name, parts in found.tables.items():
+        for name, parts in found.packed.items():
             self._memos.store(name, parts)
         with suppress(EmutraceError):
             self._memos.file("code", len(found.code), lambda: found.code)
@@ -163,10 +165,10 @@ class Kernel:
         if not size:
             return b""
         try:
-            with self._memos.file("code", size, lambda: self._survey.code).open("rb") as file:
+            with self._memos.file("code", size, lambda: self._tables.code).open("rb") as file:
                 return self._open_files.enter_context(mmap(file.fileno(), 0, access=ACCESS_READ))
         except (EmutraceError, OSError):
-            return self._survey.code
+            return self._tables.code
 
     @cached_property
     def _debug_image(self) -> Image | None:

@@ -12,20 +12,20 @@ NO_LAYOUT = -1
 STRUCT, ENUM = b"s", b"e"  # What a name begins with, since C keeps the two apart.
 
 
-class Member(NamedTuple):
+class TypeMember(NamedTuple):
     name: bytes
     value: int  # A byte offset, or an enumerator's value.
     size: int = 0
     layout: int = NO_LAYOUT  # The key of its own layout, if it is a structure or union.
 
 
-class Layout(NamedTuple):
+class TypeLayout(NamedTuple):
     size: int
-    members: list[Member]
+    members: list[TypeMember]
 
 
 class Types(NamedTuple):
-    layouts: Mapping[int, Layout]
+    layouts: Mapping[int, TypeLayout]
     keys: Mapping[bytes, int]  # By STRUCT or ENUM and a name.
 
 
@@ -79,13 +79,13 @@ class LayoutTable:
         is_there = index < len(self._names) and self._names[index] == name
         return self._named[index] if is_there else NO_LAYOUT
 
-    def _members_of(self, layout: int) -> Iterator[Member]:
+    def _members_of(self, layout: int) -> Iterator[TypeMember]:
         if layout != NO_LAYOUT:
             first, end = self._first_members[layout : layout + 2]
             for index, numbers in enumerate(self._members[first:end].tolist(), first):
-                yield Member(self._member_names[index], *numbers)
+                yield TypeMember(self._member_names[index], *numbers)
 
-    def _member(self, layout: int, name: bytes) -> Member | None:
+    def _member(self, layout: int, name: bytes) -> TypeMember | None:
         places, seen = [(layout, 0)], {layout}
         for inner, offset in places:  # Grows by each anonymous structure or union.
             for member in self._members_of(inner):

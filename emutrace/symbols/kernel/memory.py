@@ -16,7 +16,7 @@ Words = NDArray[np.uint64]
 MIN_EVIDENCE = 8
 
 
-class Memory(NamedTuple):
+class KernelMemory(NamedTuple):
     base: int
     data: bytes
 
@@ -29,7 +29,7 @@ class Memory(NamedTuple):
         return range(self.base, min(self.base + len(self.data), ADDRESS_SPACE - 1))
 
 
-def flattened(elf: Elf) -> Memory:
+def flattened(elf: Elf) -> KernelMemory:
     """What `objcopy -O binary` gives, less x86's per-CPU data, which is linked at zero."""
     pieces = [
         (s.address, s.offset, s.size)
@@ -45,10 +45,10 @@ def flattened(elf: Elf) -> Memory:
             data += bytes(address - base - len(data))
             data += (piece := elf.read(offset, size))
             file_size = max(file_size, offset + len(piece) if piece else 0)
-    return Memory(base, bytes(data))
+    return KernelMemory(base, bytes(data))
 
 
-def linked(data: bytes, machine: int, base: int | None = None) -> Memory:
+def linked(data: bytes, machine: int, base: int | None = None) -> KernelMemory:
     """Fills in the pointers that a relocatable kernel leaves blank, and finds a missing base."""
     words = np.frombuffer(data, "<u8", len(data) // 8)
     places, values = _relocations(words, machine)
@@ -56,11 +56,11 @@ def linked(data: bytes, machine: int, base: int | None = None) -> Memory:
         base = _base_from_relocations(words, places, values) or _base_from_lists(words)
         base = base or kernel_quirks(machine).usual_base
     if not len(places):
-        return Memory(base, data)
+        return KernelMemory(base, data)
     slots = (places - np.uint64(base)) // np.uint64(8)
     inside, words = slots < len(words), words.copy()
     words[slots[inside]] = values[inside]
-    return Memory(base, words.tobytes() + data[8 * len(words) :])
+    return KernelMemory(base, words.tobytes() + data[8 * len(words) :])
 
 
 def _relocations(words: Words, machine: int) -> tuple[Words, Words]:

@@ -7,7 +7,7 @@ from emutrace.symbols.kernel.kernel import Kernel
 MAX_STRUCT = 1 << 16
 
 
-class Field(NamedTuple):
+class StructField(NamedTuple):
     """One of size zero stands for a member that this kernel lacks, and reads as zero."""
 
     offset: int = 0
@@ -22,31 +22,33 @@ class Field(NamedTuple):
 
 class ModuleFields(NamedTuple):
     size: int
-    next: Field
-    previous: Field
-    name: Field
-    text: tuple[Field, Field]  # A base and a size.
-    init_text: tuple[Field, Field]
-    build: tuple[Field, ...]
-    kallsyms: Field  # Points at a `struct mod_kallsyms`, which has the rest.
+    next: StructField
+    previous: StructField
+    name: StructField
+    text: tuple[StructField, StructField]  # A base and a size.
+    init_text: tuple[StructField, StructField]
+    build: tuple[StructField, ...]
+    kallsyms: StructField  # Points at a `struct mod_kallsyms`, which has the rest.
     kallsyms_size: int
-    symbols: Field
-    symbol_count: Field
-    names: Field
+    symbols: StructField
+    symbol_count: StructField
+    names: StructField
 
 
 def module_fields(kernel: Kernel) -> ModuleFields | None:
-    def field(path: str, struct: str = "module") -> Field:
-        return Field(*kernel.offset_of(struct, path) or ())
+    def field(path: str, struct: str = "module") -> StructField:
+        return StructField(*kernel.offset_of(struct, path) or ())
 
-    def code(kind: str, layout: str) -> tuple[Field, Field]:
+    def code(kind: str, layout: str) -> tuple[StructField, StructField]:
         """Since 6.4 there is an array of regions; before, one layout each for core and init."""
         indexes = {name: index for index, name in kernel.enumerators("mod_mem_type").items()}
         if kind not in indexes:
             return field(f"{layout}.base"), field(f"{layout}.text_size")
         start = field("mem").offset + indexes[kind] * (kernel.size_of("module_memory") or 0)
         base, size = field("base", "module_memory"), field("size", "module_memory")
-        return Field(start + base.offset, base.size), Field(start + size.offset, size.size)
+        return StructField(start + base.offset, base.size), StructField(
+            start + size.offset, size.size
+        )
 
     fields = ModuleFields(
         size=min(kernel.size_of("module") or 0, MAX_STRUCT),

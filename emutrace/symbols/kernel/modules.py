@@ -9,9 +9,9 @@ from emutrace.base.intervals import ADDRESS_SPACE, IntervalMap
 from emutrace.base.text import from_guest
 from emutrace.symbols.kernel.functions import MODULE_PLT, FunctionTable
 from emutrace.symbols.kernel.kernel import Kernel
-from emutrace.symbols.kernel.module_fields import Field, ModuleFields, module_fields
+from emutrace.symbols.kernel.module_fields import ModuleFields, StructField, module_fields
 from emutrace.symbols.kernel.symbols import Symbol, elf_symbols
-from emutrace.symbols.model import Function
+from emutrace.symbols.model import FunctionSymbol
 from emutrace.symbols.symbol_rows import LAYOUTS
 
 Read = Callable[[int, int], bytes | None]  # From a guest's virtual address, so many bytes or None.
@@ -22,7 +22,7 @@ MAX_SYMBOLS = 1 << 19
 MAX_NAME_BYTES = 1 << 25
 MAX_NAME = 512
 PAGE = 4096
-POINTER = Field(0, 8)
+POINTER = StructField(0, 8)
 MODULE_NAME = re.compile(rb"[!-~]+")
 
 
@@ -32,12 +32,12 @@ class LoadedModule:
     def __init__(self, name: str, base: int, functions: FunctionTable) -> None:
         self.name, self.base, self._functions = name, base, functions
 
-    def function_at(self, address: int) -> tuple[Function | None, int]:
+    def function_at(self, address: int) -> tuple[FunctionSymbol | None, int]:
         """The function, and the first address above where the answer may differ."""
         return self._functions.function_at(address)
 
 
-class Sighting(NamedTuple):
+class ModuleStruct(NamedTuple):
     """What one `struct module` held when it was read."""
 
     address: int
@@ -52,7 +52,7 @@ class Sighting(NamedTuple):
     def holds(self, address: int) -> bool:
         return address in self.text or address in self.init_text
 
-    def continues(self, earlier: "Sighting") -> bool:
+    def continues(self, earlier: "ModuleStruct") -> bool:
         is_alike = (self.name, self.text, self.build) == (earlier.name, earlier.text, earlier.build)
         return is_alike and self.init_text in (earlier.init_text, range(0))
 
@@ -64,7 +64,9 @@ class ModuleFinder:
         self._heads = [(head + slide) % ADDRESS_SPACE for head in kernel.module_lists]
         self._fields = module_fields(kernel) if self._heads else None
         self._plt_pattern = kernel_quirks(kernel.machine).module_plt
-        self._known: dict[int, tuple[Sighting, LoadedModule]] = {}  # By the structure's address.
+        self._known: dict[
+            int, tuple[ModuleStruct, LoadedModule]
+        ] = {}  # By the structure's address.
 
     def at(self, address: int, read: Read) -> LoadedModule | None:
         """The module whose code is at address now."""
@@ -85,11 +87,11 @@ class ModuleFinder:
         self._known[seen.address] = seen, module
         return module
 
-    def _still_there(self, address: int, fields: ModuleFields, read: Read) -> Sighting | None:
+    def _still_there(self, address: int, fields: ModuleFields, read: Read) -> ModuleStruct | None:
         """Two reads instead of a walk, for a module that was found before."""
         for earlier, _ in list(self._known.values()):
             if earlier.holds(address):
-                seen = _sighting(earlier.address, fields, read)
+                seen = _read_struct(earlier.address, fields, read)
                 link = earlier.address + fields.next.offset
                 if not seen or POINTER.number(_exactly(read, seen.previous, 8)) != link:
                     del self._known[earlier.address]
@@ -97,11 +99,11 @@ class ModuleFinder:
                     return seen
         return None
 
-    def _search(self, address: int, fields: ModuleFields, read: Read) -> Sighting | None:
+    def _search(self, address: int, fields: ModuleFields, read: Read) -> ModuleStruct | None:
         first = self._heads[0]
         heads = _exactly(read, first, self._heads[-1] + 8 - first)
         for head in self._heads:
-            for seen in _walk(head, Field(head - first, 8).number(heads), fields, read):
+            for seen in _walk(head, StructField(head - first, 8).number(heads), fields, read):
                 if seen.holds(address) and MODULE_NAME.fullmatch(seen.name):
                     self._heads = [head]  # Now it is known which list is that of the modules.
                     return seen
@@ -128,26 +130,26 @@ def _exactly(read: Read, address: int, size: int) -> bytes:
     return data if data and len(data) == size else b""
 
 
-def _walk(head: int, link: int, fields: ModuleFields, read: Read) -> Iterator[Sighting]:
+def _walk(head: int, link: int, fields: ModuleFields, read: Read) -> Iterator[ModuleStruct]:
     visited = {head}
     while link not in visited and len(visited) <= MAX_MODULES:
         visited.add(link)
-        if (seen := _sighting(link - fields.next.offset, fields, read)) is None:
+        if (seen := _read_struct(link - fields.next.offset, fields, read)) is None:
             return
         yield seen
         link = seen.next
 
 
-def _sighting(address: int, fields: ModuleFields, read: Read) -> Sighting | None:
+def _read_struct(address: int, fields: ModuleFields, read: Read) -> ModuleStruct | None:
     if not (data := _exactly(read, address, fields.size)):
         return None
 
-    def code(base: Field, size: Field) -> range:
+    def code(base: StructField, size: StructField) -> range:
         start, length = base.number(data), size.number(data)
         is_sane = length <= MAX_CODE and KERNEL_HALF <= start < ADDRESS_SPACE - length
         return range(start, start + length) if is_sane else range(0)
 
-    return Sighting(
+    return ModuleStruct(
         address=address,
         next=fields.next.number(data),
         previous=fields.previous.number(data),
@@ -159,7 +161,7 @@ def _sighting(address: int, fields: ModuleFields, read: Read) -> Sighting | None
     )
 
 
-def _symbols(seen: Sighting, fields: ModuleFields, read: Read) -> list[Symbol]:
+def _symbols(seen: ModuleStruct, fields: ModuleFields, read: Read) -> list[Symbol]:
     """Until its init function returns, a module's table has the symbols of init text too."""
     header = _exactly(read, seen.kallsyms, fields.kallsyms_size)
     size = min(fields.symbol_count.number(header), MAX_SYMBOLS) * LAYOUTS[8].itemsize

@@ -7,7 +7,7 @@ from itertools import islice
 import numpy as np
 
 from emutrace.base.intervals import ADDRESS_SPACE
-from emutrace.symbols.kernel.memory import Memory
+from emutrace.symbols.kernel.memory import KernelMemory
 from emutrace.symbols.kernel.symbols import Symbol
 
 IDENTIFIER = re.compile(rb"[A-Za-z_]\w{0,511}(?=\0)")
@@ -20,7 +20,7 @@ MODULE_WORKER = b"do_free_init"
 NEARBY_WORDS = 256
 
 
-def exported_symbols(memory: Memory) -> list[Symbol]:
+def exported_symbols(memory: KernelMemory) -> list[Symbol]:
     """What modules may link to. A row holds a value, a name and a namespace."""
     for field_size in (4, 8):  # Offsets from the field itself, or on RISC-V, pointers.
         fields = np.frombuffer(memory.data, f"<i{field_size}", len(memory.data) // field_size)
@@ -37,7 +37,7 @@ def exported_symbols(memory: Memory) -> list[Symbol]:
     return []
 
 
-def module_list_candidates(memory: Memory, worker: int | None) -> list[int]:
+def module_list_candidates(memory: KernelMemory, worker: int | None) -> list[int]:
     """The empty lists of which one is `modules`. Only a running kernel shows which.
 
     The source file that defines it also defines a work item, which points at worker.
@@ -54,12 +54,12 @@ def module_list_candidates(memory: Memory, worker: int | None) -> list[int]:
     ]
 
 
-def _strings(memory: Memory, text: bytes) -> list[int]:
+def _strings(memory: KernelMemory, text: bytes) -> list[int]:
     """The linker may have made it the tail of a longer string."""
     return [found.start() for found in islice(re.finditer(text + b"\0", memory.data), 256)]
 
 
-def _rows(memory: Memory, targets: memoryview, first: int, step: int) -> Iterator[Symbol]:
+def _rows(memory: KernelMemory, targets: memoryview, first: int, step: int) -> Iterator[Symbol]:
     """From the row whose name is field number first, for as long as rows have names."""
     for index in range(first, len(targets) if step > 0 else 0, step)[:MAX_EXPORTS]:
         is_near = abs(targets[index] - targets[first]) < MAX_NAME_DISTANCE

@@ -9,7 +9,7 @@ import numpy as np
 from emutrace.base.c import PAGE_MARGIN
 from emutrace.user.naming.code_index import CodeIndex
 from emutrace.user.naming.held_files import HeldFile, Mapping
-from emutrace.user.naming.mapped_modules import Part
+from emutrace.user.naming.mapped_modules import FilePart
 
 PAGE = 4096
 NEARBY = 32  # The bytes on each side of a block that are compared too.
@@ -19,7 +19,7 @@ SMALLEST_COPY = 3
 SMALLEST_PIECE = 32  # Of a longer function, or of a page that was copied whole.
 
 
-PartAt = Callable[[HeldFile, int], Part]
+PartAt = Callable[[HeldFile, int], FilePart]
 
 
 class KnownCode(NamedTuple):
@@ -33,7 +33,7 @@ class Match(NamedTuple):
     is_certain: bool = False  # Otherwise a JIT's own name for the code ranks higher.
 
 
-class _Copy(NamedTuple):
+class _CopiedRange(NamedTuple):
     low: int
     high: int
     match: Match
@@ -48,7 +48,7 @@ class CodePage:
         self._end = self._start + len(data)
         self.rewrites = 0  # How often code that had run was changed.
         self._ran = self._translated = 0  # The latter: where blocks began in this very version.
-        self._copies: tuple[_Copy, ...] = ()
+        self._copies: tuple[_CopiedRange, ...] = ()
         self._unsearched = (1 << PAGE) - 1
 
     def change_to(self, data: bytes) -> int:
@@ -101,7 +101,7 @@ class CodePage:
             return Match(mapping, differing, not differing)
         return Match(mapping, differing) if 2 * differing <= counted else None
 
-    def _all_copies(self, known: KnownCode) -> Iterator[_Copy]:
+    def _all_copies(self, known: KnownCode) -> Iterator[_CopiedRange]:
         if self._unsearched.bit_count() > WORD or (self._unsearched and self._copies):
             low = self.address + (self._unsearched & -self._unsearched).bit_length() - 1
             high = self.address + self._unsearched.bit_length()
@@ -112,7 +112,7 @@ class CodePage:
             each for each in self._copies if each.match.mapping.file.size
         )  # Else it was released.
 
-    def _search(self, low: int, high: int, known: KnownCode) -> Iterator[_Copy]:
+    def _search(self, low: int, high: int, known: KnownCode) -> Iterator[_CopiedRange]:
         data, page = self._between(low, high), (self.address, self.address + PAGE)
         if len(data) - data.count(0) < SMALLEST_COPY * WORD:
             return
@@ -121,7 +121,7 @@ class CodePage:
             if hits[-1] - hits[0] >= SMALLEST_PIECE * WORD:
                 differing, counted = self._compare(*page, mapping)
                 if counted >= SMALLEST_PIECE and 4 * differing <= counted:
-                    yield _Copy(*page, Match(mapping, differing), is_whole_page=True)
+                    yield _CopiedRange(*page, Match(mapping, differing), is_whole_page=True)
                     if not differing:
                         return
             end = 0
@@ -130,13 +130,13 @@ class CodePage:
                     end = function.stop
                     yield from self._copy_of(function, mapping)
 
-    def _copy_of(self, function: range, mapping: Mapping) -> Iterator[_Copy]:
+    def _copy_of(self, function: range, mapping: Mapping) -> Iterator[_CopiedRange]:
         """A copy may have had its references to other addresses adjusted."""
         seen = max(function.start, self._start), min(function.stop, self._end)
         differing, counted = self._compare(*seen, mapping)
         least = SMALLEST_COPY if range(*seen) == function else SMALLEST_PIECE
         if counted >= least and 4 * differing <= counted - SMALLEST_COPY:
-            yield _Copy(*seen, Match(mapping, differing))
+            yield _CopiedRange(*seen, Match(mapping, differing))
 
     def _between(self, low: int, high: int) -> bytes:
         return self._data[low - self._start : high - self._start]
@@ -155,7 +155,7 @@ class CodePage:
 
 def _function_around(
     address: int, mapping: Mapping, known: KnownCode
-) -> tuple[Part | None, range | None]:
+) -> tuple[FilePart | None, range | None]:
     """Give the bounds that it has in memory."""
     offset = address - mapping.base
     if not 0 <= offset < mapping.file.size:

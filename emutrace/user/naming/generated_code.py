@@ -162,6 +162,6 @@ class GeneratedCode:
 class _OneFunction:
     owner: JitFunction
 
-    def function_at(self, address: int) -> tuple[symbols.Function, int]:
+    def function_at(self, address: int) -> tuple[symbols.FunctionSymbol, int]:
         """With one `original`, all that have one name are one function."""
-        return symbols.Function(self.owner.name, self.owner.start, original=0), 2**64
+        return symbols.FunctionSymbol(self.owner.name, self.owner.start, original=0), 2**64

@@ -19,7 +19,7 @@ SECOND = 10**9
 BUFFER_BYTES = 512  # A file of whole buffers may end in the middle of a name.
 
 
-class _Followed:
+class _GrowingFile:
     def __init__(self, parser: type[PerfMap] | type[JitDump]) -> None:
         self._new_parser, self._parser = parser, parser()
         self._seen = bytearray()
@@ -74,7 +74,7 @@ class JitFiles:
     def __init__(self, on_host: Callable[[str], Path]) -> None:
         self._on_host = on_host
         self.latest = IntervalMap[JitFunction]()
-        self._map, self._dumps = _Followed(PerfMap), dict[int, _Followed]()
+        self._map, self._dumps = _GrowingFile(PerfMap), dict[int, _GrowingFile]()
         self._announced: list[Announced] = []
         self._ahead = deque[JitFunction]()  # We have read them sooner than we get to their time.
         self._host_times, self._times = list[int](), list[int]()
@@ -102,7 +102,9 @@ class JitFiles:
 
     def on_dump(self, link: Path, path: str, inode: int) -> None:
         self._opened_ns = min(self._opened_ns, time.monotonic_ns() - SECOND)
-        self._dumps.setdefault(inode, _Followed(JitDump)).open([link, self._on_host(path)], inode)
+        self._dumps.setdefault(inode, _GrowingFile(JitDump)).open(
+            [link, self._on_host(path)], inode
+        )
 
     def on_block(self, host_ns: int, map_size: int, now: int) -> None:
         self._add(self._map.news(map_size), now)

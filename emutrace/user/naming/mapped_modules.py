@@ -18,7 +18,7 @@ PAGE = 4096
 LONGEST_SEARCH = 256 << 20  # Back through an archive, for the start of a library.
 
 
-class Part(NamedTuple):
+class FilePart(NamedTuple):
     """A range of a file's offsets. An archive may hold several libraries."""
 
     origin: int  # Where the module's own offsets count from.
@@ -28,7 +28,7 @@ class Part(NamedTuple):
 
 
 @dataclass
-class _Known:
+class _KnownModule:
     module: OpenModule
     file: HeldFile  # What the module's image reads, unless that was set aside.
 
@@ -36,10 +36,10 @@ class _Known:
 class MappedModules:
     def __init__(self, modules: Modules, on_host: Callable[[str], Path]) -> None:
         self._modules, self._on_host = modules, on_host
-        self._parts: dict[HeldFile, list[Part]] = {}
-        self._known: dict[tuple[object, ...], list[_Known]] = {}
+        self._parts: dict[HeldFile, list[FilePart]] = {}
+        self._known: dict[tuple[object, ...], list[_KnownModule]] = {}
 
-    def part_at(self, file: HeldFile, offset: int, arch: Arch, sysroot: Path | None) -> Part:
+    def part_at(self, file: HeldFile, offset: int, arch: Arch, sysroot: Path | None) -> FilePart:
         for part in self._parts.get(file, ()):
             if part.origin <= offset < part.end:
                 return part
@@ -61,7 +61,7 @@ class MappedModules:
             if file not in files
         }
 
-    def _find_part(self, file: HeldFile, offset: int, arch: Arch, sysroot: Path | None) -> Part:
+    def _find_part(self, file: HeldFile, offset: int, arch: Arch, sysroot: Path | None) -> FilePart:
         page = offset - offset % PAGE
         for origin in chain([0], range(page, max(page - LONGEST_SEARCH, 0), -PAGE)):
             if file.read(origin, 4) != MAGIC:
@@ -72,8 +72,8 @@ class MappedModules:
             if elf and offset < (end := max(ends, default=0)):
                 image = symbols.Image(elf, path, self._modules.debug_roots(sysroot))
                 module = self._module_for(file, origin, image, arch)
-                return Part(origin, end, module, elf.has_text_relocations)
-        return Part(0, file.size, self._module_for(file, 0, None, arch))
+                return FilePart(origin, end, module, elf.has_text_relocations)
+        return FilePart(0, file.size, self._module_for(file, 0, None, arch))
 
     def _module_for(
         self, file: HeldFile, origin: int, image: "symbols.Image | None", arch: Arch
@@ -86,7 +86,7 @@ class MappedModules:
                     known.file, known.module.image = file, image
                 return known.module
         path = f"{file.path}@{origin:#x}" if origin else file.path
-        same.append(_Known(self._modules.add_file(path, image, arch), file))
+        same.append(_KnownModule(self._modules.add_file(path, image, arch), file))
         return same[-1].module
 
 

@@ -16,7 +16,7 @@ from emutrace.capture.modules import Modules, OpenModule
 from emutrace.format.generated import CodeHistory
 from emutrace.format.processes import ProcessTable
 from emutrace.user.naming.held_files import HeldFile, HeldFiles, Mapping
-from emutrace.user.naming.mapped_modules import MappedModules, Part
+from emutrace.user.naming.mapped_modules import FilePart, MappedModules
 
 if TYPE_CHECKING:
     from emutrace.user.naming.generated_code import GeneratedCode, Generators
@@ -60,7 +60,7 @@ class CodeOrigins:
         self.files.release(list(self.files.all))
 
 
-class _Plain(NamedTuple):
+class _ModuleRange(NamedTuple):
     """Addresses at which one module is mapped."""
 
     addresses: range
@@ -78,7 +78,7 @@ class ProcessCode:
         self.history = CodeHistory(process_image, 0)
         self._ancestors: list[CodeHistory] = []
         self._space = IntervalMap[Mapping]()
-        self._recent: _Plain | None = None
+        self._recent: _ModuleRange | None = None
         self._generated: GeneratedCode | None = None
 
     def fork(self, process_image: int) -> "ProcessCode":
@@ -130,16 +130,16 @@ class ProcessCode:
         if self._generated:
             self._generated.close()
 
-    def _plain_at(self, address: int) -> _Plain | None:
+    def _plain_at(self, address: int) -> _ModuleRange | None:
         start, end, mapping = self._space.around(address)
         if not mapping or (self._generated and self._generated.page_at(address)):
             return None
         part = self._part_at(mapping.file, address - mapping.base)
         base = mapping.base + part.origin
         addresses = range(max(start, base), min(end, mapping.base + part.end))
-        return _Plain(addresses, mapping, part.module, base) if part.module.image else None
+        return _ModuleRange(addresses, mapping, part.module, base) if part.module.image else None
 
-    def _part_at(self, file: HeldFile, offset: int) -> Part:
+    def _part_at(self, file: HeldFile, offset: int) -> FilePart:
         return self._shared.mapped.part_at(file, offset, self._arch, self._sysroot)
 
     def _generator(self) -> "GeneratedCode":

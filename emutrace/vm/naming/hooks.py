@@ -61,7 +61,7 @@ FILE_MEMBERS = (
 IO_URING_MEMBERS = ("opcode", "cqe.fd", "cqe.user_data")
 
 
-class Site(NamedTuple):
+class HookSite(NamedTuple):
     address: int | None
     role: HookRole
     probe: Probe | None = None
@@ -115,16 +115,16 @@ def describe_kernel(
     return {index: site.probe for index, site in enumerate(sites) if site.probe}
 
 
-def _sites(kernel: Kernel, machine: SystemAbi) -> Iterator[Site]:
-    yield Site(kernel.address_of(machine.switch_function), HookRole.SWITCH)
+def _sites(kernel: Kernel, machine: SystemAbi) -> Iterator[HookSite]:
+    yield HookSite(kernel.address_of(machine.switch_function), HookRole.SWITCH)
     for role, (name, _) in TASK_FUNCTIONS.items():
-        yield Site(kernel.address_of(name), role)
+        yield HookSite(kernel.address_of(name), role)
     yield from _file_sites(kernel)
     for name, role in SIGNAL_FUNCTIONS.items():
-        yield Site(kernel.address_of(name), role)
+        yield HookSite(kernel.address_of(name), role)
 
-    def probe(function: str, what: Probe, fields: Sequence[c.Field] = ()) -> Site:
-        return Site(kernel.address_of(function), HookRole.PROBE, what, fields)
+    def probe(function: str, what: Probe, fields: Sequence[c.Field] = ()) -> HookSite:
+        return HookSite(kernel.address_of(function), HookRole.PROBE, what, fields)
 
     members = [kernel.offset_of("io_kiocb", each) for each in IO_URING_MEMBERS]
     if all(members):
@@ -139,7 +139,7 @@ def _sites(kernel: Kernel, machine: SystemAbi) -> Iterator[Site]:
         yield probe(name, Probe("irq", name.removeprefix(X86_VECTORS)))
 
 
-def _file_sites(kernel: Kernel) -> Iterator[Site]:
+def _file_sites(kernel: Kernel) -> Iterator[HookSite]:
     """The first field leads to the inode, and the others from there: see files.c."""
     offsets = [found[0] for each in FILE_MEMBERS if (found := kernel.offset_of(*each))]
     if len(offsets) < len(FILE_MEMBERS):
@@ -148,7 +148,7 @@ def _file_sites(kernel: Kernel) -> Iterator[Site]:
     facts = (_field(8, number), _field(4, superblock, device), _field(2, mode))
     ways = {"kiocb": _field(8, file, inode), "file": _field(8, inode), "inode": _field(8)}
     for name, (role, kind) in FILE_FUNCTIONS.items():
-        yield Site(kernel.address_of(name), role, None, (ways[kind], *facts))
+        yield HookSite(kernel.address_of(name), role, None, (ways[kind], *facts))
 
 
 def _irq_fields(kernel: Kernel) -> list[c.Field]:

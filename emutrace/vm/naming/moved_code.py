@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from emutrace.symbols import elf as tags
-from emutrace.symbols.elf import Elf, Section, Segment
+from emutrace.symbols.elf import Elf, ProgramHeader, Section
 from emutrace.symbols.symbol_rows import dynamic_symbols, static_symbols
 
 WINDOW = 8
@@ -25,7 +25,7 @@ Bytes = NDArray[np.uint8]
 Mask = NDArray[np.bool_]
 
 
-class Copy(NamedTuple):
+class MovedRange(NamedTuple):
     addresses: range  # In the guest.
     shift: int  # From the linker's addresses.
 
@@ -48,16 +48,16 @@ class Firmware:
         loads = (each for each in self._elf.loads if 0 <= linked - each.address < each.size)
         return next((address - (linked - each.address + each.offset) for each in loads), None)
 
-    def copies_in(self, address: int, content: bytes) -> list[Copy]:
+    def copies_in(self, address: int, content: bytes) -> list[MovedRange]:
         page = np.frombuffer(content, np.uint8)
         for shift in (*self._shifts, 0):
             if self._is_whole(address, page, shift):
-                return [Copy(range(address, address + len(page)), shift)]
-        found: list[Copy] = []
+                return [MovedRange(range(address, address + len(page)), shift)]
+        found: list[MovedRange] = []
         for shift, voters in self._votes(address, content):
             if self._is_whole(address, page, shift):
                 self._shifts = [shift, *self._shifts][:MOST_CANDIDATES]
-                return [Copy(range(address, address + len(page)), shift)]
+                return [MovedRange(range(address, address + len(page)), shift)]
             if self._has_run:  # Otherwise it may be another program with the same library.
                 found += self._functions_copied(address, page, shift, voters)
         return found
@@ -71,7 +71,7 @@ class Firmware:
 
     def _functions_copied(
         self, address: int, page: Bytes, shift: int, voters: NDArray[np.intp]
-    ) -> Iterator[Copy]:
+    ) -> Iterator[MovedRange]:
         is_code, is_strange, _ = self._compare(address, page, shift)
         strange = np.flatnonzero(is_strange)
         first = int(strange[strange < voters[0]].max(initial=-1)) + 1
@@ -81,7 +81,7 @@ class Firmware:
             return
         for start, stop in self._functions_in((address - shift) % ADDRESSES, len(page)):
             if first <= start and stop <= end:
-                yield Copy(range(address + start, address + stop), shift)
+                yield MovedRange(range(address + start, address + stop), shift)
 
     def _compare(self, address: int, page: Bytes, shift: int) -> tuple[Mask, Mask, Mask]:
         """The bytes that the file has code for, that differ for no good reason, and that differ."""
@@ -135,7 +135,7 @@ class Firmware:
         """Addresses, bytes, and whether they may be written."""
         elf = self._elf
         sections = [each for each in elf.sections if each.is_code and each.kind != tags.SHT_NOBITS]
-        parts: list[tuple[Section | Segment, int]]
+        parts: list[tuple[Section | ProgramHeader, int]]
         parts = [(each, each.flags & tags.SHF_WRITE) for each in sections]
         parts = parts or [(each, each.flags & tags.PF_W) for each in elf.loads if each.is_code]
         return [

@@ -20,7 +20,7 @@ from emutrace.symbols.kernel import Kernel, LoadedModule, ModuleFinder
 from emutrace.syscalls.tables import narrow_of
 from emutrace.vm.naming import hooks
 from emutrace.vm.naming.known_files import PAGE, FilePage, FileSet, KnownFiles
-from emutrace.vm.naming.moved_code import Copy, Firmware
+from emutrace.vm.naming.moved_code import Firmware, MovedRange
 
 MOST_ATTEMPTS = 2000  # Blocks in which to recognize the kernel, before we take it for another.
 RECENT_PROCESS_IMAGES = 64
@@ -31,8 +31,8 @@ ModuleBase = tuple[OpenModule, int]  # With its base, as in a Mapping.
 class _Trampoline:
     name = "[trampoline]"
 
-    def function_at(self, address: int) -> tuple[symbols.Function, int]:
-        return symbols.Function(self.name, 0, stub=True), 2**64
+    def function_at(self, address: int) -> tuple[symbols.FunctionSymbol, int]:
+        return symbols.FunctionSymbol(self.name, 0, stub=True), 2**64
 
 
 TRAMPOLINE = _Trampoline()
@@ -60,7 +60,9 @@ class Naming:
         self._attempts = 0
         self._pages: dict[int, ModuleBase] = {}
         self._file_pages: dict[int, list[FilePage]] = {}
-        self._copies: dict[int, list[tuple[Firmware, Copy]]] = {}  # By each page that we have seen.
+        self._copies: dict[
+            int, list[tuple[Firmware, MovedRange]]
+        ] = {}  # By each page that we have seen.
         self._last_seen: dict[Path, int] = {}  # When a page that no other file has last ran.
         self._translations: list[tuple[ModuleBase, Translation]] = []
         self._unnamed = cache(self._add_unnamed)

@@ -1,7 +1,7 @@
 """A kernel's table of names. An input is what follows the kernel's code."""
 
 from emutrace.symbols.kernel.kallsyms import kallsyms_in
-from emutrace.symbols.kernel.memory import Memory
+from emutrace.symbols.kernel.memory import KernelMemory
 from tests.fuzz import mutations
 from tests.symbols.kernel.made_up import BASE, TABLES, image
 
@@ -16,7 +16,7 @@ def seeds(folder):
 
 
 def check(data):
-    addresses = [each.address for each in kallsyms_in(Memory(BASE, bytes(TABLES) + data))]
+    addresses = [each.address for each in kallsyms_in(KernelMemory(BASE, bytes(TABLES) + data))]
     assert addresses == sorted(addresses)
 
 

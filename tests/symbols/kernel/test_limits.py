@@ -13,7 +13,7 @@ from emutrace.symbols.elf import Elf
 from emutrace.symbols.kernel.btf import ARRAY, INT, STRUCTURE, TYPEDEF, btf_types
 from emutrace.symbols.kernel.kallsyms import MAX_SYMBOLS, kallsyms_in
 from emutrace.symbols.kernel.layouts import LayoutTable
-from emutrace.symbols.kernel.memory import Memory, flattened
+from emutrace.symbols.kernel.memory import KernelMemory, flattened
 from tests.support.caps import capped
 from tests.symbols.kernel.made_up import BASE, COMPRESSORS, image, vmlinux
 
@@ -62,7 +62,7 @@ def test_no_file_may_grow_past_a_gibibyte():
 
 
 def test_too_many_symbols_give_no_names():
-    memory = Memory(BASE, image(symbols=[(0x100, "tf")] * (MAX_SYMBOLS + 1)))
+    memory = KernelMemory(BASE, image(symbols=[(0x100, "tf")] * (MAX_SYMBOLS + 1)))
     with capped(300):
         assert kallsyms_in(memory) == []
 

@@ -5,7 +5,7 @@ import struct
 
 import pytest
 
-from emutrace.symbols import Function
+from emutrace.symbols import FunctionSymbol
 from emutrace.symbols.kernel import ModuleFinder
 
 SLIDE = 0x20_0000
@@ -76,8 +76,8 @@ def test_a_modules_life(guest):
     finder = ModuleFinder(guest.kernel, SLIDE)
     module = finder.at(INIT + 4, guest.read)
     assert (module.name, module.base) == ("first", TEXT)
-    assert module.function_at(INIT + 4) == (Function("setup", INIT), INIT + 32)
-    assert module.function_at(TEXT) == (Function("work", TEXT), TEXT + 32)
+    assert module.function_at(INIT + 4) == (FunctionSymbol("setup", INIT), INIT + 32)
+    assert module.function_at(TEXT) == (FunctionSymbol("work", TEXT), TEXT + 32)
     assert module.function_at(TEXT + 32)[0] is None
 
     guest.set_code(True, 0, 0)

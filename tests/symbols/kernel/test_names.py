@@ -1,6 +1,6 @@
 import pytest
 
-from emutrace.symbols import Function
+from emutrace.symbols import FunctionSymbol
 from tests.symbols.kernel import made_up
 from tests.symbols.kernel.made_up import BASE
 
@@ -35,7 +35,10 @@ def test_each_layout_of_kallsyms(open_kernel, layout):
 )
 def test_function_at(kernel, offset, name, entry, end):
     function, limit = kernel.function_at(BASE + offset)
-    assert (function._replace(aliases=()), limit) == (Function(name, BASE + entry), BASE + end)
+    assert (function._replace(aliases=()), limit) == (
+        FunctionSymbol(name, BASE + entry),
+        BASE + end,
+    )
 
 
 def test_a_thunk_is_a_stub(kernel):

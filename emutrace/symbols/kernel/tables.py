@@ -14,11 +14,11 @@ from emutrace.symbols.elf import Elf
 from emutrace.symbols.kernel import landmarks
 from emutrace.symbols.kernel.btf import btf_types
 from emutrace.symbols.kernel.dwarf_types import dwarf_types
-from emutrace.symbols.kernel.formats import Unwrapped, unwrap
+from emutrace.symbols.kernel.formats import KernelImage, unwrap
 from emutrace.symbols.kernel.functions import FEATURE_TESTS, FunctionTable
 from emutrace.symbols.kernel.kallsyms import kallsyms_in
-from emutrace.symbols.kernel.layouts import STRUCT, Layout, LayoutTable, Member, Types
-from emutrace.symbols.kernel.memory import Memory, flattened, linked
+from emutrace.symbols.kernel.layouts import STRUCT, LayoutTable, TypeLayout, TypeMember, Types
+from emutrace.symbols.kernel.memory import KernelMemory, flattened, linked
 from emutrace.symbols.kernel.symbols import NameIndex, Symbol, symbols_of
 from emutrace.symbols.kernel.variables import (
     MODULE_WORKER,
@@ -42,7 +42,7 @@ AddressOf = Callable[[bytes], int | None]
 
 
 @dataclass(frozen=True)
-class Facts:
+class KernelFacts:
     machine: int
     release: str | None
     build_id: str | None
@@ -59,13 +59,13 @@ class Facts:
         return json.dumps(asdict(self)).encode()
 
     @classmethod
-    def unpack(cls, packed: bytes) -> "Facts":
+    def unpack(cls, packed: bytes) -> "KernelFacts":
         return cls(**json.loads(packed))
 
 
 @dataclass(frozen=True)
-class Survey:
-    tables: dict[str, list[bytes]]
+class KernelTables:
+    packed: dict[str, list[bytes]]
     code: bytes
     boot_copy: bytes
 
@@ -75,7 +75,7 @@ def unreadable(path: Path, error: OSError) -> EmutraceError:
     return EmutraceError(f"cannot read {path} ({cause}): give the path of a kernel's file")
 
 
-def survey(image: Path, vmlinux: Path | None) -> Survey:
+def read_tables(image: Path, vmlinux: Path | None) -> KernelTables:
     with ExitStack() as files:
         kernel = unwrap(_opened(image, files), image)
         memory, elf = kernel.memory, kernel.elf
@@ -94,7 +94,7 @@ def survey(image: Path, vmlinux: Path | None) -> Survey:
         symbols.append(Symbol(FEATURE_TESTS, tests.address))
     kept = _fixed_code(code, memory, address_of)
     modules, worker = address_of(b"modules"), address_of(MODULE_WORKER)
-    facts = Facts(
+    facts = KernelFacts(
         machine=kernel.machine,
         release=kernel.release,
         build_id=build_id,
@@ -114,7 +114,7 @@ def survey(image: Path, vmlinux: Path | None) -> Survey:
         "layouts": LayoutTable.pack(types or _types_from_first_task(memory, address_of)),
     }
     code_bytes = b"".join(memory.read(part.start, len(part)) for part in kept)
-    return Survey(tables, code_bytes, kernel.boot_copy or b"")
+    return KernelTables(tables, code_bytes, kernel.boot_copy or b"")
 
 
 def _opened(path: Path, files: ExitStack) -> Elf | bytes:
@@ -128,8 +128,8 @@ def _opened(path: Path, files: ExitStack) -> Elf | bytes:
 
 
 def _matching_vmlinux(
-    path: Path, image: Path, kernel: Unwrapped, files: ExitStack
-) -> tuple[Elf, Memory]:
+    path: Path, image: Path, kernel: KernelImage, files: ExitStack
+) -> tuple[Elf, KernelMemory]:
     """The file, and the kernel's bytes: from it, only if the image gave none."""
     elf = _opened(path, files)
     if not isinstance(elf, Elf):
@@ -150,7 +150,7 @@ def _matching_vmlinux(
     return elf, memory
 
 
-def _code_ranges(memory: Memory, elf: Elf | None, address_of: AddressOf) -> list[range]:
+def _code_ranges(memory: KernelMemory, elf: Elf | None, address_of: AddressOf) -> list[range]:
     """Neither a symbol's type nor a section's flags will do: data is at times marked as code."""
     bounds = [(address_of(start), address_of(end)) for start, end in CODE_MARKERS]
     bounds.append((memory.base, address_of(b"_etext")))
@@ -162,7 +162,7 @@ def _code_ranges(memory: Memory, elf: Elf | None, address_of: AddressOf) -> list
     return [range(a, b) for a, b, _ in code.within()] or [*filter(None, [memory.extent])]
 
 
-def _fixed_code(code: list[range], memory: Memory, address_of: AddressOf) -> list[range]:
+def _fixed_code(code: list[range], memory: KernelMemory, address_of: AddressOf) -> list[range]:
     """The code that tells the slide. Arm's entry trampolines run at an address of their own."""
     fixed = IntervalMap((part.start, part.stop, True) for part in code if memory.data)
     start, end = (address_of(name) or 0 for name in TRAMPOLINES)
@@ -170,10 +170,10 @@ def _fixed_code(code: list[range], memory: Memory, address_of: AddressOf) -> lis
     return [range(a, b) for a, b, _ in fixed.within()]
 
 
-def _types_from_first_task(memory: Memory, address_of: AddressOf) -> Types:
+def _types_from_first_task(memory: KernelMemory, address_of: AddressOf) -> Types:
     task = address_of(b"init_task")
     offset = memory.read(task, MAX_TASK_SIZE).find(FIRST_TASK_NAME) if task else -1
     if offset < 0:
         return Types({}, {})
-    name = Member(b"comm", offset, len(FIRST_TASK_NAME))
-    return Types({0: Layout(0, [name])}, {STRUCT + b"task_struct": 0})
+    name = TypeMember(b"comm", offset, len(FIRST_TASK_NAME))
+    return Types({0: TypeLayout(0, [name])}, {STRUCT + b"task_struct": 0})
