@@ -7,10 +7,10 @@ from emutrace.arch.base import (
     NO_EFFECT,
     AccessQuirks,
     Arch,
+    ClassPatterns,
     DebianPackages,
     Effect,
     Exit,
-    Grammar,
     InstructionSet,
     KernelQuirks,
     Narrow,
@@ -91,7 +91,7 @@ MACHINE = SystemAbi(
 )
 
 QUIRKS = AccessQuirks(
-    unseen=(
+    unreported=(
         (0x9E000000, 0x84000000),  # SVE's loads and stores
         (0xFE000000, 0xE0000000),  # SME's
         (0xFB200C00, 0x19000400),  # cpy and set
@@ -104,7 +104,7 @@ QUIRKS = AccessQuirks(
 )
 
 UPDATES = r"cas|swp|(ld|st)(add|clr|eor|set|[su]m(ax|in))"
-GRAMMAR = Grammar(
+CLASSES = ClassPatterns(
     branch=r"b[ .]|bl |bl?r(a[ab]z?)? |e?ret|[ct]bn?z",
     decision=r"b\.|bl?r(a[ab]z?)? |[ct]bn?z",
     load=rf"ld|{UPDATES}",
@@ -188,7 +188,7 @@ ARCH = Arch(
     elf_machine=183,
     bits=64,
     byte_order="little",
-    instruction_sets=(InstructionSet(classify, STACK_WRITES, "ARM64", GRAMMAR, links),),
+    instruction_sets=(InstructionSet(classify, STACK_WRITES, "ARM64", CLASSES, links),),
     syscall_abi=SYSCALL_ABI,
     trap=rb"..\0\0",
     exchange="cas|stl?x[rp]",

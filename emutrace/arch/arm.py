@@ -2,9 +2,9 @@
 
 from emutrace.arch.base import (
     Arch,
+    ClassPatterns,
     Effect,
     Exit,
-    Grammar,
     InstructionSet,
     Pattern,
     Switches,
@@ -167,7 +167,7 @@ THUMB_STACK_WRITES = (
 )
 
 IF = "(eq|ne|hs|lo|mi|pl|vs|vc|hi|ls|ge|lt|gt|le)"
-GRAMMAR = Grammar(
+CLASSES = ClassPatterns(
     branch=rf"(b|bl|blx|bx){IF}?(\.w)? |cbn?z|tb[bh]|(pop|ldm).*pc|(ldr|mov|add)\S* pc,",
     decision=rf"(b|bl|bx){IF}(\.w)? |cbn?z|tb[bh]|bl?x (?!lr|#)"
     rf"|pop{IF}.*pc|(ldr|add)\S* pc, (?!\[sp)",
@@ -254,8 +254,8 @@ ARCH = Arch(
     bits=32,
     byte_order="little",
     instruction_sets=(
-        InstructionSet(classify_a32, A32_STACK_WRITES, "ARM ARM", GRAMMAR, links_a32),
-        InstructionSet(classify_thumb, THUMB_STACK_WRITES, "ARM THUMB", GRAMMAR, has_state=True),
+        InstructionSet(classify_a32, A32_STACK_WRITES, "ARM ARM", CLASSES, links_a32),
+        InstructionSet(classify_thumb, THUMB_STACK_WRITES, "ARM THUMB", CLASSES, has_state=True),
     ),
     syscall_abi=SYSCALL_ABI,
     trap=rb".\xde|[\xf0-\xff](..\xe7|\xf7.[\xa0-\xaf])",

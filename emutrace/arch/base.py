@@ -46,7 +46,7 @@ class Pattern(NamedTuple):
     verdict: StackWrite
 
 
-class Grammar(NamedTuple):
+class ClassPatterns(NamedTuple):
     """A regular expression for each InstructionClass, in their order. It matches at the start of
     Capstone's "mnemonic operands", or of "? HEX" for what Capstone can't decode."""
 
@@ -62,7 +62,7 @@ class InstructionSet(NamedTuple):
     classify: Callable[[bytes], Effect]
     stack_writes: tuple[Pattern, ...]  # For the plugin; the first match decides.
     capstone: str  # Its names for the family and the modes.
-    grammar: Grammar
+    classes: ClassPatterns
     # Whether a block that ends in a jump, at this address, first made that its return address.
     links: Callable[[bytes, int], bool] = lambda _code, _end: False
     has_state: bool = False  # An instruction may change how Capstone reads the next ones.
@@ -145,7 +145,7 @@ class SystemAbi(NamedTuple):
 class AccessQuirks(NamedTuple):
     """Where QEMU touches memory and tells no plugin. A pair is a Pattern's mask and value."""
 
-    unseen: tuple[tuple[int, int], ...] = ()
+    unreported: tuple[tuple[int, int], ...] = ()
     plain_cpus: tuple[str, ...] = ()  # Models on which libraries avoid those, best first.
     zeroing: tuple[int, int] = (0, 0)  # Clears an aligned block; its low bits name the register.
     zeroed_bytes: int = 0

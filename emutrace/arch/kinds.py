@@ -29,7 +29,7 @@ def kinds_of(arch: str, instruction_set: int, instructions: Sequence[bytes]) -> 
     texts = _CONSTANT.sub("0x", "\n".join(_disassemble(chosen, distinct))).splitlines()
     tests = [
         (int(k), re.compile(each).match)
-        for k, each in zip(InstructionClass, chosen.grammar, strict=True)
+        for k, each in zip(InstructionClass, chosen.classes, strict=True)
     ]
     by_text = {text: sum(kind for kind, matches in tests if matches(text)) for text in set(texts)}
     known.update(zip(distinct, map(by_text.__getitem__, texts), strict=True))

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from emutrace.arch.base import (
     AccessQuirks,
     Arch,
+    ClassPatterns,
     DebianPackages,
     Effect,
     Exit,
-    Grammar,
     InstructionSet,
     KernelQuirks,
     NewerCode,
@@ -107,7 +107,7 @@ MACHINE = SystemAbi(
 )
 
 QUIRKS = AccessQuirks(
-    unseen=(
+    unreported=(
         (0x705F, 0x0007),  # vector loads and stores of bytes,
         (0x505F, 0x5007),  # of half-words and double words,
         (0x705F, 0x6007),  # and of words
@@ -115,7 +115,7 @@ QUIRKS = AccessQuirks(
     )
 )
 
-GRAMMAR = Grammar(
+CLASSES = ClassPatterns(
     branch=r"(c\.)?(b(eq|ne|lt|ge|le|gt)|j|[ms]?ret)",
     decision=r"(c\.)?(b(eq|ne|lt|ge|le|gt)|(jr|jalr) (?!ra\b))",
     load=r"(c\.)?f?l[bhwd]|lr\.|amo|\? [08]7",
@@ -209,7 +209,7 @@ ARCH = Arch(
     elf_machine=243,
     bits=64,
     byte_order="little",
-    instruction_sets=(InstructionSet(classify, STACK_WRITES, "RISCV RISCV64 RISCVC", GRAMMAR),),
+    instruction_sets=(InstructionSet(classify, STACK_WRITES, "RISCV RISCV64 RISCVC", CLASSES),),
     syscall_abi=SYSCALL_ABI,
     trap=rb"\0\0|\x73\x10\0\xc0",
     traits=Trait.NO_RESTORER,

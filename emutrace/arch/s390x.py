@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from emutrace.arch.base import (
     AccessQuirks,
     Arch,
+    ClassPatterns,
     Effect,
     Exit,
-    Grammar,
     InstructionSet,
     Pattern,
     Switches,
@@ -75,14 +75,14 @@ STACK_WRITES = (
 
 # mvcl, mvcle, mvc, nc, oc and xc; mvst and mvpg
 QUIRKS = AccessQuirks(
-    unseen=(
+    unreported=(
         *((0xFF, opcode) for opcode in (0x0E, 0xA8)),  # mvcl, mvcle
         *((0xFFFF, opcode) for opcode in (0x55B2, 0x54B2)),  # mvst, mvpg
     ),
     has_storage_operands=True,
 )
 
-GRAMMAR = Grammar(
+CLASSES = ClassPatterns(
     branch=r"[jb]|cl?g?[ir][jb]",
     decision=r"j(?!g? )|b(?!r %r14|rasl? )|cl?g?[ir][jb]",
     load=r"(?!st|la[ey]? |[jb]|mvi|mvg?hi|vst|s[lr][lad]|rll|pfd)\w+ .*\(|l(?!arl)\w*rl ",
@@ -138,7 +138,7 @@ ARCH = Arch(
     elf_machine=22,
     bits=64,
     byte_order="big",
-    instruction_sets=(InstructionSet(classify, STACK_WRITES, "SYSZ BIG_ENDIAN", GRAMMAR),),
+    instruction_sets=(InstructionSet(classify, STACK_WRITES, "SYSZ BIG_ENDIAN", CLASSES),),
     syscall_abi=SYSCALL_ABI,
     trap=rb"\0",
     traits=Trait.CLONE_STACK_FIRST,

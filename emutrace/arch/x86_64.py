@@ -8,10 +8,10 @@ from emutrace.arch.base import (
     NO_EFFECT,
     AccessQuirks,
     Arch,
+    ClassPatterns,
     DebianPackages,
     Effect,
     Exit,
-    Grammar,
     InstructionSet,
     KernelQuirks,
     Narrow,
@@ -201,7 +201,7 @@ MACHINE = SystemAbi(
 )
 
 PREFIXES_TEXT = r"(?:(?:bnd|notrack|lock|rep\w*) )*"
-GRAMMAR = Grammar(
+CLASSES = ClassPatterns(
     branch=rf"{PREFIXES_TEXT}(j|call|i?ret|loop)",
     decision=rf"{PREFIXES_TEXT}(j(?!mp)|loop|(jmp|call) (?!0x|\d))",
     load=rf"{PREFIXES_TEXT}(pop|ret|leave|(?!lea|nop|prefetch)\w+ .*, [^,]*\["
@@ -222,7 +222,7 @@ SYSCALL_ABI = SyscallAbi(
     ptrace_stack_word=19,
 )
 
-SET_32 = InstructionSet(classify_narrow, STACK_WRITES_32, "X86 32", GRAMMAR, pushes_its_end)
+SET_32 = InstructionSet(classify_narrow, STACK_WRITES_32, "X86 32", CLASSES, pushes_its_end)
 SET_16 = SET_32._replace(classify=partial(classify_narrow, usual_slot=2), capstone="X86 16")
 SWITCHES = Switches(
     exits=(
@@ -279,7 +279,7 @@ ARCH = Arch(
     bits=64,
     byte_order="little",
     instruction_sets=(
-        InstructionSet(classify, STACK_WRITES, "X86 64", GRAMMAR, links),
+        InstructionSet(classify, STACK_WRITES, "X86 64", CLASSES, links),
         SET_32,
         SET_16,
     ),

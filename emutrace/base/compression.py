@@ -4,6 +4,7 @@ import bz2
 import lzma
 import zlib
 from collections.abc import Callable
+from typing import Any
 
 from emutrace.base import limits
 
@@ -36,22 +37,13 @@ def split_stream(data: bytes, most: int) -> Split | None:
     return split if split and len(split[0]) <= most else None  # Some stop only after a block.
 
 
-def _gzip(data: bytes, most: int) -> Split | None:
-    stream = zlib.decompressobj(16 + zlib.MAX_WBITS)
-    plain = stream.decompress(data, most)
-    return (plain, stream.unused_data) if stream.eof else None
-
-
-def _bzip2(data: bytes, most: int) -> Split | None:
-    stream = bz2.BZ2Decompressor()
-    plain = stream.decompress(data, most)
-    return (plain, stream.unused_data) if stream.eof else None
+def _whole(stream: Any, data: bytes, most: int) -> Split | None:
+    plain = bytes(stream.decompress(data, most))
+    return (plain, stream.unused_data or b"") if stream.eof else None
 
 
 def _lzma(data: bytes, most: int) -> Split | None:
-    stream = lzma.LZMADecompressor(memlimit=MAX_SIZE)
-    plain = stream.decompress(data, most)
-    return (plain, stream.unused_data) if stream.eof else None
+    return _whole(lzma.LZMADecompressor(memlimit=MAX_SIZE), data, most)
 
 
 def _zstd(data: bytes, most: int) -> Split | None:
@@ -72,9 +64,7 @@ def _zstd(data: bytes, most: int) -> Split | None:
 def _lz4(data: bytes, most: int) -> Split | None:
     import lz4.frame  # type: ignore[import-untyped]
 
-    stream = lz4.frame.LZ4FrameDecompressor()
-    plain = bytes(stream.decompress(data, most))
-    return (plain, stream.unused_data or b"") if stream.eof else None
+    return _whole(lz4.frame.LZ4FrameDecompressor(), data, most)
 
 
 def _lz4_legacy(data: bytes, most: int) -> Split | None:
@@ -94,8 +84,8 @@ def _lz4_legacy(data: bytes, most: int) -> Split | None:
 
 
 METHODS: dict[bytes, Callable[[bytes, int], Split | None]] = {
-    b"\x1f\x8b\x08": _gzip,
-    b"BZh": _bzip2,
+    b"\x1f\x8b\x08": lambda data, most: _whole(zlib.decompressobj(16 + zlib.MAX_WBITS), data, most),
+    b"BZh": lambda data, most: _whole(bz2.BZ2Decompressor(), data, most),
     b"\xfd7zXZ\0": _lzma,
     b"\x5d\0\0": _lzma,
     b"\x28\xb5\x2f\xfd": _zstd,

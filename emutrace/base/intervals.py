@@ -4,6 +4,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Generic, TypeVar
 
+PAGE = 4096  # Of every guest.
 ADDRESS_SPACE = 1 << 64
 NO_LIMIT = ADDRESS_SPACE - 1  # The end of an answer that holds for every higher address.
 

@@ -10,7 +10,7 @@ from typing import Protocol
 import numpy as np
 
 from emutrace.base.cache import Memos
-from emutrace.base.intervals import NO_LIMIT, IntervalMap, interval_at
+from emutrace.base.intervals import NO_LIMIT, PAGE, IntervalMap, interval_at
 from emutrace.symbols.call_targets import piece_starts
 from emutrace.symbols.debug_files import mini_debug_info, shared_debug_file, split_debug_file
 from emutrace.symbols.dwarf.reader import DwarfReader
@@ -18,14 +18,13 @@ from emutrace.symbols.dwarf.units import debug_section
 from emutrace.symbols.elf import SHT_NOBITS, Elf
 from emutrace.symbols.go import GoTable, go_table
 from emutrace.symbols.ifuncs import ifunc_targets, taken_by
-from emutrace.symbols.model import DAMAGE, CompiledUnit, FunctionSymbol, Source, Span
+from emutrace.symbols.model import DAMAGE, CompiledUnit, FunctionSymbol, Source, Span, named_after
 from emutrace.symbols.stubs import NamelessCode, StubSections
 from emutrace.symbols.symbol_rows import dynamic_symbols, static_symbols
 from emutrace.symbols.symbol_table import SymbolTable
 from emutrace.symbols.unwind import ArmIndex, EhFrame
 from emutrace.symbols.variables import VariableSymbol, variables_in
 
-PAGE = 4096
 SPLIT_SIZES = range(512, 1 << 24)  # Less code without bounds is just what starts a program.
 
 
@@ -149,7 +148,8 @@ class Image:
         if plain and (reader := self._dwarf_reader()):
             with suppress(*DAMAGE):
                 for first, end, levels in reader.sources(distinct):
-                    found[first:end] = [self._renamed(levels, plain[first])] * (end - first)
+                    function, _ = self.function_at(plain[first])
+                    found[first:end] = [named_after(function, levels)] * (end - first)
         if go := self._go:
             found = [levels or go.sources_at(at) for at, levels in zip(plain, found, strict=True)]
         return [found[place] for place in places.tolist()]
@@ -184,13 +184,6 @@ class Image:
 
     def close(self) -> None:
         self._open_files.close()
-
-    def _renamed(self, levels: tuple[Source, ...], address: int) -> tuple[Source, ...]:
-        """Call the outermost level what function_at calls it: DWARF knows only one alias."""
-        function, outermost = self.function_at(address)[0], levels[0]
-        if function is None or function.name in (None, outermost.function):
-            return levels
-        return (Source(function.name, outermost.file, outermost.line), *levels[1:])
 
     def _dwarf_reader(self) -> DwarfReader | None:
         elf = self._dwarf_file

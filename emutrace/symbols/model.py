@@ -29,6 +29,13 @@ class Source(NamedTuple):
     line: int
 
 
+def named_after(function: FunctionSymbol | None, levels: tuple[Source, ...]) -> tuple[Source, ...]:
+    """Give the outermost level the name that was chosen: DWARF knows only one alias."""
+    if function is None or function.name in (None, levels[0].function):
+        return levels
+    return (levels[0]._replace(function=function.name), *levels[1:])
+
+
 class CompiledUnit(NamedTuple):
     compiler: str  # Such as "gcc 12 -O2"; empty if unknown.
     lines: dict[str, list[int]]  # By file: all that have code, whether it ran or not.

@@ -60,12 +60,12 @@ def _way_on(arch: str, instruction_set: int, data: bytes) -> tuple[bool, int | N
     """The fields of a Step that its bytes tell, with the target as an offset."""
     chosen = by_name(arch).instruction_sets[instruction_set]
     how, text = chosen.classify(data).exit, text_of(arch, instruction_set, data, ORIGIN)
-    if how != Exit.PLAIN or not re.match(chosen.grammar.branch, f"{text} "):
+    if how != Exit.PLAIN or not re.match(chosen.classes.branch, f"{text} "):
         repeats = how == Exit.PLAIN and text.startswith("rep")
         return how in (Exit.PLAIN, Exit.CALL), None, repeats, how == Exit.INDIRECT_JUMP
     number = int(found[1], 0) if (found := TARGET.search(text)) else None
     offset = number and number - ORIGIN * (number > ORIGIN // 2)
-    return bool(re.match(chosen.grammar.decision, text)), offset, False, False
+    return bool(re.match(chosen.classes.decision, text)), offset, False, False
 
 
 def flow_graph(steps: Sequence[Step]) -> list[BasicBlock]:

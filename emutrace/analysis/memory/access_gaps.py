@@ -19,7 +19,7 @@ def access_gaps(reader: RecordingReader, pauses: int) -> Iterator[str]:
         yield f"only the accesses of {', '.join(functions)} were recorded"
     if span := head.get("mem_range"):
         yield f"only accesses from {span[0]:#x} up to {span[1]:#x} were recorded"
-    if names := functions_with_unseen_accesses(reader.code):
+    if names := functions_with_unreported_accesses(reader.code):
         more = f" and {len(names) - MOST_NAMED} more" if len(names) > MOST_NAMED else ""
         yield (
             f"QEMU does not report all accesses of the vector or block instructions in "
@@ -27,8 +27,10 @@ def access_gaps(reader: RecordingReader, pauses: int) -> Iterator[str]:
         )
 
 
-def functions_with_unseen_accesses(code: Code) -> list[str]:
-    patterns = {each.arch: by_name(each.arch).quirks.unseen for each in code.modules if each.arch}
+def functions_with_unreported_accesses(code: Code) -> list[str]:
+    patterns = {
+        each.arch: by_name(each.arch).quirks.unreported for each in code.modules if each.arch
+    }
     if not any(patterns.values()):
         return []
     blocks, (addresses, _) = code.blocks(), code.instruction_addresses()
@@ -38,8 +40,8 @@ def functions_with_unseen_accesses(code: Code) -> list[str]:
     pool = np.frombuffer(bytes(code.pool) + bytes(4), np.uint8)
     words = sum(pool[places + n].astype(np.uint32) << 8 * n for n in range(4))
     found = set()
-    for arch, unseen in patterns.items():
-        for mask, value in unseen:
+    for arch, unreported in patterns.items():
+        for mask, value in unreported:
             functions = np.unique(blocks["function"][owners[words & np.uint32(mask) == value]])
             found |= {
                 code.function_name(each)

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from emutrace.base.errors import EmutraceError
+from emutrace.base.intervals import ADDRESS_SPACE
 from emutrace.format.reader import RecordingReader
 
 NUMBER = r"0[xX][0-9a-fA-F]{1,16}|[0-9]{1,20}"
@@ -20,7 +21,6 @@ SYNTAX = re.compile(rf"&?(.+?)(?:\s*([-+])\s*({NUMBER}))?(?::({NUMBER}))?", re.D
 QUALIFIED = re.compile(r"[\w.+-]+!\w")
 # What compilers add to keep statics apart, and Rust to tell versions apart.
 DECORATION = re.compile(r"(\.\d+|\.lto_priv\.\d+|::h[0-9a-f]{16})$")
-ADDRESSES = 2**64
 
 
 class Target(NamedTuple):
@@ -78,7 +78,7 @@ class Places:
             found = [each._replace(start=each.start + step, size=unsized) for each in found]
         if size is not None:
             found = [each._replace(size=int(size)) for each in found]
-        if any(not 0 <= each.start < each.start + each.size < ADDRESSES for each in found):
+        if any(not 0 <= each.start < each.start + each.size < ADDRESS_SPACE for each in found):
             raise EmutraceError(f"{place} is empty or lies past all addresses: correct its size")
         return found if pid is None else self._in_process(found, pid, place)
 
@@ -139,7 +139,7 @@ class Places:
                     frozenset(self._process_images[index]) or None
                 )  # The kernel's is in all.
                 yield Target(
-                    (address + placement.bias) % ADDRESSES, size, process_images, known.name
+                    (address + placement.bias) % ADDRESS_SPACE, size, process_images, known.name
                 )
 
     def _unknown(self, name: str) -> str:
@@ -166,7 +166,7 @@ class Places:
             is_there = table and (
                 process_image in self._process_images[index] or not self._process_images[index]
             )
-            if table and is_there and (found := table.at((address - bias) % ADDRESSES)):
+            if table and is_there and (found := table.at((address - bias) % ADDRESS_SPACE)):
                 return f"{found[0]}+{found[1]}" if found[1] else found[0]
         return None
 

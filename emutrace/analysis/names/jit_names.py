@@ -13,11 +13,11 @@ from itertools import groupby
 from operator import eq
 from typing import NamedTuple
 
+from emutrace.base.intervals import PAGE
 from emutrace.format.code import Code
 from emutrace.format.generated import Change, CodeHistory
 from emutrace.symbols.perf_map import JitFunction
 
-PAGE = 4096
 LARGEST_PATCH = 4  # So many changed bytes never make another function.
 AT_THE_END = 1 << 32
 

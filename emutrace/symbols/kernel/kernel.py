@@ -18,7 +18,7 @@ from emutrace.symbols.kernel.layouts import LayoutTable
 from emutrace.symbols.kernel.slide import SlideFinder
 from emutrace.symbols.kernel.symbols import NameIndex
 from emutrace.symbols.kernel.tables import KernelFacts, KernelTables, read_tables, unreadable
-from emutrace.symbols.model import FunctionSymbol, Source
+from emutrace.symbols.model import FunctionSymbol, Source, named_after
 from emutrace.symbols.open_file import identity_of
 from emutrace.symbols.variables import VariableSymbol
 
@@ -98,8 +98,8 @@ class Kernel:
         """For each address its function, then each call inlined there; () when unknown."""
         if self._debug_image is None:
             return [()] * len(addresses)
-        found = self._debug_image.sources(addresses)
-        return [self._renamed(*pair) for pair in zip(found, addresses, strict=True)]
+        found = zip(addresses, self._debug_image.sources(addresses), strict=True)
+        return [levels and named_after(self.function_at(at)[0], levels) for at, levels in found]
 
     def slide_of(self, address: int, code: bytes) -> int | None:
         """The slide modulo 2**64, if code that ran at a run-time address proves it."""
@@ -123,13 +123,6 @@ class Kernel:
 
     def close(self) -> None:
         self._open_files.close()
-
-    def _renamed(self, levels: tuple[Source, ...], address: int) -> tuple[Source, ...]:
-        """Image ranks aliases as for a program, and may have chosen another."""
-        function = self.function_at(address)[0] if levels else None
-        if function is None or function.name == levels[0].function:
-            return levels
-        return (Source(function.name, levels[0].file, levels[0].line), *levels[1:])
 
     def _table(self, name: str) -> list[bytes]:
         return self._memos.load(name) or self._tables.packed[name]

@@ -2,9 +2,9 @@
 
 import re
 
+from emutrace.base.intervals import PAGE
 from emutrace.symbols.elf import ET_DYN, MAGIC, Elf
 
-PAGE = 4096
 MAX_VDSO = 1 << 20
 BANNER = re.compile(rb"Linux version (\d+\.\d[!-~]{0,64}) \([^\0\n]{1,1024}\n")
 BUILD_ID_NOTE = re.compile(rb"\x04\0\0\0([\x08-\x20])\0\0\0\x03\0\0\0GNU\0")

@@ -46,9 +46,7 @@ def module_fields(kernel: Kernel) -> ModuleFields | None:
             return field(f"{layout}.base"), field(f"{layout}.text_size")
         start = field("mem").offset + indexes[kind] * (kernel.size_of("module_memory") or 0)
         base, size = field("base", "module_memory"), field("size", "module_memory")
-        return StructField(start + base.offset, base.size), StructField(
-            start + size.offset, size.size
-        )
+        return base._replace(offset=start + base.offset), size._replace(offset=start + size.offset)
 
     fields = ModuleFields(
         size=min(kernel.size_of("module") or 0, MAX_STRUCT),

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from emutrace.arch import KERNEL_HALF, kernel_quirks
-from emutrace.base.intervals import ADDRESS_SPACE, IntervalMap
+from emutrace.base.intervals import ADDRESS_SPACE, PAGE, IntervalMap
 from emutrace.base.text import from_guest
 from emutrace.symbols.kernel.functions import MODULE_PLT, FunctionTable
 from emutrace.symbols.kernel.kernel import Kernel
@@ -21,7 +21,6 @@ MAX_CODE = 1 << 27
 MAX_SYMBOLS = 1 << 19
 MAX_NAME_BYTES = 1 << 25
 MAX_NAME = 512
-PAGE = 4096
 POINTER = StructField(0, 8)
 MODULE_NAME = re.compile(rb"[!-~]+")
 

@@ -7,11 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from emutrace.base.c import PAGE_MARGIN
+from emutrace.base.intervals import PAGE
 from emutrace.user.naming.code_index import CodeIndex
 from emutrace.user.naming.held_files import HeldFile, Mapping
 from emutrace.user.naming.mapped_modules import FilePart
 
-PAGE = 4096
 NEARBY = 32  # The bytes on each side of a block that are compared too.
 WORD = 4  # Code is compared in these, since unrelated instructions share many single bytes.
 # In words that are not zero:

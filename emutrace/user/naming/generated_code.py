@@ -11,6 +11,7 @@ from emutrace.analysis.names.jit_renaming import JitSources, rename_blocks
 from emutrace.arch import Arch
 from emutrace.base import c
 from emutrace.base.c import JitStep, RecordKind
+from emutrace.base.intervals import PAGE
 from emutrace.capture.block_table import BlockTable, Translation
 from emutrace.capture.drain import Drain
 from emutrace.capture.modules import Modules, OpenModule
@@ -18,12 +19,12 @@ from emutrace.format.generated import Change, CodeHistory
 from emutrace.format.processes import ProcessTable
 from emutrace.symbols.perf_map import JitFunction
 from emutrace.user.naming.code_index import CodeIndex
-from emutrace.user.naming.code_pages import PAGE, CodePage, KnownCode, PartAt
+from emutrace.user.naming.code_pages import CodePage, KnownCode, PartAt
 from emutrace.user.naming.held_files import HeldFiles, Mapping, link_of, told_path
 from emutrace.user.naming.jit_files import JitFiles
 
 
-class Generators:
+class JitProcesses:
     """All processes that have such code, and their ancestors, which may yet name it."""
 
     def __init__(
@@ -34,12 +35,8 @@ class Generators:
         files: HeldFiles,
         on_host: Callable[[str], Path],
     ) -> None:
-        self.drain, self.block_table, self.modules, self._on_host = (
-            drain,
-            block_table,
-            modules,
-            on_host,
-        )
+        self.drain, self.block_table, self.modules = drain, block_table, modules
+        self._on_host = on_host
         self.index = CodeIndex(files.all)
         self._by_process_image: dict[int, tuple[CodeHistory, JitFiles]] = {}
 
@@ -53,19 +50,12 @@ class Generators:
     def name_all(self, process_table: ProcessTable) -> list[CodeHistory]:
         """Give each block its name by all that is known now. What is at the path of a process's
         map counts only for the last process image that had its pid."""
-        last_process_images = set(
-            {each.pid: each.id for each in process_table.process_images.values()}.values()
-        )
+        last = set({each.pid: each.id for each in process_table.process_images.values()}.values())
         names = {
-            process_image: jit.all_names(
-                history.pid if process_image in last_process_images else None
-            )
+            process_image: jit.all_names(history.pid if process_image in last else None)
             for process_image, (history, jit) in self._by_process_image.items()
         }
-        histories = [
-            self._by_process_image[process_image][0]
-            for process_image in sorted(self._by_process_image)
-        ]
+        histories = [self._by_process_image[each][0] for each in sorted(self._by_process_image)]
         if any(names.values()):
             owners = owners_of_blocks(self.modules.code, histories, names)
             rename_blocks(self.modules.code, owners)
@@ -81,7 +71,9 @@ class Generators:
 class GeneratedCode:
     """That of one process."""
 
-    def __init__(self, shared: Generators, arch: Arch, history: CodeHistory, jit: JitFiles) -> None:
+    def __init__(
+        self, shared: JitProcesses, arch: Arch, history: CodeHistory, jit: JitFiles
+    ) -> None:
         self._shared, self._arch, self._history, self._jit = shared, arch, history, jit
         self._pages: dict[int, CodePage] = {}
         self._page: CodePage | None = None  # Where the plugin last said that a block would be.

@@ -7,12 +7,13 @@ from collections.abc import Collection, Iterable
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from emutrace.base.c import FILE_PIECE_BYTES as PIECE
 from emutrace.base.c import FileNote, FileStep, Reply
 from emutrace.base.text import from_guest
 from emutrace.capture.drain import Drain
+from emutrace.symbols.elf import Elf
 from emutrace.symbols.open_file import OpenFile, descriptor_share
 
 VDSO = "linux-vdso.so.1"
@@ -194,8 +195,9 @@ def _path_of(note: FileNote, told: bytes) -> str:
 
 def _as_linked(image: bytes, address: int) -> bytes:
     """QEMU adds the vDSO's address to each address in it, which would differ between processes."""
-    word = 4 if image[4:5] == b"\1" else 8
-    order: Literal["little", "big"] = "little" if image[5:6] == b"\1" else "big"
+    if not (elf := Elf.from_bytes(image)):
+        return image
+    word, order = elf.word, elf.byte_order
     words = (int.from_bytes(image[at : at + word], order) for at in range(0, len(image), word))
     return b"".join(
         (each - address * (0 <= each - address <= len(image))).to_bytes(word, order)

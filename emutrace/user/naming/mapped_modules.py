@@ -10,11 +10,11 @@ from typing import NamedTuple
 
 from emutrace import symbols
 from emutrace.arch import Arch
+from emutrace.base.intervals import PAGE
 from emutrace.capture.modules import Modules, OpenModule
 from emutrace.symbols.elf import MAGIC, Elf
 from emutrace.user.naming.held_files import HeldFile
 
-PAGE = 4096
 LONGEST_SEARCH = 256 << 20  # Back through an archive, for the start of a library.
 
 

@@ -19,7 +19,7 @@ from emutrace.user.naming.held_files import HeldFile, HeldFiles, Mapping
 from emutrace.user.naming.mapped_modules import FilePart, MappedModules
 
 if TYPE_CHECKING:
-    from emutrace.user.naming.generated_code import GeneratedCode, Generators
+    from emutrace.user.naming.generated_code import GeneratedCode, JitProcesses
 
 
 class CodeOrigins:
@@ -36,15 +36,15 @@ class CodeOrigins:
         self.block_table = block_table
         self.files = HeldFiles(drain)
         self.mapped = MappedModules(modules, on_host)
-        self._generators: Generators | None = None
+        self._jit_processes: JitProcesses | None = None
 
     @property
-    def generators(self) -> "Generators":
-        from emutrace.user.naming.generated_code import Generators  # Most programs never need it.
+    def jit_processes(self) -> "JitProcesses":
+        from emutrace.user.naming.generated_code import JitProcesses  # Few programs need it.
 
         parts = (self._drain, self.block_table, self._modules, self.files, self._on_host)
-        self._generators = self._generators or Generators(*parts)
-        return self._generators
+        self._jit_processes = self._jit_processes or JitProcesses(*parts)
+        return self._jit_processes
 
     def release_all_but(self, processes: Iterable["ProcessCode"]) -> None:
         if going := self.files.to_release(file for each in processes for file in each.files):
@@ -52,11 +52,11 @@ class CodeOrigins:
             self.files.release(going)
 
     def name_generated_code(self, process_table: ProcessTable) -> list[CodeHistory]:
-        return self._generators.name_all(process_table) if self._generators else []
+        return self._jit_processes.name_all(process_table) if self._jit_processes else []
 
     def close(self) -> None:
-        if self._generators:
-            self._generators.close()
+        if self._jit_processes:
+            self._jit_processes.close()
         self.files.release(list(self.files.all))
 
 
@@ -89,7 +89,7 @@ class ProcessCode:
         )
         child._ancestors = [self.history, *self._ancestors]
         if self._generated:
-            child._generator().inherit(self._generated)
+            child._generated_code().inherit(self._generated)
         return child
 
     @property
@@ -108,12 +108,14 @@ class ProcessCode:
                 return self.ids.append(
                     self._shared.block_table.block_id(self._arch, module, base, block)
                 )
-        self.ids.append(self._generator().block_id(block, self._space.at(address), self._part_at))
+        self.ids.append(
+            self._generated_code().block_id(block, self._space.at(address), self._part_at)
+        )
 
     def on_note(self, kind: int, detail: int, payload: bytes) -> None:
         self._recent = None
         if kind != RecordKind.MAP:
-            return self._generator().on_note(kind, detail, payload)
+            return self._generated_code().on_note(kind, detail, payload)
         note = c.MapNote.unpack(payload)
         start, end, offset = note.start, note.end, note.file_offset
         if detail == c.MAP_MOVED:
@@ -142,9 +144,9 @@ class ProcessCode:
     def _part_at(self, file: HeldFile, offset: int) -> FilePart:
         return self._shared.mapped.part_at(file, offset, self._arch, self._sysroot)
 
-    def _generator(self) -> "GeneratedCode":
+    def _generated_code(self) -> "GeneratedCode":
         if not self._generated:
-            shared = self._shared.generators
+            shared = self._shared.jit_processes
             self._generated = shared.begin(self._arch, self.history, self._ancestors)
         return self._generated
 

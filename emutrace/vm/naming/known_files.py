@@ -13,9 +13,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from emutrace.base.cache import Memos
+from emutrace.base.intervals import PAGE
 from emutrace.symbols.elf import Elf
 
-PAGE = 4096
 MOST_PATCHED_BYTES = PAGE // 16
 MOST_TWINS = 64
 ROW = np.dtype([("checksum", "<u4"), ("file", "<u4"), ("offset", "<u8")])

@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from emutrace.base.intervals import ADDRESS_SPACE
 from emutrace.symbols import elf as tags
 from emutrace.symbols.elf import Elf, ProgramHeader, Section
 from emutrace.symbols.symbol_rows import dynamic_symbols, static_symbols
@@ -19,7 +20,6 @@ from emutrace.symbols.symbol_rows import dynamic_symbols, static_symbols
 WINDOW = 8
 FEWEST_VOTES, MOST_CANDIDATES = 12, 4
 EDGE = 32  # So many bytes next to a partial copy must look like something else.
-ADDRESSES = 2**64
 
 Bytes = NDArray[np.uint8]
 Mask = NDArray[np.bool_]
@@ -44,7 +44,7 @@ class Firmware:
 
     def base(self, address: int, shift: int) -> int | None:
         """Where the file would begin, going by the segment at an address of the guest."""
-        linked = (address - shift) % ADDRESSES
+        linked = (address - shift) % ADDRESS_SPACE
         loads = (each for each in self._elf.loads if 0 <= linked - each.address < each.size)
         return next((address - (linked - each.address + each.offset) for each in loads), None)
 
@@ -79,13 +79,13 @@ class Firmware:
         edges = slice(max(first - EDGE, 0), first), slice(end, end + EDGE)
         if end < voters[-1] or any(4 * is_strange[e].sum() < is_code[e].sum() for e in edges):
             return
-        for start, stop in self._functions_in((address - shift) % ADDRESSES, len(page)):
+        for start, stop in self._functions_in((address - shift) % ADDRESS_SPACE, len(page)):
             if first <= start and stop <= end:
                 yield MovedRange(range(address + start, address + stop), shift)
 
     def _compare(self, address: int, page: Bytes, shift: int) -> tuple[Mask, Mask, Mask]:
         """The bytes that the file has code for, that differ for no good reason, and that differ."""
-        linked, size = (address - shift) % ADDRESSES, len(page)
+        linked, size = (address - shift) % ADDRESS_SPACE, len(page)
         original = page.copy()
         is_code, may_change = np.zeros(size, bool), np.zeros(size, bool)
         for start, data, is_writable in self._code:
@@ -126,7 +126,7 @@ class Firmware:
     def _functions_in(self, linked: int, size: int) -> Iterator[tuple[int, int]]:
         """As offsets, cut to fit."""
         starts, ends = self._functions
-        is_inside = (starts < min(linked + size, ADDRESSES - 1)) & (ends > linked)
+        is_inside = (starts < min(linked + size, ADDRESS_SPACE - 1)) & (ends > linked)
         for start, end in zip(starts[is_inside].tolist(), ends[is_inside].tolist(), strict=True):
             yield max(start - linked, 0), min(end - linked, size)
 

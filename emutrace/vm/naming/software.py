@@ -11,6 +11,7 @@ from pathlib import Path
 from emutrace import symbols, syscalls
 from emutrace.arch import KERNEL_HALF, Arch
 from emutrace.base import c
+from emutrace.base.intervals import PAGE
 from emutrace.capture.block_table import Translation
 from emutrace.capture.modules import OpenModule
 from emutrace.capture.session import Session
@@ -19,7 +20,7 @@ from emutrace.symbols.elf import is_elf_for
 from emutrace.symbols.kernel import Kernel, LoadedModule, ModuleFinder
 from emutrace.syscalls.tables import narrow_of
 from emutrace.vm.naming import hooks
-from emutrace.vm.naming.known_files import PAGE, FilePage, FileSet, KnownFiles
+from emutrace.vm.naming.known_files import FilePage, FileSet, KnownFiles
 from emutrace.vm.naming.moved_code import Firmware, MovedRange
 
 MOST_ATTEMPTS = 2000  # Blocks in which to recognize the kernel, before we take it for another.
