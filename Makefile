@@ -14,7 +14,7 @@ demo: native ## Trace an Arm program, and report on it
 	$(BIN)/emutrace doctor --arch aarch64 >/dev/null || $(BIN)/emutrace fetch qemu
 	mkdir -p build
 	aarch64-linux-gnu-gcc -O1 -fno-inline -g -static -pthread examples/wordcount.c -o build/wordcount
-	$(BIN)/emutrace run --arch aarch64 -o build/demo build/wordcount README.md docs/setup.md docs/names.md
+	$(BIN)/emutrace run --arch aarch64 -o build/demo build/wordcount README.md docs/limits.md docs/names.md
 	$(BIN)/emutrace report build/demo.emutrace --tree --min-percent 5
 
 test: test-packages lint $(FROM_CONDA) ## Run the linters and all tests (try ARGS=tests/docs)

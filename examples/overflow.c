@@ -1,4 +1,4 @@
-/* Crashes long after the bug that doomed it. docs/memory.md finds that bug. */
+/* Crashes long after the bug that doomed it. docs/guides/memory.md finds that bug. */
 #include <stdio.h>
 #include <string.h>
 

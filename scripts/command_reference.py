@@ -20,9 +20,9 @@ come before PROGRAM, and all that follows is the program's. An option marked …
 |---|---|
 | REC | a recording: a `.emutrace` file |
 | A | an architecture; `arm64`, `amd64` and the like work too |
-| F | a function, by its [name](names.md) |
-| T | a [time](run.md#time), in instructions; like large counts, it may end in `k`, `M` or `G` |
-| PLACE | a [variable or an address](memory.md#places-and-times) |
+| F | a function, by its [name](names.md#how-names-are-spelled) |
+| T | a [time](traces.md#time), in instructions; like large counts, it may end in `k`, `M` or `G` |
+| PLACE | a [variable or an address](accesses.md#places) |
 
 | Exit status | `run`, `vm`, `qemu` and `replay` | The others |
 |---|---|---|

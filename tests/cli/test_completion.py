@@ -37,7 +37,7 @@ MORE = {
 
 def set_up_line(shell):
     """As the manual gives it."""
-    rows = (CHECKOUT / "docs/setup.md").read_text().splitlines()
+    rows = (CHECKOUT / "docs/guides/setup.md").read_text().splitlines()
     (row,) = (each for each in rows if each.startswith(f"| {shell} |"))
     return row.split("`")[-2].replace("\\|", "|")
 

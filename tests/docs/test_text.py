@@ -9,11 +9,19 @@ import click
 import pytest
 
 from emutrace import cli
-from tests.docs.pages import PAGES, blocks, commands, prose
+from tests.docs.pages import PAGES, blocks, prose
 from tests.support import CHECKOUT
 
 # Those of other programs.
-FOREIGN_OPTIONS = {"--coverage", "--emutrace-update", "--enable-plugins", "--library-path"}
+FOREIGN_OPTIONS = {
+    "--coverage",
+    "--emutrace-update",
+    "--enable-plugins",
+    "--interpreted-frames-native-stack",
+    "--library-path",
+    "--perf-basic-prof",
+    "--perf-prof",
+}
 
 
 def options_of(command):
@@ -41,7 +49,7 @@ def links(page):
 
 def snippets(page):
     inline = (each.replace("\n", " ") for each in re.findall(r"`([^`]+)`", prose(page)))
-    return [*inline, *(line for block in blocks(page) for line in commands(*block))]
+    return [*inline, *(line for block in blocks(page) for line, _ in block.commands())]
 
 
 @pytest.mark.parametrize("page", PAGES)
@@ -57,8 +65,10 @@ def test_the_readme_links_to_every_page():
 
 @pytest.mark.parametrize("page", PAGES)
 def test_no_block_escapes_the_walk_throughs(page):
-    for language, text in blocks(page):
-        assert language in ("sh", "console", "python", "c", "text")
+    assert "```" not in prose(page)
+    for language, _, text in blocks(page):
+        assert language in ("sh", "console", "python", "output", "c", "text")
+        assert language != "console" or text.startswith("$ ")
         assert language != "text" or not re.search(r"^(\$ )?emutrace ", text, re.MULTILINE)
 
 

@@ -1,4 +1,4 @@
-"""Does what each page says, in order, in one shell."""
+"""Does what each page says, in order, in one shell, and compares the output that it shows."""
 
 import os
 import re
@@ -6,8 +6,10 @@ import shlex
 import signal
 import subprocess
 import sys
+import tempfile
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 import pytest
 
@@ -16,7 +18,8 @@ from emutrace.base.cache import cache_folder
 from emutrace.provision.fetch import fetch_qemu
 from emutrace.provision.kernels import fetch_busybox, fetch_kernel
 from emutrace.provision.qemu.system_fetch import fetch_system_qemu
-from tests.docs.pages import PAGES, blocks, commands
+from tests.docs.outputs import fits
+from tests.docs.pages import PAGES, blocks
 from tests.support import CHECKOUT
 from tests.support.images import folder, program, saved, symlink, tar
 
@@ -29,6 +32,8 @@ NOT_TYPED = {
     "emutrace run --image debian:13 ": "container/test_engine.py, with a registry of its own",
     "docker ": "needs a registry",
 }
+# A guest's start-up reads every variable, so many of them would reorder its profile.
+KEPT = re.compile(r"HOME|TMPDIR|BROWSER|APT_CONFIG|(EMUTRACE|XDG)_\w+|\w+_proxy", re.IGNORECASE)
 BROWSER = """#!/usr/bin/env python
 import sys, urllib.request
 direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
@@ -36,33 +41,58 @@ direct.open(sys.argv[1].partition("?url=")[2]).read()
 """
 
 
-def shell_lines(page):
-    for number, (language, text) in enumerate(blocks(page)):
-        if language == "c":
-            Path(f"block{number}.c").write_text(text)
-            yield f"gcc -Wall -Werror -c block{number}.c"
-        elif language == "python" and "def test_" in text:
-            Path(f"test_block{number}.py").write_text(text)
-            yield f"pytest -q test_block{number}.py --emutrace-update"
-            yield f"pytest -q test_block{number}.py"
-        elif language == "python":
-            Path(f"block{number}.py").write_text(text)
-            yield f"python block{number}.py"
-        yield from (c for c in commands(language, text) if not c.startswith(tuple(NOT_TYPED)))
+class Step(NamedTuple):
+    command: str
+    shown: str | None = None
+    varies: bool = False
 
 
-def type_in(lines, where=None):
+def steps_of(page):
+    steps = []
+    for number, block in enumerate(blocks(page)):
+        if block.language == "c":
+            Path(f"block{number}.c").write_text(block.text)
+            steps.append(Step(f"gcc -Wall -Werror -c block{number}.c"))
+        elif block.language == "python" and "def test_" in block.text:
+            Path(f"test_block{number}.py").write_text(block.text)
+            steps.append(Step(f"pytest -q test_block{number}.py --emutrace-update"))
+            steps.append(Step(f"pytest -q test_block{number}.py"))
+        elif block.language == "python":
+            Path(f"block{number}.py").write_text(block.text)
+            steps.append(Step(f"python block{number}.py"))
+        elif block.language == "output":
+            steps[-1] = Step(steps[-1].command, block.text, block.varies)
+        for command, shown in block.commands():
+            if shown is not None or not command.startswith(tuple(NOT_TYPED)):
+                steps.append(Step(command, shown, block.varies))
+    return steps
+
+
+def type_in(steps, where):
+    """Check each command's exit status, and its output if the page shows that."""
+    logs = Path(tempfile.mkdtemp(prefix=".logs", dir=where))
     script = []
-    for line in lines:
-        status = re.search(r"# .*exits with (\d+)", line)
-        check = f'[ $? = {status[1] if status else 0} ] || {{ echo "wrong status"; exit 1; }}'
-        script += [f"echo $ {shlex.quote(line)}", line, check]
+    for number, step in enumerate(steps):
+        status = re.search(r"# .*exits with (\d+)", step.command)
+        log = shlex.quote(str(logs / str(number)))
+        script += [
+            f"echo $ {shlex.quote(step.command)}",
+            f"{{ {step.command}\n}} >{log} 2>&1",
+            f"[ $? = {status[1] if status else 0} ] || {{ cat {log}; echo wrong status; exit 1; }}",
+        ]
+    run_script(script, where)
+    for number, (command, shown, varies) in enumerate(steps):
+        real = (logs / str(number)).read_text(errors="replace")
+        assert shown is None or fits(shown, real, varies), f"$ {command}\n{real}"
+
+
+def run_script(script, where):
     path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
-    environment = {**os.environ, "PATH": path, "PYTHONPATH": str(CHECKOUT), "PYTEST_ADDOPTS": ""}
+    environment = {name: value for name, value in os.environ.items() if KEPT.fullmatch(name)}
     with subprocess.Popen(
         ["bash", "-c", "\n".join([*script, "wait"])],
         cwd=where,
-        env=environment,
+        env={**environment, "PATH": path, "PYTHONPATH": str(CHECKOUT)},
         stdin=subprocess.DEVNULL,
         start_new_session=True,
     ) as shell:
@@ -85,7 +115,7 @@ def demo(tmp_path_factory):
     link_sources(where)
     ask = ["make", "--dry-run", "--silent", "--assume-old=native", "BIN=BIN", "demo"]
     recipe = subprocess.check_output(ask, cwd=CHECKOUT, env={"PATH": os.defpath}, text=True)
-    type_in(recipe.replace("BIN/", "").splitlines(), where)
+    type_in([Step(line) for line in recipe.replace("BIN/", "").splitlines()], where)
     return where / "build"
 
 
@@ -123,19 +153,19 @@ NEEDS = {
 }
 
 
-@pytest.mark.parametrize("page", [p for p in PAGES if {b[0] for b in blocks(p)} - {"text"}])
+@pytest.mark.parametrize("page", [p for p in PAGES if {b.language for b in blocks(p)} - {"text"}])
 def test_the_page_works(page, demo, request, tmp_path):
     link_sources(tmp_path)
     (tmp_path / "build").symlink_to(demo)
-    lines = list(shell_lines(page))
+    steps = steps_of(page)
     for sign, fixture in NEEDS.items():
-        if any(sign in line for line in lines):
+        if any(sign in step.command for step in steps):
             request.getfixturevalue(fixture)
-    type_in(lines)
+    type_in(steps, tmp_path)
 
 
-def test_a_failing_command_is_noticed():
-    type_in(["false  # exits with 1"])
-    for lines in (["false", "true"], ["true  # exits with 1"]):
+def test_a_wrong_status_or_output_is_noticed(tmp_path):
+    type_in([Step("echo no >&2; false  # exits with 1", "no\n")], tmp_path)
+    for step in (Step("false"), Step("true  # exits with 1"), Step("echo a", "b\n")):
         with pytest.raises(AssertionError):
-            type_in(lines)
+            type_in([step, Step("true")], tmp_path)

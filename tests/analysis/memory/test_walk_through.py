@@ -1,4 +1,4 @@
-"""Types the commands of docs/memory.md's walk-through, on each main architecture."""
+"""Types the commands of docs/guides/memory.md's walk-through, on each main architecture."""
 
 import re
 import shlex
@@ -9,7 +9,7 @@ import pytest
 from emutrace import arch
 from tests.support import CHECKOUT, MAIN_ARCHES, cli
 
-PAGE = (CHECKOUT / "docs/memory.md").read_text().split("\n## ")[1]
+PAGE = (CHECKOUT / "docs/guides/memory.md").read_text().split("\n## ")[1]
 COMMANDS = [
     shlex.split(line, comments=True) for line in re.findall(r"^\$ (.*)", PAGE, re.MULTILINE)
 ]
