@@ -2,11 +2,13 @@
 
 import inspect
 import re
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 import click
 
 from emutrace import cli
+from emutrace.cli.options import Declared
 
 HEAD = """\
 # Commands
@@ -15,6 +17,9 @@ HEAD = """\
 
 Results go to stdout, and remarks and progress to stderr. In a command that runs a program, options
 come before PROGRAM, and all that follows is the program's. An option marked … may be repeated.
+
+Where [Python](python.md) has a command, each option is an argument of the same name with `_` for
+`-`, unless its row gives another name. Those that only shape the output, like `--json`, are absent.
 
 | Value | Is |
 |---|---|
@@ -32,7 +37,9 @@ come before PROGRAM, and all that follows is the program's. An option marked …
 | 125 | emutrace failed, the kernel panicked, or a replay differed | |
 | 126, 127 | the program can't be run, or was not found | |
 """
-FEWEST_SHARED = 6  # With fewer, repeating them is easier on the reader than a reference.
+COMMON = "Common options"
+FEWEST_COMMON = 5  # An option of so many commands is listed apart, unless it is one of `run`.
+FEWEST_SHARED = 3  # With fewer, repeating them is easier on the reader than a reference.
 
 
 def leaves(group: click.Group, above: click.Context) -> Iterator[click.Context]:
@@ -58,25 +65,38 @@ def option_rows(command: click.Command) -> dict[str, str]:
             if option.show_default:
                 text += f" [default: {option.default}]"
             text = re.sub(r"\[default: (.*)\]", r"Default: \1.", text)
-            rows[option.opts[-1]] = f"| `{names}{value}`{' …' * option.multiple} | {text} |"
+            flag = next(each for each in option.opts if each.startswith("--"))
+            if isinstance(option, Declared) and option.name != flag[2:].replace("-", "_"):
+                text += f" In Python: `{option.name}`."
+            rows[flag] = f"| `{names}{value}`{' …' * option.multiple} | {text} |"
     return rows
 
 
-def section(context: click.Context, name: str, earlier: dict[str, dict[str, str]]) -> Iterator[str]:
+def link(title: str) -> str:
+    return f"[{title.lower()}](#{title.lower().replace(' ', '-')})"
+
+
+def table(rows: list[str]) -> list[str]:
+    return ["\n| Option | Does |", "|---|---|", *rows] if rows else []
+
+
+def section(context: click.Context, name: str, homes: dict[str, str]) -> Iterator[str]:
+    """`homes` has the section in which each row stands first."""
     command, rows = context.command, option_rows(context.command)
     yield f"\n## {name}\n"
     yield f"`emutrace {name} {' '.join(command.collect_usage_pieces(context))}`\n"
     yield inspect.cleandoc(command.help or "")
-    in_common = {
-        other: [key for key in rows if rows[key] == its_rows.get(key)]
-        for other, its_rows in earlier.items()
+    by_home = defaultdict(list)
+    for flag, row in rows.items():
+        by_home[homes.setdefault(row, name)].append(flag)
+    elsewhere = {
+        home: flags
+        for home, flags in by_home.items()
+        if home == COMMON or (home != name and len(flags) >= FEWEST_SHARED)
     }
-    nearest = max(in_common, key=lambda other: len(in_common[other]), default="")
-    shared = in_common[nearest] if len(in_common.get(nearest, ())) >= FEWEST_SHARED else []
-    if own := [row for key, row in rows.items() if key not in shared]:
-        yield from ("\n| Option | Does |", "|---|---|", *own)
-    if shared:
-        yield f"\nAs for [{nearest}](#{nearest}): {', '.join(f'`{key}`' for key in shared)}."
+    yield from table([row for row in rows.values() if homes[row] not in elsewhere])
+    for home, flags in elsewhere.items():
+        yield f"\nFrom {link(home)}: {', '.join(f'`{flag}`' for flag in flags)}."
 
 
 def page() -> Iterator[str]:
@@ -87,12 +107,16 @@ def page() -> Iterator[str]:
         for each in leaves(cli.emutrace, click.Context(cli.emutrace, info_name="emutrace"))
     }
     for title, commands in cli.SECTIONS.items():
-        links = (f"[{n}](#{n.replace(' ', '-')})" for n in names if n.split()[0] in commands)
+        links = (link(name) for name in names if name.split()[0] in commands)
         yield f"| {title.lower()} | {', '.join(links)} |"
-    earlier: dict[str, dict[str, str]] = {}
+    uses = Counter(row for each in names.values() for row in option_rows(each.command).values())
+    of_run = option_rows(names["run"].command).values()
+    common = [row for row, count in uses.items() if count >= FEWEST_COMMON and row not in of_run]
+    yield f"\n## {COMMON}"
+    yield from table(common)
+    homes = dict.fromkeys(common, COMMON)
     for name, context in names.items():
-        yield from section(context, name, earlier)
-        earlier[name] = option_rows(context.command)
+        yield from section(context, name, homes)
 
 
 if __name__ == "__main__":

@@ -18,6 +18,7 @@ TABLES = {
 }
 INTERNAL = {"reader", "symbols", "places", "window", "reaches_end", "holds_all"}
 INTERNAL |= {"final_stacks", "require_accesses"}
+INTERNAL_FIELDS = {"lacked_memory", "trace_size", "previous", "inodes_read"}
 
 
 def quoted(cell):
@@ -69,10 +70,12 @@ def test_every_result_is_listed_with_its_fields(counted):
     rows = (row for name, table in TABLES.items() if name.startswith("Of ") for row in table)
     described = {row[0].strip("`"): quoted(row[1]) for row in rows}
     assert described.keys() == set(results.__all__)
-    assert members(counted.functions) <= described.pop("Functions")
+    own = {each for each in members(counted.functions) if not hasattr(tuple, each.split("(")[0])}
+    assert own <= described.pop("Functions")
     assert members(counted.lines("leaf")[0]) <= described.pop("AnnotatedFunction")
     for name, words in described.items():
-        assert typing.get_type_hints(getattr(results, name)).keys() <= words, name
+        fields = typing.get_type_hints(getattr(results, name)).keys() - INTERNAL_FIELDS
+        assert fields <= words, name
 
 
 def test_results_hold_only_classes_that_have_a_public_name():
