@@ -18,7 +18,7 @@ TABLES = {
 }
 INTERNAL = {"reader", "symbols", "places", "window", "reaches_end", "holds_all"}
 INTERNAL |= {"final_stacks", "require_accesses"}
-INTERNAL_FIELDS = {"lacked_memory", "trace_size", "previous", "inodes_read"}
+INTERNAL_FIELDS = {"_", "lacked_memory", "trace_size", "previous", "inodes_read"}
 
 
 def quoted(cell):

@@ -22,6 +22,9 @@ FOREIGN_OPTIONS = {
     "--perf-basic-prof",
     "--perf-prof",
 }
+FOREIGN_FILES = {"test.py", "test.c", "example.c", "usr/lib/debug/", "usr/lib/debug/.build-id/"}
+SOURCE_FOLDERS = {"emutrace", "plugins", "launcher", "images"}
+SOURCE_FOLDERS |= {"benchmarks", "docs", "examples", "scripts", "tests"}
 
 
 def options_of(command):
@@ -86,14 +89,30 @@ def test_commands_and_options_exist(page, options):
 
 
 @pytest.mark.parametrize("page", PAGES)
-def test_verbs_and_files_exist(page):
-    verbs = re.findall(r"^(\w+):.*## ", (CHECKOUT / "Makefile").read_text(), re.MULTILINE)
+def test_verbs_exist(page):
+    verbs = re.findall(r"^([\w-]+):.*## ", (CHECKOUT / "Makefile").read_text(), re.MULTILINE)
     for snippet in snippets(page):
-        if verb := re.match(r"make (\w+)", snippet):
+        if verb := re.match(r"make (\w[\w-]*)", snippet):
             assert verb[1] in verbs
-        folders = "benchmarks|docs|emutrace|examples|plugins|scripts|tests"
-        for path in re.findall(rf"(?<!\S)(?:{folders})/[\w./-]*", snippet):
-            assert (CHECKOUT / path).exists()
+
+
+@pytest.fixture(scope="module")
+def source_paths():
+    """Each file and folder of the source, with any number of its leading folders left out."""
+    found = (each for folder in SOURCE_FOLDERS for each in (CHECKOUT / folder).rglob("*"))
+    paths = (each.relative_to(CHECKOUT).parts for each in found)
+    return {"/".join(parts[first:]) for parts in paths for first in range(len(parts))}
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_source_paths_exist(page, source_paths):
+    words = {word for snippet in snippets(page) for word in snippet.split()} - FOREIGN_FILES
+    # Capitals, as in NAME.py, stand for a name of the reader's.
+    for path in filter(re.compile(r"\w[a-z0-9_./-]*(Dockerfile)?").fullmatch, words):
+        if path.partition("/")[0] in SOURCE_FOLDERS and "/" in path:
+            assert (CHECKOUT / path).exists(), path
+        elif path.endswith((".c", ".h", ".py", ".tsv", "/")):
+            assert path.rstrip("/") in source_paths, path
 
 
 def test_the_command_reference_is_current():
