@@ -11,8 +11,8 @@ RULES = {
     r"\b[\d.]+ [kM]B\b": r"[\d.]+ [kM]B",
     r"(?<![\w.#:])(?:\d+(?:[,.]\d+)+|\d{4,})": ANY_NUMBER,
 }
-# Frame numbers, line numbers and exit statuses never vary.
-SMALL_NUMBERS = {r"(?<![\w.#:])(?<!status )(?<!line )\d+\b": ANY_NUMBER}
+# Line numbers and exit statuses never vary.
+SMALL_NUMBERS = {r"(?<![\w.:])(?<!status )(?<!line )\d+\b": ANY_NUMBER}
 
 
 def fits(shown, real, varies=False):

@@ -27,7 +27,6 @@ def test_what_may_vary(shown, real):
         ("a\n", "a\nb\n"),
         ("a\n…\nb\n", "b\na\n"),
         ("a … d\n", "a b\nc d\n"),
-        ("#0  f\n", "#1  f\n"),
         ("f at pipe.c:10\n", "f at pipe.c:11\n"),
         ("exited with status 0\n", "exited with status 1\n"),
         ("aarch64\n", "aarch32\n"),
