@@ -1,6 +1,7 @@
 """What syscalls do to memory. The first lines of effects.tsv explain the notation."""
 
 from collections.abc import Iterator
+from functools import cache
 from itertools import product
 
 from emutrace.arch import Arch
@@ -25,6 +26,7 @@ def effects(arch: Arch, with_stores: bool) -> dict[int, list[MemoryEffect]]:
 class _Parser:
     def __init__(self, arch: Arch, table: str) -> None:
         self._word = arch.bits // 8
+        self._operand = cache(self._parse_operand)  # A struct takes a copy of it.
         self.rules: dict[str, list[str]] = {}
         for labels, cell in rows(table):
             for name in filter(None, (applies(label, arch) for label in labels.split())):
@@ -72,7 +74,7 @@ class _Parser:
         bits = int(mask, 0) if mask else ALL_BITS
         return [Condition(self._operand(operand), bits, int(each, 0)) for each in values.split("|")]
 
-    def _operand(self, text: str) -> Operand:
+    def _parse_operand(self, text: str) -> Operand:
         name, _, more = text.strip("[]{}").partition("+")
         source = int(name) if name.isdigit() else c.SOURCE_RESULT if name else c.SOURCE_NONE
         load, offset = {"[": self._word, "{": 4}.get(text[:1], 0), self._number(more or "0")
