@@ -32,7 +32,6 @@ from emutrace.base.errors import EmutraceError
 from emutrace.base.options import naming_arguments
 from emutrace.base.output import StrPath
 from emutrace.capture.options import RecordingOptions, Watch
-from emutrace.engine.engine import EngineOptions
 from emutrace.export.timeline import Exported
 from emutrace.export.write import export_run
 from emutrace.format.reader import RecordingReader
@@ -98,19 +97,19 @@ class Recording(RecordedRun):
         end: End = None,
     ) -> Iterator[Syscall]:
         """Give the syscalls, each as it returns."""
-        options = EngineOptions(*self.window(start, end), syscalls=True, syscall_stacks=stacks)
+        window = self.window(start, end)
         if pid is not None and not self._has_thread(pid):
             self.places.process_images_of(pid)  # Raises unless it is a process.
         return (
             call
-            for call in syscall_log(self.reader, options, only, self.progress)
+            for call in syscall_log(self.reader, window, stacks, only, self.progress)
             if pid in (None, call.pid, call.tid) and (call.error or not failed)
         )
 
     def accesses(self, *, start: Start = None, end: End = None) -> Iterator[NDArray[np.void]]:
         """Give memory accesses in batches, with the fields of `analysis.access_batches.ACCESS`."""
         self.require_accesses()
-        return access_batches(self.reader, *self.window(start, end), self.progress)
+        return access_batches(self.reader, self.window(start, end), self.progress)
 
     @property
     def functions(self) -> Functions:
@@ -121,12 +120,11 @@ class Recording(RecordedRun):
         self, function: str | None = None, *, start: Start = None, end: End = None
     ) -> Iterator[Calls]:
         """Give calls in batches, with the fields of `analysis.calls.CALL`, each as it ends."""
-        window = EngineOptions(*self.window(start, end))
-        return call_batches(self.reader, window, function, self.progress)
+        return call_batches(self.reader, self.window(start, end), function, self.progress)
 
     def events(self, *, start: Start = None, end: End = None) -> Iterator[Event]:
         """Give the program's own spans, marks and counters, each as it ends."""
-        return program_events(self.reader, *self.window(start, end), self.progress)
+        return program_events(self.reader, self.window(start, end), self.progress)
 
     @property
     def orders_threads(self) -> bool:
@@ -144,7 +142,7 @@ class Recording(RecordedRun):
         address: OnlyPlace = None,
     ) -> Iterator[Instruction]:
         """Give the instructions that ran. `address` is a place that they lie in or access."""
-        window = EngineOptions(*self.window(start, end), accesses=self.has_accesses)
+        window = self.window(start, end)
         if tid is not None and not self._has_thread(tid):
             raise EmutraceError(f"no thread {tid} ran: `emutrace info` lists those that did")
         process_images = None if pid is None else self.places.process_images_of(pid)

@@ -28,6 +28,7 @@ import typing
 from emutrace.base import native
 """
 QUALIFIERS = {f"DW_TAG_{each}_type" for each in ("const", "volatile", "restrict", "atomic")}
+VECTOR = -1  # As a length.
 BOOLEAN, FLOAT, SIGNED = 2, 4, (5, 6)  # As values of DW_AT_encoding.
 
 
@@ -36,6 +37,8 @@ class CType(NamedTuple):
     lengths: tuple[int, ...] = ()  # If it is an array, innermost first.
 
     def annotation(self) -> str:
+        if VECTOR in self.lengths:
+            return "native.Vector"
         if self.name == "c_char" and len(self.lengths) == 1:
             return "bytes"
         if self.lengths:
@@ -74,6 +77,9 @@ def type_of(entry: DIE) -> CType | None:
         return CType("c_void_p")
     if kind.tag == "DW_TAG_structure_type" and name_of(kind):
         return CType(class_name(kind))
+    if [name_of(each) for each in children(kind, "member")] == ["items", "count", "capacity"]:
+        item = type_of(children(kind, "member")[0].get_DIE_from_attribute("DW_AT_type"))
+        return item and CType(item.name, (VECTOR,))
     if kind.tag == "DW_TAG_array_type" and (item := type_of(kind)):
         ranges = reversed(children(kind, "subrange_type"))
         lengths = (value(each, "count", value(each, "upper_bound", -1) + 1) for each in ranges)

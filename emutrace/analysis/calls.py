@@ -8,8 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from emutrace.analysis.names.function_names import find_functions
-from emutrace.engine.engine import Engine, EngineOptions
-from emutrace.engine.layouts import FrameFlag
+from emutrace.base.c import SliceFlag
+from emutrace.engine.engine import Engine, Window
+from emutrace.engine.observers.slices import Slices
 from emutrace.engine.playback import Playback, Progress
 from emutrace.format.code import Code
 from emutrace.format.reader import RecordingReader
@@ -63,43 +64,42 @@ class Functions(Sequence[Function]):
 
 
 class CallReader:
-    def __init__(self) -> None:
+    def __init__(self, engine: Engine, with_syscalls: bool = False) -> None:
+        self.slices = Slices(engine, with_syscalls)
         self._owners = np.zeros(0, _OWNER)  # By context.
 
-    def take(self, engine: Engine) -> Calls:
-        for context, _, pid, tid, is_fibre in engine.take("new_contexts").tolist():
+    def take(self) -> Calls:
+        for context, _, pid, tid, is_fibre in self.slices.take_tracks().tolist():
             if context >= len(self._owners):
                 self._owners = np.append(self._owners, np.zeros(context + 1, _OWNER))
             self._owners[context] = pid, tid, context if is_fibre else 0
-        engine.take("kernel_events")
-        slices = engine.take("slices")
-        slices = slices.compress(slices["flags"] & FrameFlag.SYSCALL == 0)
+        slices = self.slices.take()
+        slices = slices.compress(slices["flags"] & SliceFlag.SYSCALL == 0)
         calls = np.empty(len(slices), CALL)
         for name in ("start", "end", "depth", "instructions"):
             calls[name] = slices[name]
         for name in ("pid", "tid", "fibre"):
             calls[name] = self._owners[name][slices["context"]]
         calls["function"] = slices["name"]
-        calls["called"] = slices["flags"] & FrameFlag.CALLED
-        calls["guessed"] = slices["flags"] & FrameFlag.GUESSED
+        calls["called"] = slices["flags"] & SliceFlag.CALLED
+        calls["guessed"] = slices["flags"] & SliceFlag.GUESSED
         return calls
 
 
 def call_batches(
-    reader: RecordingReader, window: EngineOptions, function: str | None, progress: Progress | None
+    reader: RecordingReader, window: Window, function: str | None, progress: Progress | None
 ) -> Iterator[Calls]:
     """A bad name fails at once, not at the first batch."""
     wanted = None if function is None else find_functions(reader, function)
-    playback = Playback(reader, window._replace(slices=True, clips_counts=True))
-    return _batches(playback, wanted, progress)
+    return _batches(Playback(reader, window), wanted, progress)
 
 
 def _batches(
     playback: Playback, wanted: list[int] | None, progress: Progress | None
 ) -> Iterator[Calls]:
-    call_reader = CallReader()
-    for _ in playback.steps(progress):
-        calls = call_reader.take(playback.engine)
+    call_reader = CallReader(playback.engine)
+    for _ in playback.batches(progress):
+        calls = call_reader.take()
         if wanted is not None:
             calls = calls.compress(np.isin(calls["function"], wanted))
         if len(calls):

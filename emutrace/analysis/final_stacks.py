@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from emutrace.analysis.stacks import CRASH_SIGNALS, RawFrame
-from emutrace.engine.layouts import Ending
+from emutrace.base.c import Ending
 from emutrace.format.code import STAND_INS
 from emutrace.format.processes import ProcessTable
 
@@ -31,7 +31,7 @@ class FinalStacks:
         self._process_images_left: set[int] = set()  # Of their own will.
 
     def add(self, moment: ThreadEnd) -> None:
-        if moment.ending == Ending.ENDED_BY_GAP:
+        if moment.ending == Ending.BY_GAP:
             return
         has_left = moment.syscall in LEAVING
         if has_left and moment.syscall != "exit":
@@ -42,7 +42,7 @@ class FinalStacks:
         elif not self._process_table.machine:
             if is_programs_end or not has_left:
                 self._keep(moment)
-        elif is_programs_end or moment.ending == Ending.ENDED_BY_SIGNAL:
+        elif is_programs_end or moment.ending == Ending.BY_SIGNAL:
             self._keep(_in_user_mode(moment))
 
     def _keep(self, moment: ThreadEnd) -> None:
@@ -67,7 +67,7 @@ class FinalStacks:
         def rank(moment: ThreadEnd) -> tuple[int, ...]:
             is_root, took_it = (
                 moment.process_image in roots,
-                moment.ending == Ending.ENDED_BY_SIGNAL,
+                moment.ending == Ending.BY_SIGNAL,
             )
             has_crashed = took_it and (is_root or moment.signal in CRASH_SIGNALS)
             is_the_end = is_root and moment.syscall == "exit_group"

@@ -3,13 +3,15 @@ a sixth of the controller's time during the run."""
 
 import hashlib
 
-from emutrace.engine.engine import EngineOptions
+from emutrace.engine.observers.fingerprint import Fingerprint
 from emutrace.engine.playback import Playback, Progress
 from emutrace.format.reader import RecordingReader
 
 
 def fingerprint(reader: RecordingReader, progress: Progress | None) -> str:
-    engine = Playback(reader, EngineOptions(fingerprint=True)).run(progress)
-    hashes = engine.take("thread_ends")["hash"].copy()
+    playback = Playback(reader)
+    threads = Fingerprint(playback.engine)
+    playback.run(progress)
+    hashes = threads.take()
     hashes.sort()  # Threads have no order that would repeat.
     return hashlib.blake2b(hashes.tobytes(), digest_size=8).hexdigest()

@@ -13,8 +13,8 @@ from emutrace.analysis.lines.disassembly import Disassembled, Disassembler
 from emutrace.analysis.memory.places import Places, Target, in_any
 from emutrace.analysis.memory.values import as_number, signal_of, stored_bytes, syscall_name
 from emutrace.analysis.names.function_names import find_functions
-from emutrace.engine.engine import EngineOptions
-from emutrace.engine.layouts import Inspect
+from emutrace.engine.engine import Window
+from emutrace.engine.observers.instruction_runs import InstructionRuns
 from emutrace.engine.playback import Playback
 from emutrace.format.reader import RecordingReader
 
@@ -58,7 +58,7 @@ def _lazily(rows: NDArray[Any]) -> Iterator[tuple[int, ...]]:
 
 class InstructionLog:
     def __init__(
-        self, reader: RecordingReader, places: Places, window: EngineOptions, choice: Choice
+        self, reader: RecordingReader, places: Places, window: Window, choice: Choice
     ) -> None:
         self._reader, self._places, self._window, self._choice = reader, places, window, choice
         self._disassembler, self._blocks = Disassembler(reader), reader.code.blocks()
@@ -70,13 +70,10 @@ class InstructionLog:
 
     def __iter__(self) -> Iterator[Instruction]:
         playback = Playback(self._reader, self._window)
-        engine = playback.engine
-        engine.inspects = Inspect.RUNS
-        for _ in playback.steps():
-            runs, accesses = engine.peek("runs")[:-1], engine.peek("accesses")
-            engine.keep_last_run()
-            yield from self._expand(runs, accesses[: runs["accesses"].sum()])
-        yield from self._expand(engine.take("runs"), engine.take("accesses"))
+        runs = InstructionRuns(playback.engine)
+        for _ in playback.batches():
+            yield from self._expand(*runs.take(is_finished=False))
+        yield from self._expand(*runs.take(is_finished=True))
 
     def _expand(self, runs: NDArray[Any], accesses: NDArray[Any]) -> Iterator[Instruction]:
         targets, counts = self._choice.targets, runs["accesses"]
@@ -125,7 +122,7 @@ class InstructionLog:
         )
 
     def _access(self, row: tuple[int, ...]) -> Access:
-        _, address, value, _, _, process_image, _, number, size, is_store, has_value, *_ = row
+        _, address, value, _, _, process_image, _, number, size, is_store, has_value = row
         process_table, data = (
             self._reader.process_table,
             stored_bytes(value, size) if has_value else None,

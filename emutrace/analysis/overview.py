@@ -7,7 +7,8 @@ from typing import Any
 from emutrace.analysis.final_stacks import FinalStacks, ThreadEnd
 from emutrace.analysis.memory.values import syscall_name
 from emutrace.analysis.profile import FunctionCost, by_space, costs
-from emutrace.engine.engine import Engine, EngineOptions
+from emutrace.engine.engine import Engine
+from emutrace.engine.observers.thread_ends import ThreadEnds
 from emutrace.engine.playback import Playback, Progress
 from emutrace.format.processes import ProcessTable
 from emutrace.format.reader import RecordingReader
@@ -47,32 +48,18 @@ class Overview:
 
 
 class OverviewBuilder:
-    """Gathers threads as they end, from an engine with the option `thread_stacks`."""
+    """Gathers threads as they end."""
 
-    def __init__(self, process_table: ProcessTable) -> None:
-        self._process_table = process_table
+    def __init__(self, process_table: ProcessTable, engine: Engine) -> None:
+        self._process_table, self._engine, self._ends = process_table, engine, ThreadEnds(engine)
         self._threads: dict[int, dict[int, tuple[int, int]]] = {}  # By process and tid.
         self._start: int | None = None
         self._final_stacks = FinalStacks(process_table)
 
-    def collect(self, engine: Engine) -> None:
-        ends = engine.take("thread_ends")
-        stacks = engine.take("thread_stacks") if len(ends) else ends
+    def collect(self) -> None:
+        ends, stacks = self._ends.take()
         for row in ends.tolist():
-            (
-                start,
-                _,
-                instructions,
-                _,
-                process_image_id,
-                pid,
-                tid,
-                ending,
-                number,
-                at,
-                depth,
-                cpu,
-            ) = row
+            start, _, instructions, process_image_id, pid, tid, ending, number, at, depth, cpu = row
             process_image = self._process_table.process_images.get(process_image_id)
             if process_image is None:
                 continue
@@ -91,9 +78,9 @@ class OverviewBuilder:
     def final_stacks(self, fatal_signals: Mapping[int, int]) -> list[dict[str, Any]]:
         return [each._asdict() for each in self._final_stacks.ranked(fatal_signals)]
 
-    def overview(self, engine: Engine) -> Overview:
+    def overview(self) -> Overview:
         """The engine must have finished."""
-        totals, functions = engine.totals(), costs(engine)
+        totals, functions = self._engine.totals(), costs(self._engine)
         return Overview(
             instructions=totals.instructions,
             uncertain_instructions=totals.uncertain_instructions,
@@ -126,13 +113,9 @@ class OverviewBuilder:
         return processes
 
 
-def build_overview(
-    reader: RecordingReader, progress: Progress | None
-) -> tuple[OverviewBuilder, Engine]:
-    playback, overview_builder = (
-        Playback(reader, EngineOptions(thread_stacks=True)),
-        OverviewBuilder(reader.process_table),
-    )
-    for _ in playback.steps(progress):
-        overview_builder.collect(playback.engine)
-    return overview_builder, playback.engine
+def build_overview(reader: RecordingReader, progress: Progress | None) -> OverviewBuilder:
+    playback = Playback(reader)
+    builder = OverviewBuilder(reader.process_table, playback.engine)
+    for _ in playback.batches(progress):
+        builder.collect()
+    return builder

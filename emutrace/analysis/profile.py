@@ -6,13 +6,14 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from emutrace.engine.engine import Engine, EngineOptions
-from emutrace.engine.layouts import NO_FUNCTION, FunctionFlag
+from emutrace.base.c import NO_FUNCTION
+from emutrace.engine.engine import Engine
+from emutrace.engine.observers.call_sites import CallSites
+from emutrace.engine.observers.call_tree import CallTree
 from emutrace.engine.playback import Playback, Progress, play_side_by_side
 from emutrace.format.code import Code
 from emutrace.format.reader import RecordingReader
 
-TREE_NODES = 1 << 21
 OTHER_PATHS = "(paths past the tree's size limit)"
 
 
@@ -46,8 +47,8 @@ class TreeNode(FunctionCost):
 
 def costs(engine: Engine, *others: Engine) -> list[FunctionCost]:
     """Give what finished engines counted between them, by falling `self`."""
-    rows, code = engine.peek("functions"), engine.code
-    for more in (other.peek("functions") for other in others):
+    rows, code = engine.functions(), engine.code
+    for more in (other.functions() for other in others):
         for count in ("calls", "self", "total"):
             rows[count] += more[count]
     ran = np.flatnonzero(rows["total"] | rows["calls"])
@@ -71,14 +72,16 @@ def flat_profile(reader: RecordingReader, progress: Progress | None) -> list[Fun
 
 
 def callers(reader: RecordingReader, wanted: list[int], progress: Progress | None) -> list[Caller]:
-    code = reader.code
-    playback = Playback(reader, EngineOptions())
-    for function in wanted:
-        playback.engine.flag(function, FunctionFlag.WATCHED)
-    rows = playback.run(progress).peek("callers")
+    playback = Playback(reader)
+    call_sites = CallSites(playback.engine, wanted)
+    playback.run(progress)
+    sites = call_sites.sites()
+    functions, which = np.unique(sites["caller"], return_inverse=True)
+    sums = np.zeros((len(functions), 2), np.uint64)
+    np.add.at(sums, which, np.column_stack([sites["calls"], sites["total"]]))
     found = [
-        Caller(code.function_name(each), code.module_name(each), *rows[each].tolist())
-        for each in np.flatnonzero(rows["calls"] | rows["total"]).tolist()
+        Caller(*_names(reader.code, each), calls, total)
+        for each, (calls, total) in zip(functions.tolist(), sums.tolist(), strict=True)
     ]
     return sorted(found, key=lambda caller: (-caller.total, -caller.calls))
 
@@ -87,21 +90,22 @@ def call_tree(
     reader: RecordingReader, min_percent: float, max_depth: int, progress: Progress | None
 ) -> list[TreeNode]:
     """Merge all stacks. A function that calls itself directly stays one node."""
-    nodes = Playback(reader, EngineOptions(tree_nodes=TREE_NODES)).run(progress).peek("nodes")
-    parents, totals = nodes["parent"].tolist(), nodes["self"].tolist()
-    for node in range(len(nodes) - 1, 0, -1):  # A child comes after its parent.
-        totals[parents[node]] += totals[node]
+    playback = Playback(reader)
+    tree = CallTree(playback.engine)
+    playback.run(progress)
+    nodes = tree.nodes()
+    totals = nodes["total"]
 
     code, roots = reader.code, list[TreeNode]()
     places = {0: (roots, 0)}
-    for node in np.flatnonzero(np.array(totals) >= totals[0] * min_percent / 100)[1:].tolist():
-        calls, own, parent, function = nodes[node].tolist()
+    for node in np.flatnonzero(totals >= totals[0] * min_percent / 100)[1:].tolist():
+        calls, own, total, parent, function = nodes[node].tolist()
         if parent in places:
             siblings, depth = places[parent]
             names = (OTHER_PATHS, "") if function == NO_FUNCTION else _names(code, function)
             space = "user" if function == NO_FUNCTION else code.space(function)
             aliases = _aliases(code, function)
-            siblings.append(TreeNode(*names, calls, own, totals[node], space, aliases=aliases))
+            siblings.append(TreeNode(*names, calls, own, total, space, aliases=aliases))
             if depth + 1 < max_depth:
                 places[node] = (siblings[-1].children, depth + 1)
     for siblings, _ in places.values():

@@ -12,9 +12,9 @@ from urllib.parse import unquote
 import numpy as np
 
 from emutrace import arch, syscalls
-from emutrace.analysis.syscall_log import SyscallBatch
 from emutrace.base.text import from_guest
-from emutrace.engine.engine import EngineOptions
+from emutrace.engine.engine import Window
+from emutrace.engine.observers.syscalls import SyscallBatch, Syscalls
 from emutrace.engine.playback import Playback, Progress
 from emutrace.format.processes import ProcessTable
 from emutrace.format.reader import RecordingReader
@@ -144,11 +144,12 @@ def _is_look_up(guest: str, number: int) -> bool:
 
 
 def program_events(
-    reader: RecordingReader, start: int, end: int, progress: Progress | None
+    reader: RecordingReader, window: Window, progress: Progress | None
 ) -> Iterator[Event]:
-    playback = Playback(reader, EngineOptions(start, end, syscalls=True))
-    events, earliest = EventReader(reader.process_table), max(start, reader.seek(0).time)
-    for _ in playback.steps(progress):
-        for event in events.read(SyscallBatch.take(playback.engine)):
+    playback = Playback(reader, window)
+    observer = Syscalls(playback.engine)
+    events, earliest = EventReader(reader.process_table), max(window.start, reader.seek(0).time)
+    for _ in playback.batches(progress):
+        for event in events.read(observer.take()):
             yield event.from_time(earliest)
-    yield from events.finish(min(playback.engine.totals().time, end))
+    yield from events.finish(min(playback.engine.totals().time, window.end))

@@ -13,10 +13,10 @@ from emutrace.analysis.memory.counters import MemoryCounter, memory_counters, wa
 from emutrace.analysis.memory.places import Places
 from emutrace.analysis.overview import Overview, OverviewBuilder, build_overview
 from emutrace.analysis.stacks import StackNamer, ThreadStack
+from emutrace.base.c import Ending
 from emutrace.base.errors import BadRecording, EmutraceError
 from emutrace.base.output import StrPath
-from emutrace.engine.engine import Engine, EngineOptions
-from emutrace.engine.layouts import END_OF_TIME, Ending
+from emutrace.engine.engine import END_OF_TIME, Window
 from emutrace.engine.playback import Progress
 from emutrace.format.chunks import ChunkKind
 from emutrace.format.reader import RecordingReader
@@ -81,10 +81,7 @@ class RecordedRun:
 
     @cached_property
     def overview(self) -> Overview:
-        if self._summary:
-            return self._summary.overview
-        overview_builder, engine = self._overview_builder
-        return overview_builder.overview(engine)
+        return self._summary.overview if self._summary else self._overview_builder.overview()
 
     @cached_property
     def fingerprint(self) -> str:
@@ -126,13 +123,13 @@ class RecordedRun:
                 each["pid"],
                 each["tid"],
                 process_table.thread_name(each["process_image"], each["tid"]),
-                each["ending"] == Ending.ENDED_BY_SIGNAL,
+                each["ending"] == Ending.BY_SIGNAL,
                 each.get("signal"),
                 each["syscall"],
                 namer.frames(each["frames"]),
                 each.get("cpu"),
             )
-            for each in (self._overview_builder[0].final_stacks({}) if stored is None else stored)
+            for each in (self._overview_builder.final_stacks({}) if stored is None else stored)
         ]
 
     def access_gaps(self) -> list[str]:
@@ -148,11 +145,11 @@ class RecordedRun:
         if watch:
             self.require_accesses()
         watched = watched_targets(self.places, watch) if watch else {}
-        first, last = self.window(start, end)
+        first, last, _ = self.window(start, end)
         first = max(first, self.overview.start) if self.reaches_end else first
         return memory_counters(self.reader, first, last, watched, self.progress)
 
-    def holds_all(self, window: EngineOptions) -> bool:
+    def holds_all(self, window: Window) -> bool:
         outcome = self.outcome  # That of `ctl snapshot` is blank.
         if not self.complete or outcome.stopped_at or outcome.was_paused or outcome == Outcome():
             return False
@@ -160,7 +157,7 @@ class RecordedRun:
         return not (known.start or known.gaps or window.start) and window.end >= known.end
 
     @cached_property
-    def _overview_builder(self) -> tuple[OverviewBuilder, Engine]:
+    def _overview_builder(self) -> OverviewBuilder:
         return build_overview(self.reader, self.progress)
 
     @cached_property
@@ -171,7 +168,7 @@ class RecordedRun:
         if not self.has_accesses:
             raise EmutraceError(f"{self.path} has no memory accesses: record it with --mem")
 
-    def window(self, start: int | None, end: int | None) -> tuple[int, int]:
+    def window(self, start: int | None, end: int | None) -> Window:
         """A time may be NumPy's, from a batch, and a window may reach past the recording."""
         first = 0 if start is None else max(operator.index(start), 0)
         last = END_OF_TIME if end is None else min(operator.index(end), END_OF_TIME)
@@ -184,7 +181,7 @@ class RecordedRun:
                     f"{self.path} covers the times {known.start} to {known.end}: "
                     "choose --from and --to within them"
                 )
-        return first, last
+        return Window(first, last)
 
 
 def _open(path: Path) -> RecordingReader:

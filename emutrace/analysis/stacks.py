@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from functools import lru_cache
 from signal import SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGSYS, SIGTRAP
 
-from emutrace.engine.layouts import NO_BLOCK, FrameFlag
+from emutrace.base.c import NO_BLOCK, FrameFlag
 from emutrace.format.code import BlockFlag
 from emutrace.format.reader import RecordingReader
 
-RawFrame = Sequence[int]  # The fields of layouts.STACK_ENTRY.
+RawFrame = Sequence[int]  # The fields of struct stack_entry.
 
 # A child that ends on another signal, such as SIGPIPE, has not crashed.
 CRASH_SIGNALS = (SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGSYS, SIGTRAP)

@@ -3,31 +3,32 @@
 from emutrace.analysis.final_stacks import LEAVING
 from emutrace.analysis.memory.values import syscall_name
 from emutrace.analysis.stacks import StackNamer, ThreadStack
-from emutrace.engine.engine import EngineOptions
-from emutrace.engine.layouts import Ending, Inspect
+from emutrace.base.c import Ending
+from emutrace.engine.engine import Window
+from emutrace.engine.observers.moment import Moment
+from emutrace.engine.observers.thread_ends import ThreadEnds
 from emutrace.engine.playback import Playback
 from emutrace.format.reader import RecordingReader
 
 
 def stacks_at(reader: RecordingReader, time: int) -> list[ThreadStack]:
     """A running thread is at the instruction with this time. Those come first."""
-    playback = Playback(reader, EngineOptions(time, time + 1, thread_stacks=True))
-    engine, process_table, namer = playback.engine, reader.process_table, StackNamer(reader)
-    engine.inspects = Inspect.MOMENT
-    for _ in playback.steps():
-        pass
+    playback = Playback(reader, Window(time, time + 1))
+    process_table, namer = reader.process_table, StackNamer(reader)
+    moment, thread_ends = Moment(playback.engine), ThreadEnds(playback.engine)
+    playback.run()
 
     found = {}
-    # Who waited from before the moment until the replay's end was never seen to pass it.
-    ends, entries = engine.take("thread_ends").tolist(), engine.take("thread_stacks")
-    for start, end, _, _, process_image, pid, tid, ending, number, first, depth, cpu in ends:
+    # Who waited from before the moment until the playback's end was never seen to pass it.
+    ends, entries = thread_ends.take()
+    for start, end, _, process_image, pid, tid, ending, number, first, depth, cpu in ends.tolist():
         # The record of a thread's end may come long after its last syscall.
         is_known = process_image in process_table.process_images and not process_table.machine
         has_left = is_known and syscall_name(process_table, process_image, number) in LEAVING
         if start <= time and (time < end or (ending == Ending.STILL_RUNNING and not has_left)):
             found[process_image, pid, tid] = (number, entries[first : first + depth], cpu)
-    entries = engine.take("seen_frames")
-    for process_image, pid, tid, number, first, depth, cpu in engine.take("seen_stacks").tolist():
+    seen, entries = moment.take()
+    for process_image, pid, tid, number, first, depth, cpu in seen.tolist():
         found[process_image, pid, tid] = (number, entries[first : first + depth], cpu)
 
     stacks = [

@@ -1,18 +1,17 @@
 """The syscalls of a recording, decoded."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
-from typing import Any
+from functools import lru_cache
 
 import numpy as np
-from numpy.typing import NDArray
 
 from emutrace import syscalls
 from emutrace.analysis.stacks import Frame, StackNamer
 from emutrace.arch import by_name
 from emutrace.base import c
-from emutrace.engine.engine import Engine, EngineOptions
+from emutrace.engine.engine import Window
+from emutrace.engine.observers.syscalls import SyscallBatch, Syscalls
 from emutrace.engine.playback import Playback, Progress
 from emutrace.format import wire
 from emutrace.format.processes import ProcessTable
@@ -36,39 +35,12 @@ class Syscall:
     frames: tuple[Frame, ...] | None
 
 
-@dataclass(frozen=True)
-class SyscallBatch:
-    rows: NDArray[Any]  # layouts.SYSCALL
-    data: NDArray[np.uint32]
-
-    @classmethod
-    def take(cls, engine: Engine) -> "SyscallBatch":
-        return cls(engine.take("syscalls"), engine.take("syscall_data"))
-
-    @classmethod
-    def join(cls, batches: Sequence["SyscallBatch"]) -> "SyscallBatch":
-        rows = np.concatenate([batch.rows for batch in batches])
-        rows["data"] = np.cumsum(rows["data_words"]) - rows["data_words"]
-        return cls(rows, np.concatenate([batch.data for batch in batches]))
-
-    def where(self, is_wanted: NDArray[np.bool_]) -> "SyscallBatch":
-        data = self.data[np.repeat(is_wanted, self.rows["data_words"])]
-        return self.join([SyscallBatch(self.rows[is_wanted], data)])
-
-    def with_serials(self, serials: NDArray[np.uint64]) -> "SyscallBatch":
-        """Give some rows, for decoding only: they share this batch's data."""
-        return SyscallBatch(self.rows[np.searchsorted(self._serials, serials)], self.data)
-
-    @cached_property
-    def _serials(self) -> NDArray[np.uint64]:
-        return np.ascontiguousarray(self.rows["serial"])
-
-    def decoded(self, process_table: ProcessTable) -> Iterator["syscalls.Decoded"]:
-        for row in self.rows.tolist():
-            result, number, has_returned, process_image, _, _, at, words = row[9:17]
-            captured = self.data[at : at + words].tobytes()
-            guest = process_table.process_images[process_image].arch
-            yield _decode(guest, number, row[3:9], result if has_returned else None, captured)
+def decoded(batch: SyscallBatch, process_table: ProcessTable) -> Iterator["syscalls.Decoded"]:
+    for row in batch.rows.tolist():
+        result, number, has_returned, process_image, _, _, at, words = row[9:17]
+        captured = batch.data[at : at + words].tobytes()
+        guest = process_table.process_images[process_image].arch
+        yield _decode(guest, number, row[3:9], result if has_returned else None, captured)
 
 
 @lru_cache(1 << 12)
@@ -92,25 +64,28 @@ def _captured(payload: bytes) -> bytes:
 
 def syscall_log(
     reader: RecordingReader,
-    options: EngineOptions,
+    window: Window,
+    with_stacks: bool,
     only: str | None,
     progress: Progress | None,
 ) -> Iterator[Syscall]:
     """Give the syscalls in the order in which they returned. A bad filter fails at once."""
     wanted = None if only is None else _select(reader.process_table, only)
-    return _syscalls(reader, options, wanted, progress)
+    return _syscalls(reader, window, with_stacks, wanted, progress)
 
 
 def _syscalls(
     reader: RecordingReader,
-    options: EngineOptions,
+    window: Window,
+    with_stacks: bool,
     wanted: dict[str, frozenset[int]] | None,
     progress: Progress | None,
 ) -> Iterator[Syscall]:
     process_table, namer = reader.process_table, StackNamer(reader)
-    playback = Playback(reader, options)
-    for _ in playback.steps(progress):
-        batch, stacks = SyscallBatch.take(playback.engine), playback.engine.take("syscall_stacks")
+    playback = Playback(reader, window)
+    observer = Syscalls(playback.engine, with_stacks)
+    for _ in playback.batches(progress):
+        batch, stacks = observer.take(), observer.take_stacks()
         if wanted is not None:
             pairs = batch.rows[["process_image", "number"]].tolist()
             made = (
@@ -121,11 +96,9 @@ def _syscalls(
             batch = batch.where(np.array(keep, bool))
         places = batch.rows[["start", "pid", "tid", "stack", "stack_depth"]].tolist()
         for (time, pid, tid, at, depth), call in zip(
-            places, batch.decoded(process_table), strict=True
+            places, decoded(batch, process_table), strict=True
         ):
-            frames = (
-                namer.frames(stacks[at : at + depth].tolist()) if options.syscall_stacks else None
-            )
+            frames = namer.frames(stacks[at : at + depth].tolist()) if with_stacks else None
             yield Syscall(
                 time, pid, tid, call.name, call.args, call.result, call.error, call.text(), frames
             )

@@ -6,6 +6,7 @@ The build writes c.py, and the stub c.pyi, from all that the library's files def
     enum reply { REPLY_DONE, ... }     c.Reply.DONE, an IntEnum without the common prefix
     enum frame_flag { ... }            c.FrameFlag, an IntFlag because of its last word
     struct map_note { ... }            c.MapNote, a Struct; c.MapNote.dtype for NumPy
+    VECTOR(struct slice) rows;         as a member, a Vector
     API void drain_close(...)          c.drain_close, which releases the interpreter lock
 """
 
@@ -38,7 +39,7 @@ class _Dtype:
 
 
 class Struct(ctypes.Structure):
-    """Unions, bit fields and unnamed structs in it are padding."""
+    """Unions, bit fields and unnamed structs but vectors in it are padding."""
 
     __slots__ = ()  # So that a misspelled field can't be set.
     dtype = _Dtype()  # The fields of an inner struct are columns like its own.
@@ -64,6 +65,33 @@ class Struct(ctypes.Structure):
             codes += "x" * (offset - end) + (code.upper() if kind(-1).value > 0 else code)
             end = offset + ctypes.sizeof(kind)
         return struct.Struct(codes + "x" * (ctypes.sizeof(cls) - end))
+
+
+class Vector(ctypes.Structure):
+    """A VECTOR of native.h. Only C adds to it."""
+
+    _fields_ = tuple((name, ctypes.c_size_t) for name in ("items", "count", "capacity"))
+    item: Callable[[], Any]  # Gives the type of its items, for NumPy.
+
+    def peek(self) -> "np.ndarray[Any, Any]":
+        """Give a copy."""
+        return self.take(keep=True)
+
+    def take(self, count: int | None = None, keep: bool = False) -> "np.ndarray[Any, Any]":
+        """Remove all items, or the first few."""
+        import numpy as np
+
+        taken = np.empty(self.count if count is None else min(count, self.count), self.item())
+        if len(taken):
+            ctypes.memmove(taken.ctypes.data, self.items, taken.nbytes)
+        if len(taken) and not keep:
+            self.count -= len(taken)
+            ctypes.memmove(self.items, self.items + taken.nbytes, self.count * taken.itemsize)
+        return taken
+
+
+def vectors_of(struct: Struct) -> list[Vector]:
+    return [getattr(struct, name) for name, kind, *_ in struct._fields_ if issubclass(kind, Vector)]
 
 
 def _columns(owner: Any, start: int = 0) -> Iterator[tuple[str, Any, int]]:
@@ -143,6 +171,9 @@ def lazy_definitions(
     """Give c.py's `__getattr__`, which makes each class and function at its first use."""
 
     def c_type(name: str, lengths: tuple[int, ...] = ()) -> Any:
+        if lengths == (-1,):
+            item = cache(lambda: getattr(c_type(name), "dtype", c_type(name)))
+            return type("Vector", (Vector,), {"item": staticmethod(item)})
         kind = getattr(ctypes, name) if name.startswith("c_") else module.get(name) or define(name)
         for length in lengths:
             kind *= length
@@ -163,11 +194,3 @@ def lazy_definitions(
         return module.setdefault(name, made)
 
     return define
-
-
-def function(name: str, result: Any, *arguments: Any) -> Callable[..., Any]:
-    """Bind one function of the library. Calls release the interpreter lock."""
-    bound = _library()[name]
-    bound.restype = result
-    bound.argtypes = arguments
-    return bound

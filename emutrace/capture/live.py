@@ -10,10 +10,11 @@ from numpy.typing import NDArray
 from emutrace.analysis.calls import CallReader, Calls, Functions
 from emutrace.analysis.memory.access_batches import AccessReader
 from emutrace.analysis.program_events import Event, EventReader
-from emutrace.analysis.syscall_log import Syscall, SyscallBatch
+from emutrace.analysis.syscall_log import Syscall, decoded
 from emutrace.base.output import Output
-from emutrace.engine.engine import Engine, EngineOptions
-from emutrace.engine.playback import STEP_WORDS
+from emutrace.engine.engine import Engine
+from emutrace.engine.observers.syscalls import SyscallBatch
+from emutrace.engine.playback import BATCH_WORDS
 from emutrace.format.code import Code
 from emutrace.format.events import Words
 from emutrace.format.processes import ProcessTable
@@ -40,13 +41,13 @@ class Batch:
                 time, pid, tid, each.name, each.args, each.result, each.error, each.text(), None
             )
             for (time, pid, tid), each in zip(
-                places, self._syscalls.decoded(self._process_table), strict=True
+                places, decoded(self._syscalls, self._process_table), strict=True
             )
         ]
 
 
 class WatchedWriter(RecordingWriter):
-    """Replays just what is stored, so the batches add up to what the recording will answer."""
+    """Plays just what is stored, so the batches add up to what the recording will answer."""
 
     def __init__(
         self,
@@ -59,18 +60,16 @@ class WatchedWriter(RecordingWriter):
     ) -> None:
         super().__init__(output, code, process_table, has_accesses, keep_last)
         self._watch = watch
-        self._engine = Engine(
-            code, EngineOptions(slices=True, syscalls=True, accesses=has_accesses)
-        )
-        self._calls, self._events = CallReader(), EventReader(process_table)
-        self._accesses = AccessReader(code, process_table)
+        self._engine = engine = Engine(code)
+        self._calls, self._events = CallReader(engine, True), EventReader(process_table)
+        self._accesses = AccessReader(engine, process_table)
         self._began_at: int | None = None
 
     def add_events(self, words: Words) -> Words:
         self._engine.learn_code()
         self._began_at, rest = self._began_at or 0, words
         while len(rest):
-            rest = rest[self._engine.run(rest, STEP_WORDS) :]
+            rest = rest[self._engine.run(rest, BATCH_WORDS) :]
             self._deliver()
         return super().add_events(words)
 
@@ -87,11 +86,10 @@ class WatchedWriter(RecordingWriter):
         self._deliver(is_last=True)
 
     def _deliver(self, is_last: bool = False) -> None:
-        engine = self._engine
-        time, syscalls = engine.totals().time, SyscallBatch.take(engine)
+        time, syscalls = self._engine.totals().time, self._calls.slices.take_syscalls()
         events = [each.from_time(self._began_at or 0) for each in self._events.read(syscalls)]
         events += self._events.finish(time) if is_last else []
-        calls, accesses = self._calls.take(engine), self._accesses.take(engine)
+        calls, accesses = self._calls.take(), self._accesses.take()
         if len(calls) or len(accesses) or len(syscalls.rows) or events:
             names = Functions(self._code)
             self._watch(Batch(time, calls, accesses, events, names, syscalls, self._process_table))

@@ -5,9 +5,10 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from emutrace.base.c import NOTE_FORK, NOTE_PLACEMENT, MemoryChangeKind
 from emutrace.base.intervals import IntervalMap
-from emutrace.engine.engine import Engine
-from emutrace.engine.layouts import END_OF_TIME, NOTE_FORK, NOTE_PLACEMENT, MemoryChange
+from emutrace.engine.engine import END_OF_TIME, Engine
+from emutrace.engine.observers.memory_notes import MemoryNotes
 from emutrace.format.memory_facts import SAMPLE, MemoryFacts, Series, SharedMapping, thinned, within
 
 MOST_SAMPLES = 1 << 17
@@ -62,7 +63,8 @@ class SharedPages:
 
 
 class MemoryLog:
-    def __init__(self) -> None:
+    def __init__(self, engine: Engine, with_placements: bool) -> None:
+        self._notes = MemoryNotes(engine, with_placements)
         self._facts = MemoryFacts()
         self._spaces: dict[int, MappedPages] = defaultdict(MappedPages)
         self._traffic: dict[tuple[int, Series], int] = defaultdict(int)
@@ -70,8 +72,8 @@ class MemoryLog:
         self._latest: dict[int, int] = {}
         self._new: list[tuple[int, int, int, int]] = []
 
-    def collect(self, engine: Engine, since: int) -> None:
-        for time, first, second, process_image, kind in engine.take("memory_notes").tolist():
+    def collect(self, since: int) -> None:
+        for time, first, second, process_image, kind in self._notes.take().tolist():
             # A process's threads each have a clock, but its counters must not go back in time.
             latest = self._latest[process_image] = max(time, self._latest.get(process_image, 0))
             if kind == NOTE_PLACEMENT:
@@ -79,7 +81,7 @@ class MemoryLog:
                 self._facts.starts.setdefault(process_image, time)
             elif kind == NOTE_FORK:
                 self._on_fork(time, process_image, first)
-            elif kind == MemoryChange.TRAFFIC:
+            elif kind == MemoryChangeKind.TRAFFIC:
                 for series, more in ((Series.LOADED, first), (Series.STORED, second)):
                     self._traffic[process_image, series] += more
                     self._new.append(
@@ -90,10 +92,10 @@ class MemoryLog:
                             series,
                         )
                     )
-            elif kind == MemoryChange.SHARED:
+            elif kind == MemoryChangeKind.SHARED:
                 self._shared.announced[process_image, first] = second
-            elif kind != MemoryChange.DISCARDED:
-                if kind != MemoryChange.BREAK:
+            elif kind != MemoryChangeKind.DISCARDED:
+                if kind != MemoryChangeKind.BREAK:
                     self._shared.cover(time, process_image, first, first + second)
                 self._on_mapping(latest, process_image, kind, first, second)
         if len(self._new) > MOST_SAMPLES // 4:
@@ -119,8 +121,8 @@ class MemoryLog:
         self, time: int, process_image: int, kind: int, address: int, size: int
     ) -> None:
         space = self._spaces[process_image]
-        if kind == MemoryChange.BREAK:
+        if kind == MemoryChangeKind.BREAK:
             space.heap = (space.heap[0] if space.heap else address, address)
         else:
-            space.cover(address, address + size, kind == MemoryChange.MAPPED)
+            space.cover(address, address + size, kind == MemoryChangeKind.MAPPED)
         self._new.append((time, space.total % 2**63, process_image, Series.MAPPED))

@@ -12,7 +12,6 @@ import numpy as np
 from emutrace.analysis.names.function_names import goes_by, no_such_function
 from emutrace.capture.options import TraceOptions
 from emutrace.engine.engine import Engine
-from emutrace.engine.layouts import FunctionFlag
 from emutrace.format import wire
 from emutrace.format.events import Words
 from emutrace.format.writer import RecordingWriter
@@ -40,7 +39,7 @@ class Recorder:
         options: TraceOptions,
         engine: Engine,
         writer: RecordingWriter,
-        collect: Callable[[Engine], None],
+        collect: Callable[[], None],
     ) -> None:
         self._options, self._engine, self._writer, self._collect = options, engine, writer, collect
         self.state = State.EMPTY | State.AWAITS_START if options.start_at else State.EMPTY
@@ -153,14 +152,14 @@ class Recorder:
         wake = self._engine.take_earliest_wake()
         if is_storing:
             self._writer.note_wake(wake)
-        self._collect(self._engine)
+        self._collect()
         self._words_until_checkpoint -= taken
         return taken
 
     def _on_awaited(self, first_block: Words) -> None:
         """The function's first block belongs to the window, at either end."""
         for function in self._flagged:
-            self._engine.flag(function, FunctionFlag.STOPS, False)
+            self._engine.stop_at(function, False)
         self._flagged, self._functions_seen = [], 0
         if starts := State.AWAITS_START in self.state:
             self._begin_storing(State.AWAITS_START)
@@ -175,7 +174,7 @@ class Recorder:
         if self._awaited is not None:
             for function in range(self._functions_seen, len(code.functions)):
                 if goes_by(code, function, self._awaited):
-                    self._engine.flag(function, FunctionFlag.STOPS)
+                    self._engine.stop_at(function)
                     self._flagged.append(function)
             self._functions_seen = len(code.functions)
 

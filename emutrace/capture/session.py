@@ -24,7 +24,7 @@ from emutrace.capture.options import TraceOptions
 from emutrace.capture.recorder import FLUSH_SECONDS, Recorder, State
 from emutrace.capture.run_files import RunFiles
 from emutrace.capture.secrecy import Secrecy
-from emutrace.engine.engine import Engine, EngineOptions
+from emutrace.engine.engine import Engine
 from emutrace.export.perfetto import PerfettoWriter
 from emutrace.export.timeline import DEFAULT_MAX_SLICES, Exported, Timeline
 from emutrace.export.write import export_run
@@ -73,27 +73,21 @@ class Session:
         self.modules.keeps_variables = options.mem
         self.drain.access_rules = AccessRules(options.mem_range or range(2**64), stores=options.mem)
         self._function_filter = FunctionFilter(options.mem_functions, self.code, self.drain)
-        self._memory = MemoryLog()
         self._copy_due = time.monotonic() + FLUSH_SECONDS
         self._breakdown: str | None = None
         self.expects_requests = False  # The program has asked to start or stop, or soon will.
 
         # If the recording starts with the program, the live engine's results are the recording's.
         self._is_whole = options.start_at is None and options.last is None
-        self._overview_builder, self._timeline = OverviewBuilder(self.process_table), None
-        outputs = EngineOptions(
-            heeds_requests=heeds_requests,
-            memory_notes=True,
-            placements=options.mem,
-            thread_stacks=True,
-        )
+        self._engine = engine = Engine(self.code)
+        engine.state.heeds_requests = heeds_requests
+        self._memory = MemoryLog(engine, with_placements=options.mem)
+        self._overview_builder, self._timeline = OverviewBuilder(self.process_table, engine), None
         if self._trace_file and self._is_whole:
             writer = self._perfetto = PerfettoWriter(
                 self._trace_file, self.code, self.process_table
             )
-            self._timeline = Timeline(writer, self.process_table, DEFAULT_MAX_SLICES)
-            outputs = self._timeline.configure(outputs)
-        self._engine = Engine(self.code, outputs)
+            self._timeline = Timeline(engine, writer, self.process_table, DEFAULT_MAX_SLICES)
         self.recorder = Recorder(options, self._engine, self.writer, self._collect)
 
     def keep_out(self, secrecy: Secrecy) -> None:
@@ -163,12 +157,12 @@ class Session:
         self.recorder.finish()
         self.files.keep()
         self._write_tables(self.writer.file)
-        overview_builder, engine = self._overview_builder, self._engine
-        engine.finish()
-        overview_builder.collect(engine)
+        overview_builder = self._overview_builder
+        self._engine.finish()
+        overview_builder.collect()
         if not self._is_whole or self.recorder.was_paused or self.code.renamings:
             self._timeline = None
-            overview_builder, engine = build_overview(RecordingReader(self.file.path), None)
+            overview_builder = build_overview(RecordingReader(self.file.path), None)
         if (
             State.PAUSED in self.recorder.state
         ):  # The stacks at a crash are worth having all the same.
@@ -179,14 +173,14 @@ class Session:
         losses = (*outcome.losses, *self._losses(), *problems)
         outcome = replace(outcome, losses=losses, stopped_at=stopped_at, ended_early=is_early)
         outcome = replace(outcome, was_paused=outcome.was_paused or self.recorder.was_paused)
-        write_ending(self.writer.file, overview_builder, engine, outcome, fatal_signals)
+        write_ending(self.writer.file, overview_builder, outcome, fatal_signals)
 
         recording = RecordedRun(self.file.path)
         if not self._trace_file:
             return RunResult(recording, None, None, previous=self.files.previous)
         if self._timeline:
             self._perfetto.counters = recording.memory_counters(watch)
-            exported = self._timeline.finish(self._engine)
+            exported = self._timeline.finish()
             self._trace_file.publish()
         else:
             exported = export_run(recording, self._trace_file.path, watch=watch)
@@ -214,11 +208,11 @@ class Session:
                 problems.append(f"{name} is not drawn: {error}")
         return good, problems
 
-    def _collect(self, engine: Engine) -> None:
-        self._memory.collect(engine, self.writer.dropped_until)
-        self._overview_builder.collect(engine)
+    def _collect(self) -> None:
+        self._memory.collect(self.writer.dropped_until)
+        self._overview_builder.collect()
         if self._timeline:
-            self._timeline.collect(engine)
+            self._timeline.collect()
 
     def _losses(self) -> Iterable[str]:
         if self._breakdown:
@@ -232,10 +226,9 @@ class Session:
 def write_ending(
     file: ChunkWriter,
     overview_builder: OverviewBuilder,
-    engine: Engine,
     outcome: Outcome,
     fatal_signals: Mapping[int, int],
 ) -> None:
     file.write_json(ChunkKind.STACKS, overview_builder.final_stacks(fatal_signals))
-    summary = {"outcome": asdict(outcome), "overview": asdict(overview_builder.overview(engine))}
+    summary = {"outcome": asdict(outcome), "overview": asdict(overview_builder.overview())}
     file.write_json(ChunkKind.SUMMARY, summary)

@@ -23,7 +23,7 @@ from emutrace.check.baseline import Baseline
 from emutrace.check.options import CheckOptions
 from emutrace.check.stage import staged
 from emutrace.compare.own_code import OwnCode
-from emutrace.engine.engine import EngineOptions
+from emutrace.engine.engine import WHOLE_RUN
 from emutrace.user.options import Launch, RunOptions
 from emutrace.user.redirected import trace_redirected
 
@@ -161,8 +161,7 @@ def _libraries(recording: RecordedRun) -> dict[str, str]:
 
 
 def _syscalls(recording: RecordedRun, only: str, stacks: bool = False) -> Iterator[Syscall]:
-    options = EngineOptions(syscalls=True, syscall_stacks=stacks)
-    return syscall_log(recording.reader, options, only, None)
+    return syscall_log(recording.reader, WHOLE_RUN, stacks, only, None)
 
 
 def _notes(recording: RecordedRun, function: str | None) -> Iterator[str]:

@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 
 from emutrace import arch, syscalls
-from emutrace.analysis.syscall_log import SyscallBatch
 from emutrace.base.text import from_guest
 from emutrace.compare.identity import syscall_meaning
+from emutrace.engine.observers.syscalls import SyscallBatch
 from emutrace.format import wire
 from emutrace.format.processes import ProcessTable
 

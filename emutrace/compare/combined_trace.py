@@ -9,11 +9,11 @@ from numpy.typing import NDArray
 
 from emutrace.analysis.program_events import Event
 from emutrace.analysis.recorded_run import RecordedRun
-from emutrace.analysis.syscall_log import SyscallBatch
 from emutrace.base.output import Output
 from emutrace.compare.divergence import Side
 from emutrace.compare.result import Comparison
-from emutrace.engine.engine import EngineOptions
+from emutrace.engine.engine import WHOLE_RUN
+from emutrace.engine.observers.syscalls import SyscallBatch
 from emutrace.export import perfetto_fields as fields
 from emutrace.export.budget import Slices
 from emutrace.export.perfetto import PerfettoWriter
@@ -79,7 +79,5 @@ def write_combined_trace(
             }.values():
                 writer.mark(side)
             budget = DEFAULT_MAX_SLICES // len(recordings)
-            export_timeline(
-                reader, writer, EngineOptions(), budget, "instructions", recording.progress
-            )
+            export_timeline(reader, writer, WHOLE_RUN, budget, "instructions", recording.progress)
         output.publish()

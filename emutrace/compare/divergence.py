@@ -6,6 +6,7 @@ from typing import Literal
 
 from emutrace.analysis.recorded_run import RecordedRun
 from emutrace.analysis.stacks import Frame, StackNamer
+from emutrace.base.c import NO_BLOCK
 from emutrace.compare.diverging_line import Trail, find_parting
 from emutrace.compare.effects import effect_of, writes_to_stream
 from emutrace.compare.lockstep import Fork, find_fork, sure_pairs, unequal_pairs
@@ -21,7 +22,7 @@ from emutrace.compare.sync_points import (
     searches,
     sync_points,
 )
-from emutrace.engine.layouts import END_OF_TIME, NO_BLOCK
+from emutrace.engine.engine import END_OF_TIME
 from emutrace.format.code import BlockFlag
 
 # Compilers evaluate arguments, and calls with no effects, in any order.

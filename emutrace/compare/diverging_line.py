@@ -10,15 +10,16 @@ import numpy as np
 
 from emutrace.arch import Exit
 from emutrace.arch.kinds import InstructionClass
+from emutrace.base.c import NO_BLOCK
 from emutrace.compare.line_marks import Spot
 from emutrace.compare.lockstep import Event, follow
 from emutrace.compare.own_code import Level, OwnCode
 from emutrace.compare.survey import Strand
 from emutrace.compare.sync_points import every_block
-from emutrace.engine.layouts import END_OF_TIME, NO_BLOCK
+from emutrace.engine.engine import END_OF_TIME
 from emutrace.format.code import BlockFlag
 
-RawFrame = tuple[int, int, int, int, int]  # The fields of layouts.STACK_ENTRY.
+RawFrame = tuple[int, int, int, int, int]  # The fields of struct stack_entry.
 
 
 class Trail:
@@ -75,14 +76,11 @@ class Trail:
         until = END_OF_TIME if step is None else self.time
         marks = every_block(own, None if step is None else int(step["block"]))
         frames: list[RawFrame] = []
-        for events, engine in follow(own, marks, strand, start, until):
+        for events, stack in follow(own, marks, strand, start, until):
             events = events[(events["time"] < until) & own.is_own[events["block"]]]
             self._runs += np.bincount(events["block"], minlength=len(self._runs))
             self._latest[events["block"]] = events["time"]
-            ends = engine.peek("thread_ends")[["process_image", "tid", "stack", "stack_depth"]]
-            for process_image, tid, at, depth in ends.tolist():
-                if (process_image, tid) == (strand.process_image, strand.tid):
-                    frames = engine.peek("thread_stacks")[at : at + depth].tolist()
+            frames = frames if stack is None else stack.tolist()
         if step is not None:
             return self._at_step(frames)
         while own.process_images and frames and own.code.space(frames[-1][2]) != "user":

@@ -8,14 +8,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from emutrace.base.c import PathStep
 from emutrace.compare.own_code import OwnCode
 from emutrace.compare.survey import Strand, Survey
 from emutrace.compare.sync_points import SyncPoints
-from emutrace.engine.engine import Engine, EngineOptions
-from emutrace.engine.layouts import END_OF_TIME, WAY_EVENT
+from emutrace.engine.engine import END_OF_TIME, Rows
+from emutrace.engine.observers.paths import Paths
+from emutrace.engine.observers.thread_ends import ThreadEnds
 from emutrace.engine.playback import Playback
 
-Event = Any  # One layouts.WAY_EVENT.
+Event = Any  # One struct path_step.
 BATCH = 1 << 12
 
 
@@ -78,23 +80,24 @@ def _without_twins(a: Survey, b: Survey) -> tuple[list[Strand], list[Strand]]:
 
 def follow(
     own: OwnCode, marks: SyncPoints, strand: Strand, start: int, until: int = END_OF_TIME
-) -> Iterator[tuple[NDArray[Any], Engine]]:
-    """Give a strand's steps in batches, from the time `start` up to the block at `until`."""
-    playback = Playback(own.reader, EngineOptions(thread_stacks=True), own.reader.seek(start))
-    engine = playback.engine
-    engine.follow(marks.marks, marks.keys, (strand.process_image, strand.tid), until)
-    for _ in playback.steps():
-        events = engine.take("way_events")
+) -> Iterator[tuple[Rows, Rows | None]]:
+    """Give a strand's steps in batches, from the time `start` up to the block at `until`. With the
+    last comes its stack at that point."""
+    playback = Playback(own.reader, segment=own.reader.seek(start))
+    engine, thread = playback.engine, (strand.process_image, strand.tid)
+    paths, thread_ends = Paths(engine, marks.marks, marks.keys, thread, until), ThreadEnds(engine)
+    for _ in playback.batches():
+        events = paths.take_steps()
         has_arrived = len(events) and events["time"][-1] >= until
         if has_arrived:
             engine.finish()
-        yield events[np.searchsorted(events["time"], np.uint64(start)) :], engine
-        ends = engine.take("thread_ends")
+        paths.take_summaries()
+        ends, stacks = thread_ends.take()
         ends = ends[(ends["process_image"] == strand.process_image) & (ends["tid"] == strand.tid)]
+        stack = stacks[ends["stack"][-1] :][: ends["stack_depth"][-1]] if len(ends) else None
+        yield events[np.searchsorted(events["time"], np.uint64(start)) :], stack
         if has_arrived or (ends["end"] >= strand.end).any():
             return
-        engine.take("thread_stacks")
-        engine.take("ways")
 
 
 def _steps(survey: Survey, marks: SyncPoints, strand: Strand) -> Iterator[NDArray[Any]]:
@@ -121,7 +124,7 @@ def find_fork(
     Gives None too if the first side passes the time `deadline`.
     """
     streams = list(map(_steps, surveys, marks, strands))
-    held = [np.empty(0, WAY_EVENT)] * 2
+    held = [np.empty(0, PathStep.dtype)] * 2
     last: tuple[Event | None, Event | None] = (None, None)
     suspect: Fork | None = None
     while True:
@@ -183,7 +186,7 @@ def _topped_up(held: NDArray[Any], stream: Iterator[NDArray[Any]], count: int) -
     if len(parts) == 1:
         return held
     # NumPy copies records field by field, and plain bytes much faster.
-    return np.concatenate([each.view(np.uint8) for each in parts]).view(WAY_EVENT)
+    return np.concatenate([each.view(np.uint8) for each in parts]).view(PathStep.dtype)
 
 
 def _agreeing(ours: NDArray[np.uint64], theirs: NDArray[np.uint64], slack: int) -> int:

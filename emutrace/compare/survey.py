@@ -12,14 +12,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from emutrace.analysis.final_stacks import LEAVING
-from emutrace.analysis.lines.instruction_counts import InstructionCounter
 from emutrace.analysis.memory.values import syscall_name
-from emutrace.analysis.syscall_log import SyscallBatch
+from emutrace.base.c import Ending, PathStep
 from emutrace.compare.behaviour import Observed
 from emutrace.compare.own_code import OwnCode
 from emutrace.compare.sync_points import SyncPoints
-from emutrace.engine.engine import EngineOptions
-from emutrace.engine.layouts import Ending
+from emutrace.engine.observers.block_counts import BlockCounts
+from emutrace.engine.observers.paths import Paths
+from emutrace.engine.observers.site_totals import SiteTotals
+from emutrace.engine.observers.syscalls import Syscalls
+from emutrace.engine.observers.thread_ends import ThreadEnds
 from emutrace.engine.playback import Playback, Progress
 from emutrace.format.reader import RecordingReader
 
@@ -50,9 +52,9 @@ class Strand:
 class Survey:
     own: OwnCode
     strands: list[Strand]
-    first_steps: NDArray[Any]  # layouts.WAY_EVENT, of all strands.
+    first_steps: NDArray[Any]  # Of struct path_step, for all strands.
     behaviour: Observed
-    functions: NDArray[Any]  # layouts.FUNCTION. Clones count for the first of their name.
+    functions: NDArray[Any]  # Of struct function. Clones count for the first of their name.
     counts: NDArray[np.int64]  # By instruction.
     site_totals: NDArray[np.int64]  # By block.
 
@@ -79,27 +81,28 @@ def survey_all(
 def _survey(
     own: OwnCode, marks: SyncPoints | None, progress: Progress, is_given_up: Callable[[], bool]
 ) -> Survey:
-    playback = Playback(_with_clones_merged(own), EngineOptions(syscalls=True, block_counts=True))
-    engine, counter = playback.engine, InstructionCounter(own.code)
-    engine.total_sites()
-    if marks:
-        engine.follow(marks.marks, marks.keys)
+    playback = Playback(_with_clones_merged(own))
+    engine = playback.engine
+    counter, sites, syscalls = BlockCounts(engine), SiteTotals(engine), Syscalls(engine)
+    ends = ThreadEnds(engine, with_stacks=False)
+    paths = marks and Paths(engine, marks.marks, marks.keys)
     behaviour, strands = Observed(own.reader.process_table, own.process_images), []
-    for _ in playback.steps(progress):
+    for _ in playback.batches(progress):
         if is_given_up():
             break
-        counter.collect(engine)
-        behaviour.collect(SyscallBatch.take(engine))
-        ends = engine.take("thread_ends")
-        for end, way in zip(ends, engine.take("ways").tolist(), strict=False):
+        counter.collect()
+        behaviour.collect(syscalls.take())
+        summaries = paths.take_summaries().tolist() if paths else []
+        for end, way in zip(ends.take()[0], summaries, strict=False):
             if way[-1] and (
                 not own.process_images or int(end["process_image"]) in own.process_images
             ):
                 strands.append(_strand(own.reader, end, way))
     strands.sort(key=lambda each: (each.process_image, each.tid, each.start))
-    steps = engine.take("way_events")
-    functions, sites = engine.peek("functions"), engine.peek("site_totals")
-    return Survey(own, strands, steps, behaviour, functions, counter.finish(engine).counts, sites)
+    steps = paths.take_steps() if paths else np.empty(0, PathStep.dtype)
+    return Survey(
+        own, strands, steps, behaviour, engine.functions(), counter.counts(), sites.totals
+    )
 
 
 def _strand(reader: RecordingReader, end: Any, way: tuple[int, int, int, int, int]) -> Strand:
@@ -108,7 +111,7 @@ def _strand(reader: RecordingReader, end: Any, way: tuple[int, int, int, int, in
     ].tolist()
     syscall = syscall_name(reader.process_table, process_image, number)
     return Strand(
-        process_image, tid, pid, start, stop, *way[:4], ending == Ending.ENDED_BY_SIGNAL, syscall
+        process_image, tid, pid, start, stop, *way[:4], ending == Ending.BY_SIGNAL, syscall
     )
 
 

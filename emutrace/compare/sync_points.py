@@ -10,15 +10,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from emutrace.analysis.names.runtime import LOADER, is_runtime
+from emutrace.base.c import SyncFlag, SyncKey, SyncPoint
 from emutrace.compare.effects import effect_of, writes_to_stream
 from emutrace.compare.identity import generic_name, is_part
 from emutrace.compare.line_marks import CodeAddress, line_marks
 from emutrace.compare.own_code import OwnCode
-from emutrace.engine.layouts import SYNC_POINT, WAY_KEY, Way
 from emutrace.format.code import APART_REGIONS, BlockFlag
 
 Pair = tuple[OwnCode, OwnCode]
-ANYTHING = Way.FOREIGN | Way.OWN
+ANYTHING = SyncFlag.FOREIGN | SyncFlag.OWN
 
 
 class Evidence(Enum):
@@ -42,8 +42,8 @@ class Search:
 
 @dataclass(frozen=True)
 class SyncPoints:
-    marks: NDArray[Any]  # layouts.SYNC_POINT, by block.
-    keys: NDArray[Any]  # layouts.WAY_KEY
+    marks: NDArray[Any]  # Of struct sync_point, by block.
+    keys: NDArray[Any]  # Of struct sync_key.
     sites: NDArray[np.uint64] | None = None  # By block: its last line, if those are comparable.
 
 
@@ -108,18 +108,18 @@ def sync_points(sides: Pair, search: Search) -> list[SyncPoints]:
 
 def every_block(own: OwnCode, also: int | None) -> SyncPoints:
     """Make a sync point of each own block, and of one more."""
-    marks = np.zeros(len(own.blocks), SYNC_POINT)
+    marks = np.zeros(len(own.blocks), SyncPoint.dtype)
     chosen = np.append(np.flatnonzero(own.is_own), np.array([] if also is None else [also], int))
-    marks["offers"][chosen], marks["wants"][chosen] = Way.OWN, ANYTHING
+    marks["offers"][chosen], marks["wants"][chosen] = SyncFlag.OWN, ANYTHING
     marks["enters"] = 1
-    return SyncPoints(marks, np.empty(0, WAY_KEY))
+    return SyncPoints(marks, np.empty(0, SyncKey.dtype))
 
 
 def with_every_block(own: OwnCode, calls: SyncPoints) -> SyncPoints:
     """Besides the calls, which are arrivals, each own block gives a key that means nothing."""
     marks = calls.marks.copy()
     marks["keys"], marks["first_key"] = own.is_own, 0
-    return SyncPoints(marks, np.zeros(1, WAY_KEY))
+    return SyncPoints(marks, np.zeros(1, SyncKey.dtype))
 
 
 def _key(*meaning: object) -> int:
@@ -133,7 +133,7 @@ def _keys(meanings: Sequence[object]) -> NDArray[np.uint64]:
 
 def _plain_marks(own: OwnCode) -> NDArray[Any]:
     """A call reaches a library through a stub and, the first time, through the loader."""
-    marks = np.zeros(len(own.blocks), SYNC_POINT)
+    marks = np.zeros(len(own.blocks), SyncPoint.dtype)
     is_glue = np.array(
         [
             name.endswith("(resolver)") or bool(LOADER.match(own.code.module_name(function)))
@@ -141,7 +141,7 @@ def _plain_marks(own: OwnCode) -> NDArray[Any]:
         ],
         bool,
     )
-    marks["offers"] = np.where(own.is_own, Way.OWN, Way.FOREIGN)
+    marks["offers"] = np.where(own.is_own, SyncFlag.OWN, SyncFlag.FOREIGN)
     marks["offers"][is_glue[own.blocks["function"]] | own.has_flag(BlockFlag.STUB)] = 0
     marks["enters"] = 1
     return marks
@@ -166,11 +166,11 @@ def _mark_effects(own: OwnCode, marks: NDArray[Any], libraries: set[str], stream
     ]
     arrivals = _keys(effects)[own.blocks["function"]]
     is_entry = ~own.is_own & own.has_flag(BlockFlag.ENTRY) & (arrivals != 0)
-    marks["arrival"][is_entry], marks["wants"][is_entry] = arrivals[is_entry], Way.CALLS_OUT
+    marks["arrival"][is_entry], marks["wants"][is_entry] = arrivals[is_entry], SyncFlag.CALLS_OUT
     # What a header's inline function calls is the library's own affair when it is not inlined.
     ends = own.position_ids[own.lasts]
     is_direct = np.array([not p.wrapper or bool(effect(p.wrapper)) for p in own.positions])
-    marks["offers"][own.is_own & is_direct[ends]] |= np.uint8(Way.CALLS_OUT)
+    marks["offers"][own.is_own & is_direct[ends]] |= np.uint8(SyncFlag.CALLS_OUT)
 
 
 def _sites(own: OwnCode) -> NDArray[np.uint64]:
@@ -184,9 +184,9 @@ def _mark_branches(own: OwnCode, marks: NDArray[Any]) -> None:
     places = own.addresses[own.firsts] ^ order[own.block_modules] << np.uint64(48)
     mixed = places * np.uint64(0xBF58476D1CE4E5B9)  # Sums of plain addresses would often agree.
     marks["arrival"][own.is_own] = (mixed ^ mixed >> np.uint64(29))[own.is_own]
-    marks["wants"][own.is_own] = Way.DECIDES
-    marks["wants"][own.is_own & own.has_flag(BlockFlag.ENTRY)] |= np.uint8(Way.FOREIGN)
-    marks["offers"][own.decides] |= np.uint8(Way.DECIDES)
+    marks["wants"][own.is_own] = SyncFlag.DECIDES
+    marks["wants"][own.is_own & own.has_flag(BlockFlag.ENTRY)] |= np.uint8(SyncFlag.FOREIGN)
+    marks["offers"][own.decides] |= np.uint8(SyncFlag.DECIDES)
 
 
 def _comparable_functions(sides: Pair) -> set[str]:
@@ -222,7 +222,7 @@ def _line_keys(own: OwnCode, marks: NDArray[Any], lines: dict[CodeAddress, objec
     found = _keys([lines.get(place) for place in places])
     instructions = near[found != 0]
     owners = own.block_of[instructions]
-    keys = np.zeros(len(instructions), WAY_KEY)
+    keys = np.zeros(len(instructions), SyncKey.dtype)
     keys["key"], keys["instruction"] = found[found != 0], instructions - own.firsts[owners]
     counts = np.bincount(owners, minlength=len(marks))
     marks["keys"], marks["first_key"] = counts, np.cumsum(counts) - counts

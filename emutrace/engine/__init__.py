@@ -1,1 +1,1 @@
-"""From block ids back to call stacks and counts: a C engine and its typed face."""
+"""From block ids back to call stacks: the stack machine in stacks/, and its observers/."""

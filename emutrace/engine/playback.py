@@ -8,57 +8,60 @@ from threading import Event
 
 from emutrace.base import limits
 from emutrace.base.errors import BadRecording
-from emutrace.engine.engine import DamagedInput, Engine, EngineOptions
+from emutrace.engine.engine import WHOLE_RUN, DamagedInput, Engine, Window
 from emutrace.format.events import EVERYTHING
 from emutrace.format.reader import RecordingReader, Segment
 
 Progress = Callable[[float], None]  # Told the fraction that is done.
 
 MOST_CORES = 4  # Each takes about 70 MB.
-STEP_WORDS = 1 << 18  # Bounds what the outputs can gather between two looks.
-STEP_PHRASES = 1 << 14
-STEPS_PER_CHECK = 8
+BATCH_WORDS = 1 << 18  # Bounds what observers can gather between two looks.
+BATCH_PHRASES = 1 << 14
+BATCHES_PER_CHECK = 8
 
 
 class Playback:
     def __init__(
         self,
         reader: RecordingReader,
-        options: EngineOptions,
+        window: Window = WHOLE_RUN,
         segment: Segment | None = None,
         hands_over: bool = False,
     ) -> None:
-        """With `hands_over`, count nothing that a playback of the next segment will."""
-        self._reader, self._options = reader, options
-        self._checkpoint, self._chunks = segment or reader.seek(options.start)
+        """Attach observers to `engine`, and then run it.
+
+        With `hands_over`, count nothing that a playback of the next segment will.
+        """
+        self._reader = reader
+        self._checkpoint, self._chunks = segment or reader.seek(window.start)
         self._hands_over = hands_over
-        self.engine = Engine(reader.code, options)
-        self.access_filter = EVERYTHING  # Which accesses to replay, if the options ask for any.
+        self.engine = Engine(reader.code, window)
+        self.access_filter = EVERYTHING  # Which accesses to read, if an observer wants any.
         try:
             self.engine.learn_code()
         except DamagedInput:
             raise BadRecording(f"{reader.file.path} has damaged code: record it again") from None
 
-    def steps(self, progress: Progress | None = None) -> Iterator[None]:
-        """Pause whenever the engine's outputs should be taken; the last time, it has finished."""
+    def batches(self, progress: Progress | None = None) -> Iterator[None]:
+        """Pause whenever the observers' rows should be taken; the last time, all is finished."""
         reader, engine = self._reader, self.engine
-        chunk, steps = self._checkpoint, count()
+        chunk, batches, end = self._checkpoint, count(), engine.window.end
         try:
             if chunk:
                 engine.restore(reader.file.parts(chunk)[0], reader.earliest_wake(chunk))
-            run, step = engine.run, STEP_WORDS
-            if self._options.accesses and reader.head["accesses"]:
+            run, size = engine.run, BATCH_WORDS
+            if engine.state.hooked.on_access and reader.head["accesses"]:
                 pieces = reader.accesses(self._chunks, self.access_filter)
             elif engine.takes_phrases:
-                pieces, run, step = reader.phrases(self._chunks), engine.run_phrases, STEP_PHRASES
+                pieces, run, size = reader.phrases(self._chunks), engine.run_phrases, BATCH_PHRASES
             else:
                 pieces = reader.blocks(self._chunks)
             for done, words in pieces:
                 chunk = self._chunks[done]
-                awaits_wake = reader.earliest_wake(chunk) <= self._options.end
-                while len(words) and (awaits_wake or engine.totals().floor <= self._options.end):
-                    words = words[(taken := run(words, step)) :]
-                    if next(steps) % STEPS_PER_CHECK == 0 or taken < step:
+                awaits_wake = reader.earliest_wake(chunk) <= end
+                while len(words) and (awaits_wake or engine.totals().floor <= end):
+                    words = words[(taken := run(words, size)) :]
+                    if next(batches) % BATCHES_PER_CHECK == 0 or taken < size:
                         self._check_limits()
                     yield
                 if len(words):
@@ -77,7 +80,7 @@ class Playback:
         file, engine = self._reader.file, self.engine
         if engine.is_overgrown:
             fault = "has more than 65,536 threads or 8 million frames at"
-        elif engine.effort > limits.most_effort(file.size):
+        elif engine.state.effort > limits.most_effort(file.size):
             fault = "needs too long a search through its stacks, for a file of its size, by"
         else:
             return
@@ -87,19 +90,19 @@ class Playback:
         )
 
     def run(self, progress: Progress | None = None) -> Engine:
-        for _ in self.steps(progress):
+        for _ in self.batches(progress):
             pass
         return self.engine
 
 
 def play_side_by_side(reader: RecordingReader, progress: Progress | None) -> list[Engine]:
-    """Replay a segment on each core. The finished engines' counts per function add up."""
+    """Play a segment on each core. The finished engines' counts per function add up."""
     *early, last = reader.divide(min(len(os.sched_getaffinity(0)), MOST_CORES))
-    others = [Playback(reader, EngineOptions(), each, hands_over=True) for each in early]
+    others = [Playback(reader, segment=each, hands_over=True) for each in early]
     given_up = Event()
 
     def play(playback: Playback) -> Engine:
-        for _ in playback.steps():
+        for _ in playback.batches():
             if given_up.is_set():
                 break
         return playback.engine
@@ -107,6 +110,6 @@ def play_side_by_side(reader: RecordingReader, progress: Progress | None) -> lis
     with ThreadPoolExecutor(MOST_CORES) as pool:
         try:
             running = pool.map(play, others)
-            return [Playback(reader, EngineOptions(), last).run(progress), *running]
+            return [Playback(reader, segment=last).run(progress), *running]
         finally:
             given_up.set()

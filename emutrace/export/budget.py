@@ -10,53 +10,51 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from emutrace.analysis.syscall_log import SyscallBatch
-from emutrace.engine.engine import Engine, EngineOptions
-from emutrace.engine.layouts import KERNEL_EVENT, SLICE, FrameFlag
+from emutrace.base.c import KernelEvent, Slice, SliceFlag
+from emutrace.engine.engine import Engine
+from emutrace.engine.observers import slices as observed
+from emutrace.engine.observers.syscalls import SyscallBatch
 
-Slices = NDArray[Any]  # layouts.SLICE
+Slices = NDArray[Any]  # Of struct slice.
 
 
 class SliceBudget:
-    def __init__(self, limit: int) -> None:
+    def __init__(self, engine: Engine, limit: int, fold_depth: int) -> None:
         self._limit = limit
         self._tail = 1 << (limit // 10).bit_length() >> 1
-        self._store = np.empty(0, SLICE)
+        self.observer = observed.Slices(engine, True, fold_depth, self._tail, pins=limit // 20)
+        self._store = np.empty(0, Slice.dtype)
         self._count = 0
         self._syscalls: list[SyscallBatch] = []
         self._syscall_count = 0
-        self._kernel_events = [np.empty(0, KERNEL_EVENT)]
+        self._kernel_events = [np.empty(0, KernelEvent.dtype)]
         self._kernel_event_count = 0
-        self.shortest = 0  # Slices below this length are left out, but for the exceptions above.
 
-    def configure(self, options: EngineOptions) -> EngineOptions:
-        return options._replace(tail=self._tail, pins=self._limit // 20)
-
-    def collect(self, engine: Engine, syscalls: SyscallBatch) -> None:
-        self._append(engine.take("slices"))
+    def collect(self, syscalls: SyscallBatch, events: NDArray[Any]) -> None:
+        self._append(self.observer.take())
         if len(syscalls.rows) or not self._syscalls:
             self._syscalls.append(syscalls)
             self._syscall_count += len(syscalls.rows)
-        if len(events := engine.take("kernel_events")):
+        if len(events):
             self._kernel_events.append(events)
             self._kernel_event_count += len(events)
             if self._kernel_event_count > self._limit:
                 self._kernel_events = [self.kernel_events().copy()]
                 self._kernel_event_count = len(self._kernel_events[0])
         if self._count > self._limit * 5 // 4:
-            self._thin_out(engine)
+            self._thin_out()
         if self._syscall_count > self._count + 2 * self._tail + 10_000:
-            self._thin_out_syscalls(engine)
+            self._thin_out_syscalls()
 
-    def finish(self, engine: Engine) -> tuple[Slices, SyscallBatch]:
+    def finish(self) -> tuple[Slices, SyscallBatch]:
         """Give the chosen slices in the order of their ends, and their syscalls."""
-        if self.shortest or self._count > self._limit:
-            self._thin_out(engine)
-            count = engine.totals().slices
-            last = np.sort(engine.peek("tail")[:count], order="serial")
+        if self.observer.state.shortest or self._count > self._limit:
+            self._thin_out()
+            count = self.observer.state.count
+            last = np.sort(self.observer.tail[:count], order="serial")
             self._count = int(np.searchsorted(self._slices["serial"], count - len(last)))
             self._append(last)
-        self._thin_out_syscalls(engine)
+        self._thin_out_syscalls()
         return self._slices, self._syscalls[0]
 
     def kernel_events(self) -> NDArray[Any]:
@@ -73,26 +71,25 @@ class SliceBudget:
         self._store[self._count : count] = slices
         self._count = count
 
-    def _thin_out(self, engine: Engine) -> None:
+    def _thin_out(self) -> None:
         slices = self._slices
         lengths = slices["end"] - slices["start"]
-        is_pinned = slices["flags"] & FrameFlag.PINNED != 0
+        is_pinned = slices["flags"] & SliceFlag.PINNED != 0
         free = lengths[~is_pinned]
         excess = len(free) - (self._limit - self._tail - np.count_nonzero(is_pinned))
         if excess > 0:
             free.partition(excess - 1)
-            self.shortest = int(free[excess - 1]) + 1
-            engine.set_shortest(self.shortest)
-            kept = np.flatnonzero(is_pinned | (lengths >= self.shortest))
+            self.observer.state.shortest = shortest = int(free[excess - 1]) + 1
+            kept = np.flatnonzero(is_pinned | (lengths >= shortest))
             self._count = len(kept)
             for at in range(0, len(kept), 1 << 16):  # In place, a piece at a time.
                 piece = kept[at : at + (1 << 16)]
                 self._store[at : at + len(piece)] = slices.take(piece)
 
-    def _thin_out_syscalls(self, engine: Engine) -> None:
+    def _thin_out_syscalls(self) -> None:
         batch, slices = SyscallBatch.join(self._syscalls), self._slices
-        kept = slices["serial"][slices["flags"] & FrameFlag.SYSCALL != 0]
-        is_in_tail = batch.rows["serial"] + self._tail >= engine.totals().slices
+        kept = slices["serial"][slices["flags"] & SliceFlag.SYSCALL != 0]
+        is_in_tail = batch.rows["serial"] + self._tail >= self.observer.state.count
         self._syscalls = [
             batch.where(is_in_tail | np.isin(batch.rows["serial"], kept, assume_unique=True))
         ]

@@ -3,15 +3,15 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-import numpy as np
-
 from emutrace.analysis.lines.instruction_counts import count_during
+from emutrace.base.c import NO_BLOCK
 from emutrace.base.text import printable
-from emutrace.engine.engine import Engine
-from emutrace.engine.layouts import NO_BLOCK
+from emutrace.engine.engine import Rows
+from emutrace.engine.observers.call_sites import CallSites
 from emutrace.engine.playback import Playback
 from emutrace.export.job import Job
 from emutrace.export.timeline import Exported
+from emutrace.format.code import Code
 from emutrace.format.reader import RecordingReader
 
 UNKNOWN = "???"
@@ -20,13 +20,13 @@ Calls = dict[tuple[int, int], list[int]]  # By address and callee: how many, and
 
 
 def export(job: Job) -> Exported:
-    options = job.window._replace(block_counts=True, call_sites=True, clips_counts=True)
-    playback = Playback(job.reader, options)
+    playback = Playback(job.reader, job.window)
+    call_sites = CallSites(playback.engine)
     rows = count_during(playback, job.progress).by_address()
     costs: dict[int, list[tuple[int, int]]] = defaultdict(list)  # By function.
     for function, address, count in rows[["function", "address", "count"]].tolist():
         costs[function].append((address, count))
-    calls, speller = _calls(playback.engine), _Speller(job.reader, costs)
+    calls, speller = _calls(job.reader.code, call_sites.sites()), _Speller(job.reader, costs)
     head = ["# callgrind format", "version: 1", "creator: emutrace", f"cmd: {job.title}"]
     head += ["positions: instr line", "events: Ir", f"summary: {rows['count'].sum()}"]
     job.write_text(f"{line}\n" for line in head)
@@ -39,12 +39,10 @@ def export(job: Job) -> Exported:
     return Exported(len(functions), unit="function")
 
 
-def _calls(engine: Engine) -> dict[int, Calls]:
+def _calls(code: Code, sites: Rows) -> dict[int, Calls]:
     """By caller. Several blocks may hold the same site."""
-    code, sites = engine.code, engine.peek("call_sites")
     found: dict[int, Calls] = defaultdict(lambda: defaultdict(lambda: [0, 0]))
-    wanted = sites[np.flatnonzero(sites["calls"] | sites["total"])]
-    for calls, total, block, instruction, caller, callee in wanted.tolist():
+    for calls, total, block, instruction, caller, callee in sites.tolist():
         module, address, _ = code.functions[caller]
         if block != NO_BLOCK:
             loaded, placement = code.locate(block, instruction)

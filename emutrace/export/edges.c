@@ -26,9 +26,9 @@ API size_t order_edges(const struct slice *slices, size_t count, uint32_t *edges
     uint32_t *out = edges;
     for (size_t i = 0; i < count; i++) {
         for (uint32_t begun = opener[i]; begun != UINT32_MAX; begun = inner[begun])
-            if (!(slices[begun].flags & FRAME_BEGUN))
+            if (!(slices[begun].flags & SLICE_BEGUN))
                 *out++ = begun << 1;
-        if (!(slices[i].flags & FRAME_UNFINISHED))
+        if (!(slices[i].flags & SLICE_UNFINISHED))
             *out++ = i << 1 | EDGE_ENDS;
     }
     free(opener);

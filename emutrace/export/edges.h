@@ -1,7 +1,7 @@
 /* Puts the begins and ends of one track's slices in the order in which they happened. */
 #pragma once
 
-#include "engine/engine.h"
+#include "engine/observers/slices.h"
 
 enum { EDGE_ENDS = 1 }; /* An edge is twice its slice's index, plus this for an end. */
 

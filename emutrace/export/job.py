@@ -8,7 +8,7 @@ from typing import NamedTuple
 from emutrace.analysis.memory.counters import MemoryCounter
 from emutrace.base.output import Output
 from emutrace.base.text import printable
-from emutrace.engine.engine import EngineOptions
+from emutrace.engine.engine import Window
 from emutrace.engine.playback import Progress
 from emutrace.export.timeline import Clock, Exported, TimelineWriter, export_timeline
 from emutrace.format.reader import RecordingReader
@@ -19,7 +19,7 @@ PIECES_PER_WRITE = 4096
 class Job(NamedTuple):
     reader: RecordingReader
     output: Output
-    window: EngineOptions
+    window: Window
     limit: int | None  # On the slices or the stacks.
     clock: Clock
     symbols: Sequence[Path]

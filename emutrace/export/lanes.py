@@ -12,11 +12,12 @@ from numpy.typing import NDArray
 
 from emutrace import arch, syscalls
 from emutrace.analysis.program_events import Event, Value
-from emutrace.analysis.syscall_log import SyscallBatch
+from emutrace.analysis.syscall_log import decoded
 from emutrace.base import c
+from emutrace.base.c import SliceFlag
 from emutrace.base.errors import BadRecording
 from emutrace.base.text import printable, signal_name
-from emutrace.engine.layouts import FrameFlag
+from emutrace.engine.observers.syscalls import SyscallBatch
 from emutrace.export.budget import Slices
 from emutrace.export.job import Job
 from emutrace.export.span_edges import Edge, nested_edges
@@ -25,7 +26,7 @@ from emutrace.format.code import STAND_IN_NAMES, STAND_INS
 
 MADE_UP_IDS = 1 << 23  # Linux's pids end at half of this.
 IDLE_PID = MADE_UP_IDS  # Viewers take pid 0 for none.
-NAMING_FLAGS = FrameFlag.SYSCALL | FrameFlag.FOLDED | FrameFlag.GUESSED | FrameFlag.SIGNAL
+NAMING_FLAGS = SliceFlag.SYSCALL | SliceFlag.FOLDED | SliceFlag.GUESSED | SliceFlag.SIGNAL
 
 Args = Mapping[str, Value]
 
@@ -152,13 +153,13 @@ class LaneWriter(ABC):
         return np.array([self._ids_by_key[guest, key] for key in distinct.tolist()])[places]
 
     def _label(self, guest: str, flags: int, name: int) -> Label:
-        if flags & FrameFlag.SYSCALL:
+        if flags & SliceFlag.SYSCALL:
             return Label(f"sys_{syscalls.name(arch.by_name(guest), name)}", "syscall")
-        if flags & FrameFlag.FOLDED:
+        if flags & SliceFlag.FOLDED:
             return Label(FOLDED_NAME, "user")
         category = self._code.space(name)
         if flags:
-            category = "guessed" if flags & FrameFlag.GUESSED else "signal"
+            category = "guessed" if flags & SliceFlag.GUESSED else "signal"
         elif self._process_table.machine and name < STAND_INS:
             category = ("user", "interrupt", "fault", "syscall")[min(name, len(STAND_IN_NAMES))]
         function, module = self._code.function_name(name), self._code.module_name(name)
@@ -172,15 +173,15 @@ class LaneWriter(ABC):
 
     def _details(self, slices: Slices, batch: SyscallBatch) -> dict[int, Args]:
         details: dict[int, Args] = {}
-        places = np.flatnonzero(slices["flags"] & FrameFlag.SYSCALL).tolist()
-        for index, call in zip(places, batch.decoded(self._process_table), strict=True):
+        places = np.flatnonzero(slices["flags"] & SliceFlag.SYSCALL).tolist()
+        for index, call in zip(places, decoded(batch, self._process_table), strict=True):
             outcome = {"result": call.result, "error": call.error}
             details[index] = shown(call.args | {k: v for k, v in outcome.items() if v is not None})
         for index in np.flatnonzero(slices["signal"]).tolist():
-            if not slices["flags"][index] & FrameFlag.BEGUN:
+            if not slices["flags"][index] & SliceFlag.BEGUN:
                 details[index] = {"signal": signal_name(int(slices["signal"][index]))}
         has_waited = slices["instructions"] != slices["end"] - slices["start"]
-        is_whole_call = slices["flags"] & (FrameFlag.SYSCALL | FrameFlag.UNFINISHED) == 0
+        is_whole_call = slices["flags"] & (SliceFlag.SYSCALL | SliceFlag.UNFINISHED) == 0
         counted = np.flatnonzero(has_waited & is_whole_call)
         for index, count in zip(
             counted.tolist(), slices["instructions"][counted].tolist(), strict=True

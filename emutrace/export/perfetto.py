@@ -13,11 +13,12 @@ from numpy.typing import NDArray
 from emutrace import arch, syscalls
 from emutrace.analysis.memory.counters import MemoryCounter
 from emutrace.analysis.program_events import Event
-from emutrace.analysis.syscall_log import SyscallBatch
+from emutrace.analysis.syscall_log import decoded
 from emutrace.base import c
+from emutrace.base.c import SliceFlag
 from emutrace.base.output import Output
 from emutrace.base.text import signal_name
-from emutrace.engine.layouts import FrameFlag
+from emutrace.engine.observers.syscalls import SyscallBatch
 from emutrace.export.budget import Slices
 from emutrace.export.deflater import Deflater
 from emutrace.export.job import Job
@@ -76,7 +77,7 @@ FOLDED_ID, FIRST_SYSCALL_ID = 1, 1 << 31
 FORKS = ("clone", "clone3", "fork", "vfork")
 # By id. A machine's stand-in functions start with the one that has none.
 CATEGORY_NAMES = (None, "interrupt", "fault", "syscall", "kernel", "firmware")
-HAS_EXTRAS = FrameFlag.SYSCALL | FrameFlag.GUESSED | FrameFlag.SIGNAL
+HAS_EXTRAS = SliceFlag.SYSCALL | SliceFlag.GUESSED | SliceFlag.SIGNAL
 
 
 @dataclass
@@ -212,12 +213,12 @@ class PerfettoWriter:
         self, track: Track, sequence: _Sequence, slices: Slices
     ) -> NDArray[np.uint32]:
         ids: NDArray[np.uint32] = slices["name"] + np.uint32(FOLDED_ID + 1)
-        odd = np.flatnonzero(slices["flags"] & (FrameFlag.FOLDED | FrameFlag.SYSCALL).value)
+        odd = np.flatnonzero(slices["flags"] & (SliceFlag.FOLDED | SliceFlag.SYSCALL).value)
         ids[odd] = 0
         is_used = np.zeros(len(self._code.functions) + FOLDED_ID + 1, bool)  # Quicker than a sort.
         is_used[ids] = True
         is_used[0] = False
-        is_syscall = slices["flags"][odd] & FrameFlag.SYSCALL != 0
+        is_syscall = slices["flags"][odd] & SliceFlag.SYSCALL != 0
         ids[odd] = np.where(is_syscall, slices["name"][odd] | FIRST_SYSCALL_ID, FOLDED_ID)
         new = sorted({*np.flatnonzero(is_used).tolist(), *ids[odd].tolist()} - sequence.names)
         sequence.names.update(new)
@@ -240,11 +241,11 @@ class PerfettoWriter:
         self, track: Track, sequence: _Sequence, slices: Slices, batch: SyscallBatch
     ) -> tuple[NDArray[np.uint64], NDArray[np.uint8]]:
         """Encode what only a few slices have: arguments, categories and arrows."""
-        calls, extras = batch.decoded(self._process_table), {}
+        calls, extras = decoded(batch, self._process_table), {}
         special = np.flatnonzero(slices["flags"] & HAS_EXTRAS.value)
         details = slices[["flags", "signal"]][special].tolist()
         for index, (flags, signal) in zip(special.tolist(), details, strict=True):
-            is_syscall = flags & FrameFlag.SYSCALL.value
+            is_syscall = flags & SliceFlag.SYSCALL.value
             extras[index] = (
                 _syscall_fields(next(calls), self.id_offset)
                 if is_syscall
@@ -279,7 +280,7 @@ def _syscall_fields(call: "Decoded", id_offset: int) -> bytes:
 
 @lru_cache(1 << 10)
 def _marks(flags: int, signal: int) -> bytes:
-    if flags & FrameFlag.GUESSED:
+    if flags & SliceFlag.GUESSED:
         return string(CATEGORIES, "guessed") + annotation("guessed", "the stack here is a guess")
     named = annotation("signal", signal_name(signal)) if signal else b""
     return string(CATEGORIES, "signal") + named

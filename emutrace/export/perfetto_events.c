@@ -75,11 +75,11 @@ INLINE uint8_t *put_end(uint8_t *out, struct packet_cursor *cursor, const struct
 {
     unsigned flags = slices[index].flags;
     if (UNLIKELY(slices[index].instructions != slices[index].end - slices[index].start) &&
-        !(flags & FRAME_SYSCALL))
+        !(flags & SLICE_SYSCALL))
         return put_counted_end(out, cursor, &slices[index]);
     uint64_t first = index ? labels->extra_ends[index - 1] : 0;
     size_t extra =
-        flags & FRAME_SYSCALL && flags & FRAME_BEGUN ? labels->extra_ends[index] - first : 0;
+        flags & SLICE_SYSCALL && flags & SLICE_BEGUN ? labels->extra_ends[index] - first : 0;
     out = put_field(put_packet(out, cursor, slices[index].end, 2 + extra), EVENT_TYPE, SLICE_END);
     if (UNLIKELY(extra))
         memcpy(out, labels->extras + first, extra);

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from emutrace.arch.base import signed
 from emutrace.base import c
+from emutrace.base.c import KernelEventKind
 from emutrace.base.text import from_guest, printable
-from emutrace.engine.layouts import EventKind
 from emutrace.export import perfetto_fields as field
 from emutrace.export.perfetto_fields import annotation, thread_uuid
 from emutrace.export.protobuf import fixed64, message, number, string
@@ -30,7 +30,7 @@ UNKNOWN_STATE, NO_LOAD, PARKED = 0xFFFFFFFF, 0x400, 0x40
 REPORTED, REPORTED_SLEEPING, REPORTED_DEAD, REPORTED_IDLE = 0xF | PARKED, 1, 0x10, 0x80
 
 
-class KernelEvent(NamedTuple):  # layouts.KERNEL_EVENT
+class KernelEvent(NamedTuple):  # struct kernel_event
     time: int
     v0: int
     v1: int
@@ -71,16 +71,16 @@ class KernelTracks:
             names = string(SYSTEM_NAME, "Linux"), string(RELEASE, machine.release)
             self._packet(message(field.SYSTEM_INFO, message(UTSNAME, *names)))
         for event in map(KernelEvent._make, events.tolist()):
-            if event.kind == EventKind.RUNS:
+            if event.kind == KernelEventKind.RUNS:
                 self._on_runs(event)
-            elif event.kind == EventKind.LEAVES:
+            elif event.kind == KernelEventKind.LEAVES:
                 self._running[event.cpu] = _Task(event.process_image, event.tid)
                 self._left_as[event.cpu] = _reported_state(event)
-            elif event.kind == EventKind.WAKES:
+            elif event.kind == KernelEventKind.WAKES:
                 self._on_wakes(event)
-            elif event.kind == EventKind.PROBE and event.detail in machine.probes:
+            elif event.kind == KernelEventKind.PROBE and event.detail in machine.probes:
                 self._on_probe(event, machine.probes[event.detail], machine.io_uring_operations)
-            elif event.kind == EventKind.PROBE_END and (ends := self._open[_task_of(event)]):
+            elif event.kind == KernelEventKind.PROBE_END and (ends := self._open[_task_of(event)]):
                 ends.pop()(event)
         for cpu in list(self._bundles):
             self._flush(cpu)

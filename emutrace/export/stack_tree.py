@@ -7,9 +7,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from emutrace.analysis.profile import OTHER_PATHS, TREE_NODES
+from emutrace.analysis.profile import OTHER_PATHS
+from emutrace.base.c import NO_FUNCTION
 from emutrace.base.text import printable
-from emutrace.engine.layouts import NO_FUNCTION
+from emutrace.engine.observers.call_tree import TREE_NODES, CallTree
 from emutrace.engine.playback import Playback
 from emutrace.export.job import Job
 from emutrace.export.timeline import FOLD_DEPTH, FOLDED_NAME, Exported
@@ -51,14 +52,15 @@ class StackTree:
 def stack_tree(job: Job) -> StackTree:
     """A function that calls itself directly stays one node."""
     reader, programs = job.reader, dict[str, int]()
-    playback = Playback(reader, job.window._replace(tree_nodes=TREE_NODES, clips_counts=True))
-    for process_image in reader.process_table.process_images:
-        number = programs.setdefault(
-            reader.process_table.program_name(process_image), len(programs)
-        )
-        playback.engine.set_tree_root(process_image, FIRST_PROGRAM + number)
-    rows = playback.run(job.progress).peek("nodes")
-    totals = _totals(rows)
+    table, playback = reader.process_table, Playback(reader, job.window)
+    labels = {
+        each: FIRST_PROGRAM + programs.setdefault(table.program_name(each), len(programs))
+        for each in table.process_images
+    }
+    tree = CallTree(playback.engine, labels)
+    playback.run(job.progress)
+    rows = tree.nodes()
+    totals = rows["total"]
     least = _least_kept(totals, job.limit)
     names = list(programs)
 
@@ -73,8 +75,8 @@ def stack_tree(job: Job) -> StackTree:
     nodes: list[Node] = []
     found: dict[int, tuple[int | None, int]] = {0: (None, -1)}  # By row: its node, and its depth.
     kept = np.flatnonzero(totals >= least)[1:]
-    for row, (calls, own, above, label), total in zip(
-        kept.tolist(), rows[kept].tolist(), totals[kept].tolist(), strict=True
+    for row, (calls, own, total, above, label) in zip(
+        kept.tolist(), rows[kept].tolist(), strict=True
     ):
         if above in found and found[above][1] < FOLD_DEPTH:
             found[row] = len(nodes), found[above][1] + 1
@@ -88,16 +90,8 @@ def stack_tree(job: Job) -> StackTree:
         FOLDED_NAME: f"frames more than {FOLD_DEPTH} deep are merged into {FOLDED_NAME}",
     }
     cut = [f"there are over {TREE_NODES:,} stacks, so later ones end in {OTHER_PATHS}"]
-    return StackTree(
-        nodes, (*map(notes.__getitem__, merged), *cut * playback.engine.totals().tree_is_cut)
-    )
-
-
-def _totals(rows: NDArray[np.void]) -> NDArray[np.int64]:
-    parents, totals = rows["parent"].tolist(), rows["self"].tolist()
-    for row in range(len(rows) - 1, 0, -1):
-        totals[parents[row]] += totals[row]
-    return np.array(totals, np.int64)
+    is_cut = NO_FUNCTION in rows["function"]
+    return StackTree(nodes, (*map(notes.__getitem__, merged), *cut * is_cut))
 
 
 def _least_kept(totals: NDArray[np.int64], limit: int | None) -> int:

@@ -9,9 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from emutrace.analysis.program_events import Event, EventReader
-from emutrace.analysis.syscall_log import SyscallBatch
-from emutrace.engine.engine import Engine, EngineOptions
-from emutrace.engine.layouts import END_OF_TIME, FrameFlag
+from emutrace.base.c import SliceFlag
+from emutrace.engine.engine import END_OF_TIME, Engine, Window
+from emutrace.engine.observers import slices as observed
+from emutrace.engine.observers.kernel_events import KernelEvents
+from emutrace.engine.observers.syscalls import SyscallBatch
 from emutrace.engine.playback import Playback, Progress
 from emutrace.export.budget import SliceBudget, Slices
 from emutrace.export.wall_clock import WallClock
@@ -41,7 +43,7 @@ class TimelineWriter(Protocol):
         """Take more of one track's slices, in the order of their ends, and their syscalls."""
 
     def write_kernel_events(self, events: NDArray[Any]) -> None:
-        """Take more of a machine's layouts.KERNEL_EVENT."""
+        """Take more of a machine's rows of struct kernel_event."""
 
     def write_program_events(self, events: Sequence[Event]) -> None:
         """Take all of them: by time, and a span before those inside it."""
@@ -62,51 +64,45 @@ class Exported:
 class Timeline:
     def __init__(
         self,
+        engine: Engine,
         writer: TimelineWriter,
         process_table: ProcessTable,
         max_slices: int | None,
         wall: WallClock | None = None,
     ) -> None:
-        self._writer, self._wall = writer, wall
-        self._budget = SliceBudget(max_slices) if max_slices else None
+        self._engine, self._writer, self._wall = engine, writer, wall
+        self._budget = budget = SliceBudget(engine, max_slices, FOLD_DEPTH) if max_slices else None
+        self._slices = budget.observer if budget else observed.Slices(engine, True, FOLD_DEPTH)
+        self._kernel_events = KernelEvents(engine)
         self._tracks: dict[int, Track] = {}
         self._written = self._folded = self._event_count = 0
         self._event_reader = EventReader(process_table)
         self._events = deque[Event](maxlen=max_slices // EVENT_SHARE + 1 if max_slices else None)
         self._earliest = END_OF_TIME
-        self._window = EngineOptions()
 
-    def configure(self, options: EngineOptions) -> EngineOptions:
-        """Ask the engine for what the timeline needs."""
-        self._window = options
-        options = options._replace(slices=True, syscalls=True, fold_depth=FOLD_DEPTH)
-        if (options.start, options.end) != (0, END_OF_TIME):
-            options = options._replace(clips_counts=True)
-        return self._budget.configure(options) if self._budget else options
-
-    def collect(self, engine: Engine) -> None:
-        for row in engine.take("new_contexts").tolist():
+    def collect(self) -> None:
+        for row in self._slices.take_tracks().tolist():
             self._tracks[row[0]] = Track(*row)
-        syscalls = SyscallBatch.take(engine)
+        syscalls, kernel_events = self._slices.take_syscalls(), self._kernel_events.take()
         self._keep(self._event_reader.read(syscalls))
         if self._budget:
-            self._budget.collect(engine, syscalls)
+            self._budget.collect(syscalls, kernel_events)
         else:
-            engine.begin_open_slices()
-            self._write(engine.take("slices"), syscalls)
-            self._write_kernel_events(engine.take("kernel_events"))
+            self._slices.begin_open(self._engine)
+            self._write(self._slices.take(), syscalls)
+            self._write_kernel_events(kernel_events)
 
-    def finish(self, engine: Engine) -> Exported:
+    def finish(self) -> Exported:
         """The engine must have finished."""
-        self.collect(engine)
+        self.collect()
         if self._budget:
-            self._write(*self._budget.finish(engine))
+            self._write(*self._budget.finish())
             self._write_kernel_events(self._budget.kernel_events())
-        self._keep(self._event_reader.finish(min(engine.totals().time, self._window.end)))
+        end = min(self._engine.totals().time, self._engine.window.end)
+        self._keep(self._event_reader.finish(end))
         self._write_program_events()
         self._writer.finish()
-        left_out = engine.totals().slices - self._written
-        shortest = self._budget.shortest if self._budget else 0
+        left_out, shortest = self._slices.state.count - self._written, self._slices.state.shortest
         lost = self._event_count - len(self._events)
         notes = (f"left out the first {lost:,} of the program's own events",) * bool(lost)
         return Exported(self._written, left_out, shortest, self._folded, notes=notes)
@@ -130,16 +126,16 @@ class Timeline:
             self._writer.write_kernel_events(events)
 
     def _write(self, slices: Slices, syscalls: SyscallBatch) -> None:
-        marks = slices["flags"] & (FrameFlag.UNFINISHED | FrameFlag.FOLDED).value
-        self._written += len(marks) - int(np.count_nonzero(marks & FrameFlag.UNFINISHED.value))
-        self._folded += int(np.count_nonzero(marks == FrameFlag.FOLDED.value))
+        marks = slices["flags"] & (SliceFlag.UNFINISHED | SliceFlag.FOLDED).value
+        self._written += len(marks) - int(np.count_nonzero(marks & SliceFlag.UNFINISHED.value))
+        self._folded += int(np.count_nonzero(marks == SliceFlag.FOLDED.value))
         if self._earliest == END_OF_TIME:
             self._earliest = int(slices["start"].min(initial=END_OF_TIME))
         for group in _by_context(slices):
             track = self._tracks[int(group["context"][0])]
             if self._wall:
                 self._wall.convert(track.tid, group)
-            serials = group["serial"][np.flatnonzero(group["flags"] & FrameFlag.SYSCALL.value)]
+            serials = group["serial"][np.flatnonzero(group["flags"] & SliceFlag.SYSCALL.value)]
             self._writer.write(track, group, syscalls.with_serials(serials))
 
 
@@ -154,14 +150,14 @@ def _by_context(slices: Slices) -> list[NDArray[Any]]:
 def export_timeline(
     reader: RecordingReader,
     writer: TimelineWriter,
-    window: EngineOptions,
+    window: Window,
     max_slices: int | None,
     clock: Clock,
     progress: Progress | None,
 ) -> Exported:
     wall = WallClock(reader, window) if clock == "wall" else None
-    timeline = Timeline(writer, reader.process_table, max_slices, wall)
-    playback = Playback(reader, timeline.configure(window))
-    for _ in playback.steps(progress):
-        timeline.collect(playback.engine)
-    return timeline.finish(playback.engine)
+    playback = Playback(reader, window)
+    timeline = Timeline(playback.engine, writer, reader.process_table, max_slices, wall)
+    for _ in playback.batches(progress):
+        timeline.collect()
+    return timeline.finish()

@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 from emutrace.analysis.memory.counters import MemoryCounter
 from emutrace.analysis.program_events import Event
-from emutrace.engine.engine import EngineOptions
-from emutrace.engine.layouts import END_OF_TIME
+from emutrace.engine.engine import END_OF_TIME, Window
+from emutrace.engine.observers.wall_times import WallTimes
 from emutrace.engine.playback import Playback
 from emutrace.export.budget import Slices
 from emutrace.format.reader import RecordingReader
@@ -18,10 +18,12 @@ LOOK_AHEAD = 1 << 26  # Instructions in which a running thread is sure to make i
 
 
 class WallClock:
-    def __init__(self, reader: RecordingReader, window: EngineOptions) -> None:
+    def __init__(self, reader: RecordingReader, window: Window) -> None:
         start, end = max(window.start - LOOK_AHEAD, 0), min(window.end + LOOK_AHEAD, END_OF_TIME)
-        options = window._replace(start=start, end=end, wall_times=True)
-        stamps = Playback(reader, options).run().take("wall_times")
+        playback = Playback(reader, Window(start, end))
+        wall_times = WallTimes(playback.engine)
+        playback.run()
+        stamps = wall_times.take()
         self._origin = int(reader.head["started_ns"])
         # A machine's tasks share the time axis closely, and its idle ones share an id.
         self._is_shared = reader.process_table.machine is not None

@@ -6,7 +6,6 @@ from pathlib import Path
 from emutrace.analysis.recorded_run import RecordedRun
 from emutrace.base.errors import EmutraceError
 from emutrace.base.output import Output, StrPath
-from emutrace.engine.engine import EngineOptions
 from emutrace.export import choose_format
 from emutrace.export.job import Job
 from emutrace.export.timeline import Clock, Exported
@@ -22,7 +21,7 @@ def export_run(
     clock: Clock = "instructions",
     watch: Sequence[str] = (),
 ) -> Exported:
-    target, window = Path(path), EngineOptions(*run.window(start, end))
+    target, window = Path(path), run.window(start, end)
     chosen = choose_format(format, target, clock)
     if target.exists() and run.path.exists() and target.samefile(run.path):
         raise EmutraceError(f"{target} is the recording itself: choose another name")

@@ -100,7 +100,7 @@ class MachineTracer:
 def complete_snapshot(path: StrPath) -> RecordedRun:
     """Add the stacks and the summary to what `ctl snapshot` saved, without holding the guest up."""
     partial = RecordedRun(path).path
-    overview_builder, engine = build_overview(RecordingReader(partial), None)
+    overview_builder = build_overview(RecordingReader(partial), None)
     with partial.open("ab") as file:
-        write_ending(ChunkWriter(file, is_new=False), overview_builder, engine, Outcome(), {})
+        write_ending(ChunkWriter(file, is_new=False), overview_builder, Outcome(), {})
     return RecordedRun(path)

@@ -6,8 +6,8 @@ import pytest
 from perfetto.protos.perfetto.trace.perfetto_trace_pb2 import Trace, TrackEvent
 
 import emutrace
+from emutrace.base.c import SliceFlag
 from emutrace.engine import playback
-from emutrace.engine.layouts import FrameFlag
 from tests.support import MAIN_ARCHES, perfetto
 from tests.support.events import Machine, random_run
 
@@ -18,8 +18,8 @@ ALL_SLICES = """select tid, ts, dur, depth, slice.name from slice
 
 @pytest.fixture
 def toy(tmp_path, monkeypatch):
-    """Three threads, with checkpoints, replayed in many small steps; and their true slices."""
-    monkeypatch.setattr(playback, "STEP_WORDS", 50)
+    """Three threads, with checkpoints, read in many small batches; and their true slices."""
+    monkeypatch.setattr(playback, "BATCH_WORDS", 50)
     marks = []
     machine = random_run([(7919 * step * step + 31 * step) % 997 for step in range(6000)], marks)
     expected = {
@@ -28,11 +28,9 @@ def toy(tmp_path, monkeypatch):
             start,
             end - start,
             depth,
-            SYSCALLS[name] if flags & FrameFlag.SYSCALL else machine.code.function_name(name),
+            SYSCALLS[name] if flags & SliceFlag.SYSCALL else machine.code.function_name(name),
         )
-        for start, end, _, name, context, depth, flags, _ in machine.replay()
-        .peek("slices")
-        .tolist()
+        for start, end, _, _, name, context, depth, flags, _ in machine.play().slices.tolist()
     }
     return emutrace.open(machine.write(tmp_path / "toy.emutrace", marks[500::500])), expected
 

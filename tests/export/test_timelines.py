@@ -25,7 +25,7 @@ def slices_in(path):
 
 @pytest.mark.parametrize("choices", [{"start": 3000, "end": 9000}, {"max_slices": 800}])
 def test_chrome_and_fxt_hold_the_slices_that_perfettos_own_format_does(monkeypatch, choices):
-    monkeypatch.setattr(playback, "STEP_WORDS", 50)
+    monkeypatch.setattr(playback, "BATCH_WORDS", 50)
     machine = random_run([(7919 * step * step + 31 * step) % 997 for step in range(6000)], [])
     recording = emutrace.open(machine.write(Path("toy.emutrace")))
     for name in ("t.pftrace", "t.json", "t.fxt"):

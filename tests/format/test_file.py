@@ -5,7 +5,6 @@ import pytest
 import emutrace
 from emutrace.analysis.profile import costs
 from emutrace.base.errors import BadRecording
-from emutrace.engine.engine import EngineOptions
 from emutrace.engine.playback import Playback
 from emutrace.format.chunks import FORMAT_VERSION, MAGIC, SIGNATURE, ChunkKind, ChunkReader
 from emutrace.format.reader import RecordingReader
@@ -60,4 +59,4 @@ def test_stretches_replayed_side_by_side_add_up_to_the_whole(stored, monkeypatch
     monkeypatch.setattr(os, "sched_getaffinity", lambda pid: range(cores))
     reader = RecordingReader(stored)
     assert len(reader.divide(cores)) > 1
-    assert emutrace.open(stored).profile() == costs(Playback(reader, EngineOptions()).run())
+    assert emutrace.open(stored).profile() == costs(Playback(reader).run())

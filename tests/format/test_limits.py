@@ -12,6 +12,7 @@ from emutrace.analysis.overview import build_overview
 from emutrace.base import limits
 from emutrace.base.c import RecordKind
 from emutrace.base.errors import BadRecording
+from emutrace.engine.observers.syscalls import Syscalls
 from emutrace.format import chunks
 from emutrace.format.chunks import ChunkKind, ChunkReader, ChunkWriter
 from emutrace.format.events import EventEncoder
@@ -123,7 +124,7 @@ def test_only_the_last_threads_that_were_killed_keep_their_stacks():
     end = record(RecordKind.END, 1, "Q", 0)
     append_events(path, [word for task in tasks for word in (*task, block, *end)], 1)
     with capped(300):
-        kept = build_overview(RecordingReader(path), None)[0].final_stacks({})
+        kept = build_overview(RecordingReader(path), None).final_stacks({})
     assert {each["tid"] for each in kept} == {1, *range(66_000 - 65_535, 66_000)}
 
 
@@ -157,7 +158,7 @@ def test_the_engine_takes_breaks_in_which_an_interrupt_is_heard():
     engine, words = machine.engine(), np.array(returns * 50_000, np.uint32)
     engine.run(machine.array())
     assert 0 < engine.run(words, len(words)) < 3000
-    assert 1 << 26 <= engine.effort < 1 << 29
+    assert 1 << 26 <= engine.state.effort < 1 << 29
 
 
 def test_the_last_process_that_a_run_may_have():
@@ -199,8 +200,9 @@ def test_deep_stacks_of_many_syscalls_come_out_a_few_at_a_time():
         machine.call("f")
     for _ in range(300):
         machine.syscall(1)
-    engine, words, sizes = machine.engine(syscalls=True, syscall_stacks=True), machine.array(), []
+    engine, words, sizes = machine.engine(), machine.array(), []
+    syscalls = Syscalls(engine, with_stacks=True)
     while len(words):
         words = words[engine.run(words) :]
-        sizes.append(len(engine.take("syscall_stacks")))
+        sizes.append(len(syscalls.take_stacks()))
     assert sum(sizes) == 300 * 10_001 and max(sizes) < 1_100_000

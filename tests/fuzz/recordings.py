@@ -7,7 +7,7 @@ from emutrace.analysis.overview import build_overview
 from emutrace.analysis.recorded_run import Outcome
 from emutrace.base.output import Output
 from emutrace.capture.session import write_ending
-from emutrace.engine.engine import Engine, EngineOptions
+from emutrace.engine.engine import Engine
 from emutrace.format.chunks import ChunkKind, ChunkWriter
 from emutrace.format.processes import Probe, ProcessImage, ProcessTable
 from emutrace.format.reader import RecordingReader
@@ -51,7 +51,7 @@ def made_up_recording(folder, seed, in_system):
         )
         head |= {"mode": "system", "machine": {"kernel": "6.1", "cpus": 1, "seed": 1, "shift": 0}}
     engine, events = (
-        Engine(code, EngineOptions()),
+        Engine(code),
         grammar.events_from(grammar.sample(seed, in_system)),
     )
     engine.learn_code()
@@ -67,5 +67,5 @@ def made_up_recording(folder, seed, in_system):
         output.publish()
     with path.open("ab") as file:
         overview_builder = build_overview(RecordingReader(path), None)
-        write_ending(ChunkWriter(file, is_new=False), *overview_builder, Outcome(0), {})
+        write_ending(ChunkWriter(file, is_new=False), overview_builder, Outcome(0), {})
     return path.read_bytes()

@@ -5,10 +5,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-import numpy as np
-
-from emutrace.engine.engine import EngineOptions
-from emutrace.engine.layouts import FrameFlag
+from emutrace.base.c import SliceFlag
+from emutrace.engine.observers.slices import Slices
 from emutrace.engine.playback import Playback
 from emutrace.format.reader import RecordingReader
 
@@ -34,7 +32,7 @@ def calls(recording):
 
 
 def totals(recording):
-    return Playback(RecordingReader(recording.path), EngineOptions()).run().totals()
+    return Playback(RecordingReader(recording.path)).run().totals()
 
 
 def slice_tree(slices, name_of, keep=lambda name: True):
@@ -49,7 +47,7 @@ def slice_tree(slices, name_of, keep=lambda name: True):
             inner[:0] = stack.pop()[1]
         name = name_of(row)
         if keep(name):
-            mark = "?" if row["flags"] & FrameFlag.GUESSED else ""
+            mark = "?" if row["flags"] & SliceFlag.GUESSED else ""
             inner = [name + mark, *(f"  {line}" for line in inner)]
         stack.append((row["depth"], inner))
     return [[line for _, lines in stack for line in lines] for _, stack in sorted(finished.items())]
@@ -58,9 +56,10 @@ def slice_tree(slices, name_of, keep=lambda name: True):
 def call_trees(recording, names):
     """Give the calls among the named functions as indented text, one string per thread or fibre."""
     reader = RecordingReader(recording.path)
-    playback = Playback(reader, EngineOptions(slices=True))
-    slices = np.concatenate([playback.engine.take("slices") for _ in playback.steps()])
-    slices = slices[slices["flags"] & FrameFlag.SYSCALL == 0]
+    playback = Playback(reader)
+    observer = Slices(playback.engine, with_syscalls=False)
+    playback.run()
+    slices = observer.take()
     trees = slice_tree(
         slices, lambda row: reader.code.function_name(row["name"]), names.__contains__
     )

@@ -1,15 +1,17 @@
 """Made-up recordings: a toy processor that writes the events that the plugin would."""
 
 import struct
+from collections import namedtuple
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from emutrace.arch import Exit
-from emutrace.base.c import RecordKind
+from emutrace.base.c import RecordKind, SliceFlag
 from emutrace.base.output import Output
-from emutrace.engine.engine import Engine, EngineOptions
-from emutrace.engine.layouts import FrameFlag
+from emutrace.engine.engine import WHOLE_RUN, Engine
+from emutrace.engine.observers.slices import Slices
+from emutrace.engine.observers.thread_ends import ThreadEnds
 from emutrace.format.chunks import ChunkKind
 from emutrace.format.code import (
     BLOCK,
@@ -56,6 +58,9 @@ class Registers:
 
     def copy(self):
         return Registers(self.function, self.pc, self.sp, list(self.returns))
+
+
+Played = namedtuple("Played", "engine totals slices ends")
 
 
 class Machine:
@@ -176,28 +181,29 @@ class Machine:
     def end(self, at_boundary=True):
         return self._add(RecordKind.END, int(at_boundary), "Q", 1000 * len(self.words))
 
-    def engine(self, **options):
-        engine = Engine(self.code, EngineOptions(**options))
+    def engine(self, window=WHOLE_RUN):
+        engine = Engine(self.code, window)
         engine.learn_code()
         return engine
 
     def array(self, start=0, end=None):
         return np.array(self.words[start:end], np.uint32)
 
-    def replay(self, **options):
-        engine = self.engine(**{"slices": True, **options})
+    def play(self, engine=None):
+        engine = engine or self.engine()
+        slices, ends = Slices(engine), ThreadEnds(engine)
         assert engine.run(self.array()) == len(self.words)
         engine.finish()
-        return engine
+        return Played(engine, engine.totals(), slices.take(), ends.take()[0])
 
-    def draw(self, engine=None):
+    def draw(self):
         """Give each stack's calls as indented text, with a blank line between two stacks."""
 
         def name(row):
-            is_syscall = row["flags"] & FrameFlag.SYSCALL
+            is_syscall = row["flags"] & SliceFlag.SYSCALL
             return f"sys_{row['name']}" if is_syscall else self.code.function_name(row["name"])
 
-        trees = slice_tree((engine or self.replay()).peek("slices"), name)
+        trees = slice_tree(self.play().slices, name)
         return "\n\n".join("\n".join(lines) for lines in trees)
 
     def write(self, path, cuts=()):

@@ -3,10 +3,8 @@
 from functools import lru_cache
 from pathlib import Path
 
-import numpy as np
-
 from emutrace import arch
-from emutrace.engine.engine import EngineOptions
+from emutrace.engine.observers.kernel_events import KernelEvents
 from emutrace.engine.playback import Playback
 from emutrace.format.reader import RecordingReader
 from emutrace.provision.kernels import fetch_kernel
@@ -30,13 +28,13 @@ def kernel_image(guest, release="6.12") -> Path:
 
 
 def kernel_events(recording):
-    playback = Playback(
-        RecordingReader(recording.path), EngineOptions(slices=True, shortest=1 << 60)
-    )
-    return np.concatenate([playback.engine.take("kernel_events") for _ in playback.steps()])
+    playback = Playback(RecordingReader(recording.path))
+    events = KernelEvents(playback.engine)
+    playback.run()
+    return events.take()
 
 
-@lru_cache(maxsize=1)  # Each costs a replay.
+@lru_cache(maxsize=1)  # Each costs a playback.
 def _whole_tree(recording):
     return recording.tree(min_percent=0, max_depth=200)
 

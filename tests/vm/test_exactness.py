@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pytest
 
-from emutrace.engine.layouts import EventKind
+from emutrace.base.c import KernelEventKind
 from tests.engine.stacks.claims import assert_exact, build_scenarios
 from tests.support import MAIN_ARCHES, calls
 from tests.support.machines import in_order, kernel_events, paths_to
@@ -55,7 +55,7 @@ def test_a_whole_boot(vm, pipe_program, capfd, guest, qemu, release, options):
 
     # The kernel counted at some moment within the read.
     events, log = kernel_events(recording), list(recording.syscalls("read,write"))
-    switches = events["time"][events["kind"] == EventKind.LEAVES]
+    switches = events["time"][events["kind"] == KernelEventKind.LEAVES]
     read = next(call for call in log if call.name == "read" and '"cpu ' in call.text)
     following = next(call for call in log if call.tid == read.tid and call.time > read.time)
     counted = int(errors.split()[-1])
@@ -69,12 +69,12 @@ def test_context_switches_equal_the_kernels_count(vm, build, capfd, guest, qemu,
     recording = vm(guest, build("machine/switches.c", guest, "-O2"), qemu=qemu, smp=smp)
     events = kernel_events(recording)
     first, last = np.concatenate(list(recording.calls("counted")))
-    times = events["time"][events["kind"] == EventKind.LEAVES]
+    times = events["time"][events["kind"] == KernelEventKind.LEAVES]
     # The kernel counted at some moment within each read, and another CPU may switch meanwhile.
     least = ((first["end"] < times) & (times < last["start"])).sum()
     most = ((first["start"] < times) & (times < last["end"])).sum()
     assert 150 < least <= int(capfd.readouterr().out) <= most
-    runs = events[events["kind"] == EventKind.RUNS]
+    runs = events[events["kind"] == KernelEventKind.RUNS]
     assert set(runs["cpu"].tolist()) == set(range(smp))
 
 

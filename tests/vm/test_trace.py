@@ -49,7 +49,7 @@ def test_perfetto_has_scheduling_arrows_and_interrupts(vm, pipe_program, guest):
 def test_exports_agree_however_they_are_made(vm, pipe_program, monkeypatch):
     """A streamed export begins a syscall's slice before its result is known."""
     recording = vm("x86_64", pipe_program("x86_64"), export=True)
-    monkeypatch.setattr("emutrace.engine.playback.STEP_WORDS", 2000)
+    monkeypatch.setattr("emutrace.engine.playback.BATCH_WORDS", 2000)
     recording.export("streamed.pftrace", max_slices=0)
     middle = recording.overview.end // 2
     recording.export("window.pftrace", start=middle, end=middle + 300_000)

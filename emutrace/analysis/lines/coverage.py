@@ -15,7 +15,7 @@ from emutrace.analysis.lines.line_counts import LineCounter
 from emutrace.analysis.names.resymbolize import images_in
 from emutrace.analysis.names.same_build import is_that_build
 from emutrace.base.errors import EmutraceError
-from emutrace.engine.engine import EngineOptions
+from emutrace.engine.engine import Window
 from emutrace.engine.playback import Playback, Progress
 from emutrace.format.code import APART_REGIONS
 from emutrace.format.reader import RecordingReader
@@ -64,7 +64,7 @@ class Coverage:
 
 def coverage(
     reader: RecordingReader,
-    window: EngineOptions,
+    window: Window,
     is_whole_run: bool,
     symbols: Sequence[Path],
     progress: Progress | None,
@@ -74,7 +74,7 @@ def coverage(
         raise EmutraceError(
             f"{reader.file.path} has no source lines: build the program with -g, or give --symbols"
         )
-    playback = Playback(reader, window._replace(block_counts=True, clips_counts=True))
+    playback = Playback(reader, window._replace(clips_counts=True))
     rows = count_during(playback, progress).by_address()
     at_hand = {n for n, table in reader.sources.items() if any(map(_exists, _own_files(table)))}
     found, decoder = Coverage(has_sources=bool(at_hand)), Disassembler(reader)
@@ -90,7 +90,7 @@ def coverage(
         else:
             for file in {each.file for chain in chains for each in chain} & found.files.keys():
                 found.files[file].is_partial = True
-    _add_calls(found, reader, playback.engine.peek("functions")["calls"].tolist())
+    _add_calls(found, reader, playback.engine.functions()["calls"].tolist())
     if at_hand:
         found.files = {name: each for name, each in found.files.items() if _exists(name)}
     for each in (file for file in found.files.values() if file.is_partial):

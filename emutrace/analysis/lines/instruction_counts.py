@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from emutrace.engine.engine import Engine, EngineOptions
-from emutrace.engine.layouts import END_OF_TIME
+from emutrace.engine.engine import END_OF_TIME, Window
+from emutrace.engine.observers.block_counts import BlockCounts
 from emutrace.engine.playback import Playback, Progress
 from emutrace.format.code import Code
 from emutrace.format.reader import RecordingReader
@@ -64,25 +64,6 @@ def by_function(rows: NDArray[np.void]) -> list[NDArray[np.void]]:
     return np.split(rows, np.flatnonzero(np.diff(rows["function"])) + 1) if len(rows) else []
 
 
-class InstructionCounter:
-    """For a replay with the option `block_counts`."""
-
-    def __init__(self, code: Code) -> None:
-        self._code, self._lengths = code, code.blocks()["instructions"].astype(np.int64)
-        self._firsts = np.cumsum(self._lengths) - self._lengths
-        self._changes = np.zeros(self._lengths.sum() + 1, np.int64)
-
-    def collect(self, engine: Engine) -> None:
-        if len(parts := engine.take("partial_runs")):
-            firsts = self._firsts[parts["id"]]
-            np.add.at(self._changes, firsts + parts["first"], parts["runs"])
-            np.subtract.at(self._changes, firsts + parts["end"], parts["runs"])
-
-    def finish(self, engine: Engine) -> InstructionCounts:
-        whole = np.repeat(engine.peek("block_runs"), self._lengths)
-        return InstructionCounts(self._code, whole + np.cumsum(self._changes)[:-1])
-
-
 def instruction_counts(
     reader: RecordingReader,
     start: int = 0,
@@ -90,12 +71,12 @@ def instruction_counts(
     progress: Progress | None = None,
 ) -> InstructionCounts:
     """Count the executions at times from `start` up to `end`. One that faulted counts."""
-    return count_during(Playback(reader, EngineOptions(start, end, block_counts=True)), progress)
+    return count_during(Playback(reader, Window(start, end)), progress)
 
 
 def count_during(playback: Playback, progress: Progress | None) -> InstructionCounts:
-    """Play one with the option `block_counts`, whose other outputs may be wanted too."""
-    counter = InstructionCounter(playback.engine.code)
-    for _ in playback.steps(progress):
-        counter.collect(playback.engine)
-    return counter.finish(playback.engine)
+    """Run a playback, which may have other observers too."""
+    counter = BlockCounts(playback.engine)
+    for _ in playback.batches(progress):
+        counter.collect()
+    return InstructionCounts(playback.engine.code, counter.counts())

@@ -6,9 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from emutrace.analysis.memory.values import is_by_syscall
-from emutrace.engine.engine import Engine, EngineOptions
+from emutrace.engine.engine import Engine, Window
+from emutrace.engine.observers.accesses import Accesses
 from emutrace.engine.playback import Playback, Progress
-from emutrace.format.code import Code
 from emutrace.format.processes import ProcessTable
 from emutrace.format.reader import RecordingReader
 
@@ -23,12 +23,13 @@ ACCESS = np.dtype(
 
 
 class AccessReader:
-    def __init__(self, code: Code, process_table: ProcessTable) -> None:
-        self._code, self._process_images = code, process_table.process_images
+    def __init__(self, engine: Engine, process_table: ProcessTable) -> None:
+        self._accesses = Accesses(engine)
+        self._code, self._process_images = engine.code, process_table.process_images
         self._addresses, self._firsts = np.empty(0, np.uint64), np.empty(0, np.int64)
 
-    def take(self, engine: Engine) -> NDArray[np.void]:
-        rows = engine.take("accesses")
+    def take(self) -> NDArray[np.void]:
+        rows = self._accesses.take()
         if len(rows) and rows["block"].max() >= len(self._firsts):  # A live run's code grows.
             self._addresses, self._firsts = self._code.instruction_addresses()
         batch = np.empty(len(rows), ACCESS)
@@ -44,10 +45,10 @@ class AccessReader:
 
 
 def access_batches(
-    reader: RecordingReader, start: int, end: int, progress: Progress | None
+    reader: RecordingReader, window: Window, progress: Progress | None
 ) -> Iterator[NDArray[np.void]]:
-    access_reader = AccessReader(reader.code, reader.process_table)
-    playback = Playback(reader, EngineOptions(start, end, accesses=True))
-    for _ in playback.steps(progress):
-        if len(batch := access_reader.take(playback.engine)):
+    playback = Playback(reader, window)
+    access_reader = AccessReader(playback.engine, reader.process_table)
+    for _ in playback.batches(progress):
+        if len(batch := access_reader.take()):
             yield batch

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from emutrace.analysis.memory.places import Target
 from emutrace.arch import KERNEL_HALF
-from emutrace.engine.layouts import END_OF_TIME
+from emutrace.engine.engine import END_OF_TIME
 from emutrace.format.memory_facts import SharedMapping
 from emutrace.format.reader import RecordingReader
 

@@ -13,8 +13,8 @@ from emutrace.analysis.memory.history import History
 from emutrace.analysis.memory.places import Target
 from emutrace.analysis.memory.steps import Status, Steps, is_write
 from emutrace.arch import KERNEL_HALF
+from emutrace.base.c import StepKind
 from emutrace.base.errors import EmutraceError
-from emutrace.engine.layouts import StepKind
 from emutrace.engine.playback import Progress
 from emutrace.format.reader import RecordingReader
 

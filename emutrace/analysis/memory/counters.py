@@ -12,7 +12,8 @@ from emutrace.analysis.memory.contents import bytes_of
 from emutrace.analysis.memory.places import Places, Target
 from emutrace.arch import KERNEL_HALF, by_name
 from emutrace.base.errors import EmutraceError
-from emutrace.engine.engine import EngineOptions
+from emutrace.engine.engine import Window
+from emutrace.engine.observers.accesses import Accesses
 from emutrace.engine.playback import Playback, Progress
 from emutrace.format.events import AccessFilter
 from emutrace.format.memory_facts import SAMPLE, Samples, Series, thinned, within
@@ -92,12 +93,13 @@ def _watch(
     end: int,
     progress: Progress | None,
 ) -> Samples:
-    playback = Playback(reader, EngineOptions(start, end, accesses=True))
+    playback = Playback(reader, Window(start, end))
+    observer = Accesses(playback.engine)
     playback.access_filter = AccessFilter([each.span for each in targets])
     variables: dict[tuple[int, int], _Variable] = {}
     batches, count = [np.empty(0, SAMPLE)], 0
-    for _ in playback.steps(progress):
-        accesses = playback.engine.take("accesses")
+    for _ in playback.batches(progress):
+        accesses = observer.take()
         for index, target in enumerate(targets):
             own = accesses[target.holds(accesses) & (accesses["has_value"] != 0)]
             if reader.process_table.machine and target.start >= KERNEL_HALF:

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from emutrace.analysis.memory.steps import NEVER, UNSEEN, Status, Steps, is_stamp
-from emutrace.engine.layouts import StepKind
+from emutrace.base.c import StepKind
 
 
 class Moment(NamedTuple):

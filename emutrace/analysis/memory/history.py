@@ -17,7 +17,8 @@ from emutrace.analysis.memory.aliases import View
 from emutrace.analysis.memory.cut import Cut, Moment
 from emutrace.analysis.memory.steps import NEVER, STEP, UNSEEN, Status, StepReader, Steps, is_write
 from emutrace.arch import by_name
-from emutrace.engine.layouts import END_OF_TIME, NO_SYSCALL, StepKind
+from emutrace.base.c import NO_SYSCALL, StepKind
+from emutrace.engine.engine import END_OF_TIME
 from emutrace.engine.playback import Progress
 from emutrace.format.reader import RecordingReader
 

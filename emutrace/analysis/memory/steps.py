@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 
 from emutrace.analysis.memory.aliases import SHARED, View
 from emutrace.analysis.memory.values import is_by_syscall
-from emutrace.engine.engine import EngineOptions
-from emutrace.engine.layouts import MEMORY_ACCESS, Inspect, StepKind
+from emutrace.base.c import MemoryStep, StepKind
+from emutrace.engine.observers.memory_steps import MemorySteps
 from emutrace.engine.playback import Playback
 from emutrace.format.events import AccessFilter
 from emutrace.format.reader import RecordingReader, Segment
@@ -23,7 +23,7 @@ from emutrace.format.reader import RecordingReader, Segment
 Steps = NDArray[Any]
 
 UNSEEN, NEVER = -(2**62), 2**62  # As the position of a stamp.
-LOOK_AHEAD = 64  # The steps of a playback that follow the time in question.
+LOOK_AHEAD = 64  # The batches of a playback that follow the time in question.
 MOST_AHEAD = 1 << 23
 ROWS_AT_ONCE = 1 << 16
 
@@ -38,7 +38,7 @@ class Status(IntEnum):
 
 STEP = np.dtype(
     [
-        *((name, MEMORY_ACCESS[name]) for name in MEMORY_ACCESS.names or ()),
+        *((name, MemoryStep.dtype[name]) for name in MemoryStep.dtype.names or ()),
         *((name, "i8") for name in ("position", "open", "close", "space", "pool")),
         *(("at", "u8"), ("span", "u8")),  # The bytes of the place that it touched, in its space.
         ("skipped", "u1"),  # The bytes of `value` before those.
@@ -63,8 +63,8 @@ def _as_steps(rows: NDArray[Any], positions: NDArray[Any]) -> Steps:
     return steps
 
 
-class _Slice(NamedTuple):
-    """What one step of a playback gave."""
+class _Batch(NamedTuple):
+    """What one batch of a playback gave."""
 
     rows: NDArray[Any]
     stacks: NDArray[Any]  # Those of its writes.
@@ -77,7 +77,7 @@ class StepReader:
     def __init__(self, reader: RecordingReader, views: Sequence[View]) -> None:
         self._reader, self._views = reader, views
         self._time: int | None = None
-        self._slices: list[_Slice] = []
+        self._slices: list[_Batch] = []
         self._position = 0  # That of the oldest row that was read. It counts down.
         self._firsts: dict[int, tuple[int, bool]] = {}  # By stream: a stamp, and if it ends work.
         self._frames: dict[int, NDArray[Any]] = {}
@@ -167,16 +167,14 @@ class StepReader:
         """Under `run`, a syscall may have written at any moment since it began."""
         return is_by_syscall(syscalls) & (self._reader.process_table.machine is None)
 
-    def _play(self, segment: Segment, time: int | None) -> Iterator[_Slice]:
-        playback = Playback(self._reader, EngineOptions(accesses=True, memory_notes=True), segment)
+    def _play(self, segment: Segment, time: int | None) -> Iterator[_Batch]:
+        playback = Playback(self._reader, segment=segment)
         playback.access_filter = AccessFilter([each.target.span for each in self._views])
-        engine = playback.engine
-        engine.inspects = Inspect.STEPS
+        engine, steps = playback.engine, MemorySteps(playback.engine)
         ahead = rows_ahead = 0
-        for _ in playback.steps():
-            rows = engine.take("accesses")
-            engine.take("memory_notes")
-            yield _Slice(rows, engine.take("seen_stacks"), engine.take("seen_frames"))
+        for _ in playback.batches():
+            rows, stacks, frames = steps.take()
+            yield _Batch(rows, stacks, frames)
             if time is None:
                 continue
             # A thread whose clock is ahead may yet do what came before another's moment.

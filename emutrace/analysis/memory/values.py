@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from emutrace import syscalls
 from emutrace.arch import by_name
-from emutrace.engine.layouts import NO_SYSCALL, SIGNAL_FRAME
+from emutrace.base.c import NO_SYSCALL, SIGNAL_FRAME
 from emutrace.format.processes import ProcessTable
 
 WIDEST_NUMBER = 16

@@ -14,8 +14,8 @@ from emutrace.analysis.memory.places import Places, Target
 from emutrace.analysis.memory.steps import STEP, UNSEEN, Status, Steps, is_write
 from emutrace.analysis.memory.values import as_number, signal_of, stored_bytes, syscall_name
 from emutrace.analysis.stacks import Frame, StackNamer
+from emutrace.base.c import StepKind
 from emutrace.base.text import signal_name
-from emutrace.engine.layouts import StepKind
 from emutrace.engine.playback import Progress
 from emutrace.format.reader import RecordingReader
 

@@ -38,7 +38,7 @@ def test_a_function_as_binutils_shows_it(build, trace, guest):
 
 
 def test_every_instruction_up_to_a_fault_as_qemu_steps_through_them(build, monkeypatch):
-    monkeypatch.setattr(playback, "STEP_WORDS", 97)
+    monkeypatch.setattr(playback, "BATCH_PHRASES", 3)
     program = build("process/crash.c", "aarch64", "-static", "-pthread")
     stepping = {
         "EMUTRACE_QEMU_SINGLESTEP": "1",

@@ -3,20 +3,20 @@
 import numpy as np
 
 import emutrace
-from emutrace.engine.layouts import FrameFlag
+from emutrace.base.c import SliceFlag
 from tests.support.events import random_run
 
 
 def test_threads_that_wait_across_checkpoints(tmp_path):
     marks = []
     machine = random_run([(7919 * step * step + 31 * step) % 997 for step in range(3000)], marks)
-    slices = machine.replay().peek("slices")
+    slices = machine.play().slices
     recording = emutrace.open(machine.write(tmp_path / "toy.emutrace", marks[200::200]))
     waited = 0
     for time in range(0, recording.overview.end, recording.overview.end // 300):
         expected = {}
         covering = slices[(slices["start"] <= time) & (time < slices["end"])]
-        for row in np.sort(covering[covering["flags"] & FrameFlag.SYSCALL == 0], order="depth"):
+        for row in np.sort(covering[covering["flags"] & SliceFlag.SYSCALL == 0], order="depth"):
             name = machine.code.function_name(row["name"])
             expected.setdefault(int(row["context"]) + 1, []).append(name)
         stacks = recording.stacks(time)

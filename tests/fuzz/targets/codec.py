@@ -6,7 +6,7 @@ from contextlib import suppress
 import zstandard
 
 from emutrace.base.c import RecordKind
-from emutrace.engine.engine import DamagedInput, Engine, EngineOptions
+from emutrace.engine.engine import DamagedInput, Engine
 from emutrace.format import chunks
 from emutrace.format.events import (
     AccessFilter,
@@ -16,6 +16,7 @@ from emutrace.format.events import (
     decode_phrases,
 )
 from tests.fuzz import grammar
+from tests.support.observers import attach
 
 WATCHED, LONGEST = (), 600
 CHANGE, CHANGES = struct.Struct("<BHBB"), 4  # Which column, where, how, and a value.
@@ -38,8 +39,9 @@ def check(data):
         column = columns[which % len(columns)]
         at %= len(column) + 1
         column[at : at + (1, 1, 0, len(column))[how % 4]] = bytes([value] * (how % 4 != 1))
-    engine = Engine(CODE, EngineOptions(slices=True, block_counts=bool(changes[0] & 128)))
+    engine = Engine(CODE)
     engine.learn_code()
+    attach(engine, ["slices", "block_counts"] if changes[0] & 128 else ["slices"])
     with suppress(DamagedInput, DamagedEvents):
         engine.run_phrases(decode_phrases(_guarded(columns)[0], chunks.Buffers()))
     with suppress(DamagedEvents):

@@ -1,14 +1,26 @@
 /* Runs many small variations of one row of events, which is far quicker than from Python. */
 #include <assert.h>
 
-#include "engine/engine.h"
+#include "engine/observers/slices.h"
+#include "engine/stacks/rules.h"
 
-struct engine *engine_new(const struct options *);
+struct engine *engine_new(uint64_t start, uint64_t end, bool clips_counts);
 void engine_free(struct engine *), engine_save(struct engine *), engine_finish(struct engine *);
-void engine_hand_over(struct engine *), engine_begin_open_slices(struct engine *);
-void engine_keep_last_run(struct engine *);
+void engine_hand_over(struct engine *);
 bool engine_define(struct engine *, const struct block *, size_t, const uint8_t *, size_t, size_t);
-size_t engine_inspect(struct engine *, const uint32_t *, size_t, size_t, unsigned);
+size_t engine_run(struct engine *, const uint32_t *, size_t, size_t);
+
+/* Both are far more than can be. A count that went below zero would be a wild answer, and overflow
+ * whatever adds it up. */
+#define MOST_INSTRUCTIONS (1 << 20)
+#define LATEST (1ull << 57)
+
+/* An engine that has not run. */
+struct model {
+    const struct engine *engine;
+    const size_t *layouts; /* of each observer's state: its size, its vectors' count and offsets */
+    bool has_slices;       /* as its first observer */
+};
 
 static uint32_t roll(uint64_t *dice, uint32_t sides)
 {
@@ -38,59 +50,81 @@ static void vary(uint64_t *dice, uint32_t *words, size_t count, size_t blocks)
         words[at + 1 + roll(dice, size)] += (roll(dice, 9) - 4) << roll(dice, 5);
 }
 
-static struct engine *like(const struct engine *model)
+static void on_syscall(void *state, struct engine *engine, struct thread *thread,
+                       const int64_t *result)
 {
-    struct engine *engine = engine_new(&model->options);
-    engine_define(engine, model->blocks.items, model->blocks.count, model->code.items,
-                  model->code.count, model->functions.count);
+    assert(thread->state.syscall_start <= thread->state.clock && thread->state.clock < LATEST);
+}
+
+static void on_thread_end(void *state, struct engine *engine, struct thread *thread, enum ending how)
+{
+    assert(thread->start <= thread->state.clock && thread_instructions(thread) <= MOST_INSTRUCTIONS);
+}
+
+static struct engine *like(struct model model)
+{
+    static const struct hooks checks = {.on_syscall = on_syscall, .on_thread_end = on_thread_end};
+    const struct engine *old = model.engine;
+    struct engine *engine = engine_new(old->window.start, old->window.end, old->clips_counts);
+    engine_define(engine, old->blocks.items, old->blocks.count, old->code.items, old->code.count,
+                  old->functions.count);
+    const size_t *layout = model.layouts;
+    FOR_EACH(each, old->observers) {
+        attach(engine, each->hooks, memcpy(malloc(layout[0]), each->state, layout[0]));
+        layout += 2 + layout[1];
+    }
+    attach(engine, &checks, NULL);
     return engine;
 }
 
-static void run(struct engine *engine, const uint32_t *words, size_t count, unsigned inspects)
+static void discard(struct model model, struct engine *engine)
 {
-    size_t taken = inspects ? engine_inspect(engine, words, count, count, inspects)
-                            : engine_run(engine, words, count, count);
-    assert(taken == count);
-    engine_begin_open_slices(engine);
-    engine_keep_last_run(engine);
+    const size_t *layout = model.layouts;
+    for (size_t i = 0; i < model.engine->observers.count; i++, layout += 2 + layout[1]) {
+        char *state = engine->observers.items[i].state;
+        for (size_t vector = 0; vector < layout[1]; vector++)
+            free(*(void **)(state + layout[2 + vector]));
+        free(state);
+    }
+    engine_free(engine);
 }
 
-/* A count that went below zero would be a wild answer, and overflow whatever adds it up. */
-static void finish(struct engine *engine)
+static void run(struct model model, struct engine *engine, const uint32_t *words, size_t count)
+{
+    size_t taken = engine_run(engine, words, count, count);
+    assert(taken == count);
+    if (model.has_slices)
+        slices_begin_open(engine->observers.items->state, engine);
+}
+
+static void finish(struct model model, struct engine *engine)
 {
     engine_finish(engine);
-    uint64_t instructions = 1 << 20, latest = 1ull << 57; /* Both are far more than can be. */
-    assert(engine->ended_instructions < instructions && engine->published < latest);
+    assert(engine->ended_instructions < MOST_INSTRUCTIONS && engine->published < LATEST);
     FOR_EACH(function, engine->functions)
-        assert(function->self <= instructions && function->total <= instructions);
-    FOR_EACH(node, engine->nodes)
-        assert(node->self <= instructions);
-    FOR_EACH(site, engine->call_sites)
-        assert(site->total <= instructions);
+        assert(function->self <= MOST_INSTRUCTIONS && function->total <= MOST_INSTRUCTIONS);
+    if (!model.has_slices)
+        return;
     long open = 0;
-    FOR_EACH(slice, engine->slices) {
-        assert(slice->start <= slice->end && slice->end < latest);
-        open += slice->flags & FRAME_UNFINISHED ? 1 : -!!(slice->flags & FRAME_BEGUN);
+    FOR_EACH(slice, ((struct slices *)engine->observers.items->state)->rows) {
+        assert(slice->start <= slice->end && slice->end < LATEST);
+        open += slice->flags & SLICE_UNFINISHED ? 1 : -!!(slice->flags & SLICE_BEGUN);
         assert(open >= 0); /* Or a timeline would have an end with no beginning. */
     }
-    assert(!open || !engine->options.slices);
-    FOR_EACH(syscall, engine->syscalls)
-        assert(syscall->start <= syscall->end && syscall->end < latest);
-    FOR_EACH(thread, engine->thread_ends)
-        assert(thread->start <= thread->end && thread->instructions <= instructions);
+    assert(!open);
 }
 
-/* `model` gives the code and the options. */
-API void shake_engine(const struct engine *model, unsigned inspects, uint32_t *words, size_t count,
-                      uint64_t dice, unsigned rounds)
+API void shake_engine(const struct engine *engine, const size_t *layouts, size_t has_slices,
+                      uint32_t *words, size_t count, uint64_t dice, unsigned rounds)
 {
+    struct model model = {engine, layouts, has_slices};
     while (rounds--) {
         size_t cut = any_place(&dice, words, count);
         struct engine *first = like(model), *second = like(model);
-        run(first, words, cut, inspects);
+        run(model, first, words, cut);
         engine_save(first);
-        run(first, words + cut, count - cut, inspects);
-        finish(first);
+        run(model, first, words + cut, count - cut);
+        finish(model, first);
 
         uint8_t *state = first->saved.items;
         unsigned flips = roll(&dice, 4);
@@ -98,10 +132,10 @@ API void shake_engine(const struct engine *model, unsigned inspects, uint32_t *w
             state[roll(&dice, first->saved.count)] ^= 1 << roll(&dice, 8);
         bool is_restored = engine_restore(second, state, first->saved.count, UINT64_MAX);
         assert(is_restored || flips); /* Or one wild word would cost all later checkpoints. */
-        run(second, words + cut, count - cut, inspects);
+        run(model, second, words + cut, count - cut);
         engine_hand_over(second);
-        finish(second);
-        engine_free(first), engine_free(second);
-        vary(&dice, words, count, model->blocks.count);
+        finish(model, second);
+        discard(model, first), discard(model, second);
+        vary(&dice, words, count, engine->blocks.count);
     }
 }

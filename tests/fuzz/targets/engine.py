@@ -1,94 +1,85 @@
-"""The stack machine, with every option: events in any order, and damaged states. Phrases must
+"""The stack machine, with any observers: events in any order, and damaged states. Phrases must
 give what their blocks give."""
 
-from ctypes import c_size_t, c_uint, c_uint64, c_void_p
+import ctypes
 
-from emutrace.base import native
-from emutrace.engine.engine import Engine, EngineOptions
-from emutrace.engine.layouts import FunctionFlag, Inspect
-from emutrace.format.code import STAND_INS
+import numpy as np
+
+from emutrace.base import c, native
+from emutrace.engine.engine import WHOLE_RUN, Engine, Window
+from emutrace.engine.observers.slices import Slices
 from emutrace.format.events import EventEncoder
 from tests.fuzz import grammar
+from tests.support.observers import OBSERVERS, answers, as_lists, attach
 
 WATCHED, LONGEST = (), 600
 CODE, ENCODER = grammar.made_up_code(), EventEncoder(has_accesses=False)
-SWITCHES = ("slices", "syscalls", "syscall_stacks", "wall_times", "accesses", "fingerprint")
-SWITCHES += ("block_counts", "call_sites", "clips_counts", "memory_notes", "placements")
+WITH_ACCESSES = {"accesses", "instruction_runs", "memory_steps"}  # Phrases have none.
 SETTINGS_BYTES, VARIATIONS = 12, 30
 
 
 def seeds(folder):
     for seed in range(20):
-        yield bytes(
-            [
-                255 - 16 * (seed < 12),
-                255,
-                0,
-                0,
-                2 * seed & 24 | seed % 8 * (seed > 11),
-                100,
-                *[0] * 6,
-            ]
-        ) + grammar.sample(seed, seed % 2)
+        chosen = 1 << seed % 16 if seed % 2 else 0xFFFF if seed > 11 else 0x87FF
+        settings = [*chosen.to_bytes(2, "little"), 0, 0, seed & 2, 100, *[0] * 6]
+        yield bytes(settings) + grammar.sample(seed, seed % 3 == 1)
 
 
 def check(data):
     settings = data[:SETTINGS_BYTES].ljust(SETTINGS_BYTES, b"\0")
     events = grammar.events_from(data[SETTINGS_BYTES:])
     cut = len(events) * settings[5] // 255
-    early, late = grammar.words_of(events[:cut]), grammar.words_of(events[cut:])
+    batches = grammar.words_of(events[:cut]), grammar.words_of(events[cut:])
 
-    engine = _engine(settings)
-    _shake(engine, grammar.words_of(events), int.from_bytes(settings[6:], "little"))
-    _run(engine, early)
-    _run(engine, late)
-    engine.finish()
-    if engine.takes_phrases and not settings[0] & 16:  # Phrases have no accesses.
-        _check_phrases(engine, _engine(settings), early, late)
-    _check_positions(engine)
-
-
-def _shake(model, words, seed):
-    shake = native.function(
-        "shake_engine", None, c_void_p, c_uint, c_void_p, c_size_t, c_uint64, c_uint
-    )
-    shake(model._engine, model.inspects, words.ctypes.data, len(words), seed, VARIATIONS)
+    _shake(*_engine(settings), grammar.words_of(events), int.from_bytes(settings[6:], "little"))
+    found, totals = _ask(settings, batches, in_phrases=False)
+    if WITH_ACCESSES.isdisjoint(found):
+        phrased, phrased_totals = _ask(settings, batches, in_phrases=True)
+        assert (as_lists(phrased), phrased_totals) == (as_lists(found), totals)
+    for name, arrays in found.items():
+        for rows in arrays:
+            _check_rows(name, rows)
 
 
 def _engine(settings):
     bits, start, length, more = int.from_bytes(settings[:2], "little"), *settings[2:5]
-    window = {"start": start, "end": start + length} if length else {}
-    sizes = {"tail": 4, "pins": 9, "fold_depth": 3, "tree_nodes": 20} if more & 8 else {}
-    switches = {name: bool(bits >> at & 1) for at, name in enumerate(SWITCHES)}
-    engine = Engine(CODE, EngineOptions(**window, **sizes, **switches, thread_stacks=True))
+    engine = Engine(CODE, Window(start, start + length, bool(more & 1)) if length else WHOLE_RUN)
     engine.learn_code()
-    engine.inspects = Inspect(more & 7)
-    if more & 16:
-        engine.flag(STAND_INS + 2, FunctionFlag.WATCHED)
-        engine.total_sites()
-    return engine
+    names = [name for at, name in enumerate(OBSERVERS) if bits >> at & 1]
+    if more & 2 and "slices" in names:
+        slices = Slices(engine, fold_depth=3, tail_size=4, pins=9)
+        return engine, {"slices": slices, **attach(engine, names[1:])}
+    return engine, attach(engine, names)
 
 
-def _run(engine, words):
-    while len(words):
-        words = words[engine.run(words) :]
-    engine.begin_open_slices()
-    engine.keep_last_run()
+def _shake(model, attached, words, seed):
+    layouts = []
+    for each in model.observers:
+        start, vectors = ctypes.addressof(each.state), native.vectors_of(each.state)
+        offsets = [ctypes.addressof(vector) - start for vector in vectors]
+        layouts += [ctypes.sizeof(each.state), len(offsets), *offsets]
+    table, wide = np.array(layouts, np.uint64), ctypes.c_uint64
+    given = (table.ctypes.data, "slices" in attached, words.ctypes.data, len(words), seed)
+    shake = ctypes.CDLL(native.LIBRARY).shake_engine
+    shake(ctypes.byref(model.state), *map(wide, given), VARIATIONS)
 
 
-def _check_phrases(by_blocks, engine, *batches):
-    for words in batches:
-        engine.run_phrases(ENCODER.add(words))
-        engine.begin_open_slices()
+def _ask(settings, batches, in_phrases):
+    engine, attached = _engine(settings)
+    for batch in batches:
+        words = ENCODER.add(batch) if in_phrases else batch
+        while len(words):
+            words = words[(engine.run_phrases if in_phrases else engine.run)(words) :]
+        if "slices" in attached:
+            attached["slices"].begin_open(engine)
     ENCODER.cut()
-    engine.finish()
-    assert engine.totals() == by_blocks.totals()
-    for name in ("functions", "slices", "nodes", "call_sites", "block_runs", "thread_ends"):
-        assert engine.peek(name).tolist() == by_blocks.peek(name).tolist(), name
+    return answers(engine, attached), bytes(engine.totals())
 
 
-def _check_positions(engine):
-    for name in ("thread_stacks", "syscall_stacks", "seen_frames", "accesses"):
-        rows = engine.take(name)
-        places = rows[rows["block"] != 2**32 - 1]
+def _check_rows(name, rows):
+    columns = rows.dtype.names or ()
+    if "block" in columns:
+        places = rows[rows["block"] != c.NO_BLOCK]
         assert (places["block"] < grammar.BLOCKS).all() and (places["instruction"] < 3).all(), name
+    for column in {"self", "total"}.intersection(columns):  # None went below zero.
+        assert (rows[column].astype(np.uint64) < 1 << 20).all(), name

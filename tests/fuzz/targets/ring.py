@@ -8,7 +8,7 @@ from pathlib import Path
 
 from emutrace.base.c import RecordKind
 from emutrace.capture.drain import Drain
-from emutrace.engine.engine import Engine, EngineOptions
+from emutrace.engine.engine import Engine
 from emutrace.format import wire
 from emutrace.format.events import EventEncoder
 from tests.fuzz import grammar, mutations
@@ -32,7 +32,7 @@ def check(data):
     scribbles = data[: SCRIBBLES * SCRIBBLE.size].ljust(SCRIBBLES * SCRIBBLE.size, b"\0")
     events = grammar.events_from(data[len(scribbles) :])
     events = [each for each in events if len(each) < 8 or each[3] >> 2 & 31 not in CONTROLLERS_OWN]
-    engine, encoder, words = Engine(CODE, EngineOptions()), EventEncoder(has_accesses=True), 0
+    engine, encoder, words = Engine(CODE), EventEncoder(has_accesses=True), 0
     engine.learn_code()
     with Drain() as drain, writer_here().attached(drain) as writer:
         drain.set_ids(PROCESS_IMAGE, IDS)

@@ -1,0 +1,135 @@
+/* Pushing and popping frames. This runs once per call, so the loops have it inline, and pass
+ * constants for the `hooks` to call and for whether counts `may_clip`. */
+#pragma once
+
+#include "engine.h"
+
+enum { NO_FRAME = UINT32_MAX };
+
+INLINE struct frame *top_frame(const struct thread *thread)
+{
+    return &LAST(thread->context->frames);
+}
+
+/* The stack pointer at the function's first instruction. */
+INLINE uint64_t entry_sp(const struct thread *thread, const struct frame *frame)
+{
+    return frame->sp - thread->state.task.return_slot;
+}
+
+INLINE uint64_t return_address_of(const struct engine *engine, struct position call)
+{
+    const struct block *block = &engine->blocks.items[call.block];
+    return block->address + block->size;
+}
+
+INLINE bool runs_in(const struct frame *frame, const struct block *block)
+{
+    return frame->function == block->function || frame->region == block->region;
+}
+
+/* A JIT rewrites frames and return addresses as no compiler does. */
+INLINE bool may_be_generated(const struct engine *engine, const struct block *block)
+{
+    return block->flags & BLOCK_UNBOUNDED ||
+           engine->functions.items[block->function].flags & FUNCTION_GENERATED;
+}
+
+INLINE bool is_stand_in(const struct thread *thread, const struct frame *frame)
+{
+    return thread->state.is_system && frame->function < STAND_INS;
+}
+
+/* Charges the top frame with what ran since the last time, and returns the context's count. */
+INLINE uint64_t account_inline(bool may_clip, struct engine *engine, struct thread *thread)
+{
+    struct context *context = thread->context;
+    uint64_t executed = thread->state.clock - thread->bias;
+    uint64_t cost = executed - context->accounted;
+    if (may_clip && UNLIKELY(engine->clips_counts)) {
+        if ((int64_t)cost < 0) /* A wait had the whole block charged, before it was split or cut. */
+            return context->accounted - context->clipped;
+        uint64_t now = thread->state.clock;
+        uint64_t inside = within(engine->window, now) - within(engine->window, now - cost);
+        context->clipped += cost - inside;
+        cost = inside;
+    }
+    if (LIKELY(context->frames.count))
+        engine->functions.items[top_frame(thread)->function].self += cost;
+    context->accounted = executed;
+    return executed - (may_clip ? context->clipped : 0);
+}
+
+/* `from` gives the function, region, flags, signal, and the way back. */
+INLINE struct frame *push_inline(const struct hooks *hooks, bool may_clip, struct engine *engine,
+                                 struct thread *thread, const struct frame *from)
+{
+    struct context *context = thread->context;
+    uint64_t executed = account_inline(may_clip, engine, thread), now = thread->state.clock;
+    size_t depth = context->frames.count;
+    struct frame *frame = &PUSH(context->frames);
+    struct function *function = &engine->functions.items[from->function];
+    unsigned flags = from->flags;
+    if (may_clip && UNLIKELY(engine->clips_counts) &&
+        (now < engine->window.start || now >= engine->window.end))
+        flags &= ~FRAME_CALLED;
+    function->calls += !!(flags & FRAME_CALLED);
+    frame->previous_outermost = context->last_outermost;
+    if (!(function->flags & FUNCTION_ACTIVE)) {
+        function->flags |= FUNCTION_ACTIVE;
+        flags |= FRAME_OUTERMOST;
+        context->last_outermost = depth;
+    }
+    frame->start = now, frame->mark = executed;
+    frame->function = from->function, frame->region = from->region;
+    frame->flags = flags, frame->signal = from->signal;
+    frame->return_address = from->return_address, frame->sp = from->sp;
+    frame->caller = from->caller;
+    if (hooks->on_enter)
+        hooks->on_enter(engine->frame_observer.state, engine, thread, frame);
+    return frame;
+}
+
+/* frames.c has the same out of line, for the rare transfers. */
+void account(struct engine *, struct thread *);
+struct frame *push_frame(struct engine *, struct thread *, struct frame);
+void pop_frame(struct engine *, struct thread *);
+void replace_frame(struct engine *, struct thread *, uint32_t function, uint32_t region,
+                   bool is_call);
+/* A frame that no call of ours made: it returns to nowhere that we know. */
+struct frame *push_base_frame(struct engine *, struct thread *, uint32_t function, uint32_t region,
+                              unsigned flags, bool is_call, uint64_t sp);
+void push_call(struct engine *, struct thread *, const struct block *);
+void mark_guess(struct engine *, struct frame *);
+void note_kernel_event(struct engine *, struct thread *, enum kernel_event_kind);
+
+INLINE void pop_inline(const struct hooks *hooks, bool may_clip, struct engine *engine,
+                       struct thread *thread)
+{
+    struct context *context = thread->context;
+    uint64_t executed = account_inline(may_clip, engine, thread);
+    const struct frame *frame = &context->frames.items[--context->frames.count];
+    if (frame->flags & FRAME_OUTERMOST) {
+        struct function *function = &engine->functions.items[frame->function];
+        function->total += executed - frame->mark;
+        function->flags &= ~(uint64_t)FUNCTION_ACTIVE;
+        context->last_outermost = frame->previous_outermost;
+    }
+    if (hooks->on_leave) {
+        hooks->on_leave(engine->frame_observer.state, engine, thread, frame, executed - frame->mark);
+        if (UNLIKELY(frame->flags & FRAME_PROBED))
+            note_kernel_event(engine, thread, EVENT_PROBE_END);
+    }
+}
+
+/* A tail call: the new function takes over the frame's place and its way back. */
+INLINE void replace_inline(const struct hooks *hooks, bool may_clip, struct engine *engine,
+                           struct thread *thread, uint32_t function, uint32_t region, bool is_call)
+{
+    struct frame next = *top_frame(thread);
+    next.function = function, next.region = region;
+    next.flags = (next.flags & (FRAME_LASTING | FRAME_PROBED)) | (is_call ? FRAME_CALLED : 0);
+    top_frame(thread)->flags &= ~FRAME_PROBED;
+    pop_inline(hooks, may_clip, engine, thread);
+    push_inline(hooks, may_clip, engine, thread, &next);
+}

@@ -1,0 +1,54 @@
+"""Every observer, for tests that treat them all alike."""
+
+import numpy as np
+
+from emutrace.engine.observers.accesses import Accesses
+from emutrace.engine.observers.block_counts import BlockCounts
+from emutrace.engine.observers.call_sites import CallSites
+from emutrace.engine.observers.call_tree import CallTree
+from emutrace.engine.observers.fingerprint import Fingerprint
+from emutrace.engine.observers.instruction_runs import InstructionRuns
+from emutrace.engine.observers.kernel_events import KernelEvents
+from emutrace.engine.observers.memory_notes import MemoryNotes
+from emutrace.engine.observers.memory_steps import MemorySteps
+from emutrace.engine.observers.moment import Moment
+from emutrace.engine.observers.site_totals import SiteTotals
+from emutrace.engine.observers.slices import Slices
+from emutrace.engine.observers.syscalls import Syscalls
+from emutrace.engine.observers.thread_ends import ThreadEnds
+from emutrace.engine.observers.wall_times import WallTimes
+
+# How to attach each, and to take its arrays from a finished engine.
+OBSERVERS = {
+    "slices": (Slices, lambda it: (it.take(), it.take_tracks(), it.take_syscalls().rows)),
+    "syscalls": (lambda e: Syscalls(e, True), lambda it: (it.take().rows, it.take_stacks())),
+    "thread_ends": (ThreadEnds, ThreadEnds.take),
+    "kernel_events": (KernelEvents, lambda it: [it.take()]),
+    "wall_times": (WallTimes, lambda it: [it.take()]),
+    "call_tree": (lambda e: CallTree(e, most_nodes=20), lambda it: [it.nodes()]),
+    "call_sites": (CallSites, lambda it: [it.sites()]),
+    "site_totals": (SiteTotals, lambda it: [it.totals]),
+    "block_counts": (BlockCounts, lambda it: [it.counts()]),
+    "fingerprint": (Fingerprint, lambda it: [it.take()]),
+    "moment": (Moment, Moment.take),
+    "instruction_runs": (InstructionRuns, lambda it: it.take(is_finished=True)),
+    "accesses": (Accesses, lambda it: [it.take()]),
+    "memory_steps": (MemorySteps, MemorySteps.take),
+    # When and how often a placement is noted depends on how many blocks run at once.
+    "memory_notes": (lambda e: MemoryNotes(e, True), lambda it: [np.unique(it.take()["first"])]),
+}
+
+
+def attach(engine, names):
+    return {name: OBSERVERS[name][0](engine) for name in names}
+
+
+def answers(engine, observers):
+    """Finish the engine, and give all that it and the observers of `attach` found, by name."""
+    engine.finish()
+    found = {name: OBSERVERS[name][1](each) for name, each in observers.items()}
+    return {**found, "engine": [engine.functions()]}
+
+
+def as_lists(found):
+    return {name: [each.tolist() for each in arrays] for name, arrays in found.items()}
