@@ -82,7 +82,7 @@ LIBRARY = library("libemutrace", "emutrace")
 
 setup(
     ext_modules=[
-        # The plugin reads a host register that a frame pointer would overwrite (registers.h).
+        # With a frame pointer, each block of a machine would take the slow path (qemu/qemu.h).
         library("tcg_trace", "plugins", "-fomit-frame-pointer"),
         LIBRARY,
     ],

@@ -15,6 +15,9 @@
 #define ARENA_MAGIC 0x31616e6572617465ull
 #define CACHE_LINE __attribute__((aligned(64)))
 
+/* Of QEMU's plugin API. It changes its functions' parameters even for versions that it accepts. */
+enum { NEWEST_API = 7 };
+
 enum { ARENA_SLOTS = 8192, ARENA_GUESTS = 8, GUEST_PATTERNS = 32 };
 enum { HELD_FILES = 1 << 14 };
 enum { GUEST_SYSCALLS = 512, SYSCALL_CAPTURES = 4 };
@@ -175,7 +178,6 @@ struct syscall_abi {
     struct pattern instructions[SYSCALL_PATTERNS];
     int32_t number_register, result_register, argument_registers[6];
     uint32_t stack_register, ptrace_words, ptrace_stack_word;
-    uint32_t harmless; /* what QEMU does in place of a skipped call */
     uint32_t unreported[UNREPORTED_SYSCALLS];
     char numbers[SYSCALL_NUMBERS_BYTES]; /* ",read=0,write=1" */
 };
@@ -231,16 +233,15 @@ struct saved_registers {
 /* The architecture of a machine's 32-bit programs. */
 struct narrow {
     uint32_t guest; /* its index, or 0 if there is none */
-    uint32_t stack_register, pc_register; /* the second is 0 unless it has registers of its own */
-    struct saved_registers frames[2];     /* without and with SA_SIGINFO */
+    uint32_t pc_register;             /* 0 unless it has registers of its own */
+    struct saved_registers frames[2]; /* without and with SA_SIGINFO */
     uint16_t twins[GUEST_SYSCALLS];
 };
 
-/* The privileged side of an architecture. A register is its index among the general ones. */
+/* The privileged side of an architecture. */
 struct machine {
     uint32_t registers_offset, register_count; /* of the general ones, in QEMU's register file */
-    uint32_t stack_register, result_register, number_register;
-    uint32_t syscall_registers[6], call_registers[2];
+    int32_t call_registers[2];                 /* counted from the stack pointer */
     uint32_t syscall_jumps; /* QEMU does not treat a syscall as an exception */
     struct saved_registers frame;
     struct narrow narrow;

@@ -1,23 +1,19 @@
-#include "stream.h"
-
-#include <string.h>
-#include <sys/mman.h>
 #include <sys/shm.h>
 
-#include "common/accesses.h"
+#include "common/common.h"
 
 enum {
     SEGMENT_WORDS = 1 << 16, /* between two stamps of a thread that makes no syscall */
-    PATIENCE_MS = 100,       /* between checks that the controller still lives */
     CLAIM_ATTEMPTS = 30,
     STAMP_ROOM = STAMP_WORDS + 1 + WORDS(sizeof(struct memory_change)),
 };
 
 static struct slot no_slot;
 
-__thread struct stream self = {.slot = &no_slot};
+THREAD_LOCAL struct stream self = {.slot = &no_slot};
 struct arena *arena;
 const struct guest *guest;
+const struct machine *machine;
 uint32_t process_image;
 
 bool arena_attach(int id, unsigned guest_index)
@@ -29,6 +25,7 @@ bool arena_attach(int id, unsigned guest_index)
     shmctl(id, IPC_STAT, &segment);
     madvise(arena, segment.shm_segsz, MADV_DONTDUMP);
     guest = &arena->guests[guest_index];
+    machine = &arena->system.machine;
     process_image = ++arena->process_images;
     return true;
 }
@@ -150,11 +147,11 @@ static bool make_room(struct ring *ring, uint32_t words)
 
 static void append(struct ring *ring, uint32_t header, const void *payload, size_t size)
 {
-    uint32_t *at = atomic_load_explicit(&ring->cursor, memory_order_relaxed);
+    uint32_t *at = LOAD(ring->cursor);
     at[HEADER_WORDS(header)] = 0; /* the padding */
     at[0] = header;
     memcpy(at + 1, payload, size);
-    atomic_store_explicit(&ring->cursor, at + 1 + HEADER_WORDS(header), memory_order_release);
+    PUBLISH(ring->cursor, at + 1 + HEADER_WORDS(header));
 }
 
 static void append_stamp(unsigned detail)
@@ -186,7 +183,7 @@ static bool reserve_events(uint32_t words)
     if (!self.traced)
         return false;
     struct ring *ring = &self.slot->events;
-    if (atomic_load_explicit(&ring->cursor, memory_order_relaxed) + words < ring->room)
+    if (LOAD(ring->cursor) + words < ring->room)
         return true;
     if (!make_room(ring, STAMP_ROOM + words))
         return false;
@@ -230,4 +227,15 @@ void write_note(enum record_kind kind, unsigned detail, struct note *payload, si
         return;
     payload->sequence = arena->sequence++;
     append(&self.slot->code, HEADER(kind, detail, WORDS(size)), payload, size);
+}
+
+void write_text_note(enum record_kind kind, unsigned detail, uint32_t image, const void *bytes,
+                     size_t size)
+{
+    struct PACKED {
+        struct note note;
+        char bytes[NOTE_TEXT_BYTES];
+    } it = {.note.process_image = image};
+    memcpy(it.bytes, bytes, size = smaller(size, NOTE_TEXT_BYTES));
+    write_note(kind, detail, &it.note, sizeof it.note + size);
 }

@@ -2,19 +2,14 @@
  */
 #pragma once
 
-#include <stddef.h>
-
-#include "arena.h"
-
-#define RARE __attribute__((noinline, cold))
-#define LOAD(field) atomic_load_explicit(&(field), memory_order_relaxed)
-#define PUBLISH(field, value) atomic_store_explicit(&(field), value, memory_order_release)
+#include "base.h"
 
 enum { HOT_WORDS = ACCESS_WORDS }; /* the most that a hot callback writes */
 
 struct stream {
     struct slot *slot; /* until it is opened, and once detached: a slot with no room */
     void *registers;   /* QEMU's register file for this vCPU, if it was found */
+    void *cpu;         /* in system mode: QEMU's own object for it, if that can be had */
     const struct guest *narrow; /* while we deal with a 32-bit program in a machine */
     struct robust_list_head lifelines;
     uint64_t paused_sp;
@@ -25,10 +20,17 @@ struct stream {
     bool is_repeating; /* this block is none of the program's doing, and is not recorded */
 };
 
-extern __thread struct stream self __attribute__((tls_model("initial-exec")));
+extern THREAD_LOCAL struct stream self;
 extern struct arena *arena;
 extern const struct guest *guest;
+extern const struct machine *machine; /* in system mode */
 extern uint32_t process_image;
+
+/* That of a machine's 32-bit programs, or NULL if it has none. */
+static inline const struct guest *narrow_guest(void)
+{
+    return machine->narrow.guest ? &arena->guests[machine->narrow.guest % ARENA_GUESTS] : NULL;
+}
 
 /* The architecture of the code, or of the syscall, that is at hand. */
 static inline const struct guest *guest_at_hand(void)
@@ -71,6 +73,9 @@ void write_event(enum record_kind, unsigned detail, const void *payload, size_t 
 void write_stamp(unsigned detail);
 /* Fills in the sequence number of the struct note that starts the payload. */
 void write_note(enum record_kind, unsigned detail, struct note *payload, size_t size);
+/* A struct note, and then up to NOTE_TEXT_BYTES of these bytes. */
+enum { NOTE_TEXT_BYTES = 256 };
+void write_text_note(enum record_kind, unsigned detail, uint32_t image, const void *, size_t size);
 
 #define FOR_EACH_SIBLING(each)                                                              \
     for (struct slot *each = arena->slots;                                                  \

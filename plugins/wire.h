@@ -147,6 +147,7 @@ enum shortfall_kind {
     SHORTFALL_STACK,       /* the 64-bit size of a main stack that was too small */
     SHORTFALL_CRASH,       /* text about its own */
     SHORTFALL_ADDRESS,     /* the 64-bit end of a mapping that lay past the host's addresses */
+    SHORTFALL_REPAIR,      /* text: the subject of one that failed its check */
 };
 
 enum trap_kind { TRAP_INTERRUPT, TRAP_EXCEPTION, TRAP_SYSCALL, TRAP_RESET };

@@ -150,7 +150,7 @@ class AccessQuirks(NamedTuple):
     zeroing: tuple[int, int] = (0, 0)  # Clears an aligned block; its low bits name the register.
     zeroed_bytes: int = 0
     zeroed_bytes_by_cpu: tuple[tuple[str, int], ...] = ()  # In user mode, where they differ.
-    has_storage_operands: bool = False  # See plugins/storage_operands.c.
+    has_storage_operands: bool = False  # See plugins/common/storage_operands.c.
     red_zone: int = 0  # What a signal's frame spares below the stack pointer.
 
 

@@ -28,7 +28,7 @@ class Environment(dict[str, str]):
 def with_program(
     qemu: Command, program: Program, real: Path, environment: Sequence[str]
 ) -> Command:
-    """Complete a QEMU's command as the plugin does for an exec; see plugins/exec/handover.c.
+    """Complete a QEMU's command as the plugin does for an exec; see plugins/user/exec/handover.c.
 
     `real` is the ELF file's own path, in the guest's root.
     """

@@ -88,7 +88,6 @@ def describe_abi(arch: Arch, table: c.SyscallAbi) -> None:
     _fill(table.argument_registers, (each - abi.stack_register for each in abi.syscall_registers))
     table.stack_register = abi.stack_register
     table.ptrace_words, table.ptrace_stack_word = abi.ptrace_words, abi.ptrace_stack_word
-    table.harmless = numbers["getpid"]
     _fill(table.unreported, (numbers[name] for name in abi.unreported))
     table.numbers = "".join(f",{name}={number}" for name, number in numbers.items()).encode()
 
@@ -120,9 +119,9 @@ def describe_memory(arch: Arch, rules: AccessRules, table: c.MemoryRules) -> Non
 
 
 def describe_machine(machine: SystemAbi, abi: SyscallAbi, table: c.Machine) -> None:
-    for name, *_ in table._fields_:
-        if name not in ("narrow", "traps"):
-            setattr(table, name, getattr(abi if name in abi._fields else machine, name))
+    table.registers_offset, table.register_count = machine.registers_offset, machine.register_count
+    table.syscall_jumps, table.frame = machine.syscall_jumps, c.SavedRegisters(*machine.frame)
+    _fill(table.call_registers, (each - abi.stack_register for each in machine.call_registers))
     _fill(table.traps, machine.crossings)
 
 
@@ -130,7 +129,6 @@ def describe_narrow(arch: Arch, narrow: Narrow, guest_index: int, table: c.Narro
     guest = by_name(narrow.arch)
     table.guest, table.pc_register = guest_index, narrow.pc_register
     _fill(table.frames, narrow.frames)
-    table.stack_register = guest.syscall_abi.stack_register
     numbers = {name: number for number, name in syscalls.names(arch).items()}
     for number in range(c.GUEST_SYSCALLS):
         name = syscalls.name(guest, number)

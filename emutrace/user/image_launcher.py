@@ -94,6 +94,6 @@ class ImageLauncher(Launcher):
     def _inherited(self) -> Mapping[str, str]:
         return self._image.environment
 
-    def _plugin_arguments(self, drain_arguments: Mapping[str, str], arch: Arch) -> dict[str, str]:
+    def _plugin_arguments(self, drain_arguments: Mapping[str, str]) -> dict[str, str]:
         groups = "".join(f"+{each}" for each in self._image.user.groups)
-        return {**super()._plugin_arguments(drain_arguments, arch), "groups": groups}
+        return {**super()._plugin_arguments(drain_arguments), "groups": groups}

@@ -6,7 +6,6 @@ from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
-from emutrace import syscalls
 from emutrace.arch import ALL, Arch
 from emutrace.base.output import StrPath
 from emutrace.capture.command import Command, Environment, with_program
@@ -70,7 +69,7 @@ class Launcher:
     ) -> Command:
         """Give a QEMU's command up to the program. `qemu` is one to start in place of the usual."""
         qemu = self._with_options(qemu or self.startable(self._usual_qemu(arch), arch), arch)
-        options = ["-plugin", qemu.plugin_option(**self._plugin_arguments(drain_arguments, arch))]
+        options = ["-plugin", qemu.plugin_option(**self._plugin_arguments(drain_arguments))]
         if cpu := self.cpu_for(arch):
             options += ["-cpu", cpu]
         if sysroot:
@@ -141,11 +140,9 @@ class Launcher:
             options += ["-seed", str(seed)]
         return replace(qemu, options=tuple(options))
 
-    def _plugin_arguments(self, drain_arguments: Mapping[str, str], arch: Arch) -> dict[str, str]:
+    def _plugin_arguments(self, drain_arguments: Mapping[str, str]) -> dict[str, str]:
         arguments = dict(drain_arguments)
         if self.launch.seed is not None:
-            numbers = {name: str(number) for number, name in syscalls.names(arch).items()}
-            arguments |= {name: numbers[name] for name in ("getrandom", "read")}
             arguments["seed"] = str(self.launch.seed)
         if self._options.mem:
             arguments["mem"] = "1"

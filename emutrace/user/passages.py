@@ -1,6 +1,6 @@
 """Hands descriptors to a guest that has changed its root, user or namespaces, for its next exec.
 
-The other end is plugins/exec/surroundings.c.
+The other end is plugins/user/exec/surroundings.c.
 """
 
 import ctypes

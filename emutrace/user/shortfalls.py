@@ -40,7 +40,7 @@ class Shortfalls:
 
     def add(self, kind: int, payload: bytes, arch: Arch, program: str) -> None:
         known = Kind(kind)
-        if known in (Kind.MISSING, Kind.REFUSED, Kind.SIGNAL, Kind.ADDRESS):
+        if known in (Kind.MISSING, Kind.REFUSED, Kind.SIGNAL, Kind.ADDRESS, Kind.REPAIR):
             found, text = self.refused, _refusal(known, payload, arch)
         else:
             found, text = self.faults, _fault(known, payload, arch, program)
@@ -51,6 +51,9 @@ class Shortfalls:
 def _refusal(kind: Kind, payload: bytes, arch: Arch) -> str | None:
     if kind == Kind.SIGNAL:
         return f"signal {NUMBER.unpack(payload)[0]}"
+    if kind == Kind.REPAIR:
+        subject = from_guest(payload.rstrip(b"\0"))
+        return f"what emutrace needs to repair {subject}"
     if kind == Kind.ADDRESS:
         bits = NUMBER.unpack(payload)[0].bit_length()
         return f"{bits}-bit addresses (a sanitizer may need them)"

@@ -1,13 +1,5 @@
 /* Records memory accesses. QEMU calls back after each, so its value is what memory now holds. */
-#include "accesses.h"
-
-#include <string.h>
-
-#include "environment.h"
-#include "qemu/guest_memory.h"
-#include "qemu/registers.h"
-#include "stream.h"
-#include "translation.h"
+#include "common.h"
 
 #define UNTAGGED 0x00ffffffffffffffull /* Arm ignores a pointer's top byte. */
 #define DETAIL_BITS(detail) ((uint32_t)(detail) << 13)
@@ -17,7 +9,7 @@ enum { WIDEST = 8, LARGEST_ZEROING = 2048 };
 static uint64_t low, span; /* as in struct memory_rules */
 static struct environment *environment; /* in user mode */
 static uint64_t environment_low, environment_span;
-static __thread uint64_t traffic[2] __attribute__((tls_model("initial-exec")));
+static THREAD_LOCAL uint64_t traffic[2];
 
 static void refill_and_access(uint32_t header, uint64_t address, uint64_t value);
 
@@ -55,7 +47,7 @@ static __attribute__((noinline)) void write_without_secrets(uint32_t header, uin
 {
     uint32_t detail = HEADER_DETAIL(header), size = ACCESS_SIZE(detail);
     value &= ACCESS_MASK(detail);
-    unsigned secrets = read_virtual
+    unsigned secrets = qemu.is_system
                            ? machine_secret_bytes(address, size, value, detail & 1)
                            : secret_bytes(environment, address, size, value, detail & 1, false);
     if (!secrets)
@@ -134,7 +126,8 @@ static RARE struct kind learn_kind(uint32_t access)
     bool is_store = qemu_plugin_mem_is_store(access);
     struct kind kind = {access, ACCESS_DETAIL(0, size_log2 & 3, is_store), 1 << size_log2,
                         is_store};
-    return *slot_of(access) = kind;
+    *slot_of(access) = kind;
+    return kind;
 }
 
 static inline struct kind kind_of(uint32_t access)
@@ -145,7 +138,7 @@ static inline struct kind kind_of(uint32_t access)
 
 static inline const uint8_t *on_host(uint64_t address)
 {
-    return (const uint8_t *)(guest_base + (address & UNTAGGED));
+    return host_address(address & UNTAGGED);
 }
 
 static __attribute__((noinline)) void on_odd_access(uint32_t access, uint64_t address, void *header)
@@ -184,7 +177,7 @@ static void on_machine_access(UNUSED unsigned vcpu, uint32_t access, uint64_t ad
     uint32_t header = (uintptr_t)data;
     if (kind.size > sizeof value)
         return;
-    if (!machine_value(access, address, kind.size, value))
+    if (!value_of_access(access, address, kind.size, value))
         header |= DETAIL_BITS(ACCESS_UNKNOWN);
     if (kind.size <= WIDEST)
         write_without_secrets(header | DETAIL_BITS(kind.detail), address, *value);
@@ -205,8 +198,7 @@ static void before_zeroing(UNUSED unsigned vcpu, void *instruction_and_register)
     sample_next(0);
 }
 
-static __thread const struct storage_instruction *storing
-    __attribute__((tls_model("initial-exec")));
+static THREAD_LOCAL const struct storage_instruction *storing;
 
 static void before_storing(UNUSED unsigned vcpu, void *instruction)
 {
@@ -221,7 +213,7 @@ void finish_zeroing(void)
     if (self.registers && storing) {
         write_storage_operands(begun >> REGISTER_BITS, storing);
     } else if (self.registers && size <= sizeof zeros) {
-        uint64_t address = registers_near_sp((ptrdiff_t)(begun & ZERO_REGISTER) - ZERO_REGISTER);
+        uint64_t address = guest_register((ptrdiff_t)(begun & ZERO_REGISTER) - ZERO_REGISTER);
         write_stores(begun >> REGISTER_BITS, address & -(uint64_t)size, zeros, size);
     }
 }
@@ -239,25 +231,23 @@ void watch_accesses(struct qemu_instruction *instruction, size_t index, const ui
     const struct memory_rules *rules = &guest->memory;
     low = rules->low, span = rules->span;
     if (follows_zeroing && index)
-        qemu_plugin_register_vcpu_insn_exec_cb(instruction, after_zeroing, CALLBACK_PLAIN, NULL);
+        call_at_instruction(instruction, after_zeroing, 0);
 
     uint32_t word = 0;
-    memcpy(&word, bytes, size < sizeof word ? size : sizeof word);
+    memcpy(&word, bytes, smaller(size, sizeof word));
     follows_zeroing = rules->zeroing.mask && (word & rules->zeroing.mask) == rules->zeroing.value;
     const struct storage_instruction *storage = NULL;
     if (rules->has_storage_operands)
         storage = storage_instruction(qemu_plugin_insn_vaddr(instruction), bytes, size);
     if (storage)
-        qemu_plugin_register_vcpu_insn_exec_cb(instruction, before_storing, CALLBACK_PLAIN,
-                                               (void *)storage);
+        call_at_instruction(instruction, before_storing, (uintptr_t)storage);
     if ((follows_zeroing |= storage != NULL)) {
-        uintptr_t which = index << REGISTER_BITS | (word & ZERO_REGISTER);
-        qemu_plugin_register_vcpu_insn_exec_cb(instruction, before_zeroing, CALLBACK_PLAIN,
-                                               (void *)which);
+        call_at_instruction(instruction, before_zeroing,
+                            index << REGISTER_BITS | (word & ZERO_REGISTER));
         if (!storage || !executes_another(storage))
             return;
     }
     uintptr_t header = ACCESS_HEADER | DETAIL_BITS(ACCESS_DETAIL(index, 0, 0));
-    qemu_plugin_register_vcpu_mem_cb(instruction, read_virtual ? on_machine_access : on_access,
+    qemu_plugin_register_vcpu_mem_cb(instruction, qemu.is_system ? on_machine_access : on_access,
                                      CALLBACK_PLAIN, WATCH_LOADS_AND_STORES, (void *)header);
 }

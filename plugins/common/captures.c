@@ -1,8 +1,5 @@
-#include "captures.h"
-
-#include "qemu/guest_memory.h"
-#include "secrecy.h"
-#include "stream.h"
+/* Copies the bytes behind a syscall's pointer arguments, as the controller's table says. */
+#include "common.h"
 
 enum { CAPTURE_BYTES = 4096, UNREADABLE = -1, MAX_VECTORS = 16 };
 enum { MESSAGE_NAME, MESSAGE_NAME_LENGTH, MESSAGE_VECTORS, MESSAGE_VECTOR_COUNT };
@@ -17,7 +14,7 @@ ssize_t read_strings(uint64_t array, char *buffer, size_t limit)
 {
     size_t done = 0;
     for (uint64_t index = 0, string; done < limit; index++) {
-        if (!guest_word(array, index, &string))
+        if (!read_guest_word(array, index, &string))
             return UNREADABLE;
         ssize_t length = string ? guest_string(string, buffer + done, limit - done) : -1;
         if (length < 0)
@@ -31,7 +28,7 @@ static ssize_t read_vectors(uint64_t array, uint64_t count, char *buffer, size_t
 {
     size_t done = 0;
     for (uint64_t i = 0, base, length; i < smaller(count, MAX_VECTORS) && done < limit; i++) {
-        if (!guest_word(array, 2 * i, &base) || !guest_word(array, 2 * i + 1, &length))
+        if (!read_guest_word(array, 2 * i, &base) || !read_guest_word(array, 2 * i + 1, &length))
             return UNREADABLE;
         done += guest_read(base, buffer + done, smaller(length, limit - done));
     }
@@ -40,20 +37,16 @@ static ssize_t read_vectors(uint64_t array, uint64_t count, char *buffer, size_t
 
 static ssize_t read_message_name(uint64_t message, char *buffer, size_t limit)
 {
-    uint64_t name, length;
-    if (!guest_word(message, MESSAGE_NAME, &name) ||
-        !guest_word(message, MESSAGE_NAME_LENGTH, &length))
-        return UNREADABLE;
     /* The length has 32 bits, at the start of its word. */
-    uint32_t size = guest->big_endian ? length >> 8 * (guest->word_size - 4) : length;
-    return read_bytes(name, buffer, smaller(size, limit));
+    uint64_t size = guest_number(message + MESSAGE_NAME_LENGTH * guest_at_hand()->word_size, 4);
+    return read_bytes(guest_word(message, MESSAGE_NAME), buffer, smaller(size, limit));
 }
 
 static ssize_t read_message_data(uint64_t message, char *buffer, size_t limit)
 {
     uint64_t vectors, count;
-    if (!guest_word(message, MESSAGE_VECTORS, &vectors) ||
-        !guest_word(message, MESSAGE_VECTOR_COUNT, &count))
+    if (!read_guest_word(message, MESSAGE_VECTORS, &vectors) ||
+        !read_guest_word(message, MESSAGE_VECTOR_COUNT, &count))
         return UNREADABLE;
     return read_vectors(vectors, count, buffer, limit);
 }

@@ -1,15 +1,9 @@
-/* The loader and the C library look through all variables, in loads that reach far past the names
+/* Keeps the values of variables that a program never uses out of the recorded accesses.
+ *
+ * The loader and the C library look through all variables, in loads that reach far past the names
  * which they compare. A program has used a value once it looks at a single byte of it, or loads
  * its start while it holds a pointer to just that. Until then its bytes are withheld. */
-#include "environment.h"
-
-#include <stdlib.h>
-#include <string.h>
-
-#include "qemu/guest_memory.h"
-#include "qemu/registers.h"
-#include "secrecy.h"
-#include "stream.h"
+#include "common.h"
 
 enum { LONGEST_VARIABLE = 1 << 17, MOST_VARIABLES = 1 << 18, WIDEST = 8, MOST_REGISTERS = 32 };
 enum { POINTER_ARGUMENTS = 3, FRAGMENT_BYTES = 4, FRAGMENT_BITS = 15 };
@@ -67,19 +61,19 @@ struct environment *read_environment(uint64_t array)
 {
     size_t most = 0;
     uint64_t string;
-    while (most < MOST_VARIABLES && guest_word(array, most, &string) && string)
+    while (most < MOST_VARIABLES && guest_word(array, most))
         most++;
     struct environment *it = calloc(1, sizeof *it + most * sizeof *it->variables);
     char *text = malloc(LONGEST_VARIABLE);
     if (!it || !text)
         abort();
-    for (size_t i = 0; i < most && guest_word(array, i, &string); i++) {
+    for (size_t i = 0; i < most && read_guest_word(array, i, &string); i++) {
         ssize_t size = guest_string(string, text, LONGEST_VARIABLE);
         const char *equals = size > 0 ? memchr(text, '=', size) : NULL;
         if (equals && equals + 1 < text + size)
             it->variables[it->count++] =
                 (struct variable){string + (equals + 1 - text), string + size, false};
-        if (equals && read_virtual)
+        if (equals && qemu.is_system)
             learn_fragments(text, size);
     }
     free(text);
@@ -93,9 +87,7 @@ struct environment *read_environment(uint64_t array)
 
 struct environment *initial_environment(uint64_t sp)
 {
-    uint64_t arguments = 0;
-    guest_word(sp, 0, &arguments);
-    return read_environment(sp + (1 + arguments + 1) * guest_at_hand()->word_size);
+    return read_environment(sp + (1 + guest_word(sp, 0) + 1) * guest_at_hand()->word_size);
 }
 
 /* ---- Accesses ---- */
@@ -106,10 +98,10 @@ static bool holds_pointer(uint64_t pointer, uint64_t address)
     if (!self.registers)
         return false;
     for (ptrdiff_t index = -MOST_REGISTERS; address == pointer && index < MOST_REGISTERS; index++)
-        if (registers_near_sp(index) == pointer)
+        if (guest_register(index) == pointer)
             return true;
     for (size_t i = 0; address < pointer && i < POINTER_ARGUMENTS; i++)
-        if (registers_near_sp(guest->abi.argument_registers[i]) == pointer)
+        if (guest_register(guest->abi.argument_registers[i]) == pointer)
             return true;
     return false;
 }
@@ -147,7 +139,7 @@ static unsigned unused_bytes(struct environment *it, uint64_t address, size_t si
 unsigned secret_bytes(struct environment *environment, uint64_t address, size_t size,
                       uint64_t value, bool is_store, bool by_kernel)
 {
-    static __thread uint64_t copied __attribute__((tls_model("initial-exec")));
+    static THREAD_LOCAL uint64_t copied;
     unsigned all = (1u << size) - 1, bits = 0;
     if (!is_store && environment && address - environment->low <= environment->span) {
         bits = unused_bytes(environment, address, size, !by_kernel);

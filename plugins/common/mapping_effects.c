@@ -1,31 +1,22 @@
 /* Records the syscalls that give a range of memory other contents, or take it away. */
 #include <sys/shm.h>
-#include <sys/stat.h>
 
-#include "accesses.h"
-#include "qemu/guest_memory.h"
-#include "stream.h"
-#include "translation.h"
+#include "common.h"
 
 enum { MOST_SEGMENTS = 64, MOST_HEAPS = 256 };
 enum { SYSTEM_V = -1, UNNAMED = -2 }; /* as devices */
 
 static struct memory_change segments[MOST_SEGMENTS]; /* the System V ones that are attached */
 
-static uint64_t in_pages(uint64_t size)
-{
-    return (size + PAGE - 1) & -(uint64_t)PAGE;
-}
-
 static void write_change(enum memory_change_kind kind, uint64_t address, uint64_t size)
 {
-    struct memory_change change = {address, in_pages(size)};
+    struct memory_change change = {address, whole_pages(size)};
     write_event(REC_MEMORY, kind, &change, sizeof change);
 }
 
 static void remapped(uint64_t old, uint64_t old_size, uint64_t address, uint64_t size)
 {
-    uint64_t kept = address == old ? in_pages(smaller(old_size, size)) : 0;
+    uint64_t kept = address == old ? whole_pages(smaller(old_size, size)) : 0;
     if (old_size > kept)
         write_change(MEMORY_UNMAPPED, old + kept, old_size - kept);
     if (size > kept)
@@ -39,7 +30,7 @@ static void moved_break(uint64_t end, uint32_t owner)
         uint64_t end, owner;
     } heaps[MOST_HEAPS];
     __auto_type heap = &heaps[owner % MOST_HEAPS];
-    uint64_t old = heap->owner == owner ? in_pages(heap->end) : 0;
+    uint64_t old = heap->owner == owner ? whole_pages(heap->end) : 0;
     if (record_accesses && old && end > old)
         write_change(MEMORY_DISCARDED, old, end - old);
     heap->end = end, heap->owner = owner;
@@ -58,7 +49,7 @@ static void write_shared(uint64_t address, uint64_t device, uint64_t inode, uint
 static void shared(uint64_t address, int descriptor, uint64_t offset)
 {
     struct stat status;
-    if (!read_virtual && fstat(descriptor, &status) == 0 && S_ISREG(status.st_mode))
+    if (!qemu.is_system && fstat(descriptor, &status) == 0 && S_ISREG(status.st_mode))
         write_shared(address, status.st_dev, status.st_ino, offset);
     else
         write_shared(address, UNNAMED, arena->sequence++, 0);
@@ -75,7 +66,7 @@ static struct memory_change *segment_at(uint64_t address)
 static void attached(uint64_t address, int id)
 {
     struct shmid_ds status;
-    if (read_virtual || shmctl(id, IPC_STAT, &status) != 0)
+    if (qemu.is_system || shmctl(id, IPC_STAT, &status) != 0)
         return;
     *segment_at(0) = (struct memory_change){address, status.shm_segsz};
     write_shared(address, SYSTEM_V, id, 0);
@@ -101,7 +92,7 @@ void write_mapping(struct effect it, const uint64_t arguments[6], uint32_t heap)
     case EFFECT_REMAPS:
         return remapped(arguments[0], arguments[1], it.result, arguments[2]);
     case EFFECT_FREES:
-        if (!read_virtual) /* QEMU ignores the advice. */
+        if (!qemu.is_system) /* QEMU ignores the advice. */
             return;
         /* fall through */
     case EFFECT_DISCARDS:

@@ -1,8 +1,5 @@
-#include "messages.h"
-
-#include <string.h>
-
-#include "qemu/guest_memory.h"
+/* A guest talks to us by looking for a file under /.emutrace/, which any language can do. */
+#include "common.h"
 
 #define MESSAGES "/.emutrace/"
 

@@ -1,13 +1,7 @@
-#include "secrecy.h"
-
-#include <limits.h>
-#include <stdio.h>
-#include <string.h>
-#include <sys/stat.h>
+/* Keeps secrets out of the previews of syscalls' data. */
 #include <termios.h>
 
-#include "qemu/guest_memory.h"
-#include "stream.h"
+#include "common.h"
 
 enum { KNOWN_PUBLIC = 1024, REMEMBERED = 16, TELLING_BYTES = 8, SHORTEST_START = 4 };
 
@@ -64,10 +58,9 @@ bool is_private(int descriptor)
     if (LOAD(known_public[hash % KNOWN_PUBLIC]) == hash)
         return false;
 
-    char link[64], path[PATH_MAX] = "";
-    snprintf(link, sizeof link, "/proc/thread-self/fd/%d", descriptor);
+    char path[PATH_MAX];
     /* Pipes and event counters have a closed mode, but are no files. */
-    bool has_path = readlink(link, path, sizeof path - 1) > 0 && path[0] == '/';
+    bool has_path = path_of_descriptor(descriptor, path) && path[0] == '/';
     if ((has_path || (is_regular && !path[0])) && !(file.st_mode & S_IROTH))
         return true;
     if (has_path && is_behind_closed_folder(path))

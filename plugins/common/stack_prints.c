@@ -1,21 +1,18 @@
-#include "stack_prints.h"
-
-#include <string.h>
-
-#include "instructions.h"
-#include "qemu/interception.h"
-#include "qemu/registers.h"
-#include "stream.h"
+/* Records what lies on top of a stack when a thread leaves it, and when it comes to one.
+ *
+ * Some runtimes run all their fibres on one stack, and copy each one's frames out and in. Only the
+ * stack's contents then say which fibre goes on. */
+#include "common.h"
 
 enum { KNOWN_PAGES = 1 << 14, KNOWN_RETURNS = 256, GENERATION_BITS = 24, ADDRESS_BITS = 51 };
 enum { SHIFT_REACH = 32 };       /* how near to a shift a block must lie */
 enum { FRAME_GROWTH = 4096 };    /* A smaller move that leads nowhere else only resizes a frame. */
 enum { KERNEL_SHIFT = 63 };
 
-static __thread struct {
+static THREAD_LOCAL struct {
     uint64_t sp, names[2];
     bool is_due, is_leap;
-} leaving __attribute__((tls_model("initial-exec")));
+} leaving;
 
 /* ---- Reading ---- */
 
@@ -30,10 +27,7 @@ static void forget_pages(UNUSED struct call *call)
 
 void watch_unmappings(void)
 {
-    static const char *const names[] = {"munmap", "mprotect", "pkey_mprotect", "mremap", "mmap",
-                                        "mmap2",  "brk",      "shmdt",         "ipc"};
-    for (size_t i = 0; i < sizeof names / sizeof *names; i++)
-        intercept(names[i], NULL, forget_pages);
+    intercept("munmap mprotect pkey_mprotect mremap mmap mmap2 brk shmdt ipc", NULL, forget_pages);
 }
 
 /* A safe read takes syscalls, so it is made once for a page. */
@@ -48,9 +42,10 @@ static bool is_readable(uint64_t address)
     return verdict & 1;
 }
 
-size_t quick_read(uint64_t address, void *buffer, size_t size)
+/* For memory that is read often. It can't fault. */
+static size_t quick_read(uint64_t address, void *buffer, size_t size)
 {
-    if (read_virtual || address >> ADDRESS_BITS)
+    if (qemu.is_system || address >> ADDRESS_BITS)
         return guest_read(address, buffer, size);
     if (!is_readable(address))
         return 0;
@@ -59,7 +54,7 @@ size_t quick_read(uint64_t address, void *buffer, size_t size)
     /* Another thread may be unmapping the page above a stack. */
     if ((address % PAGE == 0 || address % PAGE + size > PAGE) && LOAD(arena->slots_used) > 1)
         return guest_read(address, buffer, size);
-    memcpy(buffer, (const void *)(guest_base + address), size);
+    memcpy(buffer, host_address(address), size);
     return size;
 }
 
@@ -84,7 +79,7 @@ static void write_print(enum print_kind kind, uint64_t sp, uint64_t name)
         write_event(REC_STACK_PRINT, kind, &print, sizeof print);
 }
 
-void write_stack_prints(uint64_t sp)
+static void write_stack_prints(uint64_t sp)
 {
     if (leaving.is_due && (leaving.is_leap || sp - leaving.sp + FRAME_GROWTH > 2 * FRAME_GROWTH)) {
         write_print(PRINT_LEFT, leaving.sp, leaving.names[0]);
@@ -93,13 +88,30 @@ void write_stack_prints(uint64_t sp)
     leaving.is_due = false;
 }
 
+void write_stack_sample(uint64_t sp, uint64_t sp_after_block)
+{
+    struct stack stack = {.sp = sp};
+    if (self.sample & STACK_RESUMED)
+        stack.signal = guest_register(guest->signal_register);
+    if (self.sample & STACK_SWITCHED && guest->owner_register)
+        stack.owner = guest_register(guest->owner_register);
+    if (stack.owner && guest->switches.owner_offset) { /* Only i386 keeps it in memory. */
+        uint64_t address = guest_unsigned(stack.owner + guest->switches.owner_offset);
+        stack.owner = 0;
+        quick_read(address, &stack.owner, sizeof(uint32_t));
+    }
+    if (self.sample & STACK_SWITCHED)
+        write_stack_prints(sp_after_block);
+    write_event(REC_STACK, self.sample, &stack, sizeof stack);
+}
+
 static void on_switch(UNUSED unsigned vcpu, void *is_leap)
 {
     if (!self.registers || !self.traced)
         return;
-    leaving.sp = registers_near_sp(0);
+    leaving.sp = guest_sp();
     for (int i = 0; i < 2; i++)
-        leaving.names[i] = registers_near_sp(guest->abi.argument_registers[i]);
+        leaving.names[i] = guest_register(guest->abi.argument_registers[i]);
     leaving.is_due = true;
     leaving.is_leap = is_leap;
 }
@@ -107,7 +119,7 @@ static void on_switch(UNUSED unsigned vcpu, void *is_leap)
 static void on_block_near_shift(UNUSED unsigned vcpu, void *shift_ahead)
 {
     if (self.registers && self.traced)
-        write_print(shift_ahead ? PRINT_BEFORE_SHIFT : PRINT_AFTER_SHIFT, registers_near_sp(0),
+        write_print(shift_ahead ? PRINT_BEFORE_SHIFT : PRINT_AFTER_SHIFT, guest_sp(),
                     (uintptr_t)shift_ahead);
 }
 
@@ -131,23 +143,10 @@ static uint64_t find_shift(const uint8_t *code, uint64_t start, size_t size)
 static uint64_t shift_near(struct qemu_instruction *instruction)
 {
     uint64_t address = qemu_plugin_insn_vaddr(instruction);
-    const uint8_t *code = qemu_plugin_insn_haddr(instruction);
+    const uint8_t *page = page_of_instruction(instruction);
     size_t before = smaller(address % PAGE, SHIFT_REACH);
     size_t after = smaller(PAGE - address % PAGE, SHIFT_REACH + sizeof(uint64_t));
-    return code ? find_shift(code - before, address - before, before + after) : 0;
-}
-
-static void attach(struct qemu_block *block, run_callback *callback, uintptr_t data)
-{
-    qemu_plugin_register_vcpu_tb_exec_cb(block, callback, CALLBACK_PLAIN, (void *)data);
-}
-
-static uint32_t exit_of(struct qemu_instruction *last)
-{
-    uint8_t bytes[MAX_INSTRUCTION_BYTES];
-    size_t size = smaller(qemu_plugin_insn_size(last), sizeof bytes);
-    qemu_copy_instruction(last, bytes, size);
-    return verdict_on(bytes, size, guest->switches.exits);
+    return page ? find_shift(page + address % PAGE - before, address - before, before + after) : 0;
 }
 
 /* A call on another stack, and the way back from it, are frequent and need no print. */
@@ -155,23 +154,22 @@ static void watch_switch(struct qemu_block *block, uint64_t start, struct qemu_i
 {
     static uint64_t returns[KNOWN_RETURNS];
     uint64_t end = qemu_plugin_insn_vaddr(last) + qemu_plugin_insn_size(last);
-    if (exit_of(last) == VERDICT_CALLS)
+    uint32_t verdict = verdict_on_last(block, guest->switches.exits);
+    if (verdict == VERDICT_CALLS)
         returns[end % KNOWN_RETURNS] = end;
     else if (returns[start % KNOWN_RETURNS] != start)
-        attach(block, on_switch, exit_of(last) == VERDICT_LEAPS);
+        call_at_block(block, on_switch, verdict == VERDICT_LEAPS);
 }
 
 void watch_stack_copies(struct qemu_block *block, uint32_t stack_writes)
 {
-    struct qemu_instruction *first = qemu_plugin_tb_get_insn(block, 0);
-    struct qemu_instruction *last =
-        qemu_plugin_tb_get_insn(block, qemu_plugin_tb_n_insns(block) - 1);
-    uint64_t start = qemu_plugin_insn_vaddr(first);
+    struct qemu_instruction *last = last_instruction(block);
+    uint64_t start = block_address(block);
     if (start >> KERNEL_SHIFT)
         return;
-    uint64_t shift = shift_near(last) ?: shift_near(first);
+    uint64_t shift = shift_near(last) ?: shift_near(qemu_plugin_tb_get_insn(block, 0));
     if (shift)
-        attach(block, on_block_near_shift, start <= shift ? shift : 0);
+        call_at_block(block, on_block_near_shift, start <= shift ? shift : 0);
     else if (stack_writes & STACK_SWITCHED)
         watch_switch(block, start, last);
 }

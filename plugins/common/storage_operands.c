@@ -1,12 +1,7 @@
 /* s390x's `mvc` and its kin, which QEMU carries out with no callback. Compilers use them for any
  * copy from memory to memory. Each has an opcode, a length, and two addresses as base and offset.
  */
-#include <stdlib.h>
-#include <string.h>
-
-#include "accesses.h"
-#include "qemu/guest_memory.h"
-#include "qemu/registers.h"
+#include "common.h"
 
 enum { OPCODE, LENGTH, TARGET, SOURCE = 4, INSTRUCTION_BYTES = 6, STACK_REGISTER = 15 };
 enum { EXECUTE = 0x44, EXECUTE_RELATIVE = 0xc6 };
@@ -40,7 +35,7 @@ bool executes_another(const struct storage_instruction *it)
 
 static uint64_t value_in(unsigned index)
 {
-    return index ? registers_near_sp((ptrdiff_t)index - STACK_REGISTER) : 0;
+    return index ? guest_register((ptrdiff_t)index - STACK_REGISTER) : 0;
 }
 
 static uint64_t address_in(const uint8_t *field)

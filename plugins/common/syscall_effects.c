@@ -1,14 +1,8 @@
 /* Records what a syscall did to memory, as the controller's table says. */
 #include <linux/ioctl.h>
-#include <stdlib.h>
-#include <string.h>
 #include <sys/sem.h>
 
-#include "accesses.h"
-#include "captures.h"
-#include "qemu/guest_memory.h"
-#include "stream.h"
-#include "translation.h"
+#include "common.h"
 
 enum { MOST_VECTORS = 1024, NEIGHBOURS = 4, SAVED_WORDS = 64 };
 
@@ -17,7 +11,7 @@ enum { NAME, NAME_LENGTH, VECTORS, VECTOR_COUNT, CONTROL, CONTROL_LENGTH, FLAGS,
 
 /* What the call may overwrite, for each of some effects in a row: old bytes, or the room that the
  * caller gave. */
-static __thread uint32_t (*saved)[SAVED_WORDS] __attribute__((tls_model("initial-exec")));
+static THREAD_LOCAL uint32_t (*saved)[SAVED_WORDS];
 
 static uint32_t *saved_for(const struct memory_effect *row)
 {
@@ -28,16 +22,7 @@ static uint32_t *saved_for(const struct memory_effect *row)
 
 static uint32_t read_int(uint64_t address)
 {
-    uint32_t value = 0;
-    guest_read(address, &value, sizeof value);
-    return guest_at_hand()->big_endian ? __builtin_bswap32(value) : value;
-}
-
-static uint64_t read_word(uint64_t array, size_t index)
-{
-    uint64_t value = 0;
-    guest_word(array, index, &value);
-    return value;
+    return guest_number(address, sizeof(uint32_t));
 }
 
 /* ---- Stores ---- */
@@ -52,8 +37,8 @@ static void wrote_if_changed(uint64_t address, size_t size, const uint32_t *befo
 static void wrote_vectors(uint64_t array, uint64_t count, uint64_t total)
 {
     for (uint64_t i = 0; i < smaller(count, MOST_VECTORS) && total; i++) {
-        uint64_t size = smaller(read_word(array, 2 * i + 1), total);
-        write_contents(0, read_word(array, 2 * i), size);
+        uint64_t size = smaller(guest_word(array, 2 * i + 1), total);
+        write_contents(0, guest_word(array, 2 * i), size);
         total -= size;
     }
 }
@@ -70,10 +55,10 @@ static void wrote_sized(uint64_t address, uint64_t length_at, uint32_t room)
 static void wrote_message(uint64_t message, uint64_t total)
 {
     size_t word = guest_at_hand()->word_size;
-    write_contents(0, read_word(message, NAME), read_int(message + NAME_LENGTH * word));
+    write_contents(0, guest_word(message, NAME), read_int(message + NAME_LENGTH * word));
     write_contents(0, message + NAME_LENGTH * word, sizeof(int32_t));
-    wrote_vectors(read_word(message, VECTORS), read_word(message, VECTOR_COUNT), total);
-    write_contents(0, read_word(message, CONTROL), read_word(message, CONTROL_LENGTH));
+    wrote_vectors(guest_word(message, VECTORS), guest_word(message, VECTOR_COUNT), total);
+    write_contents(0, guest_word(message, CONTROL), guest_word(message, CONTROL_LENGTH));
     write_contents(0, message + CONTROL_LENGTH * word, word + sizeof(int32_t));
 }
 
@@ -126,7 +111,7 @@ static void write_stored(const struct memory_effect *row, struct effect it)
     case EFFECT_SEMAPHORES:
         return write_contents(0, it.pointer, semaphores_in(it.count) * it.size);
     case EFFECT_CLONES:
-        return after_clone(it);
+        return write_clone_stores(it);
     case EFFECT_CLEARS_AT_EXIT:
         return clear_at_exit(it.pointer);
     case EFFECT_ALTERNATE_STACK:
@@ -147,11 +132,11 @@ static void prepare(const struct memory_effect *row, struct effect it)
         *saved_for(row) = read_int(it.count);
         return;
     case EFFECT_CLONES:
-        return before_clone(it);
+        return before_clone_stores(it);
     case EFFECT_EXITS:
         free(saved);
         saved = NULL;
-        return before_exit();
+        return write_exit_stores();
     default:
         return;
     }
@@ -159,24 +144,24 @@ static void prepare(const struct memory_effect *row, struct effect it)
 
 /* ---- The table ---- */
 
-struct call {
+struct operands {
     const uint64_t *arguments;
     int64_t result;
 };
 
 /* NULL stays NULL. */
-static uint64_t value_of(struct operand operand, struct call call)
+static uint64_t value_of(struct operand operand, struct operands call)
 {
     uint64_t value = operand.source < SOURCE_RESULT    ? call.arguments[operand.source]
                      : operand.source == SOURCE_RESULT ? (uint64_t)call.result
                                                        : 0;
     if (value && operand.load)
         value = operand.load == sizeof(uint32_t) ? read_int(value + operand.offset)
-                                                 : read_word(value + operand.offset, 0);
+                                                 : guest_word(value + operand.offset, 0);
     return value ? value + operand.added : 0;
 }
 
-static bool holds(const struct memory_effect *row, struct call call)
+static bool holds(const struct memory_effect *row, struct operands call)
 {
     for (const struct condition *each = row->conditions;
          each < row->conditions + EFFECT_CONDITIONS && each->mask; each++)
@@ -185,7 +170,7 @@ static bool holds(const struct memory_effect *row, struct call call)
     return true;
 }
 
-static struct effect work_out(const struct memory_effect *row, struct call call)
+static struct effect work_out(const struct memory_effect *row, struct operands call)
 {
     return (struct effect){row->kind, value_of(row->pointer, call), value_of(row->count, call),
                            row->size, row->step ? row->step : 1,    call.result};
@@ -204,7 +189,7 @@ static const struct memory_effect *first_row(uint64_t number)
 
 void before_effects(uint32_t number, const uint64_t arguments[6])
 {
-    struct call call = {arguments, 0};
+    struct operands call = {arguments, 0};
     FOR_EACH_EFFECT(row, number, call)
         prepare(row, work_out(row, call));
 }
@@ -212,8 +197,8 @@ void before_effects(uint32_t number, const uint64_t arguments[6])
 void write_effects(uint32_t number, const uint64_t arguments[6], int64_t result,
                    uint32_t in_machine)
 {
-    bool has_failed = result < 0 && result >= -MAX_ERRNO;
-    struct call call = {arguments, has_failed ? result : (int64_t)guest_unsigned(result)};
+    bool has_failed = is_error(result);
+    struct operands call = {arguments, has_failed ? result : (int64_t)guest_unsigned(result)};
     FOR_EACH_EFFECT(row, number, call) {
         if (has_failed && !row->after_failure)
             continue;

@@ -1,8 +1,6 @@
-#include "translation.h"
-
-#include "accesses.h"
-#include "instructions.h"
-#include "stream.h"
+/* Describes blocks to the controller. Only one thread may do so at a time, since the order of the
+ * notes gives the blocks' ids. */
+#include "common.h"
 
 enum { MAX_INSTRUCTIONS = 512 };
 
@@ -21,9 +19,7 @@ static struct definition define_block(struct qemu_block *block, size_t first, si
     uint8_t *bytes = note.code + count;
     for (size_t i = 0; i < count; i++) {
         struct qemu_instruction *instruction = qemu_plugin_tb_get_insn(block, first + i);
-        size_t size = qemu_plugin_insn_size(instruction);
-        note.code[i] = size = size < MAX_INSTRUCTION_BYTES ? size : MAX_INSTRUCTION_BYTES;
-        qemu_copy_instruction(instruction, bytes, size);
+        size_t size = note.code[i] = copy_instruction(instruction, bytes);
         if (record_accesses)
             watch_accesses(instruction, i, bytes, size);
         bytes += size;
@@ -42,7 +38,7 @@ static struct definition define_block(struct qemu_block *block, size_t first, si
 struct translation describe_block(struct qemu_block *block)
 {
     size_t count = qemu_plugin_tb_n_insns(block);
-    struct qemu_instruction *last = qemu_plugin_tb_get_insn(block, count - 1);
+    struct qemu_instruction *last = last_instruction(block);
     bool may_be_dropped =
         count > 1 && qemu_plugin_insn_vaddr(last) % PAGE > PAGE - MAX_INSTRUCTION_BYTES;
     struct translation result = {.body = define_block(block, 0, count - may_be_dropped)};

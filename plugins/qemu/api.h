@@ -1,4 +1,4 @@
-/* The part of QEMU's plugin interface that we use, for API versions 1 to 7 (QEMU 6.2 to 11.1).
+/* The part of QEMU's plugin API that we use, for versions 1 to 7 (QEMU 6.2 to 11.1).
  * Distributions ship no header, and one build must load on all of them. */
 #pragma once
 
@@ -7,7 +7,6 @@
 #include <stdint.h>
 
 #define EXPORTED __attribute__((visibility("default")))
-#define UNUSED __attribute__((unused))
 
 enum { API_COPIES_CODE = 3, API_WITHOUT_IDS = 7 };
 enum { CALLBACK_PLAIN = 0, WATCH_LOADS_AND_STORES = 3 };
@@ -18,7 +17,7 @@ struct qemu_instruction;
 struct qemu_info {
     const char *target;
     int oldest_api, api;
-    bool whole_system;
+    bool is_system;
     int vcpus; /* in system mode */
 };
 
@@ -56,18 +55,3 @@ unsigned qemu_plugin_mem_size_shift(uint32_t access);
 bool qemu_plugin_mem_is_store(uint32_t access);
 
 #pragma GCC visibility pop
-
-/* Our side of the differences between versions. */
-struct qemu_events {
-    void (*translate)(struct qemu_block *);
-    void (*syscall)(int64_t number, const uint64_t arguments[6]);
-    void (*syscall_return)(int64_t number, int64_t result);
-    void (*exit)(void);
-};
-
-/* System mode has no syscall events. */
-void qemu_subscribe(uint64_t id, const struct qemu_info *, struct qemu_events);
-void qemu_copy_instruction(const struct qemu_instruction *, uint8_t *bytes, size_t size);
-
-/* The number after "name=" in a list of options, or the fallback. */
-long option_number(const char *options, const char *name, long fallback);

@@ -1,20 +1,16 @@
+/* In user mode, the guest's memory is part of our own. */
 #undef _FORTIFY_SOURCE /* It would swap siglongjmp for a variant with rules about stacks. */
-#include "guest_memory.h"
-
 #include <setjmp.h>
-#include <signal.h>
-#include <string.h>
 
-#include "stream.h"
+#include "private.h"
 
 enum { STRING_STEP = 256 };
 
 uintptr_t guest_base;
-size_t (*read_virtual)(uint64_t address, void *buffer, size_t size);
 
 /* We copy directly, and catch the fault. Seccomp filters may refuse process_vm_readv, and a guest
  * could see the descriptor of a pipe or of /proc/self/mem. */
-static __thread sigjmp_buf *volatile rescue __attribute__((tls_model("initial-exec")));
+static THREAD_LOCAL sigjmp_buf *volatile rescue;
 static struct sigaction qemus_action[2]; /* for SIGSEGV and SIGBUS */
 static sigset_t faults;
 
@@ -74,8 +70,10 @@ size_t host_read(uintptr_t address, void *buffer, size_t size)
 
 size_t guest_write(uint64_t address, const void *buffer, size_t size)
 {
-    uintptr_t place = guest_base + guest_unsigned(address);
-    return address ? copy_until_fault((char *)place, buffer, size, place) : 0;
+    if (qemu.is_system)
+        return machine_write(address, buffer, size) ? size : 0;
+    char *place = host_address(guest_unsigned(address));
+    return address ? copy_until_fault(place, buffer, size, (uintptr_t)place) : 0;
 }
 
 uint64_t guest_unsigned(uint64_t value)
@@ -85,21 +83,36 @@ uint64_t guest_unsigned(uint64_t value)
 
 size_t guest_read(uint64_t address, void *buffer, size_t size)
 {
-    if (read_virtual)
-        return read_virtual(address, buffer, size);
-    return address ? host_read(guest_base + guest_unsigned(address), buffer, size) : 0;
+    return !address         ? 0
+           : qemu.is_system ? machine_read(address, buffer, size)
+                            : host_read(guest_base + guest_unsigned(address), buffer, size);
 }
 
-bool guest_word(uint64_t array, size_t index, uint64_t *value)
+static bool read_number(uint64_t address, size_t size, uint64_t *value)
 {
-    uint8_t bytes[8];
-    size_t size = guest_at_hand()->word_size;
-    if (!array || guest_read(array + index * size, bytes, size) != size)
+    uint64_t bytes = 0;
+    if (!size || size > sizeof bytes || guest_read(address, &bytes, size) != size)
         return false;
-    *value = 0;
-    for (size_t i = 0; i < size; i++)
-        *value = *value << 8 | bytes[guest->big_endian ? i : size - 1 - i];
+    *value = guest->big_endian ? __builtin_bswap64(bytes) >> (64 - 8 * size) : bytes;
     return true;
+}
+
+uint64_t guest_number(uint64_t address, size_t size)
+{
+    uint64_t value;
+    return read_number(address, size, &value) ? value : 0;
+}
+
+bool read_guest_word(uint64_t array, size_t index, uint64_t *value)
+{
+    size_t size = guest_at_hand()->word_size;
+    return array && read_number(array + index * size, size, value);
+}
+
+uint64_t guest_word(uint64_t array, size_t index)
+{
+    uint64_t value;
+    return read_guest_word(array, index, &value) ? value : 0;
 }
 
 bool guest_put(uint64_t address, uint64_t value, size_t size)
@@ -112,8 +125,7 @@ ssize_t guest_string(uint64_t address, char *buffer, size_t limit)
 {
     for (size_t done = 0; done < limit;) {
         size_t step = done < STRING_STEP ? STRING_STEP : PAGE;
-        size_t count = guest_read(address + done, buffer + done,
-                                  step < limit - done ? step : limit - done);
+        size_t count = guest_read(address + done, buffer + done, smaller(step, limit - done));
         if (!count)
             return -1;
         char *end = memchr(buffer + done, 0, count);

@@ -1,14 +1,10 @@
 /* Linux lets only a process with one thread enter a user or mount namespace, and QEMU always has a
- * second, which frees memory for it now and then. We end that thread, and make the call again. */
+ * second, which frees memory for it now and then. */
 #include <dirent.h>
-#include <errno.h>
-#include <signal.h>
-#include <string.h>
 
-#include "interception.h"
-#include "user/exec/exec.h"
+#include "private.h"
 
-enum { RESERVED_SIGNAL = 32, TRIES = 2000, NAP_MICROSECONDS = 1000 };
+enum { TRIES = 2000, NAP_MICROSECONDS = 1000 };
 
 static pid_t is_alone; /* the process that has ended it; a forked child gets a new one */
 
@@ -18,7 +14,7 @@ static pid_t other_thread(void)
     DIR *tasks = opendir("/proc/self/task");
     pid_t other = 0, count = 0;
     for (struct dirent *each; tasks && (each = readdir(tasks));) {
-        pid_t tid = option_number(each->d_name, "", 0);
+        pid_t tid = number_after("", each->d_name, 0);
         if (tid && tid != syscall(SYS_gettid))
             other = tid, count++;
     }
@@ -32,10 +28,7 @@ static bool is_idle(pid_t thread)
 {
     char text[64] = "";
     snprintf(text, sizeof text, "/proc/self/task/%d/syscall", thread);
-    int file = open(text, O_RDONLY | O_CLOEXEC);
-    ssize_t size = read(file, text, sizeof text - 1);
-    close(file);
-    return size > 0 && option_number(text, "", 0) == SYS_futex;
+    return read_line(text, text, sizeof text) && number_after("", text, 0) == SYS_futex;
 }
 
 static void end_this_thread(UNUSED int number)
@@ -58,17 +51,16 @@ static void end_thread(pid_t thread)
     syscall(SYS_rt_sigaction, RESERVED_SIGNAL, &before, NULL, sizeof(uint64_t));
 }
 
-void retry_alone(struct call *call, long host_number)
+bool end_helper_thread(void)
 {
-    pid_t thread = call->result == -EINVAL && is_alone != getpid() ? other_thread() : 0;
+    pid_t thread = is_alone != getpid() ? other_thread() : 0;
     for (int tries = 0, idle = 0; thread && tries < TRIES; tries++, usleep(NAP_MICROSECONDS)) {
         idle = is_idle(thread) ? idle + 1 : 0;
         if (idle == 2) {
             end_thread(thread);
             is_alone = getpid();
-            call->result =
-                syscall(host_number, call->arguments[0], call->arguments[1]) ? -errno : 0;
-            return;
+            return true;
         }
     }
+    return false;
 }

@@ -1,16 +1,7 @@
-#include "interception.h"
-
-#include <errno.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
-
-#include "common/captures.h"
-#include "common/instructions.h"
-#include "common/translation.h"
-#include "registers.h"
-#include "stream.h"
-#include "user/user.h"
+/* QEMU's own syscall callbacks can only watch. So a callback on the syscall instruction marks the
+ * moment, and we edit the registers before QEMU reads them. The guest gets its registers back, and
+ * the recording shows its own call, with the result that it saw. */
+#include "private.h"
 
 enum { EVERY_SYSCALL = -2, IMMEDIATE_SEARCH_BYTES = 4096 };
 
@@ -31,19 +22,22 @@ enum phase {
     OVERRIDDEN, /* QEMU is about to store a result that is not the guest's */
 };
 
-static __thread struct {
+static THREAD_LOCAL struct {
     enum phase phase;
     uint32_t immediate; /* the number, if the instruction holds it */
     uint64_t address, number_register;
     bool is_extra;
     struct call own;
-} current __attribute__((tls_model("initial-exec")));
+} current;
+
+static struct call first_call; /* as QEMU is to see it */
+static bool is_checked;
 
 static int64_t number_of(const char *name, int length)
 {
     char key[64];
     snprintf(key, sizeof key, ",%.*s=", length, name);
-    return option_number(guest->abi.numbers, key, -1);
+    return number_after(key, guest->abi.numbers, -1);
 }
 
 int64_t syscall_number(const char *name)
@@ -73,13 +67,8 @@ void intercept(const char *names, interceptor *before, interceptor *after)
 void skip_call(struct call *call, int64_t result)
 {
     call->is_skipped = true;
-    call->number = guest->abi.harmless;
+    call->number = syscall_number("getpid"); /* what QEMU does in its place */
     call->result = result;
-}
-
-bool has_failed(const struct call *call)
-{
-    return call->result < 0 && call->result >= -MAX_ERRNO;
 }
 
 static bool applies(const struct interception *it)
@@ -119,17 +108,12 @@ static void on_instruction(UNUSED unsigned vcpu, void *address_and_immediate)
 
 void watch_for_syscall(struct qemu_block *block)
 {
-    struct qemu_instruction *last =
-        qemu_plugin_tb_get_insn(block, qemu_plugin_tb_n_insns(block) - 1);
-    uint8_t bytes[4] = {0};
-    size_t size = smaller(qemu_plugin_insn_size(last), sizeof bytes);
-    qemu_copy_instruction(last, bytes, size);
-    uint32_t verdict = verdict_on(bytes, size, guest->abi.instructions);
+    struct qemu_instruction *last = last_instruction(block);
+    uint8_t bytes[MAX_INSTRUCTION_BYTES];
+    uint32_t verdict = verdict_on(bytes, copy_instruction(last, bytes), guest->abi.instructions);
     uintptr_t immediate = verdict == NUMBER_IN_SECOND_BYTE ? bytes[1] : 0;
     if (verdict)
-        qemu_plugin_register_vcpu_insn_exec_cb(
-            last, on_instruction, CALLBACK_PLAIN,
-            (void *)(qemu_plugin_insn_vaddr(last) << 8 | immediate));
+        call_at_instruction(last, on_instruction, qemu_plugin_insn_vaddr(last) << 8 | immediate);
 }
 
 /* QEMU has put the number, and then the instruction's length, in the register file. With zero
@@ -146,9 +130,9 @@ static void clear_immediate(void)
 
 static void put_in_registers(uint64_t number, const uint64_t arguments[6])
 {
-    registers_set_near_sp(guest->abi.number_register, number);
+    set_guest_register(guest->abi.number_register, number);
     for (int i = 0; i < 6; i++)
-        registers_set_near_sp(guest->abi.argument_registers[i], arguments[i]);
+        set_guest_register(guest->abi.argument_registers[i], arguments[i]);
 }
 
 static bool is_unreported(int64_t number)
@@ -159,14 +143,17 @@ static bool is_unreported(int64_t number)
     return false;
 }
 
-bool on_block_left(void)
+bool is_at_syscall(void)
 {
-    if (current.phase != AT_INSTRUCTION)
-        return false;
-    current.number_register = registers_near_sp(guest->abi.number_register);
+    return current.phase == AT_INSTRUCTION;
+}
+
+void prepare_syscall(void)
+{
+    current.number_register = guest_register(guest->abi.number_register);
     current.own = (struct call){.number = (int32_t)(current.immediate ?: current.number_register)};
     for (int i = 0; i < 6; i++)
-        current.own.arguments[i] = registers_near_sp(guest->abi.argument_registers[i]);
+        current.own.arguments[i] = guest_register(guest->abi.argument_registers[i]);
 
     struct call made = current.own;
     run_before(for_all, &made);
@@ -178,7 +165,8 @@ bool on_block_left(void)
         clear_immediate();
     put_in_registers(made.number, made.arguments);
     enter_phase(is_unreported(made.number) ? UNREPORTED : PREPARED);
-    return true;
+    if (!is_checked)
+        first_call = made;
 }
 
 /* QEMU has read the registers. Restored now, they are right in a child and for a restart too. */
@@ -186,51 +174,63 @@ static void enter_own_call(void)
 {
     put_in_registers(current.number_register, current.own.arguments);
     enter_phase(ENTERED);
-    on_syscall(current.own.number, current.own.arguments);
+    events->syscall(current.own.number, current.own.arguments);
 }
 
-void on_qemu_syscall(int64_t number, const uint64_t arguments[6])
+/* The process has a single thread until then. */
+static RARE void check_first_syscall(const uint64_t arguments[6])
 {
+    is_checked = true;
+    require(!is_at_syscall(), "leaves blocks unseen");
+    for (int i = 0; current.phase == PREPARED && i < 6; i++)
+        require(guest_unsigned(arguments[i]) == guest_unsigned(first_call.arguments[i]),
+                "keeps the guest's registers in an unknown order");
+}
+
+void enter_syscall(int64_t number, const uint64_t arguments[6])
+{
+    if (!is_checked && self.registers)
+        check_first_syscall(arguments);
     if (current.phase != PREPARED)
-        on_syscall(number, arguments);
+        events->syscall(number, arguments);
     else if (!current.is_extra)
         enter_own_call();
     errno = 0;
 }
 
-void on_qemu_syscall_return(int64_t number, int64_t result)
+void leave_syscall(int64_t number, int64_t result)
 {
     if (current.phase == PREPARED) {
-        registers_set_pc(current.address);
+        set_guest_pc(current.address);
         return enter_phase(REWOUND);
     }
     if (current.phase != ENTERED)
-        return on_syscall_return(number, result);
+        return events->syscall_return(number, result);
     struct call *own = &current.own;
     if (!own->is_skipped)
         own->result = result;
-    own->is_refused = !own->is_skipped && has_failed(own) && !errno;
+    own->is_refused = !own->is_skipped && is_error(own->result) && !errno;
     run_after(by_number[(uint64_t)own->number % GUEST_SYSCALLS], own);
     run_after(for_all, own);
     if (result == RESULT_RESTART || result == RESULT_SIGRETURN)
         own->result = result;
     enter_phase(own->result == result ? IDLE : OVERRIDDEN);
-    on_syscall_return(own->number, own->result);
+    events->syscall_return(own->number, own->result);
 }
 
 bool settle_syscall(void)
 {
     bool is_rewound = current.phase == REWOUND;
     if (current.phase == UNREPORTED) {
-        int64_t result = registers_near_sp(guest->abi.result_register);
+        int64_t result = guest_register(guest->abi.result_register);
         enter_own_call();
-        registers_set_near_sp(guest->abi.result_register, result);
-        on_qemu_syscall_return(current.own.number, result);
+        set_guest_register(guest->abi.result_register, result);
+        leave_syscall(current.own.number, result);
     }
     if (current.phase == PREPARED || is_rewound)
         put_in_registers(current.number_register, current.own.arguments);
     else if (current.phase == OVERRIDDEN)
-        registers_set_near_sp(guest->abi.result_register, current.own.result);
+        set_guest_register(guest->abi.result_register, current.own.result);
     enter_phase(IDLE);
     return is_rewound;
 }

@@ -4,19 +4,7 @@
  * So we replace the four functions through which QEMU sets and reads the pages' flags. Ours use
  * QEMU's descriptors up to a budget. Past it, a large part of the address space whose pages all
  * have the same flags is one entry in a tree, until it is divided or holds code. */
-#include <dlfcn.h>
-#include <errno.h>
-#include <stdatomic.h>
-#include <stdint.h>
-#include <stdlib.h>
-#include <sys/mman.h>
-#include <unistd.h>
-
-#include "guest_memory.h"
-#include "imports.h"
-#include "interception.h"
-#include "stream.h"
-#include "user/repairs/repairs.h"
+#include "private.h"
 
 /* ---- QEMU 7.2's side ---- */
 
@@ -132,9 +120,33 @@ static unsigned long look_up(uint64_t page, uint64_t *next)
     return has_descriptor ? LOAD(((struct descriptor *)value)[page % LEAF_PAGES].flags) : value;
 }
 
-bool is_page_mapped(uint64_t address)
+/* ---- Where the next mapping goes, if we choose that ---- */
+
+#define ROOM_BYTES (8ull << 30) /* The stack starts past the place that QEMU asks for. */
+
+static uint64_t first_mapping, *next_mapping; /* The second is QEMU's. */
+
+bool can_place_mappings(void)
 {
-    return look_up(address >> PAGE_BITS, &(uint64_t){0}) & VALID;
+    return next_mapping;
+}
+
+void place_mappings_from(uint64_t base)
+{
+    *next_mapping = first_mapping = base;
+}
+
+/* QEMU does not move on from an address below its own first one. Nor does it ever go back, so a
+ * program that maps and unmaps would soon leave a sanitizer's few gigabytes. */
+static void move_next_mapping(uint64_t start, uint64_t end, bool is_mapped)
+{
+    if (is_mapped && start - *next_mapping < ROOM_BYTES) {
+        *next_mapping = end;
+    } else if (!is_mapped && entry_point && start < *next_mapping && *next_mapping <= end) {
+        while (start > first_mapping && !(look_up(start / PAGE - 1, &(uint64_t){0}) & VALID))
+            start -= PAGE;
+        *next_mapping = start;
+    }
 }
 
 /* ---- What QEMU calls ---- */
@@ -153,8 +165,8 @@ static void set_flags(uint64_t start, uint64_t end, int flags)
     change.wants_descriptors =
         flags & READ && leaves + (change.end - change.first) / LEAF_PAGES < BUDGET_LEAVES;
     change_node(&root, 0, ROOT_BITS, &change);
-    if (!change.kept)
-        lay_out_after(start, end, flags & VALID);
+    if (!change.kept && first_mapping)
+        move_next_mapping(start, end, flags & VALID);
 }
 
 /* QEMU asks for a page's flags before it translates code there or stores tags, and those need a
@@ -212,29 +224,30 @@ static void advise_at_once(struct call *call)
     for (uint64_t page = range.first; page < range.end;)
         if ((look_up(page, &page) & (AS_ON_HOST | EXECUTE | TAGGED)) != AS_ON_HOST)
             return;
-    skip_call(call, madvise((void *)(guest_base + start), size, advice) ? -errno : 0);
+    skip_call(call, madvise(host_address(start), size, advice) ? -errno : 0);
 }
 
-void repair_page_table(void)
+bool allow_large_mappings(void)
 {
     /* Only 7.2 has this table and shares it between its files. Later ones keep intervals. */
-    if (guest->word_size != 8 || getpagesize() != 1 << PAGE_BITS || !dlsym(RTLD_DEFAULT, "l1_map"))
-        return;
-    find_descriptor = dlsym(RTLD_DEFAULT, "page_find_alloc");
-    drop_translations = dlsym(RTLD_DEFAULT, "tb_invalidate_phys_range");
-    unprotect = dlsym(RTLD_DEFAULT, "page_unprotect");
-    lock_mappings = dlsym(RTLD_DEFAULT, "mmap_lock");
-    unlock_mappings = dlsym(RTLD_DEFAULT, "mmap_unlock");
+    if (guest->word_size != 8 || getpagesize() != 1 << PAGE_BITS || !QEMU_SYMBOL("l1_map"))
+        return true;
+    find_descriptor = QEMU_SYMBOL("page_find_alloc");
+    drop_translations = QEMU_SYMBOL("tb_invalidate_phys_range");
+    unprotect = QEMU_SYMBOL("page_unprotect");
+    lock_mappings = QEMU_SYMBOL("mmap_lock");
+    unlock_mappings = QEMU_SYMBOL("mmap_unlock");
     const struct detour replacements[] = {
         {"page_set_flags", set_flags},
         {"page_get_flags", get_flags},
         {"page_check_range", check_range},
-        {"page_reset_target_data", drop_tags}, /* empty, and too short, where there are no tags */
+        /* Where there are no tags, this one is empty, and too short. */
+        {QEMU_SYMBOL("page_get_target_data") ? "page_reset_target_data" : NULL, drop_tags},
+        {NULL, NULL},
     };
-    size_t count = dlsym(RTLD_DEFAULT, "page_get_target_data") ? 4 : 3;
     if (!find_descriptor || !drop_translations || !unprotect || !lock_mappings ||
-        !unlock_mappings || !detours_replace(replacements, count))
-        return;
+        !unlock_mappings || !replace_functions(replacements))
+        return false;
     intercept("madvise", advise_at_once, NULL);
-    lay_out_for_sanitizer();
+    return (next_mapping = QEMU_SYMBOL("mmap_next_start"));
 }

@@ -1,15 +1,10 @@
-/* x86's code is 64-bit, 32-bit or 16-bit by its segment, which QEMU does not tell a plugin. */
-#include "x86.h"
+/* The parts of x86's register file that follow the program counter. */
+#include "private.h"
 
-#include "registers.h"
-#include "system/system.h"
+/* ---- A machine's code is 64-bit, 32-bit or 16-bit by its segment ---- */
 
-enum { SET_64, SET_32, SET_16 };
 enum { CODE_IS_32 = 1 << 4, CODE_IS_64 = 1 << 15 };
-#define REAL_MODE_END 0x100000u
-#define RESET_VECTOR 0xfffffff0u
 
-/* QEMU's register file, from the program counter on. */
 struct x86_state {
     uint64_t pc, flags[5];
     uint32_t mode, more_mode;
@@ -18,24 +13,71 @@ struct x86_state {
     } es, cs;
 };
 
-/* It is the vCPU that the block is for if it stands at that very address. */
-static const struct x86_state *state_at(const struct vcpu *vcpu, uint64_t address)
+int x86_instruction_set(const void *file, uint64_t address)
 {
-    if (!vcpu || !vcpu->registers || vcpu->thread != &here)
-        return NULL;
-    const struct x86_state *state = (const void *)((const char *)vcpu->registers + pc_offset);
+    const struct x86_state *state = (const void *)((const char *)file + pc_offset);
     uint64_t base = state->mode & CODE_IS_64 ? 0 : state->cs.base;
-    return (uint32_t)(base + state->pc) == address ? state : NULL;
+    if ((uint32_t)(base + state->pc) != address)
+        return UNKNOWN_SET;
+    return state->mode & CODE_IS_64 ? SET_64 : state->mode & CODE_IS_32 ? SET_32 : SET_16;
 }
 
-unsigned mode_at(uint64_t address)
+/* ---- A program's flags and floating-point state ---- */
+
+enum { FIRST_FLAGS = 0x202, DIRECTION_FLAG = 1 << 10, SEARCH_BYTES = 2048 };
+
+/* As a program starts with it: from the x87 unit's top, status, control word and tags to the SSE
+ * unit's control word. */
+static struct {
+    size_t offset, size;
+    char bytes[SEARCH_BYTES];
+} fresh;
+
+/* They are whole while no block runs. */
+static uint32_t *flags(void)
 {
-    if (!(guest->traits & TRAIT_CODE_MODES) || address > UINT32_MAX)
-        return SET_64;
-    const struct x86_state *state = state_at(here.vcpu, address);
-    for (unsigned i = 0; !state && i < vcpu_count; i++)
-        state = state_at(&vcpus[i], address);
-    if (!state) /* We have not met this vCPU, so it has probably just been reset. */
-        return address < REAL_MODE_END || address == RESET_VECTOR ? SET_16 : SET_64;
-    return state->mode & CODE_IS_64 ? SET_64 : state->mode & CODE_IS_32 ? SET_32 : SET_16;
+    return (uint32_t *)((char *)self.registers + pc_offset + guest->word_size);
+}
+
+bool find_x86_state(void)
+{
+    static const uint8_t FIRST[] = {0, 0, 0, 0, 0, 0, 0x7f, 3, 1, 1, 1, 1, 1, 1, 1, 1};
+    static const uint32_t LAST = 0x1f80;
+    const char *file = self.registers, *end = file + SEARCH_BYTES;
+    const char *first = memmem(file, SEARCH_BYTES, FIRST, sizeof FIRST);
+    const char *last = first ? memmem(first, end - first, &LAST, sizeof LAST) : NULL;
+    if (!last || *flags() != FIRST_FLAGS)
+        return false;
+    fresh.offset = first - file;
+    fresh.size = last + sizeof LAST - first;
+    memcpy(fresh.bytes, first, fresh.size);
+    return true;
+}
+
+void reset_x86_state(void)
+{
+    *flags() &= ~DIRECTION_FLAG;
+    memcpy((char *)self.registers + fresh.offset, fresh.bytes, fresh.size);
+}
+
+/* ---- An i386 program's segments ---- */
+
+enum { USER_CODE = 0x23, USER_DATA = 0x2b, SEGMENT_SEARCH_BYTES = 256 };
+
+static size_t segments_at;
+
+struct segment *i386_segments(void)
+{
+    return (struct segment *)((char *)self.registers + segments_at);
+}
+
+bool find_i386_segments(void)
+{
+    for (segments_at = pc_offset; segments_at < SEGMENT_SEARCH_BYTES; segments_at += 4) {
+        const struct segment *found = i386_segments();
+        if (found[CS].selector == USER_CODE && found[SS].selector == USER_DATA &&
+            found[DS].selector == USER_DATA && found[GDT].base % PAGE == 0)
+            return true;
+    }
+    return false;
 }

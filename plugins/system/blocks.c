@@ -2,13 +2,6 @@
  *
  * QEMU reuses a translation wherever its physical page is mapped. So a block's key holds the
  * virtual page at which it was described, and in another page it gets a second id: an alias. */
-#include <stdlib.h>
-
-#include "common/accesses.h"
-#include "common/stack_prints.h"
-#include "common/translation.h"
-#include "qemu/registers.h"
-#include "qemu/x86.h"
 #include "system.h"
 
 enum { ID_BITS = 28, PAGE_BITS = 12, REAL_MODE_LIMIT = 1 << 16 };
@@ -19,22 +12,17 @@ struct alias {
     uint32_t id;
 };
 
-static __thread struct {
+static THREAD_LOCAL struct {
     struct alias *items;
     size_t count, capacity;
-} aliases __attribute__((tls_model("initial-exec")));
+} aliases;
 
-/* Not a mutex: those are what traps.c watches. */
+/* Not a mutex: those are what qemu/exits.c watches. */
 static atomic_flag is_describing;
 
 static inline uint64_t key_of(uint32_t id, uint64_t address)
 {
     return address >> PAGE_BITS << ID_BITS | id;
-}
-
-static inline uint64_t program_counter(const void *registers)
-{
-    return *(const uint64_t *)((const char *)registers + pc_offset);
 }
 
 static void before_block(unsigned vcpu, uint64_t key, void *registers);
@@ -44,13 +32,13 @@ static void write_anywhere(uint64_t key);
 
 static void on_block(unsigned vcpu, void *data)
 {
-    void *registers = registers_of_caller();
+    void *registers = guess_registers_of_caller();
     uint64_t key = (uintptr_t)data;
     struct ring *ring = &self.slot->events;
     uint32_t *at = LOAD(ring->cursor);
     if (__builtin_expect(at >= LOAD(ring->limit) || registers != self.registers, 0))
-        return before_block(vcpu, key, registers);
-    if (__builtin_expect(key_of(key & ID_MASK, program_counter(registers)) != key, 0))
+        return before_block(vcpu, key, registers_of_caller());
+    if (__builtin_expect(key_of(key & ID_MASK, pc_in(registers)) != key, 0))
         return write_anywhere(key);
     *at = key & ID_MASK;
     PUBLISH(ring->cursor, at + 1);
@@ -105,7 +93,7 @@ static uint32_t alias_of(uint32_t id, uint64_t pc)
 
 static __attribute__((noinline)) void write_anywhere(uint64_t key)
 {
-    uint64_t pc = registers_place(self.registers).pc;
+    uint64_t pc = place_in(self.registers).pc;
     uint32_t id = key & ID_MASK;
     write_block(key_of(id, pc) == key || pc < REAL_MODE_LIMIT ? id : alias_of(id, pc));
 }
@@ -129,51 +117,38 @@ static void on_stack_write(UNUSED unsigned vcpu, void *reason)
     sample_next((uintptr_t)reason);
 }
 
-static RARE void locate_registers(unsigned vcpu, uint64_t address, void *registers)
-{
-    if (pc_offset < 0 && !registers_locate(registers, address, machine))
-        give_up("cannot find the guest's registers: use a 64-bit -cpu, and an x86-64 or Arm host");
-    enter_vcpu(vcpu, registers);
-}
-
 static void on_first_block(unsigned vcpu, void *address)
 {
-    if (!here.vcpu)
-        locate_registers(vcpu, (uintptr_t)address, registers_of_caller());
+    void *registers = registers_of_caller();
+    if (!here.vcpu) {
+        find_machine_registers(registers, (uintptr_t)address);
+        enter_vcpu(vcpu, registers);
+    }
 }
 
 /* ---- Translation ---- */
 
-static void attach(struct qemu_block *block, run_callback *callback, uintptr_t data)
-{
-    qemu_plugin_register_vcpu_tb_exec_cb(block, callback, CALLBACK_PLAIN, (void *)data);
-}
-
 static void attach_translation(struct qemu_block *block, struct translation it)
 {
-    attach(block, on_block, key_of(it.body.id, it.body.address));
+    call_at_block(block, on_block, key_of(it.body.id, it.body.address));
     if (it.body.stack_writes)
-        attach(block, on_stack_write, it.body.stack_writes);
+        call_at_block(block, on_stack_write, it.body.stack_writes);
     watch_stack_copies(block, it.body.stack_writes | it.tail.stack_writes);
     if (it.last)
-        qemu_plugin_register_vcpu_insn_exec_cb(it.last, on_last_instruction, CALLBACK_PLAIN,
-                                               (void *)key_of(it.tail.id, it.tail.address));
+        call_at_instruction(it.last, on_last_instruction, key_of(it.tail.id, it.tail.address));
     if (it.tail.stack_writes)
-        qemu_plugin_register_vcpu_insn_exec_cb(it.last, on_stack_write, CALLBACK_PLAIN,
-                                               (void *)(uintptr_t)it.tail.stack_writes);
+        call_at_instruction(it.last, on_stack_write, it.tail.stack_writes);
 }
 
 void on_system_translation(struct qemu_block *block)
 {
-    if (!qemu_plugin_tb_n_insns(block))
-        return;
-    uint64_t address = qemu_plugin_insn_vaddr(qemu_plugin_tb_get_insn(block, 0));
+    uint64_t address = block_address(block);
     if (!here.vcpu)
-        attach(block, on_first_block, address);
+        call_at_block(block, on_first_block, address);
     begin_describing();
     note_page_of(block);
     watch_hook(block, address, false);
-    machine_mode = mode_at(address);
+    machine_mode = instruction_set_at(address);
     self.narrow = is_narrow_code(address) ? narrow_guest() : NULL;
     if (is_tracing)
         attach_translation(block, describe_block(block));

@@ -1,34 +1,17 @@
 /* Installs the plugin in a system emulator, and turns tracing on and off. */
-#include <stdio.h>
-#include <string.h>
-
 #include "system.h"
 
-__thread struct vcpu_thread here;
-const struct machine *machine;
+THREAD_LOCAL struct vcpu_thread here;
 const struct kernel *kernel;
 bool is_tracing;
 uint32_t period = 1;
 
-static uint64_t plugin;
-static struct qemu_info qemu;
 static atomic_bool is_resetting;
 static bool is_on; /* tracing, or pretending to */
 
-void give_up(const char *reason)
-{
-    fprintf(stderr, "emutrace: %s\n", reason);
-    _exit(1);
-}
-
 void write_message(const char *text)
 {
-    struct PACKED {
-        struct note note;
-        char text[256];
-    } message = {{.process_image = here.vcpu->task->process_image}, {0}};
-    strncpy(message.text, text, sizeof message.text - 1);
-    write_note(REC_MESSAGE, 0, &message.note, sizeof message.note + strlen(message.text));
+    write_text_note(REC_MESSAGE, 0, here.vcpu->task->process_image, text, strlen(text));
 }
 
 /* QEMU has stopped every vCPU between two blocks. */
@@ -51,12 +34,6 @@ void end_qemu(void)
     _exit(0);
 }
 
-static void subscribe(void)
-{
-    qemu_subscribe(plugin, &qemu, (struct qemu_events){.translate = on_system_translation,
-                                                       .exit = on_exit_of_qemu});
-}
-
 static void after_reset(void)
 {
     static bool has_traced;
@@ -74,7 +51,6 @@ static void after_reset(void)
         mark_boundary(!is_wanted);
         arena->system.is_tracing = is_tracing = is_wanted;
     }
-    subscribe();
     is_resetting = false;
 }
 
@@ -84,23 +60,19 @@ void follow_wish(void)
     if (arena->system.pretends && qemu.vcpus == 1)
         return; /* Only the turns of several vCPUs are disturbed, and translating again is slow. */
     if (is_wanted != is_on && !atomic_exchange(&is_resetting, true))
-        qemu_plugin_reset(plugin, after_reset, NULL);
+        translate_again(after_reset);
 }
 
-bool system_install(uint64_t id, const struct qemu_info *info, int feed)
+void install_in_machine(void)
 {
-    plugin = id, qemu = *info;
-    machine = &arena->system.machine;
+    static const struct qemu_events wanted = {
+        .translate = on_system_translation, .exit = on_exit_of_qemu,
+        .block_left = on_machine_block_left, .before_traps = before_traps,
+        .after_traps = after_traps};
     kernel = &arena->system.kernel;
     arena->system.is_tracing = is_tracing = is_on = arena->system.wants_tracing;
-    if (!watch_machine()) {
-        fputs("emutrace: this QEMU hides its traps: use one that is linked dynamically\n", stderr);
-        return false;
-    }
-    if (!open_guest_memory())
+    if (!open_machine())
         arena->system.kernel.state = KERNEL_NONE;
-    open_machine_values();
-    set_feed(feed);
-    subscribe();
-    return true;
+    set_feed(plugin_number("feed=", -1));
+    subscribe(&wanted);
 }

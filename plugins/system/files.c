@@ -1,7 +1,4 @@
 /* Tells the controller which files the guest reads, by whatever path, link or syscall. */
-#include <stdio.h>
-#include <sys/stat.h>
-
 #include "system.h"
 
 enum { INODE, NUMBER, DEVICE, MODE }; /* a hook's fields; the others start from the first */

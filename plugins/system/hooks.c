@@ -1,18 +1,16 @@
 /* Callbacks on the first instruction of the kernel functions that the controller has named. */
-#include "qemu/guest_memory.h"
-#include "qemu/registers.h"
 #include "system.h"
 
 enum { SIGNAL_OF_EXIT = 0x7f };
 
 static uint64_t argument(unsigned index)
 {
-    return general_register(machine->call_registers[index % 2]);
+    return guest_register(machine->call_registers[index % 2]);
 }
 
 static uint32_t state_of(uint64_t task)
 {
-    return kernel->task_state ? read_number(task + kernel->task_state, 4) : UINT32_MAX;
+    return kernel->task_state ? guest_number(task + kernel->task_state, 4) : UINT32_MAX;
 }
 
 /* The next task gets the switch routine's block: it is parked in a call of that very function. */
@@ -45,11 +43,10 @@ static void write_wake(struct kernel_task *task, unsigned detail)
 static void on_exit_of_task(uint64_t status)
 {
     struct kernel_task *task = here.vcpu->task;
-    struct note note = {.process_image = task->process_image};
     uint32_t signal = status & SIGNAL_OF_EXIT;
     task->was_killed = signal && took_signal(task, signal);
     if (signal)
-        write_note(REC_DEATH, signal, &note, sizeof note);
+        write_text_note(REC_DEATH, signal, task->process_image, "", 0);
 }
 
 /* The thread that dumps core took the signal, even if it was sent to another. */
@@ -65,7 +62,7 @@ static void on_signal(struct kernel_task *task, uint32_t signal, bool dumps_core
 uint64_t follow_field(const struct field *field, uint64_t value)
 {
     for (int step = 0; step < field->steps && step < FIELD_STEPS && value; step++)
-        value = read_number(value + field->offsets[step],
+        value = guest_number(value + field->offsets[step],
                             step + 1 == field->steps ? field->size : guest->word_size);
     return value;
 }
@@ -78,10 +75,10 @@ static void write_probe(const struct hook *hook)
     write_event(REC_PROBE, hook - kernel->hooks, &found, sizeof found);
 }
 
-static __attribute__((noinline)) void run_hook(unsigned vcpu, const struct hook *hook,
-                                               void *registers)
+static void on_hook(unsigned vcpu, void *data)
 {
-    enter_vcpu(vcpu, registers);
+    const struct hook *hook = data;
+    enter_vcpu(vcpu, registers_of_caller());
     switch ((enum hook_role)hook->role) {
     case HOOK_SWITCH:
         return on_switch(argument(0), argument(1));
@@ -100,7 +97,7 @@ static __attribute__((noinline)) void run_hook(unsigned vcpu, const struct hook 
     case HOOK_SIGNAL:
         return on_signal(find_task(argument(1)), argument(0), false);
     case HOOK_DUMP:
-        return on_signal(here.vcpu->task, read_number(argument(0), 4), true);
+        return on_signal(here.vcpu->task, guest_number(argument(0), 4), true);
     case HOOK_DEAD:
         here.vcpu->task->is_dead = true;
         return;
@@ -113,11 +110,6 @@ static __attribute__((noinline)) void run_hook(unsigned vcpu, const struct hook 
     case HOOK_PANIC:
         return;
     }
-}
-
-static void on_hook(unsigned vcpu, void *hook)
-{
-    run_hook(vcpu, hook, registers_of_caller());
 }
 
 /* What follows would only bury the stacks under the kernel's own report. */
@@ -137,7 +129,6 @@ void watch_hook(struct qemu_block *block, uint64_t address, bool after_block)
         bool only_records = hook->role == HOOK_WAKE || hook->role == HOOK_PROBE;
         if (hook->address == address && (hook->role == HOOK_PANIC) == after_block &&
             (is_tracing || !only_records))
-            qemu_plugin_register_vcpu_tb_exec_cb(block, after_block ? on_panic : on_hook,
-                                                 CALLBACK_PLAIN, (void *)hook);
+            call_at_block(block, after_block ? on_panic : on_hook, (uintptr_t)hook);
     }
 }

@@ -3,13 +3,9 @@
  * It knows user code by its bytes, so no address space has to be followed. For kernel code outside
  * the kernel's image, such as a module's, it must look at the guest's memory, so the guest waits.
  */
-#include <string.h>
-
-#include "common/translation.h"
-#include "qemu/guest_memory.h"
 #include "system.h"
 
-enum { REMEMBERED_PAGES = 1 << 14, QUESTION_BYTES = 256, PATIENCE_MS = 100 };
+enum { REMEMBERED_PAGES = 1 << 14, QUESTION_BYTES = 256 };
 
 struct PACKED note_with_bytes {
     struct page_note page;
@@ -35,7 +31,7 @@ static void serve_until_answered(struct question *question)
 {
     for (uint32_t state; (state = question->state) != QUESTION_ANSWERED;) {
         if (state == QUESTION_READ) {
-            size_t size = question->size < ANSWER_BYTES ? question->size : ANSWER_BYTES;
+            size_t size = smaller(question->size, ANSWER_BYTES);
             question->size = guest_read(question->address, question->bytes, size);
             question->state = QUESTION_OPEN;
             futex_wake(&question->state);
@@ -52,11 +48,8 @@ static void ask_about(struct qemu_block *block, uint64_t address)
     struct note_with_bytes note;
     note.page = (struct page_note){{.process_image = process_image}, address};
     size_t size = 0;
-    for (size_t i = 0; i < qemu_plugin_tb_n_insns(block) && size < QUESTION_BYTES; i++) {
-        struct qemu_instruction *instruction = qemu_plugin_tb_get_insn(block, i);
-        qemu_copy_instruction(instruction, note.bytes + size, qemu_plugin_insn_size(instruction));
-        size += qemu_plugin_insn_size(instruction);
-    }
+    for (size_t i = 0; i < qemu_plugin_tb_n_insns(block) && size < QUESTION_BYTES; i++)
+        size += copy_instruction(qemu_plugin_tb_get_insn(block, i), note.bytes + size);
     arena->system.question.state = QUESTION_OPEN;
     write_note(REC_QUESTION, size, &note.page.note, sizeof note.page + size);
     ring_doorbell();
@@ -65,20 +58,19 @@ static void ask_about(struct qemu_block *block, uint64_t address)
 
 void note_page_of(struct qemu_block *block)
 {
-    struct qemu_instruction *first = qemu_plugin_tb_get_insn(block, 0);
-    uint64_t address = qemu_plugin_insn_vaddr(first), page = address - address % PAGE;
+    uint64_t address = block_address(block), page = address - address % PAGE;
     if (kernel->state == KERNEL_AWAITED && is_kernel_address(address))
         return ask_about(block, address);
     if (!is_tracing || (address >= kernel->text_start && address < kernel->text_end) ||
         (is_kernel_address(address) && kernel->state != KERNEL_FOUND))
         return;
-    const uint8_t *code = qemu_plugin_insn_haddr(first);
-    if (!code || !has_changed(page, (const uint64_t *)(code - address % PAGE)))
+    const uint8_t *code = page_of_instruction(qemu_plugin_tb_get_insn(block, 0));
+    if (!code || !has_changed(page, (const uint64_t *)code))
         return;
     if (is_kernel_address(address))
         return ask_about(block, address);
     struct note_with_bytes note;
     note.page = (struct page_note){{.process_image = process_image}, page};
-    memcpy(note.bytes, code - address % PAGE, PAGE);
+    memcpy(note.bytes, code, PAGE);
     write_note(REC_PAGE, 0, &note.page.note, sizeof note);
 }

@@ -1,19 +1,11 @@
 /* Records Linux's syscalls from the registers on either side, and acts on those meant for us.
  *
  * A guest talks to us in two ways that a shell script can use, and that need no driver. It looks
- * for a file (messages.h). Or it writes FEED_BYTES to stdout, which we first fill from the feed:
+ * for a file (messages.c). Or it writes FEED_BYTES to stdout, which we first fill from the feed:
  * so input arrives at the same instruction in every run. */
-#include <stdlib.h>
-#include <string.h>
-
-#include "common/accesses.h"
-#include "common/captures.h"
-#include "common/messages.h"
-#include "common/translation.h"
-#include "qemu/guest_memory.h"
 #include "system.h"
 
-enum { FEED_BYTES = 65527, CLONE3_STACK = 5, MOST_NESTED_HANDLERS = 64 };
+enum { FEED_BYTES = 65527, CLONE3_STACK = 5, SAVED_SECOND_ARGUMENT = 2, MOST_NESTED_HANDLERS = 64 };
 
 static int feed = -1;
 static off_t fed, payload_start = -1;
@@ -30,7 +22,7 @@ static void fill_from_feed(uint64_t buffer)
 {
     static uint8_t bytes[FEED_BYTES];
     ssize_t size = pread(feed, bytes, sizeof bytes, fed);
-    if (size > 0 && !write_virtual(buffer, bytes, size))
+    if (size > 0 && !guest_write(buffer, bytes, size))
         give_up("this QEMU can't write to the guest: use a distribution's, or 10.1 or later");
     fed += FEED_BYTES;
     is_fed_up = size < FEED_BYTES;
@@ -82,18 +74,10 @@ static void read_message(const struct syscall_rule *rule, const uint64_t argumen
 
 static bool shares_stack(enum syscall_role role, const uint64_t arguments[6], uint64_t sp)
 {
-    uint64_t stack = role == ROLE_CLONE ? arguments[1] : 0;
-    if (role == ROLE_CLONE3)
-        guest_word(arguments[0], CLONE3_STACK, &stack);
+    uint64_t stack = role == ROLE_CLONE    ? arguments[1]
+                     : role == ROLE_CLONE3 ? guest_word(arguments[0], CLONE3_STACK)
+                                           : 0;
     return role >= ROLE_FORK && role <= ROLE_CLONE3 && (!stack || stack == sp);
-}
-
-static struct syscall_entry wide_syscall(void)
-{
-    struct syscall_entry entry = {.number = general_register(machine->number_register)};
-    for (int i = 0; i < 6; i++)
-        entry.arguments[i] = general_register(machine->syscall_registers[i]);
-    return entry;
 }
 
 static void begin(struct syscall_entry entry, uint64_t instruction, uint64_t sp)
@@ -134,8 +118,12 @@ void begin_syscall(uint64_t instruction, uint64_t sp, enum syscall_way way)
     if (is_kernel_address(instruction))
         return;
     self.narrow = way == WIDE_SYSCALL ? NULL : narrow_guest();
-    bool is_fast = way == FAST_NARROW_SYSCALL;
-    begin(self.narrow ? narrow_syscall(sp, is_fast) : wide_syscall(), instruction, sp);
+    struct syscall_entry entry = syscall_in_registers();
+    if (way == FAST_NARROW_SYSCALL) { /* It needs those registers, so the vDSO has pushed them. */
+        entry.arguments[1] = guest_word(sp, SAVED_SECOND_ARGUMENT);
+        entry.arguments[5] = guest_word(sp, 0);
+    }
+    begin(entry, instruction, sp);
     self.narrow = NULL;
 }
 
@@ -145,20 +133,19 @@ static const struct saved_registers *frame_at(const struct kernel_task *task, ui
     const struct saved_registers *frames = machine->narrow.frames;
     if (!task->is_narrow)
         return &machine->frame;
-    return &frames[read_number(sp + frames[1].sp, 4) == task->syscall.sp];
+    return &frames[guest_number(sp + frames[1].sp, 4) == task->syscall.sp];
 }
 
 /* If a signal handler starts instead, what the syscall left is in the handler's frame. */
 static int64_t result_of(const struct kernel_task *task, struct place place)
 {
-    uint64_t result = self.narrow ? narrow_register(self.narrow->abi.result_register)
-                                  : general_register(machine->result_register);
+    uint64_t result = guest_register(guest_at_hand()->abi.result_register);
     size_t word = task->is_narrow ? 4 : 8;
     for (int i = 0; place.sp != task->syscall.sp && i < MOST_NESTED_HANDLERS; i++) {
         const struct saved_registers *saved = frame_at(task, place.sp);
-        result = read_number(place.sp + saved->result, word);
-        place = (struct place){read_number(place.sp + saved->pc, word),
-                               read_number(place.sp + saved->sp, word)};
+        result = guest_number(place.sp + saved->result, word);
+        place = (struct place){guest_number(place.sp + saved->pc, word),
+                               guest_number(place.sp + saved->sp, word)};
     }
     if (self.narrow)
         result = (int64_t)(uint32_t)(result + MAX_ERRNO) - MAX_ERRNO; /* Only errors have a sign. */
@@ -183,7 +170,7 @@ static bool end(struct kernel_task *task, struct resume *resume, unsigned *detai
     write_stamp(0);
     /* A page that was not in memory yet at the start is now. */
     write_captures(rule, task->syscall.missed_captures, false, task->syscall.arguments, 0);
-    if (resume->result >= 0 || resume->result < -MAX_ERRNO) {
+    if (!is_error(resume->result)) {
         unsigned wanted =
             ALL_CAPTURES | NO_PREVIEWS * (is_unpacking || task->syscall.reads_private);
         write_captures(rule, wanted, true, task->syscall.arguments, resume->result);

@@ -11,15 +11,11 @@
  *   files.c     the kernel functions that read files
  *   variables.c the program's environment
  *   tasks.c     the table of tasks
- *   memory.c    the guest's virtual memory
- *   values.c    what an access loaded or stored
  *
  * While tracing is off, only syscall instructions and hooks have callbacks. */
 #pragma once
 
-#include "common/environment.h"
-#include "qemu/api.h"
-#include "stream.h"
+#include "common/common.h"
 
 enum { TASK_NAME_BYTES = 16 };
 
@@ -49,10 +45,10 @@ struct kernel_task {
 
 struct vcpu {
     void *registers;
-    const void *object; /* QEMU's own, if it can be had */
+    void *cpu;          /* as in struct stream */
     const void *thread; /* the host thread that runs it */
     struct kernel_task *task, idle;
-    struct place before_lock;
+    struct place before_traps;
     uint64_t reset_pc; /* UINT64_MAX if its start was not seen */
     uint32_t period; /* the last in which it ran */
     bool in_user, was_in_user;
@@ -68,8 +64,7 @@ struct vcpu_thread {
     uint32_t period;
 };
 
-extern __thread struct vcpu_thread here __attribute__((tls_model("initial-exec")));
-extern const struct machine *machine;
+extern THREAD_LOCAL struct vcpu_thread here;
 extern const struct kernel *kernel;
 extern bool is_tracing;
 extern uint32_t period; /* counts the times that tracing was turned on or off, from 1 */
@@ -79,19 +74,13 @@ static inline bool is_kernel_address(uint64_t address)
     return address >> 63;
 }
 
-static inline uint64_t general_register(unsigned index)
-{
-    return ((const uint64_t *)((const char *)self.registers + machine->registers_offset))[index];
-}
-
 /* control.c */
-bool system_install(uint64_t id, const struct qemu_info *, int feed);
+void install_in_machine(void);
 /* Turns tracing on or off when the vCPUs next rest, if `wants_tracing` says so. */
 void follow_wish(void);
 void write_message(const char *text);
 /* At once, so that the run ends at the same instruction every time. Only between blocks. */
 _Noreturn void end_qemu(void);
-_Noreturn void give_up(const char *reason);
 
 /* blocks.c */
 void on_system_translation(struct qemu_block *);
@@ -103,9 +92,17 @@ void note_page_of(struct qemu_block *);
 extern struct vcpu vcpus[MAX_CPUS];
 extern _Atomic unsigned vcpu_count;
 struct vcpu *find_vcpu(unsigned given_index, void *registers);
+/* The number of the instruction set in which a block is about to be translated. */
+unsigned instruction_set_at(uint64_t address);
+
+#define FOR_EACH_OWN_VCPU(each)                                        \
+    for (struct vcpu *each = vcpus; each < vcpus + vcpu_count; each++) \
+        if (each->thread == &here)
 
 /* traps.c */
-bool watch_machine(void);
+void on_machine_block_left(bool);
+void before_traps(void);
+void after_traps(void);
 void watch_last_instruction(struct qemu_block *);
 /* Between blocks: makes this the vCPU that the stream speaks of, and records what is still open. */
 void enter_vcpu(unsigned index, void *registers);
@@ -119,12 +116,9 @@ void begin_syscall(uint64_t instruction, uint64_t sp, enum syscall_way);
 bool end_syscall(struct resume *, unsigned *detail);
 
 /* narrow.c */
-const struct guest *narrow_guest(void); /* NULL if the machine has none */
-uint32_t narrow_register(int32_t from_sp);
 bool is_narrow_stack(uint64_t sp); /* that of a new program */
 bool is_narrow_code(uint64_t address);
 bool is_fast_narrow_syscall(uint64_t instruction);
-struct syscall_entry narrow_syscall(uint64_t sp, bool is_fast);
 uint32_t narrow_number_to_record(uint32_t number);
 
 /* hooks.c */
@@ -146,15 +140,3 @@ bool took_signal(struct kernel_task *, uint32_t signal);
 void remove_task(struct kernel_task *);
 void announce_task(struct kernel_task *);
 void start_program(uint64_t sp);
-uint64_t read_number(uint64_t address, size_t size);
-
-/* values.c */
-void open_machine_values(void);
-/* QEMU 7.2 leaves the callbacks of a block's last instruction armed. It would blame it for what a
- * trap pushes, and crash if its translation has been dropped by then. */
-void end_helper_accesses(const struct vcpu *);
-
-/* memory.c */
-extern void *(*cpu_by_index)(int index); /* NULL if QEMU does not export it */
-bool open_guest_memory(void);
-bool write_virtual(uint64_t address, void *bytes, size_t size);

@@ -1,25 +1,11 @@
 /* The kernel's tasks, by the address of their task_struct, and what the controller hears of them.
  */
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
-
-#include "common/captures.h"
-#include "common/translation.h"
-#include "qemu/guest_memory.h"
 #include "system.h"
 
 enum { BUCKETS = 1 << 12, COMMAND_BYTES = 4096 };
 
 static struct kernel_task *buckets[BUCKETS];
 static pthread_mutex_t table_lock = PTHREAD_MUTEX_INITIALIZER;
-
-uint64_t read_number(uint64_t address, size_t size)
-{
-    uint64_t value = 0;
-    guest_read(address, &value, size < sizeof value ? size : sizeof value);
-    return value;
-}
 
 static struct kernel_task **link_to(uint64_t address)
 {
@@ -41,8 +27,8 @@ static void read_ids(struct kernel_task *task)
 {
     static _Atomic uint32_t made_up;
     if (kernel->task_tid) {
-        task->tid = read_number(task->address + kernel->task_tid, 4);
-        task->pid = read_number(task->address + kernel->task_pid, 4);
+        task->tid = guest_number(task->address + kernel->task_tid, 4);
+        task->pid = guest_number(task->address + kernel->task_pid, 4);
     } else {
         task->tid = task->pid = ++made_up;
     }
@@ -71,7 +57,7 @@ static bool is_idle(uint64_t address)
 {
     char name[TASK_NAME_BYTES];
     if (kernel->task_tid)
-        return read_number(address + kernel->task_tid, 4) == 0;
+        return guest_number(address + kernel->task_tid, 4) == 0;
     read_name(&(struct kernel_task){.address = address}, name);
     return strncmp(name, "swapper", strlen("swapper")) == 0;
 }
@@ -205,4 +191,11 @@ void start_program(uint64_t sp)
     note_process_image(task, PROCESS_IMAGE_EXECED, before, sp + guest_at_hand()->word_size);
     self.narrow = NULL;
     write_task();
+}
+
+unsigned machine_secret_bytes(uint64_t address, size_t size, uint64_t value, bool is_store)
+{
+    const struct kernel_task *task = here.vcpu->task;
+    return secret_bytes(task->given_to_exec ?: task->environment, address, size, value, is_store,
+                        !here.vcpu->in_user);
 }

@@ -1,27 +1,17 @@
 /* Follows each vCPU through exceptions and interrupts, on any QEMU and with no help from the guest.
  *
- * QEMU delivers a trap while it holds its big lock, and nothing else moves the program counter
- * then. So we note where the vCPUs are when their thread takes a lock, and look again when it lets
- * go. A return from a trap is an instruction; where it led shows when the registers are next whole:
- * at a block, a fault or a lock. */
-#undef _FORTIFY_SOURCE /* It would swap siglongjmp for a variant with rules about stacks. */
-#include <setjmp.h>
-
-#include "common/instructions.h"
-#include "common/stack_prints.h"
-#include "common/translation.h"
-#include "qemu/imports.h"
-#include "qemu/registers.h"
+ * We note where the vCPUs are before QEMU may deliver a trap, and look again afterwards. A return
+ * from a trap is an instruction; where it led shows when the registers are next whole: at a block,
+ * a fault or the next chance of a trap. */
 #include "system.h"
 
 enum { SYSCALL_BYTES = 2 }; /* where a syscall jumps */
 enum { HOST_CALL_BYTES = 4 };
 
-static __thread struct {
-    const pthread_mutex_t *lock; /* the outermost that this thread holds */
-    bool has_left;               /* a block, since the last lock */
-    bool is_in_syscall;          /* the next trap is one */
-} watch __attribute__((tls_model("initial-exec")));
+static THREAD_LOCAL struct {
+    bool has_left;      /* a block, since the last chance of a trap */
+    bool is_in_syscall; /* the next trap is one */
+} watch;
 
 static uint64_t syscall_vector; /* where a syscall jumps to, if it does */
 
@@ -67,7 +57,7 @@ static void write_reset(struct place from)
 static void settle_return(struct place place)
 {
     struct vcpu *vcpu = here.vcpu;
-    struct resume resume = {place, 0, registers_signal()};
+    struct resume resume = {place, 0, guest_register(guest->signal_register)};
     /* Firmware beneath the kernel goes back to whichever mode it interrupted. */
     bool is_kernels = is_kernel_address(here.instruction);
     vcpu->in_user = kernel->state == KERNEL_FOUND && !is_kernel_address(place.pc) &&
@@ -86,7 +76,7 @@ static bool jumps(enum unsettled what)
     return what == MAKING_SYSCALL && machine->syscall_jumps;
 }
 
-static void settle_syscall(struct place place, enum unsettled what)
+static void settle_call(struct place place, enum unsettled what)
 {
     enum syscall_way way = what == MAKING_NARROW_SYSCALL ? NARROW_SYSCALL : WIDE_SYSCALL;
     if (jumps(what) && is_fast_narrow_syscall(here.instruction)) {
@@ -110,18 +100,13 @@ static void settle_syscall(struct place place, enum unsettled what)
 /* `place` is where the running vCPU stood after its last instruction. */
 static void settle(struct place place)
 {
-    if (self.sample && is_tracing) {
-        struct stack stack = registers_stack();
-        stack.sp = place.sp;
-        if (self.sample & STACK_SWITCHED)
-            write_stack_prints(place.sp);
-        write_event(REC_STACK, self.sample, &stack, sizeof stack);
-    }
+    if (self.sample && is_tracing)
+        write_stack_sample(place.sp, place.sp);
     self.sample = 0;
     enum unsettled what = here.unsettled;
     here.unsettled = SETTLED;
     if (what == MAKING_SYSCALL || what == MAKING_NARROW_SYSCALL)
-        settle_syscall(place, what);
+        settle_call(place, what);
     else if (what == RETURNING && is_tracing)
         settle_return(place);
 }
@@ -132,9 +117,9 @@ static void switch_vcpu(struct vcpu *vcpu, struct place place)
     if (vcpu == here.vcpu && goes_on)
         return;
     if (goes_on)
-        settle(registers_place(self.registers));
+        settle(place_in(self.registers));
     here = (struct vcpu_thread){.vcpu = vcpu, .period = period};
-    self.registers = vcpu->registers;
+    self.registers = vcpu->registers, self.cpu = vcpu->cpu;
     self.sample = watch.is_in_syscall = 0;
     if (!is_tracing)
         return;
@@ -152,24 +137,24 @@ static void switch_vcpu(struct vcpu *vcpu, struct place place)
 static void adopt_vcpu(unsigned index, void *registers)
 {
     bool is_same = here.vcpu && here.vcpu->registers == registers;
-    switch_vcpu(is_same ? here.vcpu : find_vcpu(index, registers), registers_place(registers));
+    switch_vcpu(is_same ? here.vcpu : find_vcpu(index, registers), place_in(registers));
 }
 
 void enter_vcpu(unsigned index, void *registers)
 {
     adopt_vcpu(index, registers);
     watch.has_left = false;
-    settle(registers_place(registers));
+    settle(place_in(registers));
     watch.is_in_syscall = false;
 }
 
 /* ---- Instructions that cross between modes ---- */
 
-static __attribute__((noinline)) void begin_instruction(unsigned index, uint64_t address,
-                                                        void *registers, enum unsettled what)
+static void begin_instruction(unsigned index, uint64_t address, void *registers,
+                              enum unsettled what)
 {
     if (what == MAKING_NARROW_SYSCALL && machine->narrow.pc_register &&
-        !registers_narrow(registers))
+        !has_narrow_registers(registers))
         return; /* To Arm's 64-bit code, those bytes mean something else. */
     adopt_vcpu(index, registers);
     here.unsettled = what;
@@ -199,114 +184,78 @@ static void on_syscall_vector(unsigned index, UNUSED void *data)
 
 void watch_last_instruction(struct qemu_block *block)
 {
-    uint64_t start = qemu_plugin_insn_vaddr(qemu_plugin_tb_get_insn(block, 0));
+    uint64_t start = block_address(block);
     if (jumps(here.unsettled))
         syscall_vector = start;
     if (start == syscall_vector && start && !is_tracing)
-        qemu_plugin_register_vcpu_tb_exec_cb(block, on_syscall_vector, CALLBACK_PLAIN, NULL);
+        call_at_block(block, on_syscall_vector, 0);
 
-    struct qemu_instruction *last =
-        qemu_plugin_tb_get_insn(block, qemu_plugin_tb_n_insns(block) - 1);
-    uint8_t bytes[MAX_INSTRUCTION_BYTES];
-    size_t size = qemu_plugin_insn_size(last);
-    qemu_copy_instruction(last, bytes, size = size < sizeof bytes ? size : sizeof bytes);
-    uint32_t verdict = verdict_on(bytes, size, machine->traps);
-    if (verdict == VERDICT_SYSCALL || (verdict && is_tracing))
-        qemu_plugin_register_vcpu_insn_exec_cb(
-            last, verdict == VERDICT_SYSCALL ? on_syscall_instruction : on_return_instruction,
-            CALLBACK_PLAIN, (void *)qemu_plugin_insn_vaddr(last));
+    run_callback *callback = NULL;
+    uint32_t verdict = verdict_on_last(block, machine->traps);
+    if (verdict == VERDICT_SYSCALL)
+        callback = on_syscall_instruction;
+    else if (verdict && is_tracing)
+        callback = on_return_instruction;
     else if (is_tracing && narrow_guest() && !is_kernel_address(start) &&
-             verdict_on(bytes, size, narrow_guest()->abi.instructions))
-        qemu_plugin_register_vcpu_insn_exec_cb(last, on_narrow_syscall_instruction, CALLBACK_PLAIN,
-                                               (void *)qemu_plugin_insn_vaddr(last));
+             verdict_on_last(block, narrow_guest()->abi.instructions))
+        callback = on_narrow_syscall_instruction;
+    struct qemu_instruction *last = last_instruction(block);
+    if (callback)
+        call_at_instruction(last, callback, qemu_plugin_insn_vaddr(last));
 }
 
-/* ---- Detours ---- */
+/* ---- When QEMU takes control ---- */
 
-static void on_siglongjmp(sigjmp_buf target, int value)
+void on_machine_block_left(UNUSED bool is_user_syscall)
 {
-    if (here.period == period && leaves_block(target, value) &&
-        (const void *)target >= here.vcpu->object) {
-        struct place place = registers_place(self.registers);
-        if (here.unsettled == RETURNING && place.pc == here.instruction)
-            here.unsettled = SETTLED; /* The return itself failed. */
-        else if (here.unsettled == RETURNING || jumps(here.unsettled))
-            settle(place); /* It was the fetch of the next block that failed. */
-        if (is_tracing)
-            write_event(REC_LEFT, 0, &place, sizeof place);
-        settle(place);
-        sample_next(0);
-        watch.has_left = true;
-        watch.lock = NULL;
-    }
-    siglongjmp(target, value);
+    if (here.period != period)
+        return;
+    struct place place = place_in(self.registers);
+    if (here.unsettled == RETURNING && place.pc == here.instruction)
+        here.unsettled = SETTLED; /* The return itself failed. */
+    else if (here.unsettled == RETURNING || jumps(here.unsettled))
+        settle(place); /* It was the fetch of the next block that failed. */
+    if (is_tracing)
+        write_event(REC_LEFT, 0, &place, sizeof place);
+    settle(place);
+    sample_next(0);
+    watch.has_left = true;
 }
 
-#define FOR_EACH_OWN_VCPU(each)                                    \
-    for (struct vcpu *each = vcpus; each < vcpus + vcpu_count; each++) \
-        if (each->thread == &here)
-
-static void before_lock(void)
+void before_traps(void)
 {
     /* What needs the process's memory must happen while the vCPU is still in its mode. Arm's return
-     * takes the lock when it is only half done, with the program counter still in the kernel. */
-    struct place place = registers_place(self.registers);
+     * gets here when it is only half done, with the program counter still in the kernel. */
+    struct place place = place_in(self.registers);
     bool is_back_in_user = here.unsettled == RETURNING && is_kernel_address(here.instruction) &&
                            !is_kernel_address(place.pc);
     bool is_calling = here.unsettled == MAKING_SYSCALL || here.unsettled == MAKING_NARROW_SYSCALL;
     if (here.period == period && (is_back_in_user || is_calling))
         settle(place);
     FOR_EACH_OWN_VCPU(vcpu) {
-        vcpu->before_lock = registers_place(vcpu->registers);
-        end_helper_accesses(vcpu);
+        vcpu->before_traps = place_in(vcpu->registers);
+        if (record_accesses)
+            disarm_accesses(vcpu->cpu);
     }
 }
 
-static void after_lock(void)
+void after_traps(void)
 {
     FOR_EACH_OWN_VCPU(vcpu) {
-        uint64_t step = registers_place(vcpu->registers).pc - vcpu->before_lock.pc;
+        uint64_t step = place_in(vcpu->registers).pc - vcpu->before_traps.pc;
         bool is_exception = watch.has_left && vcpu == here.vcpu;
         /* QEMU serves a semihosting call itself, and steps over it. */
         if (!is_tracing || !step || (is_exception && step == HOST_CALL_BYTES))
             continue;
-        switch_vcpu(vcpu, vcpu->before_lock);
-        settle(vcpu->before_lock);
-        if (vcpu->before_lock.pc + step == vcpu->reset_pc)
-            write_reset(vcpu->before_lock);
+        switch_vcpu(vcpu, vcpu->before_traps);
+        settle(vcpu->before_traps);
+        if (vcpu->before_traps.pc + step == vcpu->reset_pc)
+            write_reset(vcpu->before_traps);
         else
-            write_trap(vcpu->before_lock, watch.is_in_syscall ? TRAP_SYSCALL
+            write_trap(vcpu->before_traps, watch.is_in_syscall ? TRAP_SYSCALL
                                           : is_exception      ? TRAP_EXCEPTION
                                                               : TRAP_INTERRUPT);
     }
     watch.has_left = watch.is_in_syscall = false;
     follow_wish();
-}
-
-static int on_lock(pthread_mutex_t *mutex)
-{
-    if (here.vcpu && !watch.lock) {
-        watch.lock = mutex;
-        before_lock();
-    }
-    return pthread_mutex_lock(mutex);
-}
-
-static int on_unlock(pthread_mutex_t *mutex)
-{
-    int result = pthread_mutex_unlock(mutex);
-    if (watch.lock == mutex) {
-        watch.lock = (void *)&watch; /* QEMU may take other locks on our behalf. */
-        after_lock();
-        watch.lock = NULL;
-    }
-    return result;
-}
-
-bool watch_machine(void)
-{
-    const struct detour detours[] = {{"siglongjmp", on_siglongjmp},
-                                     {"pthread_mutex_lock", on_lock},
-                                     {"pthread_mutex_unlock", on_unlock}};
-    return detours_install(detours, sizeof detours / sizeof *detours);
 }

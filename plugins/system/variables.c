@@ -1,9 +1,5 @@
 /* Gives the program its variables. init only ever has stars in place of their values, so nothing
  * that it does can show one, or take a time that depends on one. */
-#include <stdlib.h>
-#include <string.h>
-
-#include "qemu/guest_memory.h"
 #include "system.h"
 
 static char *variables, *found; /* NAME=VALUE, each with its NUL; and room for one of the guest's */
@@ -26,7 +22,7 @@ static bool fill_variable(uint64_t address)
             continue;
         found[length] = 0;
         if (!found[value + strspn(found + value, "*")])
-            return write_virtual(address, each, length);
+            return guest_write(address, each, length);
     }
     return false;
 }
@@ -34,7 +30,7 @@ static bool fill_variable(uint64_t address)
 bool fill_variables(uint64_t environment)
 {
     bool is_done = !size;
-    for (uint64_t i = 0, string; size && guest_word(environment, i, &string) && string; i++)
+    for (uint64_t i = 0, string; size && (string = guest_word(environment, i)); i++)
         is_done |= fill_variable(string);
     return is_done;
 }

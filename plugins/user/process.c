@@ -1,16 +1,11 @@
 /* The lives of processes and threads. */
-#include <fcntl.h>
-#include <stdio.h>
-#include <string.h>
-#include <sys/prctl.h>
-
-#include "stream.h"
 #include "user.h"
 #include "user/code/code_origins.h"
 #include "user/exec/exec.h"
+#include "user/repairs/repairs.h"
 
 static char emulator_name[16];
-static __thread uint32_t child_process_image __attribute__((tls_model("initial-exec")));
+static THREAD_LOCAL uint32_t child_process_image;
 
 static void note_process_image(uint32_t which, uint32_t parent, pid_t pid)
 {
@@ -44,6 +39,7 @@ void process_begin(void)
     note_process_image(process_image, 0, getpid());
     note_initial_mappings();
     find_stale_jit_map();
+    watch_unmappings();
     pthread_atfork(before_fork, NULL, in_forked_child);
 }
 
@@ -77,20 +73,15 @@ static void note_name_of(uint32_t tid)
     struct name_note note = {{.process_image = process_image}, .tid = tid};
     char path[64];
     snprintf(path, sizeof path, "/proc/self/task/%u/comm", tid);
-    int file = open(path, O_RDONLY | O_CLOEXEC);
-    ssize_t size = read(file, note.name, sizeof note.name);
-    close(file);
-    if (size > 0) {
-        note.name[size - 1] = 0;
+    if (read_line(path, note.name, sizeof note.name))
         note_name(&note);
-    }
 }
 
-void process_dies(int signal)
+void on_death(int signal)
 {
-    struct note note = {.process_image = process_image};
+    repair_before_death(signal);
     self.slot->ending |= END_BY_SIGNAL;
-    write_note(REC_DEATH, signal, &note, sizeof note);
+    write_text_note(REC_DEATH, signal, process_image, "", 0);
     FOR_EACH_SIBLING(slot)
         note_name_of(slot->tid);
 }

@@ -1,22 +1,17 @@
 /* Replaces what a guest gets from getrandom and /dev/urandom with bytes that follow from a seed.
  * QEMU's own -seed does not reach those: it passes both on to the host. */
-#include <string.h>
-#include <sys/stat.h>
 #include <sys/sysmacros.h>
 
-#include "qemu/api.h"
-#include "qemu/guest_memory.h"
-#include "stream.h"
 #include "user.h"
 
-static long seed = -1, getrandom_number = -1, read_number = -1;
+static long seed, getrandom_number, read_number;
 static uint64_t draws;
 
-void randomness_option(const char *option)
+void seed_randomness(void)
 {
-    seed = option_number(option, "seed=", seed);
-    getrandom_number = option_number(option, "getrandom=", getrandom_number);
-    read_number = option_number(option, "read=", read_number);
+    seed = plugin_number("seed=", -1);
+    getrandom_number = syscall_number("getrandom");
+    read_number = syscall_number("read");
 }
 
 static bool is_random_device(int descriptor)
@@ -42,9 +37,9 @@ void fix_randomness(int64_t number, const uint64_t arguments[6], int64_t result)
     if (seed < 0 || !(is_getrandom || (number == read_number && is_random_device(arguments[0]))))
         return;
     /* The host has just written there, so this cannot fault. */
-    char *buffer = (char *)(guest_base + arguments[is_getrandom ? 0 : 1]);
+    char *buffer = host_address(arguments[is_getrandom ? 0 : 1]);
     for (int64_t at = 0; at < result; at += sizeof(uint64_t)) {
         uint64_t value = draw();
-        memcpy(buffer + at, &value, result - at < 8 ? result - at : 8);
+        memcpy(buffer + at, &value, smaller(result - at, sizeof value));
     }
 }

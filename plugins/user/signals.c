@@ -1,63 +1,59 @@
-/* Faults and signals in user mode. Every delivery of a signal starts with sigprocmask, and the
- * thread that takes a fatal one calls kill. */
-#undef _FORTIFY_SOURCE /* It would swap siglongjmp for a variant with rules about stacks. */
-#include <setjmp.h>
-#include <signal.h>
-
-#include "qemu/imports.h"
-#include "qemu/interception.h"
-#include "qemu/registers.h"
-#include "stream.h"
+/* Records where faults and signals interrupt a thread. */
 #include "user.h"
 #include "user/repairs/repairs.h"
 
 static void write_place(enum record_kind kind)
 {
-    struct place place = registers_place(self.registers);
+    struct place place = place_in(self.registers);
     write_event(kind, 0, &place, sizeof place);
 }
 
-static void on_siglongjmp(sigjmp_buf target, int value)
+void on_block_left(bool is_syscall)
 {
-    if (leaves_block(target, value)) {
-        if (!self.is_repeating)
-            write_place(REC_LEFT);
-        self.paused = self.is_repeating = false;
-        if (!on_block_left())
-            repair_after_fault();
-    }
-    siglongjmp(target, value);
+    if (!self.is_repeating)
+        write_place(REC_LEFT);
+    self.paused = self.is_repeating = false;
+    if (!is_syscall)
+        repair_after_fault();
 }
 
-static int on_sigprocmask(int how, const sigset_t *set, sigset_t *old)
+void on_pause(bool has_delivered)
 {
-    if (self.is_unsettled)
-        settle_syscall();
-    if (self.registers && !self.in_syscall)
-        repair_around_signals(set);
-    if (self.registers && !self.in_syscall && !self.paused) {
+    repair_around_signals(has_delivered);
+    if (!self.paused) {
         write_place(REC_PAUSE);
         self.paused = true;
-        self.paused_sp = registers_near_sp(0);
-        self.sample |= STACK_RESUMED;
-        stream_update_limit();
+        self.paused_sp = guest_sp();
+        sample_next(STACK_RESUMED);
     }
-    return sigprocmask(how, set, old);
 }
 
-/* QEMU ends a guest that takes a fatal signal by sending it to itself. */
-static int on_kill(pid_t pid, int signal)
+/* ---- The frame that QEMU builds for a handler, which no callback reports ---- */
+
+enum { LARGEST_FRAMES = 1 << 20 };
+enum { START, FLAGS, SIZE }; /* the words of a stack_t */
+
+static THREAD_LOCAL struct {
+    uint64_t start, size;
+} alternate;
+
+void set_alternate_stack(uint64_t description)
 {
-    if (pid == getpid() && signal != SIGSTOP) {
-        repair_before_death(signal);
-        process_dies(signal);
-    }
-    return kill(pid, signal);
+    uint64_t start, size;
+    if (read_guest_word(description, START, &start) && read_guest_word(description, SIZE, &size))
+        alternate.start = start, alternate.size = size;
 }
 
-bool watch_process(void)
+static bool is_on_alternate_stack(uint64_t sp)
 {
-    const struct detour detours[] = {
-        {"siglongjmp", on_siglongjmp}, {"sigprocmask", on_sigprocmask}, {"kill", on_kill}};
-    return detours_install(detours, sizeof detours / sizeof *detours);
+    return sp - alternate.start < alternate.size;
+}
+
+void write_signal_frame(uint64_t sp_before, uint64_t sp)
+{
+    bool has_switched = is_on_alternate_stack(sp) && !is_on_alternate_stack(sp_before);
+    uint64_t top =
+        has_switched ? alternate.start + alternate.size : sp_before - guest->memory.red_zone;
+    if (sp != sp_before && top - sp <= LARGEST_FRAMES)
+        write_contents(0, sp, top - sp);
 }

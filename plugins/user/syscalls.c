@@ -1,20 +1,9 @@
 /* Records syscalls, and acts on those that change what is traced. */
-#include <fcntl.h>
-#include <string.h>
-#include <sys/prctl.h>
-
-#include "common/accesses.h"
-#include "common/captures.h"
-#include "common/messages.h"
-#include "common/secrecy.h"
-#include "common/translation.h"
-#include "qemu/guest_memory.h"
-#include "stream.h"
 #include "user.h"
 #include "user/code/code_origins.h"
 #include "user/exec/exec.h"
 
-static __thread uint64_t arguments[6] __attribute__((tls_model("initial-exec")));
+static THREAD_LOCAL uint64_t arguments[6];
 
 /* A join of a thread that has already ended makes no syscall, yet must come later in time. */
 static void make_siblings_join(void)
@@ -32,8 +21,7 @@ static void pass_on_request(const struct syscall_rule *rule)
     const char *word = message_in(rule, arguments, text);
     bool starts = word && strcmp(word, "start") == 0;
     if (starts || (word && strcmp(word, "stop") == 0)) {
-        struct note note = {.process_image = process_image};
-        write_note(REC_MESSAGE, 0, &note, sizeof note);
+        write_text_note(REC_MESSAGE, 0, process_image, "", 0);
         write_event(REC_GAP, starts ? GAP_ASKS_START : GAP_ASKS_STOP, "", 0);
     }
 }
@@ -72,7 +60,7 @@ void on_syscall_return(int64_t number, int64_t result)
     const struct syscall_rule *rule = rule_for(number);
     write_stamp(0);
     await_wakes(arguments, result);
-    if (result >= 0 || result < -MAX_ERRNO) {
+    if (!is_error(result)) {
         result = guest_unsigned(result);
         fix_randomness(number, arguments, result);
         bool withholds = rule->role == ROLE_READ && result && is_private(arguments[0]);
@@ -88,8 +76,6 @@ void on_syscall_return(int64_t number, int64_t result)
     write_event(REC_RESULT, 0, &result, sizeof result);
     if (result != RESULT_RESTART)
         pass_on_request(rule);
-    if (result == RESULT_SIGRETURN) {
-        self.sample |= STACK_RESUMED;
-        stream_update_limit();
-    }
+    if (result == RESULT_SIGRETURN)
+        sample_next(STACK_RESUMED);
 }

@@ -1,9 +1,6 @@
 /* Records the words in which the kernel keeps a thread's id: set by clone, and cleared at exit. */
-#include <sched.h>
-#include <stdlib.h>
-
-#include "common/accesses.h"
-#include "stream.h"
+#include "user.h"
+#include "user/repairs/repairs.h"
 
 /* Threads that may not have asked yet which word is theirs. A parent holds the lock through its
  * clone, so a child can't end before the parent has said so, and has recorded the id. */
@@ -13,7 +10,7 @@ static struct newcomer {
 } *newcomers;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
-static __thread uint64_t own_word __attribute__((tls_model("initial-exec")));
+static THREAD_LOCAL uint64_t own_word;
 
 static bool makes_thread(uint64_t flags)
 {
@@ -35,13 +32,13 @@ static void ask_for_word(void)
     pthread_mutex_unlock(&lock);
 }
 
-void before_clone(struct effect clone)
+void before_clone_stores(struct effect clone)
 {
     if (makes_thread(clone.count))
         pthread_mutex_lock(&lock);
 }
 
-void after_clone(struct effect clone)
+void write_clone_stores(struct effect clone)
 {
     uint64_t flags = clone.count, word = flags & CLONE_CHILD_CLEARTID ? clone.pointer : 0;
     bool is_thread = makes_thread(flags), is_child = clone.result == 0;
@@ -69,7 +66,7 @@ void clear_at_exit(uint64_t word)
 }
 
 /* No callback follows an exit. The stamp puts it after the parent's clone. */
-void before_exit(void)
+void write_exit_stores(void)
 {
     ask_for_word();
     write_stamp(0);

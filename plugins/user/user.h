@@ -1,17 +1,20 @@
 /* What a Linux process adds to a stream of blocks: syscalls, mappings, threads, fork and exec. */
 #pragma once
 
-#include "arena.h"
+#include "common/common.h"
 
 /* process.c */
 void process_begin(void);
 void thread_begin(void);
 void thread_note_name(void);
-void process_dies(int signal);
+void on_death(int signal);
 void process_end(void);
 
-/* signals.c. False if this QEMU does not allow it. */
-bool watch_process(void);
+/* signals.c */
+void on_block_left(bool is_syscall);
+void on_pause(bool has_delivered);
+/* With --mem, before the first block after a pause. */
+void write_signal_frame(uint64_t sp_before, uint64_t sp);
 
 /* syscalls.c */
 void on_syscall(int64_t number, const uint64_t arguments[6]);
@@ -22,5 +25,5 @@ void post_wakes(const struct syscall_rule *, const uint64_t arguments[6]);
 void await_wakes(const uint64_t arguments[6], int64_t result);
 
 /* randomness.c */
-void randomness_option(const char *option);
+void seed_randomness(void);
 void fix_randomness(int64_t number, const uint64_t arguments[6], int64_t result);

@@ -2,27 +2,21 @@
  *
  * A call that may end another thread's wait first posts on a channel, which stands for a futex, a
  * pipe, a socket or the like. A call that depended on such a post then awaits that channel. */
-#include <errno.h>
-#include <fcntl.h>
 #include <linux/net.h>
 #include <netinet/in.h>
-#include <sys/resource.h>
-#include <sys/stat.h>
 #include <sys/sysmacros.h>
 
-#include "qemu/guest_memory.h"
-#include "stream.h"
 #include "user.h"
 
 enum { NO_CHANNEL, UNCONNECTED_SOCKETS, UNIX_SOCKETS, TO_TERMINALS, FROM_TERMINALS };
 enum { PTY_MASTER_MAJOR = 5, PTY_MASTER_MINOR = 2, FIRST_PTY_MAJOR = 136, PTY_MAJORS = 8 };
 enum { SETLK64 = 13, SETLKW64 = 14 }; /* of 32-bit guests */
 
-static __thread struct call {
+static THREAD_LOCAL struct {
     unsigned waits;
     uint64_t source, target; /* the channels of the descriptors that it reads and writes */
     long sleeps;
-} call __attribute__((tls_model("initial-exec")));
+} call;
 
 static void post(enum channel_kind kind, uint64_t id)
 {
@@ -124,8 +118,7 @@ static void await_futex(const uint64_t arguments[6])
     int operation = arguments[1];
     switch (operation & FUTEX_CMD_MASK) {
     case FUTEX_WAIT: case FUTEX_WAIT_BITSET:
-        if (!(operation &
-              FUTEX_PRIVATE_FLAG)) /* A join waits for as long as the word is that id. */
+        if (!(operation & FUTEX_PRIVATE_FLAG)) /* A join waits while the word is that id. */
             await(CHANNEL_THREAD_END, (uint32_t)arguments[2]);
         /* fall through */
     case FUTEX_LOCK_PI: case FUTEX_WAIT_REQUEUE_PI:
@@ -133,24 +126,17 @@ static void await_futex(const uint64_t arguments[6])
     }
 }
 
-static uint32_t pid_in_siginfo(uint64_t address)
-{
-    uint32_t pid = 0;
-    guest_read(address + (guest->word_size == 8 ? 16 : 12), &pid, sizeof pid);
-    return guest->big_endian ? __builtin_bswap32(pid) : pid;
-}
-
 void post_wakes(const struct syscall_rule *rule, const uint64_t arguments[6])
 {
     unsigned waits = rule->waits;
     uint64_t first = arguments[0];
-    call = (struct call){0};
+    memset(&call, 0, sizeof call);
     if (waits & WAIT_STARTS)
         post(CHANNEL_START, 0);
     if (LOAD(arena->slots_used) < 2)
         return;
     if (waits & WAIT_SOCKETCALL)
-        waits = guest_word(arguments[1], 0, &first) ? socketcall_waits(arguments[0]) : 0;
+        waits = read_guest_word(arguments[1], 0, &first) ? socketcall_waits(arguments[0]) : 0;
     if (waits & WAIT_FCNTL)
         waits = is_file_lock(arguments[1]) ? WAIT_WAKES | WAIT_BLOCKS : 0;
     call.waits = waits;
@@ -190,6 +176,6 @@ void await_wakes(const uint64_t arguments[6], int64_t result)
         await(CHANNEL_READY, 0);
     if (waits & WAIT_CHILD && result)
         await(CHANNEL_PROCESS, result);
-    if (waits & WAIT_CHILD_INFO)
-        await(CHANNEL_PROCESS, pid_in_siginfo(arguments[2]));
+    if (waits & WAIT_CHILD_INFO) /* The pid follows three ints, at a word's start. */
+        await(CHANNEL_PROCESS, guest_number(arguments[2] + 8 + guest->word_size, sizeof(pid_t)));
 }

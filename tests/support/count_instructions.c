@@ -8,6 +8,8 @@
 
 #include "qemu/api.h"
 
+#define UNUSED __attribute__((unused))
+
 EXPORTED int qemu_plugin_version;
 static _Atomic uint64_t *count;
 

@@ -3,8 +3,7 @@
 #include <string.h>
 #include <sys/shm.h>
 
-#include "common/accesses.h"
-#include "stream.h"
+#include "common/common.h"
 
 struct script {
     pthread_t thread;

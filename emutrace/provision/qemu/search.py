@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 from emutrace.arch import Arch
 from emutrace.base import cache, native
+from emutrace.base.c import NEWEST_API
 from emutrace.base.errors import EmutraceError
 from emutrace.base.text import from_guest
 from emutrace.provision import remedies, trees
@@ -22,8 +23,6 @@ from emutrace.symbols.elf import MAGIC, DamagedElf, linkage_of
 
 READY = "emutrace plugin ready"
 PATIENCE_SECONDS = 20
-# QEMU changes its functions' parameters between versions, even those that it still accepts.
-NEWEST_API = 7
 # The plugin's repairs are for this release and later ones.
 OLDEST_RELEASE = (7, 2)
 # Meant for the user's programs, these would act on QEMU or its libraries.

@@ -10,7 +10,7 @@ from emutrace.base.errors import EmutraceError
 from emutrace.provision import remedies
 from emutrace.provision.debian import Unpacker
 
-# A later series may change the plugin interface: see NEWEST_API in qemu.py.
+# A later series may change the plugin interface: see NEWEST_API in plugins/arena.h.
 SERIES = "11.1."
 RELEASE = "qemu-11.1.3.tar.xz"
 RELEASE_SHA256 = "5a8289c7940dc77d3873c81a6c29ba3afe1446fc9d36e77fa1658cdbecb84b22"

@@ -2,16 +2,10 @@
  * ran. Nothing here opens a descriptor once the guest runs. */
 #pragma once
 
-#include <stddef.h>
+#include "common/common.h"
 
-#include "arena.h"
-
-/* loader.c: what QEMU itself maps */
-void watch_loader(void);
+/* mappings.c */
 void note_initial_mappings(void);
-
-/* mappings.c: what the guest maps */
-void note_mapping(uint64_t start, uint64_t size, uint64_t key, uint64_t offset, bool is_plain);
 void note_mmap(enum syscall_role, const uint64_t arguments[6], uint64_t address);
 void note_munmap(uint64_t start, uint64_t size);
 void note_mremap(const uint64_t arguments[6], uint64_t address);
@@ -32,8 +26,8 @@ size_t add_path(struct long_note *);
 enum reply await_reply(enum record_kind, unsigned detail, struct file_note *, size_t size);
 
 /* code_pages.c. A plain page is a file's, and the guest could not write to it since. */
-void add_plain_pages(uint64_t start, uint64_t size);
-bool drop_plain_pages(uint64_t start, uint64_t size); /* whether there were any */
+void add_plawhole_pages(uint64_t start, uint64_t size);
+bool drop_plawhole_pages(uint64_t start, uint64_t size); /* whether there were any */
 void before_translating(uint64_t address);
 
 /* jit_maps.c */

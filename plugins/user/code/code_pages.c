@@ -1,10 +1,6 @@
 /* A block of a few bytes does not show whose code it is. So for one that is not in a plain page,
  * the controller also gets what lies around it. Both tables may forget, which only costs time. */
-#include <string.h>
-
 #include "code_origins.h"
-#include "qemu/guest_memory.h"
-#include "stream.h"
 
 enum { PLAIN_PAGES = 1 << 16, SENT_PAGES = 256 };
 
@@ -20,13 +16,13 @@ static uint32_t tag_of(uint64_t page)
     return page / PLAIN_PAGES + 1;
 }
 
-void add_plain_pages(uint64_t start, uint64_t size)
+void add_plawhole_pages(uint64_t start, uint64_t size)
 {
     for (uint64_t page = start / PAGE; page * PAGE < start + size; page++)
         PUBLISH(plain[page % PLAIN_PAGES], tag_of(page));
 }
 
-bool drop_plain_pages(uint64_t start, uint64_t size)
+bool drop_plawhole_pages(uint64_t start, uint64_t size)
 {
     uint64_t first = start / PAGE, count = (start + size + PAGE - 1) / PAGE - first;
     bool had_any = false;

@@ -1,12 +1,7 @@
 /* The syscalls by which a guest may change code, or a file that names code. */
-#include <fcntl.h>
 #include <fnmatch.h>
-#include <limits.h>
-#include <string.h>
-#include <sys/mman.h>
 
 #include "code_origins.h"
-#include "qemu/guest_memory.h"
 
 struct target {
     int folder;
@@ -18,9 +13,9 @@ static bool find_target(enum file_role role, const uint64_t arguments[6], struct
 {
     bool has_folder = role == FILES_OPENAT || role == FILES_OPENAT2;
     uint64_t flags = role == FILES_CREAT || role == FILES_TRUNCATE ? O_WRONLY
+                     : role == FILES_OPENAT2                       ? guest_word(arguments[2], 0)
                                                                    : arguments[has_folder + 1];
-    if (role > FILES_TRUNCATE || (role == FILES_OPENAT2 && !guest_word(arguments[2], 0, &flags)) ||
-        (flags & O_ACCMODE) == O_RDONLY)
+    if (role > FILES_TRUNCATE || (flags & O_ACCMODE) == O_RDONLY)
         return false;
     target->folder = has_folder ? (int)arguments[0] : AT_FDCWD;
     ssize_t length = guest_string(arguments[has_folder], target->path, PATH_MAX);
@@ -43,7 +38,7 @@ void before_file_syscall(enum file_role role, const uint64_t arguments[6])
         before_writing(arguments[0], "");
         flush_jit_map_if(arguments[0]);
     } else if (role == FILES_MPROTECT && arguments[2] & PROT_WRITE) {
-        drop_plain_pages(arguments[0], arguments[1]);
+        drop_plawhole_pages(arguments[0], arguments[1]);
     } else if (role == FILES_MUNMAP) { /* Afterwards, another thread may have mapped there. */
         note_munmap(arguments[0], arguments[1]);
     }

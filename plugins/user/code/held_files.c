@@ -2,17 +2,10 @@
  * through the ring, which works from any root or namespace. A large one the controller opens while
  * we wait, and copies only when a guest is about to write to it. */
 #include <elf.h>
-#include <fcntl.h>
-#include <limits.h>
-#include <stdio.h>
-#include <string.h>
-#include <sys/stat.h>
 
 #include "code_origins.h"
-#include "qemu/guest_memory.h"
-#include "stream.h"
 
-enum { SMALL_FILE = 1 << 20, LARGEST_COPY = 1 << 30, PATIENCE_MS = 100 };
+enum { SMALL_FILE = 1 << 20, LARGEST_COPY = 1 << 30 };
 
 static uint32_t own_slot(void)
 {
@@ -36,10 +29,7 @@ enum reply await_reply(enum record_kind kind, unsigned detail, struct file_note 
 
 size_t add_path(struct long_note *note)
 {
-    char link[64];
-    snprintf(link, sizeof link, "/proc/thread-self/fd/%d", note->file.descriptor);
-    ssize_t length = readlink(link, note->bytes, PATH_MAX);
-    return sizeof note->file + (length < 0 ? 0 : length);
+    return sizeof note->file + path_of_descriptor(note->file.descriptor, note->bytes);
 }
 
 /* A large file keeps its key when it is renamed, since the controller keeps its inode in use. The
@@ -113,9 +103,7 @@ static void hand_over(int descriptor, const struct stat *file, bool is_writable)
     if (!wants_copy && await_reply(REC_FILE, FILE_OFFERED, &note.file, size) != REPLY_SEND)
         return;
     send_pieces(note.file, descriptor);
-    if (size ==
-        sizeof note
-            .file) /* There is no /proc in this root. The controller may yet find the path. */
+    if (size == sizeof note.file) /* This root has no /proc. The controller may find the path. */
         await_reply(REC_FILE, FILE_SENT, &note.file, size);
     else
         write_note(REC_FILE, FILE_SENT, &note.file.note, size);

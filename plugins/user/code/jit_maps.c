@@ -1,10 +1,6 @@
 /* A perf map says where a JIT's functions are, but not when. So we note its size with each block of
  * generated code, and wait for the controller whenever it might otherwise miss some lines. */
-#include <stdio.h>
-#include <sys/stat.h>
-
 #include "code_origins.h"
-#include "stream.h"
 
 static char map_path[32];
 static struct stat last_seen; /* zeros while there is no map */

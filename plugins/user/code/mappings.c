@@ -1,10 +1,9 @@
 /* Tells the controller which file is where. Anonymous memory needs no note: the controller checks
  * the bytes of whatever runs outside plain pages. */
-#include <sys/mman.h>
+#include <elf.h>
 
 #include "code_origins.h"
-#include "qemu/guest_memory.h"
-#include "stream.h"
+#include "user/repairs/repairs.h"
 
 static void write_map(unsigned detail, uint64_t start, uint64_t size, uint64_t key, uint64_t offset)
 {
@@ -12,19 +11,41 @@ static void write_map(unsigned detail, uint64_t start, uint64_t size, uint64_t k
     write_note(REC_MAP, detail, &note.note, sizeof note);
 }
 
-static uint64_t whole_pages(uint64_t size)
-{
-    return (size + PAGE - 1) & -(uint64_t)PAGE;
-}
-
-void note_mapping(uint64_t start, uint64_t size, uint64_t key, uint64_t offset, bool is_plain)
+static void note_mapping(uint64_t start, uint64_t size, uint64_t key, uint64_t offset,
+                         bool is_plain)
 {
     if (key)
         write_map(0, start, size, key, offset);
     if (key && is_plain)
-        add_plain_pages(start, size);
+        add_plawhole_pages(start, size);
     else
-        drop_plain_pages(start, size);
+        drop_plawhole_pages(start, size);
+}
+
+/* The one ELF image that comes from no file. */
+static bool is_vdso(const struct load *load, const struct load *all)
+{
+    for (const struct load *each = all; each->size; each++)
+        if (each->file >= 0 && load->start - each->start < each->size)
+            return false;
+    char magic[SELFMAG];
+    return guest_read(load->start, magic, SELFMAG) == SELFMAG && !memcmp(magic, ELFMAG, SELFMAG);
+}
+
+/* The guest has not started yet, so it never sees our descriptors. */
+void note_initial_mappings(void)
+{
+    for (const struct load *all = loaded_parts(), *each = all; each->size; each++) {
+        if (each->is_mapped)
+            add_loaded_range(each->start, each->size, each->is_writable);
+        if (each->file >= 0) {
+            uint64_t key = hold_file(each->file, each->offset, false);
+            note_mapping(each->start, each->size, key, each->offset, !each->is_writable);
+            close(each->file);
+        } else if (is_vdso(each, all)) {
+            note_mapping(each->start, each->size, hold_vdso(each->start, each->size), 0, true);
+        }
+    }
 }
 
 void note_mmap(enum syscall_role role, const uint64_t given[6], uint64_t address)
@@ -33,7 +54,7 @@ void note_mmap(enum syscall_role role, const uint64_t given[6], uint64_t address
     uint64_t arguments[6];
     for (int i = 0; i < 6; i++) {
         arguments[i] = guest_unsigned(given[i]);
-        if (role == ROLE_MMAP_INDIRECT && !guest_word(given[0], i, &arguments[i]))
+        if (role == ROLE_MMAP_INDIRECT && !read_guest_word(given[0], i, &arguments[i]))
             return;
     }
     uint64_t offset = arguments[OFFSET] << (role == ROLE_MMAP_PAGES ? 12 : 0), key = 0;
@@ -49,14 +70,14 @@ void note_mmap(enum syscall_role role, const uint64_t given[6], uint64_t address
 /* This only lets the controller give up a file sooner. */
 void note_munmap(uint64_t start, uint64_t size)
 {
-    if (drop_plain_pages(start, size))
+    if (drop_plawhole_pages(start, size))
         write_map(0, start, whole_pages(size), 0, 0);
 }
 
 void note_mremap(const uint64_t arguments[6], uint64_t address)
 {
     enum { OLD_ADDRESS, OLD_LENGTH, LENGTH };
-    if (drop_plain_pages(arguments[OLD_ADDRESS], arguments[OLD_LENGTH]))
+    if (drop_plawhole_pages(arguments[OLD_ADDRESS], arguments[OLD_LENGTH]))
         write_map(MAP_MOVED, address, whole_pages(arguments[LENGTH]), 0, arguments[OLD_ADDRESS]);
-    drop_plain_pages(address, arguments[LENGTH]);
+    drop_plawhole_pages(address, arguments[LENGTH]);
 }

@@ -7,14 +7,7 @@
  * real exec would have (handover.c, own_file.c). */
 #pragma once
 
-#include <fcntl.h>
-#include <limits.h>
-#include <stdbool.h>
-#include <stddef.h>
-#include <stdio.h>
-
-#include "arena.h"
-#include "qemu/interception.h"
+#include "common/common.h"
 
 /* ---- For the rest of the plugin ---- */
 
@@ -62,25 +55,18 @@ int open_program(struct program *, int folder, const char *path, int flags);
 
 extern int own_file; /* open until QEMU has loaded it */
 
-/* `word` is QEMU's own argument, which it keeps using. Without a `file`, that is opened. */
-bool load_from(int file, char *word, const char *real, const char *held);
-void own_file_is_loaded(void);
+/* Without a `file`, QEMU's own argument is opened. */
+bool load_from(int file, const char *given, const char *real, const char *held);
+void watch_own_file(void);
 /* Gives a path that leads to the guest's program if `path` is its /proc/self/exe, or else NULL. */
 const char *as_own_file(const char *path);
 
 /* ---- handover.c ---- */
 
-extern const char *sysroot; /* QEMU's -L, or NULL */
-
 /* The value of the guest's "NAME=", or "". */
 const char *guest_variable(const char *start);
 /* A number that the QEMU before this one left for it, or -1. */
 long handed_over(const char *name);
-
-/* ---- lone_thread.c ---- */
-
-/* After an unshare or setns that may have failed only because of QEMU's own thread. */
-void retry_alone(struct call *, long host_number);
 
 /* ---- surroundings.c ---- */
 

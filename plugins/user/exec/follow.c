@@ -1,17 +1,5 @@
 /* Does a guest's exec: of a QEMU that runs the program, or else of the program itself. */
-#include <errno.h>
-#include <fcntl.h>
-#include <signal.h>
-#include <stdlib.h>
-#include <string.h>
-#include <sys/mman.h>
-#include <sys/resource.h>
-#include <sys/stat.h>
-
 #include "exec.h"
-#include "qemu/guest_memory.h"
-#include "qemu/interception.h"
-#include "stream.h"
 #include "user/repairs/repairs.h"
 
 enum {
@@ -22,7 +10,6 @@ enum {
     MOST_STRINGS = MOST_BYTES / 8,
     OWN_STRINGS = LAUNCH_BYTES,
     NOTE_BYTES = 4096,
-    PATIENCE_MS = 100,
 };
 
 /* It is mostly never touched. */
@@ -39,7 +26,7 @@ struct exec {
     char text[TEXT_BYTES + LONGEST_STRING];
 };
 
-static __thread int last_error __attribute__((tls_model("initial-exec")));
+static THREAD_LOCAL int last_error;
 
 /* ---- The guest's strings ---- */
 
@@ -48,7 +35,7 @@ static int copy_strings(struct exec *it, uint64_t array, char **strings, const c
                         size_t *count)
 {
     for (uint64_t string; array; ++*count) {
-        if (!guest_word(array, *count, &string))
+        if (!read_guest_word(array, *count, &string))
             return EFAULT;
         if (!string)
             break;
@@ -169,14 +156,6 @@ static int exec(int folder, const char *path, const void *arguments, const void 
     return errno;
 }
 
-/* When QEMU has caught a signal for the guest, it blocks even those that the C library reserves.
- * An exec now would lose the signal; QEMU will deliver it and then restart the call. */
-static bool signal_is_waiting(uint64_t mask)
-{
-    enum { RESERVED_SIGNAL = 32 };
-    return mask >> (RESERVED_SIGNAL - 1) & 1;
-}
-
 static uint64_t change_mask(int how, uint64_t mask)
 {
     uint64_t before;
@@ -225,8 +204,7 @@ static int exec_qemu(struct exec *it, const struct passage *passage, uint32_t ti
     fcntl(program->file, F_SETFD, 0);
     int error = exec(AT_FDCWD, *it->qemus_arguments, it->qemus_arguments, it->qemus_variables, 0);
     struct rlimit stack;
-    if (error == E2BIG &&
-        getrlimit(RLIMIT_STACK, &stack) == 0) { /* It is our words that don't fit. */
+    if (error == E2BIG && getrlimit(RLIMIT_STACK, &stack) == 0) { /* Our words don't fit. */
         fprintf(handover, ",stack=%lu", stack.rlim_cur);
         struct rlimit larger = {smaller(4 * MOST_BYTES, stack.rlim_max), stack.rlim_max};
         setrlimit(RLIMIT_STACK, &larger);
@@ -331,6 +309,7 @@ void follow_exec(enum syscall_role role, const uint64_t arguments[6])
     it->flags = is_at ? (int)arguments[4] : 0;
     /* Until the next QEMU can take them, or frequent signals would restart the call for ever. */
     it->mask = change_mask(SIG_BLOCK, ~0ull);
+    /* The exec would lose a waiting one. QEMU will deliver it, and then restart the call. */
     last_error = signal_is_waiting(it->mask) ? EINTR : read_and_run(it, arguments + is_at);
     change_mask(SIG_SETMASK, it->mask);
     munmap(it, sizeof *it);

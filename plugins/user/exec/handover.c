@@ -6,26 +6,13 @@
  *   EMUTRACE_EXECFN, EMUTRACE_EXE, EMUTRACE_COMM   the program's three names
  *   EMUTRACE_HELD       a path that leads to it while the controller lives
  *   EMUTRACE_HANDOVER   ",name=number" for descriptors and the like, after a guest's exec */
-#include <errno.h>
-#include <signal.h>
-#include <stdlib.h>
-#include <string.h>
-#include <sys/prctl.h>
-#include <sys/resource.h>
-
 #include "exec.h"
-#include "qemu/api.h"
-#include "qemu/guest_memory.h"
-#include "qemu/imports.h"
-#include "qemu/registers.h"
-#include "stream.h"
 
-const char *sysroot;
 static const char *handover;
 static sigset_t ignored;
 
 static char **entries; /* the guest's environment */
-static size_t entry_count, entries_given;
+static size_t entry_count;
 
 static const char *variable(const char *name)
 {
@@ -42,25 +29,10 @@ const char *guest_variable(const char *start)
 
 long handed_over(const char *name)
 {
-    return option_number(handover, name, -1);
+    return number_after(name, handover, -1);
 }
 
-/* QEMU copies each of its variables once, to make the guest's. A NULL ends that list. */
-static char *on_strdup(const char *text)
-{
-    static bool is_done;
-    if (!text)
-        return NULL;
-    bool is_variable = false;
-    for (char **each = environ; !is_done && !is_variable && *each; each++)
-        is_variable = **each == *text && strcmp(*each, text) == 0;
-    if (!is_variable)
-        return strdup(text);
-    is_done = entries_given == entry_count;
-    return is_done ? NULL : strdup(entries[entries_given++]);
-}
-
-static bool unwrap_environment(void)
+static void unwrap_environment(void)
 {
     size_t count = 0;
     while (environ[count])
@@ -68,28 +40,13 @@ static bool unwrap_environment(void)
     entries = calloc(count, sizeof *entries);
     for (char **each = environ; *each; each++) {
         size_t digits = **each == '_' ? strspn(*each + 1, "0123456789") : 0;
-        size_t index = digits ? (size_t)option_number(*each, "_", 0) : count;
+        size_t index = digits ? (size_t)number_after("_", *each, 0) : count;
         if (index < count && (*each)[1 + digits] == '=')
             entries[index] = *each + digits + 2;
     }
     while (entries[entry_count])
         entry_count++;
-    return detours_install(&(struct detour){"g_strdup", on_strdup}, 1);
-}
-
-static char *next_word(char *word)
-{
-    return word + strlen(word) + 1;
-}
-
-/* QEMU's arguments lie in a row, and its options end with `-0 NAME -- PROGRAM`. */
-static char *find_program_word(void)
-{
-    char *word = program_invocation_name;
-    for (; strcmp(word, "-0") != 0; word = next_word(word))
-        if (strcmp(word, "-L") == 0)
-            sysroot = word = next_word(word);
-    return next_word(next_word(next_word(word)));
+    give_environment(entries);
 }
 
 /* The last QEMU changed these for the sake of its exec. */
@@ -117,12 +74,9 @@ bool take_over(void)
             sigaddset(&ignored, number);
     }
     restore_mask_and_limit();
-    char *word = find_program_word();
-    if (!load_from(handed_over(",program="), word, variable("EMUTRACE_EXE"),
-                   variable("EMUTRACE_HELD")))
-        return false;
-    snprintf(word, strlen(word) + 1, "%s", given);
-    return unwrap_environment();
+    unwrap_environment();
+    return load_from(handed_over(",program="), given, variable("EMUTRACE_EXE"),
+                     variable("EMUTRACE_HELD"));
 }
 
 void note_arrival(void)
@@ -135,24 +89,22 @@ void note_arrival(void)
 /* The host's address of the end of the string that a word of the first stack points to. */
 static uintptr_t end_of_string(uint64_t stack, size_t index)
 {
-    uint64_t address = 0;
-    guest_word(stack, index, &address);
-    return (uintptr_t)next_word((char *)(guest_base + address));
+    return (uintptr_t)strchr(host_address(guest_word(stack, index)), 0) + 1;
 }
 
 /* Makes the guest's own strings the process's cmdline and environ, for `ps` and for itself. Linux
  * wants the other bounds too, but acts only on those of the heap. */
 static void show_guests_strings(void)
 {
-    uint64_t stack = registers_near_sp(0), count, first;
-    if (!guest_word(stack, 0, &count) || !guest_word(stack, 1, &first))
+    uint64_t stack = guest_sp(), count, first;
+    if (!read_guest_word(stack, 0, &count) || !read_guest_word(stack, 1, &first))
         return;
     uintptr_t code = (uintptr_t)take_over, heap = (uintptr_t)sbrk(0);
     uintptr_t middle = end_of_string(stack, count);
     struct prctl_mm_map map = {
         .start_code = code, .end_code = code + 1, .start_data = heap, .end_data = heap,
         .start_brk = heap, .brk = heap, .start_stack = (uintptr_t)&stack,
-        .arg_start = guest_base + first, .arg_end = middle, .env_start = middle,
+        .arg_start = (uintptr_t)host_address(first), .arg_end = middle, .env_start = middle,
         .env_end = entry_count ? end_of_string(stack, count + 1 + entry_count) : middle,
         .exe_fd = -1};
     prctl(PR_SET_MM, PR_SET_MM_MAP, &map, sizeof map, 0);
@@ -160,7 +112,7 @@ static void show_guests_strings(void)
 
 void finish_handover(void)
 {
-    own_file_is_loaded();
+    watch_own_file();
     if (self.registers)
         show_guests_strings();
     /* QEMU catches these though the guest ignores them, so the next exec would reset them. */

@@ -1,41 +1,10 @@
 /* QEMU has one path for its program: it opens that, puts it in AT_EXECFN, and shows it as
  * /proc/self/exe. To Linux these are three things, and the file need not have a path at all. */
-#include <errno.h>
-#include <fcntl.h>
-#include <stdlib.h>
-#include <string.h>
-#include <sys/auxv.h>
-#include <sys/stat.h>
-
 #include "exec.h"
-#include "qemu/guest_memory.h"
-#include "qemu/imports.h"
-#include "qemu/interception.h"
-
-enum { LINK_BYTES = 32 };
 
 int own_file;
 static struct stat identity;
 static char *real_path, *held_path; /* The second is the controller's descriptor. */
-/* QEMU's argument, and what it uses for /proc/self/exe: that, or from 8.0 on a resolved copy. */
-static char *qemus_word, *qemus_path;
-static bool is_loaded;
-
-/* This is how binfmt_misc would hand QEMU an open file. */
-static unsigned long on_getauxval(unsigned long type)
-{
-    return type == AT_EXECFD ? (unsigned long)own_file : getauxval(type);
-}
-
-static char *on_realpath(const char *path, char *resolved)
-{
-    if (path != qemus_word || !resolved)
-        return realpath(path, resolved);
-    if (!is_loaded)
-        qemus_path = resolved; /* Some QEMUs take AT_EXECFN from it too. */
-    snprintf(resolved, PATH_MAX, "%s", is_loaded ? real_path : qemus_word);
-    return resolved;
-}
 
 static bool leads_to_own_file(const char *path)
 {
@@ -65,14 +34,14 @@ static const char *names_own_file(uint64_t address, uint64_t *end)
     return length > 0 && length < LINK_BYTES ? as_own_file(path) : NULL;
 }
 
-static __thread bool is_opening __attribute__((tls_model("initial-exec")));
-static __thread int examined __attribute__((tls_model("initial-exec"))) = -1;
+static THREAD_LOCAL bool is_opening;
+static THREAD_LOCAL int examined = -1;
 
 static void before_open_of(uint64_t address)
 {
     is_opening = names_own_file(address, &address) == held_path;
     if (is_opening)
-        strcpy(qemus_path, held_path);
+        open_program_as(held_path);
 }
 
 static void before_open(struct call *call)
@@ -88,7 +57,7 @@ static void before_openat(struct call *call)
 static void after_open(UNUSED struct call *call)
 {
     if (is_opening)
-        strcpy(qemus_path, real_path);
+        open_program_as(real_path);
 }
 
 /* QEMU would describe its own file. We have it look at a descriptor instead, with an empty path. */
@@ -135,31 +104,16 @@ static void after_stat(UNUSED struct call *call)
     examined = -1;
 }
 
-bool load_from(int file, char *word, const char *real, const char *held)
+bool load_from(int file, const char *given, const char *real, const char *held)
 {
-    file = file < 0 ? open(word, O_RDONLY) : file;
-    if (file == 0) { /* which QEMU 7.2 takes for none */
-        file = dup(0);
-        close(0);
-    }
-    if (fstat(file, &identity) || lseek(file, 0, SEEK_SET))
-        return false;
-    own_file = file;
-    qemus_word = qemus_path = word;
     real_path = strndup(real, PATH_MAX - 1);
     held_path = strdup(held);
-    const struct detour detours[] = {
-        {"getauxval", on_getauxval}, {"realpath", on_realpath}, {"__realpath_chk", on_realpath}};
-    detours_install(detours, sizeof detours / sizeof *detours);
-    return true;
+    own_file = give_program(file, given, real_path);
+    return fstat(own_file, &identity) == 0 && lseek(own_file, 0, SEEK_SET) == 0;
 }
 
-/* The word may grow over the strings that follow it. QEMU has copied those by now, and both of our
- * paths were among them. */
-void own_file_is_loaded(void)
+void watch_own_file(void)
 {
-    is_loaded = true;
-    strcpy(qemus_path, real_path);
     intercept("open", before_open, after_open);
     intercept("openat", before_openat, after_open);
     intercept("stat stat64", before_stat, after_stat);

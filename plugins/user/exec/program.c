@@ -1,13 +1,6 @@
 /* Finds the ELF file that an exec would run, as Linux does. */
 #include <elf.h>
-#include <errno.h>
-#include <fcntl.h>
 #include <linux/magic.h>
-#include <signal.h>
-#include <stdlib.h>
-#include <string.h>
-#include <sys/prctl.h>
-#include <sys/stat.h>
 #include <sys/statfs.h>
 #include <sys/statvfs.h>
 #include <sys/xattr.h>
@@ -31,8 +24,8 @@ static int error_of_exec(int folder, const char *path, int flags)
 
 static int open_for_reading(int folder, const char *path)
 {
-    char link[64];
-    snprintf(link, sizeof link, "/proc/thread-self/fd/%d", folder);
+    char link[LINK_BYTES];
+    link_to_descriptor(folder, link);
     int file = openat(folder, *path ? path : link, O_RDONLY | O_CLOEXEC);
     return file < 0 && !*path && errno == ENOENT ? fcntl(folder, F_DUPFD_CLOEXEC, 0) : file;
 }
@@ -65,21 +58,10 @@ static bool has_spare_descriptor(int any)
     return spare >= 0 && close(spare) == 0;
 }
 
-static void find_real_path(struct program *program, const char *path)
-{
-    char link[64];
-    snprintf(link, sizeof link, "/proc/thread-self/fd/%d", program->file);
-    ssize_t length = readlink(link, program->real, sizeof program->real - 1);
-    if (length > 0)
-        program->real[length] = 0;
-    else if (!realpath(path, program->real))
-        *program->real = 0;
-}
-
 /* QEMU shows the guest the sysroot's file wherever there is one. */
 static const char *as_guest_means(const char *path, char buffer[PATH_MAX])
 {
-    const char *own = as_own_file(path);
+    const char *own = as_own_file(path), *sysroot = qemu_argument("-L");
     if (own || !sysroot || *path != '/')
         return own ?: path;
     bool fits = snprintf(buffer, PATH_MAX, "%s%s", sysroot, path) < PATH_MAX;
@@ -101,9 +83,9 @@ static bool gains_privileges(int file)
 
 static void inspect_elf(struct program *program, const uint8_t *header)
 {
-    const uint8_t *machine = header + offsetof(Elf32_Ehdr, e_machine);
+    const uint8_t *kind = header + offsetof(Elf32_Ehdr, e_machine);
     bool is_big = header[EI_DATA] == ELFDATA2MSB;
-    program->elf_kind = machine[is_big] | machine[!is_big] << 8 | header[EI_CLASS] << 16 |
+    program->elf_kind = kind[is_big] | kind[!is_big] << 8 | header[EI_CLASS] << 16 |
                         (uint32_t)header[EI_DATA] << 24;
     if (memcmp(header, ELFMAG, SELFMAG) != 0)
         program->obstacle = OBSTACLE_FORMAT;
@@ -167,7 +149,8 @@ int open_program(struct program *program, int folder, const char *given, int fla
         if (is_open_for_writing(program->file))
             return ETXTBSY;
         if (memcmp(line, "#!", 2) != 0) {
-            find_real_path(program, path);
+            if (!path_of_descriptor(program->file, program->real) && !realpath(path, program->real))
+                *program->real = 0;
             name_process(program, given);
             inspect_elf(program, (uint8_t *)line);
             return 0;

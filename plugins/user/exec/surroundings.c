@@ -4,19 +4,11 @@
  * a socket: of a folder with a copy of QEMU, and of the IPC namespace that has the arena. They last
  * only from the exec until the next QEMU has loaded the plugin, so the guest never has them. */
 #include <dlfcn.h>
-#include <fcntl.h>
-#include <sched.h>
-#include <string.h>
-#include <sys/mman.h>
 #include <sys/random.h>
-#include <sys/resource.h>
 #include <sys/socket.h>
-#include <sys/stat.h>
 #include <sys/un.h>
 
 #include "exec.h"
-#include "qemu/interception.h"
-#include "stream.h"
 
 /* What a QEMU that can't attach the arena needs of it. */
 enum {
@@ -36,7 +28,10 @@ static void after_move(struct call *call)
 static void after_new_namespace(struct call *call)
 {
     bool is_setns = call->number == syscall_number("setns");
-    retry_alone(call, is_setns ? SYS_setns : SYS_unshare);
+    if (call->result == -EINVAL && end_helper_thread()) {
+        long number = is_setns ? SYS_setns : SYS_unshare;
+        call->result = syscall(number, call->arguments[0], call->arguments[1]) ? -errno : 0;
+    }
     after_move(call);
     if (call->result == 0 && call->arguments[is_setns] & CLONE_NEWPID)
         lost_its_threads = getpid();

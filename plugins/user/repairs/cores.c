@@ -1,32 +1,9 @@
 /* A crash leaves what it would natively: one core at most, of the guest, by the kernel's name for
  * it. Left alone, QEMU prints a message and writes a file by a name of its own, and the kernel may
  * then dump QEMU too, with our rings. */
-#undef _FORTIFY_SOURCE /* It would define open and fprintf. */
-#include <errno.h>
-#include <fcntl.h>
-#include <fnmatch.h>
-#include <limits.h>
-#include <stdarg.h>
-#include <stdio.h>
-#include <string.h>
-#include <sys/prctl.h>
-#include <sys/resource.h>
-
-#include "qemu/api.h"
-#include "qemu/imports.h"
 #include "repairs.h"
-#include "stream.h"
 
 static bool has_guests_core;
-
-static void read_setting(const char *path, char *text, size_t size)
-{
-    int file = open(path, O_RDONLY | O_CLOEXEC);
-    ssize_t count = read(file, text, size - 1);
-    close(file);
-    if (count > 0)
-        text[count - 1] = 0;
-}
 
 /* Of core(5)'s specifiers, those that need no signal number or path. */
 static void expand(FILE *name, char letter)
@@ -52,8 +29,8 @@ static void expand(FILE *name, char letter)
 static int create_core(void)
 {
     char pattern[256] = "core", uses_pid[8] = "0", path[PATH_MAX] = "";
-    read_setting("/proc/sys/kernel/core_pattern", pattern, sizeof pattern);
-    read_setting("/proc/sys/kernel/core_uses_pid", uses_pid, sizeof uses_pid);
+    read_line("/proc/sys/kernel/core_pattern", pattern, sizeof pattern);
+    read_line("/proc/sys/kernel/core_uses_pid", uses_pid, sizeof uses_pid);
     /* A collector gets its cores from the kernel alone. */
     if (*pattern == '|' || *pattern == '@' || prctl(PR_GET_DUMPABLE) != 1) {
         errno = EPERM;
@@ -74,45 +51,13 @@ static int create_core(void)
     return file;
 }
 
-static int on_open(const char *path, int flags, mode_t mode)
-{
-    bool is_core = is_delivering_signals() && fnmatch("qemu_*.core", path, 0) == 0;
-    return is_core ? create_core() : open(path, flags, mode);
-}
-
-static bool is_about_a_crash(const char *format)
-{
-    return is_delivering_signals() &&
-           (strstr(format, "qemu: uncaught target signal") || strstr(format, "unable to dump"));
-}
-
-static int on_checked_fprintf(FILE *file, UNUSED int level, const char *format, ...)
-{
-    va_list values;
-    va_start(values, format);
-    int count = is_about_a_crash(format) ? 0 : vfprintf(file, format, values);
-    va_end(values);
-    return count;
-}
-
-static int on_fprintf(FILE *file, const char *format, ...)
-{
-    va_list values;
-    va_start(values, format);
-    int count = is_about_a_crash(format) ? 0 : vfprintf(file, format, values);
-    va_end(values);
-    return count;
-}
-
 void dump_no_second_core(void)
 {
     if (has_guests_core)
         setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0});
 }
 
-void repair_cores(void)
+bool repair_cores(void)
 {
-    const struct detour detours[] = {
-        {"open64", on_open}, {"fprintf", on_fprintf}, {"__fprintf_chk", on_checked_fprintf}};
-    detours_install(detours, sizeof detours / sizeof *detours);
+    return redirect_cores(create_core);
 }

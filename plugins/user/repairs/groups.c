@@ -1,11 +1,5 @@
 /* A user namespace made without privileges has one group, and shows the host's others as "nogroup".
  * In an image, the program is told of the supplementary groups that Docker would give it. */
-#include <errno.h>
-#include <stdlib.h>
-#include <string.h>
-
-#include "qemu/guest_memory.h"
-#include "qemu/interception.h"
 #include "repairs.h"
 
 static uint32_t *groups;
@@ -28,19 +22,14 @@ static void after_set_groups(struct call *call)
         groups = NULL;
 }
 
-void groups_option(const char *option)
-{
-    if (strncmp(option, "groups=", strlen("groups=")) != 0)
-        return;
-    groups = calloc(strlen(option), sizeof *groups);
-    for (const char *at = option; (at = strchr(at, '+')); at++)
-        groups[group_count++] = option_number(at, "+", 0);
-}
-
 void repair_groups(void)
 {
-    if (!groups)
+    const char *given = plugin_option("groups="); /* +4+27 */
+    if (!given)
         return;
+    groups = calloc(strlen(given) + 1, sizeof *groups);
+    for (const char *at = given; (at = strchr(at, '+')); at++)
+        groups[group_count++] = number_after("+", at, 0);
     /* Where there are both, the plain calls take 16-bit ids, and C libraries don't use them. */
     bool has_both = syscall_number("getgroups32") >= 0;
     intercept(has_both ? "getgroups32" : "getgroups", get_groups, NULL);

@@ -1,13 +1,5 @@
-#include "guest_ranges.h"
-
-#include <stdlib.h>
-#include <string.h>
-#include <sys/mman.h>
-
-#include "common/captures.h"
-#include "qemu/guest_memory.h"
+/* Which addresses are the guest's. The host's own list mixes them with QEMU's. */
 #include "repairs.h"
-#include "stream.h"
 
 /* In order, and with neighbours of one kind joined. */
 static struct range *ranges;
@@ -97,7 +89,7 @@ static enum range_kind kind_at(uint64_t address)
 
 static struct range pages(uint64_t start, uint64_t size, enum range_kind kind)
 {
-    return (struct range){start, start + whole_pages(size), kind};
+    return (struct range){start, start + whole_host_pages(size), kind};
 }
 
 struct range range_asked_for(const struct call *call)
@@ -115,7 +107,7 @@ struct range range_asked_for(const struct call *call)
         return pages(given[0], may_change ? given[1] : 0, kind_of_mapping(given[2], 0));
     }
     for (int i = 0; i < 4 && rule_for(call->number)->role == ROLE_MMAP_INDIRECT; i++)
-        guest_word(call->arguments[0], i, &given[i]);
+        read_guest_word(call->arguments[0], i, &given[i]);
     return pages(given[3] & MAP_FIXED ? given[0] : 0, given[1],
                  kind_of_mapping(given[2], given[3]));
 }
@@ -127,7 +119,7 @@ static void before_unmapping(struct call *call)
         set_range(pages(call->arguments[0], call->arguments[1], RANGE_UNMAPPED));
 }
 
-static __thread struct range asked;
+static THREAD_LOCAL struct range asked;
 
 static void before_mapping(struct call *call)
 {
@@ -142,11 +134,11 @@ static void after_mapping(struct call *call)
     if (call->is_skipped)
         return;
     if (call->number == brk_number) {
-        uint64_t old = heap_end ?: whole_pages(result);
-        heap_end = whole_pages(result);
+        uint64_t old = heap_end ?: whole_host_pages(result);
+        heap_end = whole_host_pages(result);
         set_range(heap_end > old ? (struct range){old, heap_end, RANGE_DATA}
                                  : (struct range){heap_end, old, RANGE_UNMAPPED});
-    } else if (!has_failed(call)) {
+    } else if (!is_error(call->result)) {
         set_range(pages(call->number == mprotect_number ? asked.start : result,
                         asked.end - asked.start, asked.kind));
     } else if (call->number == mremap_number && asked.kind && asked.start % PAGE == 0) {

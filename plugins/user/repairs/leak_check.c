@@ -4,31 +4,22 @@
  *
  * We make the helper a thread, and answer its questions. */
 #include <elf.h>
-#include <errno.h>
-#include <sched.h>
-#include <signal.h>
-#include <sys/prctl.h>
 #include <sys/ptrace.h>
 #include <sys/wait.h>
-#include <time.h>
 
-#include "qemu/guest_memory.h"
-#include "qemu/interception.h"
-#include "qemu/registers.h"
 #include "repairs.h"
-#include "stream.h"
 
 enum { HELPER_FLAGS = CLONE_VM | CLONE_FS | CLONE_FILES | CLONE_UNTRACED };
 enum { AS_THREAD = CLONE_UNTRACED | CLONE_SIGHAND | CLONE_THREAD | CLONE_SYSVSEM }; /* toggled */
 enum { FIRST_FRAMES_BYTES = 1 << 16, GET_REGISTERS = 12, NAP_NS = 100000 };
 
-static __thread struct thread {
+static THREAD_LOCAL struct thread {
     struct thread *next;
     pid_t tid; /* zero if it is not listed */
     const void *registers;
     atomic_bool is_at_rest, must_rest;
     bool is_helper;
-} me __attribute__((tls_model("initial-exec")));
+} me;
 
 static struct thread *threads;
 static pthread_mutex_t threads_lock = PTHREAD_MUTEX_INITIALIZER;
@@ -102,7 +93,8 @@ static void in_forked_child(void)
     threads = NULL;
     pthread_mutex_init(&threads_lock, NULL);
     me = (struct thread){0};
-    helper_stack = helper_tid = 0;
+    helper_stack = 0;
+    helper_tid = 0;
 }
 
 /* ---- The helper's start and end ---- */
@@ -134,7 +126,7 @@ static void before_prctl(struct call *call)
 {
     uint64_t stack = helper_stack;
     if (stack && call->arguments[0] == PR_SET_PDEATHSIG &&
-        stack - registers_near_sp(0) < FIRST_FRAMES_BYTES) {
+        stack - guest_sp() < FIRST_FRAMES_BYTES) {
         me.is_helper = true;
         helper_stack = 0;
         skip_call(call, 0);
@@ -192,7 +184,7 @@ static int64_t give_registers(const struct thread *thread, uint64_t to)
     for (uint32_t i = 0; i < abi->ptrace_words; i++) {
         int32_t from_sp = i - abi->stack_register;
         uint32_t word = (abi->ptrace_stack_word + abi->ptrace_words + from_sp) % abi->ptrace_words;
-        uint64_t value = registers_of_thread(thread->registers, from_sp);
+        uint64_t value = register_in(thread->registers, from_sp);
         if (!guest_put(to + word * guest->word_size, value, guest->word_size))
             return -EFAULT;
     }
@@ -201,11 +193,11 @@ static int64_t give_registers(const struct thread *thread, uint64_t to)
 
 static int64_t give_register_set(const struct thread *thread, uint64_t set, uint64_t iovec)
 {
-    uint64_t to, room, size = guest->abi.ptrace_words * guest->word_size;
-    if (set != NT_PRSTATUS || !guest_word(iovec, 0, &to) || !guest_word(iovec, 1, &room) ||
-        room < size || !guest_put(iovec + guest->word_size, size, guest->word_size))
+    uint64_t size = guest->abi.ptrace_words * guest->word_size;
+    if (set != NT_PRSTATUS || guest_word(iovec, 1) < size ||
+        !guest_put(iovec + guest->word_size, size, guest->word_size))
         return -EINVAL;
-    return give_registers(thread, to);
+    return give_registers(thread, guest_word(iovec, 0));
 }
 
 static void after_ptrace(struct call *call)

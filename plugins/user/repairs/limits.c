@@ -1,14 +1,7 @@
 /* QEMU ignores a program that sets its limits of stack, data and address space, since they would
  * bind QEMU itself. We set them in a form that doesn't, so that the kernel still checks changes and
  * hands them on, and we apply them to the guest's memory. */
-#include <endian.h>
-#include <errno.h>
-#include <sys/resource.h>
-
-#include "guest_ranges.h"
-#include "qemu/guest_memory.h"
 #include "repairs.h"
-#include "stream.h"
 
 #define ADDED (1ull << 62)
 enum { QEMUS_NEED = 512 << 10 };
@@ -38,23 +31,18 @@ uint64_t guests_limit(int resource)
 /* A guest's pair of limits, of `size` bytes each. */
 static bool read_pair(uint64_t address, size_t size, uint64_t pair[2])
 {
-    uint32_t narrow[2];
-    if (guest_read(address, size == 8 ? (void *)pair : narrow, 2 * size) < 2 * size)
+    if (guest_read(address, pair, 2 * size) < 2 * size)
         return false;
-    for (int i = 0; i < 2; i++)
-        if (size == 4)
-            pair[i] = narrow[i] == UINT32_MAX ? RLIM_INFINITY : narrow[i];
-        else if (guest->big_endian)
-            pair[i] = be64toh(pair[i]);
+    for (int i = 0; i < 2; i++) {
+        uint64_t limit = guest_number(address + i * size, size);
+        pair[i] = size == 4 && limit == UINT32_MAX ? RLIM_INFINITY : limit;
+    }
     return true;
 }
 
-static bool write_pair(uint64_t address, size_t size, uint64_t pair[2])
+static bool put_limit(uint64_t address, uint64_t limit, size_t size)
 {
-    uint32_t narrow[2] = {smaller(pair[0], UINT32_MAX), smaller(pair[1], UINT32_MAX)};
-    for (int i = 0; i < 2 && guest->big_endian; i++)
-        pair[i] = htobe64(pair[i]);
-    return guest_write(address, size == 8 ? (void *)pair : narrow, 2 * size) == 2 * size;
+    return guest_put(address, size == 4 ? smaller(limit, UINT32_MAX) : limit, size);
 }
 
 static int exchange(pid_t pid, int resource, uint64_t new, uint64_t old, size_t size)
@@ -73,9 +61,9 @@ static int exchange(pid_t pid, int resource, uint64_t new, uint64_t old, size_t 
         if (!is_real && prlimit(pid, resource, &wanted, NULL))
             return -errno;
     }
-    pair[0] = for_guest(resource, was.rlim_cur);
-    pair[1] = for_guest(resource, was.rlim_max);
-    return old && !write_pair(old, size, pair) ? -EFAULT : 0;
+    bool is_told = !old || (put_limit(old, for_guest(resource, was.rlim_cur), size) &&
+                            put_limit(old + size, for_guest(resource, was.rlim_max), size));
+    return is_told ? 0 : -EFAULT;
 }
 
 static void answer(struct call *call, pid_t pid, int resource, uint64_t new, uint64_t old,

@@ -1,14 +1,5 @@
-/* Commands and flags that QEMU 7.2 refuses or ignores, though the host can carry them out as given.
- */
-#include <errno.h>
-#include <sched.h>
-#include <sys/mman.h>
-#include <sys/prctl.h>
-
-#include "guest_ranges.h"
-#include "qemu/guest_memory.h"
+/* Commands and flags that QEMU 7.2 refuses or ignores, though the host can carry them out. */
 #include "repairs.h"
-#include "stream.h"
 
 static int64_t from_host(long result)
 {
@@ -17,8 +8,7 @@ static int64_t from_host(long result)
 
 static int64_t store_int(uint64_t address, uint32_t value)
 {
-    value = in_guests_order(value);
-    return guest_write(address, &value, sizeof value) == sizeof value ? 0 : -EFAULT;
+    return guest_put(address, value, sizeof value) ? 0 : -EFAULT;
 }
 
 /* QEMU has no cache to flush, but forgets to say that it succeeded. */
@@ -55,7 +45,7 @@ static void after_madvise(struct call *call)
         return;
     struct range range = range_from(start);
     if (range.start == start && range.kind && size <= range.end - start)
-        call->result = from_host(madvise((void *)(guest_base + start), size, advice));
+        call->result = from_host(madvise(host_address(start), size, advice));
 }
 
 /* Both flags give the parent a number, at the same address. */

@@ -1,18 +1,13 @@
 #include "repairs.h"
 
-#include "guest_ranges.h"
-#include "qemu/registers.h"
-#include "stream.h"
-
-static __thread struct {
-    bool is_delivering;
-    struct place interrupted, faulted;
-} thread;
+static THREAD_LOCAL struct place interrupted, faulted;
+static bool has_large_mappings, sees_crashes;
 
 /* Of two that intercept one syscall, the earlier may skip it before the later sees it. */
 void install_repairs(void)
 {
-    repair_page_table();
+    has_large_mappings = allow_large_mappings();
+    lay_out_for_sanitizer();
     repair_leak_check();
     repair_groups();
     repair_main_stack();
@@ -22,51 +17,42 @@ void install_repairs(void)
     repair_sigaction();
     repair_missing_commands();
     repair_robust_futexes();
-    repair_cores();
-    watch_shortfalls();
+    sees_crashes = repair_cores() & watch_shortfalls();
 }
 
 void repair_at_first_block(void)
 {
-    find_main_stack();
-    if (guest->traits & TRAIT_X86_HANDLERS)
-        repair_x86_handlers();
-    if (guest->traits & TRAIT_SEGMENTS)
-        repair_i386_threads();
+    if (!has_large_mappings)
+        tell_of_missing_repair("large mappings");
+    if (!sees_crashes)
+        tell_of_missing_repair("crashes");
+    if (!find_main_stack())
+        tell_of_missing_repair("the stack's limit");
+    if (guest->traits & TRAIT_X86_HANDLERS && !repair_x86_handlers())
+        tell_of_missing_repair("signal handlers");
+    if (guest->traits & TRAIT_SEGMENTS && !repair_i386_threads())
+        tell_of_missing_repair("thread-local storage");
 }
 
 void repair_after_fault(void)
 {
-    thread.faulted = registers_place(self.registers);
+    faulted = place_in(self.registers);
 }
 
-/* QEMU blocks every signal while it delivers some, and otherwise never SIGSEGV. */
-void repair_around_signals(const sigset_t *mask)
+void repair_around_signals(bool has_delivered)
 {
-    bool was_delivering = thread.is_delivering;
-    thread.is_delivering = mask && sigismember(mask, SIGSEGV);
-    if (thread.is_delivering)
-        thread.interrupted = registers_place(self.registers);
-    else if (was_delivering)
-        start_x86_handlers(thread.interrupted);
-}
-
-bool is_delivering_signals(void)
-{
-    return thread.is_delivering;
+    if (is_delivering_signals())
+        interrupted = place_in(self.registers);
+    else if (has_delivered)
+        start_x86_handlers(interrupted);
 }
 
 void repair_before_death(int signal)
 {
     if (self.registers)
-        explain_death(signal, thread.faulted, thread.interrupted);
+        explain_death(signal, faulted, interrupted);
     hand_over_writes(NULL);
     dump_no_second_core();
-}
-
-uint32_t in_guests_order(uint32_t value)
-{
-    return guest->big_endian ? __builtin_bswap32(value) : value;
 }
 
 uint64_t *clone_flags(struct call *call)

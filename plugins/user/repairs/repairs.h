@@ -2,43 +2,30 @@
  * its fault first, or is harmless where QEMU is right. */
 #pragma once
 
-#include <signal.h>
-#include <sys/types.h>
-
-#include "qemu/interception.h"
-#include "wire.h"
+#include "common/common.h"
 
 /* ---- When they act ---- */
 
 /* Before QEMU loads the program. */
 void install_repairs(void);
-/* In place of QEMU's mmap. */
-void *map_for_qemu(void *start, size_t size, int protection, int flags, int file, off_t offset);
 /* For each part of the program that QEMU has loaded. */
 void add_loaded_range(uint64_t start, uint64_t size, bool is_writable);
 /* Before the program's first block, if its registers were found. */
 void repair_at_first_block(void);
 /* When QEMU has left a block for another reason than a syscall. */
 void repair_after_fault(void);
-/* When QEMU sets the host's signal mask outside a syscall. */
-void repair_around_signals(const sigset_t *mask);
+/* Before and after QEMU delivers any. */
+void repair_around_signals(bool has_delivered);
 void repair_before_death(int signal);
 /* Between two blocks: waits while LeakSanitizer wants this thread stopped. */
 void rest_for_leak_check(void);
-/* Takes note of "groups=+4+27". */
-void groups_option(const char *option);
+void release_robust_futexes(void);
 
-/* ---- Among themselves ---- */
+/* ---- Among themselves. One that returns false can't be made on this QEMU ---- */
 
-bool is_delivering_signals(void);
-uint32_t in_guests_order(uint32_t value);
 uint64_t *clone_flags(struct call *);
 
-void repair_page_table(void);
 void lay_out_for_sanitizer(void);
-void lay_out_after(uint64_t start, uint64_t end, bool is_mapped);
-bool is_page_mapped(uint64_t address);
-
 void repair_leak_check(void);
 void repair_groups(void);
 void repair_sigaction(void);
@@ -46,13 +33,13 @@ void repair_missing_commands(void);
 void repair_limits(void);
 uint64_t guests_limit(int resource);
 void repair_robust_futexes(void);
-void repair_i386_threads(void);
+bool repair_i386_threads(void);
 
-void repair_x86_handlers(void);
+bool repair_x86_handlers(void);
 void start_x86_handlers(struct place interrupted);
 
 void repair_main_stack(void);
-void find_main_stack(void);
+bool find_main_stack(void);
 /* Turns the call into one that brings the stack to its limit. False if there is no need. */
 bool fit_stack(struct call *);
 /* 0 unless the thread is at the end of a main stack that is smaller than its limit. */
@@ -61,8 +48,32 @@ uint64_t size_of_outgrown_stack(void);
 void repair_vfork(void);
 void hand_over_writes(struct call *);
 
-void repair_cores(void);
+bool repair_cores(void);
 void dump_no_second_core(void);
 
-void watch_shortfalls(void);
+bool watch_shortfalls(void);
+void tell_of_missing_repair(const char *subject);
 void explain_death(int signal, struct place fault, struct place end);
+
+/* ---- guest_ranges.c ---- */
+
+enum range_kind { RANGE_UNMAPPED, RANGE_SHARED, RANGE_READ_ONLY, RANGE_DATA, RANGE_STACK };
+
+struct range {
+    uint64_t start, end;
+    enum range_kind kind;
+};
+
+static inline uint64_t whole_host_pages(uint64_t size)
+{
+    return (size + getpagesize() - 1) & -(uint64_t)getpagesize();
+}
+
+void track_ranges(void);
+void set_range(struct range);
+/* The part of the first range that lies at or above an address. Its kind is 0 if there is none. */
+struct range range_from(uint64_t address);
+
+/* What a call of MAPPING_SYSCALLS would map. It starts at 0 if QEMU is to choose the place. */
+struct range range_asked_for(const struct call *);
+#define MAPPING_SYSCALLS "mmap mmap2 mremap mprotect brk"

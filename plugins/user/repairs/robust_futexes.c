@@ -2,16 +2,11 @@
  *
  * When a thread exits, we mark its locks. For a whole process, which SIGKILL may end, only the
  * kernel can. So where a guest's list looks like ours, we hang it on the end of that. */
-#include "common/accesses.h"
-#include "common/translation.h"
-#include "qemu/guest_memory.h"
-#include "qemu/interception.h"
 #include "repairs.h"
-#include "stream.h"
 
 enum { NEXT, LOCK_OFFSET };
 
-static __thread uint64_t head;
+static THREAD_LOCAL uint64_t head;
 
 /* The slot's lifeline is the first that a thread holds, and so the last on its list. */
 static void hang_on_own_list(uint64_t list)
@@ -23,7 +18,7 @@ static bool kernel_can_read(uint64_t list)
 {
     int64_t offset = 0;
     guest_read(list + sizeof offset, &offset, sizeof offset);
-    return self.traced && guest->word_size == sizeof offset && !guest_base &&
+    return self.traced && guest->word_size == sizeof offset && host_address(list) == (void *)list &&
            offset == LINK_TO_HOLDER;
 }
 
@@ -39,9 +34,14 @@ static void after_set_robust_list(struct call *call)
     }
 }
 
+static uint32_t in_guests_order(uint32_t value)
+{
+    return guest->big_endian ? __builtin_bswap32(value) : value;
+}
+
 static void mark_owner_dead(uint64_t address)
 {
-    _Atomic uint32_t *lock = (void *)(guest_base + guest_unsigned(address));
+    _Atomic uint32_t *lock = host_address(guest_unsigned(address));
     uint32_t seen;
     while (guest_read(address, &seen, sizeof seen) == sizeof seen &&
            (in_guests_order(seen) & FUTEX_TID_MASK) == syscall(SYS_gettid)) {
@@ -59,13 +59,13 @@ static void mark_owner_dead(uint64_t address)
 void release_robust_futexes(void)
 {
     uint64_t offset, entry;
-    if (!guest_word(head, LOCK_OFFSET, &offset) || !guest_word(head, NEXT, &entry))
+    if (!read_guest_word(head, LOCK_OFFSET, &offset) || !read_guest_word(head, NEXT, &entry))
         return;
     if (self.traced)
         hang_on_own_list(0);
     for (uint64_t count = 0, next; count < ROBUST_LIST_LIMIT; count++, entry = next) {
         entry &= ~1ull; /* It tells of priority inheritance. */
-        if (entry == head || !guest_word(entry, NEXT, &next))
+        if (entry == head || !read_guest_word(entry, NEXT, &next))
             break;
         mark_owner_dead(entry + offset);
     }

@@ -1,22 +1,14 @@
 /* A sanitizer takes the size of the address space from where the stack is, and then allows the
  * program only some parts of it. On some architectures QEMU 7.2's addresses don't suit it, so we
  * choose where such a program's mappings start. */
-#include <dlfcn.h>
 #include <elf.h>
-#include <string.h>
-#include <sys/mman.h>
-#include <sys/stat.h>
 
-#include "qemu/guest_memory.h"
 #include "repairs.h"
-#include "stream.h"
 #include "user/exec/exec.h"
 
 #define HEAP_BYTES (64ull << 30) /* the least that AddressSanitizer reserves */
-#define ROOM_BYTES (8ull << 30)  /* The stack starts past the place that QEMU asks for. */
 
-static uint64_t base, *next_mapping; /* The second is QEMU's. */
-static bool has_started;
+static uint64_t base;
 
 /* ---- Which sanitizer ---- */
 
@@ -70,26 +62,10 @@ static uint64_t base_for_program(void)
 
 /* ---- Where its mappings go ---- */
 
-/* QEMU does not move on from an address below its own first one. Nor does it ever go back, so a
- * program that maps and unmaps would soon leave the sanitizer's few gigabytes. */
-void lay_out_after(uint64_t start, uint64_t end, bool is_mapped)
-{
-    if (!next_mapping)
-        return;
-    if (is_mapped && start - *next_mapping < ROOM_BYTES) {
-        *next_mapping = end;
-    } else if (!is_mapped && has_started && start < *next_mapping && *next_mapping <= end) {
-        while (start > base && !is_page_mapped(start - PAGE))
-            start -= PAGE;
-        *next_mapping = start;
-    }
-}
-
 /* Linux hands out addresses downwards, so the heap lies below the stack. */
 static void before_mmap(struct call *call)
 {
     uint64_t size = call->arguments[1];
-    has_started = true;
     if (!call->arguments[0] && !(call->arguments[3] & MAP_FIXED) && size >= HEAP_BYTES &&
         size < base)
         call->arguments[0] = (base - size) & -(uint64_t)PAGE;
@@ -97,12 +73,12 @@ static void before_mmap(struct call *call)
 
 void lay_out_for_sanitizer(void)
 {
-    if (!guest->asan_base && !guest->tsan_base)
+    if (!can_place_mappings() || (!guest->asan_base && !guest->tsan_base))
         return;
     const char *preloaded = guest_variable("LD_PRELOAD=");
     base = base_for(preloaded, strlen(preloaded)) ?: base_for_program();
-    if (base && (next_mapping = dlsym(RTLD_DEFAULT, "mmap_next_start"))) {
-        *next_mapping = base;
+    if (base) {
+        place_mappings_from(base);
         intercept("mmap", before_mmap, NULL);
     }
 }

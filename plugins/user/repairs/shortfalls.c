@@ -1,32 +1,18 @@
 /* Tells the controller where QEMU fell short of Linux and no repair helped, so that a failure is
  * not blamed on the program. emutrace/user/shortfalls.py decides what is worth saying. */
-#undef NDEBUG /* for __assert_fail */
-#include <assert.h>
-#include <dlfcn.h>
-#include <errno.h>
-#include <signal.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
-
-#include "guest_ranges.h"
-#include "qemu/guest_memory.h"
-#include "qemu/imports.h"
-#include "qemu/interception.h"
 #include "repairs.h"
-#include "stream.h"
 
 enum { MOST_REFUSALS = 16, INSTRUCTION_BYTES = 16, FIRST_REAL_TIME = 32, LAST_SIGNAL = 64 };
 #define HOST_ADDRESS_END (1ull << 47)
 
 static void tell(enum shortfall_kind kind, const void *payload, size_t size)
 {
-    struct PACKED {
-        struct note note;
-        char payload[256];
-    } it = {.note.process_image = process_image};
-    memcpy(it.payload, payload, size = smaller(size, sizeof it.payload));
-    write_note(REC_SHORTFALL, kind, &it.note, sizeof it.note + size);
+    write_text_note(REC_SHORTFALL, kind, process_image, payload, size);
+}
+
+void tell_of_missing_repair(const char *subject)
+{
+    tell(SHORTFALL_REPAIR, subject, strlen(subject));
 }
 
 /* A loop may make millions. */
@@ -81,30 +67,9 @@ static void after_mmap(struct call *call)
 
 static void tell_of_own_crash(const char *where, const char *what)
 {
-    char text[256];
+    char text[NOTE_TEXT_BYTES];
     snprintf(text, sizeof text, "%s: %s", where ?: "", what ?: "");
     tell(SHORTFALL_CRASH, text, strlen(text));
-}
-
-static void on_assert_fail(const char *assertion, const char *file, unsigned line,
-                           const char *function)
-{
-    tell_of_own_crash(function, assertion);
-    __assert_fail(assertion, file, line, function);
-}
-
-static void on_glib_assertion(const char *domain, const char *file, int line, const char *function,
-                              const char *assertion)
-{
-    tell_of_own_crash(function, assertion ?: "code should not be reached");
-    __typeof__(on_glib_assertion) *original = dlsym(RTLD_DEFAULT, "g_assertion_message_expr");
-    original(domain, file, line, function, assertion);
-}
-
-static void on_abort(void)
-{
-    tell_of_own_crash("abort", "see its message");
-    abort();
 }
 
 /* On s390x, the program counter has moved past the instruction at fault. */
@@ -121,14 +86,11 @@ void explain_death(int signal, struct place fault, struct place end)
         tell(SHORTFALL_STACK, &stack_size, sizeof stack_size);
 }
 
-void watch_shortfalls(void)
+bool watch_shortfalls(void)
 {
     intercept(NULL, NULL, after_any_syscall);
     intercept("mmap", NULL, after_mmap);
     intercept("kill tkill rt_sigqueueinfo", NULL, after_kill);
     intercept("tgkill rt_tgsigqueueinfo", NULL, after_tgkill);
-    const struct detour detours[] = {{"__assert_fail", on_assert_fail},
-                                     {"g_assertion_message_expr", on_glib_assertion},
-                                     {"abort", on_abort}};
-    detours_install(detours, sizeof detours / sizeof *detours);
+    return watch_own_crashes(tell_of_own_crash);
 }

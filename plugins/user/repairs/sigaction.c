@@ -1,19 +1,12 @@
 /* What QEMU gets wrong about a signal's action. */
-#include <errno.h>
-#include <signal.h>
-
-#include "qemu/guest_memory.h"
-#include "qemu/interception.h"
-#include "qemu/registers.h"
 #include "repairs.h"
-#include "stream.h"
 
 enum { NUMBER, NEW, OLD }; /* rt_sigaction's arguments */
 enum { FLAGS = 1, MASK = 2, TRUE_SIZE = 3 * 8 };
 
 /* riscv64's action has no restorer before its mask, but QEMU 7.2 expects one. An action that ends
  * in two masks suits every QEMU. It goes on the stack, whose bytes are put back. */
-static __thread struct {
+static THREAD_LOCAL struct {
     uint64_t address;
     uint64_t bytes[2][4];
 } borrowed;
@@ -21,7 +14,7 @@ static __thread struct {
 static void widen_actions(struct call *call)
 {
     uint64_t *arguments = call->arguments, action[4] = {0};
-    uint64_t address = registers_near_sp(0) - sizeof borrowed.bytes;
+    uint64_t address = guest_sp() - sizeof borrowed.bytes;
     borrowed.address = 0;
     if ((arguments[NEW] && guest_read(arguments[NEW], action, TRUE_SIZE) < TRUE_SIZE) ||
         guest_read(address, borrowed.bytes, sizeof borrowed.bytes) < sizeof borrowed.bytes)
@@ -45,14 +38,12 @@ static void narrow_old_action(struct call *call)
 }
 
 /* QEMU keeps SA_NOCLDSTOP and SA_NOCLDWAIT from the kernel. */
-static __thread uint64_t child_flags;
+static THREAD_LOCAL uint64_t child_flags;
 
 static void read_child_flags(struct call *call)
 {
-    child_flags = 0;
-    if (call->arguments[NUMBER] == SIGCHLD)
-        guest_word(call->arguments[NEW], FLAGS, &child_flags);
-    child_flags &= SA_NOCLDSTOP | SA_NOCLDWAIT;
+    uint64_t action = call->arguments[NUMBER] == SIGCHLD ? call->arguments[NEW] : 0;
+    child_flags = guest_word(action, FLAGS) & (SA_NOCLDSTOP | SA_NOCLDWAIT);
 }
 
 static void pass_on_child_flags(struct call *call)

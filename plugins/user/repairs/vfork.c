@@ -4,22 +4,11 @@
  * The child hands over the pages that it no longer shares with anyone. If the parent has other
  * threads, they have run on meanwhile, so the child keeps a frozen copy of itself, the witness, to
  * tell what those pages held at first. */
-#include <errno.h>
-#include <fcntl.h>
-#include <sched.h>
-#include <signal.h>
-#include <sys/mman.h>
 #include <sys/wait.h>
 
-#include "common/accesses.h"
-#include "common/translation.h"
-#include "guest_ranges.h"
-#include "qemu/guest_memory.h"
-#include "qemu/registers.h"
 #include "repairs.h"
-#include "stream.h"
 
-enum { MOST_PAGES = 1 << 15, FRAME_BYTES = 8 * PAGE, PATIENCE_MS = 100 };
+enum { MOST_PAGES = 1 << 15, FRAME_BYTES = 8 * PAGE };
 
 /* A sanitizer's shadow would take minutes to look through. */
 #define LARGEST_RANGE (16ull << 30)
@@ -43,7 +32,7 @@ struct vfork {
 };
 
 static bool has_had_threads;
-static __thread struct vfork as_parent;
+static THREAD_LOCAL struct vfork as_parent;
 static struct vfork as_child;
 
 static void add_originals(struct handover *handover, uint32_t first, uint32_t end)
@@ -111,7 +100,8 @@ static bool add_own_pages(struct handover *handover, uint32_t *count, int pagema
     uint64_t entries[2048], size = getpagesize();
     for (uint64_t at = range.start; at < range.end;) {
         size_t wanted = smaller(sizeof entries, (range.end - at + size - 1) / size * 8);
-        if (pread(pagemap, entries, wanted, (guest_base + at) / size * 8) != (ssize_t)wanted)
+        off_t place = (uintptr_t)host_address(at) / size * 8;
+        if (pread(pagemap, entries, wanted, place) != (ssize_t)wanted)
             return false;
         for (size_t i = 0; i < wanted / 8; i++, at += size)
             if (entries[i] & (EXCLUSIVE | SWAPPED) && !(entries[i] & OF_A_FILE))
@@ -218,7 +208,7 @@ static void before_fork_with(uint64_t flags)
     struct handover *handover = mmap(NULL, sizeof *handover, PROT_READ | PROT_WRITE,
                                      MAP_SHARED | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (handover != MAP_FAILED)
-        as_parent = (struct vfork){handover, registers_near_sp(0) / PAGE * PAGE, flags & CLONE_VM,
+        as_parent = (struct vfork){handover, guest_sp() / PAGE * PAGE, flags & CLONE_VM,
                                    has_had_threads};
 }
 

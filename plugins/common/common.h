@@ -1,0 +1,151 @@
+/* What user mode and system mode both record. */
+#pragma once
+
+#include "qemu/qemu.h"
+
+/* ---- translation.c ---- */
+
+struct definition {
+    uintptr_t id;
+    uint64_t address;
+    uint32_t stack_writes;
+};
+
+/* Some versions list a last instruction that they dropped because it crosses into the next page.
+ * One that might is a block of its own, to be announced by a callback that goes with it. */
+struct translation {
+    struct definition body, tail;
+    struct qemu_instruction *last; /* NULL if there is no tail */
+};
+
+extern bool record_accesses;
+extern uint32_t next_block_id;
+extern unsigned machine_mode; /* the instruction set, where a machine's registers tell it */
+
+struct translation describe_block(struct qemu_block *);
+
+/* ---- instructions.c: `code` is a block's instructions' lengths, then their bytes ---- */
+
+/* 0, or 1 for the architecture's second set. Call it while the block is being translated.
+ * Only the first `trusted` lengths count as evidence. */
+unsigned instruction_set_of(const uint8_t *code, size_t count, size_t trusted);
+
+/* Gives the last instruction, of the second set, its true length. Returns the bytes cut off. */
+size_t trim_last_instruction(uint8_t *code, size_t count, const uint8_t *end);
+
+/* STACK_ADJUSTED and STACK_SWITCHED, for what the block may do to the stack pointer. */
+uint32_t stack_writes_in(const uint8_t *code, size_t count, unsigned set);
+
+/* ---- accesses.c ---- */
+
+void watch_accesses(struct qemu_instruction *, size_t index, const uint8_t *bytes, size_t size);
+/* In user mode, before the first instruction. */
+void guard_environment(uint64_t sp);
+/* For a store that no callback reported. */
+void write_stores(size_t instruction, uint64_t address, const uint8_t *bytes, size_t size);
+void write_loads(size_t instruction, uint64_t address, const uint8_t *bytes, size_t size);
+/* As write_stores, of what memory holds now. */
+void write_contents(size_t instruction, uint64_t address, uint64_t size);
+/* Says how much was loaded and stored since the last time. False if nothing was. */
+bool take_traffic(struct memory_change *);
+void finish_zeroing(void);
+
+/* storage_operands.c. The first gives NULL for any other instruction. */
+const struct storage_instruction *storage_instruction(uint64_t address, const uint8_t *, size_t);
+bool executes_another(const struct storage_instruction *);
+void write_storage_operands(size_t index, const struct storage_instruction *);
+
+/* syscall_effects.c */
+void before_effects(uint32_t number, const uint64_t arguments[6]);
+/* In system mode, the kernel's own stores say what it wrote, and `in_machine` is the task's process
+ * image. */
+void write_effects(uint32_t number, const uint64_t arguments[6], int64_t result,
+                   uint32_t in_machine);
+
+/* mapping_effects.c. `heap` tells a machine's processes apart. */
+void write_mapping(struct effect, const uint64_t arguments[6], uint32_t heap);
+
+/* What these call in one mode alone: user/thread_ids.c, user/signals.c and system/tasks.c. */
+void before_clone_stores(struct effect);
+void write_clone_stores(struct effect);
+void clear_at_exit(uint64_t word);
+void write_exit_stores(void);
+void set_alternate_stack(uint64_t description);
+/* As secret_bytes, for the running task. */
+unsigned machine_secret_bytes(uint64_t address, size_t size, uint64_t value, bool is_store);
+
+/* ---- environment.c ---- */
+
+struct variable {
+    uint64_t start, end; /* of its value */
+    bool is_used;
+};
+
+struct environment {
+    uint64_t low, span; /* an access of up to 8 bytes that starts elsewhere touches no value */
+    size_t count;
+    struct variable variables[]; /* by address */
+};
+
+/* From a NULL-ended array of strings, or from a new program's stack. */
+struct environment *read_environment(uint64_t array);
+struct environment *initial_environment(uint64_t sp);
+
+/* Words that were withheld. They may be stored again from a register, as when a vector is saved. */
+enum { ECHO_BITS = 10 };
+extern _Atomic uint64_t echoes[1 << ECHO_BITS];
+
+static inline _Atomic uint64_t *echo_of(uint64_t word)
+{
+    return &echoes[word * 0x9e3779b97f4a7c15ull >> (64 - ECHO_BITS)];
+}
+
+/* Gives a bit for each byte of an access that must be withheld. `environment` may be NULL. */
+unsigned secret_bytes(struct environment *, uint64_t address, size_t size, uint64_t value,
+                      bool is_store, bool by_kernel);
+
+/* ---- captures.c ---- */
+
+enum { ALL_CAPTURES = (1 << SYSCALL_CAPTURES) - 1 };
+enum { NO_PREVIEWS = 1 << SYSCALL_CAPTURES }; /* say only that the bytes are withheld */
+
+const struct syscall_rule *rule_for(int64_t number);
+
+/* `wanted` has a bit for each of the rule's captures. Gives those that found nothing to read. */
+unsigned write_captures(const struct syscall_rule *, unsigned wanted, bool on_return,
+                        const uint64_t arguments[6], uint64_t result);
+
+/* Reads a NULL-ended array of strings, each with its NUL. Negative if it is unreadable. */
+ssize_t read_strings(uint64_t array, char *buffer, size_t limit);
+
+/* ---- secrecy.c ---- */
+
+/* In user mode: whether others may not read what this descriptor gives. */
+bool is_private(int descriptor);
+
+/* A program that passes private bytes straight on should not give them away either. */
+void remember_private(const char *bytes, size_t size);
+bool was_private(const char *bytes, size_t size);
+
+/* Overwrites the values of -e with stars. Text that is cut may end in the middle of one. */
+void hide_variables(char *bytes, size_t size, bool is_cut);
+
+/* ---- messages.c ---- */
+
+enum { MESSAGE_BYTES = 256 };
+
+/* What follows that folder, inside `text`. NULL if the syscall asks nothing of the plugin. */
+const char *message_in(const struct syscall_rule *, const uint64_t arguments[6],
+                       char text[MESSAGE_BYTES]);
+
+/* ---- stack_prints.c ---- */
+
+/* In user mode, before the guest starts. */
+void watch_unmappings(void);
+
+/* Call it after the block's own callback was registered. */
+void watch_stack_copies(struct qemu_block *, uint32_t stack_writes);
+
+/* Records the stack pointer, for the reasons in self.sample. A signal's frame may lie between it
+ * and the one that the last block left. */
+void write_stack_sample(uint64_t sp, uint64_t sp_after_block);

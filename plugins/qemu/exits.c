@@ -1,0 +1,118 @@
+/* Sees QEMU take control away from the guest. The plugin API tells of no signal, and of no trap
+ * before QEMU 10.2, but each such moment passes through the C library. */
+#undef _FORTIFY_SOURCE /* It would swap siglongjmp for a variant with rules about stacks. */
+#include <setjmp.h>
+
+#include "private.h"
+
+/* A vCPU's own jump buffer lies before its register file, in one object. */
+enum { VCPU_HEADER_BYTES = 1 << 17 };
+
+static THREAD_LOCAL struct {
+    const void *lock; /* the outermost that this thread holds */
+    bool has_locked, is_delivering;
+} thread;
+
+static bool has_handlers, has_looked_for_signals;
+
+/* Every early exit from a block is a siglongjmp. The translator's own pass other values than 1. */
+static void on_siglongjmp(sigjmp_buf target, int value)
+{
+    if (value == 1 && self.registers && (void *)target >= self.cpu &&
+        (uintptr_t)self.registers - (uintptr_t)target < VCPU_HEADER_BYTES) {
+        events->block_left(is_at_syscall());
+        if (is_at_syscall())
+            prepare_syscall();
+        thread.lock = NULL;
+    }
+    siglongjmp(target, value);
+}
+
+/* ---- User mode ---- */
+
+/* QEMU blocks every signal while it delivers some, and otherwise never SIGSEGV. */
+static int on_sigprocmask(int how, const sigset_t *mask, sigset_t *old)
+{
+    if (self.is_unsettled)
+        settle_syscall();
+    if (self.registers && !self.in_syscall) {
+        bool was_delivering = thread.is_delivering;
+        thread.is_delivering = mask && sigismember(mask, SIGSEGV);
+        has_looked_for_signals |= thread.is_delivering;
+        events->pause(was_delivering && !thread.is_delivering);
+    }
+    return sigprocmask(how, mask, old);
+}
+
+bool is_delivering_signals(void)
+{
+    return thread.is_delivering;
+}
+
+/* It then blocks even those that the C library reserves. */
+bool signal_is_waiting(uint64_t mask)
+{
+    return mask >> (RESERVED_SIGNAL - 1) & 1;
+}
+
+/* QEMU ends a guest that takes a fatal signal by sending it to itself. */
+static int on_kill(pid_t pid, int signal)
+{
+    if (pid == getpid() && signal != SIGSTOP)
+        events->death(signal);
+    return kill(pid, signal);
+}
+
+static void after_sigaction(struct call *call)
+{
+    has_handlers |= call->result == 0 && call->arguments[1];
+}
+
+static void before_sigreturn(UNUSED struct call *call)
+{
+    require(has_looked_for_signals || !has_handlers, "delivers signals unseen");
+}
+
+bool watch_signals(void)
+{
+    intercept("rt_sigaction", NULL, after_sigaction);
+    intercept("sigreturn rt_sigreturn", before_sigreturn, NULL);
+    return DETOUR({"siglongjmp", on_siglongjmp}, {"sigprocmask", on_sigprocmask},
+                  {"kill", on_kill});
+}
+
+/* ---- System mode: QEMU delivers a trap while it holds its big lock ---- */
+
+static int on_lock(pthread_mutex_t *mutex)
+{
+    thread.has_locked = true;
+    if (self.registers && !thread.lock) {
+        thread.lock = mutex;
+        events->before_traps();
+    }
+    return pthread_mutex_lock(mutex);
+}
+
+static int on_unlock(pthread_mutex_t *mutex)
+{
+    int result = pthread_mutex_unlock(mutex);
+    if (thread.lock == mutex) {
+        thread.lock = &thread; /* QEMU may take other locks on our behalf. */
+        events->after_traps();
+        thread.lock = NULL;
+    }
+    return result;
+}
+
+/* A vCPU's thread takes that lock before it runs anything. */
+bool has_seen_lock(void)
+{
+    return thread.has_locked;
+}
+
+void watch_traps(void)
+{
+    require(DETOUR({"siglongjmp", on_siglongjmp}, {"pthread_mutex_lock", on_lock},
+                   {"pthread_mutex_unlock", on_unlock}),
+            "hides its traps");
+}
