@@ -8,11 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from emutrace.analysis.calls import Calls, Functions, call_batches
-from emutrace.analysis.instruction_log import Choice, Instruction, InstructionLog
+from emutrace.analysis.instruction_log import Instruction, InstructionFilter, InstructionLog
 from emutrace.analysis.lines.annotation import AnnotatedFunction, annotate
 from emutrace.analysis.memory.access_batches import access_batches
 from emutrace.analysis.memory.contents import DEFAULT_BYTES, Contents, contents
-from emutrace.analysis.memory.cut import Moment
+from emutrace.analysis.memory.cut import QueryTime
 from emutrace.analysis.memory.writes import Write, who_wrote
 from emutrace.analysis.names.function_names import find_functions
 from emutrace.analysis.profile import (
@@ -147,7 +147,7 @@ class Recording(RecordedRun):
             raise EmutraceError(f"no thread {tid} ran: `emutrace info` lists those that did")
         process_images = None if pid is None else self.places.process_images_of(pid)
         targets = [] if address is None else self.places.find(_spelled(address))
-        choice = Choice(tid, process_images, function, targets)
+        choice = InstructionFilter(tid, process_images, function, targets)
         return iter(InstructionLog(self.reader, self.places, window, choice))
 
     def who_wrote(
@@ -207,13 +207,13 @@ class Recording(RecordedRun):
             )
         return max(min(time, known.end - 1), 0)
 
-    def _clock(self, at: int | None, tid: int | None) -> Moment:
+    def _clock(self, at: int | None, tid: int | None) -> QueryTime:
         if tid is not None and at is None:
             raise EmutraceError("--tid says whose time --at is: give --at too")
         if tid is not None and not self._has_thread(tid):
             raise EmutraceError(f"no thread {tid} ran: `emutrace info` lists those that did")
         is_end = at is None or (at == self.overview.end and tid is None)
-        return Moment() if at is None or is_end else Moment(self._moment(at), tid)
+        return QueryTime() if at is None or is_end else QueryTime(self._moment(at), tid)
 
     def _has_thread(self, tid: int) -> bool:
         return any(one.tid == tid for each in self.overview.processes for one in each.threads)

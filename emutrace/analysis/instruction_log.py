@@ -42,7 +42,7 @@ class Instruction(NamedTuple):
     resumed: bool = False
 
 
-class Choice(NamedTuple):
+class InstructionFilter(NamedTuple):
     """Which instructions to give. Each condition that is set must hold."""
 
     tid: int | None = None
@@ -58,7 +58,7 @@ def _lazily(rows: NDArray[Any]) -> Iterator[tuple[int, ...]]:
 
 class InstructionLog:
     def __init__(
-        self, reader: RecordingReader, places: Places, window: Window, choice: Choice
+        self, reader: RecordingReader, places: Places, window: Window, choice: InstructionFilter
     ) -> None:
         self._reader, self._places, self._window, self._choice = reader, places, window, choice
         self._disassembler, self._blocks = Disassembler(reader), reader.code.blocks()

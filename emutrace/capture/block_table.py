@@ -10,7 +10,7 @@ from emutrace.arch import Arch, Effect, Exit
 from emutrace.arch.base import signed
 from emutrace.capture.modules import OpenModule
 from emutrace.format import code as layout
-from emutrace.format.code import BlockFlag, Code, Function, Placement
+from emutrace.format.code import BlockFlag, Code, FunctionRecord, Placement
 
 ENTRY, STUB, NAMED, UNBOUNDED, SECOND_SET, JOINS, KERNEL, _ = (int(flag) for flag in BlockFlag)
 CALL, JUMP = Exit.CALL, Exit.INDIRECT_JUMP
@@ -172,7 +172,7 @@ class BlockTable:
         known = self._functions.get(key)
         if known is None:
             known = self._functions[key] = len(self._code.functions)
-            self._code.functions.append(Function(module.id, found.entry, found.name))
+            self._code.functions.append(FunctionRecord(module.id, found.entry, found.name))
             if found.aliases:
                 self._code.aliases[known] = list(found.aliases)
         return known

@@ -12,7 +12,7 @@ from emutrace.arch.kinds import InstructionClass
 from emutrace.compare.effects import effect_of
 from emutrace.compare.identity import is_part
 from emutrace.compare.own_code import OwnCode
-from emutrace.compare.survey import Survey
+from emutrace.compare.survey import RunPaths
 from emutrace.format.code import BlockFlag
 
 LOADER_ROW = "(dynamic loader)"
@@ -70,7 +70,7 @@ def fold_unmatched(sides: Sequence[OwnCode]) -> None:
         own.row_names[function] = name
 
 
-def function_rows(surveys: Sequence[Survey]) -> list[FunctionRow]:
+def function_rows(surveys: Sequence[RunPaths]) -> list[FunctionRow]:
     """The largest changes come first."""
     first = surveys[0].own
     is_one_build = all(first.is_same_build(each.own) for each in surveys[1:])
@@ -90,7 +90,7 @@ def function_rows(surveys: Sequence[Survey]) -> list[FunctionRow]:
     return sorted(rows, key=lambda row: (-abs(row.change), -row.sides[0].self, row.name))
 
 
-def _costs(survey: Survey, called: set[str]) -> dict[tuple[str, str], Cost]:
+def _costs(survey: RunPaths, called: set[str]) -> dict[tuple[str, str], Cost]:
     own, rows = survey.own, survey.functions
     costs = defaultdict[tuple[str, str], Cost](Cost)
     for function in np.flatnonzero(rows["total"] | rows["calls"]).tolist():
@@ -114,7 +114,7 @@ def _costs(survey: Survey, called: set[str]) -> dict[tuple[str, str], Cost]:
     return costs
 
 
-def _move_inlined(survey: Survey, called: set[str], costs: dict[tuple[str, str], Cost]) -> None:
+def _move_inlined(survey: RunPaths, called: set[str], costs: dict[tuple[str, str], Cost]) -> None:
     """Where this build inlined a function that some build calls, give it back its instructions."""
     own, size = survey.own, len(survey.own.positions)
     ran, beneath = np.zeros(size, np.int64), np.zeros(size, np.int64)
@@ -141,7 +141,7 @@ class CodeFacts:
     own_code_bytes: int
 
 
-def code_facts(survey: Survey) -> CodeFacts:
+def code_facts(survey: RunPaths) -> CodeFacts:
     own = survey.own
     ran = np.flatnonzero(survey.counts)
     owners = own.block_of[ran]

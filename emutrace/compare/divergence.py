@@ -7,16 +7,16 @@ from typing import Literal
 from emutrace.analysis.recorded_run import RecordedRun
 from emutrace.analysis.stacks import Frame, StackNamer
 from emutrace.base.c import NO_BLOCK
-from emutrace.compare.diverging_line import Trail, find_parting
+from emutrace.compare.diverging_line import PathSection, find_parting
 from emutrace.compare.effects import effect_of, writes_to_stream
-from emutrace.compare.lockstep import Fork, find_fork, sure_pairs, unequal_pairs
+from emutrace.compare.lockstep import FirstDifference, find_fork, sure_pairs, unequal_pairs
 from emutrace.compare.own_code import OwnCode
-from emutrace.compare.survey import Strand, Survey, survey_all
+from emutrace.compare.survey import RunPaths, ThreadPath, survey_all
 from emutrace.compare.suspects import Suspect, find_suspects
 from emutrace.compare.sync_points import (
     Evidence,
-    Search,
     SyncPoints,
+    SyncPointSearch,
     has_same_lines,
     moved_functions,
     searches,
@@ -153,7 +153,7 @@ class Pairing:
             searched = [(list(pair), [each.end for each in pair]) for pair in pairs]
         else:
             return []
-        calls = sync_points(self._sides, Search(Evidence.CALLS))
+        calls = sync_points(self._sides, SyncPointSearch(Evidence.CALLS))
         names = [str(each.path) for each in self._recordings]
         return [
             each
@@ -164,9 +164,9 @@ class Pairing:
 
     def _search(
         self,
-        search: Search,
+        search: SyncPointSearch,
         marks: list[SyncPoints],
-        surveys: Sequence[Survey],
+        surveys: Sequence[RunPaths],
         results_differ: bool,
         last_resort: bool = False,
         alone: bool = False,
@@ -184,7 +184,7 @@ class Pairing:
         ]
         if len(pairs) > MOST_PAIRS and search is self._searches[0] and not (last_resort or alone):
             self.limits.append(f"of {len(pairs)} threads that differ, {MOST_PAIRS} were followed")
-        first: tuple[tuple[Strand, Strand], Fork] | None = None
+        first: tuple[tuple[ThreadPath, ThreadPath], FirstDifference] | None = None
         deadline = END_OF_TIME
         may_be_stuck = [last_resort and each.outcome.timed_out for each in self._recordings]
         for pair in pairs[:MOST_PAIRS]:
@@ -209,9 +209,13 @@ class Pairing:
         return self._describe(pair, fork, search, is_certain)
 
     def _describe(
-        self, pair: tuple[Strand, Strand], fork: Fork, search: Search, is_certain: bool
+        self,
+        pair: tuple[ThreadPath, ThreadPath],
+        fork: FirstDifference,
+        search: SyncPointSearch,
+        is_certain: bool,
     ) -> Divergence:
-        a, b = map(Trail, self._sides, pair, fork.last, fork.next)
+        a, b = map(PathSection, self._sides, pair, fork.last, fork.next)
         moved = moved_functions(self._sides) if search.evidence is not Evidence.BRANCHES else set()
         parting = find_parting(a, b, not any(each.function in moved for each in a.stack[-1:]))
         level = parting.level
@@ -286,7 +290,7 @@ def _tells_no_more(suspect: Suspect, found: Divergence) -> bool:
     )
 
 
-def _has_company(survey: Survey, strand: Strand, time: int) -> bool:
+def _has_company(survey: RunPaths, strand: ThreadPath, time: int) -> bool:
     """Threads that wait may fall behind on the axis of time, so an overlap is enough for them."""
     others = (
         e for e in survey.strands if e.process_image == strand.process_image and e.tid != strand.tid
@@ -296,12 +300,12 @@ def _has_company(survey: Survey, strand: Strand, time: int) -> bool:
     return any(each.start <= time <= each.end for each in others)
 
 
-def _strand_of(survey: Survey, side: Side) -> Strand:
+def _strand_of(survey: RunPaths, side: Side) -> ThreadPath:
     strands = (each for each in survey.strands if (each.pid, each.tid) == (side.pid, side.tid))
     return next(each for each in strands if each.start <= side.time <= each.end)
 
 
-def _are_lines_apart(sides: Sequence[OwnCode], fork: Fork) -> bool:
+def _are_lines_apart(sides: Sequence[OwnCode], fork: FirstDifference) -> bool:
     """Calls that one line makes may come in any order."""
     spots = set()
     for own, step in zip(sides, fork.next, strict=True):
@@ -313,7 +317,7 @@ def _are_lines_apart(sides: Sequence[OwnCode], fork: Fork) -> bool:
     return len(spots - {None}) == 2
 
 
-def _side(recording: RecordedRun, trail: Trail) -> Side:
+def _side(recording: RecordedRun, trail: PathSection) -> Side:
     strand, frames = trail.strand, StackNamer(recording.reader).frames(trail.frames)
     if trail.is_call:
         action = f"calls {trail.own.names[trail.frames[-1][2]]}"

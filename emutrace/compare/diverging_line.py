@@ -14,7 +14,7 @@ from emutrace.base.c import NO_BLOCK
 from emutrace.compare.line_marks import Spot
 from emutrace.compare.lockstep import Event, follow
 from emutrace.compare.own_code import Level, OwnCode
-from emutrace.compare.survey import Strand
+from emutrace.compare.survey import ThreadPath
 from emutrace.compare.sync_points import every_block
 from emutrace.engine.engine import END_OF_TIME
 from emutrace.format.code import BlockFlag
@@ -22,10 +22,10 @@ from emutrace.format.code import BlockFlag
 RawFrame = tuple[int, int, int, int, int]  # The fields of struct stack_entry.
 
 
-class Trail:
+class PathSection:
     """One side, from the last common step up to its next: how often each block ran, and when."""
 
-    def __init__(self, own: OwnCode, strand: Strand, last: Event, step: Event) -> None:
+    def __init__(self, own: OwnCode, strand: ThreadPath, last: Event, step: Event) -> None:
         self.own, self.strand, self.step = own, strand, step
         self.time = strand.end if step is None else int(step["time"])
         self._runs = np.zeros(len(own.blocks), np.int64)
@@ -108,7 +108,7 @@ class DivergingLine:
     is_deciding_line: bool  # If not, it is the first line at which the sides are seen apart.
 
 
-def find_parting(a: Trail, b: Trail, has_same_lines: bool) -> DivergingLine:
+def find_parting(a: PathSection, b: PathSection, has_same_lines: bool) -> DivergingLine:
     for ours, theirs in ((a, b), (b, a)):
         if ours.step is None and ours.strand.crashed and ours.stack:
             fatal = ours.stack[-1]
@@ -131,7 +131,7 @@ class _Candidate(NamedTuple):
     level: Level
 
 
-def _last_decision(ours: Trail, theirs: Trail) -> _Candidate | None:
+def _last_decision(ours: PathSection, theirs: PathSection) -> _Candidate | None:
     """Give our last decision that the other side faced too."""
     overrun: _Candidate | None = None
     for level, is_shared, their_count in _decisions_of_both(ours, theirs):
@@ -143,7 +143,9 @@ def _last_decision(ours: Trail, theirs: Trail) -> _Candidate | None:
     return overrun
 
 
-def _decisions_of_both(ours: Trail, theirs: Trail) -> Iterator[tuple[Level, bool, float]]:
+def _decisions_of_both(
+    ours: PathSection, theirs: PathSection
+) -> Iterator[tuple[Level, bool, float]]:
     """The latest first: whether the other side has a branch for it, and how often it came there.
 
     It has none if its compiler knew the outcome. It then ran other code of that line, or has none.

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from emutrace.base.c import PathStep
 from emutrace.compare.own_code import OwnCode
-from emutrace.compare.survey import Strand, Survey
+from emutrace.compare.survey import RunPaths, ThreadPath
 from emutrace.compare.sync_points import SyncPoints
 from emutrace.engine.engine import END_OF_TIME, Rows
 from emutrace.engine.observers.paths import Paths
@@ -22,21 +22,21 @@ BATCH = 1 << 12
 
 
 @dataclass(frozen=True)
-class Fork:
+class FirstDifference:
     """For each side: the last step that both took, and the next. None is a way's start or end."""
 
     last: tuple[Event | None, Event | None]
     next: tuple[Event | None, Event | None]
 
 
-def unequal_pairs(a: Survey, b: Survey) -> list[tuple[Strand, Strand]]:
+def unequal_pairs(a: RunPaths, b: RunPaths) -> list[tuple[ThreadPath, ThreadPath]]:
     """Threads have no identity across runs but their work, their first function and their order."""
-    left: list[list[Strand]] = [[], []]
-    groups = defaultdict[str, tuple[list[Strand], list[Strand]]](lambda: ([], []))
+    left: list[list[ThreadPath]] = [[], []]
+    groups = defaultdict[str, tuple[list[ThreadPath], list[ThreadPath]]](lambda: ([], []))
     for side, (survey, strands) in enumerate(zip((a, b), _without_twins(a, b), strict=True)):
         for each in strands:
             groups[_first_function(survey, each)][side].append(each)
-    pairs: list[tuple[Strand, Strand]] = []
+    pairs: list[tuple[ThreadPath, ThreadPath]] = []
     for ours, theirs in groups.values():
         # The workers of a pool may share out the same jobs in any way.
         is_pool = min(len(ours), len(theirs)) > 1
@@ -49,9 +49,9 @@ def unequal_pairs(a: Survey, b: Survey) -> list[tuple[Strand, Strand]]:
     return sorted(pairs, key=lambda pair: pair[0].start)
 
 
-def sure_pairs(a: Survey, b: Survey) -> list[tuple[Strand, Strand]]:
+def sure_pairs(a: RunPaths, b: RunPaths) -> list[tuple[ThreadPath, ThreadPath]]:
     """The threads that are each the only one of their run to start in their function."""
-    groups = defaultdict[str, tuple[list[Strand], list[Strand]]](lambda: ([], []))
+    groups = defaultdict[str, tuple[list[ThreadPath], list[ThreadPath]]](lambda: ([], []))
     for side, survey in enumerate((a, b)):
         for each in survey.strands:
             groups[_first_function(survey, each)][side].append(each)
@@ -60,13 +60,13 @@ def sure_pairs(a: Survey, b: Survey) -> list[tuple[Strand, Strand]]:
     ]
 
 
-def _first_function(survey: Survey, strand: Strand) -> str:
+def _first_function(survey: RunPaths, strand: ThreadPath) -> str:
     function = survey.own.blocks["function"][strand.first_block]
     return str(survey.own.names[function]) if survey.own.code.functions[function].name else ""
 
 
-def _without_twins(a: Survey, b: Survey) -> tuple[list[Strand], list[Strand]]:
-    waiting = defaultdict[tuple[int, int, bool], list[Strand]](list)
+def _without_twins(a: RunPaths, b: RunPaths) -> tuple[list[ThreadPath], list[ThreadPath]]:
+    waiting = defaultdict[tuple[int, int, bool], list[ThreadPath]](list)
     for each in reversed(b.strands):
         waiting[each.hash, each.keys, each.crashed].append(each)
     ours, twins = [], set()
@@ -79,7 +79,7 @@ def _without_twins(a: Survey, b: Survey) -> tuple[list[Strand], list[Strand]]:
 
 
 def follow(
-    own: OwnCode, marks: SyncPoints, strand: Strand, start: int, until: int = END_OF_TIME
+    own: OwnCode, marks: SyncPoints, strand: ThreadPath, start: int, until: int = END_OF_TIME
 ) -> Iterator[tuple[Rows, Rows | None]]:
     """Give a strand's steps in batches, from the time `start` up to the block at `until`. With the
     last comes its stack at that point."""
@@ -100,7 +100,7 @@ def follow(
             return
 
 
-def _steps(survey: Survey, marks: SyncPoints, strand: Strand) -> Iterator[NDArray[Any]]:
+def _steps(survey: RunPaths, marks: SyncPoints, strand: ThreadPath) -> Iterator[NDArray[Any]]:
     """Replay only if those that the survey kept are not enough."""
     kept = survey.first_steps
     kept = kept[(kept["process_image"] == strand.process_image) & (kept["tid"] == strand.tid)]
@@ -112,13 +112,13 @@ def _steps(survey: Survey, marks: SyncPoints, strand: Strand) -> Iterator[NDArra
 
 
 def find_fork(
-    surveys: Sequence[Survey],
+    surveys: Sequence[RunPaths],
     marks: list[SyncPoints],
-    strands: tuple[Strand, Strand],
+    strands: tuple[ThreadPath, ThreadPath],
     slack: int,
     deadline: int,
     may_be_stuck: Sequence[bool],
-) -> Fork | None:
+) -> FirstDifference | None:
     """Steps that come in another order are no fork if the sides agree again within `slack` steps.
 
     Gives None too if the first side passes the time `deadline`.
@@ -126,7 +126,7 @@ def find_fork(
     streams = list(map(_steps, surveys, marks, strands))
     held = [np.empty(0, PathStep.dtype)] * 2
     last: tuple[Event | None, Event | None] = (None, None)
-    suspect: Fork | None = None
+    suspect: FirstDifference | None = None
     while True:
         held = [_topped_up(*each, slack + BATCH) for each in zip(held, streams, strict=True)]
         count = min(map(len, held))
@@ -138,7 +138,7 @@ def find_fork(
             if sure:
                 last, suspect = (held[0][sure - 1].copy(), held[1][sure - 1].copy()), None
             if sure < agreed and not suspect:
-                suspect = Fork(last, (held[0][sure].copy(), held[1][sure].copy()))
+                suspect = FirstDifference(last, (held[0][sure].copy(), held[1][sure].copy()))
             held = [each[agreed:] for each in held]
             if held[0][:1]["time"].sum() > deadline:
                 return None
@@ -148,11 +148,11 @@ def find_fork(
             is_same = ours is None and theirs is None and strands[0].crashed == strands[1].crashed
             if is_same or not _is_by_choice(strands, (ours, theirs), may_be_stuck):
                 return None
-            return suspect or Fork(last, (ours, theirs))
+            return suspect or FirstDifference(last, (ours, theirs))
 
 
 def _is_by_choice(
-    strands: tuple[Strand, Strand], steps: tuple[Event, Event], may_be_stuck: Sequence[bool]
+    strands: tuple[ThreadPath, ThreadPath], steps: tuple[Event, Event], may_be_stuck: Sequence[bool]
 ) -> bool:
     """A way that merely stops, where its thread was cut short, has not forked."""
     return all(

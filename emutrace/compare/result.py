@@ -12,7 +12,7 @@ from emutrace.compare.behaviour import Written
 from emutrace.compare.costs import FunctionRow, code_facts, fold_unmatched, function_rows
 from emutrace.compare.divergence import Divergence, Pairing, has_ending
 from emutrace.compare.own_code import OwnCode
-from emutrace.compare.survey import Survey
+from emutrace.compare.survey import RunPaths
 from emutrace.compare.suspects import Suspect
 
 LABELS = ascii_uppercase
@@ -135,7 +135,7 @@ def compare(
         raise EmutraceError(f"a comparison takes 2 to {len(LABELS)} runs, not {len(recordings)}")
     sides = [OwnCode(each.reader) for each in recordings]
     fold_unmatched(sides)
-    surveys: dict[int, Survey] = {}
+    surveys: dict[int, RunPaths] = {}
     divergences, suspects, limits = [], [], []
     for other in range(1, len(recordings)):
         pairing = Pairing((recordings[0], recordings[other]), (sides[0], sides[other]))
@@ -155,7 +155,7 @@ def compare(
     return Comparison(runs, rows, tuple(divergences), tuple(suspects), all_limits)
 
 
-def _run(label: str, recording: RecordedRun, survey: Survey) -> Run:
+def _run(label: str, recording: RecordedRun, survey: RunPaths) -> Run:
     head, outcome, facts = recording.reader.head, recording.outcome, code_facts(survey)
     return Run(
         label=label,

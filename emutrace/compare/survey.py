@@ -27,7 +27,7 @@ from emutrace.format.reader import RecordingReader
 
 
 @dataclass(frozen=True)
-class Strand:
+class ThreadPath:
     """One thread between two execs, and the sums of its way. See struct way."""
 
     process_image: int
@@ -49,9 +49,9 @@ class Strand:
 
 
 @dataclass(frozen=True)
-class Survey:
+class RunPaths:
     own: OwnCode
-    strands: list[Strand]
+    strands: list[ThreadPath]
     first_steps: NDArray[Any]  # Of struct path_step, for all strands.
     behaviour: Observed
     functions: NDArray[Any]  # Of struct function. Clones count for the first of their name.
@@ -61,7 +61,7 @@ class Survey:
 
 def survey_all(
     sides: Sequence[OwnCode], marks: Sequence[SyncPoints | None], progress: Progress | None
-) -> list[Survey]:
+) -> list[RunPaths]:
     """Replay side by side."""
     done, given_up = [0.0] * len(sides), Event()
 
@@ -80,7 +80,7 @@ def survey_all(
 
 def _survey(
     own: OwnCode, marks: SyncPoints | None, progress: Progress, is_given_up: Callable[[], bool]
-) -> Survey:
+) -> RunPaths:
     playback = Playback(_with_clones_merged(own))
     engine = playback.engine
     counter, sites, syscalls = BlockCounts(engine), SiteTotals(engine), Syscalls(engine)
@@ -100,17 +100,17 @@ def _survey(
                 strands.append(_strand(own.reader, end, way))
     strands.sort(key=lambda each: (each.process_image, each.tid, each.start))
     steps = paths.take_steps() if paths else np.empty(0, PathStep.dtype)
-    return Survey(
+    return RunPaths(
         own, strands, steps, behaviour, engine.functions(), counter.counts(), sites.totals
     )
 
 
-def _strand(reader: RecordingReader, end: Any, way: tuple[int, int, int, int, int]) -> Strand:
+def _strand(reader: RecordingReader, end: Any, way: tuple[int, int, int, int, int]) -> ThreadPath:
     process_image, tid, pid, start, stop, ending, number = end[
         ["process_image", "tid", "pid", "start", "end", "ending", "syscall"]
     ].tolist()
     syscall = syscall_name(reader.process_table, process_image, number)
-    return Strand(
+    return ThreadPath(
         process_image, tid, pid, start, stop, *way[:4], ending == Ending.BY_SIGNAL, syscall
     )
 

@@ -19,7 +19,7 @@ from emutrace.arch.kinds import InstructionClass
 from emutrace.compare.line_marks import Spot
 from emutrace.compare.lockstep import follow
 from emutrace.compare.own_code import Level, OwnCode
-from emutrace.compare.survey import Strand
+from emutrace.compare.survey import ThreadPath
 from emutrace.compare.sync_points import SyncPoints, with_every_block
 
 WINDOW = 5_000_000  # Instructions. It bounds the time and the memory.
@@ -44,7 +44,7 @@ class Suspect:
 class _PathWindow:
     """The own blocks that a thread ran in the window before `end`, and its calls among them."""
 
-    def __init__(self, own: OwnCode, calls: SyncPoints, strand: Strand, end: int) -> None:
+    def __init__(self, own: OwnCode, calls: SyncPoints, strand: ThreadPath, end: int) -> None:
         self.own, start = own, max(strand.start, end - WINDOW)
         self.is_whole = start == strand.start
         batches = follow(own, with_every_block(own, calls), strand, start, end)
@@ -103,7 +103,7 @@ class _CandidateSuspect(NamedTuple):
 def find_suspects(
     sides: Sequence[OwnCode],
     calls: Sequence[SyncPoints],
-    strands: Sequence[Strand],
+    strands: Sequence[ThreadPath],
     ends: Sequence[int],
     names: Sequence[str],
 ) -> list[Suspect]:

@@ -32,7 +32,7 @@ class Evidence(Enum):
 
 
 @dataclass(frozen=True)
-class Search:
+class SyncPointSearch:
     """A keen search also uses steps that a compiler may have changed. It is only for runs that
     are known to differ, and what it finds is not certain."""
 
@@ -47,24 +47,24 @@ class SyncPoints:
     sites: NDArray[np.uint64] | None = None  # By block: its last line, if those are comparable.
 
 
-def searches(sides: Pair) -> list[Search]:
+def searches(sides: Pair) -> list[SyncPointSearch]:
     """Give the one whose findings are certain, and then the keen ones."""
     a, b = sides
     if a.is_same_build(b):
-        return [Search(Evidence.BRANCHES)]
+        return [SyncPointSearch(Evidence.BRANCHES)]
     is_same_compiler = bool(a.compilers) and a.compilers == b.compilers
     are_unoptimized = a.is_unoptimized and b.is_unoptimized
     # Each C++ compiler has its own implicit functions, and its own names for lambdas.
     is_cpp = any("::" in name or name.startswith("_GLOBAL__") for name in a.called | b.called)
     has_lines = are_unoptimized and has_same_lines(sides)
     if is_same_compiler:
-        found = [Search(Evidence.LINES if has_lines else Evidence.CALLS)]
+        found = [SyncPointSearch(Evidence.LINES if has_lines else Evidence.CALLS)]
     elif are_unoptimized and not is_cpp:
-        found = [Search(Evidence.CALLS)]
+        found = [SyncPointSearch(Evidence.CALLS)]
     else:
-        found = [Search(Evidence.EFFECTS), Search(Evidence.CALLS, True)]
-    found += [Search(Evidence.LINES, True)] * has_lines
-    return found + [Search(Evidence.SITES, True)] * has_same_lines(sides)
+        found = [SyncPointSearch(Evidence.EFFECTS), SyncPointSearch(Evidence.CALLS, True)]
+    found += [SyncPointSearch(Evidence.LINES, True)] * has_lines
+    return found + [SyncPointSearch(Evidence.SITES, True)] * has_same_lines(sides)
 
 
 def has_same_lines(sides: Pair) -> bool:
@@ -85,7 +85,7 @@ def moved_functions(sides: Pair) -> set[str]:
     }
 
 
-def sync_points(sides: Pair, search: Search) -> list[SyncPoints]:
+def sync_points(sides: Pair, search: SyncPointSearch) -> list[SyncPoints]:
     evidence = search.evidence
     functions = _comparable_functions(sides) if evidence in (Evidence.LINES, Evidence.CALLS) else ()
     lines = line_marks(sides, search.keen) if evidence is Evidence.LINES else [{}, {}]

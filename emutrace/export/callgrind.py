@@ -26,7 +26,7 @@ def export(job: Job) -> Exported:
     costs: dict[int, list[tuple[int, int]]] = defaultdict(list)  # By function.
     for function, address, count in rows[["function", "address", "count"]].tolist():
         costs[function].append((address, count))
-    calls, speller = _calls(job.reader.code, call_sites.sites()), _Speller(job.reader, costs)
+    calls, speller = _calls(job.reader.code, call_sites.sites()), _NameCompressor(job.reader, costs)
     head = ["# callgrind format", "version: 1", "creator: emutrace", f"cmd: {job.title}"]
     head += ["positions: instr line", "events: Ir", f"summary: {rows['count'].sum()}"]
     job.write_text(f"{line}\n" for line in head)
@@ -54,7 +54,7 @@ def _calls(code: Code, sites: Rows) -> dict[int, Calls]:
     return found
 
 
-class _Speller:
+class _NameCompressor:
     def __init__(self, reader: RecordingReader, costs: dict[int, list[tuple[int, int]]]) -> None:
         self._code, self._sources, self._costs = reader.code, reader.sources, costs
         self._ids: dict[str, dict[tuple[str, int], int]] = defaultdict(dict)

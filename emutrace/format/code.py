@@ -50,7 +50,7 @@ class Module(NamedTuple):
     space: Annotated[str, ("user", "kernel", "firmware").__contains__] = "user"
 
 
-class Function(NamedTuple):
+class FunctionRecord(NamedTuple):
     module: int
     entry: int  # Its address in the module's file, as the linker gave it.
     name: str | None
@@ -84,7 +84,7 @@ class Extent(NamedTuple):
 @dataclass
 class _StoredCode:
     modules: list[Module]
-    functions: list[Function]
+    functions: list[FunctionRecord]
     placements: list[Placement]
     aliases: dict[int, list[str]] = field(default_factory=dict)
     third_set: list[int] = field(default_factory=list)
@@ -96,7 +96,7 @@ class Code:
     """The tables only grow, and an id is an index into one."""
 
     modules: list[Module] = field(default_factory=list)
-    functions: list[Function] = field(default_factory=list)
+    functions: list[FunctionRecord] = field(default_factory=list)
     placements: list[Placement] = field(default_factory=list)
     block_rows: bytearray = field(default_factory=bytearray)
     pool: bytearray = field(default_factory=bytearray)  # Per block: the lengths, then the bytes.

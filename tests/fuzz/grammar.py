@@ -17,7 +17,7 @@ from emutrace.format.code import (
     STUB_REGION,
     BlockFlag,
     Code,
-    Function,
+    FunctionRecord,
     Module,
     Placement,
 )
@@ -65,7 +65,7 @@ KINDS = [*RECORDS, RecordKind.STACK, RecordKind.STACK, RecordKind.STACK, RecordK
 def made_up_code():
     dice, code = random.Random(1), Code(placements=[Placement(0, 0)])
     code.modules.append(Module("toy", None, None, "aarch64"))
-    code.functions += (Function(0, n, f"f{n}") for n in range(STAND_INS + FUNCTIONS))
+    code.functions += (FunctionRecord(0, n, f"f{n}") for n in range(STAND_INS + FUNCTIONS))
     for number in range(BLOCKS):
         place, is_entry = divmod(number, BLOCKS // FUNCTIONS)[0], not number % (BLOCKS // FUNCTIONS)
         function = region = STAND_INS + place

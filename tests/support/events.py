@@ -19,7 +19,7 @@ from emutrace.format.code import (
     PACK_BLOCK,
     BlockFlag,
     Code,
-    Function,
+    FunctionRecord,
     Module,
     Placement,
 )
@@ -234,7 +234,7 @@ class Machine:
     def _entry(self, function):
         if function not in self._functions:
             self._functions[function] = len(self.code.functions)
-            self.code.functions.append(Function(0, len(self._functions) << 32, function))
+            self.code.functions.append(FunctionRecord(0, len(self._functions) << 32, function))
         return self.code.functions[self._functions[function]].entry
 
     def _go(self, function):

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from emutrace.analysis.memory.aliases import WHOLE_MACHINE, View, views_at
-from emutrace.analysis.memory.cut import Moment
+from emutrace.analysis.memory.cut import QueryTime
 from emutrace.analysis.memory.history import History
 from emutrace.analysis.memory.places import Target
 from emutrace.analysis.memory.steps import Status, Steps, is_write
@@ -116,7 +116,7 @@ def contents(
     reader: RecordingReader,
     targets: Sequence[Target],
     time: int,
-    moment: Moment,
+    moment: QueryTime,
     progress: Progress | None,
 ) -> Contents:
     target, process_image = _choose(reader, targets, time)

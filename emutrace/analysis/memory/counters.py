@@ -96,7 +96,7 @@ def _watch(
     playback = Playback(reader, Window(start, end))
     observer = Accesses(playback.engine)
     playback.access_filter = AccessFilter([each.span for each in targets])
-    variables: dict[tuple[int, int], _Variable] = {}
+    variables: dict[tuple[int, int], _WatchedInteger] = {}
     batches, count = [np.empty(0, SAMPLE)], 0
     for _ in playback.batches(progress):
         accesses = observer.take()
@@ -108,7 +108,7 @@ def _watch(
                 known = reader.process_table.process_images.get(process_image)
                 guest = by_name(known.arch if known else reader.head["arch"])
                 variable = variables.setdefault(
-                    (index, process_image), _Variable(target, guest.byte_order)
+                    (index, process_image), _WatchedInteger(target, guest.byte_order)
                 )
                 batches.append(variable.changes(own[own["process_image"] == process_image]))
                 batches[-1]["process_image"], batches[-1]["series"] = process_image, series[index]
@@ -118,7 +118,7 @@ def _watch(
     return thinned(np.concatenate(batches), MOST_WATCHED_SAMPLES)
 
 
-class _Variable:
+class _WatchedInteger:
     """A signed integer, which accesses may show piece by piece."""
 
     def __init__(self, target: Target, byte_order: str) -> None:

@@ -13,12 +13,12 @@ from emutrace.analysis.memory.steps import NEVER, UNSEEN, Status, Steps, is_stam
 from emutrace.base.c import StepKind
 
 
-class Moment(NamedTuple):
+class QueryTime(NamedTuple):
     time: int | None = None  # None for the end.
     tid: int | None = None  # The thread whose clock is meant.
 
 
-class _Witness(NamedTuple):
+class _ThreadPosition(NamedTuple):
     """Where one thread stood at the time."""
 
     stream: int
@@ -27,7 +27,7 @@ class _Witness(NamedTuple):
     close: int
 
     @classmethod
-    def among(cls, own: Steps, time: int) -> "_Witness":
+    def among(cls, own: Steps, time: int) -> "_ThreadPosition":
         past, stamps = own[own["time"] <= time], own[is_stamp(own)]
         opened = stamps["position"][stamps["time"] <= time].max(initial=UNSEEN)
         closed = stamps["position"][stamps["time"] > time].min(initial=NEVER)
@@ -57,7 +57,7 @@ class Cut:
             kin = stamps[np.isin(stamps["process_image"], here["process_image"])]
             tids = _likely_threads(here, kin, time, is_machine) if tid is None else [tid]
             owns = (landmarks[landmarks["tid"] == each] for each in tids)
-            if found := [_Witness.among(own, time) for own in owns if len(own)]:
+            if found := [_ThreadPosition.among(own, time) for own in owns if len(own)]:
                 self._witnesses[space] = found
                 self.end = max(self.end, *(each.close for each in found))
 

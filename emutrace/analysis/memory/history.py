@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from emutrace.analysis.lines.disassembly import Disassembler
 from emutrace.analysis.memory.aliases import View
-from emutrace.analysis.memory.cut import Cut, Moment
+from emutrace.analysis.memory.cut import Cut, QueryTime
 from emutrace.analysis.memory.steps import NEVER, STEP, UNSEEN, Status, StepReader, Steps, is_write
 from emutrace.arch import by_name
 from emutrace.base.c import NO_SYSCALL, StepKind
@@ -68,7 +68,7 @@ class Pieces(NamedTuple):
 
 class History:
     def __init__(
-        self, reader: RecordingReader, views: Sequence[View], moment: Moment, for_writers: bool
+        self, reader: RecordingReader, views: Sequence[View], moment: QueryTime, for_writers: bool
     ) -> None:
         """With `for_writers`, only what changed the bytes or took a store's place is a write."""
         self._reader, self._moment, self._for_writers = reader, moment, for_writers

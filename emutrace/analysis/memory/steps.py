@@ -63,7 +63,7 @@ def _as_steps(rows: NDArray[Any], positions: NDArray[Any]) -> Steps:
     return steps
 
 
-class _Batch(NamedTuple):
+class _PlayedSteps(NamedTuple):
     """What one batch of a playback gave."""
 
     rows: NDArray[Any]
@@ -77,7 +77,7 @@ class StepReader:
     def __init__(self, reader: RecordingReader, views: Sequence[View]) -> None:
         self._reader, self._views = reader, views
         self._time: int | None = None
-        self._slices: list[_Batch] = []
+        self._slices: list[_PlayedSteps] = []
         self._position = 0  # That of the oldest row that was read. It counts down.
         self._firsts: dict[int, tuple[int, bool]] = {}  # By stream: a stamp, and if it ends work.
         self._frames: dict[int, NDArray[Any]] = {}
@@ -167,14 +167,14 @@ class StepReader:
         """Under `run`, a syscall may have written at any moment since it began."""
         return is_by_syscall(syscalls) & (self._reader.process_table.machine is None)
 
-    def _play(self, segment: Segment, time: int | None) -> Iterator[_Batch]:
+    def _play(self, segment: Segment, time: int | None) -> Iterator[_PlayedSteps]:
         playback = Playback(self._reader, segment=segment)
         playback.access_filter = AccessFilter([each.target.span for each in self._views])
         engine, steps = playback.engine, MemorySteps(playback.engine)
         ahead = rows_ahead = 0
         for _ in playback.batches():
             rows, stacks, frames = steps.take()
-            yield _Batch(rows, stacks, frames)
+            yield _PlayedSteps(rows, stacks, frames)
             if time is None:
                 continue
             # A thread whose clock is ahead may yet do what came before another's moment.

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from emutrace.analysis.memory.aliases import every_view
-from emutrace.analysis.memory.cut import Moment
+from emutrace.analysis.memory.cut import QueryTime
 from emutrace.analysis.memory.history import History, StepBatch
 from emutrace.analysis.memory.places import Places, Target
 from emutrace.analysis.memory.steps import STEP, UNSEEN, Status, Steps, is_write
@@ -46,7 +46,7 @@ def who_wrote(
     reader: RecordingReader,
     places: Places,
     targets: Sequence[Target],
-    moment: Moment,
+    moment: QueryTime,
     progress: Progress | None,
 ) -> Iterator[Write]:
     """Give the writes up to a moment: all that may be the last, and then the rest, newest first."""

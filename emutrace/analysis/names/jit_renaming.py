@@ -6,7 +6,15 @@ from collections.abc import Mapping, Sequence
 from itertools import accumulate
 from typing import Any, TypeVar
 
-from emutrace.format.code import ANONYMOUS, BlockFlag, Code, Function, Module, Placement, Renaming
+from emutrace.format.code import (
+    ANONYMOUS,
+    BlockFlag,
+    Code,
+    FunctionRecord,
+    Module,
+    Placement,
+    Renaming,
+)
 from emutrace.symbols import Source
 from emutrace.symbols.perf_map import JitFunction
 
@@ -29,7 +37,7 @@ def rename_blocks(code: Code, owners: Owners) -> None:
         if name != old_name or (owner and is_entry != bool(flags & BlockFlag.ENTRY)):
             anonymous = Module(ANONYMOUS, None, None, old_module.arch)
             module = _number_of(anonymous, anonymous, modules, code.modules)
-            key, row = (module, name or entry), Function(module, entry, name)
+            key, row = (module, name or entry), FunctionRecord(module, entry, name)
             function = _number_of(key, row, functions, code.functions)
             placement = _number_of((module, 0), Placement(module, 0), placements, code.placements)
             renamings.append(Renaming(block, function, placement, is_entry))

@@ -15,7 +15,7 @@ from emutrace.base.intervals import PAGE
 from emutrace.capture.block_table import Translation
 from emutrace.capture.modules import OpenModule
 from emutrace.capture.session import Session
-from emutrace.format.code import NAMED_SYSCALLS, STAND_IN_NAMES, Function, Module
+from emutrace.format.code import NAMED_SYSCALLS, STAND_IN_NAMES, FunctionRecord, Module
 from emutrace.symbols.elf import is_elf_for
 from emutrace.symbols.kernel import Kernel, LoadedModule, ModuleFinder
 from emutrace.syscalls.tables import narrow_of
@@ -216,5 +216,5 @@ class Naming:
         module = self._unnamed("", "kernel").id
         calls = (f"sys_{syscalls.name(self._arch, number)}" for number in range(NAMED_SYSCALLS))
         names = (*STAND_IN_NAMES, *calls, "sys_unknown")
-        self._session.code.functions += (Function(module, *each) for each in enumerate(names))
+        self._session.code.functions += (FunctionRecord(module, *each) for each in enumerate(names))
         self._session.process_table.describe_machine()
