@@ -27,4 +27,4 @@ def fits(shown, real, varies=False):
 
 def _squeezed(text):
     """The widths of columns follow their numbers."""
-    return "".join(" ".join(line.split()) + "\n" for line in text.splitlines())
+    return "".join(" ".join(line.split()) + "\n" for line in text.rstrip().splitlines())
