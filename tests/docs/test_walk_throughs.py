@@ -32,6 +32,7 @@ NOT_TYPED = {
     "emutrace run --image debian:13 ": "container/test_engine.py, with a registry of its own",
     "docker ": "needs a registry",
 }
+C_FLAGS = shlex.join(["-D_GNU_SOURCE", f"-I{CHECKOUT}/emutrace", f"-I{CHECKOUT}/plugins"])
 # A guest's start-up reads every variable, so many of them would reorder its profile.
 KEPT = re.compile(r"HOME|TMPDIR|BROWSER|APT_CONFIG|(EMUTRACE|XDG)_\w+|\w+_proxy", re.IGNORECASE)
 BROWSER = """#!/usr/bin/env python
@@ -52,7 +53,7 @@ def steps_of(page):
     for number, block in enumerate(blocks(page)):
         if block.language == "c":
             Path(f"block{number}.c").write_text(block.text)
-            steps.append(Step(f"gcc -Wall -Werror -c block{number}.c"))
+            steps.append(Step(f"gcc -Wall -Werror {C_FLAGS} -c block{number}.c"))
         elif block.language == "python" and "def test_" in block.text:
             Path(f"test_block{number}.py").write_text(block.text)
             steps.append(Step(f"pytest -q test_block{number}.py --emutrace-update"))
