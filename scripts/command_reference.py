@@ -18,8 +18,8 @@ HEAD = """\
 Results go to stdout, and remarks and progress to stderr. In a command that runs a program, options
 come before PROGRAM, and all that follows is the program's. An option marked … may be repeated.
 
-Where [Python](python.md) has a command, each option is an argument of the same name with `_` for
-`-`, unless its row gives another name. Those that only shape the output, like `--json`, are absent.
+Where [Python](python.md) has a command, each option is an argument of the same name, unless its
+row gives another. Those that only shape the output, such as `--json`, are absent.
 
 | Value | Is |
 |---|---|
@@ -66,7 +66,7 @@ def option_rows(command: click.Command) -> dict[str, str]:
                 text += f" [default: {option.default}]"
             text = re.sub(r"\[default: (.*)\]", r"Default: \1.", text)
             flag = next(each for each in option.opts if each.startswith("--"))
-            if isinstance(option, Declared) and option.name != flag[2:].replace("-", "_"):
+            if isinstance(option, Declared) and option.name != flag[2:]:
                 text += f" In Python: `{option.name}`."
             rows[flag] = f"| `{names}{value}`{' …' * option.multiple} | {text} |"
     return rows

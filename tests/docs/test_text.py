@@ -16,9 +16,7 @@ from tests.support import CHECKOUT
 FOREIGN_OPTIONS = {
     "--coverage",
     "--emutrace-update",
-    "--enable-plugins",
     "--interpreted-frames-native-stack",
-    "--library-path",
     "--perf-basic-prof",
     "--perf-prof",
 }
