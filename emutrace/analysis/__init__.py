@@ -1,1 +1,1 @@
-"""Answers drawn from a replay."""
+"""Answers drawn from a recording."""

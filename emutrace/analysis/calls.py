@@ -73,7 +73,7 @@ class CallReader:
             if context >= len(self._owners):
                 self._owners = np.append(self._owners, np.zeros(context + 1, _OWNER))
             self._owners[context] = pid, tid, context if is_fibre else 0
-        slices = self.slices.take()
+        slices = self.slices.take_rows()
         slices = slices.compress(slices["flags"] & SliceFlag.SYSCALL == 0)
         calls = np.empty(len(slices), CALL)
         for name in ("start", "end", "depth", "instructions"):

@@ -9,9 +9,6 @@ from emutrace.format.reader import RecordingReader
 
 
 def fingerprint(reader: RecordingReader, progress: Progress | None) -> str:
-    playback = Playback(reader)
-    threads = Fingerprint(playback.engine)
-    playback.run(progress)
-    hashes = threads.take()
+    hashes = Playback(reader).observe(Fingerprint, progress).take_rows()
     hashes.sort()  # Threads have no order that would repeat.
     return hashlib.blake2b(hashes.tobytes(), digest_size=8).hexdigest()

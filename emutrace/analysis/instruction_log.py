@@ -123,10 +123,8 @@ class InstructionLog:
 
     def _access(self, row: tuple[int, ...]) -> Access:
         _, address, value, _, _, process_image, _, number, size, is_store, has_value = row
-        process_table, data = (
-            self._reader.process_table,
-            stored_bytes(value, size) if has_value else None,
-        )
+        process_table = self._reader.process_table
+        data = stored_bytes(value, size) if has_value else None
         return Access(
             address=address,
             size=size,

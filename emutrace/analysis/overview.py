@@ -1,11 +1,10 @@
 """What a recording holds, in brief. It is worked out once and stored at the file's end."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from emutrace.analysis.final_stacks import FinalStacks, ThreadEnd
-from emutrace.analysis.memory.values import syscall_name
 from emutrace.analysis.profile import FunctionCost, by_space, costs
 from emutrace.engine.engine import Engine
 from emutrace.engine.observers.thread_ends import ThreadEnds
@@ -51,26 +50,20 @@ class OverviewBuilder:
     """Gathers threads as they end."""
 
     def __init__(self, process_table: ProcessTable, engine: Engine) -> None:
-        self._process_table, self._engine, self._ends = process_table, engine, ThreadEnds(engine)
+        self._table, self._engine, self._ends = process_table, engine, ThreadEnds(engine)
         self._threads: dict[int, dict[int, tuple[int, int]]] = {}  # By process and tid.
         self._start: int | None = None
         self._final_stacks = FinalStacks(process_table)
 
     def collect(self) -> None:
         ends, stacks = self._ends.take()
-        for row in ends.tolist():
-            start, _, instructions, process_image_id, pid, tid, ending, number, at, depth, cpu = row
-            process_image = self._process_table.process_images.get(process_image_id)
-            if process_image is None:
-                continue
-            threads = self._threads.setdefault(process_image.process, {})
-            threads[tid] = (process_image_id, threads.get(tid, (0, 0))[1] + instructions)
-            self._start = start if self._start is None else min(start, self._start)
-            syscall = syscall_name(self._process_table, process_image_id, number)
-            frames, place = stacks[at : at + depth].tolist(), cpu - 1 if cpu else None
-            self._final_stacks.add(
-                ThreadEnd(process_image_id, pid, tid, ending, syscall, place, frames)
-            )
+        for start, _, instructions, ending, *seen in ends.tolist():
+            if image := self._table.process_images.get(seen[0]):
+                end = ThreadEnd.of(self._table, ending, seen, stacks)
+                threads = self._threads.setdefault(image.process, {})
+                threads[end.tid] = (image.id, threads.get(end.tid, (0, 0))[1] + instructions)
+                self._start = start if self._start is None else min(start, self._start)
+                self._final_stacks.add(end)
 
     def take_final_stacks_of(self, other: "OverviewBuilder") -> None:
         self._final_stacks = other._final_stacks
@@ -95,22 +88,17 @@ class OverviewBuilder:
             context_switches=totals.switches,
         )
 
-    def _processes(self) -> list[Process]:
-        latest = self._process_table.latest_process_images()
-        processes = []
+    def _processes(self) -> Iterator[Process]:
+        latest = self._table.latest_process_images()
         for process, threads in sorted(self._threads.items()):
-            process_image = latest[process]
+            image = latest[process]
             listed = tuple(
-                Thread(tid, self._process_table.thread_name(where, tid), instructions)
+                Thread(tid, self._table.thread_name(where, tid), instructions)
                 for tid, (where, instructions) in sorted(threads.items())
             )
-            command = self._process_table.command(process_image.id)
-            processes.append(
-                Process(
-                    process_image.pid, process_image.parent, command, process_image.arch, listed
-                )
+            yield Process(
+                image.pid, image.parent, self._table.command(image.id), image.arch, listed
             )
-        return processes
 
 
 def build_overview(reader: RecordingReader, progress: Progress | None) -> OverviewBuilder:

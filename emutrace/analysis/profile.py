@@ -10,7 +10,7 @@ from emutrace.base.c import NO_FUNCTION
 from emutrace.engine.engine import Engine
 from emutrace.engine.observers.call_sites import CallSites
 from emutrace.engine.observers.call_tree import CallTree
-from emutrace.engine.playback import Playback, Progress, play_side_by_side
+from emutrace.engine.playback import Playback, Progress, play_on_all_cores
 from emutrace.format.code import Code
 from emutrace.format.reader import RecordingReader
 
@@ -68,14 +68,11 @@ def by_space(functions: Iterable[FunctionCost]) -> dict[str, int]:
 
 
 def flat_profile(reader: RecordingReader, progress: Progress | None) -> list[FunctionCost]:
-    return costs(*play_side_by_side(reader, progress))
+    return costs(*play_on_all_cores(reader, progress))
 
 
 def callers(reader: RecordingReader, wanted: list[int], progress: Progress | None) -> list[Caller]:
-    playback = Playback(reader)
-    call_sites = CallSites(playback.engine, wanted)
-    playback.run(progress)
-    sites = call_sites.sites()
+    sites = Playback(reader).observe(lambda engine: CallSites(engine, wanted), progress).sites()
     functions, which = np.unique(sites["caller"], return_inverse=True)
     sums = np.zeros((len(functions), 2), np.uint64)
     np.add.at(sums, which, np.column_stack([sites["calls"], sites["total"]]))
@@ -90,10 +87,7 @@ def call_tree(
     reader: RecordingReader, min_percent: float, max_depth: int, progress: Progress | None
 ) -> list[TreeNode]:
     """Merge all stacks. A function that calls itself directly stays one node."""
-    playback = Playback(reader)
-    tree = CallTree(playback.engine)
-    playback.run(progress)
-    nodes = tree.nodes()
+    nodes = Playback(reader).observe(CallTree, progress).nodes()
     totals = nodes["total"]
 
     code, roots = reader.code, list[TreeNode]()

@@ -11,7 +11,8 @@ from urllib.parse import unquote
 
 import numpy as np
 
-from emutrace import arch, syscalls
+from emutrace import syscalls
+from emutrace.analysis.memory.values import syscall_name
 from emutrace.base.text import from_guest
 from emutrace.engine.engine import Window
 from emutrace.engine.observers.syscalls import SyscallBatch, Syscalls
@@ -105,9 +106,8 @@ class EventReader:
         ]
         for time, number, process_image, pid, tid, at, words, fibre in wanted.tolist():
             path = batch.data[at + _PATH_AT : at + words].tobytes()[: batch.data[at + 1]]
-            if path.startswith(PREFIX) and _is_look_up(
-                self._process_table.process_images[process_image].arch, number
-            ):
+            called = syscall_name(self._process_table, process_image, number)
+            if path.startswith(PREFIX) and called in syscalls.LOOK_UPS:
                 verb, name, args = parse_message(path)
                 yield verb, Event("mark", name, time, time, pid, tid, fibre or None, dict(args))
 
@@ -136,11 +136,6 @@ def _end_span(stack: list[Event], end: Event) -> Iterator[Event]:
             return
         yield replace(span, end=max(end.time, span.time), missing="end")
     yield replace(end, kind="span", name=end.name or UNNAMED, time=0, missing="begin")
-
-
-@lru_cache(1 << 8)
-def _is_look_up(guest: str, number: int) -> bool:
-    return syscalls.name(arch.by_name(guest), number) in syscalls.LOOK_UPS
 
 
 def program_events(

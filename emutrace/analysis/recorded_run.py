@@ -13,7 +13,6 @@ from emutrace.analysis.memory.counters import MemoryCounter, memory_counters, wa
 from emutrace.analysis.memory.places import Places
 from emutrace.analysis.overview import Overview, OverviewBuilder, build_overview
 from emutrace.analysis.stacks import StackNamer, ThreadStack
-from emutrace.base.c import Ending
 from emutrace.base.errors import BadRecording, EmutraceError
 from emutrace.base.output import StrPath
 from emutrace.engine.engine import END_OF_TIME, Window
@@ -85,7 +84,7 @@ class RecordedRun:
 
     @cached_property
     def fingerprint(self) -> str:
-        """Equal for runs whose threads ran the same instructions. It takes a replay."""
+        """Equal for runs whose threads ran the same instructions. It takes a playback."""
         from emutrace.analysis.fingerprint import fingerprint  # It is slow to import.
 
         return fingerprint(self.reader, self.progress)
@@ -117,20 +116,8 @@ class RecordedRun:
     def final_stacks(self) -> list[ThreadStack]:
         """Give the stacks at the crash or at the end. A thread that crashed is first."""
         stored = self.reader.final_stacks if self.reaches_end else None
-        namer, process_table = StackNamer(self.reader), self.reader.process_table
-        return [
-            ThreadStack(
-                each["pid"],
-                each["tid"],
-                process_table.thread_name(each["process_image"], each["tid"]),
-                each["ending"] == Ending.BY_SIGNAL,
-                each.get("signal"),
-                each["syscall"],
-                namer.frames(each["frames"]),
-                each.get("cpu"),
-            )
-            for each in (self._overview_builder.final_stacks({}) if stored is None else stored)
-        ]
+        ends = self._overview_builder.final_stacks({}) if stored is None else stored
+        return list(map(StackNamer(self.reader).thread, ends))
 
     def access_gaps(self) -> list[str]:
         """Say which accesses the recording is known to lack."""

@@ -1,11 +1,12 @@
 """Call stacks, with names and source positions."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from signal import SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGSYS, SIGTRAP
+from typing import Any
 
-from emutrace.base.c import NO_BLOCK, FrameFlag
+from emutrace.base.c import NO_BLOCK, Ending, FrameFlag
 from emutrace.format.code import BlockFlag
 from emutrace.format.reader import RecordingReader
 
@@ -48,6 +49,19 @@ class StackNamer:
 
     def frames(self, raw: Iterable[RawFrame]) -> tuple[Frame, ...]:
         return tuple(frame for entry in raw for frame in self._expand(*entry))
+
+    def thread(self, end: Mapping[str, Any]) -> ThreadStack:
+        """From the fields of a `ThreadEnd`, as a recording stores them."""
+        return ThreadStack(
+            end["pid"],
+            end["tid"],
+            self._reader.process_table.thread_name(end["process_image"], end["tid"]),
+            end["ending"] == Ending.BY_SIGNAL,
+            end.get("signal"),
+            end["syscall"],
+            self.frames(end["frames"]),
+            end.get("cpu"),
+        )
 
     def _name(
         self, block: int, instruction: int, function: int, flags: int, signal: int

@@ -10,7 +10,7 @@ from emutrace import syscalls
 from emutrace.analysis.stacks import Frame, StackNamer
 from emutrace.arch import by_name
 from emutrace.base import c
-from emutrace.engine.engine import Window
+from emutrace.engine.engine import Rows, Window
 from emutrace.engine.observers.syscalls import SyscallBatch, Syscalls
 from emutrace.engine.playback import Playback, Progress
 from emutrace.format import wire
@@ -43,6 +43,15 @@ def decoded(batch: SyscallBatch, process_table: ProcessTable) -> Iterator["sysca
         yield _decode(guest, number, row[3:9], result if has_returned else None, captured)
 
 
+def described(
+    batch: SyscallBatch, table: ProcessTable, stacks: tuple[StackNamer, Rows] | None = None
+) -> Iterator[Syscall]:
+    places = batch.rows[["start", "pid", "tid", "stack", "stack_depth"]].tolist()
+    for (time, pid, tid, at, depth), it in zip(places, decoded(batch, table), strict=True):
+        frames = stacks[0].frames(stacks[1][at : at + depth].tolist()) if stacks else None
+        yield Syscall(time, pid, tid, it.name, it.args, it.result, it.error, it.text(), frames)
+
+
 @lru_cache(1 << 12)
 def _decode(
     arch_name: str, number: int, arguments: tuple[int, ...], result: int | None, captured: bytes
@@ -71,37 +80,25 @@ def syscall_log(
 ) -> Iterator[Syscall]:
     """Give the syscalls in the order in which they returned. A bad filter fails at once."""
     wanted = None if only is None else _select(reader.process_table, only)
-    return _syscalls(reader, window, with_stacks, wanted, progress)
+    return _syscalls(Playback(reader, window), with_stacks, wanted, progress)
 
 
 def _syscalls(
-    reader: RecordingReader,
-    window: Window,
+    playback: Playback,
     with_stacks: bool,
     wanted: dict[str, frozenset[int]] | None,
     progress: Progress | None,
 ) -> Iterator[Syscall]:
-    process_table, namer = reader.process_table, StackNamer(reader)
-    playback = Playback(reader, window)
+    table, namer = playback.reader.process_table, StackNamer(playback.reader)
     observer = Syscalls(playback.engine, with_stacks)
     for _ in playback.batches(progress):
         batch, stacks = observer.take(), observer.take_stacks()
         if wanted is not None:
             pairs = batch.rows[["process_image", "number"]].tolist()
-            made = (
-                as_made(by_name(process_table.process_images[process_image].arch), n)
-                for process_image, n in pairs
-            )
+            made = (as_made(by_name(table.process_images[each].arch), n) for each, n in pairs)
             keep = [number in wanted.get(guest.name, ()) for guest, number in made]
             batch = batch.where(np.array(keep, bool))
-        places = batch.rows[["start", "pid", "tid", "stack", "stack_depth"]].tolist()
-        for (time, pid, tid, at, depth), call in zip(
-            places, decoded(batch, process_table), strict=True
-        ):
-            frames = namer.frames(stacks[at : at + depth].tolist()) if with_stacks else None
-            yield Syscall(
-                time, pid, tid, call.name, call.args, call.result, call.error, call.text(), frames
-            )
+        yield from described(batch, table, (namer, stacks) if with_stacks else None)
 
 
 def _select(process_table: ProcessTable, expression: str) -> dict[str, frozenset[int]]:

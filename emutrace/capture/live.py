@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from emutrace.analysis.calls import CallReader, Calls, Functions
 from emutrace.analysis.memory.access_batches import AccessReader
 from emutrace.analysis.program_events import Event, EventReader
-from emutrace.analysis.syscall_log import Syscall, decoded
+from emutrace.analysis.syscall_log import Syscall, described
 from emutrace.base.output import Output
 from emutrace.engine.engine import Engine
 from emutrace.engine.observers.syscalls import SyscallBatch
@@ -35,15 +35,7 @@ class Batch:
 
     @cached_property
     def syscalls(self) -> list[Syscall]:
-        places = self._syscalls.rows[["start", "pid", "tid"]].tolist()
-        return [
-            Syscall(
-                time, pid, tid, each.name, each.args, each.result, each.error, each.text(), None
-            )
-            for (time, pid, tid), each in zip(
-                places, decoded(self._syscalls, self._process_table), strict=True
-            )
-        ]
+        return list(described(self._syscalls, self._process_table))
 
 
 class WatchedWriter(RecordingWriter):

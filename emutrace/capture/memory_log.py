@@ -73,7 +73,7 @@ class MemoryLog:
         self._new: list[tuple[int, int, int, int]] = []
 
     def collect(self, since: int) -> None:
-        for time, first, second, process_image, kind in self._notes.take().tolist():
+        for time, first, second, process_image, kind in self._notes.take_rows().tolist():
             # A process's threads each have a clock, but its counters must not go back in time.
             latest = self._latest[process_image] = max(time, self._latest.get(process_image, 0))
             if kind == NOTE_PLACEMENT:

@@ -44,8 +44,8 @@ SECTIONS = {
         "replay": "Run that failure again, traced or under gdb.",
     },
     "Compare": {
-        "compare": "Run several builds, and find where they first part.",
-        "diff": "Find where recordings first part.",
+        "compare": "Run several builds, and find where they first diverge.",
+        "diff": "Find where recordings first diverge.",
         "check": "Fail when a program's cost in instructions grew.",
     },
     "Set up": {

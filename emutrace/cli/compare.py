@@ -57,7 +57,7 @@ def command(
     as_json: bool,
     **given: Any,
 ) -> int:
-    """Run builds of one program, and find where they first part.
+    """Run builds of one program, and find where they first diverge.
 
     Each gets the same ARGS, input and randomness. The exit status is 1 if the runs diverge, or
     differ in their output or exit status, and 2 if work that might differ ran untraced.

@@ -19,7 +19,7 @@ from emutrace.compare.result import compare
 def command(
     paths: tuple[Path, ...], output: str | None, symbols: tuple[str, ...], **shown: Any
 ) -> int:
-    """Compare recordings, and find where they first part.
+    """Compare recordings, and find where they first diverge.
 
     They may be of different builds and architectures. The exit status is 1 if the runs diverge, or
     differ in their output or exit status, and 2 if a recording lacks work that might differ.

@@ -106,7 +106,7 @@ def _progress(chosen: HuntOptions, display: ExitStack, quiet: bool) -> Callable[
 
 
 def _divergence(found: Hunt) -> tuple[list[str], object]:
-    """Say where the failing and the passing seed part: as text, and as JSON."""
+    """Say where the failing and the passing seed diverge: as text, and as JSON."""
     if not (found.failing and found.passing):
         return [], None
     try:

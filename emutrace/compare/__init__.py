@@ -1,1 +1,1 @@
-"""Compares recordings: their costs, their behaviour, and where they first part."""
+"""Compares recordings: their costs, their behaviour, and where they first diverge."""

@@ -61,35 +61,28 @@ class Written:
 
 class Observed:
     def __init__(self, process_table: ProcessTable, process_images: set[int]) -> None:
-        self._process_table, self._process_images = (
-            process_table,
-            list(process_images or process_table.process_images),
-        )
+        self._process_table = process_table
+        self._process_images = list(process_images or process_table.process_images)
         self._room = dict.fromkeys(STREAMS, KEPT_BYTES)
         self.syscalls = Counter[str]()  # By meaning.
         self.streams = {name: Written() for name in STREAMS.values()}
 
     def collect(self, batch: SyscallBatch) -> None:
-        rows = batch.rows
+        rows, images = batch.rows, self._process_table.process_images
         if not len(rows):
             return
-        is_ours, writes = (
-            np.isin(rows["process_image"], self._process_images),
-            np.zeros(len(rows), bool),
-        )
+        is_ours = np.isin(rows["process_image"], self._process_images)
+        writes = np.zeros(len(rows), bool)
         calls = rows["process_image"].astype(np.uint64) << np.uint64(32) | rows["number"]
         kinds, counts = np.unique(calls[is_ours], return_counts=True)
         for kind, count in zip(kinds.tolist(), counts.tolist(), strict=True):
-            name = syscalls.name(
-                arch.by_name(self._process_table.process_images[kind >> 32].arch), kind % 2**32
-            )
+            name = syscalls.name(arch.by_name(images[kind >> 32].arch), kind % 2**32)
             self.syscalls[syscall_meaning(name)] += count
             if name in WRITES:
                 writes |= calls == kind
         writes &= np.isin(rows["a0"], list(STREAMS)) & (rows["result"] > 0)
-        for stream, size, at, words in rows[writes][
-            ["a0", "result", "data", "data_words"]
-        ].tolist():
+        wanted = rows[writes][["a0", "result", "data", "data_words"]]
+        for stream, size, at, words in wanted.tolist():
             written = self.streams[STREAMS[stream]]
             if self._room[stream] > 0:
                 for _, _, payload in wire.records(batch.data[at : at + words].tobytes()):

@@ -3,19 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
-
-from numpy.typing import NDArray
 
 from emutrace.analysis.program_events import Event
 from emutrace.analysis.recorded_run import RecordedRun
 from emutrace.base.output import Output
 from emutrace.compare.divergence import Side
 from emutrace.compare.result import Comparison
-from emutrace.engine.engine import WHOLE_RUN
+from emutrace.engine.engine import WHOLE_RUN, Rows
 from emutrace.engine.observers.syscalls import SyscallBatch
 from emutrace.export import perfetto_fields as fields
-from emutrace.export.budget import Slices
 from emutrace.export.perfetto import PerfettoWriter
 from emutrace.export.protobuf import message, number, string
 from emutrace.export.timeline import DEFAULT_MAX_SLICES, Track, export_timeline
@@ -39,12 +35,12 @@ class _RunProcessTable(ProcessTable):
 
 
 class _RunWriter(PerfettoWriter):
-    def write(self, track: Track, slices: Slices, syscalls: SyscallBatch) -> None:
+    def write(self, track: Track, slices: Rows, syscalls: SyscallBatch) -> None:
         step = self.id_offset
         pid, tid = (track.pid + step, track.tid + step) if track.pid else (0, track.tid)
         super().write(track._replace(id=track.id + step, pid=pid, tid=tid), slices, syscalls)
 
-    def write_kernel_events(self, events: NDArray[Any]) -> None:
+    def write_kernel_events(self, events: Rows) -> None:
         """Perfetto has CPU tracks for one machine only."""
 
     def write_program_events(self, events: Sequence[Event]) -> None:

@@ -1,4 +1,4 @@
-"""The first divergence: where the own code of two runs first took different roads."""
+"""The first divergence: where the own code of two runs first took different paths."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -7,9 +7,9 @@ from typing import Literal
 from emutrace.analysis.recorded_run import RecordedRun
 from emutrace.analysis.stacks import Frame, StackNamer
 from emutrace.base.c import NO_BLOCK
-from emutrace.compare.diverging_line import PathSection, find_parting
+from emutrace.compare.diverging_line import PathSection, find_diverging_line
 from emutrace.compare.effects import effect_of, writes_to_stream
-from emutrace.compare.lockstep import FirstDifference, find_fork, sure_pairs, unequal_pairs
+from emutrace.compare.lockstep import FirstDifference, find_difference, sure_pairs, unequal_pairs
 from emutrace.compare.own_code import OwnCode
 from emutrace.compare.survey import RunPaths, ThreadPath, survey_all
 from emutrace.compare.suspects import Suspect, find_suspects
@@ -27,7 +27,7 @@ from emutrace.format.code import BlockFlag
 
 # Compilers evaluate arguments, and calls with no effects, in any order.
 SLACK = 4096
-MOST_PAIRS = 32  # Of threads. Each takes a replay.
+MOST_PAIRS = 32  # Of threads. Each takes a playback.
 MOST_SUSPECTED_PAIRS = 4
 
 
@@ -70,13 +70,13 @@ def first_divergence(a: RecordedRun, b: RecordedRun) -> Divergence | None:
 
 
 class Pairing:
-    """Two runs, each replayed once with the sync points whose findings are certain."""
+    """Two runs, each played once with the sync points whose findings are certain."""
 
     def __init__(self, recordings: tuple[RecordedRun, RecordedRun], sides: tuple[OwnCode, OwnCode]):
         self._recordings, self._sides = recordings, sides
         self._searches = searches(sides)
-        self._marks = sync_points(sides, self._searches[0])
-        self.surveys = survey_all(sides, self._marks, recordings[0].progress)
+        self._points = sync_points(sides, self._searches[0])
+        self.surveys = survey_all(sides, self._points, recordings[0].progress)
         self.evidence = self._searches[0].evidence
         self.limits = list(self._limits())
 
@@ -89,7 +89,7 @@ class Pairing:
             return None
         certain, *keen = self._searches
         results_differ = self._results_differ()
-        found = self._search(certain, self._marks, self.surveys, results_differ)
+        found = self._search(certain, self._points, self.surveys, results_differ)
         if found and found.concurrent and self._are_run_alike():
             return self._despite_timing(found, results_differ)
         if found and not results_differ and self._may_print_nothing(found):
@@ -101,11 +101,11 @@ class Pairing:
         if found or not results_differ:
             return found
         for search in keen:
-            marks = sync_points(self._sides, search)
-            surveys = survey_all(self._sides, marks, self._recordings[0].progress)
-            if found := self._search(search, marks, surveys, True):
+            points = sync_points(self._sides, search)
+            surveys = survey_all(self._sides, points, self._recordings[0].progress)
+            if found := self._search(search, points, surveys, True):
                 return found
-        if found := self._search(certain, self._marks, self.surveys, True, last_resort=True):
+        if found := self._search(certain, self._points, self.surveys, True, last_resort=True):
             return found
         self.limits.append(
             "the results differ though the steps that were compared agree: a value, a library or "
@@ -114,20 +114,22 @@ class Pairing:
         return None
 
     def _despite_timing(self, found: Divergence, results_differ: bool) -> Divergence | None:
-        """Correct threads also take other roads in each run, as when they wait for one another."""
+        """Correct threads also take other paths in each run, as when they wait for one another."""
         if results_differ and self.evidence is Evidence.BRANCHES:
             return found  # One build, run alike: timing is what is sought.
         alone = self._search(
-            self._searches[0], self._marks, self.surveys, results_differ, alone=True
+            self._searches[0], self._points, self.surveys, results_differ, alone=True
         )
         if not results_differ:
             self.limits.append(
-                f"threads take different roads {found.place}; that is put down to their timing, "
+                f"threads take different paths {found.place}; that is put down to their timing, "
                 "since the results are the same, and they were followed no further"
             )
             return alone
         if alone:
-            self.limits.append(f"while no other thread is alive, the runs also part {alone.place}")
+            self.limits.append(
+                f"while no other thread is alive, the runs also diverge {alone.place}"
+            )
         return found
 
     def _may_print_nothing(self, found: Divergence) -> bool:
@@ -147,7 +149,7 @@ class Pairing:
             return []
         if found and (found.certain or found.precision == "line"):
             ends = [each.time for each in found.sides]
-            searched = [(list(map(_strand_of, self.surveys, found.sides)), ends)]
+            searched = [(list(map(_thread_of, self.surveys, found.sides)), ends)]
         elif self._results_differ() and self._start_alike():
             pairs = sure_pairs(*self.surveys)[:MOST_SUSPECTED_PAIRS]
             searched = [(list(pair), [each.end for each in pair]) for pair in pairs]
@@ -157,15 +159,15 @@ class Pairing:
         names = [str(each.path) for each in self._recordings]
         return [
             each
-            for strands, ends in searched
-            for each in find_suspects(self._sides, calls, strands, ends, names)
+            for threads, ends in searched
+            for each in find_suspects(self._sides, calls, threads, ends, names)
             if not (found and _tells_no_more(each, found))
         ]
 
     def _search(
         self,
         search: SyncPointSearch,
-        marks: list[SyncPoints],
+        points: list[SyncPoints],
         surveys: Sequence[RunPaths],
         results_differ: bool,
         last_resort: bool = False,
@@ -173,7 +175,7 @@ class Pairing:
     ) -> Divergence | None:
         """As a last resort, another order of steps counts, and so does a thread that is stuck.
 
-        With `alone`, only a fork of a process's one living thread counts.
+        With `alone`, only a difference in a process's one living thread counts.
         """
         is_exact = search.evidence is Evidence.BRANCHES
         slack = 1 if is_exact or last_resort else SLACK
@@ -190,35 +192,41 @@ class Pairing:
         for pair in pairs[:MOST_PAIRS]:
             if pair[0].start > deadline:
                 break
-            if fork := find_fork(surveys, marks, pair, slack, deadline, may_be_stuck):
-                time = pair[0].end if fork.next[0] is None else int(fork.next[0]["time"])
+            if difference := find_difference(surveys, points, pair, slack, deadline, may_be_stuck):
+                time = (
+                    pair[0].end if difference.next[0] is None else int(difference.next[0]["time"])
+                )
                 if time < deadline and not (alone and _has_company(surveys[0], pair[0], time)):
-                    first, deadline = (pair, fork), time
+                    first, deadline = (pair, difference), time
         is_certain = is_exact or not (search.keen or last_resort)
         if first is None:
             return None
-        pair, fork = first
+        pair, difference = first
         if last_resort and not is_exact and pair[0].sum == pair[1].sum:
-            return replace(self._describe(pair, fork, search, False), evidence="order")
+            return replace(self._describe(pair, difference, search, False), evidence="order")
         # What passed for another order of steps may have been the start of this very divergence.
-        earlier = find_fork(surveys, marks, pair, 1, deadline, may_be_stuck) if slack > 1 else None
+        earlier = (
+            find_difference(surveys, points, pair, 1, deadline, may_be_stuck) if slack > 1 else None
+        )
         if earlier and _are_lines_apart(self._sides, earlier):
             found = self._describe(pair, earlier, search, is_certain)
             if found.precision == "line":
                 return found
-        return self._describe(pair, fork, search, is_certain)
+        return self._describe(pair, difference, search, is_certain)
 
     def _describe(
         self,
         pair: tuple[ThreadPath, ThreadPath],
-        fork: FirstDifference,
+        difference: FirstDifference,
         search: SyncPointSearch,
         is_certain: bool,
     ) -> Divergence:
-        a, b = map(PathSection, self._sides, pair, fork.last, fork.next)
+        a, b = map(PathSection, self._sides, pair, difference.last, difference.next)
         moved = moved_functions(self._sides) if search.evidence is not Evidence.BRANCHES else set()
-        parting = find_parting(a, b, not any(each.function in moved for each in a.stack[-1:]))
-        level = parting.level
+        diverging = find_diverging_line(
+            a, b, not any(each.function in moved for each in a.stack[-1:])
+        )
+        level = diverging.level
         sides = (_side(self._recordings[0], a), _side(self._recordings[1], b))
         if search.evidence is Evidence.SITES and self.evidence is not Evidence.EFFECTS:
             # One compiler spells a call alike everywhere, and merges only calls of one function.
@@ -231,7 +239,7 @@ class Pairing:
             level.file if level else None,
             (level.line or None) if level else None,
             sides,
-            "line" if parting.is_deciding_line else "function",
+            "line" if diverging.is_deciding_line else "function",
             is_certain,
             any(map(_has_company, self.surveys, pair, (a.time, b.time))),
             search.evidence.value,
@@ -253,7 +261,7 @@ class Pairing:
         starts = {
             (own.names[own.blocks["function"][block]], own.has_flag(BlockFlag.ENTRY)[block])
             for own, survey in zip(self._sides, self.surveys, strict=True)
-            for block in [each.first_block for each in survey.strands[:1]]
+            for block in [each.first_block for each in survey.threads[:1]]
         }
         return all(late) and len(starts) == 1 and all(is_entry for _, is_entry in starts)
 
@@ -272,7 +280,7 @@ class Pairing:
         if self.evidence is not Evidence.LINES:
             steps = "calls" if self.evidence is Evidence.CALLS else "library calls with effects"
             yield (
-                f"the builds are compared by their {steps}, so they may have parted unseen at a "
+                f"the builds are compared by their {steps}, so they may have diverged unseen at a "
                 "decision that changes none (to be sure, build both with one compiler and -O0 -g)"
             )
 
@@ -290,25 +298,25 @@ def _tells_no_more(suspect: Suspect, found: Divergence) -> bool:
     )
 
 
-def _has_company(survey: RunPaths, strand: ThreadPath, time: int) -> bool:
+def _has_company(survey: RunPaths, thread: ThreadPath, time: int) -> bool:
     """Threads that wait may fall behind on the axis of time, so an overlap is enough for them."""
     others = (
-        e for e in survey.strands if e.process_image == strand.process_image and e.tid != strand.tid
+        e for e in survey.threads if e.process_image == thread.process_image and e.tid != thread.tid
     )
-    if strand.tid != strand.pid:
-        return any(each.start <= time and strand.start <= each.end for each in others)
+    if thread.tid != thread.pid:
+        return any(each.start <= time and thread.start <= each.end for each in others)
     return any(each.start <= time <= each.end for each in others)
 
 
-def _strand_of(survey: RunPaths, side: Side) -> ThreadPath:
-    strands = (each for each in survey.strands if (each.pid, each.tid) == (side.pid, side.tid))
-    return next(each for each in strands if each.start <= side.time <= each.end)
+def _thread_of(survey: RunPaths, side: Side) -> ThreadPath:
+    threads = (each for each in survey.threads if (each.pid, each.tid) == (side.pid, side.tid))
+    return next(each for each in threads if each.start <= side.time <= each.end)
 
 
-def _are_lines_apart(sides: Sequence[OwnCode], fork: FirstDifference) -> bool:
+def _are_lines_apart(sides: Sequence[OwnCode], difference: FirstDifference) -> bool:
     """Calls that one line makes may come in any order."""
     spots = set()
-    for own, step in zip(sides, fork.next, strict=True):
+    for own, step in zip(sides, difference.next, strict=True):
         if step is None or (step["is_arrival"] and step["source"] == NO_BLOCK):
             return False
         at = own.firsts[step["block"]] + step["instruction"]
@@ -318,14 +326,14 @@ def _are_lines_apart(sides: Sequence[OwnCode], fork: FirstDifference) -> bool:
 
 
 def _side(recording: RecordedRun, trail: PathSection) -> Side:
-    strand, frames = trail.strand, StackNamer(recording.reader).frames(trail.frames)
+    thread, frames = trail.thread, StackNamer(recording.reader).frames(trail.frames)
     if trail.is_call:
         action = f"calls {trail.own.names[trail.frames[-1][2]]}"
     elif trail.step is not None:
         line = trail.stack[-1].line if trail.stack else 0
         action = f"goes on to line {line}" if line else f"goes on at {frames[-1].address:#x}"
-    elif strand.crashed:
+    elif thread.crashed:
         action = "crashes"
     else:
-        action = "ends" if strand.has_finished else f"is stuck in {strand.syscall}"
-    return Side(str(recording.path), strand.pid, strand.tid, trail.time, action, frames)
+        action = "ends" if thread.has_finished else f"is stuck in {thread.syscall}"
+    return Side(str(recording.path), thread.pid, thread.tid, trail.time, action, frames)

@@ -1,4 +1,4 @@
-"""Finds the line that made two ways fork, from what each side ran since their last common step."""
+"""Finds the line that made two paths diverge, from what each ran since their last common step."""
 
 import math
 from collections import Counter
@@ -11,8 +11,8 @@ import numpy as np
 from emutrace.arch import Exit
 from emutrace.arch.kinds import InstructionClass
 from emutrace.base.c import NO_BLOCK
-from emutrace.compare.line_marks import Spot
-from emutrace.compare.lockstep import Event, follow
+from emutrace.compare.line_points import Spot
+from emutrace.compare.lockstep import Step, follow
 from emutrace.compare.own_code import Level, OwnCode
 from emutrace.compare.survey import ThreadPath
 from emutrace.compare.sync_points import every_block
@@ -25,12 +25,12 @@ RawFrame = tuple[int, int, int, int, int]  # The fields of struct stack_entry.
 class PathSection:
     """One side, from the last common step up to its next: how often each block ran, and when."""
 
-    def __init__(self, own: OwnCode, strand: ThreadPath, last: Event, step: Event) -> None:
-        self.own, self.strand, self.step = own, strand, step
-        self.time = strand.end if step is None else int(step["time"])
+    def __init__(self, own: OwnCode, thread: ThreadPath, last: Step, step: Step) -> None:
+        self.own, self.thread, self.step = own, thread, step
+        self.time = thread.end if step is None else int(step["time"])
         self._runs = np.zeros(len(own.blocks), np.int64)
         self._latest = np.zeros(len(own.blocks), np.uint64)
-        self.frames = self._walk(strand.start if last is None else int(last["time"]))
+        self.frames = self._walk(thread.start if last is None else int(last["time"]))
         self.is_call = step is not None and bool(
             step["is_arrival"] and own.has_flag(BlockFlag.ENTRY)[step["block"]]
         )
@@ -72,14 +72,14 @@ class PathSection:
         return found
 
     def _walk(self, start: int) -> list[RawFrame]:
-        own, strand, step = self.own, self.strand, self.step
+        own, thread, step = self.own, self.thread, self.step
         until = END_OF_TIME if step is None else self.time
-        marks = every_block(own, None if step is None else int(step["block"]))
+        points = every_block(own, None if step is None else int(step["block"]))
         frames: list[RawFrame] = []
-        for events, stack in follow(own, marks, strand, start, until):
-            events = events[(events["time"] < until) & own.is_own[events["block"]]]
-            self._runs += np.bincount(events["block"], minlength=len(self._runs))
-            self._latest[events["block"]] = events["time"]
+        for steps, stack in follow(own, points, thread, start, until):
+            steps = steps[(steps["time"] < until) & own.is_own[steps["block"]]]
+            self._runs += np.bincount(steps["block"], minlength=len(self._runs))
+            self._latest[steps["block"]] = steps["time"]
             frames = frames if stack is None else stack.tolist()
         if step is not None:
             return self._at_step(frames)
@@ -108,9 +108,9 @@ class DivergingLine:
     is_deciding_line: bool  # If not, it is the first line at which the sides are seen apart.
 
 
-def find_parting(a: PathSection, b: PathSection, has_same_lines: bool) -> DivergingLine:
+def find_diverging_line(a: PathSection, b: PathSection, has_same_lines: bool) -> DivergingLine:
     for ours, theirs in ((a, b), (b, a)):
-        if ours.step is None and ours.strand.crashed and ours.stack:
+        if ours.step is None and ours.thread.crashed and ours.stack:
             fatal = ours.stack[-1]
             if theirs.visits[fatal.spot] >= ours.visits[fatal.spot]:
                 return DivergingLine(fatal, bool(fatal.line))

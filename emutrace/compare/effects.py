@@ -1,6 +1,6 @@
 """The C library's functions whose calls no compiler adds, drops or reorders.
 
-Most others are no evidence of a program's way: `strlen`, `malloc`, `atoi` or `sqrt` is a call in
+Most others are no evidence of a program's path: `strlen`, `malloc`, `atoi` or `sqrt` is a call in
 one build, and some instructions or nothing in the next.
 """
 

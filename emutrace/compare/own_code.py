@@ -57,7 +57,9 @@ class OwnCode:
         self.lasts = self.firsts + self.blocks["instructions"] - 1
         self.block_of = np.repeat(np.arange(len(self.blocks)), self.blocks["instructions"])
         self.addresses = addresses - biases[self.block_of]
-        self.names = [source_name(self.code.function_name(f)) for f in range(self._functions)]
+        self.names = [
+            source_name(self.code.function_name(f)) for f in range(len(self.code.functions))
+        ]
         self.row_names = self.names  # What each function counts as, in a table of costs.
         self.modules = self._own_modules()
         self.positions = [Position()]
@@ -66,10 +68,6 @@ class OwnCode:
             if table := reader.sources.get(module):
                 self._add_positions(table)
         self.is_own = self._own_blocks()
-
-    @property
-    def _functions(self) -> int:
-        return len(self.code.functions)
 
     @property
     def has_sources(self) -> bool:
@@ -235,8 +233,8 @@ class OwnCode:
             np.bincount(self.block_of, np.array(marks)[self.position_ids], len(functions)) > 0
             for marks in zip(*((bool(p.own), bool(p.levels)) for p in self.positions), strict=True)
         )
-        is_described = np.bincount(functions, has_any, self._functions) > 0
-        is_written = np.bincount(functions, has_own, self._functions) > 0
+        is_described = np.bincount(functions, has_any, len(self.code.functions)) > 0
+        is_written = np.bincount(functions, has_own, len(self.code.functions)) > 0
         described = set(self.block_modules[has_own].tolist())  # The rest of these was linked in.
         marks = {(f.module, f.name): f.entry for f in self.code.functions if f.name}
         for index, (module, entry, name) in enumerate(self.code.functions):

@@ -64,7 +64,7 @@ class Comparison:
 
     @property
     def is_inconclusive(self) -> bool:
-        """The runs may have parted in work that a recording lacks."""
+        """The runs may have diverged in work that a recording lacks."""
         return not self.has_finding and not all(each.complete for each in self.runs)
 
     @property

@@ -1,19 +1,17 @@
-"""One replay of a recording, which gathers all that a comparison needs at first."""
+"""One playback of a recording, which gathers all that a comparison needs at first."""
 
 import copy
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from threading import Event
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from emutrace.analysis.final_stacks import LEAVING
 from emutrace.analysis.memory.values import syscall_name
-from emutrace.base.c import Ending, PathStep
+from emutrace.base.c import Ending
 from emutrace.compare.behaviour import Observed
 from emutrace.compare.own_code import OwnCode
 from emutrace.compare.sync_points import SyncPoints
@@ -22,13 +20,12 @@ from emutrace.engine.observers.paths import Paths
 from emutrace.engine.observers.site_totals import SiteTotals
 from emutrace.engine.observers.syscalls import Syscalls
 from emutrace.engine.observers.thread_ends import ThreadEnds
-from emutrace.engine.playback import Playback, Progress
+from emutrace.engine.playback import Playback, Progress, side_by_side
 from emutrace.format.reader import RecordingReader
 
 
-@dataclass(frozen=True)
-class ThreadPath:
-    """One thread between two execs, and the sums of its way. See struct way."""
+class ThreadPath(NamedTuple):
+    """One thread between two execs, and the sums of its path. See struct path_summary."""
 
     process_image: int
     tid: int
@@ -51,8 +48,8 @@ class ThreadPath:
 @dataclass(frozen=True)
 class RunPaths:
     own: OwnCode
-    strands: list[ThreadPath]
-    first_steps: NDArray[Any]  # Of struct path_step, for all strands.
+    threads: list[ThreadPath]
+    first_steps: NDArray[Any]  # Of struct path_step, for all threads.
     behaviour: Observed
     functions: NDArray[Any]  # Of struct function. Clones count for the first of their name.
     counts: NDArray[np.int64]  # By instruction.
@@ -60,59 +57,36 @@ class RunPaths:
 
 
 def survey_all(
-    sides: Sequence[OwnCode], marks: Sequence[SyncPoints | None], progress: Progress | None
+    sides: Sequence[OwnCode], points: Sequence[SyncPoints], progress: Progress | None
 ) -> list[RunPaths]:
-    """Replay side by side."""
-    done, given_up = [0.0] * len(sides), Event()
-
-    def advance(index: int, fraction: float) -> None:
-        done[index] = fraction
-        if progress:
-            progress(sum(done) / len(done))
-
-    with ThreadPoolExecutor(len(sides)) as pool:
-        try:
-            told = [partial(advance, index) for index in range(len(sides))]
-            return list(pool.map(_survey, sides, marks, told, [given_up.is_set] * len(sides)))
-        finally:
-            given_up.set()
+    return side_by_side(
+        [partial(_survey, *each) for each in zip(sides, points, strict=True)], progress
+    )
 
 
-def _survey(
-    own: OwnCode, marks: SyncPoints | None, progress: Progress, is_given_up: Callable[[], bool]
-) -> RunPaths:
+def _survey(own: OwnCode, points: SyncPoints, progress: Progress) -> RunPaths:
     playback = Playback(_with_clones_merged(own))
     engine = playback.engine
     counter, sites, syscalls = BlockCounts(engine), SiteTotals(engine), Syscalls(engine)
     ends = ThreadEnds(engine, with_stacks=False)
-    paths = marks and Paths(engine, marks.marks, marks.keys)
-    behaviour, strands = Observed(own.reader.process_table, own.process_images), []
+    paths = Paths(engine, points.by_block, points.keys)
+    behaviour, threads = Observed(own.reader.process_table, own.process_images), []
     for _ in playback.batches(progress):
-        if is_given_up():
-            break
         counter.collect()
         behaviour.collect(syscalls.take())
-        summaries = paths.take_summaries().tolist() if paths else []
-        for end, way in zip(ends.take()[0], summaries, strict=False):
-            if way[-1] and (
-                not own.process_images or int(end["process_image"]) in own.process_images
-            ):
-                strands.append(_strand(own.reader, end, way))
-    strands.sort(key=lambda each: (each.process_image, each.tid, each.start))
-    steps = paths.take_steps() if paths else np.empty(0, PathStep.dtype)
-    return RunPaths(
-        own, strands, steps, behaviour, engine.functions(), counter.counts(), sites.totals
-    )
-
-
-def _strand(reader: RecordingReader, end: Any, way: tuple[int, int, int, int, int]) -> ThreadPath:
-    process_image, tid, pid, start, stop, ending, number = end[
-        ["process_image", "tid", "pid", "start", "end", "ending", "syscall"]
-    ].tolist()
-    syscall = syscall_name(reader.process_table, process_image, number)
-    return ThreadPath(
-        process_image, tid, pid, start, stop, *way[:4], ending == Ending.BY_SIGNAL, syscall
-    )
+        for end, summary in zip(
+            ends.take()[0].tolist(), paths.take_summaries().tolist(), strict=True
+        ):
+            (start, stop, _, ending, image, pid, tid, number, *_), (*sums, has_begun) = end, summary
+            if has_begun and (not own.process_images or image in own.process_images):
+                last = (
+                    ending == Ending.BY_SIGNAL,
+                    syscall_name(own.reader.process_table, image, number),
+                )
+                threads.append(ThreadPath._make((image, tid, pid, start, stop, *sums, *last)))
+    threads.sort(key=lambda each: (each.process_image, each.tid, each.start))
+    steps, functions = paths.take_steps(), engine.functions()
+    return RunPaths(own, threads, steps, behaviour, functions, counter.counts(), sites.totals)
 
 
 def _with_clones_merged(own: OwnCode) -> RecordingReader:

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from emutrace.arch import Exit
 from emutrace.arch.kinds import InstructionClass
-from emutrace.compare.line_marks import Spot
+from emutrace.compare.line_points import Spot
 from emutrace.compare.lockstep import follow
 from emutrace.compare.own_code import Level, OwnCode
 from emutrace.compare.survey import ThreadPath
@@ -44,14 +44,14 @@ class Suspect:
 class _PathWindow:
     """The own blocks that a thread ran in the window before `end`, and its calls among them."""
 
-    def __init__(self, own: OwnCode, calls: SyncPoints, strand: ThreadPath, end: int) -> None:
-        self.own, start = own, max(strand.start, end - WINDOW)
-        self.is_whole = start == strand.start
-        batches = follow(own, with_every_block(own, calls), strand, start, end)
-        events = np.concatenate([each[each["time"] < end] for each, _ in batches])
-        is_call = events["is_arrival"] != 0
-        self.sums = np.cumsum(np.append(np.uint64(0), events["key"][is_call]))
-        self.blocks, self.times = events["block"][~is_call], events["time"][~is_call]
+    def __init__(self, own: OwnCode, calls: SyncPoints, thread: ThreadPath, end: int) -> None:
+        self.own, start = own, max(thread.start, end - WINDOW)
+        self.is_whole = start == thread.start
+        batches = follow(own, with_every_block(own, calls), thread, start, end)
+        steps = np.concatenate([each[each["time"] < end] for each, _ in batches])
+        is_call = steps["is_arrival"] != 0
+        self.sums = np.cumsum(np.append(np.uint64(0), steps["key"][is_call]))
+        self.blocks, self.times = steps["block"][~is_call], steps["time"][~is_call]
         self._calls_before = np.cumsum(is_call)[~is_call]
 
         self.lines = defaultdict[int, set[Spot]](set)  # These three are by block.
@@ -103,12 +103,12 @@ class _CandidateSuspect(NamedTuple):
 def find_suspects(
     sides: Sequence[OwnCode],
     calls: Sequence[SyncPoints],
-    strands: Sequence[ThreadPath],
+    threads: Sequence[ThreadPath],
     ends: Sequence[int],
     names: Sequence[str],
 ) -> list[Suspect]:
     """The likeliest first. The threads are at the same place at the times `ends`."""
-    a, b = tours = list(map(_PathWindow, sides, calls, strands, ends))
+    a, b = tours = list(map(_PathWindow, sides, calls, threads, ends))
     is_whole = a.is_whole and b.is_whole
     ours, theirs = (each.sums if is_whole else each.sums - each.sums[-1] for each in tours)
     _, *common = np.intersect1d(ours, theirs, return_indices=True)

@@ -13,7 +13,7 @@ from emutrace.analysis.names.runtime import LOADER, is_runtime
 from emutrace.base.c import SyncFlag, SyncKey, SyncPoint
 from emutrace.compare.effects import effect_of, writes_to_stream
 from emutrace.compare.identity import generic_name, is_part
-from emutrace.compare.line_marks import CodeAddress, line_marks
+from emutrace.compare.line_points import CodeAddress, line_points
 from emutrace.compare.own_code import OwnCode
 from emutrace.format.code import APART_REGIONS, BlockFlag
 
@@ -42,7 +42,7 @@ class SyncPointSearch:
 
 @dataclass(frozen=True)
 class SyncPoints:
-    marks: NDArray[Any]  # Of struct sync_point, by block.
+    by_block: NDArray[Any]  # Of struct sync_point.
     keys: NDArray[Any]  # Of struct sync_key.
     sites: NDArray[np.uint64] | None = None  # By block: its last line, if those are comparable.
 
@@ -88,38 +88,38 @@ def moved_functions(sides: Pair) -> set[str]:
 def sync_points(sides: Pair, search: SyncPointSearch) -> list[SyncPoints]:
     evidence = search.evidence
     functions = _comparable_functions(sides) if evidence in (Evidence.LINES, Evidence.CALLS) else ()
-    lines = line_marks(sides, search.keen) if evidence is Evidence.LINES else [{}, {}]
+    lines = line_points(sides, search.keen) if evidence is Evidence.LINES else [{}, {}]
     libraries = _other_libraries(sides[0]) & _other_libraries(sides[1])
     found = []
     for own, chosen in zip(sides, lines, strict=True):
-        marks = _plain_marks(own)
-        _mark_effects(own, marks, libraries, evidence is Evidence.SITES)
+        points = _plain_points(own)
+        _choose_effects(own, points, libraries, evidence is Evidence.SITES)
         sites = _sites(own) if has_same_lines(sides) else None
         if evidence is Evidence.SITES:
-            marks["site"] = sites
+            points["site"] = sites
         if evidence is Evidence.BRANCHES:
-            _mark_branches(own, marks)
+            _choose_branches(own, points)
         else:
-            _mark_calls(own, marks, set(functions))
-        marks["wants"][marks["offers"] == 0] = 0
-        found.append(SyncPoints(marks, _line_keys(own, marks, chosen), sites))
+            _choose_calls(own, points, set(functions))
+        points["wants"][points["offers"] == 0] = 0
+        found.append(SyncPoints(points, _line_keys(own, points, chosen), sites))
     return found
 
 
 def every_block(own: OwnCode, also: int | None) -> SyncPoints:
     """Make a sync point of each own block, and of one more."""
-    marks = np.zeros(len(own.blocks), SyncPoint.dtype)
+    points = np.zeros(len(own.blocks), SyncPoint.dtype)
     chosen = np.append(np.flatnonzero(own.is_own), np.array([] if also is None else [also], int))
-    marks["offers"][chosen], marks["wants"][chosen] = SyncFlag.OWN, ANYTHING
-    marks["enters"] = 1
-    return SyncPoints(marks, np.empty(0, SyncKey.dtype))
+    points["offers"][chosen], points["wants"][chosen] = SyncFlag.OWN, ANYTHING
+    points["enters"] = 1
+    return SyncPoints(points, np.empty(0, SyncKey.dtype))
 
 
 def with_every_block(own: OwnCode, calls: SyncPoints) -> SyncPoints:
     """Besides the calls, which are arrivals, each own block gives a key that means nothing."""
-    marks = calls.marks.copy()
-    marks["keys"], marks["first_key"] = own.is_own, 0
-    return SyncPoints(marks, np.zeros(1, SyncKey.dtype))
+    points = calls.by_block.copy()
+    points["keys"], points["first_key"] = own.is_own, 0
+    return SyncPoints(points, np.zeros(1, SyncKey.dtype))
 
 
 def _key(*meaning: object) -> int:
@@ -131,9 +131,9 @@ def _keys(meanings: Sequence[object]) -> NDArray[np.uint64]:
     return np.array([_key(each) if each else 0 for each in meanings], np.uint64)
 
 
-def _plain_marks(own: OwnCode) -> NDArray[Any]:
+def _plain_points(own: OwnCode) -> NDArray[Any]:
     """A call reaches a library through a stub and, the first time, through the loader."""
-    marks = np.zeros(len(own.blocks), SyncPoint.dtype)
+    points = np.zeros(len(own.blocks), SyncPoint.dtype)
     is_glue = np.array(
         [
             name.endswith("(resolver)") or bool(LOADER.match(own.code.module_name(function)))
@@ -141,10 +141,10 @@ def _plain_marks(own: OwnCode) -> NDArray[Any]:
         ],
         bool,
     )
-    marks["offers"] = np.where(own.is_own, SyncFlag.OWN, SyncFlag.FOREIGN)
-    marks["offers"][is_glue[own.blocks["function"]] | own.has_flag(BlockFlag.STUB)] = 0
-    marks["enters"] = 1
-    return marks
+    points["offers"] = np.where(own.is_own, SyncFlag.OWN, SyncFlag.FOREIGN)
+    points["offers"][is_glue[own.blocks["function"]] | own.has_flag(BlockFlag.STUB)] = 0
+    points["enters"] = 1
+    return points
 
 
 def _other_libraries(own: OwnCode) -> set[str]:
@@ -156,7 +156,7 @@ def _other_libraries(own: OwnCode) -> set[str]:
     }
 
 
-def _mark_effects(own: OwnCode, marks: NDArray[Any], libraries: set[str], streams: bool) -> None:
+def _choose_effects(own: OwnCode, points: NDArray[Any], libraries: set[str], streams: bool) -> None:
     def effect(name: str) -> str | None:
         return "stream" if streams and writes_to_stream(name) else effect_of(name)
 
@@ -166,11 +166,11 @@ def _mark_effects(own: OwnCode, marks: NDArray[Any], libraries: set[str], stream
     ]
     arrivals = _keys(effects)[own.blocks["function"]]
     is_entry = ~own.is_own & own.has_flag(BlockFlag.ENTRY) & (arrivals != 0)
-    marks["arrival"][is_entry], marks["wants"][is_entry] = arrivals[is_entry], SyncFlag.CALLS_OUT
+    points["arrival"][is_entry], points["wants"][is_entry] = arrivals[is_entry], SyncFlag.CALLS_OUT
     # What a header's inline function calls is the library's own affair when it is not inlined.
     ends = own.position_ids[own.lasts]
     is_direct = np.array([not p.wrapper or bool(effect(p.wrapper)) for p in own.positions])
-    marks["offers"][own.is_own & is_direct[ends]] |= np.uint8(SyncFlag.CALLS_OUT)
+    points["offers"][own.is_own & is_direct[ends]] |= np.uint8(SyncFlag.CALLS_OUT)
 
 
 def _sites(own: OwnCode) -> NDArray[np.uint64]:
@@ -178,15 +178,15 @@ def _sites(own: OwnCode) -> NDArray[np.uint64]:
     return np.asarray(_keys(spots)[own.position_ids[own.lasts]])
 
 
-def _mark_branches(own: OwnCode, marks: NDArray[Any]) -> None:
+def _choose_branches(own: OwnCode, points: NDArray[Any]) -> None:
     order = np.zeros(len(own.code.modules), np.uint64)
     order[own.modules] = np.arange(len(own.modules))
     places = own.addresses[own.firsts] ^ order[own.block_modules] << np.uint64(48)
     mixed = places * np.uint64(0xBF58476D1CE4E5B9)  # Sums of plain addresses would often agree.
-    marks["arrival"][own.is_own] = (mixed ^ mixed >> np.uint64(29))[own.is_own]
-    marks["wants"][own.is_own] = SyncFlag.DECIDES
-    marks["wants"][own.is_own & own.has_flag(BlockFlag.ENTRY)] |= np.uint8(SyncFlag.FOREIGN)
-    marks["offers"][own.decides] |= np.uint8(SyncFlag.DECIDES)
+    points["arrival"][own.is_own] = (mixed ^ mixed >> np.uint64(29))[own.is_own]
+    points["wants"][own.is_own] = SyncFlag.DECIDES
+    points["wants"][own.is_own & own.has_flag(BlockFlag.ENTRY)] |= np.uint8(SyncFlag.FOREIGN)
+    points["offers"][own.decides] |= np.uint8(SyncFlag.DECIDES)
 
 
 def _comparable_functions(sides: Pair) -> set[str]:
@@ -204,18 +204,20 @@ def _comparable_functions(sides: Pair) -> set[str]:
     return names
 
 
-def _mark_calls(own: OwnCode, marks: NDArray[Any], functions: set[str]) -> None:
+def _choose_calls(own: OwnCode, points: NDArray[Any], functions: set[str]) -> None:
     """A function's calls of itself don't count: compilers turn them into loops."""
     owners, names = own.blocks["function"], [generic_name(each) for each in own.names]
     arrivals = _keys([name in functions and ("call", name) for name in names])[owners]
     is_entry = own.is_own & own.has_flag(BlockFlag.ENTRY) & (arrivals != 0)
-    marks["arrival"][is_entry], marks["wants"][is_entry] = arrivals[is_entry], ANYTHING
+    points["arrival"][is_entry], points["wants"][is_entry] = arrivals[is_entry], ANYTHING
     numbers = {name: number for number, name in enumerate(names, 2)}
-    marks["leaves"] = np.array([numbers[name] for name in names], np.uint32)[owners]
-    marks["enters"][is_entry] = marks["leaves"][is_entry]
+    points["leaves"] = np.array([numbers[name] for name in names], np.uint32)[owners]
+    points["enters"][is_entry] = points["leaves"][is_entry]
 
 
-def _line_keys(own: OwnCode, marks: NDArray[Any], lines: dict[CodeAddress, object]) -> NDArray[Any]:
+def _line_keys(
+    own: OwnCode, points: NDArray[Any], lines: dict[CodeAddress, object]
+) -> NDArray[Any]:
     near = np.flatnonzero(np.isin(own.addresses, np.array([at for _, at in lines], np.uint64)))
     modules = own.block_modules[own.block_of[near]]
     places = zip(modules.tolist(), own.addresses[near].tolist(), strict=True)
@@ -224,6 +226,6 @@ def _line_keys(own: OwnCode, marks: NDArray[Any], lines: dict[CodeAddress, objec
     owners = own.block_of[instructions]
     keys = np.zeros(len(instructions), SyncKey.dtype)
     keys["key"], keys["instruction"] = found[found != 0], instructions - own.firsts[owners]
-    counts = np.bincount(owners, minlength=len(marks))
-    marks["keys"], marks["first_key"] = counts, np.cumsum(counts) - counts
+    counts = np.bincount(owners, minlength=len(points))
+    points["keys"], points["first_key"] = counts, np.cumsum(counts) - counts
     return keys

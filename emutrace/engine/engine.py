@@ -12,7 +12,6 @@ from emutrace.format.events import Words
 END_OF_TIME = 2**64 - 1
 # These park their goroutine for good: what they call on the thread's stack never returns.
 PARKING = {"runtime.mcall", "runtime.mcall.abi0"}
-_ALL_WORDS = 2**64 - 1
 
 Rows = NDArray[Any]  # Of a C struct.
 State = TypeVar("State", bound=native.Struct)
@@ -72,7 +71,7 @@ class Engine:
         """Run events, and say how many words that took. It stops just before it enters a function
         of `stop_at`, and at the first whole record past `enough` words. With `enough`, it also
         stops after about a second's effort."""
-        return self._checked(c.engine_run(self.state, words, len(words), enough or _ALL_WORDS))
+        return self._run(words, enough, c.EventForm.BLOCKS)
 
     @property
     def takes_phrases(self) -> bool:
@@ -81,14 +80,14 @@ class Engine:
 
     def run_phrases(self, words: Words, enough: int | None = None) -> int:
         """As `run`, but several times as quick."""
-        taken = c.engine_run_phrases(self.state, words, len(words), enough or _ALL_WORDS, False)
-        return self._checked(taken)
+        return self._run(words, enough, c.EventForm.PHRASES)
 
     def learn_phrases(self, phrased: Words) -> None:
         """Take only the definitions, from events that `run` has had."""
-        c.engine_run_phrases(self.state, phrased, len(phrased), _ALL_WORDS, True)
+        self._run(phrased, None, c.EventForm.DEFINITIONS)
 
-    def _checked(self, taken: int) -> int:
+    def _run(self, words: Words, enough: int | None, form: int) -> int:
+        taken = c.engine_run(self.state, words, len(words), enough or 2**64 - 1, form)
         if self.state.is_damaged:
             raise DamagedInput
         return taken
@@ -143,6 +142,10 @@ class Observer(Generic[State]):
         self._vectors = native.vectors_of(state)
         engine.observers.append(self)
         observe(engine.state, state)
+
+    def take_rows(self) -> Rows:
+        """Empty the first vector of its state."""
+        return self._vectors[0].take()
 
     def __del__(self) -> None:
         for vector in getattr(self, "_vectors", ()):

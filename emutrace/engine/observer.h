@@ -4,7 +4,7 @@
  * vectors in it. Whatever Python does not set starts as 0. */
 #pragma once
 
-#include "stacks/loops.h"
+#include "stacks/loop.h"
 
 /* Exports observe_NAME, which attaches a `struct NAME` with these hooks. */
 #define OBSERVER(name, ...)                                                                  \

@@ -1,10 +1,12 @@
 """Runs a recording through the engine."""
 
 import os
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from functools import partial
 from itertools import count
 from threading import Event
+from typing import TypeVar
 
 from emutrace.base import limits
 from emutrace.base.errors import BadRecording
@@ -13,6 +15,7 @@ from emutrace.format.events import EVERYTHING
 from emutrace.format.reader import RecordingReader, Segment
 
 Progress = Callable[[float], None]  # Told the fraction that is done.
+T = TypeVar("T")
 
 MOST_CORES = 4  # Each takes about 70 MB.
 BATCH_WORDS = 1 << 18  # Bounds what observers can gather between two looks.
@@ -32,7 +35,7 @@ class Playback:
 
         With `hands_over`, count nothing that a playback of the next segment will.
         """
-        self._reader = reader
+        self.reader = reader
         self._checkpoint, self._chunks = segment or reader.seek(window.start)
         self._hands_over = hands_over
         self.engine = Engine(reader.code, window)
@@ -44,7 +47,7 @@ class Playback:
 
     def batches(self, progress: Progress | None = None) -> Iterator[None]:
         """Pause whenever the observers' rows should be taken; the last time, all is finished."""
-        reader, engine = self._reader, self.engine
+        reader, engine = self.reader, self.engine
         chunk, batches, end = self._checkpoint, count(), engine.window.end
         try:
             if chunk:
@@ -63,11 +66,11 @@ class Playback:
                     words = words[(taken := run(words, size)) :]
                     if next(batches) % BATCHES_PER_CHECK == 0 or taken < size:
                         self._check_limits()
+                    if progress:
+                        progress((done + (not len(words))) / len(self._chunks))
                     yield
                 if len(words):
                     break
-                if progress:
-                    progress((done + 1) / len(self._chunks))
         except DamagedInput:
             assert chunk
             raise reader.file.damage(chunk) from None
@@ -77,7 +80,7 @@ class Playback:
         yield
 
     def _check_limits(self) -> None:
-        file, engine = self._reader.file, self.engine
+        file, engine = self.reader.file, self.engine
         if engine.is_overgrown:
             fault = "has more than 65,536 threads or 8 million frames at"
         elif engine.state.effort > limits.most_effort(file.size):
@@ -94,22 +97,33 @@ class Playback:
             pass
         return self.engine
 
+    def observe(self, attach: Callable[[Engine], T], progress: Progress | None = None) -> T:
+        """Run with one more observer, whose rows fit in memory, and give that."""
+        observer = attach(self.engine)
+        self.run(progress)
+        return observer
 
-def play_side_by_side(reader: RecordingReader, progress: Progress | None) -> list[Engine]:
-    """Play a segment on each core. The finished engines' counts per function add up."""
-    *early, last = reader.divide(min(len(os.sched_getaffinity(0)), MOST_CORES))
-    others = [Playback(reader, segment=each, hands_over=True) for each in early]
-    given_up = Event()
 
-    def play(playback: Playback) -> Engine:
-        for _ in playback.batches():
-            if given_up.is_set():
-                break
-        return playback.engine
+def side_by_side(tasks: Sequence[Callable[[Progress], T]], progress: Progress | None) -> list[T]:
+    """Run each in a thread. If one fails or is interrupted, the rest end as they tell progress."""
+    done, given_up = [0.0] * len(tasks), Event()
 
-    with ThreadPoolExecutor(MOST_CORES) as pool:
+    def advance(index: int, fraction: float) -> None:
+        if given_up.is_set():
+            raise CancelledError
+        done[index] = fraction
+        if progress:
+            progress(sum(done) / len(done))
+
+    with ThreadPoolExecutor(len(tasks)) as pool:
         try:
-            running = pool.map(play, others)
-            return [Playback(reader, segment=last).run(progress), *running]
+            return list(pool.map(lambda n: tasks[n](partial(advance, n)), range(len(tasks))))
         finally:
             given_up.set()
+
+
+def play_on_all_cores(reader: RecordingReader, progress: Progress | None) -> list[Engine]:
+    """Play a segment on each. The finished engines' counts per function add up."""
+    parts = reader.divide(min(len(os.sched_getaffinity(0)), MOST_CORES))
+    playbacks = [Playback(reader, segment=each, hands_over=each is not parts[-1]) for each in parts]
+    return side_by_side([each.run for each in reversed(playbacks)], progress)

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from emutrace.analysis.lines.instruction_counts import count_during
+from emutrace.analysis.lines.instruction_counts import instruction_counts
 from emutrace.base.c import NO_BLOCK
 from emutrace.base.text import printable
 from emutrace.engine.engine import Rows
@@ -22,7 +22,7 @@ Calls = dict[tuple[int, int], list[int]]  # By address and callee: how many, and
 def export(job: Job) -> Exported:
     playback = Playback(job.reader, job.window)
     call_sites = CallSites(playback.engine)
-    rows = count_during(playback, job.progress).by_address()
+    rows = instruction_counts(playback, job.progress).by_address()
     costs: dict[int, list[tuple[int, int]]] = defaultdict(list)  # By function.
     for function, address, count in rows[["function", "address", "count"]].tolist():
         costs[function].append((address, count))

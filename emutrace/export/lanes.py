@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,8 +17,8 @@ from emutrace.base import c
 from emutrace.base.c import SliceFlag
 from emutrace.base.errors import BadRecording
 from emutrace.base.text import printable, signal_name
+from emutrace.engine.engine import Rows
 from emutrace.engine.observers.syscalls import SyscallBatch
-from emutrace.export.budget import Slices
 from emutrace.export.job import Job
 from emutrace.export.span_edges import Edge, nested_edges
 from emutrace.export.timeline import FOLDED_NAME, Track
@@ -80,7 +80,7 @@ class LaneWriter(ABC):
     def finish(self) -> None:
         """Only now do lanes and processes have their last names."""
 
-    def write(self, track: Track, slices: Slices, syscalls: SyscallBatch) -> None:
+    def write(self, track: Track, slices: Rows, syscalls: SyscallBatch) -> None:
         order = np.empty(2 * len(slices), np.uint32)
         order = order[: c.order_edges(slices, len(slices), order)]
         if not len(order):
@@ -101,7 +101,7 @@ class LaneWriter(ABC):
                 args[index] = found
         self.write_edges(lane, Edges(times, ends, self._label_slices(track, slices)[which], args))
 
-    def write_kernel_events(self, events: NDArray[Any]) -> None:  # noqa: B027
+    def write_kernel_events(self, events: Rows) -> None:  # noqa: B027
         """Only Perfetto's own format gets tracks for CPUs."""
 
     def write_program_events(self, events: Sequence[Event]) -> None:
@@ -142,7 +142,7 @@ class LaneWriter(ABC):
         lane.name = printable(name)
         return lane
 
-    def _label_slices(self, track: Track, slices: Slices) -> NDArray[np.int64]:
+    def _label_slices(self, track: Track, slices: Rows) -> NDArray[np.int64]:
         guest = self._process_table.process_images[track.process_image].arch
         keys = (slices["flags"] & NAMING_FLAGS).astype(np.int64) << 32 | slices["name"]
         distinct, places = np.unique(keys, return_inverse=True)
@@ -171,7 +171,7 @@ class LaneWriter(ABC):
             self.labels.append(label)
         return self._label_ids[label]
 
-    def _details(self, slices: Slices, batch: SyscallBatch) -> dict[int, Args]:
+    def _details(self, slices: Rows, batch: SyscallBatch) -> dict[int, Args]:
         details: dict[int, Args] = {}
         places = np.flatnonzero(slices["flags"] & SliceFlag.SYSCALL).tolist()
         for index, call in zip(places, decoded(batch, self._process_table), strict=True):

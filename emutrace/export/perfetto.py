@@ -5,7 +5,7 @@ import json
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,8 +18,8 @@ from emutrace.base import c
 from emutrace.base.c import SliceFlag
 from emutrace.base.output import Output
 from emutrace.base.text import signal_name
+from emutrace.engine.engine import Rows
 from emutrace.engine.observers.syscalls import SyscallBatch
-from emutrace.export.budget import Slices
 from emutrace.export.deflater import Deflater
 from emutrace.export.job import Job
 from emutrace.export.perfetto_fields import (
@@ -103,7 +103,7 @@ class PerfettoWriter:
         self._name_entry = lru_cache(None)(self._encode_name)
         self.counters: Iterable[MemoryCounter] = ()  # Read at the finish.
 
-    def write(self, track: Track, slices: Slices, syscalls: SyscallBatch) -> None:
+    def write(self, track: Track, slices: Rows, syscalls: SyscallBatch) -> None:
         sequence = self._sequences.get(track.id) or self._open_sequence(track)
         name_ids = self._intern_names(track, sequence, slices)
         ends, extras = self._extras(track, sequence, slices, syscalls)
@@ -119,7 +119,7 @@ class PerfettoWriter:
             self._compress([self._waiting, *whole])
         self._waiting += rest
 
-    def write_kernel_events(self, events: NDArray[Any]) -> None:
+    def write_kernel_events(self, events: Rows) -> None:
         self._kernel.write(events)
 
     def write_program_events(self, events: Sequence[Event]) -> None:
@@ -193,8 +193,8 @@ class PerfettoWriter:
         self._sequences[track.id] = _Sequence(c.PacketCursor(sequence_id), is_new_thread)
         return self._sequences[track.id]
 
-    def _category_ids(self, slices: Slices) -> NDArray[np.uint8]:
-        """Slices with extras have their categories among those."""
+    def _category_ids(self, slices: Rows) -> NDArray[np.uint8]:
+        """Rows with extras have their categories among those."""
         ids = np.zeros(len(slices), np.uint8)
         if self._process_table.machine:
             new = map(self._category_of, range(len(self._categories), len(self._code.functions)))
@@ -209,9 +209,7 @@ class PerfettoWriter:
         space = self._code.space(function)
         return CATEGORY_NAMES.index(space) if space in CATEGORY_NAMES else 0
 
-    def _intern_names(
-        self, track: Track, sequence: _Sequence, slices: Slices
-    ) -> NDArray[np.uint32]:
+    def _intern_names(self, track: Track, sequence: _Sequence, slices: Rows) -> NDArray[np.uint32]:
         ids: NDArray[np.uint32] = slices["name"] + np.uint32(FOLDED_ID + 1)
         odd = np.flatnonzero(slices["flags"] & (SliceFlag.FOLDED | SliceFlag.SYSCALL).value)
         ids[odd] = 0
@@ -238,7 +236,7 @@ class PerfettoWriter:
         return message(EVENT_NAMES, number(NAME_ID, name_id), string(NAME, name))
 
     def _extras(
-        self, track: Track, sequence: _Sequence, slices: Slices, batch: SyscallBatch
+        self, track: Track, sequence: _Sequence, slices: Rows, batch: SyscallBatch
     ) -> tuple[NDArray[np.uint64], NDArray[np.uint8]]:
         """Encode what only a few slices have: arguments, categories and arrows."""
         calls, extras = decoded(batch, self._process_table), {}

@@ -57,9 +57,7 @@ def stack_tree(job: Job) -> StackTree:
         each: FIRST_PROGRAM + programs.setdefault(table.program_name(each), len(programs))
         for each in table.process_images
     }
-    tree = CallTree(playback.engine, labels)
-    playback.run(job.progress)
-    rows = tree.nodes()
+    rows = playback.observe(lambda engine: CallTree(engine, labels), job.progress).nodes()
     totals = rows["total"]
     least = _least_kept(totals, job.limit)
     names = list(programs)

@@ -3,19 +3,18 @@
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple, Protocol
+from typing import Literal, NamedTuple, Protocol
 
 import numpy as np
-from numpy.typing import NDArray
 
 from emutrace.analysis.program_events import Event, EventReader
 from emutrace.base.c import SliceFlag
-from emutrace.engine.engine import END_OF_TIME, Engine, Window
-from emutrace.engine.observers import slices as observed
+from emutrace.engine.engine import END_OF_TIME, Engine, Rows, Window
 from emutrace.engine.observers.kernel_events import KernelEvents
+from emutrace.engine.observers.slices import Slices
 from emutrace.engine.observers.syscalls import SyscallBatch
 from emutrace.engine.playback import Playback, Progress
-from emutrace.export.budget import SliceBudget, Slices
+from emutrace.export.budget import SliceBudget
 from emutrace.export.wall_clock import WallClock
 from emutrace.format.processes import ProcessTable
 from emutrace.format.reader import RecordingReader
@@ -39,10 +38,10 @@ class Track(NamedTuple):
 
 
 class TimelineWriter(Protocol):
-    def write(self, track: Track, slices: Slices, syscalls: SyscallBatch) -> None:
+    def write(self, track: Track, slices: Rows, syscalls: SyscallBatch) -> None:
         """Take more of one track's slices, in the order of their ends, and their syscalls."""
 
-    def write_kernel_events(self, events: NDArray[Any]) -> None:
+    def write_kernel_events(self, events: Rows) -> None:
         """Take more of a machine's rows of struct kernel_event."""
 
     def write_program_events(self, events: Sequence[Event]) -> None:
@@ -71,8 +70,8 @@ class Timeline:
         wall: WallClock | None = None,
     ) -> None:
         self._engine, self._writer, self._wall = engine, writer, wall
-        self._budget = budget = SliceBudget(engine, max_slices, FOLD_DEPTH) if max_slices else None
-        self._slices = budget.observer if budget else observed.Slices(engine, True, FOLD_DEPTH)
+        self._budget = SliceBudget(engine, max_slices, FOLD_DEPTH) if max_slices else None
+        self._slices = self._budget or Slices(engine, True, FOLD_DEPTH)
         self._kernel_events = KernelEvents(engine)
         self._tracks: dict[int, Track] = {}
         self._written = self._folded = self._event_count = 0
@@ -83,13 +82,13 @@ class Timeline:
     def collect(self) -> None:
         for row in self._slices.take_tracks().tolist():
             self._tracks[row[0]] = Track(*row)
-        syscalls, kernel_events = self._slices.take_syscalls(), self._kernel_events.take()
+        syscalls, kernel_events = self._slices.take_syscalls(), self._kernel_events.take_rows()
         self._keep(self._event_reader.read(syscalls))
         if self._budget:
             self._budget.collect(syscalls, kernel_events)
         else:
             self._slices.begin_open(self._engine)
-            self._write(self._slices.take(), syscalls)
+            self._write(self._slices.take_rows(), syscalls)
             self._write_kernel_events(kernel_events)
 
     def finish(self) -> Exported:
@@ -119,13 +118,13 @@ class Timeline:
             self._wall.convert_events(events) if self._wall else events
         )
 
-    def _write_kernel_events(self, events: NDArray[Any]) -> None:
+    def _write_kernel_events(self, events: Rows) -> None:
         if len(events):
             if self._wall:
                 events["time"] = self._wall.nanoseconds(0, events["time"])
             self._writer.write_kernel_events(events)
 
-    def _write(self, slices: Slices, syscalls: SyscallBatch) -> None:
+    def _write(self, slices: Rows, syscalls: SyscallBatch) -> None:
         marks = slices["flags"] & (SliceFlag.UNFINISHED | SliceFlag.FOLDED).value
         self._written += len(marks) - int(np.count_nonzero(marks & SliceFlag.UNFINISHED.value))
         self._folded += int(np.count_nonzero(marks == SliceFlag.FOLDED.value))
@@ -139,7 +138,7 @@ class Timeline:
             self._writer.write(track, group, syscalls.with_serials(serials))
 
 
-def _by_context(slices: Slices) -> list[NDArray[Any]]:
+def _by_context(slices: Rows) -> list[Rows]:
     contexts = np.ascontiguousarray(slices["context"])
     if not len(slices) or contexts.min() == contexts.max():
         return [slices] if len(slices) else []

@@ -8,10 +8,9 @@ from numpy.typing import NDArray
 
 from emutrace.analysis.memory.counters import MemoryCounter
 from emutrace.analysis.program_events import Event
-from emutrace.engine.engine import END_OF_TIME, Window
+from emutrace.engine.engine import END_OF_TIME, Rows, Window
 from emutrace.engine.observers.wall_times import WallTimes
 from emutrace.engine.playback import Playback
-from emutrace.export.budget import Slices
 from emutrace.format.reader import RecordingReader
 
 LOOK_AHEAD = 1 << 26  # Instructions in which a running thread is sure to make its next stamp.
@@ -20,10 +19,7 @@ LOOK_AHEAD = 1 << 26  # Instructions in which a running thread is sure to make i
 class WallClock:
     def __init__(self, reader: RecordingReader, window: Window) -> None:
         start, end = max(window.start - LOOK_AHEAD, 0), min(window.end + LOOK_AHEAD, END_OF_TIME)
-        playback = Playback(reader, Window(start, end))
-        wall_times = WallTimes(playback.engine)
-        playback.run()
-        stamps = wall_times.take()
+        stamps = Playback(reader, Window(start, end)).observe(WallTimes).take_rows()
         self._origin = int(reader.head["started_ns"])
         # A machine's tasks share the time axis closely, and its idle ones share an id.
         self._is_shared = reader.process_table.machine is not None
@@ -34,7 +30,7 @@ class WallClock:
         self._stamps = stamps[np.argsort(stamps["tid"], kind="stable")]
         self._tids = self._stamps["tid"].copy()
 
-    def convert(self, tid: int, slices: Slices) -> None:
+    def convert(self, tid: int, slices: Rows) -> None:
         """Put the slices' starts and ends in nanoseconds since the run began."""
         for edge in ("start", "end"):
             slices[edge] = self.nanoseconds(tid, slices[edge])

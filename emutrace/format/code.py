@@ -221,7 +221,7 @@ class Code:
         self.rename(tables.renamings)
 
     def has_frames(self, frames: Iterable[Sequence[int]]) -> bool:
-        """Whether these rows of layouts.STACK_ENTRY name only what is here."""
+        """Whether these rows of struct stack_entry name only what is here."""
         counts = self.blocks()["instructions"].tolist()
         return all(
             len(frame) == 5

@@ -38,5 +38,5 @@ class FinalStack(TypedDict):
     ending: Word
     syscall: str | None
     cpu: Word | None
-    frames: list[list[Word]]  # Each has the fields of layouts.STACK_ENTRY.
+    frames: list[list[Word]]  # Each has the fields of struct stack_entry.
     signal: Word | None

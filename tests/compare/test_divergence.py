@@ -177,7 +177,7 @@ def test_cpp_streams_show_the_line(recorded):
 
 
 def test_a_machines_vdso_is_not_own_code(guests_are_fetched):
-    """It takes other roads whenever a tick comes between its reads of the clock."""
+    """It takes other paths whenever a tick comes between its reads of the clock."""
     recording = emutrace.vm("date", arch="aarch64", export=False)
     assert "linux-vdso.so.1" in {each.module for each in recording.profile()}
     own = OwnCode(recording.reader)

@@ -11,6 +11,8 @@ import pytest
 
 import emutrace
 from emutrace.analysis.lines.instruction_counts import instruction_counts
+from emutrace.engine.engine import Window
+from emutrace.engine.playback import Playback
 from emutrace.format.reader import RecordingReader
 from tests.support import PROGRAMS, cli, viewers
 from tests.support.events import Machine
@@ -66,7 +68,10 @@ def test_a_machines_windows_add_up_though_tasks_wait(announced_in_vm):
     step = known.end // 7 + 1
     for start in range(0, known.end, step):
         part = folded(announced_in_vm, start=start, end=start + step)
-        assert part.total() == instruction_counts(reader, start, start + step).counts.sum()
+        assert (
+            part.total()
+            == instruction_counts(Playback(reader, Window(start, start + step))).counts.sum()
+        )
         parts += part
     assert parts == whole
 

@@ -9,7 +9,7 @@ import pytest
 import emutrace
 from emutrace.analysis.lines.instruction_counts import instruction_counts
 from emutrace.analysis.program_events import parse_message
-from emutrace.format.reader import RecordingReader
+from emutrace.engine.playback import Playback
 from tests.support import CHECKOUT, MAIN_ARCHES, MORE_ARCHES, PROGRAMS, calls, cli, perfetto
 from tests.support.machines import kernel_image, paths_to
 
@@ -100,7 +100,7 @@ def test_only_what_lies_between_start_and_stop_is_kept_with_whole_stacks(announc
     assert (counts["wanted"], "unwanted" in counts, known.guessed_frames) == (3, False, 0)
     assert counts["main"] == (0 if options else 1)
     assert [path[-2:] for path in paths_to(recording, "wanted")] == [("main", "in_phases")]
-    assert instruction_counts(RecordingReader(recording.path)).counts.sum() == known.instructions
+    assert instruction_counts(Playback(recording.reader)).counts.sum() == known.instructions
     assert "abort" in [frame.function for frame in recording.stacks()[0].frames]
     with perfetto.loaded("trace.pftrace") as query:
         (found,) = query("""select count(*) n from slice where name = 'round'""")

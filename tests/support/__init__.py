@@ -59,7 +59,7 @@ def call_trees(recording, names):
     playback = Playback(reader)
     observer = Slices(playback.engine, with_syscalls=False)
     playback.run()
-    slices = observer.take()
+    slices = observer.take_rows()
     trees = slice_tree(
         slices, lambda row: reader.code.function_name(row["name"]), names.__contains__
     )

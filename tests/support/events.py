@@ -194,7 +194,7 @@ class Machine:
         slices, ends = Slices(engine), ThreadEnds(engine)
         assert engine.run(self.array()) == len(self.words)
         engine.finish()
-        return Played(engine, engine.totals(), slices.take(), ends.take()[0])
+        return Played(engine, engine.totals(), slices.take_rows(), ends.take()[0])
 
     def draw(self):
         """Give each stack's calls as indented text, with a blank line between two stacks."""

@@ -28,10 +28,7 @@ def kernel_image(guest, release="6.12") -> Path:
 
 
 def kernel_events(recording):
-    playback = Playback(RecordingReader(recording.path))
-    events = KernelEvents(playback.engine)
-    playback.run()
-    return events.take()
+    return Playback(RecordingReader(recording.path)).observe(KernelEvents).take_rows()
 
 
 @lru_cache(maxsize=1)  # Each costs a playback.

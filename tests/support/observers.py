@@ -20,22 +20,25 @@ from emutrace.engine.observers.wall_times import WallTimes
 
 # How to attach each, and to take its arrays from a finished engine.
 OBSERVERS = {
-    "slices": (Slices, lambda it: (it.take(), it.take_tracks(), it.take_syscalls().rows)),
+    "slices": (Slices, lambda it: (it.take_rows(), it.take_tracks(), it.take_syscalls().rows)),
     "syscalls": (lambda e: Syscalls(e, True), lambda it: (it.take().rows, it.take_stacks())),
     "thread_ends": (ThreadEnds, ThreadEnds.take),
-    "kernel_events": (KernelEvents, lambda it: [it.take()]),
-    "wall_times": (WallTimes, lambda it: [it.take()]),
+    "kernel_events": (KernelEvents, lambda it: [it.take_rows()]),
+    "wall_times": (WallTimes, lambda it: [it.take_rows()]),
     "call_tree": (lambda e: CallTree(e, most_nodes=20), lambda it: [it.nodes()]),
     "call_sites": (CallSites, lambda it: [it.sites()]),
     "site_totals": (SiteTotals, lambda it: [it.totals]),
     "block_counts": (BlockCounts, lambda it: [it.counts()]),
-    "fingerprint": (Fingerprint, lambda it: [it.take()]),
+    "fingerprint": (Fingerprint, lambda it: [it.take_rows()]),
     "moment": (Moment, Moment.take),
     "instruction_runs": (InstructionRuns, lambda it: it.take(is_finished=True)),
-    "accesses": (Accesses, lambda it: [it.take()]),
+    "accesses": (Accesses, lambda it: [it.take_rows()]),
     "memory_steps": (MemorySteps, MemorySteps.take),
     # When and how often a placement is noted depends on how many blocks run at once.
-    "memory_notes": (lambda e: MemoryNotes(e, True), lambda it: [np.unique(it.take()["first"])]),
+    "memory_notes": (
+        lambda e: MemoryNotes(e, True),
+        lambda it: [np.unique(it.take_rows()["first"])],
+    ),
 }
 
 

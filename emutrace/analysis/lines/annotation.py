@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from emutrace.analysis.lines.disassembly import Disassembled, Disassembler
 from emutrace.analysis.lines.instruction_counts import by_function, instruction_counts
 from emutrace.analysis.names.function_names import find_functions
-from emutrace.engine.playback import Progress
+from emutrace.engine.playback import Playback, Progress
 from emutrace.format.reader import RecordingReader
 
 if TYPE_CHECKING:
@@ -82,7 +82,7 @@ def annotate(
     from emutrace.analysis.lines.line_counts import LineCounter  # `run` has no need of it.
 
     wanted = None if function is None else find_functions(reader, function)
-    rows = instruction_counts(reader, progress=progress).by_address()
+    rows = instruction_counts(Playback(reader), progress).by_address()
     rows = rows if wanted is None else rows[np.isin(rows["function"], wanted)]
     decoder = Disassembler(reader)
     counter_of = cache(lambda module: LineCounter(reader.sources[module], decoder))

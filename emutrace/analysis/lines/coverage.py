@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from emutrace.analysis.lines.disassembly import Disassembler
-from emutrace.analysis.lines.instruction_counts import by_function, count_during
+from emutrace.analysis.lines.instruction_counts import by_function, instruction_counts
 from emutrace.analysis.lines.line_counts import LineCounter
 from emutrace.analysis.names.resymbolize import images_in
 from emutrace.analysis.names.same_build import is_that_build
@@ -75,7 +75,7 @@ def coverage(
             f"{reader.file.path} has no source lines: build the program with -g, or give --symbols"
         )
     playback = Playback(reader, window._replace(clips_counts=True))
-    rows = count_during(playback, progress).by_address()
+    rows = instruction_counts(playback, progress).by_address()
     at_hand = {n for n, table in reader.sources.items() if any(map(_exists, _own_files(table)))}
     found, decoder = Coverage(has_sources=bool(at_hand)), Disassembler(reader)
     for number in sorted(at_hand or reader.sources):

@@ -1,4 +1,4 @@
-"""The ways that control took through a function, worked out from its instructions' counts."""
+"""The paths that control took through a function, worked out from its instructions' counts."""
 
 import re
 from collections.abc import Sequence
@@ -32,15 +32,15 @@ class BasicBlock:
 
     steps: list[Step]
     count: int
-    ways_in: list["FlowEdge"] = field(default_factory=list)
-    ways_out: list["FlowEdge"] = field(default_factory=list)
+    edges_in: list["FlowEdge"] = field(default_factory=list)
+    edges_out: list["FlowEdge"] = field(default_factory=list)
 
 
 @dataclass(eq=False)
 class FlowEdge:
     source: BasicBlock
     target: BasicBlock
-    count: int  # At most; it is exact unless many ways meet.
+    count: int  # At most; it is exact unless many edges meet.
     is_jump: bool
     is_back: bool = False  # It starts a loop's next round.
 
@@ -69,7 +69,7 @@ def _way_on(arch: str, instruction_set: int, data: bytes) -> tuple[bool, int | N
 
 
 def flow_graph(steps: Sequence[Step]) -> list[BasicBlock]:
-    """Take them by address. Each node comes after all that lead to it, except by a way back."""
+    """Take them by address. Each node comes after all that lead to it, except by an edge back."""
     nodes = _nodes(steps)
     at = {node.steps[0].address: node for node in nodes}
     for node in nodes:
@@ -82,16 +82,16 @@ def flow_graph(steps: Sequence[Step]) -> list[BasicBlock]:
     switch = None
     for node in nodes:  # Whatever else enters a node is put down to the last switch before it.
         switch = None if node.steps[0].is_entry else switch
-        if switch and (rest := node.count - sum(way.count for way in node.ways_in)) > 0:
+        if switch and (rest := node.count - sum(edge.count for edge in node.edges_in)) > 0:
             _join(switch, node, rest, is_jump=True)
         switch = node if node.steps[-1].is_switch else switch
     return _in_order(nodes)
 
 
 def _join(source: BasicBlock, target: BasicBlock, most: int, is_jump: bool) -> None:
-    way = FlowEdge(source, target, min(source.count, most), is_jump)
-    source.ways_out.append(way)
-    target.ways_in.append(way)
+    edge = FlowEdge(source, target, min(source.count, most), is_jump)
+    source.edges_out.append(edge)
+    target.edges_in.append(edge)
 
 
 def _nodes(steps: Sequence[Step]) -> list[BasicBlock]:
@@ -111,46 +111,46 @@ def _nodes(steps: Sequence[Step]) -> list[BasicBlock]:
 
 
 def _balance(nodes: Sequence[BasicBlock]) -> None:
-    """What enters a node leaves it, so the last unknown way in or out has what remains.
+    """What enters a node leaves it, so the last unknown edge in or out has what remains.
 
-    That is sure for a jump's ways out. It fails where a switch leads in, or a call does not return.
+    That is sure for a jump's edges out. It fails where a switch leads in, or a call never returns.
     """
     sure: list[tuple[BasicBlock, list[FlowEdge]]] = []
     likely = sure[:]
 
     def consider(source: BasicBlock, target: BasicBlock) -> None:
-        (likely if source.steps[-1].target is None else sure).append((source, source.ways_out))
-        is_fallen_into = not any(way.is_jump for way in target.ways_in[:2])
-        (sure if is_fallen_into else likely).append((target, target.ways_in))
+        (likely if source.steps[-1].target is None else sure).append((source, source.edges_out))
+        is_fallen_into = not any(edge.is_jump for edge in target.edges_in[:2])
+        (sure if is_fallen_into else likely).append((target, target.edges_in))
 
     known: set[FlowEdge] = set()
     for node in nodes:
         consider(node, node)
     while sure or likely:
-        node, ways = (sure or likely).pop()
-        unknown = [way for way in ways if way not in known]
+        node, edges = (sure or likely).pop()
+        unknown = [edge for edge in edges if edge not in known]
         if len(unknown) == 1:
-            (way,) = unknown
-            rest = node.count - sum(each.count for each in ways if each is not way)
-            way.count = max(min(way.count, rest), 0)
-            known.add(way)
-            consider(way.source, way.target)
+            (edge,) = unknown
+            rest = node.count - sum(each.count for each in edges if each is not edge)
+            edge.count = max(min(edge.count, rest), 0)
+            known.add(edge)
+            consider(edge.source, edge.target)
 
 
 def _in_order(nodes: Sequence[BasicBlock]) -> list[BasicBlock]:
     finished: list[BasicBlock] = []
     is_open: dict[BasicBlock, bool] = {}
-    for root in sorted(nodes, key=lambda node: bool(node.ways_in)):
-        path = [] if root in is_open else [(root, iter(root.ways_out))]
+    for root in sorted(nodes, key=lambda node: bool(node.edges_in)):
+        path = [] if root in is_open else [(root, iter(root.edges_out))]
         is_open.setdefault(root, True)
         while path:
-            node, ways = path[-1]
-            if (way := next(ways, None)) is None:
+            node, edges = path[-1]
+            if (edge := next(edges, None)) is None:
                 is_open[node] = False
                 finished.append(path.pop()[0])
-            elif way.target in is_open:
-                way.is_back = is_open[way.target]
+            elif edge.target in is_open:
+                edge.is_back = is_open[edge.target]
             else:
-                is_open[way.target] = True
-                path.append((way.target, iter(way.target.ways_out)))
+                is_open[edge.target] = True
+                path.append((edge.target, iter(edge.target.edges_out)))
     return finished[::-1]

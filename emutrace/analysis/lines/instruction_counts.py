@@ -5,11 +5,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from emutrace.engine.engine import END_OF_TIME, Window
 from emutrace.engine.observers.block_counts import BlockCounts
 from emutrace.engine.playback import Playback, Progress
 from emutrace.format.code import Code
-from emutrace.format.reader import RecordingReader
 
 # `address` is the linker's, as in `SourceTable.at`. `block` and `index` name one copy of the
 # instruction, which gives its bytes and where it was loaded.
@@ -64,18 +62,8 @@ def by_function(rows: NDArray[np.void]) -> list[NDArray[np.void]]:
     return np.split(rows, np.flatnonzero(np.diff(rows["function"])) + 1) if len(rows) else []
 
 
-def instruction_counts(
-    reader: RecordingReader,
-    start: int = 0,
-    end: int = END_OF_TIME,
-    progress: Progress | None = None,
-) -> InstructionCounts:
-    """Count the executions at times from `start` up to `end`. One that faulted counts."""
-    return count_during(Playback(reader, Window(start, end)), progress)
-
-
-def count_during(playback: Playback, progress: Progress | None) -> InstructionCounts:
-    """Run a playback, which may have other observers too."""
+def instruction_counts(playback: Playback, progress: Progress | None = None) -> InstructionCounts:
+    """Run a playback, which may have other observers too. An instruction that faulted counts."""
     counter = BlockCounts(playback.engine)
     for _ in playback.batches(progress):
         counter.collect()

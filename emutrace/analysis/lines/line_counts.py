@@ -105,13 +105,13 @@ class LineCounter:
         tested: set[InlinedLine] = set()
         for node in nodes:
             visiting = _arriving(node, carried)
-            rounds = [way for way in node.ways_in if way.is_back]
+            rounds = [edge for edge in node.edges_in if edge.is_back]
             # An optimizer copies a loop's test to before the loop, and moves it to its end.
             for level in tested & visiting.keys() if rounds else ():
                 del visiting[level]
-            for way in rounds:  # A loop in an inlined call does not repeat the call.
-                for level in levels[node].intersection(self._levels(way.source.steps[-1])[:-1]):
-                    visiting[level] += way.count
+            for edge in rounds:  # A loop in an inlined call does not repeat the call.
+                for level in levels[node].intersection(self._levels(edge.source.steps[-1])[:-1]):
+                    visiting[level] += edge.count
             for level in levels[node]:
                 counts[level] += max(node.count - visiting[level], 0)
                 visiting[level] = node.count
@@ -122,7 +122,7 @@ class LineCounter:
                 own = self._levels(last)[-1:]
                 tested.update(each for each in own if self.is_estimated(each.chain[-1][1:]))
             carried[node] = visiting
-        for node in nodes:  # Where many ways meet, too much may have been carried.
+        for node in nodes:  # Where many edges meet, too much may have been carried.
             for level in {each for step in node.steps for each in self._levels(step)[-1:]}:
                 counts[level] = max(counts[level], node.count)
         return counts
@@ -133,10 +133,10 @@ class LineCounter:
         A mark at the very end of one node has the address of the next, which others may jump to.
         The code of its line shows which of the two it belongs to."""
         first = self._marks.get(node.steps[0].address, [])
-        way = next((each for each in node.ways_in if not each.is_jump), None)
-        fallen, early, late = way.count if way else 0, 0, 0
-        if first and node.ways_in and fallen < node.count:
-            here, there = self._lines(node), self._lines(way.source) if way else ()
+        edge = next((each for each in node.edges_in if not each.is_jump), None)
+        fallen, early, late = edge.count if edge else 0, 0, 0
+        if first and node.edges_in and fallen < node.count:
+            here, there = self._lines(node), self._lines(edge.source) if edge else ()
             late = next((n for n, each in enumerate(first) if each[:2] in here), len(first))
             early = max((n + 1 for n, e in enumerate(first[:late]) if e[:2] in there), default=0)
         for number, each in enumerate(first):
@@ -184,8 +184,8 @@ def _by_marks(
 def _arriving(node: BasicBlock, carried: dict[BasicBlock, Counter[Key]]) -> Counter[Key]:
     """How many of the node's runs may be in the middle of each visit."""
     visiting = Counter[Key]()
-    for way in node.ways_in:
-        if not way.is_back:
-            for key, count in carried[way.source].items():
-                visiting[key] += min(count, way.count)
+    for edge in node.edges_in:
+        if not edge.is_back:
+            for key, count in carried[edge.source].items():
+                visiting[key] += min(count, edge.count)
     return visiting

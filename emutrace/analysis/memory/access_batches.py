@@ -29,7 +29,7 @@ class AccessReader:
         self._addresses, self._firsts = np.empty(0, np.uint64), np.empty(0, np.int64)
 
     def take(self) -> NDArray[np.void]:
-        rows = self._accesses.take()
+        rows = self._accesses.take_rows()
         if len(rows) and rows["block"].max() >= len(self._firsts):  # A live run's code grows.
             self._addresses, self._firsts = self._code.instruction_addresses()
         batch = np.empty(len(rows), ACCESS)

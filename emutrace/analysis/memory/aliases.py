@@ -53,10 +53,8 @@ def views_at(reader: RecordingReader, target: Target, process_image: int, time: 
         if is_there and mapping.since <= time < mapping.until:
             own = _view(mapping, mapping.first + target.start - mapping.start, target.size)
             return [own, *_aliases(reader, target, mapping)]
-    ends, heir = (
-        {process_image: END_OF_TIME},
-        process_image,
-    )  # A child inherits what was known at the fork.
+    # A child inherits what was known at the fork.
+    ends, heir = {process_image: END_OF_TIME}, process_image
     while (fork := facts.forks.get(heir)) and fork[0] not in ends:
         ends[fork[0]], heir = min(ends[heir], fork[1] + 1), fork[0]
     return [

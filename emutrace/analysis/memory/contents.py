@@ -86,11 +86,8 @@ class _Latest:
         firsts = firsts[~self.is_found[offsets[firsts]]]
         at, newest = offsets[firsts], found[firsts]
         self.is_found[at], self.newest[at] = True, newest[["open", "stream"]]
-        self.known[at], self.data[at], self.tids[at] = (
-            newest["has_value"],
-            values[firsts],
-            newest["tid"],
-        )
+        self.known[at], self.tids[at] = newest["has_value"], newest["tid"]
+        self.data[at] = values[firsts]
 
         found, offsets, values = self._bytes(steps[is_write(steps)])
         lasts = np.unique(offsets << 16 | found["stream"], return_index=True)[1]

@@ -99,7 +99,7 @@ def _watch(
     variables: dict[tuple[int, int], _WatchedInteger] = {}
     batches, count = [np.empty(0, SAMPLE)], 0
     for _ in playback.batches(progress):
-        accesses = observer.take()
+        accesses = observer.take_rows()
         for index, target in enumerate(targets):
             own = accesses[target.holds(accesses) & (accesses["has_value"] != 0)]
             if reader.process_table.machine and target.start >= KERNEL_HALF:

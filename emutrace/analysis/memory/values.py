@@ -1,4 +1,4 @@
-"""Reads the rows of layouts.MEMORY_ACCESS as a guest would."""
+"""Reads the rows of struct memory_access as a guest would."""
 
 from typing import Any
 

@@ -135,21 +135,14 @@ def _describe(
     may_be_last: bool,
     unordered: bool,
 ) -> Write:
-    process_table, first = (
-        reader.process_table,
-        dict(zip(STEP.names or (), pieces[0].tolist(), strict=True)),
-    )
-    process_image, address, is_unknown = (
-        first["process_image"],
-        first["address"],
-        first["kind"] == StepKind.UNKNOWN,
-    )
+    process_table = reader.process_table
+    first = dict(zip(STEP.names or (), pieces[0].tolist(), strict=True))
+    process_image, address = first["process_image"], first["address"]
+    is_unknown = first["kind"] == StepKind.UNKNOWN
     data = b"".join(stored_bytes(*each) for each in pieces[["value", "size"]].tolist())
     known = data if pieces["has_value"].all() else None
-    syscall, signal = (
-        syscall_name(process_table, process_image, first["syscall"]),
-        signal_of(first["syscall"]),
-    )
+    syscall = syscall_name(process_table, process_image, first["syscall"])
+    signal = signal_of(first["syscall"])
     frames: tuple[Frame, ...] = ()
     if not is_unknown:
         stack = batch.frames[first["pool"]][first["first_frame"] :][: first["depth"]]

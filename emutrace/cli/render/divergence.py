@@ -17,7 +17,7 @@ def divergence_lines(
     first, second = labels
     if divergence is None:
         return [printable(f"No divergence was found between {first} and {second}.")]
-    lines = [f"First divergence: {first} and {second} part {divergence.place}"]
+    lines = [f"First divergence: {first} and {second} diverge {divergence.place}"]
     lines += [f"  {doubt}" for doubt in wording.doubts(divergence)]
     for label, side in zip(labels, divergence.sides, strict=True):
         lines.append(f"  {label} {side.action} (time {side.time:,}, thread {side.tid})")

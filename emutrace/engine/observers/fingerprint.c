@@ -8,9 +8,9 @@ struct thread_hash {
 };
 
 struct fingerprint {
+    VECTOR(uint64_t) results;
     VECTOR(struct hash_piece) pieces; /* by block */
     VECTOR(struct thread_hash) threads;
-    VECTOR(uint64_t) results;
 };
 
 static struct hash_piece hash_instructions(const struct engine *engine, uint32_t id, uint32_t count)

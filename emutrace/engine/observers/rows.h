@@ -30,17 +30,25 @@ struct seen_stack {
     uint32_t process_image, pid, tid, syscall, first, depth, cpu;
 };
 
+/* For a thread whose frames are at `first`. */
+static inline struct seen_stack seen_at(const struct thread *thread, size_t first)
+{
+    const struct thread_state *state = &thread->state;
+    return (struct seen_stack){state->task.process_image, state->task.pid, state->task.tid,
+                               state->in_syscall ? state->syscall.number : NO_SYSCALL,
+                               first, thread->context->frames.count, state->cpu};
+}
+
 /* Appends the thread's frames, with the innermost at this instruction. If they are just those of
  * `last`, as for all accesses of a loop, they are shared. */
 static inline struct seen_stack see_stack(stack_entries *to, const struct seen_stack *last,
                                           struct engine *engine, const struct thread *thread,
                                           struct position at)
 {
-    const struct thread_state *state = &thread->state;
     size_t depth = thread->context->frames.count;
     struct stack_entry *entries = append_stack(to, thread);
     const struct block *block = at.block == NO_BLOCK ? NULL : &engine->blocks.items[at.block];
-    if (depth && block && !(state->exit & EXIT_RETIRED) && !(block->flags & BLOCK_STUB)) {
+    if (depth && block && !(thread->state.exit & EXIT_RETIRED) && !(block->flags & BLOCK_STUB)) {
         entries[depth - 1].position = at;
         if (at.instruction >= (uint32_t)(block->instructions - block->tail_instructions))
             entries[depth - 1].function = block->tail_function;
@@ -50,9 +58,7 @@ static inline struct seen_stack see_stack(stack_entries *to, const struct seen_s
         to->count -= depth;
     else
         engine->backlog += depth;
-    return (struct seen_stack){state->task.process_image, state->task.pid, state->task.tid,
-                               state->in_syscall ? state->syscall.number : NO_SYSCALL,
-                               to->count - depth, depth, state->cpu};
+    return seen_at(thread, to->count - depth);
 }
 
 struct syscall {

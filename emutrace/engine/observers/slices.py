@@ -28,9 +28,6 @@ class Slices(Observer["c.Slices"]):
         """Give out the starts of the frames that have not ended."""
         c.slices_begin_open(self.state, engine.state)
 
-    def take(self) -> Rows:
-        return self.state.rows.take()
-
     def take_tracks(self) -> Rows:
         """Give a struct slice_track for each new context."""
         return self.state.tracks.take()

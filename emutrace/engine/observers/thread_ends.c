@@ -3,8 +3,8 @@
 
 struct thread_end {
     uint64_t start, end, instructions;
-    uint32_t process_image, pid, tid;
-    uint32_t ending, syscall, stack, stack_depth, cpu;
+    uint32_t ending;
+    struct seen_stack stack;
 };
 
 struct thread_ends {
@@ -17,12 +17,9 @@ static void on_thread_end(void *state, struct engine *engine, struct thread *thr
                           enum ending ending)
 {
     struct thread_ends *self = state;
-    const struct thread_state *now = &thread->state;
-    PUSH(self->rows) = (struct thread_end){
-        thread->start, now->clock, thread_instructions(thread),
-        now->task.process_image, now->task.pid, now->task.tid,
-        ending, now->in_syscall ? now->syscall.number : NO_SYSCALL,
-        self->stacks.count, thread->context->frames.count, now->cpu};
+    PUSH(self->rows) = (struct thread_end){thread->start, thread->state.clock,
+                                           thread_instructions(thread), ending,
+                                           seen_at(thread, self->stacks.count)};
     if (self->with_stacks)
         append_stack(&self->stacks, thread);
 }

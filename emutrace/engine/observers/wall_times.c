@@ -8,27 +8,12 @@ struct wall_time {
 
 struct wall_times {
     VECTOR(struct wall_time) rows;
-    uint64_t end_ns; /* at which the thread that is ending stopped waiting */
 };
 
-static void add(struct wall_times *self, const struct thread *thread, uint64_t host_ns)
+static void on_stamp(void *state, struct engine *engine, struct thread *thread, uint64_t host_ns)
 {
-    if (host_ns)
-        PUSH(self->rows) = (struct wall_time){thread->state.clock, host_ns, thread->state.task.tid};
-}
-
-static void before_record(void *state, struct engine *engine, struct thread *thread,
-                          const uint32_t *record)
-{
-    if (HEADER_KIND(*record) == REC_END && thread->state.in_syscall == IN_WAITING_SYSCALL)
-        ((struct wall_times *)state)->end_ns = two_words(record + 1);
-}
-
-static void on_thread_end(void *state, struct engine *engine, struct thread *thread, enum ending how)
-{
-    struct wall_times *self = state;
-    add(self, thread, self->end_ns);
-    self->end_ns = 0;
+    PUSH(((struct wall_times *)state)->rows) =
+        (struct wall_time){thread->state.clock, host_ns, thread->state.task.tid};
 }
 
 /* The stamp before a syscall belongs at its start, and the one after it at the end of its wait. */
@@ -37,12 +22,12 @@ static void after_record(void *state, struct engine *engine, struct thread *thre
 {
     struct wall_times *self = state;
     uint32_t kind = HEADER_KIND(*record);
-    if (kind == REC_STAMP)
-        add(self, thread, PAYLOAD(struct stamp).host_ns);
-    else if ((kind == REC_SYSCALL || kind == REC_AWAIT) && self->rows.count &&
-             LAST(self->rows).tid == thread->state.task.tid)
-        LAST(self->rows).time = kind == REC_AWAIT ? thread->state.clock : thread->state.syscall_start;
+    if (self->rows.count && LAST(self->rows).tid == thread->state.task.tid) {
+        if (kind == REC_SYSCALL)
+            LAST(self->rows).time = thread->state.syscall_start;
+        else if (kind == REC_AWAIT)
+            LAST(self->rows).time = thread->state.clock;
+    }
 }
 
-OBSERVER(wall_times, .before_record = before_record, .after_record = after_record,
-         .on_thread_end = on_thread_end)
+OBSERVER(wall_times, .on_stamp = on_stamp, .after_record = after_record)

@@ -3,8 +3,17 @@
  * Whether a block ends in a call is as hard to predict as the guest's own branches. So a first pass
  * with no such branch adds up a run of blocks and lists the transfers, and a second acts on them.
  */
-#include "loops.h"
+#include "moves.h"
 #include "rules.h"
+
+enum { RUN_BLOCKS = 512 };
+
+struct block_run {
+    struct transfer transfers[RUN_BLOCKS + 1];
+    struct transfer *end;
+    uint64_t advance;
+    uint32_t last;
+};
 
 static bool is_stop(const struct engine *engine, const struct block *block)
 {
@@ -59,6 +68,18 @@ uint64_t land_transfer(struct engine *engine, struct thread *thread, struct tran
     return thread->state.clock - here.clock;
 }
 
+static __attribute__((noinline)) void land_all(struct engine *engine, struct thread *thread,
+                                               const struct block_run *run)
+{
+    const struct block *blocks = engine->blocks.items;
+    struct origin origin = {thread->state.clock, thread->state.sp};
+    for (const struct transfer *each = run->transfers; each < run->end;) {
+        struct move move = plan_move(blocks, *each, each + 1 < run->end ? each + 1 : NULL);
+        each += make_move(engine->frame_observer.hooks, true, engine, thread, &move, &origin);
+    }
+    place_thread(thread, advanced(origin, run->advance), blocks, run->last);
+}
+
 bool must_single_step(const struct engine *engine, const struct thread *thread, size_t blocks)
 {
     struct window window = engine->window;
@@ -84,7 +105,7 @@ const uint32_t *run_blocks(struct engine *engine, struct thread *thread, const u
             goal = engine->guide.hooks->before_blocks(engine->guide.state, engine, thread, at, goal);
         if ((at = scan_as_needed(engine, thread, &run, at, goal)) == first)
             break;
-        engine->frame_observer.hooks->run_transfers(engine, thread, &run);
+        land_all(engine, thread, &run);
         NOTIFY(on_blocks, thread, first, at);
         if (is_single && thread->state.clock > engine->window.start)
             NOTIFY(on_block, thread, *first);

@@ -27,11 +27,9 @@ static void save_context(struct section_writer *writer, const struct context *co
     ADD_ROW(writer, SECTION_CONTEXTS, saved);
     ADD_ROW(writer, SECTION_CONTEXT_STATES, state);
     FOR_EACH(frame, context->frames) {
-        struct saved_frame lasting = {
-            .return_address = frame->return_address, .sp = frame->sp, .caller = frame->caller,
-            .function = frame->function, .region = frame->region,
-            .flags = frame->flags & FRAME_LASTING, .signal = frame->signal};
-        ADD_ROW(writer, SECTION_FRAMES, lasting);
+        struct frame lasting = *frame;
+        lasting.flags &= FRAME_LASTING, lasting.previous_outermost = 0;
+        add_rows(writer, SECTION_FRAMES, &lasting, SAVED_FRAME_BYTES, 1);
     }
     FOR_EACH(interruption, context->interruptions)
         ADD_ROW(writer, SECTION_INTERRUPTIONS, *interruption);
@@ -90,8 +88,18 @@ static bool is_pending(const struct engine *engine, const struct pending *pendin
            (pending->exit == EXIT_SIGNAL ? nested > 0 : pending->exit <= EXIT_JUMP);
 }
 
+/* A JIT may name its code after a checkpoint was saved, whose frames then have the old functions.
+ * Each frame stands in a block: the one that called the next frame, or else its thread's last. */
+static void follow_renaming(const struct engine *engine, struct frame *frame, uint32_t id)
+{
+    if (id < engine->blocks.count && engine->blocks.items[id].flags & BLOCK_RENAMED) {
+        frame->function = engine->blocks.items[id].function;
+        frame->region = engine->blocks.items[id].region;
+    }
+}
+
 static struct context *restore_context(struct engine *engine, struct section_reader *reader,
-                                       struct saved_context saved)
+                                       struct saved_context saved, uint32_t last_block)
 {
     struct context_state state;
     if (!TAKE_ROW(reader, SECTION_CONTEXT_STATES, state) || state.left_at > LATEST_TIME)
@@ -102,14 +110,14 @@ static struct context *restore_context(struct engine *engine, struct section_rea
     context->accounted = state.executed;
     context_resume(engine, &stand_in, context);
     context->runner = NULL;
-    for (struct saved_frame row; saved.frames > 0; saved.frames--) {
-        if (!TAKE_ROW(reader, SECTION_FRAMES, row) || row.function >= engine->functions.count ||
-            !is_position(engine, row.caller))
+    for (struct frame frame, next; saved.frames > 0; saved.frames--) {
+        if (!TAKE_ROW(reader, SECTION_FRAMES, frame))
             return NULL;
-        struct frame frame = {
-            .return_address = row.return_address, .sp = row.sp, .caller = row.caller,
-            .function = row.function, .region = row.region, .flags = row.flags,
-            .signal = row.signal};
+        struct section rest = reader->sections[SECTION_FRAMES];
+        bool has_callee = saved.frames > 1 && take_row(&rest, &next, sizeof next);
+        follow_renaming(engine, &frame, has_callee ? next.caller.block : last_block);
+        if (frame.function >= engine->functions.count || !is_position(engine, frame.caller))
+            return NULL;
         inherit_frames(engine, &stand_in, &frame, 1);
     }
     for (struct interruption each; saved.interruptions > 0; saved.interruptions--) {
@@ -251,23 +259,33 @@ static bool restore_sections(struct engine *engine, struct section_reader *reade
                              uint64_t earliest_wake)
 {
     struct saved_engine saved;
-    VECTOR(struct context *) contexts = {0};
     if (!TAKE_ROW(reader, SECTION_ENGINE, saved) || saved.published > LATEST_TIME ||
         reader->sections[SECTION_THREADS].rows_left > MOST_THREADS)
         return false;
+    VECTOR(uint32_t) last_blocks = {0}; /* by context, plus 1 */
+    GROW_TO(last_blocks, reader->sections[SECTION_CONTEXTS].rows_left);
+    struct section_reader ahead = *reader;
+    struct thread_state state;
+    for (struct saved_thread row; TAKE_ROW(&ahead, SECTION_THREADS, row);)
+        if (TAKE_ROW(&ahead, SECTION_THREAD_STATES, state) && row.context < last_blocks.count)
+            last_blocks.items[row.context] = state.last_block + 1;
+
+    VECTOR(struct context *) contexts = {0};
     bool is_whole = true;
     uint64_t tired = engine->effort + MOST_EFFORT;
     engine->published = saved.published;
-    for (struct saved_context row; is_whole && TAKE_ROW(reader, SECTION_CONTEXTS, row);)
-        is_whole =
-            (PUSH(contexts) = restore_context(engine, reader, row)) && engine->effort < tired;
+    for (struct saved_context row; is_whole && TAKE_ROW(reader, SECTION_CONTEXTS, row);) {
+        uint32_t last_block = last_blocks.items[contexts.count] - 1;
+        PUSH(contexts) = restore_context(engine, reader, row, last_block);
+        is_whole = LAST(contexts) && engine->effort < tired;
+    }
     for (struct saved_thread row; is_whole && TAKE_ROW(reader, SECTION_THREADS, row);)
         is_whole =
             restore_thread(engine, reader, row, contexts.items, contexts.count, earliest_wake);
     FOR_EACH(context, contexts)
         is_whole = is_whole && ((*context)->runner ||
                                 ((*context)->frames.count && (*context)->state.tid != UNCLAIMED));
-    free(contexts.items);
+    free(contexts.items), free(last_blocks.items);
     if (!is_whole) {
         forget_everything(engine);
         return false;
@@ -289,9 +307,7 @@ API bool engine_restore(struct engine *engine, const uint8_t *state, size_t size
     bool is_whole = find_sections(&reader, state, size) ||
                     (upgrade_version_1(state, size, &upgraded) &&
                      find_sections(&reader, upgraded.items, upgraded.count));
-    struct saved_frame *frames = follow_renamings(engine, &reader);
     is_whole = is_whole && restore_sections(engine, &reader, earliest_wake);
-    free(frames);
     free(upgraded.items);
     return is_whole;
 }

@@ -46,6 +46,8 @@ static void on_stamp(struct engine *engine, struct thread *thread, struct stamp 
         wait_for_ended_siblings(engine, thread);
     if (!stamp.host_ns) /* The controller found the thread gone. */
         post_end(engine, thread);
+    else
+        NOTIFY(on_stamp, thread, stamp.host_ns);
 }
 
 static void on_left(struct engine *engine, struct thread *thread, struct place place)
@@ -98,14 +100,9 @@ static void on_gap(struct engine *engine, struct thread *thread)
 {
     struct thread_state *state = &thread->state;
     retire_block(engine, thread);
-    if (state->in_syscall)
-        end_syscall(engine, thread, NULL);
-    unwind(engine, thread, 0);
-    thread->context->interruptions.count = 0;
-    state->pending = (struct pending){.from = state->pending.from};
+    abandon_frames(engine, thread);
     if (state->is_system)
         forget_callers(engine, thread);
-    state->in_syscall = IN_NO_SYSCALL;
     state->pause = RUNNING;
     engine->totals.gaps++;
 }
@@ -129,6 +126,11 @@ static void on_end(struct engine *engine, struct thread *thread, uint64_t host_n
         return; /* The machine has stopped; the task has not. */
     enum ending outside_syscall = how & END_BY_SIGNAL ? ENDING_BY_SIGNAL : ENDING_RUNNING;
     thread_close(engine, thread, state->in_syscall ? ENDING_IN_SYSCALL : outside_syscall);
+}
+
+static uint64_t two_words(const uint32_t *words)
+{
+    return words[0] | (uint64_t)words[1] << 32;
 }
 
 static void on_access(struct engine *engine, struct thread *thread, uint32_t detail,
@@ -285,35 +287,17 @@ static size_t take_record(struct engine *engine, const uint32_t *at, const uint3
     return 1 + HEADER_WORDS(*at);
 }
 
-static bool may_go_on(const struct engine *engine, uint64_t tired)
+/* Takes the blocks or the record at `at`. Returns `at` where the run must stop. */
+static const uint32_t *take_plain(struct engine *engine, const uint32_t *at, const uint32_t *end,
+                                  const uint32_t *limit)
 {
-    return !engine->is_damaged && engine->backlog < BACKLOG_AT_ONCE && engine->effort < tired;
-}
-
-/* Returns how many words it took: fewer than `enough` if it reached a stop, met damage, gave
- * out many stacks, or needs a break. */
-API size_t engine_run(struct engine *engine, const uint32_t *words, size_t count, size_t enough)
-{
-    const uint32_t *at = words, *end = words + MIN(enough, count);
-    uint64_t tired = effort_at_break(engine, enough);
-    engine->backlog = 0;
-    while (at < end && may_go_on(engine, tired)) {
-        struct thread *thread = current_thread(engine);
-        if (thread && *at < engine->blocks.count) {
-            context_load(engine, thread->context);
-            const uint32_t *goal = stride_end(engine, at, end, 1);
-            at = run_blocks(engine, thread, at, goal);
-            if (at < goal && *at < engine->blocks.count)
-                break;
-        } else if (*at < engine->blocks.count) {
-            at++; /* The record that named the stream's thread was lost in a gap. */
-        } else if (engine->heeds_requests && is_request(*at)) {
-            break;
-        } else {
-            at += take_record(engine, at, words + count);
-        }
-    }
-    return at - words;
+    struct thread *thread = current_thread(engine);
+    if (*at >= engine->blocks.count)
+        return at + (engine->heeds_requests && is_request(*at) ? 0 : take_record(engine, at, limit));
+    if (!thread)
+        return at + 1; /* The record that named the stream's thread was lost in a gap. */
+    context_load(engine, thread->context);
+    return run_blocks(engine, thread, at, stride_end(engine, at, end, 1));
 }
 
 static const uint32_t *take_phrases(struct engine *engine, const uint32_t *at, const uint32_t *end)
@@ -325,27 +309,32 @@ static const uint32_t *take_phrases(struct engine *engine, const uint32_t *at, c
     return run_phrases(engine, thread, at, stride_end(engine, at, end, PHRASE_BLOCKS));
 }
 
-/* The same for events in phrases. With `only_learns`, they have run already, as single blocks. */
-API size_t engine_run_phrases(struct engine *engine, const uint32_t *words, size_t count,
-                              size_t enough, bool only_learns)
+static const uint32_t *take_phrased(struct engine *engine, const uint32_t *at, const uint32_t *end,
+                                    const uint32_t *limit, bool runs)
 {
-    const uint32_t *at = words, *end = words + MIN(enough, count);
+    if (is_phrase_header(*at) && HEADER_WORDS(*at) < limit - at && define_phrase(engine, at)) {
+        uint32_t newest = engine->phrases.count - 1;
+        if (runs)
+            take_phrases(engine, &newest, &newest + 1);
+    } else if (runs) {
+        return *at < engine->phrases.count ? take_phrases(engine, at, end)
+                                           : at + take_record(engine, at, limit);
+    }
+    return at + 1 + (*at & RECORD_FLAG ? HEADER_WORDS(*at) : 0);
+}
+
+/* Returns how many words it took: fewer than `enough` if it reached a stop, met damage, has a
+ * backlog, or needs a break. */
+API size_t engine_run(struct engine *engine, const uint32_t *words, size_t count, size_t enough,
+                      enum event_form form)
+{
+    const uint32_t *at = words, *last = NULL, *end = words + MIN(enough, count);
     uint64_t tired = effort_at_break(engine, enough);
     engine->backlog = 0;
-    while (at < end && may_go_on(engine, tired)) {
-        if (is_phrase_header(*at) && HEADER_WORDS(*at) < words + count - at &&
-            define_phrase(engine, at)) {
-            uint32_t newest = engine->phrases.count - 1;
-            if (!only_learns)
-                take_phrases(engine, &newest, &newest + 1);
-            at += 1 + HEADER_WORDS(*at);
-        } else if (only_learns) {
-            at += 1 + (*at & RECORD_FLAG ? HEADER_WORDS(*at) : 0);
-        } else if (*at < engine->phrases.count) {
-            at = take_phrases(engine, at, end);
-        } else {
-            at += take_record(engine, at, words + count);
-        }
+    while (at < end && at != last && engine->backlog < BACKLOG_AT_ONCE && engine->effort < tired) {
+        last = at;
+        at = form == FORM_BLOCKS ? take_plain(engine, at, end, words + count)
+                                 : take_phrased(engine, at, end, words + count, form == FORM_PHRASES);
     }
     return at - words;
 }

@@ -6,9 +6,13 @@ void account(struct engine *engine, struct thread *thread)
     account_inline(true, engine, thread);
 }
 
-struct frame *push_frame(struct engine *engine, struct thread *thread, struct frame frame)
+struct frame *push_frame(struct engine *engine, struct thread *thread, struct frame like)
 {
-    return push_inline(engine->frame_observer.hooks, true, engine, thread, &frame);
+    struct frame *frame = push_inline(true, engine, thread, like.function, like.region, like.flags);
+    frame->return_address = like.return_address, frame->sp = like.sp;
+    frame->caller = like.caller, frame->signal = like.signal;
+    entered(engine->frame_observer.hooks, engine, thread, frame);
+    return frame;
 }
 
 void pop_frame(struct engine *engine, struct thread *thread)

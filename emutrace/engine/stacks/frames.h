@@ -60,16 +60,16 @@ INLINE uint64_t account_inline(bool may_clip, struct engine *engine, struct thre
     return executed - (may_clip ? context->clipped : 0);
 }
 
-/* `from` gives the function, region, flags, signal, and the way back. */
-INLINE struct frame *push_inline(const struct hooks *hooks, bool may_clip, struct engine *engine,
-                                 struct thread *thread, const struct frame *from)
+/* Fills in what follows from the function. The caller sets the rest, and then calls `entered`. */
+INLINE struct frame *push_inline(bool may_clip, struct engine *engine, struct thread *thread,
+                                 uint32_t id, uint32_t region, unsigned flags)
 {
     struct context *context = thread->context;
-    uint64_t executed = account_inline(may_clip, engine, thread), now = thread->state.clock;
+    uint64_t executed = account_inline(may_clip, engine, thread);
     size_t depth = context->frames.count;
     struct frame *frame = &PUSH(context->frames);
-    struct function *function = &engine->functions.items[from->function];
-    unsigned flags = from->flags;
+    uint64_t now = thread->state.clock;
+    struct function *function = &engine->functions.items[id];
     if (may_clip && UNLIKELY(engine->clips_counts) &&
         (now < engine->window.start || now >= engine->window.end))
         flags &= ~FRAME_CALLED;
@@ -81,13 +81,16 @@ INLINE struct frame *push_inline(const struct hooks *hooks, bool may_clip, struc
         context->last_outermost = depth;
     }
     frame->start = now, frame->mark = executed;
-    frame->function = from->function, frame->region = from->region;
-    frame->flags = flags, frame->signal = from->signal;
-    frame->return_address = from->return_address, frame->sp = from->sp;
-    frame->caller = from->caller;
+    frame->function = id, frame->region = region;
+    frame->flags = flags, frame->signal = 0;
+    return frame;
+}
+
+INLINE void entered(const struct hooks *hooks, struct engine *engine, struct thread *thread,
+                    struct frame *frame)
+{
     if (hooks->on_enter)
         hooks->on_enter(engine->frame_observer.state, engine, thread, frame);
-    return frame;
 }
 
 /* frames.c has the same out of line, for the rare transfers. */
@@ -126,10 +129,11 @@ INLINE void pop_inline(const struct hooks *hooks, bool may_clip, struct engine *
 INLINE void replace_inline(const struct hooks *hooks, bool may_clip, struct engine *engine,
                            struct thread *thread, uint32_t function, uint32_t region, bool is_call)
 {
-    struct frame next = *top_frame(thread);
-    next.function = function, next.region = region;
-    next.flags = (next.flags & (FRAME_LASTING | FRAME_PROBED)) | (is_call ? FRAME_CALLED : 0);
-    top_frame(thread)->flags &= ~FRAME_PROBED;
+    struct frame *frame = top_frame(thread);
+    uint16_t flags = frame->flags & (FRAME_LASTING | FRAME_PROBED), signal = frame->signal;
+    frame->flags &= ~FRAME_PROBED;
     pop_inline(hooks, may_clip, engine, thread);
-    push_inline(hooks, may_clip, engine, thread, &next);
+    frame = push_inline(may_clip, engine, thread, function, region, flags | is_call * FRAME_CALLED);
+    frame->signal = signal;
+    entered(hooks, engine, thread, frame);
 }

@@ -7,7 +7,6 @@
 struct engine;
 struct thread;
 struct context;
-struct block_run;
 
 enum ending {
     ENDING_STILL_RUNNING,
@@ -38,15 +37,10 @@ struct memory_access {
 /* For a hook on records. */
 #define PAYLOAD(type) (*(const type *)(record + 1))
 
-INLINE uint64_t two_words(const uint32_t *words)
-{
-    return words[0] | (uint64_t)words[1] << 32;
-}
-
 #define HOOK(name, ...) (*name)(void *state, struct engine *, struct thread *, ##__VA_ARGS__)
 
 struct hooks {
-    /* Frames. If only one observer has these, they are compiled into the loops.
+    /* Frames. If only one observer has these, they are compiled into the loop.
      * A frame was pushed. Only with FRAME_CALLED does that count as a call. */
     void HOOK(on_enter, struct frame *);
     /* It was popped, after so many instructions of the window, its callees' included. The frames
@@ -78,6 +72,8 @@ struct hooks {
     /* Threads. These come wherever they lie, so see clip().
      * A stack has its first runner. The thread is NULL. */
     void HOOK(on_context, const struct context *);
+    /* It has published its time, after any wait. */
+    void HOOK(on_stamp, uint64_t host_ns);
     void HOOK(on_fork, uint32_t child_process_image);
     /* The thread's syscall has ended. The result is NULL if it never returned. */
     void HOOK(on_syscall, const int64_t *result);
@@ -89,8 +85,7 @@ struct hooks {
     void HOOK(before_record, const uint32_t *record);
     void HOOK(after_record, const uint32_t *record);
 
-    /* No hooks, but the loops with on_enter and on_leave compiled in. See loops.h. */
+    /* No hook, but loop.h with on_enter and on_leave compiled in. */
     const uint32_t *(*run_phrases)(struct engine *, struct thread *, const uint32_t *ids,
                                    const uint32_t *end);
-    void (*run_transfers)(struct engine *, struct thread *, const struct block_run *);
 };

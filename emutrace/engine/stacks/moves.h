@@ -89,11 +89,12 @@ INLINE size_t make_move(const struct hooks *hooks, bool may_clip, struct engine 
     if (LIKELY(!thread->state.pending.moved)) {
         if (move->kind == MOVE_CALL) {
             thread->state.clock = here.clock + move->stub_instructions;
-            push_inline(hooks, may_clip, engine, thread,
-                        &(struct frame){move->address, here.sp + thread->state.task.return_slot,
-                                        .caller = {move->transfer.from, move->last_instruction},
-                                        .function = move->function, .region = move->region,
-                                        .flags = FRAME_CALLED});
+            struct frame *frame =
+                push_inline(may_clip, engine, thread, move->function, move->region, FRAME_CALLED);
+            frame->return_address = move->address;
+            frame->sp = here.sp + thread->state.task.return_slot;
+            frame->caller = (struct position){move->transfer.from, move->last_instruction};
+            entered(hooks, engine, thread, frame);
             return 1 + move->through_stub;
         }
         if (move->kind == MOVE_RETURN) {

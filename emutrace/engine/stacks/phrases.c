@@ -1,7 +1,7 @@
 /* Runs phrases (format/phrases.c), which is where a plain playback spends its time.
  *
  * A phrase's sums and moves are worked out once, so running it costs nothing per block. */
-#include "loops.h"
+#include "loop.h"
 #include "rules.h"
 
 enum { PHRASE_GROUP = 64 };

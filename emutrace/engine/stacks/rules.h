@@ -1,39 +1,26 @@
-/* What the stack machine's files offer one another. Observers need none of it.
- *
- *   setup.c       making an engine, and attaching observers
- *   events.c      the records other than blocks
- *   phrases.c     running phrases
- *   blocks.c      running single blocks
- *   transfers.c   what a call, return or jump does to the frames
- *   switches.c    what a new stack pointer does: unwinding, and fibres
- *   fibres.c      making fibres, and following stacks that move
- *   borrowing.c   calls that run on another stack than their caller's
- *   copies.c      fibres that take turns on one stack, by copying it
- *   signals.c     interruptions, and their ends
- *   traps.c       a whole machine's traps, and the frames of privileged code
- *   waits.c       how far a clock jumps when its thread has waited for another
- *   tasks.c       a kernel's tasks on its CPUs
- *   contexts.c    making, finding and closing threads and contexts
- *   limits.c      how large stacks may grow, and how long a call may take
- *   checkpoint.c  saving and restoring the state, in the sections of saved.h */
+/* What the stack machine's files offer one another, which observers do not need. Events come in
+ * through events.c, and setup.c makes an engine. */
 #pragma once
 
 #include "frames.h"
 
-/* blocks.c. Runs until a record comes, or a function at which to stop. */
+/* events.c. With FORM_DEFINITIONS, the phrases have run already, as single blocks. */
+enum event_form { FORM_BLOCKS, FORM_PHRASES, FORM_DEFINITIONS };
+
+/* blocks.c: running single blocks, until a record comes, or a function at which to stop. */
 const uint32_t *run_blocks(struct engine *, struct thread *, const uint32_t *, const uint32_t *end);
 /* Whether observers need the next blocks one at a time. */
 bool must_single_step(const struct engine *, const struct thread *, size_t blocks);
 
-/* phrases.c */
+/* phrases.c: running phrases */
 bool define_phrase(struct engine *, const uint32_t *record);
 const uint32_t *run_phrases(struct engine *, struct thread *, const uint32_t *,
                             const uint32_t *end);
 
-/* checkpoint.c */
+/* checkpoint.c: saving and restoring the state, in the sections of saved.h */
 API bool engine_restore(struct engine *, const uint8_t *state, size_t size, uint64_t earliest_wake);
 
-/* limits.c */
+/* limits.c: how large stacks may grow, and how long a call may take */
 enum { MOST_THREADS = 1 << 16 };
 bool is_too_deep(const struct context *);
 bool has_room_for_copy(struct engine *, const struct context *);
@@ -46,13 +33,14 @@ INLINE void note_depth(struct engine *engine, const struct context *context)
     engine->deepest = MAX(engine->deepest, context->frames.count + context->interruptions.count);
 }
 
-/* transfers.c */
+/* transfers.c: what a call, return or jump does to the frames */
 void retire_block(struct engine *, struct thread *);
 void cut_block(struct engine *, struct thread *, uint32_t executed);
 bool find_instruction(const struct engine *, const struct block *, uint64_t pc, uint32_t *index);
 void land(struct engine *, struct thread *, const struct block *);
 
-/* switches.c. True if the landing needs no more than a check of the top frame's function. */
+/* switches.c: what a new stack pointer does.
+ * True if the landing needs no more than a check of the top frame's function. */
 bool follow_stack_pointer(struct engine *, struct thread *, const struct block *);
 /* The borrowing by which a fibre's top frames are on its thread's own stack, or NULL. */
 const struct borrowing *visit_of(struct engine *, const struct thread *);
@@ -71,7 +59,8 @@ struct candidates {
 /* Parked contexts whose stack holds `sp`, innermost first. */
 struct candidates parked_around(const struct engine *, const struct thread *, uint64_t sp);
 
-/* copies.c. A covered context's key is this, plus the stack pointer of its top frame. */
+/* copies.c: fibres that take turns on one stack.
+ * A covered context's key is this, plus the stack pointer of its top frame. */
 #define COVERED (6ull << 60)
 #define COVERED_END (7ull << 60)
 void cover(struct engine *, struct context *);
@@ -89,7 +78,7 @@ INLINE bool is_covered(const struct context *context)
     return context->high >= COVERED && context->high < COVERED_END;
 }
 
-/* fibres.c */
+/* fibres.c: making fibres, and following stacks that move */
 enum { SLACK = 256 }; /* what a switch routine may push or pop around the switch itself */
 enum { SMALLEST_STACK = 2048 };
 enum { LARGEST_DROP = 1 << 20 }; /* how far a frame is thought to grow by a plain move */
@@ -102,7 +91,7 @@ void start_fibre(struct engine *, struct thread *, uint64_t high);
 bool resume_moved_stack(struct engine *, struct thread *, const struct block *);
 bool resume_moved_lender(struct engine *, struct thread *, const struct block *);
 
-/* borrowing.c */
+/* borrowing.c: calls that run on another stack than their caller's */
 struct borrowing *last_borrowing(struct context *);
 struct borrowing *top_borrowing(struct context *); /* that of the top frame */
 uint64_t top_stack_high(struct context *);
@@ -124,7 +113,7 @@ INLINE bool goes_on_from(uint64_t high, const struct borrowing *earlier)
     return earlier->low + SLACK - high < LARGEST_DROP;
 }
 
-/* signals.c */
+/* signals.c: interruptions, and their ends */
 void note_move(struct thread *, unsigned how, uint64_t sp_before);
 void on_pause(struct engine *, struct thread *, struct place);
 void on_stack(struct engine *, struct thread *, struct stack, unsigned reasons);
@@ -134,17 +123,18 @@ void on_sigreturn(struct engine *, struct thread *);
 void set_stack_pointer(struct thread *, uint64_t sp);
 bool end_injected_call(struct engine *, struct thread *, const struct block *);
 
-/* traps.c */
+/* traps.c: a whole machine's traps, and the frames of privileged code */
 void on_trap(struct engine *, struct thread *, struct place, enum trap_kind);
 void on_resume(struct engine *, struct thread *, struct resume, unsigned detail);
 /* The outermost of the traps that the context is in, or NULL. */
 struct interruption *trap_from_user(struct engine *, const struct context *);
 void end_syscall(struct engine *, struct thread *, const int64_t *result);
+void abandon_frames(struct engine *, struct thread *);
 void forget_callers(struct engine *, struct thread *);
 void push_orphan(struct engine *, struct thread *, const struct block *);
 void land_privileged(struct engine *, struct thread *, const struct block *);
 
-/* waits.c */
+/* waits.c: how far a clock jumps when its thread has waited for another */
 void on_post(struct engine *, struct thread *, enum channel_kind, uint64_t id);
 void on_await(struct engine *, struct thread *, enum channel_kind, uint64_t id);
 void post_end(struct engine *, struct thread *);
@@ -155,13 +145,13 @@ struct frame *join_under_way(const struct context *);
 void wait_for_ended_siblings(struct engine *, struct thread *);
 void note_wake(struct engine *, const struct thread *);
 
-/* tasks.c */
+/* tasks.c: a kernel's tasks on its CPUs */
 void start_task(struct engine *, struct thread *, unsigned detail);
 void run_task(struct engine *, struct thread *, struct thread *before, unsigned cpu);
 void on_switch(struct engine *, struct thread *, uint32_t state, unsigned detail);
 void on_probe(struct engine *, struct thread *, struct probe_values, unsigned hook);
 
-/* contexts.c */
+/* contexts.c: making, finding and closing threads and contexts */
 struct thread *thread_new(struct engine *, struct task);
 void thread_give_home(struct engine *, struct thread *, uint64_t high);
 void thread_wait_until(struct engine *, struct thread *, uint64_t time);

@@ -40,9 +40,8 @@ bool find_sections(struct section_reader *reader, const uint8_t *state, size_t s
     return input.at == input.end;
 }
 
-bool take_row(struct section_reader *reader, enum section_kind kind, void *row, size_t size)
+bool take_row(struct section *section, void *row, size_t size)
 {
-    struct section *section = &reader->sections[kind];
     if (!section->rows_left)
         return false;
     memcpy(memset(row, 0, size), section->next, MIN(size, section->row_size));

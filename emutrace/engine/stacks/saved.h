@@ -6,14 +6,13 @@
 
 #include "state.h"
 
-#define SECTIONS_MARK                                                                              \
-    0xff736e6f69746365ull /* Version 1 had a time there, which is never so late. */
+#define SECTIONS_MARK 0xff736e6f69746365ull /* Version 1 had a time there, never so late. */
 
 enum section_kind {
     SECTION_ENGINE,         /* struct saved_engine, once */
     SECTION_CONTEXTS,       /* struct saved_context */
     SECTION_CONTEXT_STATES, /* struct context_state, one for each of those */
-    SECTION_FRAMES,         /* struct saved_frame, of each context in turn */
+    SECTION_FRAMES,         /* the start of struct frame, of each context in turn */
     SECTION_INTERRUPTIONS,  /* struct interruption, likewise */
     SECTION_THREADS,        /* struct saved_thread */
     SECTION_THREAD_STATES,  /* struct thread_state, one for each of those */
@@ -37,14 +36,6 @@ struct saved_context {
     uint64_t high;
     uint32_t frames, interruptions;
     uint32_t borrowings, unused;
-};
-
-struct saved_frame { /* as in struct frame */
-    uint64_t return_address, sp;
-    struct position caller;
-    uint32_t function, region;
-    uint16_t flags, signal;
-    uint32_t unused;
 };
 
 struct saved_thread {
@@ -75,10 +66,10 @@ void add_rows(struct section_writer *, enum section_kind, const void *, size_t s
 /* Appends the checkpoint, and frees the rows. */
 void write_sections(struct section_writer *, byte_vector *);
 bool find_sections(struct section_reader *, const uint8_t *, size_t size);
-bool take_row(struct section_reader *, enum section_kind, void *row, size_t size);
+bool take_row(struct section *, void *row, size_t size);
 
 #define ADD_ROW(writer, kind, row) add_rows(writer, kind, &(row), sizeof(row), 1)
-#define TAKE_ROW(reader, kind, row) take_row(reader, kind, &(row), sizeof(row))
+#define TAKE_ROW(reader, kind, row) take_row(&(reader)->sections[kind], &(row), sizeof(row))
 
 struct input {
     const uint8_t *at, *end;
@@ -100,7 +91,3 @@ INLINE bool take_value(struct input *input, void *value, size_t size)
 
 /* version_1.c. False if the state is damaged. */
 bool upgrade_version_1(const uint8_t *state, size_t size, byte_vector *upgraded);
-
-/* renamed.c. Points the reader at corrected frames, which the caller must free. */
-struct engine;
-struct saved_frame *follow_renamings(const struct engine *, struct section_reader *);

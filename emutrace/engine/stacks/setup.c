@@ -1,5 +1,5 @@
 /* Making an engine, giving it code and observers, and finishing it. */
-#include "loops.h"
+#include "loop.h"
 #include "rules.h"
 
 static void tell_of_enter(void *state, struct engine *engine, struct thread *thread,

@@ -22,17 +22,18 @@ enum frame_flag {
         FRAME_GUESSED | FRAME_SIGNAL | FRAME_VISITOR | FRAME_JOINING | FRAME_CALLS_WITHIN,
 };
 
-enum { FRAME_WORDS = 2 };
+enum { FRAME_WORDS = 2, SAVED_FRAME_BYTES = 40 };
 
 struct frame {
     uint64_t return_address;
     uint64_t sp;    /* the caller's, before the call and after the return */
-    uint64_t start; /* on the time axis */
-    uint64_t mark;  /* the context's instruction count at that time */
     struct position caller;
     uint32_t function, region;
     uint16_t flags, signal;
+    /* A checkpoint has none of the rest. */
     uint32_t previous_outermost;
+    uint64_t start; /* on the time axis */
+    uint64_t mark;  /* the context's instruction count at that time */
     uint32_t words[FRAME_WORDS]; /* each is for the observer that claimed it to set and read */
 };
 
@@ -106,7 +107,7 @@ struct broad_posts {
     } last[BROAD_CHANNELS];
 };
 
-_Static_assert(offsetof(struct interruption, trap) == 54 &&
+_Static_assert(offsetof(struct frame, signal) == 34 && offsetof(struct interruption, trap) == 54 &&
                    offsetof(struct context_state, may_be_mixed_up) == 54 &&
                    offsetof(struct thread_state, is_aside) == 166,
                "a stored field has moved");

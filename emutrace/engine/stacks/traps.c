@@ -33,15 +33,13 @@ void push_orphan(struct engine *engine, struct thread *thread, const struct bloc
                     sp);
 }
 
-static void start_again(struct engine *engine, struct thread *thread)
+void abandon_frames(struct engine *engine, struct thread *thread)
 {
-    struct thread_state *state = &thread->state;
-    if (state->in_syscall)
+    if (thread->state.in_syscall)
         end_syscall(engine, thread, NULL);
     unwind(engine, thread, 0);
-    thread->context->interruptions.count = 0;
-    state->pending = (struct pending){.from.block = NO_BLOCK};
-    state->in_syscall = state->in_user = state->has_seen_kernel = false;
+    thread->context->interruptions.count = thread->state.in_syscall = 0;
+    thread->state.pending = (struct pending){.from = thread->state.pending.from};
 }
 
 void on_trap(struct engine *engine, struct thread *thread, struct place place, enum trap_kind kind)
@@ -50,8 +48,12 @@ void on_trap(struct engine *engine, struct thread *thread, struct place place, e
     struct context *context = thread->context;
     state->sp = place.sp;
     retire_block(engine, thread);
-    if (kind == TRAP_RESET)
-        return start_again(engine, thread);
+    if (kind == TRAP_RESET) {
+        abandon_frames(engine, thread);
+        state->pending.from = (struct position){NO_BLOCK, 0};
+        state->in_user = state->has_seen_kernel = false;
+        return;
+    }
     finish_return(engine, thread, place);
     if (kind == TRAP_SYSCALL && !state->in_syscall)
         kind = TRAP_EXCEPTION;

@@ -6,14 +6,7 @@
 enum { CONTEXT_STATE_BYTES = 56, INTERRUPTION_BYTES = 56 };
 enum { THREAD_STATE_BYTES = 167, THREAD_STATE_PADDING = 1 };
 enum { ENGINE_BYTES = 16, CONTEXT_BYTES = 16, THREAD_BYTES = 16 };
-
-struct old_frame {
-    uint64_t return_address, sp, not_saved[2];
-    struct position caller;
-    uint32_t function, region;
-    uint16_t flags, signal;
-    uint32_t not_saved_either[3];
-};
+enum { FRAME_BYTES = 64, FRAME_TIMES_AT = 16, FRAME_TIMES_BYTES = 16 }; /* Those were not kept. */
 
 static const uint8_t *move_rows(struct input *input, struct section_writer *writer,
                                 enum section_kind kind, size_t size, size_t count)
@@ -31,14 +24,11 @@ static bool move_context(struct input *input, struct section_writer *writer)
         !take_value(input, &context, CONTEXT_BYTES))
         return false;
     ADD_ROW(writer, SECTION_CONTEXTS, context);
-    for (struct old_frame old; context.frames > 0; context.frames--) {
-        if (!take_value(input, &old, sizeof old))
+    for (uint8_t frame[FRAME_BYTES], *times = frame + FRAME_TIMES_AT; context.frames--;) {
+        if (!take_value(input, frame, sizeof frame))
             return false;
-        struct saved_frame frame = {
-            .return_address = old.return_address, .sp = old.sp, .caller = old.caller,
-            .function = old.function, .region = old.region, .flags = old.flags,
-            .signal = old.signal};
-        ADD_ROW(writer, SECTION_FRAMES, frame);
+        memmove(times, times + FRAME_TIMES_BYTES, SAVED_FRAME_BYTES - FRAME_TIMES_AT);
+        add_rows(writer, SECTION_FRAMES, frame, SAVED_FRAME_BYTES, 1);
     }
     return move_rows(input, writer, SECTION_INTERRUPTIONS, INTERRUPTION_BYTES,
                      context.interruptions);

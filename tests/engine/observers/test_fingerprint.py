@@ -9,7 +9,7 @@ def started():
 def fingerprint(machine):
     observer = Fingerprint(engine := machine.engine())
     machine.play(engine)
-    return observer.take()[0]
+    return observer.take_rows()[0]
 
 
 def test_the_fingerprint_ignores_where_blocks_are_split():

@@ -17,9 +17,9 @@ def flags_around_beginning(early, late):
     slices = Slices(engine)
     engine.run(np.array(early, np.uint32))
     slices.begin_open(engine)
-    begun = slices.take()["flags"].tolist()
+    begun = slices.take_rows()["flags"].tolist()
     engine.run(np.array(late, np.uint32))
-    return begun, slices.take()["flags"].tolist()
+    return begun, slices.take_rows()["flags"].tolist()
 
 
 def test_a_syscall_inside_another_trap_begins_its_own_slice():

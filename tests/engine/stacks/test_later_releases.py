@@ -15,7 +15,7 @@ def slices(machine, state=None, cut=0):
         engine.restore(state)
     engine.run(machine.array(cut))
     engine.finish()
-    return observer.take().tolist()
+    return observer.take_rows().tolist()
 
 
 def in_a_call(*between):

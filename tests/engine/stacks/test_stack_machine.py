@@ -245,7 +245,7 @@ def test_a_waiting_thread_does_not_stretch_a_restored_window():
     saver.run(machine.array())
     restored.restore(saver.save())
     restored.finish()
-    assert set(slices.take()[["start", "end"]].tolist()) == {(502, 507)}
+    assert set(slices.take_rows()[["start", "end"]].tolist()) == {(502, 507)}
 
 
 def test_cutting_the_stack_back_and_jumping_to_an_entry_stays_on_it():
@@ -271,7 +271,7 @@ def test_every_instruction_belongs_to_one_function(choices):
     totals, functions = played.totals, counts(machine)
     assert sum(own for _, own, _ in functions.values()) == functions["main"][2]
     assert (functions["main"][2], totals.guessed_frames) == (totals.instructions, 0)
-    depths = {row["tid"]: row["stack_depth"] - 1 for row in played.ends}
+    depths = {row["tid"]: row["depth"] - 1 for row in played.ends}
     assert depths == {tid: len(each.returns) for tid, each in machine.threads.items()}
 
 
@@ -283,13 +283,15 @@ def test_a_restored_engine_goes_on_as_the_saved_one_does(choices, where):
     original, restored = machine.engine(), machine.engine()
     ours, theirs = Slices(original), Slices(restored)
     original.run(machine.array(0, cut))
-    ours.take()
+    ours.take_rows()
     restored.restore(original.save())
     for engine in (original, restored):
         engine.run(machine.array(cut))
         engine.finish()
     compared = ["end", "name", "context", "depth"]
-    assert sorted(theirs.take()[compared].tolist()) == sorted(ours.take()[compared].tolist())
+    assert sorted(theirs.take_rows()[compared].tolist()) == sorted(
+        ours.take_rows()[compared].tolist()
+    )
 
 
 @given(CHOICES, st.lists(st.tuples(st.integers(0), st.integers(0, 31)), min_size=1, max_size=8))

@@ -8,7 +8,7 @@ struct engine *engine_new(uint64_t start, uint64_t end, bool clips_counts);
 void engine_free(struct engine *), engine_save(struct engine *), engine_finish(struct engine *);
 void engine_hand_over(struct engine *);
 bool engine_define(struct engine *, const struct block *, size_t, const uint8_t *, size_t, size_t);
-size_t engine_run(struct engine *, const uint32_t *, size_t, size_t);
+size_t engine_run(struct engine *, const uint32_t *, size_t, size_t, enum event_form);
 
 /* Both are far more than can be. A count that went below zero would be a wild answer, and overflow
  * whatever adds it up. */
@@ -91,7 +91,7 @@ static void discard(struct model model, struct engine *engine)
 
 static void run(struct model model, struct engine *engine, const uint32_t *words, size_t count)
 {
-    size_t taken = engine_run(engine, words, count, count);
+    size_t taken = engine_run(engine, words, count, count, FORM_BLOCKS);
     assert(taken == count);
     if (model.has_slices)
         slices_begin_open(engine->observers.items->state, engine);

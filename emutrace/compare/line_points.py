@@ -1,4 +1,4 @@
-"""Picks the source lines that show the way of an unoptimized build.
+"""Picks the source lines that show the path of an unoptimized build.
 
 Even without optimization, builds visit the lines of a loop's head or a long expression in
 different orders. A line whose code is one straight piece runs once each time that control passes
@@ -34,13 +34,13 @@ class _LineVisit:
         return self.pieces == 1 and not self.decisions and self.does_work and not self.is_edge
 
 
-def line_marks(sides: tuple[OwnCode, OwnCode], keen: bool) -> list[dict[CodeAddress, object]]:
+def line_points(sides: tuple[OwnCode, OwnCode], keen: bool) -> list[dict[CodeAddress, object]]:
     """For each side, the instructions that are sync points, and what each stands for."""
     a, b = (_lines(each) for each in sides)
-    return [_marks(a, b, sides[1], keen), _marks(b, a, sides[0], keen)]
+    return [_points(a, b, sides[1], keen), _points(b, a, sides[0], keen)]
 
 
-def _marks(
+def _points(
     ours: dict[Spot, _LineVisit], theirs: dict[Spot, _LineVisit], other: OwnCode, keen: bool
 ) -> dict[CodeAddress, object]:
     # A compiler drops a decision whose outcome it knows, with the arm that can't be reached.
@@ -50,20 +50,20 @@ def _marks(
         if line.decisions and spot not in other.deciding_spots
         if spot in theirs or not other.has_code_for(line.level)
     }
-    marks: dict[CodeAddress, object] = {}
+    points: dict[CodeAddress, object] = {}
     for spot, line in ours.items():
         twin = theirs.get(spot)
         if line.is_straight and twin:
-            is_mark = twin.is_straight
+            is_point = twin.is_straight
         else:
             is_dropped_arm = line.starts_arm and spot[0] in folded
-            is_mark = line.is_straight and (other.has_code_for(line.level) or is_dropped_arm)
-        if is_mark:
-            marks[line.start] = spot
+            is_point = line.is_straight and (other.has_code_for(line.level) or is_dropped_arm)
+        if is_point:
+            points[line.start] = spot
         is_short_if = all(e.pieces == 1 and e.decisions <= 1 for e in (line, twin or line))
         if keen and line.arm and is_short_if:
-            marks[line.arm] = (*spot, "arm taken")
-    return marks
+            points[line.arm] = (*spot, "arm taken")
+    return points
 
 
 def _lines(own: OwnCode) -> dict[Spot, _LineVisit]:
