@@ -209,7 +209,7 @@ struct switches {
 struct guest {
     uint32_t word_size, big_endian, return_slot;
     int32_t signal_register, owner_register; /* counted from the stack pointer; 0 for none */
-    uint32_t long_prefix; /* see instructions.c */
+    uint32_t long_prefix; /* see translation.c */
     struct pattern stack_writes[2][GUEST_PATTERNS]; /* by instruction set */
     struct syscall_rule syscalls[GUEST_SYSCALLS];
     struct memory_rules memory;

@@ -74,25 +74,19 @@ static void write_pieces(uint32_t header, uint64_t address, const uint8_t *bytes
     }
 }
 
-void write_stores(size_t instruction, uint64_t address, const uint8_t *bytes, size_t size)
+void write_unseen(size_t instruction, bool is_store, uint64_t address, const void *bytes,
+                  size_t size)
 {
-    traffic[1] += size;
-    write_pieces(ACCESS_HEADER | DETAIL_BITS(ACCESS_DETAIL(instruction, 0, 1)), address, bytes,
-                 size);
+    traffic[is_store] += size;
+    write_pieces(ACCESS_HEADER | DETAIL_BITS(ACCESS_DETAIL(instruction, 0, is_store)), address,
+                 bytes, size);
 }
 
-void write_loads(size_t instruction, uint64_t address, const uint8_t *bytes, size_t size)
-{
-    traffic[0] += size;
-    write_pieces(ACCESS_HEADER | DETAIL_BITS(ACCESS_DETAIL(instruction, 0, 0)), address, bytes,
-                 size);
-}
-
-void write_contents(size_t instruction, uint64_t address, uint64_t size)
+void write_contents(uint64_t address, uint64_t size)
 {
     uint8_t bytes[4 * PAGE];
     for (size_t count; size && (count = guest_read(address, bytes, smaller(size, sizeof bytes)));) {
-        write_stores(instruction, address, bytes, count);
+        write_unseen(0, true, address, bytes, count);
         address += count, size -= count;
     }
 }
@@ -136,17 +130,12 @@ static inline struct kind kind_of(uint32_t access)
     return __builtin_expect(kind.access == access, 1) ? kind : learn_kind(access);
 }
 
-static inline const uint8_t *on_host(uint64_t address)
-{
-    return host_address(address & UNTAGGED);
-}
-
 static __attribute__((noinline)) void on_odd_access(uint32_t access, uint64_t address, void *header)
 {
     struct kind kind = kind_of(access);
     traffic[kind.is_store] += kind.size;
-    write_pieces((uintptr_t)header | DETAIL_BITS(kind.is_store), address, on_host(address),
-                 kind.size);
+    write_pieces((uintptr_t)header | DETAIL_BITS(kind.is_store), address,
+                 host_address(address & UNTAGGED), kind.size);
 }
 
 static void on_access(UNUSED unsigned vcpu, uint32_t access, uint64_t address, void *header)
@@ -160,7 +149,7 @@ static void on_access(UNUSED unsigned vcpu, uint32_t access, uint64_t address, v
     if (!is_wanted(address, kind.size))
         return;
     uint64_t value;
-    memcpy(&value, on_host(address), sizeof value);
+    memcpy(&value, host_address(address & UNTAGGED), sizeof value);
     if (__builtin_expect(address - environment_low <= environment_span ||
                          LOAD(*echo_of(value)) == value, 0))
         return write_without_secrets((uintptr_t)header | DETAIL_BITS(kind.detail), address, value);
@@ -214,7 +203,7 @@ void finish_zeroing(void)
         write_storage_operands(begun >> REGISTER_BITS, storing);
     } else if (self.registers && size <= sizeof zeros) {
         uint64_t address = guest_register((ptrdiff_t)(begun & ZERO_REGISTER) - ZERO_REGISTER);
-        write_stores(begun >> REGISTER_BITS, address & -(uint64_t)size, zeros, size);
+        write_unseen(begun >> REGISTER_BITS, true, address & -(uint64_t)size, zeros, size);
     }
 }
 

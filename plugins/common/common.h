@@ -24,28 +24,15 @@ extern unsigned machine_mode; /* the instruction set, where a machine's register
 
 struct translation describe_block(struct qemu_block *);
 
-/* ---- instructions.c: `code` is a block's instructions' lengths, then their bytes ---- */
-
-/* 0, or 1 for the architecture's second set. Call it while the block is being translated.
- * Only the first `trusted` lengths count as evidence. */
-unsigned instruction_set_of(const uint8_t *code, size_t count, size_t trusted);
-
-/* Gives the last instruction, of the second set, its true length. Returns the bytes cut off. */
-size_t trim_last_instruction(uint8_t *code, size_t count, const uint8_t *end);
-
-/* STACK_ADJUSTED and STACK_SWITCHED, for what the block may do to the stack pointer. */
-uint32_t stack_writes_in(const uint8_t *code, size_t count, unsigned set);
-
 /* ---- accesses.c ---- */
 
 void watch_accesses(struct qemu_instruction *, size_t index, const uint8_t *bytes, size_t size);
 /* In user mode, before the first instruction. */
 void guard_environment(uint64_t sp);
-/* For a store that no callback reported. */
-void write_stores(size_t instruction, uint64_t address, const uint8_t *bytes, size_t size);
-void write_loads(size_t instruction, uint64_t address, const uint8_t *bytes, size_t size);
-/* As write_stores, of what memory holds now. */
-void write_contents(size_t instruction, uint64_t address, uint64_t size);
+/* For an access that no callback reported. */
+void write_unseen(size_t instruction, bool is_store, uint64_t address, const void *, size_t size);
+/* Likewise a store by a syscall or a signal, of what memory holds now. */
+void write_contents(uint64_t address, uint64_t size);
 /* Says how much was loaded and stored since the last time. False if nothing was. */
 bool take_traffic(struct memory_change *);
 void finish_zeroing(void);
@@ -134,7 +121,7 @@ void hide_variables(char *bytes, size_t size, bool is_cut);
 
 enum { MESSAGE_BYTES = 256 };
 
-/* What follows that folder, inside `text`. NULL if the syscall asks nothing of the plugin. */
+/* What follows /.emutrace/, inside `text`. NULL if the syscall asks nothing of the plugin. */
 const char *message_in(const struct syscall_rule *, const uint64_t arguments[6],
                        char text[MESSAGE_BYTES]);
 

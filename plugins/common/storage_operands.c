@@ -57,7 +57,7 @@ static void fetch_executed(const struct storage_instruction *it, uint8_t bytes[I
 
 void write_storage_operands(size_t index, const struct storage_instruction *it)
 {
-    uint8_t bytes[INSTRUCTION_BYTES], loaded[UINT8_MAX + 1];
+    uint8_t bytes[INSTRUCTION_BYTES], moved[UINT8_MAX + 1];
     memcpy(bytes, it->bytes, sizeof bytes);
     if (executes_another(it))
         fetch_executed(it, bytes);
@@ -66,6 +66,6 @@ void write_storage_operands(size_t index, const struct storage_instruction *it)
     uint64_t target = address_in(bytes + TARGET), source = address_in(bytes + SOURCE);
     size_t size = bytes[LENGTH] + 1;
     if (target - source >= size && source - target >= size) /* Otherwise it has changed by now. */
-        write_loads(index, source, loaded, guest_read(source, loaded, size));
-    write_contents(index, target, size);
+        write_unseen(index, false, source, moved, guest_read(source, moved, size));
+    write_unseen(index, true, target, moved, guest_read(target, moved, size));
 }

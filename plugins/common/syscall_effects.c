@@ -31,14 +31,14 @@ static void wrote_if_changed(uint64_t address, size_t size, const uint32_t *befo
 {
     uint8_t now[sizeof *saved];
     if (memcmp(now, before, guest_read(address, now, smaller(size, sizeof now))) != 0)
-        write_contents(0, address, size);
+        write_contents(address, size);
 }
 
 static void wrote_vectors(uint64_t array, uint64_t count, uint64_t total)
 {
     for (uint64_t i = 0; i < smaller(count, MOST_VECTORS) && total; i++) {
         uint64_t size = smaller(guest_word(array, 2 * i + 1), total);
-        write_contents(0, guest_word(array, 2 * i), size);
+        write_contents(guest_word(array, 2 * i), size);
         total -= size;
     }
 }
@@ -46,8 +46,8 @@ static void wrote_vectors(uint64_t array, uint64_t count, uint64_t total)
 static void wrote_sized(uint64_t address, uint64_t length_at, uint32_t room)
 {
     if (address) {
-        write_contents(0, address, smaller(room, read_int(length_at)));
-        write_contents(0, length_at, sizeof room);
+        write_contents(address, smaller(room, read_int(length_at)));
+        write_contents(length_at, sizeof room);
     }
 }
 
@@ -55,11 +55,11 @@ static void wrote_sized(uint64_t address, uint64_t length_at, uint32_t room)
 static void wrote_message(uint64_t message, uint64_t total)
 {
     size_t word = guest_at_hand()->word_size;
-    write_contents(0, guest_word(message, NAME), read_int(message + NAME_LENGTH * word));
-    write_contents(0, message + NAME_LENGTH * word, sizeof(int32_t));
+    write_contents(guest_word(message, NAME), read_int(message + NAME_LENGTH * word));
+    write_contents(message + NAME_LENGTH * word, sizeof(int32_t));
     wrote_vectors(guest_word(message, VECTORS), guest_word(message, VECTOR_COUNT), total);
-    write_contents(0, guest_word(message, CONTROL), guest_word(message, CONTROL_LENGTH));
-    write_contents(0, message + CONTROL_LENGTH * word, word + sizeof(int32_t));
+    write_contents(guest_word(message, CONTROL), guest_word(message, CONTROL_LENGTH));
+    write_contents(message + CONTROL_LENGTH * word, word + sizeof(int32_t));
 }
 
 static void wrote_messages(uint64_t message, uint64_t count)
@@ -67,33 +67,32 @@ static void wrote_messages(uint64_t message, uint64_t count)
     size_t word = guest_at_hand()->word_size;
     for (size_t i = 0; i < count; i++, message += STRIDE * word) {
         wrote_message(message, read_int(message + RECEIVED * word));
-        write_contents(0, message + RECEIVED * word, sizeof(int32_t));
+        write_contents(message + RECEIVED * word, sizeof(int32_t));
     }
 }
 
 static size_t semaphores_in(int set)
 {
-    struct semid_ds status = {0};
-    semctl(set, 0, IPC_STAT, &status);
-    return status.sem_nsems;
+    struct semid_ds status;
+    return semctl(set, 0, IPC_STAT, &status) == 0 ? status.sem_nsems : 0;
 }
 
 static void write_stored(const struct memory_effect *row, struct effect it)
 {
     switch (it.kind) {
     case EFFECT_FIXED:
-        return write_contents(0, it.pointer, it.size);
+        return write_contents(it.pointer, it.size);
     case EFFECT_CHANGED:
         return wrote_if_changed(it.pointer, it.size, saved_for(row));
     case EFFECT_IF_FOUND:
-        return write_contents(0, it.pointer, it.result ? it.size : 0);
+        return write_contents(it.pointer, it.result ? it.size : 0);
     case EFFECT_RESULT: /* Asked with no room, or to truncate, some say how much there was. */
-        return write_contents(0, it.pointer, smaller(it.result, it.count) * it.size);
+        return write_contents(it.pointer, smaller(it.result, it.count) * it.size);
     case EFFECT_ARRAY:
-        return write_contents(0, it.pointer, (it.count + it.step - 1) / it.step * it.size);
+        return write_contents(it.pointer, (it.count + it.step - 1) / it.step * it.size);
     case EFFECT_EACH:
         for (uint32_t i = 0; i < (uint32_t)it.count; i++)
-            write_contents(0, it.pointer + i * it.step, it.size);
+            write_contents(it.pointer + i * it.step, it.size);
         return;
     case EFFECT_IOVEC:
         return wrote_vectors(it.pointer, it.count, it.result);
@@ -104,12 +103,11 @@ static void write_stored(const struct memory_effect *row, struct effect it)
     case EFFECT_SIZED:
         return wrote_sized(it.pointer, it.count, *saved_for(row));
     case EFFECT_ROOM:
-        return write_contents(0, it.pointer, it.size + *saved_for(row));
+        return write_contents(it.pointer, it.size + *saved_for(row));
     case EFFECT_ENCODED:
-        return write_contents(0, it.pointer,
-                              _IOC_DIR(it.count) & _IOC_READ ? _IOC_SIZE(it.count) : 0);
+        return write_contents(it.pointer, _IOC_DIR(it.count) & _IOC_READ ? _IOC_SIZE(it.count) : 0);
     case EFFECT_SEMAPHORES:
-        return write_contents(0, it.pointer, semaphores_in(it.count) * it.size);
+        return write_contents(it.pointer, semaphores_in(it.count) * it.size);
     case EFFECT_CLONES:
         return write_clone_stores(it);
     case EFFECT_CLEARS_AT_EXIT:

@@ -8,6 +8,36 @@ bool record_accesses;
 unsigned machine_mode;
 uint32_t next_block_id = FIRST_BLOCK_ID;
 
+/* ---- A block's `code` is its instructions' lengths, then their bytes ---- */
+
+/* STACK_ADJUSTED and STACK_SWITCHED, for what the block may do to the stack pointer. */
+static uint32_t stack_writes_in(const uint8_t *code, size_t count, unsigned set)
+{
+    uint32_t verdicts = 0;
+    const uint8_t *bytes = code + count;
+    for (size_t i = 0; i < count; bytes += code[i++])
+        verdicts |= verdict_on(bytes, code[i], guest_at_hand()->stack_writes[set]);
+    if (verdicts & VERDICT_CONSTANT && verdicts & VERDICT_SKIPS)
+        verdicts |= STACK_ADJUSTED;
+    return verdicts & (STACK_ADJUSTED | STACK_SWITCHED);
+}
+
+/* The second set has short instructions, and long ones that start with a high half-word. */
+static bool starts_long(const uint8_t *bytes)
+{
+    return (bytes[0] | (uint32_t)bytes[1] << 8) >= guest_at_hand()->long_prefix;
+}
+
+/* Only the first `trusted` lengths count as evidence. */
+static int set_by_lengths(const uint8_t *code, size_t count, size_t trusted)
+{
+    const uint8_t *bytes = code + count;
+    for (size_t i = 0; i < trusted; bytes += code[i++])
+        if (code[i] == 2 || !starts_long(bytes))
+            return code[i] == 2;
+    return UNKNOWN_SET;
+}
+
 static struct definition define_block(struct qemu_block *block, size_t first, size_t count)
 {
     struct PACKED {
@@ -26,9 +56,15 @@ static struct definition define_block(struct qemu_block *block, size_t first, si
     }
     /* QEMU 7.2 peeks at a page's last half-word, and adds it to the instruction before. */
     bool may_have_peeked = (address + (bytes - note.code - count)) % PAGE == 0;
-    unsigned set = instruction_set_of(note.code, count, count - may_have_peeked);
-    if (set && may_have_peeked)
-        bytes -= trim_last_instruction(note.code, count, bytes);
+    unsigned set = 0;
+    if (guest_at_hand()->long_prefix)
+        set = instruction_set_in_use(set_by_lengths(note.code, count, count - may_have_peeked));
+    uint8_t *last = &note.code[count - 1];
+    if (set && may_have_peeked && *last > 2) {
+        bytes -= *last;
+        *last = starts_long(bytes) ? 4 : 2;
+        bytes += *last;
+    }
     unsigned mode = self.narrow ? 0 : machine_mode, width = self.narrow ? BLOCK_IS_NARROW : 0;
     write_note(REC_BLOCK, set | mode | width, &note.block.note, bytes - (uint8_t *)&note);
     uint32_t stack_writes = stack_writes_in(note.code, count, set || mode);

@@ -46,8 +46,8 @@ static int on_fprintf(FILE *file, const char *format, ...)
 bool redirect_cores(int (*create)(void))
 {
     create_core = create;
-    return DETOUR({"open", on_open}, {"__fprintf_chk", on_checked_fprintf}) |
-           DETOUR({"open", on_open}, {"fprintf", on_fprintf});
+    bool has_checked = DETOUR({"__fprintf_chk", on_checked_fprintf});
+    return DETOUR({"open", on_open}, {"fprintf", on_fprintf}) || has_checked;
 }
 
 /* ---- QEMU ---- */

@@ -8,6 +8,7 @@ enum { EVERY_SYSCALL = -2, IMMEDIATE_SEARCH_BYTES = 4096 };
 /* Lists in the order of their making: one for each number, give or take Arm's high ones. */
 static struct interception {
     int64_t number;
+    const char *name;
     interceptor *before, *after;
     struct interception *next;
 } *by_number[GUEST_SYSCALLS], *for_all;
@@ -33,16 +34,11 @@ static THREAD_LOCAL struct {
 static struct call first_call; /* as QEMU is to see it */
 static bool is_checked;
 
-static int64_t number_of(const char *name, int length)
-{
-    char key[64];
-    snprintf(key, sizeof key, ",%.*s=", length, name);
-    return number_after(key, guest->abi.numbers, -1);
-}
-
 int64_t syscall_number(const char *name)
 {
-    return number_of(name, strlen(name));
+    char key[64];
+    snprintf(key, sizeof key, ",%s=", name);
+    return number_after(key, guest->abi.numbers, -1);
 }
 
 static void append(struct interception **list, struct interception new)
@@ -55,12 +51,12 @@ static void append(struct interception **list, struct interception new)
 void intercept(const char *names, interceptor *before, interceptor *after)
 {
     if (!names)
-        append(&for_all, (struct interception){EVERY_SYSCALL, before, after, NULL});
-    for (size_t length; names && *names; names += length + (names[length] == ' ')) {
-        int64_t number = number_of(names, length = strcspn(names, " "));
+        append(&for_all, (struct interception){EVERY_SYSCALL, "", before, after, NULL});
+    for (char *rest = names ? strdup(names) : NULL, *name; (name = strsep(&rest, " "));) {
+        int64_t number = syscall_number(name);
         if (number >= 0)
             append(&by_number[number % GUEST_SYSCALLS],
-                   (struct interception){number, before, after, NULL});
+                   (struct interception){number, name, before, after, NULL});
     }
 }
 
@@ -71,23 +67,23 @@ void skip_call(struct call *call, int64_t result)
     call->result = result;
 }
 
-static bool applies(const struct interception *it)
+static void run(const struct interception *it, interceptor *function, struct call *call)
 {
-    return it->number == current.own.number || it->number == EVERY_SYSCALL;
+    call->name = it->name;
+    if (function && (it->number == current.own.number || it->number == EVERY_SYSCALL))
+        function(call);
 }
 
 static void run_before(const struct interception *each, struct call *call)
 {
     for (; each && !call->is_skipped && !call->is_extra; each = each->next)
-        if (each->before && applies(each))
-            each->before(call);
+        run(each, each->before, call);
 }
 
 static void run_after(const struct interception *each, struct call *call)
 {
     for (; each; each = each->next)
-        if (each->after && applies(each))
-            each->after(call);
+        run(each, each->after, call);
 }
 
 static void enter_phase(enum phase phase)

@@ -60,28 +60,26 @@ const uint8_t *page_of_instruction(const struct qemu_instruction *);
  * `registers_of_caller` gives that address in a callback of translated code, or in what is inlined
  * there. The guess is quicker, and is either right or no register file at all. */
 
+#define HOST_REGISTER(read) ({ void *it; __asm__ volatile(read : "=r"(it) : : "memory"); it; })
+
 #if defined(__x86_64__)
 /* The register is rbp. Asking for the frame's address makes any compiler, with any flags, build a
- * frame for this path, and the first word of a frame is the caller's rbp. */
+ * frame, and the first word of a frame is the caller's rbp. GCC builds it only on that path. */
 #define registers_of_caller() (*(void **)__builtin_frame_address(0))
-#define READ_HOST_REGISTER(to) __asm__ volatile("mov %%rbp, %0" : "=r"(to) : : "memory")
 #elif defined(__aarch64__)
 #ifndef __clang__ /* It can't reserve this register. */
 register void *reserved_for_qemu __asm__("x19");
 #endif
-#define registers_of_caller() guess_registers_of_caller()
-#define READ_HOST_REGISTER(to) __asm__ volatile("mov %0, x19" : "=r"(to) : : "memory")
+#define registers_of_caller() HOST_REGISTER("mov %0, x19")
 #else
 #define registers_of_caller() NULL
-#define READ_HOST_REGISTER(to) (to = NULL)
 #endif
 
-static ALWAYS_INLINE void *guess_registers_of_caller(void)
-{
-    void *file;
-    READ_HOST_REGISTER(file);
-    return file;
-}
+#if defined(__x86_64__) && !defined(__clang__)
+#define guess_registers_of_caller() HOST_REGISTER("mov %%rbp, %0")
+#else
+#define guess_registers_of_caller() registers_of_caller()
+#endif
 
 /* Before a thread's first block, in user mode. It leaves self.registers NULL if a check fails. */
 void find_registers(void *file);
@@ -177,6 +175,7 @@ bool signal_is_waiting(uint64_t mask);
 /* ---- interception.c: changes a guest's syscalls, in user mode ---- */
 
 struct call {
+    const char *name; /* as given to `intercept` */
     int64_t number;
     uint64_t arguments[6];
     int64_t result;  /* as the kernel gives it: an error is its negative number */
@@ -184,6 +183,11 @@ struct call {
     bool is_extra;   /* QEMU makes the changed call unseen, and the guest's own comes up again */
     bool is_refused; /* by QEMU, which did not ask the kernel */
 };
+
+static inline bool is_call_of(const struct call *call, const char *name)
+{
+    return strcmp(call->name, name) == 0;
+}
 
 typedef void interceptor(struct call *);
 

@@ -1,17 +1,5 @@
 /* What a whole machine adds to a stream of blocks.
  *
- *   control.c   installing, and turning tracing on and off
- *   blocks.c    the callback per block, and translation
- *   pages.c     telling the controller whose code a page holds
- *   vcpus.c     telling vCPUs apart
- *   traps.c     exceptions, interrupts, and the returns from them
- *   syscalls.c  Linux's syscalls, and those by which a guest talks to us
- *   narrow.c    32-bit programs
- *   hooks.c     the kernel functions that switch, wake, make and end tasks
- *   files.c     the kernel functions that read files
- *   variables.c the program's environment
- *   tasks.c     the table of tasks
- *
  * While tracing is off, only syscall instructions and hooks have callbacks. */
 #pragma once
 
@@ -74,7 +62,7 @@ static inline bool is_kernel_address(uint64_t address)
     return address >> 63;
 }
 
-/* control.c */
+/* control.c: installing, and turning tracing on and off */
 void install_in_machine(void);
 /* Turns tracing on or off when the vCPUs next rest, if `wants_tracing` says so. */
 void follow_wish(void);
@@ -82,16 +70,16 @@ void write_message(const char *text);
 /* At once, so that the run ends at the same instruction every time. Only between blocks. */
 _Noreturn void end_qemu(void);
 
-/* blocks.c */
+/* blocks.c: the callback per block, and translation */
 void on_system_translation(struct qemu_block *);
 
-/* pages.c. Before a block is described. */
+/* pages.c: telling the controller whose code a page holds, before a block is described */
 void note_page_of(struct qemu_block *);
 
-/* vcpus.c */
+/* vcpus.c: telling vCPUs apart */
 extern struct vcpu vcpus[MAX_CPUS];
 extern _Atomic unsigned vcpu_count;
-struct vcpu *find_vcpu(unsigned given_index, void *registers);
+struct vcpu *find_vcpu(unsigned index, void *registers);
 /* The number of the instruction set in which a block is about to be translated. */
 unsigned instruction_set_at(uint64_t address);
 
@@ -99,7 +87,7 @@ unsigned instruction_set_at(uint64_t address);
     for (struct vcpu *each = vcpus; each < vcpus + vcpu_count; each++) \
         if (each->thread == &here)
 
-/* traps.c */
+/* traps.c: exceptions, interrupts, and the returns from them */
 void on_machine_block_left(bool);
 void before_traps(void);
 void after_traps(void);
@@ -108,31 +96,31 @@ void watch_last_instruction(struct qemu_block *);
 void enter_vcpu(unsigned index, void *registers);
 void write_task(void);
 
-/* syscalls.c */
+/* syscalls.c: Linux's syscalls, and those by which a guest talks to us */
 void set_feed(int descriptor);
 enum syscall_way { WIDE_SYSCALL, NARROW_SYSCALL, FAST_NARROW_SYSCALL };
 void begin_syscall(uint64_t instruction, uint64_t sp, enum syscall_way);
 /* For a return to user mode. False if it was the start of a new program. */
 bool end_syscall(struct resume *, unsigned *detail);
 
-/* narrow.c */
+/* narrow.c: 32-bit programs */
 bool is_narrow_stack(uint64_t sp); /* that of a new program */
 bool is_narrow_code(uint64_t address);
 bool is_fast_narrow_syscall(uint64_t instruction);
 uint32_t narrow_number_to_record(uint32_t number);
 
-/* hooks.c */
+/* hooks.c: the kernel functions that switch, wake, make and end tasks */
 void watch_hook(struct qemu_block *, uint64_t address, bool after_block);
 uint64_t follow_field(const struct field *, uint64_t value);
 
-/* files.c. It is given the hooked function's arguments. */
+/* files.c: the kernel functions that read files, with their first two arguments */
 void on_file(const struct hook *, uint64_t first, uint64_t second);
 
-/* variables.c */
+/* variables.c: the program's environment */
 off_t read_variables(int feed); /* gives where the rest of the feed starts */
 bool fill_variables(uint64_t environment); /* false if that exec was not yet the one */
 
-/* tasks.c */
+/* tasks.c: the table of tasks */
 struct kernel_task *find_task(uint64_t address);
 struct kernel_task *add_child(uint64_t address);
 /* For a task that exits by a signal. The first to ask settles it for its whole process. */

@@ -2,7 +2,6 @@
 #include "user.h"
 #include "user/code/code_origins.h"
 #include "user/exec/exec.h"
-#include "user/repairs/repairs.h"
 
 static char emulator_name[16];
 static THREAD_LOCAL uint32_t child_process_image;
@@ -54,36 +53,16 @@ void thread_begin(void)
     stream_update_limit();
 }
 
-static void note_name(struct name_note *note)
-{
-    if (strcmp(note->name, emulator_name) != 0)
-        write_note(REC_NAME, 0, &note->note, sizeof *note);
-}
-
-void thread_note_name(void)
-{
-    struct name_note note = {{.process_image = process_image}, .tid = self.slot->tid};
-    prctl(PR_GET_NAME, note.name);
-    note_name(&note);
-}
-
 /* One thread may name another through /proc, so look there while they all still exist. */
-static void note_name_of(uint32_t tid)
+void note_thread_name(uint32_t tid)
 {
     struct name_note note = {{.process_image = process_image}, .tid = tid};
     char path[64];
     snprintf(path, sizeof path, "/proc/self/task/%u/comm", tid);
-    if (read_line(path, note.name, sizeof note.name))
-        note_name(&note);
-}
-
-void on_death(int signal)
-{
-    repair_before_death(signal);
-    self.slot->ending |= END_BY_SIGNAL;
-    write_text_note(REC_DEATH, signal, process_image, "", 0);
-    FOR_EACH_SIBLING(slot)
-        note_name_of(slot->tid);
+    bool is_read = tid == self.slot->tid ? prctl(PR_GET_NAME, note.name) == 0
+                                         : read_line(path, note.name, sizeof note.name);
+    if (is_read && strcmp(note.name, emulator_name) != 0)
+        write_note(REC_NAME, 0, &note.note, sizeof note);
 }
 
 /* QEMU has stopped every thread between two blocks and taken our callbacks away. */
@@ -91,6 +70,6 @@ void process_end(void)
 {
     FOR_EACH_SIBLING(slot) {
         slot->ending |= END_AT_BOUNDARY;
-        note_name_of(slot->tid);
+        note_thread_name(slot->tid);
     }
 }

@@ -2,6 +2,8 @@
 #include "user.h"
 #include "user/repairs/repairs.h"
 
+static THREAD_LOCAL struct place faulted, interrupted;
+
 static void write_place(enum record_kind kind)
 {
     struct place place = place_in(self.registers);
@@ -14,18 +16,33 @@ void on_block_left(bool is_syscall)
         write_place(REC_LEFT);
     self.paused = self.is_repeating = false;
     if (!is_syscall)
-        repair_after_fault();
+        faulted = place_in(self.registers);
 }
 
 void on_pause(bool has_delivered)
 {
-    repair_around_signals(has_delivered);
+    if (is_delivering_signals())
+        interrupted = place_in(self.registers);
+    else if (has_delivered)
+        start_x86_handlers(interrupted);
     if (!self.paused) {
         write_place(REC_PAUSE);
         self.paused = true;
         self.paused_sp = guest_sp();
         sample_next(STACK_RESUMED);
     }
+}
+
+void on_death(int signal)
+{
+    if (self.registers)
+        explain_death(signal, faulted, interrupted);
+    hand_over_writes(NULL);
+    dump_no_second_core();
+    self.slot->ending |= END_BY_SIGNAL;
+    write_text_note(REC_DEATH, signal, process_image, "", 0);
+    FOR_EACH_SIBLING(slot)
+        note_thread_name(slot->tid);
 }
 
 /* ---- The frame that QEMU builds for a handler, which no callback reports ---- */
@@ -55,5 +72,5 @@ void write_signal_frame(uint64_t sp_before, uint64_t sp)
     uint64_t top =
         has_switched ? alternate.start + alternate.size : sp_before - guest->memory.red_zone;
     if (sp != sp_before && top - sp <= LARGEST_FRAMES)
-        write_contents(0, sp, top - sp);
+        write_contents(sp, top - sp);
 }

@@ -46,7 +46,7 @@ void on_syscall(int64_t number, const uint64_t given[6])
         before_file_syscall(rule->file_role, arguments);
 
     if (rule->role == ROLE_EXIT) {
-        thread_note_name();
+        note_thread_name(self.slot->tid);
         make_siblings_join();
     }
     follow_exec(rule->role, arguments);
@@ -70,7 +70,7 @@ void on_syscall_return(int64_t number, int64_t result)
         if (rule->role >= ROLE_MMAP && rule->role <= ROLE_MMAP_INDIRECT)
             note_mmap(rule->role, arguments, result);
         else if (rule->role == ROLE_PRCTL && arguments[0] == PR_SET_NAME)
-            thread_note_name();
+            note_thread_name(self.slot->tid);
     }
     write_effects(number, arguments, result, 0);
     write_event(REC_RESULT, 0, &result, sizeof result);

@@ -44,7 +44,7 @@ void write_clone_stores(struct effect clone)
     bool is_thread = makes_thread(flags), is_child = clone.result == 0;
     bool has_begun = is_thread ? (int64_t)clone.result > 0 : is_child;
     if (has_begun && flags & CLONE_CHILD_SETTID)
-        write_contents(0, clone.pointer, sizeof(pid_t));
+        write_contents(clone.pointer, sizeof(pid_t));
     if (is_thread) {
         struct newcomer *child = has_begun && word ? malloc(sizeof *child) : NULL;
         if (child) {
@@ -72,5 +72,5 @@ void write_exit_stores(void)
     write_stamp(0);
     release_robust_futexes();
     if (own_word)
-        write_stores(0, own_word, (uint8_t[sizeof(pid_t)]){0}, sizeof(pid_t));
+        write_unseen(0, true, own_word, (uint8_t[sizeof(pid_t)]){0}, sizeof(pid_t));
 }

@@ -6,13 +6,13 @@
 /* process.c */
 void process_begin(void);
 void thread_begin(void);
-void thread_note_name(void);
-void on_death(int signal);
+void note_thread_name(uint32_t tid);
 void process_end(void);
 
 /* signals.c */
 void on_block_left(bool is_syscall);
 void on_pause(bool has_delivered);
+void on_death(int signal);
 /* With --mem, before the first block after a pause. */
 void write_signal_frame(uint64_t sp_before, uint64_t sp);
 

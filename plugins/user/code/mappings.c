@@ -36,8 +36,9 @@ static bool is_vdso(const struct load *load, const struct load *all)
 void note_initial_mappings(void)
 {
     for (const struct load *all = loaded_parts(), *each = all; each->size; each++) {
+        enum range_kind kind = each->is_writable ? RANGE_DATA : RANGE_READ_ONLY;
         if (each->is_mapped)
-            add_loaded_range(each->start, each->size, each->is_writable);
+            set_range(range_of(each->start, each->size, kind));
         if (each->file >= 0) {
             uint64_t key = hold_file(each->file, each->offset, false);
             note_mapping(each->start, each->size, key, each->offset, !each->is_writable);

@@ -331,7 +331,7 @@ static void after_exec(struct call *call)
 /* A signal may end a process between two QEMUs. That is no failure of the second one. */
 static void around_kill(struct call *call)
 {
-    int32_t pid = call->number == syscall_number("kill") ? call->arguments[0] : 0;
+    int32_t pid = is_call_of(call, "kill") ? call->arguments[0] : 0;
     if (call->arguments[1])
         tell(EXEC_SIGNALS, 0, pid > 0 ? pid : 0);
 }

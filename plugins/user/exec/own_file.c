@@ -37,21 +37,12 @@ static const char *names_own_file(uint64_t address, uint64_t *end)
 static THREAD_LOCAL bool is_opening;
 static THREAD_LOCAL int examined = -1;
 
-static void before_open_of(uint64_t address)
-{
-    is_opening = names_own_file(address, &address) == held_path;
-    if (is_opening)
-        open_program_as(held_path);
-}
-
 static void before_open(struct call *call)
 {
-    before_open_of(call->arguments[0]);
-}
-
-static void before_openat(struct call *call)
-{
-    before_open_of(call->arguments[1]);
+    uint64_t path = call->arguments[is_call_of(call, "openat") ? 1 : 0];
+    is_opening = names_own_file(path, &path) == held_path;
+    if (is_opening)
+        open_program_as(held_path);
 }
 
 static void after_open(UNUSED struct call *call)
@@ -68,9 +59,9 @@ static bool examine(uint64_t address, uint64_t *empty)
     return examined >= 0;
 }
 
-static void before_stat_at(struct call *call, uint64_t *flags)
+static void before_stat_at(struct call *call)
 {
-    uint64_t empty;
+    uint64_t empty, *flags = &call->arguments[is_call_of(call, "statx") ? 2 : 3];
     if (!(*flags & AT_SYMLINK_NOFOLLOW) && examine(call->arguments[1], &empty)) {
         call->arguments[0] = examined;
         call->arguments[1] = empty;
@@ -78,21 +69,11 @@ static void before_stat_at(struct call *call, uint64_t *flags)
     }
 }
 
-static void before_fstatat(struct call *call)
-{
-    before_stat_at(call, &call->arguments[3]);
-}
-
-static void before_statx(struct call *call)
-{
-    before_stat_at(call, &call->arguments[2]);
-}
-
 static void before_stat(struct call *call)
 {
     uint64_t empty;
     if (examine(call->arguments[0], &empty)) {
-        call->number = syscall_number(call->number == syscall_number("stat") ? "fstat" : "fstat64");
+        call->number = syscall_number(is_call_of(call, "stat") ? "fstat" : "fstat64");
         call->arguments[0] = examined;
     }
 }
@@ -114,9 +95,7 @@ bool load_from(int file, const char *given, const char *real, const char *held)
 
 void watch_own_file(void)
 {
-    intercept("open", before_open, after_open);
-    intercept("openat", before_openat, after_open);
+    intercept("open openat", before_open, after_open);
     intercept("stat stat64", before_stat, after_stat);
-    intercept("newfstatat fstatat64", before_fstatat, after_stat);
-    intercept("statx", before_statx, after_stat);
+    intercept("newfstatat fstatat64 statx", before_stat_at, after_stat);
 }

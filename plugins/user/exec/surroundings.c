@@ -17,7 +17,7 @@ enum {
 };
 
 static bool has_moved;
-static pid_t lost_its_threads;
+static bool lost_its_threads;
 
 static void after_move(struct call *call)
 {
@@ -27,19 +27,19 @@ static void after_move(struct call *call)
 /* Linux starts no thread for one whose children go to another pid namespace, and QEMU needs one. */
 static void after_new_namespace(struct call *call)
 {
-    bool is_setns = call->number == syscall_number("setns");
+    bool is_setns = is_call_of(call, "setns");
     if (call->result == -EINVAL && end_helper_thread()) {
         long number = is_setns ? SYS_setns : SYS_unshare;
         call->result = syscall(number, call->arguments[0], call->arguments[1]) ? -errno : 0;
     }
     after_move(call);
     if (call->result == 0 && call->arguments[is_setns] & CLONE_NEWPID)
-        lost_its_threads = getpid();
+        lost_its_threads = true;
 }
 
 static void in_forked_child(void)
 {
-    lost_its_threads = 0;
+    lost_its_threads = false;
 }
 
 void watch_surroundings(void)

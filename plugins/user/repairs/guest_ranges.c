@@ -5,7 +5,6 @@
 static struct range *ranges;
 static size_t count, capacity;
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
-static int64_t mremap_number, mprotect_number, brk_number;
 static uint64_t heap_end;
 
 static void lock(void)
@@ -87,7 +86,7 @@ static enum range_kind kind_at(uint64_t address)
     return found.start == address ? found.kind : RANGE_UNMAPPED;
 }
 
-static struct range pages(uint64_t start, uint64_t size, enum range_kind kind)
+struct range range_of(uint64_t start, uint64_t size, enum range_kind kind)
 {
     return (struct range){start, start + whole_host_pages(size), kind};
 }
@@ -96,27 +95,27 @@ struct range range_asked_for(const struct call *call)
 {
     uint64_t given[4];
     memcpy(given, call->arguments, sizeof given);
-    if (call->number == brk_number)
-        return pages(heap_end, heap_end && given[0] > heap_end ? given[0] - heap_end : 0,
-                     RANGE_DATA);
-    if (call->number == mremap_number)
-        return pages(given[0], given[2], kind_at(given[0]));
-    if (call->number == mprotect_number) {
+    if (is_call_of(call, "brk"))
+        return range_of(heap_end, heap_end && given[0] > heap_end ? given[0] - heap_end : 0,
+                        RANGE_DATA);
+    if (is_call_of(call, "mremap"))
+        return range_of(given[0], given[2], kind_at(given[0]));
+    if (is_call_of(call, "mprotect")) {
         enum range_kind old = kind_at(given[0]);
         bool may_change = old == RANGE_READ_ONLY || old == RANGE_DATA;
-        return pages(given[0], may_change ? given[1] : 0, kind_of_mapping(given[2], 0));
+        return range_of(given[0], may_change ? given[1] : 0, kind_of_mapping(given[2], 0));
     }
     for (int i = 0; i < 4 && rule_for(call->number)->role == ROLE_MMAP_INDIRECT; i++)
         read_guest_word(call->arguments[0], i, &given[i]);
-    return pages(given[3] & MAP_FIXED ? given[0] : 0, given[1],
-                 kind_of_mapping(given[2], given[3]));
+    return range_of(given[3] & MAP_FIXED ? given[0] : 0, given[1],
+                    kind_of_mapping(given[2], given[3]));
 }
 
 /* Beforehand, since another thread may get these addresses as soon as they are free. */
 static void before_unmapping(struct call *call)
 {
     if (call->arguments[0] % PAGE == 0)
-        set_range(pages(call->arguments[0], call->arguments[1], RANGE_UNMAPPED));
+        set_range(range_of(call->arguments[0], call->arguments[1], RANGE_UNMAPPED));
 }
 
 static THREAD_LOCAL struct range asked;
@@ -124,7 +123,7 @@ static THREAD_LOCAL struct range asked;
 static void before_mapping(struct call *call)
 {
     asked = range_asked_for(call);
-    if (call->number == mremap_number && asked.kind)
+    if (is_call_of(call, "mremap") && asked.kind)
         before_unmapping(call);
 }
 
@@ -133,29 +132,21 @@ static void after_mapping(struct call *call)
     uint64_t result = guest_unsigned(call->result);
     if (call->is_skipped)
         return;
-    if (call->number == brk_number) {
+    if (is_call_of(call, "brk")) {
         uint64_t old = heap_end ?: whole_host_pages(result);
         heap_end = whole_host_pages(result);
         set_range(heap_end > old ? (struct range){old, heap_end, RANGE_DATA}
                                  : (struct range){heap_end, old, RANGE_UNMAPPED});
     } else if (!is_error(call->result)) {
-        set_range(pages(call->number == mprotect_number ? asked.start : result,
-                        asked.end - asked.start, asked.kind));
-    } else if (call->number == mremap_number && asked.kind && asked.start % PAGE == 0) {
-        set_range(pages(asked.start, call->arguments[1], asked.kind));
+        set_range(range_of(is_call_of(call, "mprotect") ? asked.start : result,
+                           asked.end - asked.start, asked.kind));
+    } else if (is_call_of(call, "mremap") && asked.kind && asked.start % PAGE == 0) {
+        set_range(range_of(asked.start, call->arguments[1], asked.kind));
     }
-}
-
-void add_loaded_range(uint64_t start, uint64_t size, bool is_writable)
-{
-    set_range(pages(start, size, is_writable ? RANGE_DATA : RANGE_READ_ONLY));
 }
 
 void track_ranges(void)
 {
-    mremap_number = syscall_number("mremap");
-    mprotect_number = syscall_number("mprotect");
-    brk_number = syscall_number("brk");
     intercept(MAPPING_SYSCALLS, before_mapping, after_mapping);
     intercept("munmap", before_unmapping, NULL);
     pthread_atfork(lock, unlock, unlock);

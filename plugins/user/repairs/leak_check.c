@@ -36,7 +36,7 @@ static void nap(void)
 
 /* ---- The program's threads. One is at rest in a syscall, or where it waits for the helper ---- */
 
-static void go_on(void)
+static void go_on(UNUSED struct call *call)
 {
     for (me.is_at_rest = false; me.must_rest; me.is_at_rest = false) {
         me.is_at_rest = true;
@@ -48,7 +48,7 @@ static void go_on(void)
 void rest_for_leak_check(void)
 {
     if (LOAD(me.must_rest))
-        go_on();
+        go_on(NULL);
 }
 
 static void enter_any(UNUSED struct call *call)
@@ -62,11 +62,6 @@ static void enter_any(UNUSED struct call *call)
         pthread_mutex_unlock(&threads_lock);
     }
     PUBLISH(me.is_at_rest, true);
-}
-
-static void leave_any(UNUSED struct call *call)
-{
-    go_on();
 }
 
 static void before_exit(UNUSED struct call *call)
@@ -100,24 +95,18 @@ static void in_forked_child(void)
 /* ---- The helper's start and end ---- */
 
 /* The flags and the stack are the first two arguments, in either order. */
-static int place_of_helper_flags(const struct call *call)
-{
-    return call->arguments[0] == HELPER_FLAGS ? 0 : call->arguments[1] == HELPER_FLAGS ? 1 : -1;
-}
-
 static void before_clone(struct call *call)
 {
-    int place = place_of_helper_flags(call);
-    if (place >= 0) {
-        call->arguments[place] ^= AS_THREAD;
-        helper_stack = call->arguments[!place];
+    if (*clone_flags(call) == HELPER_FLAGS) {
+        *clone_flags(call) ^= AS_THREAD;
+        helper_stack = call->arguments[clone_flags(call) == call->arguments ? 1 : 0];
         helper_is_done = false;
     }
 }
 
 static void after_clone(struct call *call)
 {
-    if (place_of_helper_flags(call) >= 0 && call->result > 0)
+    if (*clone_flags(call) == HELPER_FLAGS && call->result > 0)
         helper_tid = call->result;
 }
 
@@ -135,17 +124,11 @@ static void before_prctl(struct call *call)
     }
 }
 
-static void before_getppid(struct call *call)
+/* Its parent is the program, whose handlers its own were not meant to replace. */
+static void before_getppid_or_sigaction(struct call *call)
 {
     if (me.is_helper)
-        skip_call(call, getpid());
-}
-
-/* Its handlers were not meant to replace the program's. */
-static void before_sigaction(struct call *call)
-{
-    if (me.is_helper)
-        skip_call(call, 0);
+        skip_call(call, is_call_of(call, "getppid") ? getpid() : 0);
 }
 
 /* If it gives up, QEMU waits for every thread to leave its block. */
@@ -226,13 +209,12 @@ static void after_ptrace(struct call *call)
 void repair_leak_check(void)
 {
     pthread_atfork(NULL, NULL, in_forked_child);
-    intercept(NULL, enter_any, leave_any);
+    intercept(NULL, enter_any, go_on);
     intercept("exit", before_exit, NULL);
     intercept("exit_group", before_exit_group, NULL);
     intercept("clone", before_clone, after_clone);
     intercept("prctl", before_prctl, NULL);
-    intercept("getppid", before_getppid, NULL);
-    intercept("rt_sigaction", before_sigaction, NULL);
+    intercept("getppid rt_sigaction", before_getppid_or_sigaction, NULL);
     intercept("wait4", NULL, after_wait);
     intercept("ptrace", NULL, after_ptrace);
 }

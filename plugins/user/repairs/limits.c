@@ -76,20 +76,15 @@ static void answer(struct call *call, pid_t pid, int resource, uint64_t new, uin
         fit_stack(call);
 }
 
-static void before_prlimit(struct call *call)
+static void before_limit(struct call *call)
 {
-    uint64_t *given = call->arguments;
-    answer(call, given[0], given[1], given[2], given[3], sizeof(uint64_t));
-}
-
-static void before_setrlimit(struct call *call)
-{
-    answer(call, 0, call->arguments[0], call->arguments[1], 0, guest->word_size);
-}
-
-static void before_getrlimit(struct call *call)
-{
-    answer(call, 0, call->arguments[0], 0, call->arguments[1], guest->word_size);
+    const uint64_t *given = call->arguments;
+    if (is_call_of(call, "prlimit64"))
+        answer(call, given[0], given[1], given[2], given[3], sizeof(uint64_t));
+    else if (is_call_of(call, "setrlimit"))
+        answer(call, 0, given[0], given[1], 0, guest->word_size);
+    else
+        answer(call, 0, given[0], 0, given[1], guest->word_size);
 }
 
 static bool counts(int resource, enum range_kind kind)
@@ -119,7 +114,7 @@ static void before_mapping(struct call *call)
     struct range asked = range_asked_for(call);
     if (!would_exceed(RLIMIT_AS, asked) && !would_exceed(RLIMIT_DATA, asked))
         return;
-    if (call->number == syscall_number("brk"))
+    if (is_call_of(call, "brk"))
         call->arguments[0] = 0; /* It fails by giving the old end. */
     else
         skip_call(call, -ENOMEM);
@@ -127,8 +122,6 @@ static void before_mapping(struct call *call)
 
 void repair_limits(void)
 {
-    intercept("prlimit64", before_prlimit, NULL);
-    intercept("setrlimit", before_setrlimit, NULL);
-    intercept("getrlimit ugetrlimit", before_getrlimit, NULL);
+    intercept("prlimit64 setrlimit getrlimit ugetrlimit", before_limit, NULL);
     intercept(MAPPING_SYSCALLS, before_mapping, NULL);
 }

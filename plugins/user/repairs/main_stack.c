@@ -74,8 +74,8 @@ void repair_main_stack(void)
 {
     uint64_t limit = guests_limit(RLIMIT_STACK);
     /* A 32-bit guest has few addresses to spare. */
-    uint64_t room = guest->word_size == 8 ? 4ull << 30 : (limit == RLIM_INFINITY ? 256 : 64) << 20;
-    first_size = keep_room_below_stack(room, limit);
+    uint64_t megabytes = guest->word_size == 8 ? 4096 : limit == RLIM_INFINITY ? 256 : 64;
+    first_size = keep_room_below_stack(megabytes << 20, limit);
     if (limit != first_size)
         intercept(NULL, before_any_syscall, NULL);
 }

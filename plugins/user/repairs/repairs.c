@@ -1,6 +1,5 @@
 #include "repairs.h"
 
-static THREAD_LOCAL struct place interrupted, faulted;
 static bool has_large_mappings, sees_crashes;
 
 /* Of two that intercept one syscall, the earlier may skip it before the later sees it. */
@@ -17,7 +16,8 @@ void install_repairs(void)
     repair_sigaction();
     repair_missing_commands();
     repair_robust_futexes();
-    sees_crashes = repair_cores() & watch_shortfalls();
+    sees_crashes = repair_cores();
+    sees_crashes &= watch_shortfalls();
 }
 
 void repair_at_first_block(void)
@@ -32,27 +32,6 @@ void repair_at_first_block(void)
         tell_of_missing_repair("signal handlers");
     if (guest->traits & TRAIT_SEGMENTS && !repair_i386_threads())
         tell_of_missing_repair("thread-local storage");
-}
-
-void repair_after_fault(void)
-{
-    faulted = place_in(self.registers);
-}
-
-void repair_around_signals(bool has_delivered)
-{
-    if (is_delivering_signals())
-        interrupted = place_in(self.registers);
-    else if (has_delivered)
-        start_x86_handlers(interrupted);
-}
-
-void repair_before_death(int signal)
-{
-    if (self.registers)
-        explain_death(signal, faulted, interrupted);
-    hand_over_writes(NULL);
-    dump_no_second_core();
 }
 
 uint64_t *clone_flags(struct call *call)

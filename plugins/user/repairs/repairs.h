@@ -4,36 +4,30 @@
 
 #include "common/common.h"
 
-/* ---- When they act ---- */
-
 /* Before QEMU loads the program. */
 void install_repairs(void);
-/* For each part of the program that QEMU has loaded. */
-void add_loaded_range(uint64_t start, uint64_t size, bool is_writable);
 /* Before the program's first block, if its registers were found. */
 void repair_at_first_block(void);
-/* When QEMU has left a block for another reason than a syscall. */
-void repair_after_fault(void);
-/* Before and after QEMU delivers any. */
-void repair_around_signals(bool has_delivered);
-void repair_before_death(int signal);
-/* Between two blocks: waits while LeakSanitizer wants this thread stopped. */
-void rest_for_leak_check(void);
-void release_robust_futexes(void);
-
-/* ---- Among themselves. One that returns false can't be made on this QEMU ---- */
 
 uint64_t *clone_flags(struct call *);
 
+/* ---- A repair that returns false can't be made on this QEMU ---- */
+
 void lay_out_for_sanitizer(void);
-void repair_leak_check(void);
 void repair_groups(void);
 void repair_sigaction(void);
 void repair_missing_commands(void);
+bool repair_i386_threads(void);
+
+void repair_leak_check(void);
+/* Between two blocks: waits while LeakSanitizer wants this thread stopped. */
+void rest_for_leak_check(void);
+
 void repair_limits(void);
 uint64_t guests_limit(int resource);
+
 void repair_robust_futexes(void);
-bool repair_i386_threads(void);
+void release_robust_futexes(void);
 
 bool repair_x86_handlers(void);
 void start_x86_handlers(struct place interrupted);
@@ -70,6 +64,7 @@ static inline uint64_t whole_host_pages(uint64_t size)
 }
 
 void track_ranges(void);
+struct range range_of(uint64_t start, uint64_t size, enum range_kind);
 void set_range(struct range);
 /* The part of the first range that lies at or above an address. Its kind is 0 if there is none. */
 struct range range_from(uint64_t address);

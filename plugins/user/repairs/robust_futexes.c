@@ -50,7 +50,7 @@ static void mark_owner_dead(uint64_t address)
         if (!atomic_compare_exchange_strong(lock, &seen, marked))
             continue;
         if (record_accesses)
-            write_stores(0, guest_unsigned(address), (uint8_t *)&marked, sizeof marked);
+            write_unseen(0, true, guest_unsigned(address), &marked, sizeof marked);
         futex_wake(lock);
     }
 }

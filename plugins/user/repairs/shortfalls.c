@@ -41,20 +41,11 @@ static void after_any_syscall(struct call *call)
 }
 
 /* QEMU keeps some of the host's real-time signals, so it has none for the guest's highest. */
-static void after_sending(struct call *call, uint64_t signal)
-{
-    if (call->result == -EINVAL && signal > FIRST_REAL_TIME && signal <= LAST_SIGNAL)
-        tell(SHORTFALL_SIGNAL, &signal, sizeof signal);
-}
-
 static void after_kill(struct call *call)
 {
-    after_sending(call, call->arguments[1]);
-}
-
-static void after_tgkill(struct call *call)
-{
-    after_sending(call, call->arguments[2]);
+    uint64_t signal = call->arguments[strstr(call->name, "tg") ? 2 : 1];
+    if (call->result == -EINVAL && signal > FIRST_REAL_TIME && signal <= LAST_SIGNAL)
+        tell(SHORTFALL_SIGNAL, &signal, sizeof signal);
 }
 
 /* The guest shares the host's addresses, and a processor of its own kind may have more. */
@@ -90,7 +81,6 @@ bool watch_shortfalls(void)
 {
     intercept(NULL, NULL, after_any_syscall);
     intercept("mmap", NULL, after_mmap);
-    intercept("kill tkill rt_sigqueueinfo", NULL, after_kill);
-    intercept("tgkill rt_tgsigqueueinfo", NULL, after_tgkill);
+    intercept("kill tkill rt_sigqueueinfo tgkill rt_tgsigqueueinfo", NULL, after_kill);
     return watch_own_crashes(tell_of_own_crash);
 }

@@ -183,7 +183,7 @@ static void apply(const struct page *page)
             end++;
         if (end > start && guest_write(page->address + start, page->after + start, end - start) &&
             record_accesses)
-            write_contents(0, page->address + start, end - start);
+            write_contents(page->address + start, end - start);
     }
 }
 
@@ -200,8 +200,9 @@ static void take_writes(struct vfork vfork)
             apply(page);
 }
 
-static void before_fork_with(uint64_t flags)
+static void before_fork(struct call *call)
 {
+    uint64_t flags = is_call_of(call, "vfork") ? CLONE_VM | CLONE_VFORK : *clone_flags(call);
     has_had_threads |= (flags & (CLONE_VM | CLONE_VFORK)) == CLONE_VM;
     if (!(flags & CLONE_VFORK))
         return;
@@ -210,16 +211,6 @@ static void before_fork_with(uint64_t flags)
     if (handover != MAP_FAILED)
         as_parent = (struct vfork){handover, guest_sp() / PAGE * PAGE, flags & CLONE_VM,
                                    has_had_threads};
-}
-
-static void before_vfork(UNUSED struct call *call)
-{
-    before_fork_with(CLONE_VM | CLONE_VFORK);
-}
-
-static void before_any_clone(struct call *call)
-{
-    before_fork_with(*clone_flags(call));
 }
 
 static void after_fork(struct call *call)
@@ -244,8 +235,7 @@ static void after_fork(struct call *call)
 
 void repair_vfork(void)
 {
-    intercept("vfork", before_vfork, after_fork);
-    intercept("clone", before_any_clone, after_fork);
+    intercept("vfork clone", before_fork, after_fork);
     intercept("fork", NULL, after_fork);
     intercept("execve execveat exit exit_group kill tgkill", hand_over_writes, start_witness);
     intercept(MAPPING_SYSCALLS " munmap", NULL, after_mapping);

@@ -9,6 +9,7 @@ from elftools.elf.elffile import ELFFile
 import emutrace
 from emutrace import arch
 from emutrace.base import native
+from emutrace.capture import guest_table
 from emutrace.provision.qemu.search import find_qemu
 from tests.support import CHECKOUT, calls
 from tests.support.machines import system_qemu
@@ -47,6 +48,16 @@ def test_what_a_recording_needs_ends_the_run(build, hide, capfd, symbol, reason)
         emutrace.run([build("fib.c")], export=False)
     said = f"emutrace: this QEMU {reason}: name another with --qemu, or update emutrace\n"
     assert capfd.readouterr() == ("", said)
+
+
+def test_registers_in_another_order_end_the_run_at_its_first_syscall(build, monkeypatch, capfd):
+    def describe_wrongly(guest, table, describe=guest_table.describe_abi):
+        describe(guest, table)
+        table.argument_registers[0] = 0
+
+    monkeypatch.setattr(guest_table, "describe_abi", describe_wrongly)
+    assert emutrace.run([build("fib.c")], export=False).outcome.exit_status == 125
+    assert "keeps the guest's registers in an unknown order" in capfd.readouterr().err
 
 
 def test_without_signals_the_stacks_are_not_called_exact(build, hide):
