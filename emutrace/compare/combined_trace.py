@@ -13,7 +13,7 @@ from emutrace.engine.engine import WHOLE_RUN, Rows
 from emutrace.engine.observers.syscalls import SyscallBatch
 from emutrace.export import perfetto_fields as fields
 from emutrace.export.perfetto import PerfettoWriter
-from emutrace.export.protobuf import message, number, string
+from emutrace.export.protobuf import string
 from emutrace.export.timeline import DEFAULT_MAX_SLICES, Track, export_timeline
 from emutrace.format.processes import ProcessTable
 
@@ -49,15 +49,9 @@ class _RunWriter(PerfettoWriter):
     def mark(self, side: Side) -> None:
         if side.pid:
             uuid = fields.thread_uuid(side.pid + self.id_offset, side.tid + self.id_offset)
-            event = (
-                number(fields.EVENT_TYPE, fields.INSTANT),
-                number(fields.EVENT_TRACK, uuid),
-                string(fields.EVENT_NAME, "first divergence"),
-                fields.annotation("action", side.action),
-            )
-            self._packet(
-                2, number(fields.TIMESTAMP, side.time), message(fields.TRACK_EVENT, *event)
-            )
+            name = string(fields.EVENT_NAME, "first divergence")
+            action = fields.annotation("action", side.action)
+            self._packets.event(side.time, uuid, fields.INSTANT, name, action)
 
 
 def write_combined_trace(

@@ -45,8 +45,7 @@ class ChromeWriter(LaneWriter):
         self.job.write_text([",\n".join(lines), "\n]}\n"])
 
     def _lines(self, place: str, edges: Edges) -> Iterator[str]:
-        rows = zip(edges.times.tolist(), edges.ends.tolist(), edges.labels.tolist(), strict=True)
-        for index, (time, ends, label) in enumerate(rows):
+        for index, (time, ends, label) in enumerate(edges.rows()):
             what = '"ph":"E"' if ends else f'"ph":"B",{self._spelled[label]}'
             args = f",{_members(args=edges.args[index])}" if index in edges.args else ""
             yield f'{{{what},"ts":{_microseconds(time)},{place}{args}}},\n'

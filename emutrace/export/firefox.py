@@ -62,8 +62,7 @@ class _ThreadTables:
         self._time = 0
 
     def follow(self, edges: Edges, labels: Sequence[Label]) -> None:
-        rows = zip(edges.times.tolist(), edges.ends.tolist(), edges.labels.tolist(), strict=True)
-        for index, (time, ends, label) in enumerate(rows):
+        for index, (time, ends, label) in enumerate(edges.rows()):
             top = self._open[-1][0] if self._open else None
             if time > self._time and (top is not None or self.samples):
                 weight = 0 if top is None else time - self._time

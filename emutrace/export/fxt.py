@@ -43,8 +43,7 @@ class FxtWriter(LaneWriter):
         out, begins, args = bytearray(), self._begins, edges.args
         thread = self._thread(out, lane)[0] << THREAD_SHIFT
         end_header = EVENT | 2 << 4 | END << 16
-        rows = zip(edges.times.tolist(), edges.ends.tolist(), edges.labels.tolist(), strict=True)
-        for index, (time, ends, label) in enumerate(rows):
+        for index, (time, ends, label) in enumerate(edges.rows()):
             if thread and index not in args and (ends or label in begins):
                 out += _PAIR.pack((end_header if ends else begins[label]) | thread, time)
                 continue

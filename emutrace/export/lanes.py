@@ -3,7 +3,7 @@
 import json
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -20,7 +20,7 @@ from emutrace.base.text import printable, signal_name
 from emutrace.engine.engine import Rows
 from emutrace.engine.observers.syscalls import SyscallBatch
 from emutrace.export.job import Job
-from emutrace.export.span_edges import Edge, nested_edges
+from emutrace.export.span_edges import Edge, nested_edges, track_name
 from emutrace.export.timeline import FOLDED_NAME, Track
 from emutrace.format.code import STAND_IN_NAMES, STAND_INS
 
@@ -56,6 +56,9 @@ class Edges:
     ends: NDArray[np.bool_]
     labels: NDArray[np.int64]  # Indexes of `LaneWriter.labels`.
     args: Mapping[int, Args]  # By index. A syscall that was begun early has them at its end.
+
+    def rows(self) -> Iterator[tuple[int, bool, int]]:
+        return zip(self.times.tolist(), self.ends.tolist(), self.labels.tolist(), strict=True)
 
 
 class LaneWriter(ABC):
@@ -120,13 +123,9 @@ class LaneWriter(ABC):
                 self.write_moment(self._lane_beside(event), event)
 
     def _lane_of(self, track: Track) -> Lane:
-        process_table, name = (
-            self._process_table,
-            self._process_table.thread_name(track.process_image, track.tid),
-        )
-        self.processes[track.pid or IDLE_PID] = printable(
-            process_table.program_name(track.process_image) if track.pid else "CPUs"
-        )
+        name = self._process_table.thread_name(track.process_image, track.tid)
+        program = self._process_table.program_name(track.process_image) if track.pid else "CPUs"
+        self.processes[track.pid or IDLE_PID] = printable(program)
         if track.is_fibre:
             return self._lane(("fibre", track.id), track.pid or IDLE_PID, None, f"fibre {track.id}")
         if not track.pid:
@@ -134,7 +133,7 @@ class LaneWriter(ABC):
         return self._lane((track.pid, track.tid), track.pid, track.tid, name)
 
     def _lane_beside(self, event: Event) -> Lane:
-        name = "events of " + (f"fibre {event.fibre}" if event.fibre else f"thread {event.tid}")
+        name = track_name(event)
         return self._lane((event.pid, name), event.pid or IDLE_PID, None, name)
 
     def _lane(self, key: tuple[object, ...], pid: int, tid: int | None, name: str) -> Lane:

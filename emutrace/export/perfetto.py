@@ -3,8 +3,8 @@ that an event needs only a time step and a name's number."""
 
 import json
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
-from functools import lru_cache, partial
+from dataclasses import dataclass
+from functools import lru_cache
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -20,47 +20,12 @@ from emutrace.base.output import Output
 from emutrace.base.text import signal_name
 from emutrace.engine.engine import Rows
 from emutrace.engine.observers.syscalls import SyscallBatch
-from emutrace.export.deflater import Deflater
+from emutrace.export import perfetto_fields as field
 from emutrace.export.job import Job
-from emutrace.export.perfetto_fields import (
-    CATEGORIES,
-    CLOCK_ID,
-    CLOCK_IS_INCREMENTAL,
-    CLOCK_SNAPSHOT,
-    CLOCK_TIME,
-    CLOCKS,
-    COMMAND_LINE,
-    COMPRESSED_PACKETS,
-    DEFAULT_CLOCK,
-    DEFAULT_EVENT,
-    DEFAULT_TRACK,
-    DEFAULTS,
-    EVENT_CATEGORIES,
-    EVENT_NAMES,
-    FLOW_IDS,
-    INTERNED,
-    NAME,
-    NAME_ID,
-    PACKET,
-    PID,
-    PROCESS_NAME,
-    SEQUENCE,
-    SEQUENCE_FLAGS,
-    THREAD_NAME,
-    TID,
-    TRACK_DESCRIPTOR,
-    TRACK_NAME,
-    TRACK_PARENT,
-    TRACK_PROCESS,
-    TRACK_THREAD,
-    TRACK_UUID,
-    annotation,
-    fibre_uuid,
-    idle_uuid,
-    thread_uuid,
-)
+from emutrace.export.perfetto_fields import annotation, thread_uuid
 from emutrace.export.perfetto_kernel import KernelTracks
 from emutrace.export.perfetto_memory import write_counters
+from emutrace.export.perfetto_packets import RUN_BYTES, SHARED_SEQUENCE, Packets
 from emutrace.export.perfetto_program import write_program_events
 from emutrace.export.protobuf import fixed64, message, number, string
 from emutrace.export.timeline import FOLDED_NAME, Exported, Track
@@ -72,7 +37,6 @@ if TYPE_CHECKING:
     from emutrace.syscalls import Decoded
 
 STATE_CLEARED, BOOT_CLOCK, OWN_CLOCK = 1, 6, 64
-RUN_BYTES = 400_000  # A compressed packet should stay under 512 KiB.
 FOLDED_ID, FIRST_SYSCALL_ID = 1, 1 << 31
 FORKS = ("clone", "clone3", "fork", "vfork")
 # By id. A machine's stand-in functions start with the one that has none.
@@ -84,7 +48,7 @@ HAS_EXTRAS = SliceFlag.SYSCALL | SliceFlag.GUESSED | SliceFlag.SIGNAL
 class _Sequence:
     cursor: c.PacketCursor
     awaits_arrow: bool
-    names: set[int] = field(default_factory=set)
+    names: set[int]
 
 
 class PerfettoWriter:
@@ -92,14 +56,11 @@ class PerfettoWriter:
 
     def __init__(self, output: Output, code: Code, process_table: ProcessTable) -> None:
         self._code, self._process_table = code, process_table
-        self._deflater = Deflater(
-            lambda packed: output.write(message(PACKET, message(COMPRESSED_PACKETS, packed)))
-        )
+        self._packets = Packets(output)
         self._sequences: dict[int, _Sequence] = {}
         self._threads: dict[tuple[int, int], int] = {}  # To the last process image seen.
-        self._waiting = bytearray()
         self._categories = np.empty(0, np.uint8)  # By function.
-        self._kernel = KernelTracks(process_table, partial(self._packet, 2))
+        self._kernel = KernelTracks(process_table, self._packets)
         self._name_entry = lru_cache(None)(self._encode_name)
         self.counters: Iterable[MemoryCounter] = ()  # Read at the finish.
 
@@ -114,83 +75,62 @@ class PerfettoWriter:
         count = c.perfetto_encode(
             sequence.cursor, slices, len(slices), labels, out, RUN_BYTES, cuts[1:]
         )
-        *whole, rest = (out[cuts[run] : cuts[run + 1]].data for run in range(count))
-        if whole or len(self._waiting) + len(rest) > RUN_BYTES:
-            self._compress([self._waiting, *whole])
-        self._waiting += rest
+        self._packets.add_runs([out[cuts[run] : cuts[run + 1]].data for run in range(count)])
 
     def write_kernel_events(self, events: Rows) -> None:
         self._kernel.write(events)
 
     def write_program_events(self, events: Sequence[Event]) -> None:
-        write_program_events(events, partial(self._packet, 2))
+        write_program_events(events, self._packets)
 
     def finish(self) -> None:
         """Threads and processes are described last, when their last programs are known."""
-        write_counters(self.counters, {pid for pid, _ in self._threads}, partial(self._packet, 2))
-        latest = self._process_table.latest_process_images()
-        for pid, process_image in {
-            pid: process_image for (pid, _), process_image in self._threads.items()
-        }.items():
-            last = latest[self._process_table.process_images[process_image].process]
-            words = (string(COMMAND_LINE, word) for word in self._process_table.command(last.id))
-            name = string(PROCESS_NAME, self._process_table.program_name(last.id))
-            self._describe(
-                thread_uuid(pid, 0), message(TRACK_PROCESS, number(PID, pid), name, *words)
-            )
+        write_counters(self.counters, {pid for pid, _ in self._threads}, self._packets)
+        table, latest = self._process_table, self._process_table.latest_process_images()
+        processes = {pid: process_image for (pid, _), process_image in self._threads.items()}
+        for pid, process_image in processes.items():
+            last = latest[table.process_images[process_image].process].id
+            words = (string(field.COMMAND_LINE, word) for word in table.command(last))
+            name = string(field.PROCESS_NAME, table.program_name(last))
+            process = message(field.TRACK_PROCESS, number(field.PID, pid), name, *words)
+            self._packets.describe(thread_uuid(pid, 0), process)
         for (pid, tid), process_image in self._threads.items():
-            name = string(THREAD_NAME, self._process_table.thread_name(process_image, tid))
-            self._describe(thread_uuid(pid, tid), _thread(pid, tid, name))
-        self._compress([self._waiting])
-        self._deflater.finish()
-
-    def _compress(self, runs: list[bytearray | memoryview]) -> None:
-        self._deflater.add(runs)
-        self._waiting = bytearray()
-
-    def _packet(self, sequence: int, *fields: bytes) -> None:
-        if len(self._waiting) > RUN_BYTES:
-            self._compress([self._waiting])
-        self._waiting += message(PACKET, number(SEQUENCE, sequence), *fields)
-
-    def _describe(self, uuid: int, *fields: bytes) -> None:
-        self._packet(2, message(TRACK_DESCRIPTOR, number(TRACK_UUID, uuid), *fields))
+            ids = number(field.PID, pid), number(field.TID, tid)
+            name = string(field.THREAD_NAME, table.thread_name(process_image, tid))
+            self._packets.describe(thread_uuid(pid, tid), message(field.TRACK_THREAD, *ids, name))
+        self._packets.finish()
 
     def _open_sequence(self, track: Track) -> _Sequence:
         thread = (track.pid, track.tid)
         is_new_thread = thread not in self._threads and not track.is_fibre and bool(track.pid)
         if track.is_fibre:
-            uuid = fibre_uuid(track.id)
-            name = string(TRACK_NAME, f"fibre {track.id}")
-            self._describe(uuid, name, number(TRACK_PARENT, thread_uuid(track.pid, 0)))
+            uuid = field.fibre_uuid(track.id)
+            self._packets.name_track(uuid, f"fibre {track.id}", track.pid)
         elif not track.pid:  # A CPU's idle task, or a CPU with no known kernel.
-            uuid = idle_uuid(track.process_image + self.id_offset)
-            self._describe(
-                uuid, string(TRACK_NAME, self._process_table.thread_name(track.process_image, 0))
-            )
+            uuid = field.idle_uuid(track.process_image + self.id_offset)
+            name = self._process_table.thread_name(track.process_image, 0)
+            self._packets.name_track(uuid, name, None)
         else:
             uuid = thread_uuid(*thread)
         if track.pid:
             self._threads[thread] = max(track.process_image, self._threads.get(thread, 0))
 
-        sequence_id = track.id + 3  # Perfetto reserves 1, and descriptors go on 2.
-        own_clock = (number(CLOCK_ID, OWN_CLOCK), number(CLOCK_IS_INCREMENTAL, 1))
-        clocks = (own_clock, (number(CLOCK_ID, BOOT_CLOCK),))
-        default_track = message(DEFAULT_EVENT, number(DEFAULT_TRACK, uuid))
-        self._packet(
-            sequence_id,
-            number(SEQUENCE_FLAGS, STATE_CLEARED),
-            message(DEFAULTS, number(DEFAULT_CLOCK, OWN_CLOCK), default_track),
-            message(CLOCK_SNAPSHOT, *(message(CLOCKS, *k, number(CLOCK_TIME, 0)) for k in clocks)),
-        )
+        sequence_id = SHARED_SEQUENCE + 1 + track.id
+        default_track = message(field.DEFAULT_EVENT, number(field.DEFAULT_TRACK, uuid))
+        defaults = message(field.DEFAULTS, number(field.DEFAULT_CLOCK, OWN_CLOCK), default_track)
+        own = number(field.CLOCK_ID, OWN_CLOCK) + number(field.CLOCK_IS_INCREMENTAL, 1)
+        boot, zero = number(field.CLOCK_ID, BOOT_CLOCK), number(field.CLOCK_TIME, 0)
+        clocks = message(field.CLOCKS, own, zero), message(field.CLOCKS, boot, zero)
+        start = number(field.SEQUENCE_FLAGS, STATE_CLEARED), defaults
+        self._packets.add(*start, message(field.CLOCK_SNAPSHOT, *clocks), sequence=sequence_id)
         if self._process_table.machine:
-            entries = (
-                message(EVENT_CATEGORIES, number(NAME_ID, index), string(NAME, name))
+            categories = (
+                _interned(field.EVENT_CATEGORIES, index, name)
                 for index, name in enumerate(CATEGORY_NAMES)
                 if name
             )
-            self._packet(sequence_id, message(INTERNED, *entries))
-        self._sequences[track.id] = _Sequence(c.PacketCursor(sequence_id), is_new_thread)
+            self._packets.add(message(field.INTERNED, *categories), sequence=sequence_id)
+        self._sequences[track.id] = _Sequence(c.PacketCursor(sequence_id), is_new_thread, set())
         return self._sequences[track.id]
 
     def _category_ids(self, slices: Rows) -> NDArray[np.uint8]:
@@ -223,7 +163,7 @@ class PerfettoWriter:
         guest = self._process_table.process_images[track.process_image].arch
         for at in range(0, len(new), 256):
             entries = (self._name_entry(guest, each) for each in new[at : at + 256])
-            self._packet(sequence.cursor.sequence, message(INTERNED, *entries))
+            self._packets.add(message(field.INTERNED, *entries), sequence=sequence.cursor.sequence)
         return ids
 
     def _encode_name(self, guest: str, name_id: int) -> bytes:
@@ -233,7 +173,7 @@ class PerfettoWriter:
             name = FOLDED_NAME
         else:
             name = self._code.function_name(name_id - FOLDED_ID - 1)
-        return message(EVENT_NAMES, number(NAME_ID, name_id), string(NAME, name))
+        return _interned(field.EVENT_NAMES, name_id, name)
 
     def _extras(
         self, track: Track, sequence: _Sequence, slices: Rows, batch: SyscallBatch
@@ -250,7 +190,8 @@ class PerfettoWriter:
                 else _marks(flags, signal)
             )
         if sequence.awaits_arrow and len(bases := np.flatnonzero(slices["depth"] == 0)):
-            extras[int(bases[0])] = extras.get(int(bases[0]), b"") + fixed64(FLOW_IDS, track.tid)
+            base = int(bases[0])
+            extras[base] = extras.get(base, b"") + fixed64(field.FLOW_IDS, track.tid)
             sequence.awaits_arrow = False
         sizes = np.zeros(len(slices), np.uint64)
         sizes[list(extras)] = [len(each) for each in extras.values()]
@@ -258,12 +199,12 @@ class PerfettoWriter:
         return np.cumsum(sizes, out=sizes), np.frombuffer(joined, np.uint8)
 
 
-def _thread(pid: int, tid: int, name: bytes) -> bytes:
-    return message(TRACK_THREAD, number(PID, pid), number(TID, tid), name)
+def _interned(table: int, index: int, name: str) -> bytes:
+    return message(table, number(field.NAME_ID, index), string(field.NAME, name))
 
 
 def _syscall_fields(call: "Decoded", id_offset: int) -> bytes:
-    fields = [string(CATEGORIES, "syscall")]
+    fields = [string(field.CATEGORIES, "syscall")]
     for name, value in call.args.items():
         plain = value if isinstance(value, int | str) else json.dumps(value, ensure_ascii=False)
         fields.append(annotation(name, "NULL" if value is None else plain))
@@ -272,16 +213,17 @@ def _syscall_fields(call: "Decoded", id_offset: int) -> bytes:
     if call.error:
         fields.append(annotation("error", call.error))
     if call.name in FORKS and isinstance(call.result, int) and call.result > 0:
-        fields.append(fixed64(FLOW_IDS, call.result + id_offset))
+        fields.append(fixed64(field.FLOW_IDS, call.result + id_offset))
     return b"".join(fields)
 
 
 @lru_cache(1 << 10)
 def _marks(flags: int, signal: int) -> bytes:
     if flags & SliceFlag.GUESSED:
-        return string(CATEGORIES, "guessed") + annotation("guessed", "the stack here is a guess")
+        warning = annotation("guessed", "the stack here is a guess")
+        return string(field.CATEGORIES, "guessed") + warning
     named = annotation("signal", signal_name(signal)) if signal else b""
-    return string(CATEGORIES, "signal") + named
+    return string(field.CATEGORIES, "signal") + named
 
 
 def export(job: Job) -> Exported:

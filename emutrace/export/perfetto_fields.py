@@ -37,6 +37,10 @@ def idle_uuid(process_image: int) -> int:
     return 1 << 61 | process_image
 
 
+def labels(name: str, category: str) -> bytes:
+    return string(EVENT_NAME, name) + string(CATEGORIES, category)
+
+
 @lru_cache(1 << 14, typed=True)
 def annotation(name: str, value: int | float | str) -> bytes:
     if isinstance(value, float):

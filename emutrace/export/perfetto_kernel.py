@@ -10,10 +10,11 @@ from numpy.typing import NDArray
 
 from emutrace.arch.base import signed
 from emutrace.base import c
-from emutrace.base.c import KernelEventKind
+from emutrace.base.c import KernelEvent, KernelEventKind
 from emutrace.base.text import from_guest, printable
 from emutrace.export import perfetto_fields as field
 from emutrace.export.perfetto_fields import annotation, thread_uuid
+from emutrace.export.perfetto_packets import Packets
 from emutrace.export.protobuf import fixed64, message, number, string
 from emutrace.format.processes import Probe, ProcessTable
 
@@ -30,19 +31,6 @@ UNKNOWN_STATE, NO_LOAD, PARKED = 0xFFFFFFFF, 0x400, 0x40
 REPORTED, REPORTED_SLEEPING, REPORTED_DEAD, REPORTED_IDLE = 0xF | PARKED, 1, 0x10, 0x80
 
 
-class KernelEvent(NamedTuple):  # struct kernel_event
-    time: int
-    v0: int
-    v1: int
-    v2: int
-    v3: int
-    process_image: int
-    tid: int
-    cpu: int
-    kind: int
-    detail: int
-
-
 class _Task(NamedTuple):
     process_image: int
     tid: int
@@ -52,9 +40,8 @@ IDLE = _Task(0, 0)
 
 
 class KernelTracks:
-    def __init__(self, process_table: ProcessTable, packet: Callable[..., None]) -> None:
-        """`packet` takes the fields of one."""
-        self._process_table, self._packet = process_table, packet
+    def __init__(self, process_table: ProcessTable, out: Packets) -> None:
+        self._process_table, self._out = process_table, out
         self._bundles: dict[int, list[bytes]] = defaultdict(list)  # By CPU.
         self._running: dict[int, _Task] = {}
         self._left_as: dict[int, int] = {}
@@ -69,8 +56,8 @@ class KernelTracks:
             return
         if not self._running:  # The meaning of a task's state depends on the release.
             names = string(SYSTEM_NAME, "Linux"), string(RELEASE, machine.release)
-            self._packet(message(field.SYSTEM_INFO, message(UTSNAME, *names)))
-        for event in map(KernelEvent._make, events.tolist()):
+            self._out.add(message(field.SYSTEM_INFO, message(UTSNAME, *names)))
+        for event in (KernelEvent * len(events)).from_buffer_copy(events.tobytes()):
             if event.kind == KernelEventKind.RUNS:
                 self._on_runs(event)
             elif event.kind == KernelEventKind.LEAVES:
@@ -91,7 +78,8 @@ class KernelTracks:
         if before.tid != task.tid:
             left = (self._name(before), before.tid, PRIORITY, self._left_as.pop(event.cpu, 0))
             came = (self._name(task), task.tid, PRIORITY)
-            self._ftrace(event._replace(tid=before.tid), SWITCH, *left, *came)
+            leaving = KernelEvent(time=event.time, tid=before.tid, cpu=event.cpu)
+            self._ftrace(leaving, SWITCH, *left, *came)
         if arrow := self._arrows.pop(task.tid, None):
             self._instant(event, "woken", fixed64(field.ENDING_FLOW_IDS, arrow))
 
@@ -119,29 +107,25 @@ class KernelTracks:
             track = self._io_track(event)
             name = operations.get(event.v0, str(event.v0)).removeprefix("IORING_OP_")
             details = annotation("fd", signed(event.v1, 32)), annotation("user_data", event.v2)
-            labels = string(field.EVENT_NAME, name), string(field.CATEGORIES, "io_uring")
-            self._track_event(event, track, field.BEGIN, *labels, *details)
-            ends.append(lambda end: self._track_event(end, track, field.END))
+            labels = field.labels(name, "io_uring")
+            self._out.event(event.time, track, field.BEGIN, labels, *details)
+            ends.append(lambda end: self._out.event(end.time, track, field.END))
 
     def _io_track(self, event: KernelEvent) -> int:
         uuid = 1 << 60 | event.tid
         if uuid not in self._io_tracks:
             self._io_tracks.add(uuid)
             name = f"io_uring of {self._name(_task_of(event))} {event.tid}"
-            process = thread_uuid(self._process_table.process_images[event.process_image].pid, 0)
-            fields = string(field.TRACK_NAME, name), number(field.TRACK_PARENT, process)
-            self._packet(message(field.TRACK_DESCRIPTOR, number(field.TRACK_UUID, uuid), *fields))
+            self._out.name_track(uuid, name, self._pid(event))
         return uuid
 
     def _instant(self, event: KernelEvent, name: str, arrow: bytes) -> None:
-        pid = self._process_table.process_images[event.process_image].pid
+        pid = self._pid(event)
         track = thread_uuid(pid, event.tid) if pid else field.idle_uuid(event.process_image)
-        labels = string(field.EVENT_NAME, name), string(field.CATEGORIES, "wake-up")
-        self._track_event(event, track, field.INSTANT, *labels, arrow)
+        self._out.event(event.time, track, field.INSTANT, field.labels(name, "wake-up"), arrow)
 
-    def _track_event(self, event: KernelEvent, track: int, kind: int, *fields: bytes) -> None:
-        body = number(field.EVENT_TYPE, kind), number(field.EVENT_TRACK, track), *fields
-        self._packet(number(field.TIMESTAMP, event.time), message(field.TRACK_EVENT, *body))
+    def _pid(self, event: KernelEvent) -> int:
+        return self._process_table.process_images[event.process_image].pid
 
     def _ftrace(self, event: KernelEvent, kind: int, *values: int | str) -> None:
         own = (
@@ -155,7 +139,7 @@ class KernelTracks:
             self._flush(event.cpu)
 
     def _flush(self, cpu: int) -> None:
-        self._packet(message(field.FTRACE, number(BUNDLE_CPU, cpu), *self._bundles.pop(cpu)))
+        self._out.add(message(field.FTRACE, number(BUNDLE_CPU, cpu), *self._bundles.pop(cpu)))
 
     def _name(self, task: _Task) -> str:
         is_known = task.tid and task.process_image in self._process_table.process_images

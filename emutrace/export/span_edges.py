@@ -8,6 +8,10 @@ from emutrace.analysis.program_events import Event
 Edge = tuple[int, Event, bool]  # Its time, and whether it is a span's end.
 
 
+def track_name(event: Event) -> str:
+    return "events of " + (f"fibre {event.fibre}" if event.fibre else f"thread {event.tid}")
+
+
 def nested_edges(events: Sequence[Event]) -> Iterator[Edge]:
     """The events are by time, outermost first. Each stack's edges come in order, and nest."""
     stacks: dict[tuple[int, ...], list[Edge]] = defaultdict(list)

@@ -59,8 +59,7 @@ class SpeedscopeWriter(LaneWriter):
         yield _left_open(head, "events")
         comma, open_frames = "", list[int]()
         for edges in batches:
-            columns = edges.times.tolist(), edges.ends.tolist(), edges.labels.tolist()
-            for time, ends, frame in zip(*columns, strict=True):
+            for time, ends, frame in edges.rows():
                 if ends:  # It must name the frame that was opened, which may since be a guess.
                     frame = open_frames.pop()
                 else:
