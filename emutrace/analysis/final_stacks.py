@@ -6,9 +6,8 @@ from typing import NamedTuple
 
 from emutrace.analysis.memory.values import syscall_name
 from emutrace.analysis.stacks import CRASH_SIGNALS, RawFrame
-from emutrace.base.c import Ending
+from emutrace.base.c import STAND_INS, Ending
 from emutrace.engine.engine import Rows
-from emutrace.format.code import STAND_INS
 from emutrace.format.processes import ProcessTable
 
 MOST_KEPT, MOST_FRAMES_KEPT = 1 << 16, 1 << 23  # As many as may be alive at once.

@@ -6,8 +6,7 @@ from functools import lru_cache
 from signal import SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGSYS, SIGTRAP
 from typing import Any
 
-from emutrace.base.c import NO_BLOCK, Ending, FrameFlag
-from emutrace.format.code import BlockFlag
+from emutrace.base.c import NO_BLOCK, BlockFlag, Ending, FrameFlag
 from emutrace.format.reader import RecordingReader
 
 RawFrame = Sequence[int]  # The fields of struct stack_entry.

@@ -4,18 +4,10 @@ import os
 from functools import cache
 
 from emutrace.arch import aarch64, arm, i386, riscv64, s390x, x86_64
-from emutrace.arch.base import (
-    KERNEL_HALF,
-    Arch,
-    Effect,
-    Exit,
-    KernelQuirks,
-    SymbolQuirks,
-    SystemAbi,
-)
+from emutrace.arch.base import KERNEL_HALF, Arch, Effect, KernelQuirks, SymbolQuirks, SystemAbi
 from emutrace.base.errors import EmutraceError
 
-__all__ = ["KERNEL_HALF", "Arch", "Effect", "Exit", "SystemAbi"]
+__all__ = ["KERNEL_HALF", "Arch", "Effect", "SystemAbi"]
 
 ALL = (x86_64.ARCH, aarch64.ARCH, riscv64.ARCH, arm.ARCH, i386.ARCH, s390x.ARCH)
 VM_ARCHES = tuple(arch for arch in ALL if arch.machine)

@@ -10,7 +10,6 @@ from emutrace.arch.base import (
     ClassPatterns,
     DebianPackages,
     Effect,
-    Exit,
     InstructionSet,
     KernelQuirks,
     Narrow,
@@ -25,7 +24,7 @@ from emutrace.arch.base import (
     signed,
     split,
 )
-from emutrace.base.c import Crossing, Leaves, StackWrite, SyscallNumber
+from emutrace.base.c import Crossing, Exit, Leaves, StackWrite, SyscallNumber
 
 SP = 31
 VECTOR = 1 << 26
@@ -36,7 +35,7 @@ def classify(instruction: bytes) -> Effect:
     if word & 0xFC000000 == 0x94000000:  # bl
         return Effect(Exit.CALL)
     if word & 0xFE9F0000 == 0xD61F0000:  # br, blr and ret, with or without authentication
-        return Effect((Exit.INDIRECT_JUMP, Exit.CALL, Exit.RETURN, Exit.PLAIN)[word >> 21 & 3])
+        return Effect((Exit.JUMP, Exit.CALL, Exit.RETURN, Exit.PLAIN)[word >> 21 & 3])
     return Effect(stack_delta=_stack_delta(word)) if word >> 5 & 31 == SP else NO_EFFECT
 
 

@@ -4,7 +4,6 @@ from emutrace.arch.base import (
     Arch,
     ClassPatterns,
     Effect,
-    Exit,
     InstructionSet,
     Pattern,
     Switches,
@@ -14,7 +13,7 @@ from emutrace.arch.base import (
     signed,
     split,
 )
-from emutrace.base.c import Leaves, StackWrite, SyscallNumber
+from emutrace.base.c import Exit, Leaves, StackWrite, SyscallNumber
 
 SP, LR, PC = 13, 14, 15
 
@@ -39,7 +38,7 @@ def classify_a32(instruction: bytes) -> Effect:
             stack_delta=_directed(word, word >> 4 & 0xF0 | word & 15) if writes_back else 0
         )
     if word >> 26 & 3 == 0 and target == PC and word >> 23 & 3 != 2 and word & 0x02000090 != 0x90:
-        return Effect(Exit.INDIRECT_JUMP)
+        return Effect(Exit.JUMP)
     if word & 0x0FE00000 in (0x02800000, 0x02400000) and base == target == SP:  # add or sub sp
         return Effect(stack_delta=_directed(word, _rotated(word & 0xFF, 2 * (word >> 8 & 15))))
     return Effect(stack_delta=_vector_delta(word))
@@ -93,7 +92,7 @@ def _thumb_constant_added(word: int) -> int:
 
 
 def _jump_to(register: int) -> Effect:
-    return Effect(Exit.RETURN if register == LR else Exit.INDIRECT_JUMP)
+    return Effect(Exit.RETURN if register == LR else Exit.JUMP)
 
 
 def _transfer_many(word: int) -> Effect:
@@ -108,7 +107,7 @@ def _transfer_one(word: int, step: int) -> Effect:
 def _on_sp(word: int, step: int, loads_pc: bool = False) -> Effect:
     """Give the effect of a load or store that moves its base register by `step`."""
     is_on_sp = word >> 16 & 15 == SP
-    how = Exit.RETURN if is_on_sp else Exit.INDIRECT_JUMP
+    how = Exit.RETURN if is_on_sp else Exit.JUMP
     return Effect(how if loads_pc else Exit.PLAIN, step if is_on_sp else 0)
 
 

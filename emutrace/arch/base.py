@@ -2,10 +2,9 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from enum import IntEnum
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar
 
-from emutrace.base.c import Crossing, Leaves, StackWrite, SyscallNumber
+from emutrace.base.c import Crossing, Exit, Leaves, StackWrite, SyscallNumber
 
 if TYPE_CHECKING:
     import numpy as np
@@ -17,15 +16,6 @@ Number = TypeVar("Number", int, "Numbers")
 
 KERNEL_HALF = 1 << 63  # From this address on, on every machine.
 HUGE_PAGE = 2 << 20  # Kernels are linked at a multiple of this.
-
-
-class Exit(IntEnum):
-    """How an instruction passes control on. Direct jumps and branches count as PLAIN."""
-
-    PLAIN = 0
-    CALL = 1
-    RETURN = 2
-    INDIRECT_JUMP = 3
 
 
 class Effect(NamedTuple):

@@ -9,7 +9,6 @@ from emutrace.arch.base import (
     ClassPatterns,
     DebianPackages,
     Effect,
-    Exit,
     InstructionSet,
     KernelQuirks,
     NewerCode,
@@ -23,7 +22,7 @@ from emutrace.arch.base import (
     signed,
     split,
 )
-from emutrace.base.c import Crossing, Leaves, StackWrite, SyscallNumber, Trait
+from emutrace.base.c import Crossing, Exit, Leaves, StackWrite, SyscallNumber, Trait
 
 RA, T0 = 1, 5  # The two link registers; t0 serves the save and restore millicode.
 
@@ -59,7 +58,7 @@ def _jump_register(link: int, target: int) -> Effect:
     if link in (RA, T0):
         return Effect(Exit.CALL)
     # A jump through t0 may be either; the engine knows a return by where it lands.
-    return Effect(Exit.RETURN if target == RA else Exit.INDIRECT_JUMP)
+    return Effect(Exit.RETURN if target == RA else Exit.JUMP)
 
 
 STACK_WRITES = (

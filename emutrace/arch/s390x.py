@@ -7,7 +7,6 @@ from emutrace.arch.base import (
     Arch,
     ClassPatterns,
     Effect,
-    Exit,
     InstructionSet,
     Pattern,
     Switches,
@@ -15,7 +14,7 @@ from emutrace.arch.base import (
     SyscallAbi,
     signed,
 )
-from emutrace.base.c import Leaves, StackWrite, SyscallNumber, Trait
+from emutrace.base.c import Exit, Leaves, StackWrite, SyscallNumber, Trait
 
 LINK = 14
 
@@ -25,12 +24,12 @@ def classify(instruction: bytes) -> Effect:
         return Effect()
     opcode, first, second = instruction[0], instruction[1] >> 4, instruction[1] & 15
     if opcode == 0x07 and first and second:  # bcr
-        return Effect(Exit.RETURN if second == LINK else Exit.INDIRECT_JUMP)
+        return Effect(Exit.RETURN if second == LINK else Exit.JUMP)
     if opcode == 0x0D and second:  # basr
-        return Effect(Exit.CALL if first == LINK else Exit.INDIRECT_JUMP)
+        return Effect(Exit.CALL if first == LINK else Exit.JUMP)
     if opcode == 0x47 and first:  # bc, as in a jump table, or to 0(r14)
         is_return = not second and instruction[2:] == bytes((LINK << 4, 0))
-        return Effect(Exit.RETURN if is_return else Exit.INDIRECT_JUMP)
+        return Effect(Exit.RETURN if is_return else Exit.JUMP)
     if first == LINK and (opcode == 0x4D or (opcode in (0xA7, 0xC0) and second == 5)):
         return Effect(Exit.CALL)  # bas, bras and brasl
     return Effect(stack_delta=_stack_delta(instruction))

@@ -11,7 +11,6 @@ from emutrace.arch.base import (
     ClassPatterns,
     DebianPackages,
     Effect,
-    Exit,
     InstructionSet,
     KernelQuirks,
     Narrow,
@@ -22,7 +21,7 @@ from emutrace.arch.base import (
     SyscallAbi,
     SystemAbi,
 )
-from emutrace.base.c import Crossing, Leaves, StackWrite, SyscallNumber, Trait
+from emutrace.base.c import Crossing, Exit, Leaves, StackWrite, SyscallNumber, Trait
 
 LEGACY_PREFIXES = bytes([0x26, 0x2E, 0x36, 0x3E, 0x64, 0x65, 0x66, 0x67, 0xF0, 0xF2, 0xF3])
 PUSHES = {*range(0x50, 0x58), 0x68, 0x6A, 0x9C}
@@ -59,7 +58,7 @@ def classify_narrow(instruction: bytes, usual_slot: int = 4) -> Effect:
     if opcode == 0x9A or (opcode == 0xFF and operands and operands[0] >> 3 & 7 == 3):
         return Effect(Exit.CALL, -2 * slot)
     if opcode in (0xCA, 0xCB):  # A far return as often serves to jump into another mode.
-        return Effect(Exit.INDIRECT_JUMP, 2 * slot + int.from_bytes(operands, "little"))
+        return Effect(Exit.JUMP, 2 * slot + int.from_bytes(operands, "little"))
     return push_or_transfer(opcode, operands, slot)
 
 
@@ -79,7 +78,7 @@ def push_or_transfer(opcode: int, operands: bytes, slot: int) -> Effect:
     if opcode in (0xC2, 0xC3):
         return Effect(Exit.RETURN, slot + int.from_bytes(operands, "little"))
     if group == 4:
-        return Effect(Exit.INDIRECT_JUMP)
+        return Effect(Exit.JUMP)
     if opcode in PUSHES or group == 6:
         return Effect(stack_delta=-slot)
     return Effect(stack_delta=slot if opcode in POPS else 0)

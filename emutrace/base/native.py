@@ -4,7 +4,7 @@ The build writes c.py, and the stub c.pyi, from all that the library's files def
 
     enum { MOST_RANGES = 16 }          c.MOST_RANGES; a #define is not seen
     enum reply { REPLY_DONE, ... }     c.Reply.DONE, an IntEnum without the common prefix
-    enum frame_flag { ... }            c.FrameFlag, an IntFlag because of its last word
+    enum wait_flag { ... }             c.WaitFlag, an IntFlag because of its last word
     struct map_note { ... }            c.MapNote, a Struct; c.MapNote.dtype for NumPy
     VECTOR(struct slice) rows;         as a member, a Vector
     API void drain_close(...)          c.drain_close, which releases the interpreter lock
@@ -107,8 +107,9 @@ def _columns(owner: Any, start: int = 0) -> Iterator[tuple[str, Any, int]]:
 def _dtype(owner: type[Struct]) -> "np.dtype[np.void]":
     import numpy as np
 
-    names, formats, offsets = zip(*_columns(owner), strict=True)
-    size, is_aligned = ctypes.sizeof(owner), ctypes.alignment(owner) > 1
+    columns, size = list(_columns(owner)), ctypes.sizeof(owner)
+    names, formats, offsets = zip(*columns, strict=True)
+    is_aligned = not any((at | size) % ctypes.alignment(kind) for _, kind, at in columns)
     layout: Any = {"names": names, "formats": formats, "offsets": offsets, "itemsize": size}
     made: np.dtype[np.void] = np.dtype(layout, align=is_aligned)
     return made
@@ -171,13 +172,12 @@ def lazy_definitions(
     """Give c.py's `__getattr__`, which makes each class and function at its first use."""
 
     def c_type(name: str, lengths: tuple[int, ...] = ()) -> Any:
-        if lengths == (-1,):
+        if lengths and lengths[-1] >= 0:
+            return c_type(name, lengths[:-1]) * lengths[-1]
+        if lengths:  # A length of -1 stands for a vector.
             item = cache(lambda: getattr(c_type(name), "dtype", c_type(name)))
             return type("Vector", (Vector,), {"item": staticmethod(item)})
-        kind = getattr(ctypes, name) if name.startswith("c_") else module.get(name) or define(name)
-        for length in lengths:
-            kind *= length
-        return kind
+        return getattr(ctypes, name) if name.startswith("c_") else module.get(name) or define(name)
 
     def define(name: str) -> Any:
         if name in enums:

@@ -6,14 +6,16 @@ from itertools import accumulate
 from typing import NamedTuple
 
 from emutrace import symbols
-from emutrace.arch import Arch, Effect, Exit
+from emutrace.arch import Arch, Effect
 from emutrace.arch.base import signed
+from emutrace.base import c
+from emutrace.base.c import BlockFlag, Exit
 from emutrace.capture.modules import OpenModule
 from emutrace.format import code as layout
-from emutrace.format.code import BlockFlag, Code, FunctionRecord, Placement
+from emutrace.format.code import Code, FunctionRecord, Placement
 
 ENTRY, STUB, NAMED, UNBOUNDED, SECOND_SET, JOINS, KERNEL, _ = (int(flag) for flag in BlockFlag)
-CALL, JUMP = Exit.CALL, Exit.INDIRECT_JUMP
+CALL, JUMP = Exit.CALL, Exit.JUMP
 THREAD_JOINS = {
     "pthread_join",
     "pthread_tryjoin_np",
@@ -86,7 +88,7 @@ class BlockTable:
             exit_bits, delta = effects[raw[at : (at := at + length)]]
             stack_delta += delta
         size = at - count
-        if not 0 < count <= layout.MOST_INSTRUCTIONS or at > len(raw):
+        if not 0 < count <= c.MAX_BLOCK_INSTRUCTIONS or at > len(raw):
             raise ValueError("QEMU makes no such block")
         may_link = exit_bits == JUMP or (delta_before < 0 and exit_bits != CALL)
         if may_link and arch.instruction_sets[instruction_set].links(raw[count:at], address + size):
@@ -107,7 +109,7 @@ class BlockTable:
             exit_bits = JUMP
         elif linked + size > limit:
             tail_function, tail_count = self._tail(module, linked, raw[:count])
-            exit_bits |= layout.EXIT_SPLIT if tail_count else 0
+            exit_bits |= c.EXIT_SPLIT if tail_count else 0
 
         code = self._code
         if instruction_set > 1:
@@ -145,7 +147,7 @@ class BlockTable:
             owner = _Owner(function, layout.STUB_REGION, space | STUB, 0)
         else:
             entry_flags = ENTRY | JOINS * (found.name in THREAD_JOINS)
-            region = function | layout.APART_REGIONS * found.apart
+            region = function | c.APART_REGIONS * found.apart
             owner = _Owner(function, region, space | NAMED * bool(found.name), entry_flags)
         self._owners[module.id, found] = owner
         return owner

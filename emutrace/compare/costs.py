@@ -9,11 +9,11 @@ import numpy as np
 from emutrace.analysis.names.function_names import routine_name
 from emutrace.analysis.names.runtime import LOADER, is_runtime
 from emutrace.arch.kinds import InstructionClass
+from emutrace.base.c import BlockFlag
 from emutrace.compare.effects import effect_of
 from emutrace.compare.identity import is_part
 from emutrace.compare.own_code import OwnCode
 from emutrace.compare.survey import RunPaths
-from emutrace.format.code import BlockFlag
 
 LOADER_ROW = "(dynamic loader)"
 MIX = {

@@ -6,7 +6,7 @@ from typing import Literal
 
 from emutrace.analysis.recorded_run import RecordedRun
 from emutrace.analysis.stacks import Frame, StackNamer
-from emutrace.base.c import NO_BLOCK
+from emutrace.base.c import NO_BLOCK, BlockFlag
 from emutrace.compare.diverging_line import PathSection, find_diverging_line
 from emutrace.compare.effects import effect_of, writes_to_stream
 from emutrace.compare.lockstep import FirstDifference, find_difference, sure_pairs, unequal_pairs
@@ -23,7 +23,6 @@ from emutrace.compare.sync_points import (
     sync_points,
 )
 from emutrace.engine.engine import END_OF_TIME
-from emutrace.format.code import BlockFlag
 
 # Compilers evaluate arguments, and calls with no effects, in any order.
 SLACK = 4096

@@ -8,16 +8,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from emutrace.arch import Exit
 from emutrace.arch.kinds import InstructionClass
-from emutrace.base.c import NO_BLOCK
+from emutrace.base.c import NO_BLOCK, BlockFlag, Exit
 from emutrace.compare.line_points import Spot
 from emutrace.compare.lockstep import Step, follow
 from emutrace.compare.own_code import Level, OwnCode
 from emutrace.compare.survey import ThreadPath
 from emutrace.compare.sync_points import every_block
 from emutrace.engine.engine import END_OF_TIME
-from emutrace.format.code import BlockFlag
 
 RawFrame = tuple[int, int, int, int, int]  # The fields of struct stack_entry.
 

@@ -10,9 +10,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from emutrace.arch import Exit
+from emutrace.base.c import BlockFlag, Exit
 from emutrace.compare.own_code import Level, OwnCode
-from emutrace.format.code import BlockFlag
 
 Spot = tuple[str, int]
 CodeAddress = tuple[int, int]  # A module and an address.

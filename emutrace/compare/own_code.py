@@ -12,10 +12,9 @@ from numpy.typing import NDArray
 
 from emutrace.analysis.names.function_names import source_name
 from emutrace.analysis.names.runtime import SYSTEM_FOLDER, SYSTEM_SOURCE, is_runtime
-from emutrace.arch import Exit
 from emutrace.arch.kinds import InstructionClass, kinds_of
+from emutrace.base.c import BlockFlag, Exit
 from emutrace.compare.identity import generic_name
-from emutrace.format.code import BlockFlag
 from emutrace.format.reader import RecordingReader
 from emutrace.format.sources import SourceTable
 

@@ -14,8 +14,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from emutrace.arch import Exit
 from emutrace.arch.kinds import InstructionClass
+from emutrace.base.c import Exit
 from emutrace.compare.line_points import Spot
 from emutrace.compare.lockstep import follow
 from emutrace.compare.own_code import Level, OwnCode

@@ -10,12 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from emutrace.analysis.names.runtime import LOADER, is_runtime
-from emutrace.base.c import SyncFlag, SyncKey, SyncPoint
+from emutrace.base.c import APART_REGIONS, BlockFlag, SyncFlag, SyncKey, SyncPoint
 from emutrace.compare.effects import effect_of, writes_to_stream
 from emutrace.compare.identity import generic_name, is_part
 from emutrace.compare.line_points import CodeAddress, line_points
 from emutrace.compare.own_code import OwnCode
-from emutrace.format.code import APART_REGIONS, BlockFlag
 
 Pair = tuple[OwnCode, OwnCode]
 ANYTHING = SyncFlag.FOREIGN | SyncFlag.OWN

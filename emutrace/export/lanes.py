@@ -14,7 +14,7 @@ from emutrace import arch, syscalls
 from emutrace.analysis.program_events import Event, Value
 from emutrace.analysis.syscall_log import decoded
 from emutrace.base import c
-from emutrace.base.c import SliceFlag
+from emutrace.base.c import STAND_INS, SliceFlag
 from emutrace.base.errors import BadRecording
 from emutrace.base.text import printable, signal_name
 from emutrace.engine.engine import Rows
@@ -22,7 +22,7 @@ from emutrace.engine.observers.syscalls import SyscallBatch
 from emutrace.export.job import Job
 from emutrace.export.span_edges import Edge, nested_edges, track_name
 from emutrace.export.timeline import FOLDED_NAME, Track
-from emutrace.format.code import STAND_IN_NAMES, STAND_INS
+from emutrace.format.code import STAND_IN_NAMES
 
 MADE_UP_IDS = 1 << 23  # Linux's pids end at half of this.
 IDLE_PID = MADE_UP_IDS  # Viewers take pid 0 for none.

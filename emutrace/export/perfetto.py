@@ -15,7 +15,7 @@ from emutrace.analysis.memory.counters import MemoryCounter
 from emutrace.analysis.program_events import Event
 from emutrace.analysis.syscall_log import decoded
 from emutrace.base import c
-from emutrace.base.c import SliceFlag
+from emutrace.base.c import STAND_INS, SliceFlag
 from emutrace.base.output import Output
 from emutrace.base.text import signal_name
 from emutrace.engine.engine import Rows
@@ -30,7 +30,7 @@ from emutrace.export.perfetto_program import write_program_events
 from emutrace.export.protobuf import fixed64, message, number, string
 from emutrace.export.timeline import FOLDED_NAME, Exported, Track
 from emutrace.export.wall_clock import WallClock
-from emutrace.format.code import STAND_INS, Code
+from emutrace.format.code import Code
 from emutrace.format.processes import ProcessTable
 
 if TYPE_CHECKING:

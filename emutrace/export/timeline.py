@@ -80,7 +80,7 @@ class Timeline:
         self._earliest = END_OF_TIME
 
     def collect(self) -> None:
-        for row in self._slices.take_tracks().tolist():
+        for row in self._slices.take_tracks()[list(Track._fields)].tolist():
             self._tracks[row[0]] = Track(*row)
         syscalls, kernel_events = self._slices.take_syscalls(), self._kernel_events.take_rows()
         self._keep(self._event_reader.read(syscalls))

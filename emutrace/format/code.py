@@ -3,7 +3,6 @@
 import operator
 from collections.abc import Iterable, Sequence, Sized
 from dataclasses import dataclass, field
-from enum import IntFlag
 from typing import Annotated, NamedTuple
 
 import numpy as np
@@ -11,35 +10,19 @@ from numpy.typing import NDArray
 
 from emutrace import arch
 from emutrace.base import c
+from emutrace.base.c import BlockFlag
 from emutrace.format import chunks
 from emutrace.format.facts import ArchName
 from emutrace.format.shapes import require
 
 BLOCK, BLOCK_ROW = c.Block.dtype, c.Block.packer()
 PACK_BLOCK = BLOCK_ROW.pack
-EXIT_SPLIT = 4
-MOST_INSTRUCTIONS = 512  # In a block.
 ANONYMOUS = "[anonymous]"  # The module of code that has no file.
-NO_BLOCK = 0xFFFFFFFF
 STUB_REGION = 0xFFFFFFFE
 # A whole machine's first functions only name frames: these, and then its syscalls by number.
 STAND_IN_NAMES = ("(untraced callers)", "interrupt", "exception")
-NAMED_SYSCALLS = 512  # One more stands for all higher numbers.
-STAND_INS = len(STAND_IN_NAMES) + NAMED_SYSCALLS + 1
-APART_REGIONS = 0x40000000  # Plus the function: its pieces that have frames of their own.
 PIECE_REGIONS = 0xC0000000  # Plus the function with which some code of no known bounds starts.
 UNBOUNDED_REGIONS = 0x80000000  # Plus the module: code with no known bounds is one region.
-
-
-class BlockFlag(IntFlag):
-    ENTRY = 1
-    STUB = 2
-    NAMED = 4
-    UNBOUNDED = 8
-    SECOND_SET = 16  # Its instruction set is not the architecture's first, but one such as Thumb.
-    JOINS = 32  # It is the entry of a function that waits for a thread's end.
-    KERNEL = 64
-    RENAMED = 128  # A checkpoint may still have its old function.
 
 
 class Module(NamedTuple):
@@ -150,7 +133,7 @@ class Code:
         blocks["flags"][ids] = kept | np.where(is_named, named, int(BlockFlag.UNBOUNDED))
         blocks["region"][ids] = np.where(is_named, functions, UNBOUNDED_REGIONS | modules)
         blocks["function"][ids], blocks["placement"][ids] = functions, placements
-        blocks["exit"][ids] &= 0xFF ^ EXIT_SPLIT
+        blocks["exit"][ids] &= 0xFF ^ c.EXIT_SPLIT
         blocks["tail_instructions"][ids] = 0
 
     def function_name(self, function: int) -> str:
@@ -225,7 +208,7 @@ class Code:
         counts = self.blocks()["instructions"].tolist()
         return all(
             len(frame) == 5
-            and (frame[0] == NO_BLOCK or (frame[0] < len(counts) and frame[1] < counts[frame[0]]))
+            and (frame[0] == c.NO_BLOCK or (frame[0] < len(counts) and frame[1] < counts[frame[0]]))
             and frame[2] < len(self.functions)
             for frame in frames
         )
@@ -249,7 +232,7 @@ class Code:
         is_sound = (
             (sums[edges[:-1] + counts] - sums[edges[:-1]] == blocks["size"])
             & (blocks["tail_instructions"] < counts)
-            & (counts <= MOST_INSTRUCTIONS)
+            & (counts <= c.MAX_BLOCK_INSTRUCTIONS)
             & (np.maximum(blocks["function"], blocks["tail_function"]) < len(self.functions))
             & (blocks["placement"] < len(self.placements))
         )

@@ -8,8 +8,7 @@ import capstone
 import pytest
 
 from emutrace import arch
-from emutrace.arch import Exit
-from emutrace.base.c import StackWrite
+from emutrace.base.c import Exit, StackWrite
 
 NUMBER = r"#?(-?(?:0x[0-9a-f]+|\d+))"
 CONDITION = "(?:eq|ne|hs|lo|mi|pl|vs|vc|hi|ls|ge|lt|gt|le)"
@@ -35,7 +34,7 @@ def x86(text, sp, slot):
     if found := re.fullmatch(rf"ret(?: {NUMBER})?", text):
         return Exit.RETURN, slot + number(found[1] or "0")
     if name == "jmp" and not re.fullmatch(rf"jmp {NUMBER}", text):
-        return Exit.INDIRECT_JUMP, 0
+        return Exit.JUMP, 0
     if found := re.fullmatch(rf"(add|sub) {sp}, {NUMBER}", text):
         amount = arch.base.signed(number(found[2]), 32)
         return Exit.PLAIN, amount if found[1] == "add" else -amount
@@ -50,7 +49,7 @@ def x86(text, sp, slot):
 
 def aarch64(text):
     if found := re.match(r"(blr?|br|ret)(a[ab]z?)?\b", text):
-        return {"br": Exit.INDIRECT_JUMP, "ret": Exit.RETURN}.get(found[1], Exit.CALL), 0
+        return {"br": Exit.JUMP, "ret": Exit.RETURN}.get(found[1], Exit.CALL), 0
     if found := re.fullmatch(rf"(add|sub) sp, sp, {NUMBER}(, lsl #12)?", text):
         amount = number(found[2]) << (12 if found[3] else 0)
         return Exit.PLAIN, amount if found[1] == "add" else -amount
@@ -66,7 +65,7 @@ def riscv64(text):
     if re.match(r"ret|jr ra|jalr zero, ra", text):
         return Exit.RETURN, 0
     if re.match(r"jr |jalr ", text):
-        return Exit.INDIRECT_JUMP, 0
+        return Exit.JUMP, 0
     if found := re.fullmatch(rf"addi(?:16sp)? sp, (?:sp, )?{NUMBER}", text):
         return Exit.PLAIN, number(found[1])
     return Exit.PLAIN, UNKNOWN if re.match(r"(?!s[bhwd](sp)? |b)\S+ sp,", text) else 0
@@ -84,12 +83,12 @@ def arm(text):
     if is_a("blx?"):
         how = Exit.CALL
     elif is_a("bx") or (is_a("mov") and operands.startswith("pc,")):
-        how = Exit.RETURN if operands.endswith("lr") else Exit.INDIRECT_JUMP
+        how = Exit.RETURN if operands.endswith("lr") else Exit.JUMP
     elif (operands.startswith("pc,") and is_a("ldr|add|sub")) or (
         "pc" in listed and name.startswith(("pop", "ldm"))
     ):
         is_from_stack = is_a("pop") or re.match(r"sp|pc, \[sp", operands)
-        how = Exit.RETURN if is_from_stack else Exit.INDIRECT_JUMP
+        how = Exit.RETURN if is_from_stack else Exit.JUMP
 
     size = sum(8 if each[0] == "d" else 4 for each in listed)
     if "sp" in listed and name.startswith(("pop", "ldm")):
@@ -112,9 +111,9 @@ def s390x(text):
     if re.fullmatch(rf"{branch} 0\(%r14\)", text):
         return Exit.RETURN, 0
     if found := re.fullmatch(rf"{branch}r %r([1-9]\d?)", text):
-        return Exit.RETURN if found[1] == "14" else Exit.INDIRECT_JUMP, 0
+        return Exit.RETURN if found[1] == "14" else Exit.JUMP, 0
     if re.match(rf"{branch} {NUMBER}\(|basr %r\d+, %r[1-9]", text):
-        return Exit.INDIRECT_JUMP, 0
+        return Exit.JUMP, 0
     if found := re.fullmatch(rf"ag[hf]i %r15, {NUMBER}|lay? %r15, {NUMBER}\(%r15\)", text):
         return Exit.PLAIN, number(found[1] or found[2])
     writes = re.match(r"(?!st|c|tm)\w+ %r15,|lmg? %r\d+, %r15,", text)

@@ -9,18 +9,8 @@ import struct
 
 import numpy as np
 
-from emutrace.base.c import RecordKind
-from emutrace.format.code import (
-    EXIT_SPLIT,
-    PACK_BLOCK,
-    STAND_INS,
-    STUB_REGION,
-    BlockFlag,
-    Code,
-    FunctionRecord,
-    Module,
-    Placement,
-)
+from emutrace.base.c import EXIT_SPLIT, STAND_INS, BlockFlag, RecordKind
+from emutrace.format.code import PACK_BLOCK, STUB_REGION, Code, FunctionRecord, Module, Placement
 from emutrace.format.wire import header
 
 BLOCKS, BLOCK_BYTES, FUNCTIONS, START = 48, 12, 6, 0x1000

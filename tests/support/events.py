@@ -6,23 +6,13 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from emutrace.arch import Exit
-from emutrace.base.c import RecordKind, SliceFlag
+from emutrace.base.c import EXIT_SPLIT, BlockFlag, Exit, RecordKind, SliceFlag
 from emutrace.base.output import Output
 from emutrace.engine.engine import WHOLE_RUN, Engine
 from emutrace.engine.observers.slices import Slices
 from emutrace.engine.observers.thread_ends import ThreadEnds
 from emutrace.format.chunks import ChunkKind
-from emutrace.format.code import (
-    BLOCK,
-    EXIT_SPLIT,
-    PACK_BLOCK,
-    BlockFlag,
-    Code,
-    FunctionRecord,
-    Module,
-    Placement,
-)
+from emutrace.format.code import BLOCK, PACK_BLOCK, Code, FunctionRecord, Module, Placement
 from emutrace.format.processes import ProcessImage, ProcessTable
 from emutrace.format.wire import header
 from emutrace.format.writer import RecordingWriter
@@ -123,7 +113,7 @@ class Machine:
 
     def load(self, registers):
         """Take other registers and jump."""
-        self._run(1, Exit.INDIRECT_JUMP, 0)
+        self._run(1, Exit.JUMP, 0)
         self.threads[self.tid] = registers.copy()
         return self._sample(SWITCHED)
 

@@ -14,10 +14,10 @@ from emutrace.analysis.lines.instruction_counts import by_function, instruction_
 from emutrace.analysis.lines.line_counts import LineCounter
 from emutrace.analysis.names.resymbolize import images_in
 from emutrace.analysis.names.same_build import is_that_build
+from emutrace.base.c import APART_REGIONS
 from emutrace.base.errors import EmutraceError
 from emutrace.engine.engine import Window
 from emutrace.engine.playback import Playback, Progress
-from emutrace.format.code import APART_REGIONS
 from emutrace.format.reader import RecordingReader
 from emutrace.format.sources import Chain, Line, SourceTable
 

@@ -5,7 +5,7 @@ from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
 from emutrace.arch import by_name
-from emutrace.format.code import BlockFlag
+from emutrace.base.c import BlockFlag
 from emutrace.format.reader import RecordingReader
 
 

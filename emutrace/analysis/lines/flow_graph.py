@@ -7,7 +7,8 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from emutrace.analysis.lines.disassembly import Disassembler, text_of
-from emutrace.arch import Exit, by_name
+from emutrace.arch import by_name
+from emutrace.base.c import Exit
 
 ORIGIN = 1 << 30  # Capstone gives some targets as offsets. Seen from here, those stand out.
 TARGET = re.compile(r"[ #](-?(?:0x[0-9a-f]+|\d))$")
@@ -62,7 +63,7 @@ def _way_on(arch: str, instruction_set: int, data: bytes) -> tuple[bool, int | N
     how, text = chosen.classify(data).exit, text_of(arch, instruction_set, data, ORIGIN)
     if how != Exit.PLAIN or not re.match(chosen.classes.branch, f"{text} "):
         repeats = how == Exit.PLAIN and text.startswith("rep")
-        return how in (Exit.PLAIN, Exit.CALL), None, repeats, how == Exit.INDIRECT_JUMP
+        return how in (Exit.PLAIN, Exit.CALL), None, repeats, how == Exit.JUMP
     number = int(found[1], 0) if (found := TARGET.search(text)) else None
     offset = number and number - ORIGIN * (number > ORIGIN // 2)
     return bool(re.match(chosen.classes.decision, text)), offset, False, False

@@ -6,15 +6,8 @@ from collections.abc import Mapping, Sequence
 from itertools import accumulate
 from typing import Any, TypeVar
 
-from emutrace.format.code import (
-    ANONYMOUS,
-    BlockFlag,
-    Code,
-    FunctionRecord,
-    Module,
-    Placement,
-    Renaming,
-)
+from emutrace.base.c import BlockFlag
+from emutrace.format.code import ANONYMOUS, Code, FunctionRecord, Module, Placement, Renaming
 from emutrace.symbols import Source
 from emutrace.symbols.perf_map import JitFunction
 

@@ -8,9 +8,10 @@ import numpy as np
 from emutrace.analysis.lines.source_positions import source_tables
 from emutrace.analysis.names.jit_names import AT_THE_END, Announced, owners_of_blocks
 from emutrace.analysis.names.jit_renaming import JitSources, rename_blocks
+from emutrace.base.c import BlockFlag
 from emutrace.base.errors import EmutraceError
 from emutrace.base.intervals import PAGE
-from emutrace.format.code import ANONYMOUS, BlockFlag, Code
+from emutrace.format.code import ANONYMOUS, Code
 from emutrace.format.generated import Change, CodeHistory, histories_in
 from emutrace.format.reader import RecordingReader
 from emutrace.symbols.perf_map import BYTE_ORDERS, LINE, jit_functions_in

@@ -16,7 +16,8 @@ enum {
     STAND_INS = STAND_IN_SYSCALLS + NAMED_SYSCALLS + 1,
 };
 
-enum exit_kind { EXIT_PLAIN, EXIT_CALL, EXIT_RETURN, EXIT_JUMP };
+/* How a block passes control on. Direct jumps and branches count as plain. */
+enum exit { EXIT_PLAIN, EXIT_CALL, EXIT_RETURN, EXIT_JUMP };
 enum {
     EXIT_KIND = 3,
     EXIT_SPLIT = 4,   /* the block runs on into another function */
@@ -24,12 +25,12 @@ enum {
     EXIT_SIGNAL = 16, /* as a pending exit: a handler is about to start */
 };
 
-enum {
+enum block_flag {
     BLOCK_ENTRY = 1,
     BLOCK_STUB = 2,
     BLOCK_NAMED = 4,
     BLOCK_UNBOUNDED = 8,
-    BLOCK_SECOND_SET = 16, /* for the disassembler */
+    BLOCK_SECOND_SET = 16, /* its instruction set is not the first, but one such as Thumb */
     BLOCK_JOINS = 32, /* the entry of a function that waits for a thread's end */
     BLOCK_KERNEL = 64,
     BLOCK_RENAMED = 128, /* a checkpoint may still have its old function */

@@ -11,11 +11,12 @@ from pathlib import Path
 from emutrace import symbols, syscalls
 from emutrace.arch import KERNEL_HALF, Arch
 from emutrace.base import c
+from emutrace.base.c import NAMED_SYSCALLS
 from emutrace.base.intervals import PAGE
 from emutrace.capture.block_table import Translation
 from emutrace.capture.modules import OpenModule
 from emutrace.capture.session import Session
-from emutrace.format.code import NAMED_SYSCALLS, STAND_IN_NAMES, FunctionRecord, Module
+from emutrace.format.code import STAND_IN_NAMES, FunctionRecord, Module
 from emutrace.symbols.elf import is_elf_for
 from emutrace.symbols.kernel import Kernel, LoadedModule, ModuleFinder
 from emutrace.syscalls.tables import narrow_of
