@@ -223,6 +223,7 @@ struct guest {
 /* ---- System mode ---- */
 
 enum { MACHINE_PATTERNS = 12, KERNEL_HOOKS = 96, FIELD_STEPS = 3, ANSWER_BYTES = 1 << 16 };
+enum { FEED_BYTES = 65527 }; /* the size of the writes by which images/init asks for its files */
 enum crossing { VERDICT_SYSCALL = 1, VERDICT_TRAP_RETURN }; /* between a processor's modes */
 
 /* Offsets from a signal handler's stack pointer. */

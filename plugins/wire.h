@@ -90,7 +90,9 @@ enum { WIDE_DETAILS = 0x1fff, LATER_DETAILS = 0x3f, RECORD_MAX_WORDS = 0x1fff };
     ((instruction) << 4 | (size_log2) << 1 | (is_store))
 #define ACCESS_SIZE(detail) (1u << ((detail) >> 1 & 3))
 #define ACCESS_MASK(detail) (~0ull >> (64 - 8 * ACCESS_SIZE(detail)))
-#define DATA_DETAIL(argument, size, on_return) ((argument) << 4 | (size) << 1 | (on_return))
+enum { DATA_ARGUMENT_SHIFT = 4, DATA_SIZE_SHIFT = 1 };
+#define DATA_DETAIL(argument, size, on_return) \
+    ((argument) << DATA_ARGUMENT_SHIFT | (size) << DATA_SIZE_SHIFT | (on_return))
 
 enum {
     ACCESS_UNKNOWN = 8,  /* its value could not be read, or is withheld */

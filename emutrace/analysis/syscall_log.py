@@ -9,14 +9,12 @@ import numpy as np
 from emutrace import syscalls
 from emutrace.analysis.stacks import Frame, StackNamer
 from emutrace.arch import by_name
-from emutrace.base import c
 from emutrace.engine.engine import Rows, Window
 from emutrace.engine.observers.syscalls import SyscallBatch, Syscalls
 from emutrace.engine.playback import Playback, Progress
 from emutrace.format import wire
 from emutrace.format.processes import ProcessTable
 from emutrace.format.reader import RecordingReader
-from emutrace.syscalls.capture import Withheld
 from emutrace.syscalls.tables import as_made, narrow_of
 
 EXECS = ("execve", "execveat")
@@ -56,19 +54,11 @@ def described(
 def _decode(
     arch_name: str, number: int, arguments: tuple[int, ...], result: int | None, captured: bytes
 ) -> "syscalls.Decoded":
-    memory = {
-        (detail >> 4, c.CaptureSize(detail >> 1 & 7), bool(detail & 1)): _captured(payload)
-        for _, detail, payload in wire.records(captured)
-    }
+    memory = dict(wire.captured(captured))
     guest = by_name(arch_name)
     if result is None and syscalls.name(guest, number) in EXECS:
         result = 0  # Only a failed exec returns.
     return syscalls.decode(guest, number, arguments, result, memory)
-
-
-def _captured(payload: bytes) -> bytes:
-    (size,) = wire.WORD.unpack_from(payload)
-    return Withheld() if size == c.DATA_WITHHELD else payload[wire.WORD.size :][:size]
 
 
 def syscall_log(

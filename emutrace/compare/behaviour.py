@@ -85,8 +85,8 @@ class Observed:
         for stream, size, at, words in wanted.tolist():
             written = self.streams[STREAMS[stream]]
             if self._room[stream] > 0:
-                for _, _, payload in wire.records(batch.data[at : at + words].tobytes()):
-                    piece = payload[4:][: min(size, wire.WORD.unpack_from(payload)[0])]
+                for _, preview in wire.captured(batch.data[at : at + words].tobytes()):
+                    piece = preview[:size]
                     written.pieces.append((written.size, piece))
                     self._room[stream] -= len(piece)
             written.size += size

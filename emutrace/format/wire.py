@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from emutrace.base import c
 from emutrace.base.c import RecordKind
+from emutrace.syscalls.capture import Key, Withheld
 
 # What acting on a note raises if a guest has overwritten it.
 NONSENSE = (LookupError, ValueError, struct.error)
@@ -48,3 +49,12 @@ def records(words: bytes) -> Iterator[tuple[int, int, bytes]]:
             later, detail = divmod(detail, c.LATER_DETAILS + 1)
             kind = c.FIRST_LATER_EVENT + later
         yield kind, detail, words[start:at]
+
+
+def captured(words: bytes) -> Iterator[tuple[Key, bytes]]:
+    """Give the guest's memory that a syscall's DATA records hold."""
+    for _, detail, payload in records(words):
+        argument, rest = divmod(detail, 1 << c.DATA_ARGUMENT_SHIFT)
+        key = argument, c.CaptureSize(rest >> c.DATA_SIZE_SHIFT), bool(rest & 1)
+        (size,) = WORD.unpack_from(payload)
+        yield key, Withheld() if size == c.DATA_WITHHELD else payload[WORD.size :][:size]

@@ -15,6 +15,7 @@ from typing import IO
 
 from emutrace.arch import VM_ARCHES, Arch, vm_arch
 from emutrace.base import cache, native
+from emutrace.base.c import FEED_BYTES
 from emutrace.base.errors import EmutraceError
 from emutrace.base.text import Remark, shown_words
 from emutrace.provision.guest_files import cpio
@@ -159,7 +160,7 @@ def _megabytes_for(initrd: Path | None, *archives: Mapping[str, cpio.Entry]) -> 
 def _own_files(contents: GuestFiles) -> dict[str, cpio.Entry]:
     files = {"/emutrace/handshake": cpio.regular_file(_handshake(contents.arch), 0o755)}
     if contents.image:
-        blocks = math.ceil(cpio.archive_size(contents.image_entries) / launch.FEED_BYTES)
+        blocks = math.ceil(cpio.archive_size(contents.image_entries) / FEED_BYTES)
         files["/emutrace/image-blocks"] = cpio.regular_file(b"%d" % blocks)
     return files
 

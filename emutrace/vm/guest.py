@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import IO
 
 from emutrace.base import cache
+from emutrace.base.c import FEED_BYTES
 from emutrace.provision.guest_files import cpio
 from emutrace.provision.qemu.search import Qemu
 from emutrace.vm import launch, seeds
@@ -96,7 +97,7 @@ class Guest:
         start = file.write(for_the_plugin(self.variables if payload else ()))
         if image and self.image:
             self.image(file)
-            file.write(bytes((start - file.tell()) % launch.FEED_BYTES))
+            file.write(bytes((start - file.tell()) % FEED_BYTES))
         if payload:
             self.payload(file)
             file.truncate(file.seek(-cpio.TRAILER_BYTES, os.SEEK_CUR))

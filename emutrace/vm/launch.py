@@ -14,7 +14,6 @@ from emutrace.vm import seeds
 from emutrace.vm.stdin import Input
 from emutrace.vm.variables import EnvironmentVariable
 
-FEED_BYTES = 65527  # As in init, and in the plugin.
 SCRIPT, INPUT, VARIATION = "/emutrace/run", "/emutrace/input", "/emutrace/vary"
 PATHS = "/emutrace/paths"
 LAST_FILE = {"/~complete": cpio.regular_file(b"")}  # It tells init that all before it had room.

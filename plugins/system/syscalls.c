@@ -5,7 +5,7 @@
  * so input arrives at the same instruction in every run. */
 #include "system.h"
 
-enum { FEED_BYTES = 65527, CLONE3_STACK = 5, SAVED_SECOND_ARGUMENT = 2, MOST_NESTED_HANDLERS = 64 };
+enum { CLONE3_STACK = 5, SAVED_SECOND_ARGUMENT = 2, MOST_NESTED_HANDLERS = 64 };
 
 static int feed = -1;
 static off_t fed, payload_start = -1;

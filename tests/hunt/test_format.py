@@ -3,7 +3,8 @@
 import pytest
 
 from emutrace import arch
-from emutrace.vm import guest, launch, snapshots
+from emutrace.base.c import FEED_BYTES
+from emutrace.vm import guest, snapshots
 from emutrace.vm.hardware import Hardware
 
 DEVICES = (
@@ -27,4 +28,4 @@ def test_the_machine_of_a_bundle(name):
 
 
 def test_what_the_init_of_a_bundle_expects():
-    assert (guest.HANDSHAKE, launch.FEED_BYTES, snapshots.BOOT_SEED) == (0x2E7E7E0078, 65527, 1)
+    assert (guest.HANDSHAKE, FEED_BYTES, snapshots.BOOT_SEED) == (0x2E7E7E0078, 65527, 1)

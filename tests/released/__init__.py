@@ -5,9 +5,9 @@ import json
 from pathlib import Path
 
 from emutrace import arch
+from emutrace.base.c import FEED_BYTES
 from emutrace.vm.guest import HANDSHAKE
 from emutrace.vm.hardware import Hardware
-from emutrace.vm.launch import FEED_BYTES
 from tests.support import cli
 
 VERSIONS = sorted(Path(__file__).parent.glob("version-*"))
