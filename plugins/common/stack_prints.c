@@ -60,7 +60,8 @@ static size_t quick_read(uint64_t address, void *buffer, size_t size)
 
 /* ---- Prints ---- */
 
-static void write_print(enum print_kind kind, uint64_t sp, uint64_t name)
+/* A whole machine may not have brought the page in. That gives no print, unless `is_wanted`. */
+static bool write_print(enum print_kind kind, uint64_t sp, uint64_t name, bool is_wanted)
 {
     uint32_t halves[2 * PRINT_WORDS] = {0};
     sp += guest->switches.scratch;
@@ -75,15 +76,17 @@ static void write_print(enum print_kind kind, uint64_t sp, uint64_t name)
     else
         for (size_t i = 0; i < PRINT_WORDS; i++)
             print.words[i] = print_of_word(halves[i]);
-    if (size) /* A whole machine may not have brought the page in. */
+    if (size || is_wanted)
         write_event(REC_STACK_PRINT, kind, &print, sizeof print);
+    return size;
 }
 
 static void write_stack_prints(uint64_t sp)
 {
     if (leaving.is_due && (leaving.is_leap || sp - leaving.sp + FRAME_GROWTH > 2 * FRAME_GROWTH)) {
-        write_print(PRINT_LEFT, leaving.sp, leaving.names[0]);
-        write_print(PRINT_FOUND, sp, leaving.names[1]);
+        /* A print that was left only counts with its pair, and a new stack is all zeros. */
+        bool has_left = write_print(PRINT_LEFT, leaving.sp, leaving.names[0], false);
+        write_print(PRINT_FOUND, sp, leaving.names[1], has_left);
     }
     leaving.is_due = false;
 }
@@ -120,7 +123,7 @@ static void on_block_near_shift(UNUSED unsigned vcpu, void *shift_ahead)
 {
     if (self.registers && self.traced)
         write_print(shift_ahead ? PRINT_BEFORE_SHIFT : PRINT_AFTER_SHIFT, guest_sp(),
-                    (uintptr_t)shift_ahead);
+                    (uintptr_t)shift_ahead, false);
 }
 
 /* ---- Translation ---- */

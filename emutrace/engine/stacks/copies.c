@@ -148,7 +148,7 @@ static void consider_landing(struct engine *engine, struct choice *choice,
     uint32_t depth = landing_frame(engine, thread, context, last_sp, block);
     /* A switch routine may save an address in itself, and leave the switch to a tail call. */
     if (depth == NO_FRAME && !context->runner && entry_sp(thread, top) == thread->state.sp &&
-        top->sp != context->frames.items->sp)
+        top->sp != context->frames.items->sp && !is_continuation(engine, block))
         depth = context->frames.count - 1;
     /* A new fibre may start at the very place, and in the very code, where a dead one ended. */
     if (depth != NO_FRAME && (depth || is_return || !is_covered(context)))

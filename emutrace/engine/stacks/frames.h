@@ -40,6 +40,14 @@ INLINE bool is_stand_in(const struct thread *thread, const struct frame *frame)
     return thread->state.is_system && frame->function < STAND_INS;
 }
 
+/* Whether the top frame is of a function that was running before we saw it, and its callers too. */
+INLINE bool is_orphan(const struct thread *thread)
+{
+    const struct frame *top = top_frame(thread);
+    return thread->context->frames.count == 2 && is_stand_in(thread, top - 1) &&
+           !top->return_address;
+}
+
 /* Charges the top frame with what ran since the last time, and returns the context's count. */
 INLINE uint64_t account_inline(bool may_clip, struct engine *engine, struct thread *thread)
 {

@@ -323,11 +323,12 @@ static bool after_return_or_jump(struct engine *engine, struct thread *thread,
             !depth && thread->context->state.is_fibre && pending->moved & STACK_PRINTED;
         if (depth != NO_FRAME && !starts_twin) {
             land_in_frame(engine, thread, depth, last_sp);
-            /* Compiled code has its own callers, which must have been copied in. */
-            if (is_continuation(engine, block) ||
-                (is_within_compiled_code(engine, block) &&
-                 sight_frame(thread, top_frame(thread), sp) != SEEN))
-                mark_guesses(engine, thread->context, 0, depth + 1);
+            if (is_orphan(thread)) /* The jump leads to another of the frames that we never saw. */
+                replace_frame(engine, thread, block->function, block->region, false);
+            else if (is_continuation(engine, block) ||
+                     (is_within_compiled_code(engine, block) &&
+                      sight_frame(thread, top_frame(thread), sp) != SEEN))
+                mark_guesses(engine, thread->context, 0, depth + 1); /* Its own were copied in. */
             else if (!is_entry && block->flags & BLOCK_NAMED)
                 mark_guess(engine, top_frame(thread));
             return true;

@@ -207,8 +207,7 @@ static void land_return_or_jump(struct engine *engine, struct thread *thread,
     } else if (is_handler_done(thread)) {
         top->region = block->region; /* The trampoline that calls sigreturn is the handler's. */
         return;
-    } else if (pending->exit == EXIT_RETURN && thread->context->frames.count == 2 &&
-               is_stand_in(thread, top - 1) && !top->return_address) {
+    } else if (pending->exit == EXIT_RETURN && is_orphan(thread)) {
         replace_frame(engine, thread, block->function, block->region, false); /* an unseen caller */
     } else if (!state->has_registers) {
         unwind_by_address(engine, thread, block);
