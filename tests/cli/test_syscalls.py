@@ -40,17 +40,23 @@ def test_files_agree_with_strace(cat, invoke):
     assert calls_of_cat(ours) == calls_of_cat(Path("native").read_text())
 
 
+ANSWERED_BY_THE_PLUGIN = {"set_robust_list", "prlimit64", "ugetrlimit"}
+
+
 @pytest.mark.parametrize("guest", [*MAIN_ARCHES, *MORE_ARCHES])
 def test_names_and_errors_agree_with_qemu(build, capfd, guest):
     environment = {"EMUTRACE_QEMU_STRACE": "1", "EMUTRACE_QEMU_LOG_FILENAME": "log"}
     recording = emutrace.run(build("fib.c", guest), environment=environment, export=False)
     logged = re.findall(r"^\d+ (\w+)(.*)", Path("log").read_text(), re.MULTILINE)
-    calls = list(recording.syscalls())
+    unlogged = {"set_tls"}  # QEMU's loop for Arm handles it, and logs nothing.
+    calls = [each for each in recording.syscalls() if each.name not in unlogged]
     assert len(calls) == len(logged) > 15
     for call, (name, rest) in zip(calls, logged, strict=True):
+        if call.name in ANSWERED_BY_THE_PLUGIN:
+            assert not call.error or "errno=" in rest
+            continue
         assert name in (call.name, "Unknown") or (name, call.name) == ("fstatat64", "newfstatat")
-        has_failed = "errno=" in rest and name != "set_robust_list"  # The plugin answers that one.
-        assert name == "Unknown" or bool(call.error) == has_failed
+        assert name == "Unknown" or bool(call.error) == ("errno=" in rest)
         if call.name == "openat":
             assert f'"{call.args["path"]}"' in rest
 

@@ -86,11 +86,11 @@ class Campaign:
         if hasattr(target_named(name), "mutate"):  # libFuzzer looks for it only as it is loaded.
             preloads += atheris.glob("custom_mutator.*.so")
         limits = (f"-rss_limit_mb={MOST_MEGABYTES}", f"-timeout={SLOWEST_SECONDS}")
-        command = (sys.executable, "-m", "tests.fuzz.worker", name, guide, self._library)
+        command = ("env", f"LD_PRELOAD={':'.join(map(str, preloads))}")
+        command += (sys.executable, "-m", "tests.fuzz.worker", name, guide, self._library)
         with tempfile.TemporaryDirectory() as scratch:
             environment = {
                 **os.environ,
-                "LD_PRELOAD": ":".join(map(str, preloads)),
                 "ASAN_OPTIONS": "detect_leaks=0:quarantine_size_mb=32:malloc_context_size=0",
                 "ASAN_SYMBOLIZER_PATH": shutil.which("llvm-symbolizer"),
                 "UBSAN_OPTIONS": "print_stacktrace=1",
@@ -99,5 +99,15 @@ class Campaign:
                 "EMUTRACE_CACHE": f"{scratch}/cache",
                 "TMPDIR": scratch,
             }
-            arguments = [*command, self._findings, *limits, *options]
+            # Started by us, it would inherit our own peak of memory, which counts for the limit.
+            arguments = [
+                "sh",
+                "-c",
+                '"$@"; exit',
+                "sh",
+                *command,
+                self._findings,
+                *limits,
+                *options,
+            ]
             return subprocess.run(arguments, env=environment, cwd=scratch, check=False, **how)

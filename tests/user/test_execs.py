@@ -13,6 +13,7 @@ import emutrace
 from emutrace.arch import by_name
 from emutrace.provision.qemu.search import find_qemu
 from tests.support import EMUTRACE, MAIN_ARCHES, MORE_ARCHES, calls, cli
+from tests.support.faults import eventually
 
 needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root changes its user or root")
 NOBODY = "setpriv --reuid 65534 --regid 65534 --clear-groups"
@@ -244,6 +245,7 @@ def test_a_foreign_child_runs_after_emutrace_was_killed(place):
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with subprocess.Popen([*EMUTRACE, "run", *command], **pipes) as process:
         assert process.stdout.readline() == "610\n"
+        assert eventually(Path("trace.emutrace").exists)  # By then it has prepared for its death.
         process.kill()
         assert process.wait() == -signal.SIGKILL
         assert process.communicate("\n")[0] == "55\n"

@@ -83,7 +83,7 @@ def test_a_sleepers_stack_is_the_kernels_own_backtrace(vm, capfd, guest):
     script = "mkfifo f; exec 3<>f; head <&3 & sleep 1; echo $!; cat /proc/$!/stack"
     recording = vm(guest, "sh", "-c", script)
     pid, *lines = capfd.readouterr().out.splitlines()
-    theirs = [re.search(r"\] ([\w.]+)", line)[1] for line in reversed(lines)]
+    theirs = [re.search(r"\] (\w+)", line)[1] for line in reversed(lines)]
     (stack,) = (each for each in recording.stacks() if each.tid == int(pid))
     names = [frame.function for frame in stack.frames]
     ours = names[names.index("sys_read") + 1 : names.index("schedule")]  # It hides the scheduler.

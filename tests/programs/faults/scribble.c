@@ -49,7 +49,7 @@ int main(int argc, char **argv)
         {"tables", WHOLE(arena->guests[0])},
         {"slot", WHOLE(*slot)},
         {"state", WHOLE(slot->state)},
-        {"scope", WHOLE(slot->process_image)},
+        {"process_image", WHOLE(slot->process_image)},
         {"cursor", WHOLE(slot->events.cursor)},
         {"base", WHOLE(slot->events.base)},
         {"size", WHOLE(slot->events.words)},

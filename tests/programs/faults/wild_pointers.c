@@ -35,7 +35,7 @@ int main(void)
         TRY(connect, pair[0], bad, 64);
         TRY(clock_nanosleep, 0, 0, bad, bad);
         TRY(execve, bad, bad, bad);
-        TRY(execve, "/missing", (char *[]){bad, NULL}, bad);
+        TRY(execve, "/bin/sh", (char *[]){bad, (char *)1, NULL}, (char *)1);
         TRY(uname, bad);
     }
     return 0;
