@@ -93,7 +93,7 @@ def check(options: CheckOptions) -> "Verdict":
 
 @_takes(HuntOptions)
 def hunt(options: HuntOptions) -> "Hunt":
-    """Seek a seed under which a program fails."""
+    """Search for a seed under which a program fails."""
     from emutrace.hunt import hunt as hunting
     from emutrace.results import Hunt
 

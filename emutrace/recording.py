@@ -59,7 +59,7 @@ from emutrace.options import (
 
 
 class Recording(RecordedRun):
-    """Times are places on the instruction axis. Set `progress` to follow long replays."""
+    """Times are places on the instruction axis. Set `progress` to follow long questions."""
 
     def __init__(self, source: StrPath | RecordingReader, symbols: Symbols = ()) -> None:
         super().__init__(source, symbols)

@@ -53,7 +53,7 @@ static __attribute__((noinline)) void before_block(void *id, void *registers)
     if (LOAD(self.slot->must_join) && atomic_exchange(&self.slot->must_join, false))
         write_stamp(STAMP_SIBLING);
     if (self.sample && self.registers) {
-        /* A fibre may have come from another thread, whose part must be replayed first. */
+        /* A fibre may have come from another thread, whose part must be read first. */
         if (self.sample & STACK_SWITCHED && LOAD(arena->slots_used) > 1)
             write_stamp(0);
         write_stack_sample(guest_sp(), self.paused ? self.paused_sp : guest_sp());

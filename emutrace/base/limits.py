@@ -10,7 +10,7 @@ LARGEST_PART = 1 << 30
 LARGEST_GROWTH = 64  # In unpacking.
 # On top of that, since a loop packs to nothing, and so do the zeros in a guest's files.
 ALLOWANCE = 64 << 20
-# A recording has that allowance for each chunk, so this bounds their sum, and with it a replay.
+# A recording has that allowance for each chunk, so this bounds their sum, and with it a playback.
 STEEPEST_GROWTH = 1024
 LONGEST_TIMEOUT = 86_400  # In seconds, for the run that a bundle holds.
 
@@ -22,7 +22,7 @@ def largest_unpacked(packed: int, allowance: int = 0) -> int:
 
 
 def most_effort(file_size: int) -> int:
-    """Of one replay; see Engine.effort. Each switch of stacks takes some bytes of a true file."""
+    """Of one playback; see Engine.effort. Each switch of stacks takes some bytes of a true file."""
     return (1 << 32) + (file_size << 16)
 
 

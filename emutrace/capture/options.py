@@ -16,7 +16,9 @@ if TYPE_CHECKING:
 
 Command = StrPath | Sequence[StrPath]  # A program, alone or with its arguments.
 QemuPath = Annotated[StrPath | None, Option("--qemu PATH", "The QEMU to run.")]
-Watch = Annotated[Sequence[str], Option("--watch PLACE", "Draw this variable as a counter.")]
+Watch = Annotated[
+    Sequence[str], Option("--watch PLACE", "Draw this variable as a counter, from its accesses.")
+]
 Timeout = Annotated[float | None, Option("--timeout S", "End the guest after S seconds.", float)]
 
 
@@ -42,16 +44,17 @@ class OutputOptions(Options):
 
 @dataclass(frozen=True, kw_only=True)
 class RecordingOptions(OutputOptions):
-    """What to record. Each of the first three implies `mem`."""
+    """What to record."""
 
     mem_functions: Annotated[
-        Sequence[str], Option("--mem-function F", "Record only the accesses that F makes itself.")
+        Sequence[str],
+        Option("--mem-function F", "As --mem, but only the accesses that F makes itself."),
     ] = ()
     mem_range: Annotated[
         range | None,
         Option(
             "--mem-range START-END",
-            "Record only the accesses to these addresses; START:SIZE works too.",
+            "As --mem, but only the accesses to these addresses; START:SIZE works too.",
             address_range,
         ),
     ] = None
@@ -67,7 +70,7 @@ class RecordingOptions(OutputOptions):
     ] = None
     timeout: Timeout = None
     debug_dirs: Annotated[
-        Sequence[StrPath], Option("--debug-dir DIR", "Seek debug files here too.")
+        Sequence[StrPath], Option("--debug-dir DIR", "Look for debug files here too.")
     ] = ()
 
     def __post_init__(self) -> None:

@@ -40,7 +40,7 @@ SECTIONS = {
         "export": "Write a trace, a profile or coverage for another tool.",
     },
     "Reproduce a failure": {
-        "hunt": "Seek a schedule under which a program fails.",
+        "hunt": "Search for a schedule under which a program fails.",
         "replay": "Run that failure again, traced or under gdb.",
     },
     "Compare": {

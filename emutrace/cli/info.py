@@ -19,7 +19,7 @@ MOST_THREADS = 40
 @options.as_json
 def command(path: Path, console: bool, as_json: bool) -> None:
     """Say what a recording holds."""
-    with reading.opened(path, "Replaying") as recording:
+    with reading.opened(path, "Reading") as recording:
         if console:
             for line in recording.console.splitlines():
                 click.echo(printable(line))
@@ -28,7 +28,7 @@ def command(path: Path, console: bool, as_json: bool) -> None:
             print_json(recording.info())
             return
         _print_facts(recording)
-        fingerprint = recording.fingerprint  # Last, as only this takes a replay.
+        fingerprint = recording.fingerprint  # Last, as only this takes a playback.
     click.echo(f"\n{'fingerprint':<16} {fingerprint}")
 
 

@@ -67,10 +67,10 @@ def command(
         if tree or space or callee is not None:
             problem = "--lines goes with none of --tree, --callers, --kernel and --user."
             raise click.UsageError(problem, click.get_current_context())
-        with reading.opened(path, "Replaying", symbols) as recording:
+        with reading.opened(path, "Reading", symbols) as recording:
             return report_lines(recording, function, as_assembly, limit, as_json)
     rows: Sequence[FunctionCost | Caller]
-    with reading.opened(path, "Replaying", symbols) as recording:
+    with reading.opened(path, "Reading", symbols) as recording:
         if tree:
             key, rows = "tree", recording.tree(min_percent, max_depth)
         elif callee is not None:

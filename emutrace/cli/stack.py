@@ -18,7 +18,7 @@ from emutrace.recording import Recording
 @options.as_json
 def command(path: Path, at: int | None, symbols: tuple[str, ...], as_json: bool) -> None:
     """Show each thread's stack at the crash, at the end, or at any other time."""
-    with reading.opened(path, "Replaying", symbols) as recording:
+    with reading.opened(path, "Reading", symbols) as recording:
         stacks, outcome = recording.stacks(at), recording.outcome
     if as_json:
         threads = [

@@ -24,7 +24,7 @@ def command(
     path: Path, summary: bool, symbols: tuple[str, ...], as_json: bool, **given: Any
 ) -> None:
     """List the syscalls, as strace would, in the order in which they returned."""
-    with reading.opened(path, "Replaying" if summary else None, symbols) as recording:
+    with reading.opened(path, "Reading" if summary else None, symbols) as recording:
         calls = recording.syscalls(**given)
         if not summary:
             for call in calls:

@@ -1,4 +1,4 @@
-"""What a recording knows of its processes' memory without a replay."""
+"""What a recording knows of its processes' memory without a playback."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field

@@ -115,13 +115,13 @@ class RecordingReader:
         return wakes
 
     def seek(self, time: int) -> Segment:
-        """Give what to replay for `time` and on."""
+        """Give what to play back for `time` and on."""
         segments = self._segments()
         first = max(i for i, each in enumerate(segments) if not i or each.time < time)
         return _joined(segments[first:])
 
     def divide(self, most: int) -> list[Segment]:
-        """Cut all events into a few segments of like size, which replay without one another."""
+        """Cut all events into a few segments of like size, which play back without one another."""
         segments = self._segments()
         size = math.ceil(len(segments) / most)
         return [_joined(segments[at : at + size]) for at in range(0, len(segments), size)]

@@ -15,7 +15,7 @@ from emutrace.format.processes import ProcessTable
 
 @dataclass
 class _HeldSegment:
-    """A checkpoint and the events that follow it: enough to replay alone."""
+    """A checkpoint and the events that follow it: enough to play back alone."""
 
     first_instruction: int
     time: int = 0
@@ -50,7 +50,7 @@ class RecordingWriter:
         return self._encoder.words
 
     def add_events(self, words: Words) -> Words:
-        """Give them back in phrases and without their accesses, which is quicker to replay."""
+        """Give them back in phrases and without their accesses, which is quicker to play back."""
         return self._encoder.add(words)
 
     def note_wake(self, time: int) -> None:

@@ -1,1 +1,1 @@
-"""Joins recording to replay while the guest runs."""
+"""Runs a program under user-mode QEMU, on the host's kernel."""

@@ -43,8 +43,8 @@ class MachineOptions(RecordingOptions, ProgramOptions):
         StrPath | None,
         Option(
             "--stdin FILE",
-            "Give the program this input; - is all of ours, up to its end. "
-            "[default: ours as it is read, unless that is a terminal]",
+            "Give the program this input; - waits for all of emutrace's own. "
+            "[default: as much of that as the program reads, unless it is a terminal]",
         ),
     ] = None
     smp: Annotated[int, Option("--smp N", "The number of vCPUs.", int)] = 1

@@ -114,7 +114,7 @@ def test_progress_shows_on_a_terminal_only(fib):
             while text := terminal.read(4096):
                 shown += text
         assert run.stdout.read() == piped.stdout
-    assert b"Replaying" in shown
+    assert b"Reading" in shown
 
 
 def test_a_closed_pipe_is_no_error(fib):

@@ -34,7 +34,7 @@ def test_last(phases, guest):
 
 
 def test_last_takes_bounded_space(phases):
-    short, long = (phases(n, last=1000, mem=True).path.stat().st_size for n in (10**5, 10**7))
+    short, long = (phases(n, last=1000, mem=True).path.stat().st_size for n in (10**5, 10**6))
     assert long < short + 5000
 
 

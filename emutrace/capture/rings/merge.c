@@ -1,4 +1,4 @@
-/* Merges the rings' events into one sequence of words, in an order to replay.
+/* Merges the rings' events into one sequence of words, in an order to play back.
  *
  * A stamp opens a piece of its stream, and pieces go out in the order of their stamps. Whatever a
  * thread did before it woke another thus comes first. Block ids are rewritten on the way, from each

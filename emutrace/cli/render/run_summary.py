@@ -21,6 +21,8 @@ MOST_STACKS, MOST_FRAMES, CONSOLE_LINES = 3, 24, 8
 def summary_lines(name: str, result: RunResult) -> Iterator[str]:
     recording = result.recording
     yield printable(f"emutrace: {quoted(name)} {facts.ending(recording.outcome)}")
+    if recording.outcome.stopped_at:
+        yield printable(f"  the recording stopped at a call of {recording.outcome.stopped_at}")
     yield from last_stacks(recording)
     if recording.outcome.exit_status is None and (lines := recording.console.splitlines()):
         yield f"  the console's end (more: emutrace info --console {quoted(recording.path)}):"

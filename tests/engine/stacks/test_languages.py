@@ -72,7 +72,7 @@ def test_each_greenlet_has_its_own_frames(trace):
 @pytest.mark.parametrize("level", ["0", "2"])
 def test_rust_panics(trace, level):
     subprocess.run(["rustc", f"-Copt-level={level}", FLOW / "panics.rs"], check=True)
-    recording = trace("./panics")
+    recording = trace("./panics", environment=environment(RUST_BACKTRACE="0"))
     assert_balanced(recording)
     assert call_trees(recording, {"dive", "caught", "clean_up"}) == [
         """\
