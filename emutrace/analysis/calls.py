@@ -63,17 +63,17 @@ class Functions(Sequence[Function]):
         return [each for each in range(len(self)) if self._code.function_name(each) == name]
 
 
-class CallReader:
+class CallReader(Slices):
     def __init__(self, engine: Engine, with_syscalls: bool = False) -> None:
-        self.slices = Slices(engine, with_syscalls)
+        super().__init__(engine, with_syscalls)
         self._owners = np.zeros(0, _OWNER)  # By context.
 
     def take(self) -> Calls:
-        for context, _, pid, tid, is_fibre in self.slices.take_tracks().tolist():
+        for context, _, pid, tid, is_fibre in self.take_tracks().tolist():
             if context >= len(self._owners):
                 self._owners = np.append(self._owners, np.zeros(context + 1, _OWNER))
             self._owners[context] = pid, tid, context if is_fibre else 0
-        slices = self.slices.take_rows()
+        slices = self.take_rows()
         slices = slices.compress(slices["flags"] & SliceFlag.SYSCALL == 0)
         calls = np.empty(len(slices), CALL)
         for name in ("start", "end", "depth", "instructions"):

@@ -78,7 +78,7 @@ class WatchedWriter(RecordingWriter):
         self._deliver(is_last=True)
 
     def _deliver(self, is_last: bool = False) -> None:
-        time, syscalls = self._engine.totals().time, self._calls.slices.take_syscalls()
+        time, syscalls = self._engine.totals().time, self._calls.take_syscalls()
         events = [each.from_time(self._began_at or 0) for each in self._events.read(syscalls)]
         events += self._events.finish(time) if is_last else []
         calls, accesses = self._calls.take(), self._accesses.take()

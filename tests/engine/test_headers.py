@@ -1,4 +1,4 @@
-"""How the C may include itself."""
+"""How the C's files may depend on one another."""
 
 import re
 import subprocess
@@ -32,3 +32,15 @@ def test_each_header_compiles_alone():
 def test_the_stack_machine_includes_no_observer():
     used = {each for file in ENGINE.glob("stacks/*.[ch]") for each in included_by(file)}
     assert {each.parent for each in used if ENGINE in each.parents} == {ENGINE / "stacks"}
+
+
+def test_the_stack_machines_files_call_one_another_in_no_cycle():
+    texts = {each.name: each.read_text() for each in ENGINE.glob("stacks/*.c")}
+    defined = re.compile(r"^(?!static|INLINE)\w[^(\n]*?(\w+)\([^;{]*\)\n\{", re.MULTILINE)
+    homes = {name: file for file, text in texts.items() for name in defined.findall(text)}
+    called = {
+        file: {homes.get(name, file) for name in re.findall(r"(\w+)\(", text)} - {file}
+        for file, text in texts.items()
+    }
+    order = list(TopologicalSorter(called).static_order())
+    assert order.index("frames.c") < order.index("fibres.c") < order.index("events.c")

@@ -22,14 +22,14 @@ ACCESS = np.dtype(
 )
 
 
-class AccessReader:
+class AccessReader(Accesses):
     def __init__(self, engine: Engine, process_table: ProcessTable) -> None:
-        self._accesses = Accesses(engine)
+        super().__init__(engine)
         self._code, self._process_images = engine.code, process_table.process_images
         self._addresses, self._firsts = np.empty(0, np.uint64), np.empty(0, np.int64)
 
     def take(self) -> NDArray[np.void]:
-        rows = self._accesses.take_rows()
+        rows = self.take_rows()
         if len(rows) and rows["block"].max() >= len(self._firsts):  # A live run's code grows.
             self._addresses, self._firsts = self._code.instruction_addresses()
         batch = np.empty(len(rows), ACCESS)

@@ -44,8 +44,8 @@ static void on_blocks(void *state, struct engine *engine, struct thread *thread,
             runs[*at]++;
 }
 
-static void on_phrases(void *state, struct engine *engine, struct thread *thread, const uint32_t *at,
-                       const uint32_t *end)
+static void on_phrases(void *state, struct engine *engine, struct thread *thread,
+                       const uint32_t *at, const uint32_t *end)
 {
     struct block_counts *self = state;
     GROW_TO(self->phrase_runs, engine->phrases.count);

@@ -51,7 +51,8 @@ static void on_cut(void *state, struct engine *engine, struct thread *thread, ui
     spend(engine, engine->blocks.items[id].size);
 }
 
-static void on_thread_end(void *state, struct engine *engine, struct thread *thread, enum ending how)
+static void on_thread_end(void *state, struct engine *engine, struct thread *thread,
+                          enum ending ending)
 {
     struct fingerprint *self = state;
     PUSH(self->results) = hash_result(AT(self->threads, thread->serial).now);

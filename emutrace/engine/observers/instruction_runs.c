@@ -28,8 +28,8 @@ static void on_block(void *state, struct engine *engine, struct thread *thread, 
     uint32_t count = engine->blocks.items[id].instructions;
     uint64_t start = thread->state.clock - count;
     if (start < engine->window.end)
-        PUSH(((struct instruction_runs *)state)->runs) =
-            (struct instruction_run){start, {id, 0}, task->process_image, task->tid, 0, count, false};
+        PUSH(((struct instruction_runs *)state)->runs) = (struct instruction_run){
+            start, {id, 0}, task->process_image, task->tid, 0, count, false};
 }
 
 static void on_access(void *state, struct engine *engine, struct thread *thread,

@@ -19,8 +19,8 @@ static void add(struct memory_notes *self, const struct thread *thread, unsigned
                 uint64_t first, uint64_t second)
 {
     uint64_t now = thread->state.clock;
-    PUSH(self->rows) =
-        (struct memory_note){now - (now > 0), first, second, thread->state.task.process_image, kind};
+    PUSH(self->rows) = (struct memory_note){now - (now > 0), first, second,
+                                            thread->state.task.process_image, kind};
 }
 
 static void on_memory(void *state, struct engine *engine, struct thread *thread,
@@ -53,8 +53,8 @@ static void on_blocks(void *state, struct engine *engine, struct thread *thread,
     }
 }
 
-static void on_phrases(void *state, struct engine *engine, struct thread *thread, const uint32_t *at,
-                       const uint32_t *end)
+static void on_phrases(void *state, struct engine *engine, struct thread *thread,
+                       const uint32_t *at, const uint32_t *end)
 {
     struct memory_notes *self = state;
     if (!self->with_placements)

@@ -68,7 +68,8 @@ struct paths {
     VECTOR(struct path_step) steps;
 };
 
-static void on_thread_end(void *state, struct engine *engine, struct thread *thread, enum ending how)
+static void on_thread_end(void *state, struct engine *engine, struct thread *thread,
+                          enum ending ending)
 {
     struct paths *self = state;
     PUSH(self->summaries) = AT(self->threads, thread->serial).path;

@@ -59,15 +59,6 @@ scan_as_needed(const struct engine *engine, const struct thread *thread, struct 
                          : scan(engine, thread, run, at, end, false);
 }
 
-uint64_t land_transfer(struct engine *engine, struct thread *thread, struct transfer transfer,
-                       struct origin here)
-{
-    place_thread(thread, here, engine->blocks.items, transfer.from);
-    land(engine, thread, &engine->blocks.items[transfer.to]);
-    thread->sp_was_off = thread->was_corrected = false;
-    return thread->state.clock - here.clock;
-}
-
 static __attribute__((noinline)) void land_all(struct engine *engine, struct thread *thread,
                                                const struct block_run *run)
 {
@@ -97,12 +88,13 @@ const uint32_t *run_blocks(struct engine *engine, struct thread *thread, const u
                            const uint32_t *end)
 {
     struct block_run run;
+    struct observer guide = engine->guide;
     for (const uint32_t *goal = at; at == goal && at < end && !engine->is_stopped;) {
         const uint32_t *first = at;
         bool is_single = must_single_step(engine, thread, RUN_BLOCKS);
         goal = MIN(end, at + (is_single ? 1 : RUN_BLOCKS));
-        if (engine->hooked.before_blocks)
-            goal = engine->guide.hooks->before_blocks(engine->guide.state, engine, thread, at, goal);
+        if (guide.hooks)
+            goal = guide.hooks->before_blocks(guide.state, engine, thread, at, goal);
         if ((at = scan_as_needed(engine, thread, &run, at, goal)) == first)
             break;
         land_all(engine, thread, &run);

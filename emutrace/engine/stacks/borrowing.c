@@ -8,24 +8,6 @@
 
 enum { MOST_FRAMES_TO_NEST = 1024, MOST_NESTED_HANDLERS = 64 };
 
-/* The loops pop frames with no look at these, so a borrowing may have outlived its frame. */
-struct borrowing *last_borrowing(struct context *context)
-{
-    for (; context->borrowings.count; context->borrowings.count--) {
-        struct borrowing *last = &LAST(context->borrowings);
-        if (last->depth < context->frames.count &&
-            context->frames.items[last->depth].sp == last->sp)
-            return last;
-    }
-    return NULL;
-}
-
-struct borrowing *top_borrowing(struct context *context)
-{
-    struct borrowing *last = last_borrowing(context);
-    return last && last->depth + 1 == context->frames.count ? last : NULL;
-}
-
 void borrow_stack(struct thread *thread, uint64_t high)
 {
     struct context *context = thread->context;
@@ -124,12 +106,6 @@ void land_in_frame(struct engine *engine, struct thread *thread, size_t depth, u
     return_stack(thread, thread->state.sp);
 }
 
-uint64_t top_stack_high(struct context *context)
-{
-    const struct borrowing *last = last_borrowing(context);
-    return last ? last->high : context->frames.items->sp;
-}
-
 /* A handler that only passed the effect on is resumed along with the fibre that performed it. */
 static struct context *handler_of(struct engine *engine, const struct context *fibre)
 {
@@ -184,6 +160,21 @@ void evict_borrower(struct engine *engine, struct thread *thread, struct borrowi
     context_wake(engine, fibre);
     context_resume(engine, thread, fibre);
     context_load(engine, loaded);
+}
+
+void move_frames(struct engine *engine, struct context *context, size_t first, size_t end,
+                 uint64_t distance)
+{
+    spend(engine, end - first + context->interruptions.count);
+    for (size_t depth = first; depth < end; depth++)
+        context->frames.items[depth].sp += distance;
+    FOR_EACH(interruption, context->interruptions) {
+        if (interruption->depth <= first || interruption->depth > end)
+            continue;
+        interruption->place.sp += distance;
+        interruption->pending.sp += distance;
+        interruption->pending.sp_before += distance;
+    }
 }
 
 void move_lenders_stack(struct engine *engine, struct context *context, uint64_t distance)

@@ -9,7 +9,7 @@
  * in. */
 #include "rules.h"
 
-enum { FEW_COVERED = 64, MOST_COVERED = 2048, MOST_COVERED_IF_COPIED = 1 << 17 };
+enum { MOST_COVERED = 2048, MOST_COVERED_IF_COPIED = 1 << 17 };
 enum { LOWEST_NAME = 4096, UNNAMED = 2 * PRINT_WORDS };
 enum {
     SAVE_AREA = 128
@@ -41,31 +41,6 @@ static void forget_some_covered(struct engine *engine, const struct thread *thre
         if (covered[i]->state.is_fibre && !covered[i]->runner)
             context_close(engine, covered[i]);
     free(covered);
-}
-
-static uint64_t key_for(uint64_t sp)
-{
-    return COVERED + sp % (COVERED_END - COVERED);
-}
-
-void cover(struct engine *engine, struct context *context)
-{
-    context_set_high(engine, context, key_for(LAST(context->frames).sp));
-}
-
-/* A pool of stacks gathers dead fibres that all look the same. Living ones hold their own values.
- */
-bool is_one_of_many_alike(struct engine *engine, const struct context *context)
-{
-    uint64_t key = key_for(LAST(context->frames).sp);
-    size_t first = context_search(engine, context->state.process_image, key), alike = 0;
-    size_t end =
-        MIN(context_search(engine, context->state.process_image, key + 1), first + FEW_COVERED);
-    spend(engine, end - first);
-    for (size_t i = first; i < end; i++)
-        alike += !memcmp(&engine->contexts.items[i]->state.left, &context->state.left,
-                         sizeof context->state.left);
-    return alike >= FEW_COVERED / 2;
 }
 
 static void resume_covered(struct engine *engine, struct thread *thread, struct context *context)

@@ -72,7 +72,7 @@ struct engine {
     VECTOR(struct phrase) phrases;
     VECTOR(uint32_t) phrase_blocks;
     VECTOR(struct move) moves;
-    VECTOR(uint32_t) return_sites; /* see switches.c */
+    VECTOR(uint32_t) return_sites; /* see lookups.c */
     uint32_t blocks_in_sites;
 
     uint64_t published; /* the latest time at any stamp */

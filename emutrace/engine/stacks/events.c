@@ -293,7 +293,7 @@ static const uint32_t *take_plain(struct engine *engine, const uint32_t *at, con
 {
     struct thread *thread = current_thread(engine);
     if (*at >= engine->blocks.count)
-        return at + (engine->heeds_requests && is_request(*at) ? 0 : take_record(engine, at, limit));
+        return engine->heeds_requests && is_request(*at) ? at : at + take_record(engine, at, limit);
     if (!thread)
         return at + 1; /* The record that named the stream's thread was lost in a gap. */
     context_load(engine, thread->context);
@@ -328,13 +328,14 @@ static const uint32_t *take_phrased(struct engine *engine, const uint32_t *at, c
 API size_t engine_run(struct engine *engine, const uint32_t *words, size_t count, size_t enough,
                       enum event_form form)
 {
-    const uint32_t *at = words, *last = NULL, *end = words + MIN(enough, count);
+    const uint32_t *at = words, *last = NULL, *end = words + MIN(enough, count),
+                   *limit = words + count;
     uint64_t tired = effort_at_break(engine, enough);
     engine->backlog = 0;
     while (at < end && at != last && engine->backlog < BACKLOG_AT_ONCE && engine->effort < tired) {
         last = at;
-        at = form == FORM_BLOCKS ? take_plain(engine, at, end, words + count)
-                                 : take_phrased(engine, at, end, words + count, form == FORM_PHRASES);
+        at = form == FORM_BLOCKS ? take_plain(engine, at, end, limit)
+                                 : take_phrased(engine, at, end, limit, form == FORM_PHRASES);
     }
     return at - words;
 }

@@ -43,21 +43,6 @@ void switch_to(struct engine *engine, struct thread *thread, struct context *con
     context_resume(engine, thread, context);
 }
 
-void move_frames(struct engine *engine, struct context *context, size_t first, size_t end,
-                 uint64_t distance)
-{
-    spend(engine, end - first + context->interruptions.count);
-    for (size_t depth = first; depth < end; depth++)
-        context->frames.items[depth].sp += distance;
-    FOR_EACH(interruption, context->interruptions) {
-        if (interruption->depth <= first || interruption->depth > end)
-            continue;
-        interruption->place.sp += distance;
-        interruption->pending.sp += distance;
-        interruption->pending.sp_before += distance;
-    }
-}
-
 static void move_stack(struct engine *engine, struct context *context, uint64_t distance)
 {
     size_t count = context->frames.count;
@@ -73,6 +58,31 @@ static void move_stack(struct engine *engine, struct context *context, uint64_t 
     context->state.sp += distance;
     context->state.has_moved = true;
     context_set_high(engine, context, high);
+}
+
+uint64_t key_for(uint64_t sp)
+{
+    return COVERED + sp % (COVERED_END - COVERED);
+}
+
+void cover(struct engine *engine, struct context *context)
+{
+    context_set_high(engine, context, key_for(LAST(context->frames).sp));
+}
+
+/* A pool of stacks gathers dead fibres that all look the same. Living ones hold their own values.
+ */
+static bool is_one_of_many_alike(struct engine *engine, const struct context *context)
+{
+    uint64_t key = key_for(LAST(context->frames).sp);
+    size_t first = context_search(engine, context->state.process_image, key), alike = 0;
+    size_t end =
+        MIN(context_search(engine, context->state.process_image, key + 1), first + FEW_COVERED);
+    spend(engine, end - first);
+    for (size_t i = first; i < end; i++)
+        alike += !memcmp(&engine->contexts.items[i]->state.left, &context->state.left,
+                         sizeof context->state.left);
+    return alike >= FEW_COVERED / 2;
 }
 
 /* A fibre that has ended or moved says nothing; we learn it when another takes over its stack. */

@@ -127,7 +127,8 @@ INLINE void pop_inline(const struct hooks *hooks, bool may_clip, struct engine *
         context->last_outermost = frame->previous_outermost;
     }
     if (hooks->on_leave) {
-        hooks->on_leave(engine->frame_observer.state, engine, thread, frame, executed - frame->mark);
+        hooks->on_leave(engine->frame_observer.state, engine, thread, frame,
+                        executed - frame->mark);
         if (UNLIKELY(frame->flags & FRAME_PROBED))
             note_kernel_event(engine, thread, EVENT_PROBE_END);
     }

@@ -66,8 +66,19 @@ INLINE void place_thread(struct thread *thread, struct origin place, const struc
     }
 }
 
-/* blocks.c. Returns how long the thread waited. */
-uint64_t land_transfer(struct engine *, struct thread *, struct transfer, struct origin);
+/* transfers.c */
+void land(struct engine *, struct thread *, const struct block *);
+
+/* Returns how long the thread waited. */
+static __attribute__((noinline, unused)) uint64_t
+land_transfer(struct engine *engine, struct thread *thread, struct transfer transfer,
+              struct origin here)
+{
+    place_thread(thread, here, engine->blocks.items, transfer.from);
+    land(engine, thread, &engine->blocks.items[transfer.to]);
+    thread->sp_was_off = thread->was_corrected = false;
+    return thread->state.clock - here.clock;
+}
 
 INLINE bool is_plain_tail_call(const struct thread *thread, const struct move *move, uint64_t sp)
 {

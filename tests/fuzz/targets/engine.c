@@ -56,9 +56,11 @@ static void on_syscall(void *state, struct engine *engine, struct thread *thread
     assert(thread->state.syscall_start <= thread->state.clock && thread->state.clock < LATEST);
 }
 
-static void on_thread_end(void *state, struct engine *engine, struct thread *thread, enum ending how)
+static void on_thread_end(void *state, struct engine *engine, struct thread *thread,
+                          enum ending ending)
 {
-    assert(thread->start <= thread->state.clock && thread_instructions(thread) <= MOST_INSTRUCTIONS);
+    assert(thread->start <= thread->state.clock);
+    assert(thread_instructions(thread) <= MOST_INSTRUCTIONS);
 }
 
 static struct engine *like(struct model model)
