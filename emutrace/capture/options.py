@@ -27,8 +27,10 @@ def words_of(command: Command) -> tuple[str, ...]:
     return tuple(os.fspath(word) for word in words)
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class OutputOptions(Options):
+    """What to write. Every run makes these classes, so they have only the methods they need."""
+
     output: Annotated[
         StrPath, Option("-o --output NAME", "Write NAME.emutrace and NAME.pftrace.")
     ] = "trace"
@@ -42,7 +44,7 @@ class OutputOptions(Options):
         return Path(name.removesuffix(".emutrace").removesuffix(".pftrace") + suffix)
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class RecordingOptions(OutputOptions):
     """What to record."""
 
@@ -91,7 +93,7 @@ class RecordingOptions(OutputOptions):
                 raise EmutraceError(f"{os.fspath(folder)} is not a folder: correct --debug-dir")
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class TraceOptions(RecordingOptions):
     """With those that only a single run has, and not a hunt."""
 
@@ -109,7 +111,7 @@ class TraceOptions(RecordingOptions):
             raise EmutraceError("`on_batch` takes a function of one argument, the batch")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class ProgramOptions(Options):
     """Which program to run, and in what surroundings."""
 

@@ -17,7 +17,6 @@ from emutrace.capture.block_table import BlockTable
 from emutrace.capture.drain import Drain
 from emutrace.capture.function_filter import FunctionFilter
 from emutrace.capture.guest_table import AccessRules
-from emutrace.capture.live import WatchedWriter
 from emutrace.capture.memory_log import MemoryLog
 from emutrace.capture.modules import Modules
 from emutrace.capture.options import TraceOptions
@@ -65,9 +64,7 @@ class Session:
         self.modules = Modules(self.code, [Path(each) for each in options.debug_dirs])
         self.generated: list[CodeHistory] = []
         resources.callback(self.modules.close)
-        stored = (self.file, self.code, self.process_table, options.mem, options.last)
-        watcher = options.on_batch
-        self.writer = WatchedWriter(watcher, *stored) if watcher else RecordingWriter(*stored)
+        self.writer = self._open_writer()
         resources.push(self._keep_after_error)
         self._is_shown = False
         self.modules.keeps_variables = options.mem
@@ -89,6 +86,14 @@ class Session:
             )
             self._timeline = Timeline(engine, writer, self.process_table, DEFAULT_MAX_SLICES)
         self.recorder = Recorder(options, self._engine, self.writer, self._collect)
+
+    def _open_writer(self) -> RecordingWriter:
+        stored = (self.file, self.code, self.process_table, self.options.mem, self.options.last)
+        if not self.options.on_batch:
+            return RecordingWriter(*stored)
+        from emutrace.capture.live import WatchedWriter  # It is slow to import.
+
+        return WatchedWriter(self.options.on_batch, *stored)
 
     def keep_out(self, secrecy: Secrecy) -> None:
         """Call before the plugin is set up."""

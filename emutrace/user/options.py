@@ -7,9 +7,9 @@ from typing import NamedTuple
 from emutrace.capture.options import ProgramOptions, TraceOptions
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class RunOptions(TraceOptions, ProgramOptions):
-    pass
+    """A program, and how to record it."""
 
 
 class Launch(NamedTuple):

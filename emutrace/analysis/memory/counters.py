@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from emutrace.analysis.memory.contents import bytes_of
 from emutrace.analysis.memory.places import Places, Target
 from emutrace.arch import KERNEL_HALF, by_name
 from emutrace.base.errors import EmutraceError
@@ -128,6 +127,8 @@ class _WatchedInteger:
         self._time = np.zeros(1, np.uint64)
 
     def changes(self, accesses: NDArray[Any]) -> Samples:
+        from emutrace.analysis.memory.contents import bytes_of  # It is slow to import.
+
         rows, offsets, values = bytes_of(accesses, self._target)
         size = self._target.size
         table = np.full((len(accesses) + 1, size), -1, np.int64)
