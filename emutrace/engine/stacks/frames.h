@@ -48,6 +48,27 @@ INLINE bool is_orphan(const struct thread *thread)
            !top->return_address;
 }
 
+/* Where a run of blocks began. Each transfer's `advance` counts from there. */
+struct origin {
+    uint64_t clock, sp;
+};
+
+INLINE struct origin advanced(struct origin origin, uint64_t advance)
+{
+    return (struct origin){origin.clock + (uint32_t)advance, origin.sp + (int32_t)(advance >> 32)};
+}
+
+INLINE void place_thread(struct thread *thread, struct origin place, const struct block *blocks,
+                         uint32_t last)
+{
+    thread->state.clock = place.clock;
+    thread->state.sp = place.sp;
+    if (last != NO_BLOCK) {
+        thread->state.last_block = last;
+        thread->state.exit = blocks[last].exit;
+    }
+}
+
 /* Charges the top frame with what ran since the last time, and returns the context's count. */
 INLINE uint64_t account_inline(bool may_clip, struct engine *engine, struct thread *thread)
 {

@@ -8,16 +8,8 @@
 
 enum { PHRASES_AHEAD = 8 };
 
-/* A phrase's first move leads into it, from whichever block came before it the last time. */
-static __attribute__((noinline, unused)) void
-replan_entry(struct engine *engine, struct phrase *phrase, uint32_t from)
-{
-    phrase->follows = from;
-    struct move *entry = &engine->moves.items[phrase->first_move];
-    bool has_more = phrase->first_move + 1 < phrase->end_move;
-    *entry = plan_move(engine->blocks.items, (struct transfer){0, from, entry->transfer.to},
-                       has_more ? &entry[1].transfer : NULL);
-}
+/* phrases.c */
+void replan_entry(struct engine *, struct phrase *, uint32_t from);
 
 /* Runs until a word is no phrase's number. */
 INLINE const uint32_t *loop_over_phrases(const struct hooks *hooks, bool may_clip,

@@ -1,5 +1,5 @@
 /* Plain calls and tail calls, through a stub or not, plain returns and jumps within a function are
- * nearly all transfers. These are the short ways to make them; land() takes any other. */
+ * nearly all transfers. These are the short ways to make them; transfers.c takes any other. */
 #pragma once
 
 #include "frames.h"
@@ -45,40 +45,8 @@ INLINE struct move plan_move(const struct block *blocks, struct transfer transfe
     return move;
 }
 
-/* Where a run of blocks began. Each transfer's `advance` counts from there. */
-struct origin {
-    uint64_t clock, sp;
-};
-
-INLINE struct origin advanced(struct origin origin, uint64_t advance)
-{
-    return (struct origin){origin.clock + (uint32_t)advance, origin.sp + (int32_t)(advance >> 32)};
-}
-
-INLINE void place_thread(struct thread *thread, struct origin place, const struct block *blocks,
-                         uint32_t last)
-{
-    thread->state.clock = place.clock;
-    thread->state.sp = place.sp;
-    if (last != NO_BLOCK) {
-        thread->state.last_block = last;
-        thread->state.exit = blocks[last].exit;
-    }
-}
-
-/* transfers.c */
-void land(struct engine *, struct thread *, const struct block *);
-
-/* Returns how long the thread waited. */
-static __attribute__((noinline, unused)) uint64_t
-land_transfer(struct engine *engine, struct thread *thread, struct transfer transfer,
-              struct origin here)
-{
-    place_thread(thread, here, engine->blocks.items, transfer.from);
-    land(engine, thread, &engine->blocks.items[transfer.to]);
-    thread->sp_was_off = thread->was_corrected = false;
-    return thread->state.clock - here.clock;
-}
+/* transfers.c. Returns how long the thread waited. */
+uint64_t land_transfer(struct engine *, struct thread *, struct transfer, struct origin);
 
 INLINE bool is_plain_tail_call(const struct thread *thread, const struct move *move, uint64_t sp)
 {

@@ -1,7 +1,7 @@
 /* Runs phrases (format/phrases.c), which is where a plain playback spends its time.
  *
  * A phrase's sums and moves are worked out once, so running it costs nothing per block. */
-#include "moves.h"
+#include "loop.h"
 #include "rules.h"
 
 enum { PHRASE_GROUP = 64 };
@@ -43,6 +43,16 @@ bool define_phrase(struct engine *engine, const uint32_t *record)
     return true;
 }
 
+/* A phrase's first move leads into it, from whichever block came before it the last time. */
+void replan_entry(struct engine *engine, struct phrase *phrase, uint32_t from)
+{
+    phrase->follows = from;
+    struct move *entry = &engine->moves.items[phrase->first_move];
+    bool has_more = phrase->first_move + 1 < phrase->end_move;
+    *entry = plan_move(engine->blocks.items, (struct transfer){0, from, entry->transfer.to},
+                       has_more ? &entry[1].transfer : NULL);
+}
+
 /* Takes at least one phrase. */
 static const uint32_t *run_some(struct engine *engine, struct thread *thread, const uint32_t *first,
                                 const uint32_t *end)
@@ -50,8 +60,7 @@ static const uint32_t *run_some(struct engine *engine, struct thread *thread, co
     const struct hooks *hooked = &engine->hooked;
     if (hooked->before_phrases || ((hooked->on_block || hooked->on_blocks) && is_windowed(engine)))
         end = MIN(end, first + PHRASE_GROUP);
-    if (engine->spells_out_phrases ||
-        must_single_step(engine, thread, PHRASE_GROUP * PHRASE_BLOCKS))
+    if (engine->spells_out_phrases || must_single_step(engine, thread, PHRASE_GROUP * PHRASE_BLOCKS))
         end = first;
     else if (hooked->before_phrases)
         end = engine->guide.hooks->before_phrases(engine->guide.state, engine, thread, first, end);

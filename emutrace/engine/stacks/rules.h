@@ -1,5 +1,5 @@
 /* What the stack machine's files offer one another, which observers do not need. A file calls only
- * those that come before it here. transfers.c, after traps.c, offers land() to the loops. */
+ * those that come before it here. transfers.c, after traps.c, is called by the loops alone. */
 #pragma once
 
 #include "frames.h"

@@ -2,7 +2,6 @@
  *
  * A block's last instruction says how control leaves it, but only the next block says where it
  * went. So a block is first retired, which leaves a pending transfer, and that then lands. */
-#include "moves.h"
 #include "rules.h"
 
 static bool is_call_target(const struct block *block)
@@ -181,7 +180,7 @@ static void land_return_or_jump(struct engine *engine, struct thread *thread,
         check_frames(engine, thread);
 }
 
-void land(struct engine *engine, struct thread *thread, const struct block *block)
+static void land(struct engine *engine, struct thread *thread, const struct block *block)
 {
     struct thread_state *state = &thread->state;
     struct pending *pending = &state->pending;
@@ -220,4 +219,13 @@ void land(struct engine *engine, struct thread *thread, const struct block *bloc
     }
     pending->exit = EXIT_PLAIN;
     pending->moved = pending->through_stub = pending->after_sigreturn = 0;
+}
+
+uint64_t land_transfer(struct engine *engine, struct thread *thread, struct transfer transfer,
+                       struct origin here)
+{
+    place_thread(thread, here, engine->blocks.items, transfer.from);
+    land(engine, thread, &engine->blocks.items[transfer.to]);
+    thread->sp_was_off = thread->was_corrected = false;
+    return thread->state.clock - here.clock;
 }
