@@ -1,12 +1,14 @@
 """Holds a measurement against a baseline."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 
+from emutrace.analysis.names.function_names import source_name
 from emutrace.arch import by_name
 from emutrace.base.errors import EmutraceError, MachineFailed
 from emutrace.base.output import Output
@@ -120,8 +122,11 @@ def _require_same_run(old: Baseline, found: Measurement, path: Path) -> None:
 def _growth(old: Baseline, new: Baseline) -> tuple[Growth, ...]:
     is_cut = len(old.functions) >= LISTED_FUNCTIONS
     unlisted = min(old.functions.values()) if is_cut else 0
+    before = Counter[str]()
+    for name, count in old.functions.items():  # Another release may have spelled them otherwise.
+        before[source_name(name)] += count
     changes = (
-        Growth(name, old.functions.get(name), count, count - old.functions.get(name, unlisted))
+        Growth(name, before.get(name), count, count - before.get(name, unlisted))
         for name, count in (new.functions.items() if old.functions else ())
     )
     return tuple(sorted((each for each in changes if each.change > 0), key=lambda e: -e.change))

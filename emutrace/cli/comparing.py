@@ -13,6 +13,7 @@ from emutrace.cli import options
 from emutrace.cli.render.comparison import comparison_text
 from emutrace.cli.render.text import print_json, quoted, remark
 from emutrace.compare.result import Comparison
+from emutrace.export.write import refuse_anothers_trace
 
 DEFAULT_ROWS = 15
 
@@ -33,6 +34,7 @@ def require_writable(*paths: Path | None) -> None:
     for path in filter(None, paths):
         if path.suffix == ".emutrace":
             raise EmutraceError(f"{path} is a name for a recording: choose another")
+        refuse_anothers_trace(path)
         if not path.is_fifo():
             with Output(path):
                 pass

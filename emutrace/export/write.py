@@ -11,6 +11,11 @@ from emutrace.export.job import Job
 from emutrace.export.timeline import Clock, Exported
 
 
+def refuse_anothers_trace(path: Path) -> None:
+    if path.suffix == ".pftrace" and (owner := path.with_suffix(".emutrace")).exists():
+        raise EmutraceError(f"{path} goes with {owner}: choose another name")
+
+
 def export_run(
     run: RecordedRun,
     path: StrPath,
@@ -25,6 +30,8 @@ def export_run(
     chosen = choose_format(format, target, clock)
     if target.exists() and run.path.exists() and target.samefile(run.path):
         raise EmutraceError(f"{target} is the recording itself: choose another name")
+    if target.with_suffix(".emutrace").resolve() != run.path.resolve():
+        refuse_anothers_trace(target)
     if max_slices is not None and max_slices < 0:
         raise EmutraceError("--max-slices takes a count, or 0 for no limit")
     if max_slices is None and start is None and end is None:

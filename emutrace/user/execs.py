@@ -80,6 +80,7 @@ class Execs:
         self._letters: dict[int, bytearray] = {}  # By ticket, as are the next two.
         self._open: dict[int, _Exec] = {}
         self._queue: dict[int, tuple[int, Command]] = {}  # Answers that wait for their user's turn.
+        self._signalled: dict[int, float] = {}  # When last, by pid.
         self._admitted = os.geteuid()
         self._files: WeakValueDictionary[tuple[int, int] | None, HeldProgram] = (
             WeakValueDictionary()
@@ -91,9 +92,8 @@ class Execs:
         self.first_image = Executed(
             launcher.program, launcher.sysroot, self._keep(launcher.program.path)
         )
-        self.arrivals: dict[
-            int, tuple[int, Executed]
-        ] = {}  # By new process image: the old, and its image.
+        # By new process image: the old one, and what it runs.
+        self.arrivals: dict[int, tuple[int, Executed]] = {}
 
     def first_command(self) -> Command:
         launcher, arch = self._launcher, self._launcher.program.arch
@@ -133,7 +133,9 @@ class Execs:
             self._on_failure(self._open.pop(ticket), value)
         elif news == ExecNews.SIGNALS:
             for each in self._open.values():
-                each.was_signalled |= value in (0, each.request.pid) and each.process.is_running
+                is_one_of_all = not value and each.process.is_running
+                each.was_signalled |= value == each.request.pid or is_one_of_all
+            self._signalled[value] = time.monotonic()
 
     def running(self) -> list[int]:
         """Give the processes that are between two QEMUs, or run without one."""
@@ -175,6 +177,8 @@ class Execs:
         if request.socket_inode:
             pid = host_processes.holder_of_socket(pid, request.socket, request.socket_inode)
         entry = self._open[ticket] = _Exec(request, process_image, HostProcess.of(pid))
+        # The note of a signal comes by another ring, and may overtake this one.
+        entry.was_signalled = time.monotonic() - self._signalled.get(request.pid, 0) < 1
         try:
             image, qemu = self._prepare(request, pid)
             user = self._other_user(request, pid)

@@ -108,6 +108,7 @@ ssize_t read_strings(uint64_t array, char *buffer, size_t limit);
 /* ---- secrecy.c ---- */
 
 /* In user mode: whether others may not read what this descriptor gives. */
+enum { TELLING_BYTES = 8 }; /* by which a write is known for a copy of private bytes */
 bool is_private(int descriptor);
 
 /* A program that passes private bytes straight on should not give them away either. */

@@ -3,7 +3,7 @@
 
 #include "common.h"
 
-enum { KNOWN_PUBLIC = 1024, REMEMBERED = 16, TELLING_BYTES = 8, SHORTEST_START = 4 };
+enum { KNOWN_PUBLIC = 1024, REMEMBERED = 16, SHORTEST_START = 4 };
 
 /* ---- Files ---- */
 

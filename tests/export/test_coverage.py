@@ -38,7 +38,8 @@ def test_counts_agree_with_gcov(build, by_gcov, guest, compiler, level):
     program = build("export/copied.c", guest, level, compiler=compiler)
     recording = emutrace.run(program, export=False)
     text, found = exported(recording)
-    mark = "checked" if compiler == "gcc" or level == "-O0" else "checked(?! with)"
+    optimized = "checked(?! at)" if compiler == "gcc" else "checked(?! at| with)"
+    mark = "checked" if level == "-O0" else optimized
     lines = COPIED.read_text().splitlines()
     checked = [n for n, line in enumerate(lines, 1) if n > 1 and re.search(mark, line)]
     assert {n: found[n] for n in checked} == {n: by_gcov[n] for n in checked}

@@ -189,7 +189,7 @@ def test_the_flame_graph_zooms_and_searches_in_chromium(counted, harmful_name):
     ("options", "said"),
     [
         (("-f", "perf"), "unknown format 'perf': choose one of perfetto, chrome"),
-        (("-o", "t.png"), "no format ends in .png: name one with -f"),
+        (("-o", "t.png"), "no format ends in .png: name one with --format"),
         (("-o", "t.svg", "--clock", "wall"), "flamegraph counts instructions"),
         (("-o", "t.pprof", "--from", "9G"), "choose --from and --to within them"),
         (("-o", "missing/t.fxt"), "cannot write missing/t.fxt"),

@@ -170,3 +170,12 @@ def test_a_signal_ends_the_export(number):
         process.send_signal(number)
         assert process.wait() == 130
     os.close(never_read)
+
+
+@pytest.mark.parametrize("command", ["export b.emutrace", "diff b.emutrace b.emutrace"])
+def test_a_trace_stays_with_its_recording(command):
+    for name in "ab":
+        emutrace.run("true", output=name)
+    before = Path("a.pftrace").read_bytes()
+    assert "goes with a.emutrace" in cli(*command.split(), "-o", "a.pftrace").stderr
+    assert Path("a.pftrace").read_bytes() == before

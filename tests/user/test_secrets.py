@@ -92,3 +92,11 @@ def test_a_terminal_that_does_not_echo_is_private(echoes, shown):
     os.close(keyboard)
     os.close(terminal)
     assert previews(recording)[-1] == shown
+
+
+def test_a_write_from_a_mapping_of_a_private_file_is_withheld(build):
+    Path("key").write_text(TOKEN)
+    for mode, shown in ((0o644, TOKEN), (0o600, "<withheld>")):
+        Path("key").chmod(mode)
+        recording = emutrace.run([build("faults/print_mapped.c"), "key"], export=False)
+        assert previews(recording, "write") == [shown]

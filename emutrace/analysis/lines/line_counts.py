@@ -42,6 +42,7 @@ class LineCounter:
         self._twin_ranges = table.twins
         self._twins: dict[int, set[tuple[int, int]]] = defaultdict(set)  # By address.
         self._marks: dict[int, list[Statement]] = defaultdict(list)
+        self._strays: set[int] = set()  # Addresses whose position is not to be believed.
         for address, file, line, column in table.statements.tolist():
             self._marks[address].append((table.strings[file] or "", line, column))
         self._marked = {each[:2] for marks in self._marks.values() for each in marks}
@@ -71,6 +72,8 @@ class LineCounter:
     def count(self, rows: NDArray[Any]) -> Counts:
         """Take one function's rows of INSTRUCTION, by address."""
         nodes = self._graph(rows)
+        for node in nodes:
+            self._trim_inlined_calls(node)
         counts, calls = Counter[FileLine](), Counter[tuple[str, str]]()
         for (chain, _), count in self._by_instructions(nodes).items():
             function, file, line = chain[-1]
@@ -86,11 +89,23 @@ class LineCounter:
                 sure[file, line] = max(count, sure[file, line])
         return Counts(Counter({**counts, **sure}), calls)
 
+    def _trim_inlined_calls(self, node: BasicBlock) -> None:
+        """In `a ? f() : g()`, GCC counts what prepares g to the inlined f. Without an optimizer,
+        nothing jumps from outside an inlined call into its middle."""
+        first, sources = node.steps[0], [edge.source.steps[-1] for edge in node.edges_in]
+        for call in self._levels(first)[1::2] if sources else ():
+            callers = call.chain[:-1]
+            goes_on = self._chain_at(first.address - 1)[: len(call.chain)][:-1] == callers
+            goes_on &= first.address not in self._twin_ranges[:, 0]
+            is_entered = all(each.target and call not in self._levels(each) for each in sources)
+            if goes_on and is_entered and not self.is_estimated(callers[-1][1:]):
+                self._strays |= {each.address for each in node.steps if call in self._levels(each)}
+
     def _levels(self, step: Step) -> list[InlinedLine]:
         """The inlined calls that led to an instruction and their lines, and last its own line."""
         chain, twins = self._chain_at(step.address), sorted(self._twins.get(step.address, ()))
         levels = []
-        for depth, line in enumerate(chain):
+        for depth, line in enumerate(() if step.address in self._strays else chain):
             which = tuple(each for each in twins if each[0] <= depth)
             if depth:
                 levels.append(InlinedLine((*chain[:depth], line._replace(line=WHOLE_CALL)), which))

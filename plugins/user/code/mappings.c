@@ -60,12 +60,16 @@ void note_mmap(enum syscall_role role, const uint64_t given[6], uint64_t address
     }
     uint64_t offset = arguments[OFFSET] << (role == ROLE_MMAP_PAGES ? 12 : 0), key = 0;
     /* A JIT maps its memory shared, so that it can write to it at another address. */
-    bool is_private = !(arguments[FLAGS] & MAP_SHARED);
-    if (!(arguments[FLAGS] & MAP_ANONYMOUS))
-        key = hold_file(arguments[DESCRIPTOR], offset,
-                        is_private && arguments[PROTECTION] & PROT_EXEC);
+    bool is_copy = !(arguments[FLAGS] & MAP_SHARED);
+    if (!(arguments[FLAGS] & MAP_ANONYMOUS)) {
+        int file = arguments[DESCRIPTOR];
+        char start[TELLING_BYTES];
+        key = hold_file(file, offset, is_copy && arguments[PROTECTION] & PROT_EXEC);
+        if (is_private(file) && pread(file, start, sizeof start, offset) == TELLING_BYTES)
+            remember_private(start, sizeof start);
+    }
     note_mapping(address, whole_pages(arguments[LENGTH]), key, offset,
-                 is_private && !(arguments[PROTECTION] & PROT_WRITE));
+                 is_copy && !(arguments[PROTECTION] & PROT_WRITE));
 }
 
 /* This only lets the controller give up a file sooner. */

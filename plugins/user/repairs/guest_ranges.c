@@ -91,10 +91,17 @@ struct range range_of(uint64_t start, uint64_t size, enum range_kind kind)
     return (struct range){start, start + whole_host_pages(size), kind};
 }
 
+static void read_arguments(const struct call *call, uint64_t given[4])
+{
+    memcpy(given, call->arguments, 4 * sizeof *given);
+    for (int i = 0; i < 4 && rule_for(call->number)->role == ROLE_MMAP_INDIRECT; i++)
+        read_guest_word(call->arguments[0], i, &given[i]);
+}
+
 struct range range_asked_for(const struct call *call)
 {
     uint64_t given[4];
-    memcpy(given, call->arguments, sizeof given);
+    read_arguments(call, given);
     if (is_call_of(call, "brk"))
         return range_of(heap_end, heap_end && given[0] > heap_end ? given[0] - heap_end : 0,
                         RANGE_DATA);
@@ -105,8 +112,6 @@ struct range range_asked_for(const struct call *call)
         bool may_change = old == RANGE_READ_ONLY || old == RANGE_DATA;
         return range_of(given[0], may_change ? given[1] : 0, kind_of_mapping(given[2], 0));
     }
-    for (int i = 0; i < 4 && rule_for(call->number)->role == ROLE_MMAP_INDIRECT; i++)
-        read_guest_word(call->arguments[0], i, &given[i]);
     return range_of(given[3] & MAP_FIXED ? given[0] : 0, given[1],
                     kind_of_mapping(given[2], given[3]));
 }
@@ -116,6 +121,16 @@ static void before_unmapping(struct call *call)
 {
     if (call->arguments[0] % PAGE == 0)
         set_range(range_of(call->arguments[0], call->arguments[1], RANGE_UNMAPPED));
+}
+
+/* QEMU 7.2 takes this flag for a hint, and maps elsewhere. */
+static void refuse_replacing(struct call *call)
+{
+    uint64_t given[4];
+    read_arguments(call, given);
+    struct range next = given[3] & MAP_FIXED_NOREPLACE ? range_from(given[0]) : (struct range){0};
+    if (next.kind && given[0] % PAGE == 0 && next.start - given[0] < given[1])
+        skip_call(call, -EEXIST);
 }
 
 static THREAD_LOCAL struct range asked;
@@ -147,6 +162,7 @@ static void after_mapping(struct call *call)
 
 void track_ranges(void)
 {
+    intercept("mmap mmap2", refuse_replacing, NULL);
     intercept(MAPPING_SYSCALLS, before_mapping, after_mapping);
     intercept("munmap", before_unmapping, NULL);
     pthread_atfork(lock, unlock, unlock);

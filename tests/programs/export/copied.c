@@ -39,6 +39,19 @@ __attribute__((noinline)) void spread(unsigned n)
     if (n & 1) sink += limit; else mixed(mixed(n)); /* checked */
 }
 
+static inline __attribute__((always_inline)) unsigned square(unsigned n)
+{
+    return n * n; /* checked at -O0: inlined into both arms of a choice */
+}
+
+__attribute__((noinline)) void choose(void)
+{
+    for (unsigned i = 0; i < 10; i++)
+        sink += i > 7 ?
+            square(limit) :
+            square(i);
+}
+
 int main(void)
 {
     unsigned sum = 0;
@@ -48,5 +61,6 @@ int main(void)
         spread(i);
         unrolled();
     }
+    choose();
     return sum == 0;
 }

@@ -30,6 +30,15 @@ static void wipe_at_a_fork(void)
     EXPECT(IN_CHILD(_exit(*page)) == 0 && *page == 1);
 }
 
+static void replace_nothing(void)
+{
+    int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE;
+    char *pages = mmap(NULL, 8192, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    EXPECT(munmap(pages, 4096) == 0);
+    EXPECT(mmap(pages, 8192, PROT_READ, flags, -1, 0) == MAP_FAILED && errno == EEXIST);
+    EXPECT(mmap(pages, 4096, PROT_READ, flags, -1, 0) == pages);
+}
+
 static void learn_of_a_child(void)
 {
     int number = -1;
@@ -44,5 +53,6 @@ int main(void)
 {
     adopt_an_orphan();
     wipe_at_a_fork();
+    replace_nothing();
     learn_of_a_child();
 }
