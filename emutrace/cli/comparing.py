@@ -7,13 +7,12 @@ from typing import Any
 import click
 
 from emutrace.analysis.recorded_run import RecordedRun
-from emutrace.base.errors import EmutraceError
 from emutrace.base.output import Output
 from emutrace.cli import options
 from emutrace.cli.render.comparison import comparison_text
 from emutrace.cli.render.text import print_json, quoted, remark
 from emutrace.compare.result import Comparison
-from emutrace.export.write import refuse_anothers_trace
+from emutrace.export.write import refuse_taken_name
 
 DEFAULT_ROWS = 15
 
@@ -32,9 +31,7 @@ comparison_options: Callable[[Any], Any] = options.in_order(
 def require_writable(*paths: Path | None) -> None:
     """Fail before the long work, not after it."""
     for path in filter(None, paths):
-        if path.suffix == ".emutrace":
-            raise EmutraceError(f"{path} is a name for a recording: choose another")
-        refuse_anothers_trace(path)
+        refuse_taken_name(path)
         if not path.is_fifo():
             with Output(path):
                 pass

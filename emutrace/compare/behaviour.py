@@ -1,7 +1,9 @@
 """What a run did that can be seen from outside: its syscalls, and what it wrote."""
 
 import hashlib
+import os
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -28,14 +30,16 @@ class Written:
     digest: str | None = None  # Of all of it, if it was captured.
 
     @classmethod
-    def captured(cls, path: Path) -> "Written":
+    def captured(cls, path: Path, hide: Callable[[str], str]) -> "Written":
         digest = hashlib.blake2b()
         with path.open("rb") as file:
             start = chunk = file.read(KEPT_BYTES)
             while chunk:
                 digest.update(chunk)
                 chunk = file.read(1 << 20)
-            return cls(file.tell(), [(0, start)], digest.hexdigest())
+            return cls(
+                file.tell(), [(0, os.fsencode(hide(os.fsdecode(start))))], digest.hexdigest()
+            )
 
     @property
     def is_whole(self) -> bool:

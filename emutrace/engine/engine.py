@@ -60,7 +60,7 @@ class Engine:
 
     def claim_frame_word(self) -> int:
         """Give an observer the index of one of `words` in struct frame."""
-        assert self._frame_words < c.FRAME_WORDS
+        assert self._frame_words < c.FRAME_WORDS, "other observers have all of a frame's words"
         self._frame_words += 1
         return self._frame_words - 1
 

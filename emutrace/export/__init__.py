@@ -46,8 +46,6 @@ def format_named(name: str) -> Format:
 
 
 def choose_format(name: str | None, path: Path, clock: str) -> Format:
-    if path.suffix == ".emutrace":
-        raise EmutraceError(f"{path} is a name for a recording: end the trace's in .pftrace")
     chosen = format_named(name) if name else _format_of(path)
     if clock not in ("instructions", "wall"):
         raise EmutraceError(f"unknown clock {clock!r}: choose instructions or wall")

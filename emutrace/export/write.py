@@ -11,8 +11,12 @@ from emutrace.export.job import Job
 from emutrace.export.timeline import Clock, Exported
 
 
-def refuse_anothers_trace(path: Path) -> None:
-    if path.suffix == ".pftrace" and (owner := path.with_suffix(".emutrace")).exists():
+def refuse_taken_name(path: Path, recording: Path | None = None) -> None:
+    """Nothing replaces what can't be made again, or the trace of another `recording`."""
+    if path.name.removesuffix(".old").endswith((".emutrace", ".bundle")):
+        raise EmutraceError(f"{path} is a name for a recording or a bundle: choose another")
+    owner = path.with_suffix(".emutrace") if path.suffix == ".pftrace" else None
+    if owner and owner.exists() and not (recording and owner.resolve() == recording.resolve()):
         raise EmutraceError(f"{path} goes with {owner}: choose another name")
 
 
@@ -27,11 +31,10 @@ def export_run(
     watch: Sequence[str] = (),
 ) -> Exported:
     target, window = Path(path), run.window(start, end)
+    refuse_taken_name(target, run.path)
     chosen = choose_format(format, target, clock)
     if target.exists() and run.path.exists() and target.samefile(run.path):
         raise EmutraceError(f"{target} is the recording itself: choose another name")
-    if target.with_suffix(".emutrace").resolve() != run.path.resolve():
-        refuse_anothers_trace(target)
     if max_slices is not None and max_slices < 0:
         raise EmutraceError("--max-slices takes a count, or 0 for no limit")
     if max_slices is None and start is None and end is None:

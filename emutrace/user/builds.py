@@ -11,6 +11,7 @@ from emutrace.arch import by_name
 from emutrace.base.errors import EmutraceError
 from emutrace.base.output import StrPath
 from emutrace.base.text import Remark
+from emutrace.capture.secrecy import Secrecy
 from emutrace.compare.behaviour import Written
 from emutrace.compare.result import LABELS
 from emutrace.provision.program import find_program
@@ -66,7 +67,10 @@ def run_builds(
             recording = trace_redirected(alike, launch, stdin, stdout, stderr, remark)
             if recording.outcome.signal == signal.SIGINT:
                 raise KeyboardInterrupt
-            files = {"stdout": stdout, "stderr": stderr}
-            streams = {name: Written.captured(Path(each.name)) for name, each in files.items()}
+            files, hide = (
+                {"stdout": stdout, "stderr": stderr},
+                Secrecy(alike.added_variables()).hide,
+            )
+            streams = {name: Written.captured(Path(f.name), hide) for name, f in files.items()}
         runs.append(BuildRun(recording, streams))
     return runs

@@ -113,8 +113,8 @@ def test_a_released_baseline_from_another_qemu(costly):
 def test_a_function_that_was_spelled_otherwise_did_not_grow(costly):
     emutrace.check(costly(), "cost.json", update=True, runs=1)
     text = Path("cost.json").read_text()
-    Path("cost.json").write_text(text.replace('"steady"', '"__GI_steady.isra.0"'))
-    assert '"steady"' in text and emutrace.check(costly(), "cost.json", runs=1).functions == ()
+    Path("cost.json").write_text(text.replace('"spin"', '"__GI_spin.isra.0"'))
+    assert '"spin"' in text and emutrace.check(costly(), "cost.json", runs=1).functions == ()
 
 
 def test_a_program_that_does_not_repeat(costly):

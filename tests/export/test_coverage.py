@@ -38,12 +38,12 @@ def test_counts_agree_with_gcov(build, by_gcov, guest, compiler, level):
     program = build("export/copied.c", guest, level, compiler=compiler)
     recording = emutrace.run(program, export=False)
     text, found = exported(recording)
-    optimized = "checked(?! at)" if compiler == "gcc" else "checked(?! at| with)"
-    mark = "checked" if level == "-O0" else optimized
+    mark = "checked" if compiler == "gcc" or level == "-O0" else "checked(?! with)"
     lines = COPIED.read_text().splitlines()
     checked = [n for n, line in enumerate(lines, 1) if n > 1 and re.search(mark, line)]
     assert {n: found[n] for n in checked} == {n: by_gcov[n] for n in checked}
     assert f"FNDA:{by_gcov[6]},mixed" in text
+    assert "FNDA:10,square" in text or level != "-O0"
     assert ("TN:estimated" in text) == (level != "-O0")
     (collatz,) = recording.lines("collatz")
     assert all(each.count == found[each.line] for each in collatz.lines if each.line)

@@ -190,6 +190,8 @@ def test_the_flame_graph_zooms_and_searches_in_chromium(counted, harmful_name):
     [
         (("-f", "perf"), "unknown format 'perf': choose one of perfetto, chrome"),
         (("-o", "t.png"), "no format ends in .png: name one with --format"),
+        (("-f", "fxt", "-o", "t.bundle"), "is a name for a recording or a bundle"),
+        (("-f", "fxt", "-o", "t.emutrace.old"), "is a name for a recording or a bundle"),
         (("-o", "t.svg", "--clock", "wall"), "flamegraph counts instructions"),
         (("-o", "t.pprof", "--from", "9G"), "choose --from and --to within them"),
         (("-o", "missing/t.fxt"), "cannot write missing/t.fxt"),

@@ -69,7 +69,8 @@ def copied(request):
 
 @pytest.mark.usefixtures("checkout")
 def test_no_credential_is_copied_under_any_name():
-    for request in ("top", "top/.git:elsewhere", "top/.git/config:settings", "top/deeper"):
+    Path("link").symlink_to("top/.git/config")
+    for request in ("top", "top/.git:elsewhere", "top/.git/config:settings", "top/deeper", "link"):
         assert b"made-up" not in copied(request), request
 
 

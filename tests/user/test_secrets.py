@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import emutrace
-from tests.support import MAIN_ARCHES, MORE_ARCHES
+from tests.support import MAIN_ARCHES, MORE_ARCHES, cli
 
 TOKEN = "qz7Jx0-made-up-Vk3wYp9RbT2"
 VARIABLES = (
@@ -100,3 +100,9 @@ def test_a_write_from_a_mapping_of_a_private_file_is_withheld(build):
         Path("key").chmod(mode)
         recording = emutrace.run([build("faults/print_mapped.c"), "key"], export=False)
         assert previews(recording, "write") == [shown]
+
+
+def test_a_comparison_shows_no_value_that_a_program_printed():
+    given = ("-e", f"SECRET={TOKEN}", "--no-export", "--html", "page.html", "--json")
+    shown = cli("compare", *given, "echo", "printenv", "--", "SECRET").stdout
+    assert "*" * len(TOKEN) in shown and TOKEN not in shown + Path("page.html").read_text()

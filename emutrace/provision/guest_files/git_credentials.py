@@ -41,12 +41,10 @@ STORE_NAME = ".git-credentials"
 def without_credentials(entries: Mapping[str, cpio.Entry]) -> dict[str, cpio.Entry]:
     """It goes by where each file is on the host, whatever it is called in the guest."""
     real, repository_of = cache(os.path.realpath), cache(_repository_of)
-    sources = {
-        name: Path(real(each.content.parent), each.content.name)
-        for name, each in entries.items()
-        if isinstance(each.content, Path)
-    }
-    folders = {file.parent for file in sources.values()}
+    files = {name: e.content for name, e in entries.items() if isinstance(e.content, Path)}
+    sources = [(name, Path(real(file.parent), file.name)) for name, file in files.items()]
+    sources += [(name, file.resolve()) for name, file in sources if file.is_symlink()]
+    folders = {file.parent for _, file in sources}
     near = (folder / ".git" for folder in {*folders, *(p for f in folders for p in f.parents)})
     repositories = {*map(repository_of, folders), *filter(os.path.isdir, near)}
     named: set[Path] = set()
@@ -55,11 +53,11 @@ def without_credentials(entries: Mapping[str, cpio.Entry]) -> dict[str, cpio.Ent
             _add_named_files(repository / name, named)
 
     kept = dict(entries)
-    for name, file in sources.items():
+    for name, file in sources:
         content = _harmless(file, repository_of(file.parent), file in named)
         if content is None:
-            del kept[name]
-        elif isinstance(content, bytes):
+            kept.pop(name, None)
+        elif isinstance(content, bytes) and name in kept:
             kept[name] = replace(kept[name], content=content, size=len(content))
     return kept
 

@@ -41,7 +41,7 @@ __attribute__((noinline)) void spread(unsigned n)
 
 static inline __attribute__((always_inline)) unsigned square(unsigned n)
 {
-    return n * n; /* checked at -O0: inlined into both arms of a choice */
+    return n * n; /* inlined into both arms of a choice, which gcov miscounts */
 }
 
 __attribute__((noinline)) void choose(void)
