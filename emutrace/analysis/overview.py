@@ -44,6 +44,8 @@ class Overview:
     hottest: tuple[FunctionCost, ...]
     spaces: dict[str, int] = field(default_factory=dict)  # Instructions: "user", "kernel", ...
     context_switches: int = 0  # Of a machine's kernel.
+    unbounded_instructions: int = 0  # In a program's code whose functions can't be told apart.
+    unseen_joins: int = 0  # How often code with no names may have joined a thread.
 
 
 class OverviewBuilder:
@@ -73,7 +75,8 @@ class OverviewBuilder:
 
     def overview(self) -> Overview:
         """The engine must have finished."""
-        totals, functions = self._engine.totals(), costs(self._engine)
+        totals, functions, code = self._engine.totals(), costs(self._engine), self._engine.code
+        names_threads = any(each.name.endswith(("pthread_create", "clone")) for each in functions)
         return Overview(
             instructions=totals.instructions,
             uncertain_instructions=totals.uncertain_instructions,
@@ -86,6 +89,8 @@ class OverviewBuilder:
             hottest=tuple(functions[:HOTTEST]),
             spaces=by_space(functions),
             context_switches=totals.switches,
+            unbounded_instructions=int(self._engine.functions()["self"][code.unbounded()].sum()),
+            unseen_joins=0 if names_threads else totals.unawaited_ends,
         )
 
     def _processes(self) -> Iterator[Process]:

@@ -58,6 +58,10 @@ def caveats(recording: RecordedRun) -> Iterator[str]:
         yield "the stack pointer was not recorded, so stacks rest on return addresses alone"
     if overview.guessed_frames:
         yield f"{plural(overview.guessed_frames, 'frame')} had to be guessed (marked as such)"
+    if (share := overview.unbounded_instructions / max(overview.instructions, 1)) > 0.05:
+        yield f"{share:.0%} ran in code with no symbols or unwind records, so tail calls are missed"
+    if overview.unseen_joins:
+        yield "the program has no symbols, so a join of a thread may seem to return too early"
     if overview.uncertain_instructions:
         count = plural(overview.uncertain_instructions, "instruction")
         yield f"threads were killed in mid-block: up to {count} of the count may not have run"

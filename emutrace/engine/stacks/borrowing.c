@@ -123,13 +123,13 @@ bool nest_fibre(struct engine *engine, struct thread *thread, struct context *fi
 {
     struct context *chain[MOST_NESTED_HANDLERS];
     size_t count = 0, frames = 0;
-    for (; fibre && fibre->state.is_fibre && fibre->state.handler_sp;
-         fibre = handler_of(engine, fibre)) {
-        frames += fibre->frames.count;
-        if (count == MOST_NESTED_HANDLERS || frames > MOST_FRAMES_TO_NEST)
-            return false;
-        chain[count++] = fibre;
-    }
+    for (; fibre && fibre->state.is_fibre && fibre->state.handler_sp &&
+           count < MOST_NESTED_HANDLERS;
+         fibre = handler_of(engine, fibre))
+        frames += (chain[count++] = fibre)->frames.count;
+    if (count == MOST_NESTED_HANDLERS || frames > MOST_FRAMES_TO_NEST)
+        while (count) /* Copying would cost too much, so they go on without their callers. */
+            mark_guess(engine, chain[--count]->frames.items);
     for (size_t i = count; i-- > 0;) {
         const struct frame *base = chain[i]->frames.items;
         replace_frame(engine, thread, base->function, base->region, false);

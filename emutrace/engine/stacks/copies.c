@@ -11,9 +11,7 @@
 
 enum { MOST_COVERED = 2048, MOST_COVERED_IF_COPIED = 1 << 17 };
 enum { LOWEST_NAME = 4096, UNNAMED = 2 * PRINT_WORDS };
-enum {
-    SAVE_AREA = 128
-}; /* how far into its caller's frame a function may keep its return address */
+enum { SAVE_AREA = 128 }; /* how far into its caller's frame a function may keep its way back */
 
 /* ---- Covering ---- */
 
@@ -136,7 +134,8 @@ bool resume_copy(struct engine *engine, struct thread *thread, const struct bloc
     uint64_t key = key_for(state->sp);
     forget_some_covered(engine, thread);
     size_t first = context_search(engine, state->task.process_image, key - SLACK);
-    size_t end = context_search(engine, state->task.process_image, key + 1);
+    bool is_in_switch = state->pending.exit == EXIT_JUMP && runs_in(top_frame(thread), block);
+    size_t end = context_search(engine, state->task.process_image, key + 1 + is_in_switch * SLACK);
     if (first == end || block->flags & BLOCK_ENTRY)
         return false;
     struct choice choice = NO_CHOICE;
@@ -144,9 +143,10 @@ bool resume_copy(struct engine *engine, struct thread *thread, const struct bloc
     consider_landing(engine, &choice, thread, thread->context, block);
     for (size_t i = 0; i < parked.count; i++)
         consider_landing(engine, &choice, thread, parked.contexts[i], block);
+    state->relies_on_print = choice.misfit != 0;
     /* A pool of stacks gathers many dead fibres, which need no look while the living fit. */
-    if (!choice.misfit ||
-        (choice.misfit == UNNAMED && end - first > FEW_COVERED && !state->has_seen_copies))
+    if (!choice.misfit || (choice.misfit == UNNAMED && end - first > FEW_COVERED &&
+                           !state->has_seen_copies && !state->has_seen_late_copies))
         return false;
     for (size_t i = first; i < end; i++)
         if (!engine->contexts.items[i]->runner)
@@ -162,6 +162,8 @@ bool resume_copy(struct engine *engine, struct thread *thread, const struct bloc
         switch_to(engine, thread, chosen);
     }
     land_in_frame(engine, thread, choice.depth, last_sp);
+    if (state->has_seen_late_copies && choice.rivals_misfit != UINT32_MAX)
+        choice.rivals_misfit = choice.misfit; /* The print favours none. */
     mark_if_unsure(engine, &choice);
     if (!choice.misfit)
         state->pending.moved &= ~STACK_PRINTED;
@@ -176,28 +178,28 @@ enum sighting sight_frame(const struct thread *thread, const struct frame *frame
     uint64_t slot = thread->state.task.return_slot, size = word_size(found);
     uint64_t first = ((slot ? frame->sp - slot : MAX(low, found->sp)) - found->sp) / size;
     uint64_t end = (frame->sp + (slot ? 0 : SAVE_AREA) - found->sp) / size;
-    if (!(thread->state.pending.moved & STACK_PRINTED) || low >= frame->sp || first >= end ||
-        end > PRINT_WORDS)
+    if (low >= frame->sp || first >= end || end > PRINT_WORDS)
         return OUT_OF_SIGHT;
     return memchr(found->words + first, print_of_word(frame->return_address), end - first)
                ? SEEN
                : MISSING;
 }
 
-/* A continuation may put back frames that have long returned, where the same function now runs. */
-void check_frames(struct engine *engine, struct thread *thread)
+/* Marks the callers of the last frame before `end` whose return address the print lacks. */
+void check_frames(struct engine *engine, struct thread *thread, size_t end, uint64_t low)
 {
     struct context *context = thread->context;
     const struct borrowing *lent = last_borrowing(context);
-    uint64_t low = thread->state.sp;
-    for (size_t depth = context->frames.count; depth-- > (lent ? lent->depth + 1 : 1);) {
+    for (size_t depth = end; depth-- > (lent ? lent->depth + 1 : 1);) {
         const struct frame *frame = &context->frames.items[depth];
         if (!frame->return_address || frame->caller.block == NO_BLOCK ||
             may_be_generated(engine, &engine->blocks.items[frame->caller.block]) ||
             low > thread->state.found.sp + PRINT_WORDS * sizeof(uint64_t))
             return;
-        if (sight_frame(thread, frame, low) == MISSING)
+        if (sight_frame(thread, frame, low) == MISSING) {
+            thread->state.has_seen_late_copies |= thread->state.relies_on_print;
             return mark_guesses(engine, context, 0, depth);
+        }
         low = frame->sp;
         spend(engine, 1);
     }
@@ -260,7 +262,10 @@ void on_stack_print(struct engine *engine, struct thread *thread, const struct s
     if (!context->frames.count || thread->state.pending.exit == EXIT_SIGNAL)
         return;
     if (kind == PRINT_LEFT) {
-        context->state.left = *print;
+        context->state.left = thread->state.found = *print;
+        if (thread->state.relies_on_print) /* The top frame may keep its way back elsewhere. */
+            check_frames(engine, thread, context->frames.count - 1, top_frame(thread)->sp);
+        thread->state.relies_on_print = false;
     } else if (kind == PRINT_FOUND) {
         thread->state.found = *print;
         note_move(thread, STACK_SWITCHED | STACK_PRINTED,

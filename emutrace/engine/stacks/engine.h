@@ -47,7 +47,7 @@ struct totals {
     uint64_t floor; /* but for wakes (waits.c), nothing that is still to come lies before it */
     uint64_t instructions, uncertain_instructions, guessed_frames, gaps;
     uint64_t stack_corrections; /* syscalls at which the computed stack pointer was off */
-    uint64_t switches, blind_threads;
+    uint64_t switches, blind_threads, unawaited_ends; /* of threads, by one whose clock is behind */
 };
 
 struct engine {

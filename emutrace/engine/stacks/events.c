@@ -44,6 +44,8 @@ static void on_stamp(struct engine *engine, struct thread *thread, struct stamp 
         thread_wait_until(engine, thread, engine->published);
     else if (why & STAMP_SIBLING && join_under_way(thread->context))
         wait_for_ended_siblings(engine, thread);
+    else if (why & STAMP_SIBLING && thread->state.clock < engine->published)
+        engine->totals.unawaited_ends++;
     if (!stamp.host_ns) /* The controller found the thread gone. */
         post_end(engine, thread);
     else

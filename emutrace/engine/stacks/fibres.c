@@ -95,9 +95,11 @@ void vacate_stack(struct engine *engine, const struct context *heir, uint64_t hi
         if (old->state.process_image != process_image || old->high > high + SLACK)
             break;
         spend(engine, 1);
+        bool may_move = old->state.has_moved || (old->frames.count > 1 &&
+            engine->functions.items[LAST(old->frames).function].flags & FUNCTION_PARKS);
         if (old == heir || old->runner || !old->state.is_fibre || old->borrowings.count)
             i++;
-        else if (old->state.has_moved && !old->state.has_returned && old->high < NOWHERE)
+        else if (may_move && !old->state.has_returned && old->high < NOWHERE)
             move_stack(engine, old, NOWHERE);
         else if (old->state.left.word_size && !old->state.has_returned && !old->state.handler_sp &&
                  !is_one_of_many_alike(engine, old))

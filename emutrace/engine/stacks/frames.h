@@ -28,6 +28,11 @@ INLINE bool runs_in(const struct frame *frame, const struct block *block)
     return frame->function == block->function || frame->region == block->region;
 }
 
+INLINE bool is_call_target(const struct block *block)
+{
+    return block->flags & (BLOCK_ENTRY | BLOCK_UNBOUNDED);
+}
+
 /* A JIT rewrites frames and return addresses as no compiler does. */
 INLINE bool may_be_generated(const struct engine *engine, const struct block *block)
 {

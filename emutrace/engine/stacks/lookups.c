@@ -87,15 +87,16 @@ uint32_t landing_frame(struct engine *engine, const struct thread *thread,
     const struct frame *frames = context->frames.items, *callee = &frames[depth + 1];
     size_t count = context->frames.count;
     bool is_at_call = depth + 1 < count && callee->sp == sp && !(callee->flags & FRAME_SIGNAL);
-    if (is_at_call && callee->return_address == block->address)
-        return depth;
+    /* Where calls push nothing, a function with no frame shares its caller's stack pointer. */
+    for (size_t at = depth + 1; at < MIN(count, depth + 3) && frames[at].sp == sp; at++)
+        if (frames[at].return_address == block->address && !(frames[at].flags & FRAME_SIGNAL))
+            return at - 1;
     if (block->flags & BLOCK_ENTRY)
         return NO_FRAME;
     /* A stack that can move may have done so while parked, and left its place to another. */
     bool is_parked = !context->runner;
     if (is_parked && context->state.has_moved && context->state.id != thread->state.last_parked)
         return NO_FRAME;
-    /* Where calls push nothing, a function with no frame shares its caller's stack pointer. */
     if (is_at_call && (depth + 2 < count ? callee[1].sp : last_sp) == sp &&
         runs_in(callee, block) && !runs_in(&frames[depth], block))
         return depth + 1;

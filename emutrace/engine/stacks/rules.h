@@ -145,7 +145,7 @@ bool start_above_copy(struct engine *, struct thread *, const struct block *);
 /* Whether the new stack holds the return address of a frame that reaches down to `low`. */
 enum sighting { OUT_OF_SIGHT, SEEN, MISSING };
 enum sighting sight_frame(const struct thread *, const struct frame *, uint64_t low);
-void check_frames(struct engine *, struct thread *);
+void check_frames(struct engine *, struct thread *, size_t end, uint64_t low);
 
 /* switches.c: what a new stack pointer does.
  * True if the landing needs no more than a check of the top frame's function. */

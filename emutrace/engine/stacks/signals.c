@@ -112,7 +112,7 @@ bool end_injected_call(struct engine *engine, struct thread *thread, const struc
         return false;
     const struct interruption *last = &LAST(context->interruptions);
     if (state->pending.exit == EXIT_SIGNAL) {
-        if (!state->pending.after_sigreturn || block->flags & (BLOCK_ENTRY | BLOCK_UNBOUNDED))
+        if (!state->pending.after_sigreturn || is_call_target(block))
             return false;
         end_interruption(engine, thread);
         state->pending.exit = EXIT_JUMP;

@@ -98,6 +98,7 @@ struct thread_state {
     uint64_t posts_seen; /* how many broad posts came before its syscall */
     struct stack_print found; /* with STACK_PRINTED */
     uint32_t has_seen_copies;
+    uint8_t relies_on_print, has_seen_late_copies; /* which come after the switch and its print */
 };
 
 struct broad_posts {

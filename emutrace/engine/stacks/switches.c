@@ -186,7 +186,8 @@ static bool after_return_or_jump(struct engine *engine, struct thread *thread,
                 replace_frame(engine, thread, block->function, block->region, false);
             else if (is_continuation(engine, block) ||
                      (is_within_compiled_code(engine, block) &&
-                      sight_frame(thread, top_frame(thread), sp) != SEEN))
+                      !(pending->moved & STACK_PRINTED &&
+                        sight_frame(thread, top_frame(thread), sp) == SEEN)))
                 mark_guesses(engine, thread->context, 0, depth + 1); /* Its own were copied in. */
             else if (!is_entry && block->flags & BLOCK_NAMED)
                 mark_guess(engine, top_frame(thread));
@@ -209,6 +210,7 @@ static bool after_return_or_jump(struct engine *engine, struct thread *thread,
     if (sp < top_frame(thread)->sp || top_borrowing(context))
         return false;
     size_t alive = context->frames.count;
+    thread->state.has_seen_late_copies |= thread->state.relies_on_print && alive > 1;
     size_t fewest = context->borrowings.count ? LAST(context->borrowings).depth + 1 : 1;
     while (alive > fewest && context->frames.items[alive - 1].sp <= sp)
         alive--;

@@ -4,11 +4,6 @@
  * went. So a block is first retired, which leaves a pending transfer, and that then lands. */
 #include "rules.h"
 
-static bool is_call_target(const struct block *block)
-{
-    return block->flags & (BLOCK_ENTRY | BLOCK_UNBOUNDED);
-}
-
 /* Compilers put the pieces of a function in its own file. JIT code is never one. */
 static bool may_be_nameless_part(const struct engine *engine, const struct thread *thread,
                                  const struct block *block)
@@ -176,8 +171,30 @@ static void land_return_or_jump(struct engine *engine, struct thread *thread,
     /* A direct jump to a function's own start is a loop; a jump through a pointer is a call. */
     bool reenters = pending->exit != EXIT_PLAIN && block->flags & BLOCK_ENTRY;
     enter_region(engine, thread, block, is_tail_call && (pending->through_stub || reenters));
+    /* A continuation may put back frames that have long returned, beneath the same function. */
     if (pending->moved & STACK_PRINTED && !is_expected && is_continuation(engine, block))
-        check_frames(engine, thread);
+        check_frames(engine, thread, thread->context->frames.count, state->sp);
+}
+
+/* A signal just after a switch interrupts the new stack, and its handler may park that one. */
+static void finish_switch(struct engine *engine, struct thread *thread)
+{
+    struct interruption signal = LAST(thread->context->interruptions);
+    const struct block *blocks = engine->blocks.items, *to = blocks;
+    uint64_t sp = thread->state.sp, from = signal.pending.from.block;
+    if (!(signal.pending.moved & STACK_SWITCHED) || signal.pending.exit != EXIT_JUMP ||
+        from == NO_BLOCK || top_frame(thread)->flags & FRAME_SIGNAL)
+        return;
+    for (; to->address != signal.place.pc || to->placement != blocks[from].placement ||
+           to->flags & BLOCK_STUB || may_be_generated(engine, to); spend(engine, 1))
+        if (++to == blocks + engine->blocks.count)
+            return;
+    thread->context->interruptions.count--;
+    thread->state.pending = signal.pending, thread->state.sp = signal.place.sp;
+    land_return_or_jump(engine, thread, to);
+    signal.pending = (struct pending){.from.block = to - blocks};
+    PUSH(thread->context->interruptions) = signal;
+    thread->state.sp = sp;
 }
 
 static void land(struct engine *engine, struct thread *thread, const struct block *block)
@@ -202,6 +219,7 @@ static void land(struct engine *engine, struct thread *thread, const struct bloc
         thread->context->interruptions.count = 0;
         open_stack(engine, thread, block);
     } else if (pending->exit == EXIT_SIGNAL) {
+        finish_switch(engine, thread);
         enter_handler(engine, thread, block);
     } else if (is_stand_in(thread, top_frame(thread))) {
         push_orphan(engine, thread, block);

@@ -206,10 +206,8 @@ void land_privileged(struct engine *engine, struct thread *thread, const struct 
     if (!thread->context->frames.count || is_stand_in(thread, top_frame(thread))) {
         push_base_frame(engine, thread, block->function, block->region, 0, is_entry, state->sp);
     } else if (pending->exit == EXIT_CALL) {
-        bool stays = block->region == top_frame(thread)->region &&
-                     (!(block->flags & (BLOCK_ENTRY | BLOCK_UNBOUNDED)) ||
-                      block->address == return_address_of(engine, pending->from));
-        if (!stays)
+        if (block->region != top_frame(thread)->region ||
+            (is_call_target(block) && block->address != return_address_of(engine, pending->from)))
             push_call(engine, thread, block);
     } else {
         if (pending->exit != EXIT_PLAIN || pending->through_stub)

@@ -46,6 +46,14 @@ def test_goroutines_whose_stacks_grow_and_shrink(goroutines, trace):
     assert_balanced(recording)
 
 
+def test_recursion_that_is_preempted_before_it_has_a_frame(trace):
+    variables = environment(GOARCH="arm64", CGO_ENABLED="0", GODEBUG="asyncpreemptoff=1")
+    subprocess.run(["go", "build", FLOW / "preempted.go"], env=variables, check=True)
+    stacks = claims(trace("./preempted", environment=variables), "bottom")
+    depths = [sum(frame.function == "main.descend" for frame in frames) for _, frames in stacks]
+    assert depths == [8] * 100
+
+
 def test_callbacks_from_c_keep_their_callers(trace, tmp_path):
     subprocess.run(["go", "build", "-o", tmp_path / "callbacks"], cwd=FLOW / "cgo", check=True)
     recording = trace(tmp_path / "callbacks")

@@ -5,6 +5,7 @@ import subprocess
 import pytest
 
 from emutrace import arch
+from emutrace.cli.render.facts import caveats
 from tests.engine.stacks.claims import (
     assert_balanced,
     assert_exact,
@@ -109,6 +110,26 @@ def test_frames_that_a_continuation_replaced_are_guesses(build, trace, guest):
     ((_, frames),) = claims(recording, "again")
     assert [frame.function for frame in frames[-2:]] == ["first", "access"]
     assert all(frame.guessed for frame in frames[:-1])
+
+
+def test_frames_that_are_copied_in_after_the_switch_are_guesses_once_that_shows(build, trace):
+    recording = trace(build_scenarios(build, "x86_64", "-O2", sources=("late_copies.c",)))
+    turns = [(claim, frames[0]) for claim, frames in claims(recording, "turn")]
+    assert len(turns) == 12 and recording.overview.guessed_frames
+    assert sum(claim != frame.function and not frame.guessed for claim, frame in turns) <= 1
+
+
+@pytest.mark.parametrize("flags", ["-s", "-static", "-static -s"])
+def test_a_join_that_has_no_name_is_reported(build, trace, flags):
+    recording = trace(build("flow/late_join.c", "x86_64", "-O2", *flags.split()))
+    assert ["join" in each for each in caveats(recording)] == [True] * (flags == "-static -s")
+
+
+@pytest.mark.parametrize("records", ["-f", "-fno-"])
+def test_code_whose_tail_calls_are_missed_is_reported(build, trace, records):
+    flags = ("-O2", "-s", f"{records}asynchronous-unwind-tables")
+    recording = trace(build_scenarios(build, "x86_64", *flags, sources=("jumps.c",)), "tail_calls")
+    assert ["tail calls" in each for each in caveats(recording)] == [True] * (records == "-fno-")
 
 
 def test_generated_code_that_takes_over_a_frame_has_its_own_cost(build, trace):

@@ -153,6 +153,36 @@ def test_a_fibre_goes_to_another_thread_while_its_last_is_on_a_stack_that_it_bor
     }
 
 
+def test_a_signal_just_after_a_switch_interrupts_the_fibre_that_was_resumed():
+    machine = started()
+    machine.code.modules[0] = machine.code.modules[0]._replace(path="toy")  # It is not a JIT's.
+    parked = park_in_a_new_fibre(machine, 0x100000, "step")
+    machine.call("resume").work(1).load(parked)
+    machine.sigreturn(machine.signal("handler", 0x900000)).back().call("after").work(1)
+    assert machine.draw().split("\n\n")[1] == tree("""
+        body
+          step
+            pause
+              handler
+                sys_15
+            after
+    """)
+
+
+@pytest.mark.parametrize(("depth", "base"), [(10, "main"), (1100, "run?")])
+def test_a_fibre_that_is_too_deep_to_go_under_its_handler_is_marked(depth, base):
+    machine = started().call("run")
+    sp = machine.now.sp
+    machine.move_stack_pointer(0x100000, owner=0)
+    for _ in range(depth):
+        machine.call("dive")
+    fibre = machine.call("perform").now.sp
+    machine.load(machine.fibre("handler", sp)).work(1).call("continue")
+    machine.load(machine.fibre("resumed", fibre)).work(1)
+    (stack,) = (each for each in machine.draw().split("\n\n") if "resumed" in each)
+    assert stack.split()[0] == base
+
+
 def test_a_thread_keeps_its_frames_when_it_changes_stream():
     machine = started(stream=0).call("f").work(1)
     machine.thread(2, "idle", stream=0).call("g").work(1)
