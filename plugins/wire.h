@@ -149,7 +149,7 @@ enum shortfall_kind {
     SHORTFALL_STACK,       /* the 64-bit size of a main stack that was too small */
     SHORTFALL_CRASH,       /* text about its own */
     SHORTFALL_ADDRESS,     /* the 64-bit end of a mapping that lay past the host's addresses */
-    SHORTFALL_REPAIR,      /* text: the subject of one that failed its check */
+    SHORTFALL_REPAIR,      /* text: the subject of one that failed */
 };
 
 enum trap_kind { TRAP_INTERRUPT, TRAP_EXCEPTION, TRAP_SYSCALL, TRAP_RESET };
@@ -178,6 +178,9 @@ enum memory_change_kind {
     MEMORY_SHARED, /* the address of the next mapping, and a number for its first byte that is
                     * the same in all who share it */
 };
+
+/* Set in that number unless only a fork can share the mapping. */
+enum { SHARED_BY_NAME = 1ull << 61 };
 
 struct PACKED memory_change {
     uint64_t first, second;

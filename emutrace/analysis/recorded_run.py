@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from emutrace.analysis.memory.access_gaps import access_gaps
+from emutrace.analysis.memory.access_gaps import access_gaps, gaps_at
 from emutrace.analysis.memory.counters import MemoryCounter, memory_counters, watched_targets
 from emutrace.analysis.memory.places import Places
 from emutrace.analysis.overview import Overview, OverviewBuilder, build_overview
@@ -119,9 +119,14 @@ class RecordedRun:
         ends = self._overview_builder.final_stacks({}) if stored is None else stored
         return list(map(StackNamer(self.reader).thread, ends))
 
-    def access_gaps(self) -> list[str]:
-        """Say which accesses the recording is known to lack."""
-        return list(access_gaps(self.reader, self.overview.gaps)) if self.has_accesses else []
+    def access_gaps(
+        self, place: str | None = None, *, size: int | None = None, pid: int | None = None
+    ) -> list[str]:
+        """Say which accesses the recording is known to lack, and which it may lack at a place."""
+        found = list(access_gaps(self.reader, self.overview.gaps)) if self.has_accesses else []
+        for target in self.places.find(place, size, pid) if place else ():
+            found += gaps_at(self.reader, self.places, target)
+        return list(dict.fromkeys(found))
 
     def memory_counters(
         self, watch: Sequence[str] = (), *, start: int | None = None, end: int | None = None

@@ -84,14 +84,8 @@ class MemoryLog:
             elif kind == MemoryChangeKind.TRAFFIC:
                 for series, more in ((Series.LOADED, first), (Series.STORED, second)):
                     self._traffic[process_image, series] += more
-                    self._new.append(
-                        (
-                            latest,
-                            self._traffic[process_image, series] % 2**63,
-                            process_image,
-                            series,
-                        )
-                    )
+                    total = self._traffic[process_image, series] % 2**63
+                    self._new.append((latest, total, process_image, series))
             elif kind == MemoryChangeKind.SHARED:
                 self._shared.announced[process_image, first] = second
             elif kind != MemoryChangeKind.DISCARDED:
@@ -104,10 +98,8 @@ class MemoryLog:
     def facts(self, since: int) -> MemoryFacts:
         """Forget the samples that events before `since` would need."""
         samples = np.concatenate([self._facts.samples, np.array(self._new, SAMPLE)])
-        self._facts.samples, self._new = (
-            within(thinned(samples, MOST_SAMPLES), since, END_OF_TIME),
-            [],
-        )
+        self._facts.samples = within(thinned(samples, MOST_SAMPLES), since, END_OF_TIME)
+        self._new = []
         return self._facts
 
     def _on_fork(self, time: int, parent: int, child: int) -> None:

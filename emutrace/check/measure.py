@@ -5,7 +5,7 @@ import signal
 import tempfile
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO
@@ -21,9 +21,10 @@ from emutrace.base.errors import EmutraceError, MachineFailed
 from emutrace.base.text import Remark, from_guest, signal_name
 from emutrace.check.baseline import Baseline
 from emutrace.check.options import CheckOptions
-from emutrace.check.stage import staged
+from emutrace.check.stage import may_vary, staged
 from emutrace.compare.own_code import OwnCode
 from emutrace.engine.engine import WHOLE_RUN
+from emutrace.symbols.elf import linkage_of
 from emutrace.user.options import Launch, RunOptions
 from emutrace.user.redirected import trace_redirected
 
@@ -113,7 +114,7 @@ def _measure_once(
         libraries=_libraries(recording),
         functions=dict(costs.most_common()),
     )
-    return Measurement(result, tuple(_notes(recording, function)), lines)
+    return Measurement(result, tuple(_notes(recording, options)), lines)
 
 
 def _last_lines(output: IO[bytes]) -> tuple[str, ...]:
@@ -164,8 +165,14 @@ def _syscalls(recording: RecordedRun, only: str, stacks: bool = False) -> Iterat
     return syscall_log(recording.reader, WHOLE_RUN, stacks, only, None)
 
 
-def _notes(recording: RecordedRun, function: str | None) -> Iterator[str]:
+def _notes(recording: RecordedRun, options: CheckOptions) -> Iterator[str]:
+    function = options.function
     yield from recording.outcome.losses
+    for module in () if options.image else recording.reader.code.modules:
+        with suppress(OSError, ValueError):
+            header = linkage_of(Path(module.path or ""))
+            if folders := ":".join(filter(may_vary, (*header.rpath, *header.runpath))):
+                yield f"{module.name}'s run path {folders} may move the count: link with $ORIGIN"
     if function and source_name(function) in OwnCode(recording.reader).inlined:
         yield f"{function} is also inlined, and those copies are not counted: mark it noinline"
     calls = _syscalls(recording, "%process", stacks=True) if function else ()

@@ -95,6 +95,10 @@ def _copy(program: Path, tree: Path) -> Path:
     return copy
 
 
+def may_vary(folder: str) -> bool:
+    return folder.startswith("/") and not f"{folder}/".startswith(FIXED_FOLDERS)
+
+
 def _with_fixed_run_path(program: Path, origin: Path) -> bytes:
     """CMake and libtool link with the build's own folders, by their absolute paths."""
     header, image = linkage_of(program), program.read_bytes()
@@ -102,7 +106,7 @@ def _with_fixed_run_path(program: Path, origin: Path) -> bytes:
     for folders in (header.rpath, header.runpath):
         fixed = list(folders)
         for index, folder in enumerate(folders):
-            if folder.startswith("/") and not f"{folder}/".startswith(FIXED_FOLDERS):
+            if may_vary(folder):
                 (link := next(links)).symlink_to(folder)
                 fixed[index] = f"$ORIGIN/{link.name}"
         old, new = (os.fsencode(":".join(each)) + b"\0" for each in (folders, fixed))

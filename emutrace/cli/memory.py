@@ -26,7 +26,8 @@ def command(path: Path, place: str, symbols: tuple[str, ...], as_json: bool, **g
     It needs a recording made with --mem. An offset or an address is 64 bytes, unless sized.
     """
     with reading.opened(path, "Searching", symbols) as recording:
-        found, gaps = recording.memory(place, **given), recording.access_gaps()
+        found = recording.memory(place, **given)
+        gaps = recording.access_gaps(hex(found.address), size=len(found.data), pid=found.pid)
         is_unordered = len(found.tids) > 1 and not recording.orders_threads
     cells = [
         f"{b:02x}" if known else "??" for b, known in zip(found.data, found.known, strict=True)

@@ -42,7 +42,8 @@ def command(
     most = most_shown(limit, DEFAULT_WRITES, as_json)
     notes: dict[str, None] = {}
     with reading.opened(path, None if sys.stdout.isatty() else "Searching", symbols) as recording:
-        writes, gaps = recording.who_wrote(place, **given), recording.access_gaps()
+        writes = recording.who_wrote(place, **given)
+        gaps = recording.access_gaps(place, size=given["size"], pid=given["pid"])
         shown = _noted(_first(writes, most), notes, recording.orders_threads)
         if as_json:
             _print_json(shown, gaps)

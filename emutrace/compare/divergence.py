@@ -299,6 +299,8 @@ def _tells_no_more(suspect: Suspect, found: Divergence) -> bool:
 
 def _has_company(survey: RunPaths, thread: ThreadPath, time: int) -> bool:
     """Threads that wait may fall behind on the axis of time, so an overlap is enough for them."""
+    if "runtime.sysmon" in survey.own.names:  # Go's thread that preempts runs no own code.
+        return True
     others = (
         e for e in survey.threads if e.process_image == thread.process_image and e.tid != thread.tid
     )

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from emutrace.analysis.names.function_names import source_name
-from emutrace.analysis.names.runtime import SYSTEM_FOLDER, SYSTEM_SOURCE, is_runtime
+from emutrace.analysis.names.runtime import SYSTEM_FOLDER, SYSTEM_SOURCE, go_library, is_runtime
 from emutrace.arch.kinds import InstructionClass, kinds_of
 from emutrace.base.c import BlockFlag, Exit
 from emutrace.compare.identity import generic_name
@@ -217,7 +217,8 @@ class OwnCode:
             rows < 0, 0, table.chain_ids[rows] + len(self.positions)
         )
         texts = [each or "" for each in table.strings]
-        is_system = {each: bool(SYSTEM_SOURCE.search(each)) for each in texts}
+        go = go_library(texts)
+        is_system = {each: each.startswith(go) or SYSTEM_SOURCE.search(each) for each in texts}
         for flat in table.chains:
             triples = zip(flat[::3], flat[1::3], flat[2::3], strict=True)
             levels = tuple(Level(source_name(texts[f]), texts[n], line) for f, n, line in triples)

@@ -1,5 +1,6 @@
 """Compares two or more recordings. The first is the one that the others are measured against."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from string import ascii_uppercase
@@ -147,10 +148,10 @@ def compare(
         pair = f"A and {LABELS[other]}: " if len(recordings) > 2 else ""
         limits += [pair + each for each in pairing.limits]
     runs = tuple(map(_run, LABELS, recordings, surveys.values()))
-    own_limits = [
-        text for each in zip(runs, recordings, sides, strict=True) for text in _limits(*each)
-    ]
     rows = function_rows(list(surveys.values()))
+    changed = [row.name for row in rows if row.change]
+    each_run = zip(runs, recordings, sides, strict=True)
+    own_limits = [text for each in each_run for text in _limits(*each, changed)]
     all_limits = tuple(dict.fromkeys(own_limits + limits))
     return Comparison(runs, rows, tuple(divergences), tuple(suspects), all_limits)
 
@@ -177,7 +178,7 @@ def _run(label: str, recording: RecordedRun, survey: RunPaths) -> Run:
     )
 
 
-def _limits(run: Run, recording: RecordedRun, own: OwnCode) -> Iterator[str]:
+def _limits(run: Run, recording: RecordedRun, own: OwnCode, changed: list[str]) -> Iterator[str]:
     outcome = recording.outcome
     if not recording.reaches_end:
         yield f"{run.label} is cut off: it has no source lines, and is compared as far as it goes"
@@ -188,6 +189,9 @@ def _limits(run: Run, recording: RecordedRun, own: OwnCode) -> Iterator[str]:
         )
     elif not own.has_sources:
         yield f"{run.label} has no source lines, and its inlining is unknown: build it with -g"
+    names = Counter(own.names[each] for each in set(own.blocks["function"][own.is_own].tolist()))
+    if merged := [name for name in changed if names[name] > 1]:
+        yield f"several functions of one name share the row of {', '.join(merged[:5])}"
     is_part = outcome.stopped_at or recording.overview.gaps or recording.reader.seek(0).checkpoint
     if outcome.timed_out or is_part:
         yield f"{run.label} holds only a part of its run, and so do its counts"

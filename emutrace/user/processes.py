@@ -118,16 +118,13 @@ class Processes:
         check_process_image(process_image)
         if not pid:
             old = self._process_images[parent_process_image]
-            self._process_images[process_image] = replace(
-                old, pid=0, code=old.code.fork(process_image)
-            )
+            code = old.code.fork(process_image)
+            self._process_images[process_image] = replace(old, pid=0, code=code)
             return
         parent: int | None
         if parent_process_image:
-            process, parent = (
-                process_image,
-                self._process_table.process_images[parent_process_image].pid,
-            )
+            process = process_image
+            parent = self._process_table.process_images[parent_process_image].pid
         elif process_image in self._execs.arrivals:
             previous, image = self._execs.arrivals.pop(process_image)
             self._begin_process_image(process_image, image)

@@ -52,9 +52,9 @@ def trace(options: RunOptions, remark: Remark, launch: Launch = USUAL_LAUNCH) ->
         outcome = Outcome(
             *child.ending,
             supervisor.timed_out,
-            losses=(*untraced, *origins.files.losses()),
+            losses=(*untraced, *origins.files.losses(), *origins.mapped.losses()),
             untraced=untraced,
-            refused_by_qemu=tuple(processes.shortfalls.refused),
+            refused_by_qemu=processes.shortfalls.refused(session.code),
             qemu_faults=tuple(processes.shortfalls.faults),
         )
         return session.finish(outcome, processes.fatal_signals)

@@ -8,12 +8,14 @@ from emutrace.arch import Arch
 from emutrace.base import c
 from emutrace.base.c import ShortfallKind as Kind
 from emutrace.base.text import from_guest
+from emutrace.format.code import Code
 
 NUMBER = struct.Struct("<Q")
 MOST_KEPT = 20
+SHARED_ROBUST = {"pthread_mutexattr_setrobust", "pthread_mutexattr_setpshared"}
 
 # Programs try these and fall back on something older.
-OPTIONAL = """rseq clone3 set_robust_list close_range faccessat2 fchmodat2 epoll_pwait2 futex_waitv
+OPTIONAL = """rseq clone3 close_range faccessat2 fchmodat2 epoll_pwait2 futex_waitv
     membarrier riscv_hwprobe map_shadow_stack mseal cachestat listmount statmount"""
 # Linux refuses these too.
 RETIRED = """_sysctl afs_syscall bdflush break create_module epoll_ctl_old epoll_wait_old ftime
@@ -35,17 +37,24 @@ COMMANDS = {
 
 class Shortfalls:
     def __init__(self) -> None:
-        self.refused: dict[str, None] = {}  # Calls that may or may not have mattered.
+        self._refused: dict[str, None] = {}  # Calls that may or may not have mattered.
         self.faults: dict[str, None] = {}  # Sentences, each on a process's death.
 
     def add(self, kind: int, payload: bytes, arch: Arch, program: str) -> None:
         known = Kind(kind)
         if known in (Kind.MISSING, Kind.REFUSED, Kind.SIGNAL, Kind.ADDRESS, Kind.REPAIR):
-            found, text = self.refused, _refusal(known, payload, arch)
+            found, text = self._refused, _refusal(known, payload, arch)
         else:
             found, text = self.faults, _fault(known, payload, arch, program)
         if text and len(found) < MOST_KEPT:
             found[text] = None
+
+    def refused(self, code: Code) -> tuple[str, ...]:
+        """Every thread asks for a robust list, but only mutexes between processes miss it."""
+        found = [each for each in self._refused if each != "set_robust_list"]
+        if found != [*self._refused] and SHARED_ROBUST.issubset(f.name for f in code.functions):
+            found.append("robust mutexes between processes")
+        return tuple(found)
 
 
 def _refusal(kind: Kind, payload: bytes, arch: Arch) -> str | None:

@@ -4,7 +4,7 @@
 #include "common.h"
 
 enum { MOST_SEGMENTS = 64, MOST_HEAPS = 256 };
-enum { SYSTEM_V = -1, UNNAMED = -2 }; /* as devices */
+enum { SYSTEM_V = -1, UNNAMED = -2, ANONYMOUS = -3 }; /* as devices */
 
 static struct memory_change segments[MOST_SEGMENTS]; /* the System V ones that are attached */
 
@@ -41,7 +41,8 @@ static void moved_break(uint64_t end, uint32_t owner)
 static void write_shared(uint64_t address, uint64_t device, uint64_t inode, uint64_t offset)
 {
     uint64_t start = (device * 0x9e3779b97f4a7c15ull + inode) * 0xbf58476d1ce4e5b9ull;
-    struct memory_change change = {address, (start >> 2 & -(uint64_t)PAGE) + offset};
+    start = (start >> 3 & -(uint64_t)PAGE) | (device == (uint64_t)ANONYMOUS ? 0 : SHARED_BY_NAME);
+    struct memory_change change = {address, start + offset};
     if (record_accesses)
         write_event(REC_MEMORY, MEMORY_SHARED, &change, sizeof change);
 }
@@ -52,7 +53,7 @@ static void shared(uint64_t address, int descriptor, uint64_t offset)
     if (!qemu.is_system && fstat(descriptor, &status) == 0 && S_ISREG(status.st_mode))
         write_shared(address, status.st_dev, status.st_ino, offset);
     else
-        write_shared(address, UNNAMED, arena->sequence++, 0);
+        write_shared(address, descriptor < 0 ? ANONYMOUS : UNNAMED, arena->sequence++, 0);
 }
 
 static struct memory_change *segment_at(uint64_t address)

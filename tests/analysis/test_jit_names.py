@@ -35,6 +35,7 @@ class SameBlocks:
         ("new patched new patched A", "--AA"),
         ("new A patched A new", "AA-"),
         ("new A again new B", "AAB"),
+        ("new new A B C", "-C (guess)"),
     ],
 )
 def test_pairing(story, expected):

@@ -58,6 +58,13 @@ def test_the_folder_of_a_private_library_does_not_count(build, tmp_path, is_link
     assert len(counts) == 1
 
 
+@pytest.mark.parametrize(("folder", "is_noted"), [("/src/lib", True), ("/a/long/build/lib", False)])
+def test_a_run_path_that_stays_is_noted(costly, folder, is_noted):
+    built = costly(0, "x86_64", f"-Wl,-rpath,{folder}")
+    notes = emutrace.check(built, "cost.json", update=True, runs=1).notes
+    assert [f"run path {folder}" in each for each in notes] == [True] * is_noted
+
+
 def test_in_an_image(costly):
     def image(extra):
         return saved(tar(program("costly", costly(extra, "aarch64", "-static"))), Cmd=["/costly"])

@@ -25,6 +25,18 @@ def test_one_build_has_the_counts_of_report(recorded):
     assert not comparison.has_finding
 
 
+def test_overloads_that_share_a_row_are_named(recorded, tmp_path):
+    source = tmp_path / "overloads.cc"
+    source.write_text(
+        "void f(int n) { while (n--); }\nvoid f(double) {}\n"
+        "int main(int count, char **) { f(count); f(1.0); }"
+    )
+    one, other = (recorded(source, "x86_64", arguments=each) for each in ((), ("x",)))
+    sentence = "several functions of one name share the row of f"
+    assert sentence in emutrace.diff(one, other).limits
+    assert sentence not in emutrace.diff(one, one).limits
+
+
 def test_an_inlined_function_keeps_its_row(recorded):
     comparison = emutrace.diff(*(recorded(PORTABLE, "aarch64", level) for level in ("-O0", "-O2")))
     rows = {row.name: row.sides for row in comparison.functions}

@@ -186,7 +186,18 @@ def test_a_machines_vdso_is_not_own_code(guests_are_fetched):
 
 @pytest.mark.parametrize("flags", [(), ("-trimpath",)])
 def test_gos_runtime_is_not_own_code(flags):
-    Path("idle.go").write_text("package main\n\nfunc main() {}\n")
+    Path("idle.go").write_text(
+        'package main\nimport "strconv"\nfunc main() { strconv.Itoa(99 << 9) }'
+    )
     variables = {**os.environ, "CGO_ENABLED": "0"}
     subprocess.run(["go", "build", *flags, "idle.go"], env=variables, check=True)
     assert OwnCode(emutrace.run("./idle", export=False).reader).called == {"main.main"}
+
+
+def test_gos_preemption_is_no_divergence():
+    loop = "for i := 0; i < 2e7; i++ { if sum += i; sum%7 == 0 { sum++ } }"
+    Path("busy.go").write_text(f"package main\nvar sum int\nfunc main() {{ {loop} }}")
+    subprocess.run(["go", "build", "busy.go"], env={**os.environ, "CGO_ENABLED": "0"}, check=True)
+    runs = [emutrace.run("./busy", export=False, output=name) for name in "ab"]
+    assert "runtime.asyncPreempt" in {each.name for each in runs[0].profile()}
+    assert not emutrace.diff(*runs).has_finding

@@ -175,6 +175,13 @@ def test_an_exec_that_leaves_the_trace_is_reported(place, run, mode, prefix, rea
 
 
 @needs_root
+def test_limits_bind_a_program_that_leaves_the_trace(run):
+    limited = "ulimit -v 4000000; ulimit -d 3000000; ulimit -s 256; exec unshare --pid sh -c"
+    recording, output = run("sh", "-c", f"{limited} 'ulimit -Sv; ulimit -Sd; ulimit -Ss'")
+    assert (output.split(), recording.complete) == (["4000000", "3000000", "256"], False)
+
+
+@needs_root
 def test_a_program_out_of_reach_is_reported_though_it_was_killed(run):
     recording, _ = run("unshare", "--map-root-user", "--ipc", "sh", "-c", "kill $$")
     assert recording.outcome.signal == signal.SIGTERM

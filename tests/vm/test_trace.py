@@ -124,6 +124,13 @@ def test_accesses_of_kernel_and_program(vm, pipe_program):
     one_byte = accesses["size"] == 1
     assert (in_kernel & ~to_kernel & one_byte & accesses["store"]).sum() >= 40  # The pipe's copies.
     assert not (~in_kernel & to_kernel & (accesses["pc"] >> 21 != 0x400)).any()  # But firmware's.
+    (gap,) = recording.access_gaps(hex(accesses["address"][to_kernel].min()))
+    assert "a write by a device" in gap and not recording.access_gaps("jiffies")
+    # As in a kernel without CONFIG_KALLSYMS_ALL.
+    for table in recording.reader.variables.values():
+        table.names[:] = [name.replace("linux_banner", "unlisted") for name in table.names]
+    assert "jiffies:8" in recording.access_gaps("jiffies")[0].replace("_64", "")
+    assert not recording.access_gaps("jiffies:8")
 
 
 def test_windows(vm, pipe_program):

@@ -4,11 +4,15 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from emutrace.arch import by_name
+from emutrace.analysis.memory.aliases import SHARED, WHOLE_MACHINE, every_view, is_machines
+from emutrace.analysis.memory.places import Places, Target
+from emutrace.arch import KERNEL_HALF, by_name
+from emutrace.base.c import SHARED_BY_NAME
 from emutrace.format.code import Code
 from emutrace.format.reader import RecordingReader
 
 MOST_NAMED = 5
+UNLESS_LOADED = "is missing unless its bytes were loaded afterwards"
 
 
 def access_gaps(reader: RecordingReader, pauses: int) -> Iterator[str]:
@@ -25,6 +29,21 @@ def access_gaps(reader: RecordingReader, pauses: int) -> Iterator[str]:
             f"QEMU does not report all accesses of the vector or block instructions in "
             f"{', '.join(names[:MOST_NAMED])}{more}, so some are missing"
         )
+
+
+def gaps_at(reader: RecordingReader, places: Places, target: Target) -> Iterator[str]:
+    """Say what may be wrong with an answer about this place in particular."""
+    if any(v.space == SHARED and v.first & SHARED_BY_NAME for v in every_view(reader, [target])):
+        yield f"it is shared: a write to its file, or from outside the trace, {UNLESS_LOADED}"
+    if not is_machines(reader, target):
+        return
+    name, _, offset = (places.name_at(WHOLE_MACHINE, target.start) or "").partition("+")
+    if name in ("", "init_stack") or target.start < KERNEL_HALF:
+        yield f"a write by a device, or by the processor as it takes a trap, {UNLESS_LOADED}"
+    # A kernel that lists only its exported variables lacks this one.
+    is_full = any("linux_banner" in each.names for each in reader.variables.values())
+    if name and target.start >= KERNEL_HALF and not is_full and int(offset or 0) + target.size > 8:
+        yield f"{name} has no known size, so this may be a neighbour: give one, as in {name}:8"
 
 
 def functions_with_unreported_accesses(code: Code) -> list[str]:

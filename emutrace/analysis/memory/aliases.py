@@ -47,25 +47,17 @@ def views_at(reader: RecordingReader, target: Target, process_image: int, time: 
         return [View(target, target.start, WHOLE_MACHINE)]
     facts = reader.memory_facts
     for mapping in facts.shared:
-        is_there = (
-            mapping.process_image == process_image and mapping.start <= target.start < mapping.end
-        )
-        if is_there and mapping.since <= time < mapping.until:
+        is_own = mapping.process_image == process_image
+        is_there = mapping.start <= target.start < mapping.end
+        if is_there and is_own and mapping.since <= time < mapping.until:
             own = _view(mapping, mapping.first + target.start - mapping.start, target.size)
             return [own, *_aliases(reader, target, mapping)]
     # A child inherits what was known at the fork.
     ends, heir = {process_image: END_OF_TIME}, process_image
     while (fork := facts.forks.get(heir)) and fork[0] not in ends:
         ends[fork[0]], heir = min(ends[heir], fork[1] + 1), fork[0]
-    return [
-        View(
-            target._replace(process_images=frozenset([each])),
-            target.start,
-            process_image,
-            until=until,
-        )
-        for each, until in ends.items()
-    ]
+    owned = {each: target._replace(process_images=frozenset([each])) for each in ends}
+    return [View(owned[each], target.start, process_image, until=ends[each]) for each in ends]
 
 
 def _aliases(reader: RecordingReader, target: Target, mapping: SharedMapping) -> Iterator[View]:

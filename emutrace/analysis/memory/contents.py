@@ -150,25 +150,16 @@ def _choose(reader: RecordingReader, targets: Sequence[Target], time: int) -> tu
     if twins:
         addresses = " or ".join(f"{each.start:#x}:{each.size}" for each in (first, *twins[:4]))
         raise EmutraceError(f"{first.module} has several such variables: give {addresses}")
-    if process_table.machine and first.start >= KERNEL_HALF:
+    if (machine := process_table.machine) and first.start >= KERNEL_HALF:
         return first, WHOLE_MACHINE
-    program = (
-        process_table.machine.program
-        if process_table.machine
-        else min(process_table.process_images)
-    )
+    program = machine.program if machine else min(process_table.process_images)
     starts = reader.memory_facts.starts
 
     def rank(choice: tuple[Target, int]) -> tuple[int, ...]:
         target, process_image = choice[0], process_table.process_images[choice[1]]
         is_later = starts.get(process_image.id, 0) > time
-        return (
-            process_image.process != program,
-            process_image.process,
-            is_later,
-            -process_image.id,
-            ".so" in target.module,
-        )
+        process = process_image.process
+        return process != program, process, is_later, -process_image.id, ".so" in target.module
 
     choices = (
         (t, s)

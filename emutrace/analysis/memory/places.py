@@ -83,10 +83,8 @@ class Places:
         return found if pid is None else self._in_process(found, pid, place)
 
     def process_images_of(self, pid: int) -> frozenset[int]:
-        process_images = frozenset(
-            s.id for s in self._reader.process_table.process_images.values() if s.pid == pid
-        )
-        if not process_images:
+        known = self._reader.process_table.process_images.values()
+        if not (process_images := frozenset(each.id for each in known if each.pid == pid)):
             raise EmutraceError(f"no process {pid} ran: `emutrace info` lists those that did")
         return process_images
 
@@ -135,12 +133,8 @@ class Places:
         known = self._code.modules[module]
         for index, placement in enumerate(self._code.placements):
             if placement.module == module:
-                process_images = (
-                    frozenset(self._process_images[index]) or None
-                )  # The kernel's is in all.
-                yield Target(
-                    (address + placement.bias) % ADDRESS_SPACE, size, process_images, known.name
-                )
+                users = frozenset(self._process_images[index]) or None  # The kernel's is in all.
+                yield Target((address + placement.bias) % ADDRESS_SPACE, size, users, known.name)
 
     def _unknown(self, name: str) -> str:
         variables = {n for table in self._reader.variables.values() for n in table.names}
@@ -163,9 +157,8 @@ class Places:
     def _name_at(self, process_image: int, address: int) -> str | None:
         for index, (module, bias) in enumerate(self._code.placements):
             table = self._reader.variables.get(module)
-            is_there = table and (
-                process_image in self._process_images[index] or not self._process_images[index]
-            )
+            users = self._process_images[index]
+            is_there = process_image in users or not users
             if table and is_there and (found := table.at((address - bias) % ADDRESS_SPACE)):
                 return f"{found[0]}+{found[1]}" if found[1] else found[0]
         return None

@@ -20,6 +20,7 @@ from emutrace.symbols.perf_map import JitFunction
 
 LARGEST_PATCH = 4  # So many changed bytes never make another function.
 AT_THE_END = 1 << 32
+_Guesses = set[JitFunction]  # Those that were only the last of several names that fit.
 
 
 class Announced(NamedTuple):
@@ -69,7 +70,10 @@ def owners_of_blocks(
         processes[history.process_image] = process
         owners |= dict.fromkeys(history.blocks)
         if history.blocks or names.get(history.process_image):
-            for block, function in _owners_in(process):
+            guesses = _Guesses()
+            for block, function in list(_owners_in(process, guesses)):
+                if function in guesses and not function.code:
+                    function = function._replace(name=f"{function.name} (guess)")
                 owners[block.id] = owners[block.id] or function
     return owners
 
@@ -95,7 +99,7 @@ def _with_inheritance(child: _JitProcess, parent: _JitProcess, fork: int) -> _Ji
     )
 
 
-def _owners_in(process: _JitProcess) -> Iterator[tuple[_Block, JitFunction]]:
+def _owners_in(process: _JitProcess, guesses: _Guesses) -> Iterator[tuple[_Block, JitFunction]]:
     """Work on pieces of memory that lie in one page, and that the same names cover."""
     edges = {edge for _, each in process.names for edge in (each.start, each.end)}
     cuts = sorted(edges | {each.address - each.address % PAGE for each in process.blocks})
@@ -116,7 +120,7 @@ def _owners_in(process: _JitProcess) -> Iterator[tuple[_Block, JitFunction]]:
         # A map that is written anew repeats itself.
         names = [next(same) for _, same in groupby(dumped or names, lambda each: each.function)]
         versions = _versions(pieces[start], changes[start - start % PAGE], names)
-        chosen = _one_to_one(versions, names) or _by_time(versions, names)
+        chosen = _one_to_one(versions, names) or _by_time(versions, names, guesses)
         for version, function in zip(versions, chosen, strict=True):
             owner = _by_bytes(version.blocks, function, names) if dumped else function
             yield from ((block, owner) for block in version.blocks if owner)
@@ -166,7 +170,9 @@ def _one_to_one(versions: list[_Version], names: list[Announced]) -> list[JitFun
     return []
 
 
-def _by_time(versions: list[_Version], names: list[Announced]) -> list[JitFunction | None]:
+def _by_time(
+    versions: list[_Version], names: list[Announced], guesses: _Guesses
+) -> list[JitFunction | None]:
     """Code has the last name that came before it, or else one that came while it was there."""
     times = [each.time for each in names]
     replacements = [each.start for each in versions if each.step is _CodeEvent.REPLACED]
@@ -181,8 +187,9 @@ def _by_time(versions: list[_Version], names: list[Announced]) -> list[JitFuncti
             # A JIT that names code in advance means the next version by a name that comes now.
             may_take = end is None or function is None or is_late
             if may_take and used < len(names) and times[used] <= (end or AT_THE_END):
-                used = bisect_right(times, times[used])
+                first, used = used, bisect_right(times, times[used])
                 function, is_late = names[used - 1].function, True
+                guesses |= {function for e in names[first:used] if e.function.name != function.name}
             elif is_late:
                 function = None
         chosen.append(function)

@@ -9,8 +9,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from emutrace import symbols
+from emutrace.analysis.names.runtime import LOADER
 from emutrace.arch import Arch
 from emutrace.base.intervals import PAGE
+from emutrace.base.text import printable
 from emutrace.capture.modules import Modules, OpenModule
 from emutrace.symbols.elf import MAGIC, Elf
 from emutrace.user.naming.held_files import HeldFile
@@ -38,6 +40,14 @@ class MappedModules:
         self._modules, self._on_host = modules, on_host
         self._parts: dict[HeldFile, list[FilePart]] = {}
         self._known: dict[tuple[object, ...], list[_KnownModule]] = {}
+        self._from_host: dict[str, None] = {}  # Libraries of programs that have a sysroot.
+
+    def losses(self) -> list[str]:
+        """A sysroot that lacks even the loader is meant to add to the host's files."""
+        if not self._from_host or any(map(LOADER.match, self._from_host)):
+            return []
+        names = printable(", ".join(self._from_host))
+        return [f"{names} came from the host: put that in the sysroot, with no absolute link"]
 
     def part_at(self, file: HeldFile, offset: int, arch: Arch, sysroot: Path | None) -> FilePart:
         for part in self._parts.get(file, ()):
@@ -72,6 +82,9 @@ class MappedModules:
             if elf and offset < (end := max(ends, default=0)):
                 image = symbols.Image(elf, path, self._modules.debug_roots(sysroot))
                 module = self._module_for(file, origin, image, arch)
+                is_library = file.path.startswith(("/lib", "/usr/lib")) and ".so" in path.name
+                if is_library and sysroot and not path.is_relative_to(sysroot.resolve()):
+                    self._from_host[path.name] = None
                 return FilePart(origin, end, module, elf.has_text_relocations)
         return FilePart(0, file.size, self._module_for(file, 0, None, arch))
 

@@ -228,11 +228,13 @@ static int start_qemu(struct exec *it, const struct passage *passage, uint32_t t
 static int leave_trace(struct exec *it)
 {
     const char *own = as_own_file(it->path);
+    make_limits_real(true);
     change_mask(SIG_SETMASK, it->mask);
     int error = signal_is_waiting(change_mask(SIG_BLOCK, 0))
                     ? EINTR
                     : exec(it->folder, own ?: it->path, it->arguments, it->variables, it->flags);
     it->mask = change_mask(SIG_BLOCK, ~0ull);
+    make_limits_real(false);
     return error;
 }
 

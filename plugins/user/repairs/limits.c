@@ -28,6 +28,16 @@ uint64_t guests_limit(int resource)
     return for_guest(resource, limit.rlim_cur);
 }
 
+void make_limits_real(bool are_real)
+{
+    for (const int *each = (const int[]){RLIMIT_STACK, RLIMIT_DATA, RLIMIT_AS, 0}; *each; each++) {
+        struct rlimit limit;
+        getrlimit(*each, &limit);
+        limit.rlim_cur = are_real ? guests_limit(*each) : for_host(*each, limit.rlim_cur);
+        setrlimit(*each, &limit);
+    }
+}
+
 /* A guest's pair of limits, of `size` bytes each. */
 static bool read_pair(uint64_t address, size_t size, uint64_t pair[2])
 {

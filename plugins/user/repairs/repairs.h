@@ -25,6 +25,8 @@ void rest_for_leak_check(void);
 
 void repair_limits(void);
 uint64_t guests_limit(int resource);
+/* Around an exec that leaves QEMU: for the soft limits that the guest has set. */
+void make_limits_real(bool are_real);
 
 void repair_robust_futexes(void);
 void release_robust_futexes(void);

@@ -1,7 +1,7 @@
 /* QEMU has no robust futexes, so a mutex whose owner died stays locked for ever.
  *
- * When a thread exits, we mark its locks. For a whole process, which SIGKILL may end, only the
- * kernel can. So where a guest's list looks like ours, we hang it on the end of that. */
+ * When a thread exits, or ends its process, we mark its locks. After a signal, only the kernel
+ * can. So where a guest's list looks like ours, we hang it on the end of that. */
 #include "repairs.h"
 
 enum { NEXT, LOCK_OFFSET };
@@ -22,7 +22,7 @@ static bool kernel_can_read(uint64_t list)
            offset == LINK_TO_HOLDER;
 }
 
-/* Otherwise the refusal stands, and C libraries offer no robust mutex between processes. */
+/* Otherwise the refusal stands, which glibc ignores. */
 static void after_set_robust_list(struct call *call)
 {
     if (call->arguments[1] != 3 * guest->word_size || !call->is_refused)
@@ -71,10 +71,10 @@ void release_robust_futexes(void)
     }
 }
 
-/* With --mem that waits until the call is recorded, so that the stores are its own. */
-static void on_exit_instruction(UNUSED struct call *call)
+/* With --mem an exit waits until the call is recorded, so that the stores are its own. */
+static void on_exit_instruction(struct call *call)
 {
-    if (!record_accesses || !self.traced)
+    if (is_call_of(call, "exit") ? !record_accesses || !self.traced : !kernel_can_read(head))
         release_robust_futexes();
 }
 
@@ -86,6 +86,6 @@ static void in_forked_child(void)
 void repair_robust_futexes(void)
 {
     intercept("set_robust_list", NULL, after_set_robust_list);
-    intercept("exit", on_exit_instruction, NULL);
+    intercept("exit exit_group", on_exit_instruction, NULL);
     pthread_atfork(NULL, NULL, in_forked_child);
 }

@@ -56,6 +56,17 @@ static void after_mmap(struct call *call)
         tell(SHORTFALL_ADDRESS, &end, sizeof end);
 }
 
+/* The host's kernel follows a sysroot's links, so an absolute one leads out of it. */
+static void before_path(struct call *call)
+{
+    char path[2 * PATH_MAX] = "", target[8] = "";
+    char *own = stpncpy(path, qemu_argument("-L"), PATH_MAX);
+    guest_string(call->arguments[is_call_of(call, "openat")], own, PATH_MAX - 1);
+    bool is_link = *own == '/' && readlink(path, target, sizeof target) > 0;
+    if (is_link && *target == '/' && strncmp(target, "/proc/", 6) && strncmp(target, "/dev/", 5))
+        tell_of_missing_repair("the sysroot's absolute links, which lead to the host");
+}
+
 static void tell_of_own_crash(const char *where, const char *what)
 {
     char text[NOTE_TEXT_BYTES];
@@ -80,6 +91,8 @@ void explain_death(int signal, struct place fault, struct place end)
 bool watch_shortfalls(void)
 {
     intercept(NULL, NULL, after_any_syscall);
+    if (qemu_argument("-L"))
+        intercept("open openat execve", before_path, NULL);
     intercept("mmap", NULL, after_mmap);
     intercept("kill tkill rt_sigqueueinfo tgkill rt_tgsigqueueinfo", NULL, after_kill);
     return watch_own_crashes(tell_of_own_crash);

@@ -19,6 +19,7 @@ struct handover {
     _Atomic uint32_t count;
     /* The parent then takes only the caller's frames, which are all that a posix_spawn needs. */
     bool is_partial;
+    bool is_current; /* The child has not run since it handed over. */
     struct page {
         uint64_t address;
         uint8_t before[PAGE], after[PAGE];
@@ -50,6 +51,8 @@ static pid_t witness;
 static void start_witness(UNUSED struct call *call)
 {
     struct handover *handover = as_child.handover;
+    if (handover)
+        handover->is_current = false;
     if (!handover || !as_child.has_threads || witness > 0)
         return;
     pid_t parent = getpid();
@@ -134,7 +137,7 @@ void hand_over_writes(UNUSED struct call *call)
             each.end - each.start <= LARGEST_RANGE)
             handover->is_partial = !add_own_pages(handover, &count, pagemap, each);
     close(pagemap);
-    if (!as_child.has_threads || hear_witness(handover, count))
+    if ((handover->is_current = !as_child.has_threads || hear_witness(handover, count)))
         handover->count = count;
 }
 
@@ -229,6 +232,9 @@ static void after_fork(struct call *call)
         if (call->result > 0)
             wait_for(call->result, vfork.handover);
         take_writes(vfork);
+        bool is_whole = vfork.handover->is_current && !vfork.handover->is_partial;
+        if (call->result > 0 && vfork.shares_memory && !is_whole)
+            tell_of_missing_repair("a vfork child's lost writes");
         munmap(vfork.handover, sizeof *vfork.handover);
     }
 }

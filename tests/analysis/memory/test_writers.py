@@ -66,6 +66,10 @@ def test_signals_threads_mappings_and_other_processes(build, capfd, guest):
     assert recording.memory(places["unknown"], old.time, size=1).uncertain == (False,)
     assert recording.memory(places["unknown"], old.time + 1, size=1).uncertain == (True,)
     assert [writer(each) for each in writes("lock")] == ["sharing"]
+    open_to_others = {name for name, place in places.items() if recording.access_gaps(place)}
+    assert open_to_others == {"aliased", "attached", "unknown"}
+    for command in ("who-wrote", "memory") if guest == "x86_64" else ():
+        assert "a write to its file" in cli(command, recording.path, places["aliased"]).stderr
 
 
 @pytest.fixture(scope="module")

@@ -13,9 +13,9 @@ PROGRAMS = ("handlers", "threads", "vfork", "limits", "commands")
 FLAGS = ("-static", "-O1", "-fno-omit-frame-pointer", "-fno-inline", "-lm")
 
 
-def succeeded(recording):
+def succeeded(recording, *refused):
     outcome = recording.outcome
-    return (outcome.exit_status, outcome.qemu_faults, outcome.refused_by_qemu) == (0, (), ())
+    return (outcome.exit_status, outcome.qemu_faults, outcome.refused_by_qemu) == (0, (), refused)
 
 
 @pytest.mark.parametrize("name", PROGRAMS)
@@ -27,7 +27,9 @@ def test_passes_natively(build, name):
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_passes_traced(build, name, guest):
     recording = emutrace.run([build(f"repairs/{name}.c", guest, *FLAGS)], export=False)
-    assert succeeded(recording) and recording.complete
+    lacks_robust = name == "threads" and guest in ("arm", "i386", "s390x")
+    assert succeeded(recording, *["robust mutexes between processes"] * lacks_robust)
+    assert recording.complete
     assert recording.overview.guessed_frames == 0
 
 

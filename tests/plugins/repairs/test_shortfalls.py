@@ -26,6 +26,11 @@ def test_refusals_are_only_kept_after_a_success(program):
     assert emutrace.open("trace.emutrace").outcome.refused_by_qemu == REFUSED
 
 
+@pytest.mark.parametrize("how", ["vfork-maps", "vfork-killed"])
+def test_lost_writes_of_a_vfork_child_are_named(program, how):
+    assert "a vfork child's lost writes" in cli("run", "--no-export", program, how, "1").stderr
+
+
 def test_a_missing_instruction_is_named(program):
     done = cli("run", "-q", "--no-export", program, "avx512")
     assert done.returncode == 132 and "instruction that this QEMU's processor lacks" in done.stderr

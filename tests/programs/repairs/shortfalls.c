@@ -1,6 +1,7 @@
 /* Does what QEMU can't, as its argument says. Exits with the second, if it gets that far. */
 #include "expect.h"
 
+#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/ptrace.h>
 
@@ -24,6 +25,16 @@ int main(int count, char **arguments)
         sigaction(SIGUSR1, &(struct sigaction){.sa_sigaction = misalign, .sa_flags = SA_SIGINFO},
                   0);
         raise(SIGUSR1);
+    } else if (strcmp(arguments[1], "vfork-maps") == 0) {
+        if (!vfork())
+            _exit(!mmap(NULL, 1, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+    } else if (strcmp(arguments[1], "vfork-killed") == 0) {
+        if (!vfork()) {
+            timer_t timer;
+            timer_create(CLOCK_MONOTONIC, &(struct sigevent){.sigev_signo = SIGKILL}, &timer);
+            timer_settime(timer, 0, &(struct itimerspec){.it_value.tv_nsec = 1}, NULL);
+            pause();
+        }
     } else if (strcmp(arguments[1], "trap") == 0) {
         __builtin_trap();
     } else if (strcmp(arguments[1], "raise") == 0) {

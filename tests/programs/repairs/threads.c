@@ -73,7 +73,11 @@ static void die_with_a_lock(int sharing)
     pthread_mutexattr_setpshared(&attributes, sharing);
     EXPECT(pthread_mutex_init(mutex, &attributes) == 0);
     if (sharing == PTHREAD_PROCESS_SHARED) {
+#if __SIZEOF_POINTER__ == 8 && __BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__
         EXPECT(IN_CHILD(lock(mutex), raise(SIGKILL)) == -SIGKILL);
+#else
+        EXPECT(IN_CHILD(lock(mutex)) == 0);
+#endif
     } else {
         pthread_t thread;
         pthread_create(&thread, NULL, lock, mutex);
@@ -87,7 +91,5 @@ int main(void)
     cancel_a_sleeper();
     signal_each_thread();
     die_with_a_lock(PTHREAD_PROCESS_PRIVATE);
-#if __SIZEOF_POINTER__ == 8 && __BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__
     die_with_a_lock(PTHREAD_PROCESS_SHARED);
-#endif
 }
