@@ -4,8 +4,7 @@
     python scripts/syscall_tables.py DIR/usr/include
 
 numbers.tsv and constants.tsv come from the kernel's headers, with clang working out the values.
-From Debian 13 on, that one package holds every architecture. captures.tsv comes from the
-signatures; without a folder of headers, only that one is made.
+From Debian 13 on, that one package holds every architecture.
 """
 
 import argparse
@@ -15,8 +14,6 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from emutrace import arch, syscalls
-from emutrace.syscalls.needs import for_syscall
-from emutrace.syscalls.signatures import Catalog
 
 OUTPUT = Path(syscalls.__file__).parent
 
@@ -220,33 +217,16 @@ def write_kernel_tables(headers: Path) -> None:
     write("constants", source, [["group", "name", *GUESTS], *constants])
 
 
-def write_captures() -> None:
-    guests: dict[tuple[str, str], list[str]] = {}
-    for guest in GUESTS:
-        catalog = Catalog(arch.by_name(guest))
-        for name in syscalls.names(catalog.arch).values():
-            if cell := ", ".join(map(capture_text, for_syscall(catalog, name))):
-                guests.setdefault((name, cell), []).append(guest)
-    body = [[name, " ".join(each), cell] for (name, cell), each in sorted(guests.items())]
-    write("captures", "from signatures.tsv and structs.tsv.", body)
-
-
-def capture_text(capture: syscalls.Capture) -> str:
-    argument, size, limit, length_argument, on_return = capture
-    return f"{argument} {size.name} {limit} {length_argument} {'return' if on_return else 'entry'}"
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("headers", type=Path, nargs="?", help="holds linux/ and TRIPLET/asm/")
-    if headers := parser.parse_args().headers:
-        for triplet in GUESTS.values():
-            if not (headers / triplet / "asm").is_dir():
-                parser.error(f"{headers} has no {triplet}/asm")
-        write_kernel_tables(headers)
-    write_captures()
+    parser.add_argument("headers", type=Path, help="holds linux/ and TRIPLET/asm/")
+    headers = parser.parse_args().headers
+    for triplet in GUESTS.values():
+        if not (headers / triplet / "asm").is_dir():
+            parser.error(f"{headers} has no {triplet}/asm")
+    write_kernel_tables(headers)
 
 
 if __name__ == "__main__":

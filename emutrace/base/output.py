@@ -8,7 +8,6 @@ import stat
 from contextlib import suppress
 from io import FileIO
 from pathlib import Path
-from types import TracebackType
 
 from emutrace.base.errors import EmutraceError
 
@@ -110,9 +109,7 @@ class Output:
     def __enter__(self) -> "Output":
         return self
 
-    def __exit__(
-        self, kind: type | None, error: BaseException | None, trace: TracebackType | None
-    ) -> None:
+    def __exit__(self, *exception: object) -> None:
         self._file.close()
         if not self._is_in_place:
             with suppress(OSError):

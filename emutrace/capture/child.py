@@ -8,7 +8,6 @@ from contextlib import suppress
 from ctypes import Array, c_char_p, c_int
 from pathlib import Path
 from signal import Signals
-from types import TracebackType
 
 from emutrace.base import c
 from emutrace.base.errors import EmutraceError
@@ -49,9 +48,7 @@ class Child:
     def __enter__(self) -> "Child":
         return self
 
-    def __exit__(
-        self, kind: type | None, error: BaseException | None, trace: TracebackType | None
-    ) -> None:
+    def __exit__(self, error: type | None, *_: object) -> None:
         was_abandoned = self.was_abandoned
         self.poll()
         if self.status is None:

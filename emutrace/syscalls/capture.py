@@ -1,23 +1,25 @@
 """Tells the plugin which guest memory to copy, so that a syscall can be decoded later."""
 
+import json
+import zlib
 from collections.abc import Mapping
 from functools import cache
+from pathlib import Path
 from typing import NamedTuple
 
 from emutrace.arch import Arch
-from emutrace.base.c import CaptureSize
-from emutrace.syscalls.tables import names, rows
+from emutrace.base.cache import Memos, file_identity
 
 
 class Capture(NamedTuple):
     argument: int
-    size: CaptureSize
+    size: int  # A CaptureSize.
     limit: int  # No kind of size ever copies more bytes than this.
     length_argument: int = 0
     on_return: bool = False
 
 
-Key = tuple[int, CaptureSize, bool]  # A capture's argument, size and on_return.
+Key = tuple[int, int, bool]  # A capture's argument, size and on_return.
 Memory = Mapping[Key, bytes]
 
 
@@ -26,17 +28,15 @@ class Withheld(bytes):
 
 
 def captures(arch: Arch) -> Mapping[int, tuple[Capture, ...]]:
-    """Give the captures of each syscall that has any.
+    """Give the captures of each syscall that has any. A guest waits for them, so they are kept."""
+    memos = Memos(f"captures/{_version():08x}")
+    if not (kept := memos.load(arch.name)):
+        from emutrace.syscalls.needs import for_all
 
-    They follow from the signatures, but are read ready-made because a guest waits for them.
-    """
-    listed = {name: cell for name, guests, cell in rows("captures") if arch.name in guests.split()}
-    return {number: _parse(listed[name]) for number, name in names(arch).items() if name in listed}
+        memos.store(arch.name, kept := [json.dumps(for_all(arch)).encode()])
+    return {number: tuple(map(Capture._make, rows)) for number, rows in json.loads(kept[0])}
 
 
 @cache
-def _parse(cell: str) -> tuple[Capture, ...]:
-    return tuple(
-        Capture(int(argument), CaptureSize[size], int(limit), int(length), moment == "return")
-        for argument, size, limit, length, moment in map(str.split, cell.split(","))
-    )
+def _version() -> int:
+    return zlib.crc32(repr([*map(file_identity, Path(__file__).parent.glob("*.*"))]).encode())

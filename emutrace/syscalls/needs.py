@@ -2,9 +2,11 @@
 
 from collections.abc import Iterator
 
+from emutrace.arch import Arch
 from emutrace.base.c import CaptureSize
 from emutrace.syscalls.capture import Capture, Key
 from emutrace.syscalls.signatures import Catalog, Parameter, Signature
+from emutrace.syscalls.tables import names
 
 PREVIEW = 64  # Bytes of a buffer.
 ENTRIES = 8  # Entries of an array.
@@ -35,7 +37,12 @@ BUFFERS = {
 }
 
 
-def for_syscall(catalog: Catalog, name: str) -> tuple[Capture, ...]:
+def for_all(arch: Arch) -> list[tuple[int, tuple[Capture, ...]]]:
+    catalog = Catalog(arch)
+    return [(n, found) for n, name in names(arch).items() if (found := _for_syscall(catalog, name))]
+
+
+def _for_syscall(catalog: Catalog, name: str) -> tuple[Capture, ...]:
     """The plugin does not look at commands, so it copies what any of them would need."""
     merged: dict[Key, Capture] = {}
     for signature in catalog.signatures(name).values():

@@ -9,7 +9,7 @@ from elftools.elf.elffile import ELFFile
 
 from emutrace import arch, syscalls
 from emutrace.base import c
-from emutrace.syscalls.needs import for_syscall
+from emutrace.syscalls.needs import for_all
 from emutrace.syscalls.signatures import Catalog
 from emutrace.syscalls.tables import constants
 from tests.syscalls.guests import AARCH64, GUESTS, RISCV64, X86_64, call
@@ -132,11 +132,9 @@ def test_struct_layouts_agree_with_the_compiler(guest, tmp_path):
 
 
 @every_guest
-def test_captures_are_up_to_date_and_fit_the_plugin(guest):
-    catalog = Catalog(guest)
-    derived = {n: for_syscall(catalog, name) for n, name in syscalls.names(guest).items()}
+def test_captures_come_whole_from_the_cache_and_fit_the_plugin(guest):
     captures = syscalls.captures(guest)
-    assert captures == {n: each for n, each in derived.items() if each}, "run syscall_tables.py"
+    assert captures == syscalls.captures(guest) == dict(for_all(guest))
     for each in captures.values():
         assert len(each) <= 4
         for capture in each:
@@ -160,6 +158,7 @@ def test_an_unknown_syscall_goes_by_its_number():
 
 
 def test_starting_a_guest_does_not_load_the_decoder():
+    syscalls.captures(arch.ALL[0])
     code = """
 import sys
 from emutrace import arch, syscalls
