@@ -150,6 +150,7 @@ enum shortfall_kind {
     SHORTFALL_CRASH,       /* text about its own */
     SHORTFALL_ADDRESS,     /* the 64-bit end of a mapping that lay past the host's addresses */
     SHORTFALL_REPAIR,      /* text: the subject of one that failed */
+    SHORTFALL_FEATURE,     /* text: what the program may need */
 };
 
 enum trap_kind { TRAP_INTERRUPT, TRAP_EXCEPTION, TRAP_SYSCALL, TRAP_RESET };

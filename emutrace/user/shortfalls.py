@@ -42,10 +42,10 @@ class Shortfalls:
 
     def add(self, kind: int, payload: bytes, arch: Arch, program: str) -> None:
         known = Kind(kind)
-        if known in (Kind.MISSING, Kind.REFUSED, Kind.SIGNAL, Kind.ADDRESS, Kind.REPAIR):
-            found, text = self._refused, _refusal(known, payload, arch)
-        else:
+        if known in (Kind.CRASH, Kind.STACK, Kind.INSTRUCTION):
             found, text = self.faults, _fault(known, payload, arch, program)
+        else:
+            found, text = self._refused, _refusal(known, payload, arch)
         if text and len(found) < MOST_KEPT:
             found[text] = None
 
@@ -60,9 +60,9 @@ class Shortfalls:
 def _refusal(kind: Kind, payload: bytes, arch: Arch) -> str | None:
     if kind == Kind.SIGNAL:
         return f"signal {NUMBER.unpack(payload)[0]}"
-    if kind == Kind.REPAIR:
+    if kind in (Kind.REPAIR, Kind.FEATURE):
         subject = from_guest(payload.rstrip(b"\0"))
-        return f"what emutrace needs to repair {subject}"
+        return "what emutrace needs to repair " * (kind == Kind.REPAIR) + subject
     if kind == Kind.ADDRESS:
         bits = NUMBER.unpack(payload)[0].bit_length()
         return f"{bits}-bit addresses (a sanitizer may need them)"

@@ -67,6 +67,22 @@ static void before_path(struct call *call)
         tell_of_missing_repair("the sysroot's absolute links, which lead to the host");
 }
 
+/* QEMU notices a write to code only at the address from which it runs. */
+static void after_shared_code(struct call *call)
+{
+    static const char text[] = "a way to see code change through a second mapping";
+    if (rule_for(call->number)->role != ROLE_MMAP_INDIRECT && call->arguments[3] & MAP_SHARED &&
+        (call->arguments[2] & (PROT_EXEC | PROT_WRITE)) == PROT_EXEC)
+        tell(SHORTFALL_FEATURE, text, strlen(text));
+}
+
+static void after_timer_create(struct call *call)
+{
+    static const char text[] = "room for more than 32 timers";
+    if (call->result == -EAGAIN)
+        tell(SHORTFALL_FEATURE, text, strlen(text));
+}
+
 static void tell_of_own_crash(const char *where, const char *what)
 {
     char text[NOTE_TEXT_BYTES];
@@ -94,6 +110,8 @@ bool watch_shortfalls(void)
     if (qemu_argument("-L"))
         intercept("open openat execve", before_path, NULL);
     intercept("mmap", NULL, after_mmap);
+    intercept("mmap mmap2", NULL, after_shared_code);
+    intercept("timer_create", NULL, after_timer_create);
     intercept("kill tkill rt_sigqueueinfo tgkill rt_tgsigqueueinfo", NULL, after_kill);
     return watch_own_crashes(tell_of_own_crash);
 }

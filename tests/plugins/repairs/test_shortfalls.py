@@ -31,6 +31,12 @@ def test_lost_writes_of_a_vfork_child_are_named(program, how):
     assert "a vfork child's lost writes" in cli("run", "--no-export", program, how, "1").stderr
 
 
+@pytest.mark.parametrize("need", ["timers", "second mapping"])
+def test_a_missing_feature_is_named(program, need):
+    (named,) = emutrace.run([program, need, "1"], export=False).outcome.refused_by_qemu
+    assert named.endswith(need)
+
+
 def test_a_missing_instruction_is_named(program):
     done = cli("run", "-q", "--no-export", program, "avx512")
     assert done.returncode == 132 and "instruction that this QEMU's processor lacks" in done.stderr

@@ -35,6 +35,11 @@ int main(int count, char **arguments)
             timer_settime(timer, 0, &(struct itimerspec){.it_value.tv_nsec = 1}, NULL);
             pause();
         }
+    } else if (strcmp(arguments[1], "timers") == 0) {
+        for (timer_t timers[40], *each = timers; each < timers + 40; each++)
+            timer_create(CLOCK_MONOTONIC, NULL, each);
+    } else if (strcmp(arguments[1], "second mapping") == 0) {
+        mmap(NULL, 4096, PROT_READ | PROT_EXEC, MAP_SHARED, memfd_create("code", 0), 0);
     } else if (strcmp(arguments[1], "trap") == 0) {
         __builtin_trap();
     } else if (strcmp(arguments[1], "raise") == 0) {
