@@ -63,7 +63,8 @@ def trace(options: RunOptions, remark: Remark, launch: Launch = USUAL_LAUNCH) ->
 def _prepare(session: Session, options: RunOptions, launcher: Launcher) -> None:
     if options.paused:
         session.recorder.pause()
-    folders = (Path("/proc/self/cwd"), options.output_file(".emutrace").parent)
+    # The guest may remove our working folder before these are looked at.
+    folders = (Path("/proc/self/cwd"), options.output_file(".emutrace").absolute().parent)
     session.keep_out(Secrecy(options.added_variables(), folders))
     session.drain.access_rules = session.drain.access_rules._replace(user_cpu=launcher.chosen_cpu)
     arch = launcher.program.arch

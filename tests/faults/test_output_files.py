@@ -80,7 +80,7 @@ def test_a_recording_outlives_its_folder(deed, options):
 
 def test_a_recording_outlives_the_working_folder():
     Path("out").mkdir()
-    done = cli("run", "sh", "-c", "rm -r $PWD; exit 3", cwd="out")
+    done = cli("run", "sh", "-c", "rm -r $PWD; sleep 1.5; exit 3", cwd="out")
     assert done.returncode == 3 and f"wrote {Path('out/trace.pftrace').absolute()}" in done.stderr
     assert status_in("out/trace.emutrace") == 3
 

@@ -14,6 +14,7 @@ from emutrace.analysis.recorded_run import Outcome
 from emutrace.base.c import FileStep, RecordKind
 from emutrace.base.errors import BadRecording
 from emutrace.capture.session import Session
+from emutrace.recording import Recording
 from emutrace.user import processes
 from emutrace.user.execs import Execs
 from emutrace.user.launcher import Launcher
@@ -111,7 +112,7 @@ def record_notes(program, is_machine, data):
         writer.start(b"".join(notes) + packed(task, *blocks))
         writer.is_done(waits=True)
         session.drain_once(read)
-        return session.finish(Outcome(0), {}).recording
+        return Recording(session.finish(Outcome(0), {}).recording.reader)
 
 
 def mutate(data, dice):
