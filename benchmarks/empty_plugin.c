@@ -1,7 +1,8 @@
 /* The floor for any tracer: a callback that does nothing, per block and, if asked, per access. */
 #include <dlfcn.h>
 
-#include "qemu_api.h"
+#include "base.h"
+#include "qemu/api.h"
 
 EXPORTED int qemu_plugin_version;
 static bool watches_accesses;
