@@ -33,6 +33,8 @@ class Process:
 
 @dataclass(frozen=True)
 class Overview:
+    """What a recording holds, in figures."""
+
     instructions: int
     uncertain_instructions: int  # Of those, how many a killed thread may not have reached.
     start: int  # On the time axis.

@@ -42,6 +42,8 @@ class Caller:
 
 @dataclass(frozen=True)
 class TreeNode(FunctionCost):
+    """A function, under one chain of callers."""
+
     children: list["TreeNode"] = field(default_factory=list)
 
 

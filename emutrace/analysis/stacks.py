@@ -31,6 +31,8 @@ class Frame:
 
 @dataclass(frozen=True)
 class ThreadStack:
+    """A thread's stack at one moment."""
+
     pid: int
     tid: int
     name: str

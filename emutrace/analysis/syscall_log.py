@@ -22,6 +22,8 @@ EXECS = ("execve", "execveat")
 
 @dataclass(frozen=True)
 class Syscall:
+    """One syscall, decoded."""
+
     time: int
     pid: int
     tid: int

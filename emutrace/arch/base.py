@@ -207,8 +207,10 @@ class KernelQuirks(NamedTuple):
 NO_ACCESS_QUIRKS, NO_KERNEL_QUIRKS = AccessQuirks(), KernelQuirks()
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Arch:
+    """All that emutrace knows about one architecture."""
+
     name: str
     aliases: tuple[str, ...]
     qemu: str  # The suffix of its emulators: qemu-aarch64.

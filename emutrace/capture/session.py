@@ -34,6 +34,7 @@ from emutrace.format.processes import ProcessTable
 from emutrace.format.reader import RecordingReader
 from emutrace.format.writer import RecordingWriter
 
+WORDS_PER_NOTE_BYTE = 64  # Naming new code takes so much longer than storing events.
 COPY_SHARE = 50  # Copying the window of --last to disk takes one part in so many of the time.
 
 
@@ -108,13 +109,13 @@ class Session:
         self.writer.file.write_json(ChunkKind.HEAD, head)
 
     def drain_once(self, read_notes: Callable[[bytes], None]) -> int:
-        """Take one round from the rings, and say how many words of events it had."""
+        """Take one round from the rings, and say how much work it had, in words of events."""
         had_stopped = self.recorder.has_stopped
         if notes := self.drain.notes():
             read_notes(notes)
             self.recorder.learn_code()
             self._function_filter.learn_code()
-        count = 0
+        count = len(notes) * WORDS_PER_NOTE_BYTE
         for words in self.drain.events(self.recorder.batch_words, self.options.mem):
             self.recorder.add(words, self.expects_requests)
             count += len(words)

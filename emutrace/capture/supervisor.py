@@ -10,7 +10,7 @@ from emutrace.capture.drain import Drain
 NAP_MILLISECONDS = 2
 BUSY_WORDS = 1 << 18  # After a round with more, the next follows at once.
 
-Pump = Callable[[], int]  # Does one round of work, and says how many words of events it found.
+Pump = Callable[[], int]  # Does one round of work, and says how much it found, in words of events.
 
 
 class Supervisor(ABC):

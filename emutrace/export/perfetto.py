@@ -44,7 +44,7 @@ CATEGORY_NAMES = (None, "interrupt", "fault", "syscall", "kernel", "firmware")
 HAS_EXTRAS = SliceFlag.SYSCALL | SliceFlag.GUESSED | SliceFlag.SIGNAL
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class _Sequence:
     cursor: c.PacketCursor
     awaits_arrow: bool

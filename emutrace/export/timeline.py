@@ -52,6 +52,8 @@ class TimelineWriter(Protocol):
 
 @dataclass(frozen=True)
 class Exported:
+    """What an export holds, and what it left out."""
+
     slices: int  # Or what else `unit` says.
     left_out: int = 0  # To stay within the budget.
     shortest: int = 0  # All slices of at least this many instructions are there.

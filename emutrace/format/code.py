@@ -64,7 +64,7 @@ class Extent(NamedTuple):
     renamings: int = 0
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class _StoredCode:
     modules: list[Module]
     functions: list[FunctionRecord]

@@ -35,7 +35,7 @@ class SharedMapping(NamedTuple):
 Number = Annotated[int, within_bounds(0, 2**64 - 1)]
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class _StoredMemoryFacts:
     placements: list[tuple[Word, Word]]
     forks: list[tuple[Word, tuple[Word, int]]]

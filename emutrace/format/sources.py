@@ -27,7 +27,7 @@ Unit = tuple[str, dict[str, list[Word]]]  # Its compiler, and by file the lines 
 Chain = tuple[Line, ...]  # The function itself, then each call that was inlined into it.
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class _StoredSources:
     module: int
     chains: list[list[Word]]

@@ -11,7 +11,7 @@ from emutrace.format import chunks
 from emutrace.format.shapes import require
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class _StoredVariables:
     module: int
     names: list[str]

@@ -13,7 +13,7 @@ from emutrace.format.events import EventEncoder, Words
 from emutrace.format.processes import ProcessTable
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class _HeldSegment:
     """A checkpoint and the events that follow it: enough to play back alone."""
 

@@ -179,6 +179,9 @@ class Elf:
         """The first section with contents that has one of these names."""
         return next((s for s in self.sections if s.name in names and s.kind != SHT_NOBITS), None)
 
+    def debug_section(self, name: str) -> Section | None:
+        return self.section(f".debug_{name}".encode(), f".zdebug_{name}".encode())
+
     def segment(self, kind: int) -> ProgramHeader | None:
         return next((segment for segment in self.segments if segment.kind == kind), None)
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from functools import cache, cached_property, partial
 from pathlib import Path
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 
@@ -13,8 +13,6 @@ from emutrace.base.cache import Memos
 from emutrace.base.intervals import NO_LIMIT, PAGE, IntervalMap, interval_at
 from emutrace.symbols.call_targets import piece_starts
 from emutrace.symbols.debug_files import mini_debug_info, shared_debug_file, split_debug_file
-from emutrace.symbols.dwarf.reader import DwarfReader
-from emutrace.symbols.dwarf.units import debug_section
 from emutrace.symbols.elf import SHT_NOBITS, Elf
 from emutrace.symbols.go import GoTable, go_table
 from emutrace.symbols.ifuncs import ifunc_targets, taken_by
@@ -24,6 +22,11 @@ from emutrace.symbols.symbol_rows import dynamic_symbols, static_symbols
 from emutrace.symbols.symbol_table import SymbolTable
 from emutrace.symbols.unwind import ArmIndex, EhFrame
 from emutrace.symbols.variables import VariableSymbol, variables_in
+
+if TYPE_CHECKING:
+    from emutrace.symbols.dwarf.reader import DwarfReader
+
+SOURCE_CACHE = "sources-5"  # Count up when the contents change.
 
 SPLIT_SIZES = range(512, 1 << 24)  # Less code without bounds is just what starts a program.
 
@@ -158,8 +161,10 @@ class Image:
     def source_cache(self) -> Memos:
         """A place for what follows from `sources`. It keeps nothing once the file is rewritten."""
         with suppress(*DAMAGE):
-            if (reader := self._dwarf_reader()) and self._elf.read(0, 1):
-                return reader.cache
+            if (elf := self._dwarf_file) and elf.build_id and elf.identity and self._elf.read(0, 1):
+                # A build id may be fixed, and outlasts `debugedit`. Hashing would take too long.
+                shared = self._shared_file.identity if self._shared_file else ""
+                return Memos(f"{SOURCE_CACHE}/{elf.build_id}-{elf.identity}-{shared}")
         return Memos(None)
 
     def variables(self) -> Iterator[VariableSymbol]:
@@ -185,14 +190,21 @@ class Image:
     def close(self) -> None:
         self._open_files.close()
 
-    def _dwarf_reader(self) -> DwarfReader | None:
-        elf = self._dwarf_file
-        return DwarfReader(elf, self._keep(shared_debug_file(elf, self._roots))) if elf else None
+    def _dwarf_reader(self) -> "DwarfReader | None":
+        if not self._dwarf_file:
+            return None
+        from emutrace.symbols.dwarf.reader import DwarfReader  # It is slow to import.
+
+        return DwarfReader(self._dwarf_file, self._shared_file, self.source_cache)
+
+    @cached_property
+    def _shared_file(self) -> Elf | None:
+        return self._dwarf_file and self._keep(shared_debug_file(self._dwarf_file, self._roots))
 
     @cached_property
     def _dwarf_file(self) -> Elf | None:
-        elf = self._elf if debug_section(self._elf, "info") else self._debug_file
-        return elf if elf and debug_section(elf, "info") else None
+        elf = self._elf if self._elf.debug_section("info") else self._debug_file
+        return elf if elf and elf.debug_section("info") else None
 
     @cached_property
     def _debug_file(self) -> Elf | None:

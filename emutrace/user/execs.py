@@ -56,7 +56,7 @@ class Executed(NamedTuple):
     file: HeldProgram
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class _Exec:
     """One that has neither failed nor come back into the trace."""
 

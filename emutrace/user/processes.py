@@ -18,7 +18,7 @@ from emutrace.user.shortfalls import Shortfalls
 OFFER = (RecordKind.FILE, c.FileStep.OFFERED)
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class _LiveProcessImage:
     image: Executed
     code: ProcessCode

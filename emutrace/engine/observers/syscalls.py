@@ -11,7 +11,7 @@ from emutrace.base import c
 from emutrace.engine.engine import Engine, Observer, Rows
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class SyscallBatch:
     rows: Rows  # Of struct syscall.
     data: NDArray[np.uint32]

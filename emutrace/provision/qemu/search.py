@@ -57,6 +57,8 @@ class UnknownApi(NoUsableQemu):
 
 @dataclass(frozen=True)
 class Qemu:
+    """An emulator that loads the plugin, and how to start it."""
+
     command: tuple[str, ...]  # What starts it; QEMU's own options follow.
     api: int | None = None  # The API version that the plugin must declare, if it has to be told.
     # What a fetched system emulator needs to find its firmware and its modules.

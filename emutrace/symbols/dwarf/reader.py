@@ -16,16 +16,12 @@ from emutrace.symbols.dwarf.units import DebugInfo
 from emutrace.symbols.elf import Elf
 from emutrace.symbols.model import DAMAGE, CompiledUnit, Source
 
-CACHE = "sources-5"  # Count up when the contents change.
-
 
 class DwarfReader:
-    def __init__(self, elf: Elf, shared: Elf | None) -> None:
+    def __init__(self, elf: Elf, shared: Elf | None, cache: Memos) -> None:
         self._info = DebugInfo(elf, DebugInfo(shared) if shared else None)
         self._code = IntervalMap((part.start, part.stop, True) for part in elf.code)
-        # A build id may be fixed, and outlasts `debugedit`. Hashing would take longer than reading.
-        key = f"{CACHE}/{elf.build_id}-{elf.identity}-{shared.identity if shared else ''}"
-        self.cache = Memos(key if elf.build_id and elf.identity else None)
+        self._cache = cache
 
     def sources(
         self, addresses: NDArray[np.uint64]
@@ -65,7 +61,7 @@ class DwarfReader:
         return bool(self._code.at(start)) and start < end <= NO_LIMIT
 
     def _unit_index(self) -> Intervals:
-        if parts := self.cache.load("index"):
+        if parts := self._cache.load("index"):
             return Intervals.from_parts(parts)
         ranges = [r for r in unit_ranges(self._info) if self._is_live(r[0], r[1])]
         index = Intervals.paint(ranges[::-1])  # Of several copies of a function, the first is kept.
@@ -73,7 +69,7 @@ class DwarfReader:
         return index
 
     def _positions(self, unit: int) -> Positions | None:
-        if parts := self.cache.load(f"{unit:x}"):
+        if parts := self._cache.load(f"{unit:x}"):
             return Positions.from_parts(parts)
         try:
             positions = Positions.read(self._info.unit(unit), self._is_live)
@@ -84,4 +80,4 @@ class DwarfReader:
 
     def _remember(self, name: str, parts: list[bytes]) -> None:
         if self._info.elf.read(0, 1):  # Otherwise it was rewritten, and parts may be incomplete.
-            self.cache.store(name, parts)
+            self._cache.store(name, parts)

@@ -7,17 +7,13 @@ from emutrace.base.intervals import interval_at
 from emutrace.symbols.cursor import Cursor
 from emutrace.symbols.dwarf import forms
 from emutrace.symbols.dwarf.forms import Abbreviation, Encoding, Value, attribute_code
-from emutrace.symbols.elf import MAX_INFLATED, Elf, Reader, Section
+from emutrace.symbols.elf import MAX_INFLATED, Elf, Reader
 from emutrace.symbols.model import DAMAGE, MAX_STRING
 
 Entry = dict[int, Value]  # A debugging information entry's values, by attribute.
 
 STR_OFFSETS_BASE, ADDR_BASE = attribute_code("str_offsets_base"), attribute_code("addr_base")
 EXTRA_HEADER_BYTES = {4: 8, 5: 8}  # By unit type: the id of a skeleton or split unit.
-
-
-def debug_section(elf: Elf, name: str) -> Section | None:
-    return elf.section(f".debug_{name}".encode(), f".zdebug_{name}".encode())
 
 
 class DebugInfo:
@@ -33,7 +29,7 @@ class DebugInfo:
         self.abbreviations = lru_cache(maxsize=64)(self._abbreviations)
 
     def _reader(self, name: str) -> Reader:
-        return self.elf.reader(debug_section(self.elf, name))
+        return self.elf.reader(self.elf.debug_section(name))
 
     def _whole(self, name: str) -> bytes:
         return self.reader(name)(0, MAX_INFLATED)

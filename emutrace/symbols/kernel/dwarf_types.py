@@ -11,7 +11,7 @@ from elftools.dwarf.enums import ENUM_DW_TAG
 
 from emutrace.symbols.dwarf import forms
 from emutrace.symbols.dwarf.forms import attribute_code
-from emutrace.symbols.dwarf.units import DebugInfo, Entry, Unit, debug_section
+from emutrace.symbols.dwarf.units import DebugInfo, Entry, Unit
 from emutrace.symbols.elf import Elf
 from emutrace.symbols.kernel.layouts import ENUM, NO_LAYOUT, STRUCT, TypeLayout, TypeMember, Types
 from emutrace.symbols.model import DAMAGE
@@ -54,7 +54,7 @@ class Die:
 
 
 def dwarf_types(elf: Elf) -> Types | None:
-    if not debug_section(elf, "info"):
+    if not elf.debug_section("info"):
         return None
     info = DebugInfo(elf)
     layouts: dict[int, TypeLayout] = {}

@@ -9,7 +9,6 @@ from pathlib import Path
 from emutrace.base.compression import MAX_SIZE
 from emutrace.base.errors import EmutraceError
 from emutrace.base.intervals import IntervalMap
-from emutrace.symbols.dwarf.units import debug_section
 from emutrace.symbols.elf import Elf
 from emutrace.symbols.kernel import landmarks
 from emutrace.symbols.kernel.btf import btf_types
@@ -103,7 +102,7 @@ def read_tables(image: Path, vmlinux: Path | None) -> KernelTables:
         module_lists=[modules] if modules else module_list_candidates(memory, worker),
         has_symbols=bool(symbols),
         has_types=types is not None,
-        has_dwarf=bool(elf and elf.path and debug_section(elf, "info")),
+        has_dwarf=bool(elf and elf.path and elf.debug_section("info")),
         is_bootable=kernel.is_bootable,
         boot_copy_size=len(kernel.boot_copy or b""),
     )
