@@ -15,7 +15,7 @@ from emutrace.format import code as layout
 from emutrace.format.code import Code, FunctionRecord, Placement
 
 ENTRY, STUB, NAMED, UNBOUNDED, SECOND_SET, JOINS, KERNEL, _ = (int(flag) for flag in BlockFlag)
-CALL, JUMP = Exit.CALL, Exit.JUMP
+CALL, JUMP = int(Exit.CALL), int(Exit.JUMP)
 THREAD_JOINS = {
     "pthread_join",
     "pthread_tryjoin_np",
@@ -32,12 +32,14 @@ class Translation(NamedTuple):
     raw: bytes  # The instructions' lengths, then their bytes.
 
 
-class _Effects(dict[bytes, Effect]):
+class _Effects(dict[bytes, tuple[int, int]]):
+    """They are plain tuples, which unpack several times as fast as named ones."""
+
     def __init__(self, classify: Callable[[bytes], Effect]) -> None:
         self._classify = classify
 
-    def __missing__(self, instruction: bytes) -> Effect:
-        effect = self[instruction] = self._classify(instruction)
+    def __missing__(self, instruction: bytes) -> tuple[int, int]:
+        effect = self[instruction] = self._classify(instruction)[:]
         return effect
 
 
@@ -72,12 +74,8 @@ class BlockTable:
 
     def add_block(self, arch: Arch, module: OpenModule, base: int, block: Translation) -> int:
         """Give it an id of its own, even if it is like another."""
-        self._define(arch, module, module.address_of(block.address - base) % 2**64, block)
-        self.block_count += 1
-        return self.block_count - 1
-
-    def _define(self, arch: Arch, module: OpenModule, linked: int, block: Translation) -> None:
         address, count, instruction_set, raw = block
+        linked = module.address_of(address - base) % 2**64
         classify = arch.instruction_sets[instruction_set].classify
         effects = self._effects.get(classify)
         if effects is None:
@@ -129,6 +127,8 @@ class BlockTable:
             self._placement(module.id, (address - linked) % 2**64),
         )
         code.pool += raw[:at]
+        self.block_count += 1
+        return self.block_count - 1
 
     def _owner(
         self, module: OpenModule, found: symbols.FunctionSymbol | None, linked: int

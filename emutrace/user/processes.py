@@ -15,6 +15,7 @@ from emutrace.user.execs import Execs, Executed
 from emutrace.user.naming.process_code import CodeOrigins, ProcessCode
 from emutrace.user.shortfalls import Shortfalls
 
+BLOCK = int(RecordKind.BLOCK)
 OFFER = (RecordKind.FILE, c.FileStep.OFFERED)
 
 
@@ -43,7 +44,13 @@ class Processes:
         # A guest waits on each offer of a file, and can run on while we name its blocks.
         for kind, detail, payload in sorted(wire.records(notes), key=lambda n: n[:2] != OFFER):
             try:
-                changed.add(self._read_note(kind, detail, payload))
+                if kind == BLOCK:
+                    _, process_image, address, count = wire.BLOCK_NOTE.unpack_from(payload)
+                    block = (address, count, detail, payload[wire.BLOCK_NOTE.size :])
+                    self._process_images[process_image].code.on_block(Translation._make(block))
+                else:
+                    process_image = self._read_note(kind, detail, payload)
+                changed.add(process_image)
             except wire.NONSENSE:
                 self._drain.report_damage()
                 break
@@ -79,11 +86,6 @@ class Processes:
         self._origins.release_all_but(live.code for live in self._process_images.values())
 
     def _read_note(self, kind: int, detail: int, payload: bytes) -> int:
-        if kind == RecordKind.BLOCK:
-            _, process_image, address, count = wire.BLOCK_NOTE.unpack_from(payload)
-            block = Translation(address, count, detail, payload[wire.BLOCK_NOTE.size :])
-            self._process_images[process_image].code.on_block(block)
-            return int(process_image)
         note, rest = c.Note.split(payload)
         process_image, table = note.process_image, self._process_table
         if kind in (RecordKind.MAP, RecordKind.PAGE, RecordKind.JIT):
