@@ -43,7 +43,8 @@ def mutate(data, dice):
     return (mutations.changed_json if dice.random() < 0.7 else mutations.changed_bytes)(data, dice)
 
 
-def _measure(request, function, *_):
-    assert b"\0" not in os.fsencode(request.cpu or ""), "QEMU could not be started"
+def _measure(options, _):
+    function, cpu = options.function, options.cpu
+    assert b"\0" not in os.fsencode(cpu or ""), "QEMU could not be started"
     source_name(function or "")
-    return Measurement(replace(FOUND, function=function, cpu=request.cpu), (), ())
+    return Measurement(replace(FOUND, function=function, cpu=cpu), (), ())
