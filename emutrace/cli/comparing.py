@@ -10,7 +10,7 @@ from emutrace.analysis.recorded_run import RecordedRun
 from emutrace.base.output import Output
 from emutrace.cli import options
 from emutrace.cli.render.comparison import comparison_text
-from emutrace.cli.render.text import print_json, quoted, remark
+from emutrace.cli.render.text import most_shown, print_json, quoted, remark
 from emutrace.compare.result import Comparison
 from emutrace.export.write import refuse_taken_name
 
@@ -55,9 +55,10 @@ def conclude(
 
         write_combined_trace(recordings, comparison, trace)
         remark(f"wrote all runs as one trace; view it with: emutrace view {quoted(trace)}")
+    most = most_shown(limit, DEFAULT_ROWS, as_json)
     if as_json:
         plain = comparison.to_json()
-        print_json({**plain, "functions": plain["functions"][: limit or None]})
+        print_json({**plain, "functions": plain["functions"][:most]})
     else:
-        click.echo(comparison_text(comparison, DEFAULT_ROWS if limit is None else limit))
+        click.echo(comparison_text(comparison, most))
     return 2 if comparison.is_inconclusive else int(comparison.has_finding)

@@ -12,11 +12,11 @@ from emutrace.compare.wording import no_divergence, ratio, suspects
 SYSCALL_ROWS, LINE_WIDTH = 10, 160
 
 
-def comparison_text(comparison: Comparison, limit: int) -> str:
+def comparison_text(comparison: Comparison, most: int | None) -> str:
     sections = (
         _runs(comparison),
         _counts(comparison, "", comparison.totals()),
-        _functions(comparison, limit),
+        _functions(comparison, most),
         _syscalls(comparison),
         _output(comparison),
         _verdict(comparison),
@@ -44,8 +44,8 @@ def _counts(comparison: Comparison, title: str, rows: list[tuple[str, list[int]]
     return table(heads, cells, len(heads) - 1)
 
 
-def _functions(comparison: Comparison, limit: int) -> Iterator[str]:
-    labels, shown = [run.label for run in comparison.runs], comparison.functions[: limit or None]
+def _functions(comparison: Comparison, most: int | None) -> Iterator[str]:
+    labels, shown = [run.label for run in comparison.runs], comparison.functions[:most]
     heads = [
         *(f"self {each}" for each in labels),
         *(f"{each}/A" for each in labels[1:]),
