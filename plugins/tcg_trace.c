@@ -104,6 +104,7 @@ static void on_translation(struct qemu_block *block)
     if (is_first)
         process_begin();
     is_first = false;
+    watch_floats(block);
     if (arena->detached)
         return call_at_block(block, on_untraced_block, 0);
 

@@ -10,16 +10,59 @@ enum { VCPU_HEADER_BYTES = 1 << 17 };
 
 static THREAD_LOCAL struct {
     const void *lock; /* the outermost that this thread holds */
+    const struct exit *exit;
     bool has_locked, is_delivering;
 } thread;
 
 static bool has_handlers, has_looked_for_signals;
+
+/* ---- An exit of our own. Only QEMU can undo part of a block, and it does so for a fault ---- */
+
+enum { EXCEPTION_SEARCH_BYTES = 1024 };
+
+struct exit {
+    uint64_t address;
+    enum x86_exception exception;
+};
+
+void leave_x86_block(void *host_code, uint64_t address, enum x86_exception exception)
+{
+    ucontext_t context = {0};
+    struct sigaction action;
+#if defined(__x86_64__)
+    context.uc_mcontext.gregs[REG_RIP] = (uintptr_t)host_code;
+#elif defined(__aarch64__)
+    context.uc_mcontext.pc = (uintptr_t)host_code;
+#endif
+    thread.exit = &(struct exit){address, exception};
+    pthread_sigmask(SIG_BLOCK, NULL, &context.uc_sigmask);
+    sigaction(SIGSEGV, NULL, &action);
+    action.sa_sigaction(SIGSEGV, &(siginfo_t){.si_signo = SIGSEGV, .si_code = SEGV_MAPERR},
+                        &context);
+    abort();
+}
+
+/* The exception's number lies a little past the jump buffer, and past the vCPU's own number. */
+static RARE void replace_fault(int32_t *buffer)
+{
+    size_t at = smaller(EXCEPTION_SEARCH_BYTES, (char *)self.registers - (char *)buffer) / 4 - 1;
+    while (at && buffer[at] != X86_PAGE_FAULT)
+        at--;
+    require(at, "raises exceptions in an unknown way");
+    buffer[at] = thread.exit->exception;
+    set_guest_pc(thread.exit->address);
+    thread.exit = NULL;
+}
+
+/* ---- QEMU's exits ---- */
 
 /* Every early exit from a block is a siglongjmp. The translator's own pass other values than 1. */
 static void on_siglongjmp(sigjmp_buf target, int value)
 {
     if (value == 1 && self.registers && (void *)target >= self.cpu &&
         (uintptr_t)self.registers - (uintptr_t)target < VCPU_HEADER_BYTES) {
+        if (thread.exit)
+            replace_fault((int32_t *)target);
         events->block_left(is_at_syscall());
         if (is_at_syscall())
             prepare_syscall();
@@ -35,7 +78,7 @@ static int on_sigprocmask(int how, const sigset_t *mask, sigset_t *old)
 {
     if (self.is_unsettled)
         settle_syscall();
-    if (self.registers && !self.in_syscall) {
+    if (self.registers && !self.in_syscall && !thread.exit) {
         bool was_delivering = thread.is_delivering;
         thread.is_delivering = mask && sigismember(mask, SIGSEGV);
         has_looked_for_signals |= thread.is_delivering;

@@ -13,6 +13,12 @@ uintptr_t guest_base;
 static THREAD_LOCAL sigjmp_buf *volatile rescue;
 static struct sigaction qemus_action[2]; /* for SIGSEGV and SIGBUS */
 static sigset_t faults;
+static bool (*is_hidden)(uint64_t address);
+
+void hide_mappings(bool (*test)(uint64_t address))
+{
+    is_hidden = test;
+}
 
 static void on_fault(int number, siginfo_t *info, void *context)
 {
@@ -21,6 +27,9 @@ static void on_fault(int number, siginfo_t *info, void *context)
         pthread_sigmask(SIG_SETMASK, &((ucontext_t *)context)->uc_sigmask, NULL);
         siglongjmp(*rescue, 1);
     } else if (action->sa_flags & SA_SIGINFO) {
+        if (number == SIGSEGV && info->si_code == SEGV_ACCERR && is_hidden &&
+            is_hidden((uintptr_t)info->si_addr - guest_base))
+            info->si_code = SEGV_MAPERR;
         action->sa_sigaction(number, info, context);
     } else {
         sigaction(number, action, NULL);

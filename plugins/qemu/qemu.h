@@ -122,6 +122,23 @@ int x86_instruction_set(const void *file, uint64_t address);
 bool find_x86_state(void);
 void reset_x86_state(void); /* the direction flag, and the floating-point unit */
 
+struct x87 {
+    uint32_t top;
+    uint16_t status, control;
+    uint8_t tags[8], padding_and_stack[12 + 8 * 16];
+};
+struct float_unit {
+    struct x87 *x87;
+    uint32_t *sse_control;
+    uint16_t *sse_events; /* from bit 0: invalid, division by zero, overflow, underflow, inexact */
+    uint8_t (*vectors)[64];
+};
+bool find_float_unit(void); /* after find_x86_state */
+struct float_unit float_unit(void);
+/* A marked thread, and those that it starts, get translations of their own. */
+void mark_x86_thread(void);
+bool is_x86_thread_marked(void);
+
 enum { ES, CS, SS, DS, FS, GS, LDT, TR, GDT };
 struct segment {
     uint32_t selector, base, limit, flags;
@@ -147,6 +164,9 @@ ssize_t guest_string(uint64_t address, char *buffer, size_t limit);
 /* Drops the sign extension that QEMU gives a 32-bit guest's registers. */
 uint64_t guest_unsigned(uint64_t value);
 
+/* In user mode: a fault at an address for which this holds is reported as one in no mapping. */
+void hide_mappings(bool (*is_hidden)(uint64_t address));
+
 /* In user mode, for the kernel, or for memory that is known to be there. */
 static inline void *host_address(uint64_t address)
 {
@@ -171,6 +191,12 @@ void disarm_accesses(void *cpu);
 bool is_delivering_signals(void);
 /* By a thread's host mask: QEMU has caught a signal for the guest, and has yet to deliver it. */
 bool signal_is_waiting(uint64_t mask);
+
+/* From a callback of an x86 program: goes back to the start of the instruction at `address`, whose
+ * own callback had the return address `host_code`. There it takes the exception, or carries on in
+ * a new block. The registers are right only just after an instruction that calls a helper. */
+enum x86_exception { X86_DIVIDE_ERROR = 0, X86_PAGE_FAULT = 14, X86_NO_EXCEPTION = 0x10000 };
+_Noreturn void leave_x86_block(void *host_code, uint64_t address, enum x86_exception);
 
 /* ---- interception.c: changes a guest's syscalls, in user mode ---- */
 

@@ -60,6 +60,48 @@ void reset_x86_state(void)
     memcpy((char *)self.registers + fresh.offset, fresh.bytes, fresh.size);
 }
 
+enum { X87_POINTERS_BYTES = 24, LONG_DOUBLE_BYTES = 16, LARGEST_STATUS = 32 };
+/* QEMU keeps translations apart by this bit of the mode, which means nothing in user mode. */
+enum { PRIVILEGE = 3, MONITORS_COPROCESSOR = 1 << 9 };
+
+static size_t status_size;
+
+static uint32_t *mode(void)
+{
+    return (uint32_t *)((char *)flags() + 4 * guest->word_size + 8);
+}
+
+/* Between the two units lie three of QEMU's records of status, and a long double after the first.
+ * The last is the SSE unit's, and starts with its events. */
+bool find_float_unit(void)
+{
+    size_t stack = (fresh.offset + offsetof(struct x87, padding_and_stack) + 15) & -16ul;
+    size_t first = stack + 8 * LONG_DOUBLE_BYTES + X87_POINTERS_BYTES;
+    size_t room = fresh.offset + fresh.size - sizeof(uint32_t) - first;
+    for (size_t size = 2; size <= LARGEST_STATUS; size += 2)
+        if ((size + 7) / 8 * 8 + LONG_DOUBLE_BYTES + 2 * size == room)
+            status_size = size;
+    return status_size && (*mode() & (PRIVILEGE | MONITORS_COPROCESSOR)) == PRIVILEGE;
+}
+
+struct float_unit float_unit(void)
+{
+    char *start = (char *)self.registers + fresh.offset, *end = start + fresh.size;
+    char *control = end - sizeof(uint32_t);
+    return (struct float_unit){(void *)start, (void *)control, (void *)(control - status_size),
+                               (void *)(((uintptr_t)end + 15) & -16ul)};
+}
+
+void mark_x86_thread(void)
+{
+    *mode() |= MONITORS_COPROCESSOR;
+}
+
+bool is_x86_thread_marked(void)
+{
+    return status_size && self.registers && *mode() & MONITORS_COPROCESSOR;
+}
+
 /* ---- An i386 program's segments ---- */
 
 enum { USER_CODE = 0x23, USER_DATA = 0x2b, SEGMENT_SEARCH_BYTES = 256 };

@@ -80,7 +80,7 @@ static enum range_kind kind_of_mapping(uint64_t protection, uint64_t flags)
                                      : RANGE_READ_ONLY;
 }
 
-static enum range_kind kind_at(uint64_t address)
+enum range_kind kind_at(uint64_t address)
 {
     struct range found = range_from(address);
     return found.start == address ? found.kind : RANGE_UNMAPPED;

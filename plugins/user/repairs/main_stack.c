@@ -8,7 +8,14 @@ enum { ALWAYS_GROWN = 128 << 10, GAP = 1 << 20 };
 static uint64_t first_size;
 static struct range stack;
 static uint64_t lowest; /* the room's start */
+static uint64_t guard;  /* the start of what is mapped only so that nothing else will be */
 static bool has_first_size = true;
+
+/* Linux has no mapping beneath the stack. */
+static bool is_guard(uint64_t address)
+{
+    return address >= guard && address < stack.start && !kind_at(address);
+}
 
 bool find_main_stack(void)
 {
@@ -16,8 +23,10 @@ bool find_main_stack(void)
     if (!find_first_stack(&start, &lowest))
         return false;
     stack = (struct range){start, start + whole_host_pages(first_size), RANGE_STACK};
-    set_range((struct range){start - getpagesize(), start, RANGE_UNMAPPED});
+    guard = start - getpagesize();
+    set_range((struct range){guard, start, RANGE_UNMAPPED});
     set_range(stack);
+    hide_mappings(is_guard);
     return true;
 }
 
@@ -44,6 +53,7 @@ bool fit_stack(struct call *call)
                                     : (struct range){old, new, RANGE_UNMAPPED};
     set_range(change);
     stack.start = new;
+    guard = smaller(guard, new);
     /* After mprotect, newer QEMUs list the stack as two mappings, and glibc sees only one. */
     int64_t number = syscall_number(guest->word_size == 4 ? "mmap2" : "mmap");
     bool takes_registers = rule_for(number)->role != ROLE_MMAP_INDIRECT;

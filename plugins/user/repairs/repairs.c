@@ -30,6 +30,8 @@ void repair_at_first_block(void)
         tell_of_missing_repair("the stack's limit");
     if (guest->traits & TRAIT_X86_HANDLERS && !repair_x86_handlers())
         tell_of_missing_repair("signal handlers");
+    else if (guest->traits & TRAIT_X86_HANDLERS && !repair_float_traps())
+        tell_of_missing_repair("floating-point traps");
     if (guest->traits & TRAIT_SEGMENTS && !repair_i386_threads())
         tell_of_missing_repair("thread-local storage");
 }

@@ -34,6 +34,12 @@ void release_robust_futexes(void);
 bool repair_x86_handlers(void);
 void start_x86_handlers(struct place interrupted);
 
+bool repair_float_traps(void);
+/* At each translation, before any other callback is registered. */
+void watch_floats(struct qemu_block *);
+/* As a handler starts, with the address of its siginfo. */
+void describe_float_trap(uint64_t info);
+
 void repair_main_stack(void);
 bool find_main_stack(void);
 /* Turns the call into one that brings the stack to its limit. False if there is no need. */
@@ -49,6 +55,7 @@ void dump_no_second_core(void);
 
 bool watch_shortfalls(void);
 void tell_of_missing_repair(const char *subject);
+void tell_of_missing_feature(const char *need);
 void explain_death(int signal, struct place fault, struct place end);
 
 /* ---- guest_ranges.c ---- */
@@ -70,6 +77,7 @@ struct range range_of(uint64_t start, uint64_t size, enum range_kind);
 void set_range(struct range);
 /* The part of the first range that lies at or above an address. Its kind is 0 if there is none. */
 struct range range_from(uint64_t address);
+enum range_kind kind_at(uint64_t address);
 
 /* What a call of MAPPING_SYSCALLS would map. It starts at 0 if QEMU is to choose the place. */
 struct range range_asked_for(const struct call *);

@@ -15,6 +15,11 @@ void tell_of_missing_repair(const char *subject)
     tell(SHORTFALL_REPAIR, subject, strlen(subject));
 }
 
+void tell_of_missing_feature(const char *need)
+{
+    tell(SHORTFALL_FEATURE, need, strlen(need));
+}
+
 /* A loop may make millions. */
 static void tell_of_refusal(const struct call *call)
 {
@@ -70,17 +75,15 @@ static void before_path(struct call *call)
 /* QEMU notices a write to code only at the address from which it runs. */
 static void after_shared_code(struct call *call)
 {
-    static const char text[] = "a way to see code change through a second mapping";
     if (rule_for(call->number)->role != ROLE_MMAP_INDIRECT && call->arguments[3] & MAP_SHARED &&
         (call->arguments[2] & (PROT_EXEC | PROT_WRITE)) == PROT_EXEC)
-        tell(SHORTFALL_FEATURE, text, strlen(text));
+        tell_of_missing_feature("a way to see code change through a second mapping");
 }
 
 static void after_timer_create(struct call *call)
 {
-    static const char text[] = "room for more than 32 timers";
     if (call->result == -EAGAIN)
-        tell(SHORTFALL_FEATURE, text, strlen(text));
+        tell_of_missing_feature("room for more than 32 timers");
 }
 
 static void tell_of_own_crash(const char *where, const char *what)

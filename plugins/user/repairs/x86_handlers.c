@@ -89,6 +89,8 @@ static void start_handler(void)
     const struct layout *layout = layout_of(frame);
     if (layout != &FRAME_64)
         copy_x87_state(guest_word(frame, layout->float_state));
+    if (layout != &OLD_FRAME_32)
+        describe_float_trap(layout == &FRAME_64 ? guest_register(SI) : guest_word(frame, 2));
     align_frame(frame, layout);
     if (layout == &OLD_FRAME_32) { /* for -mregparm */
         set_guest_register(AX, guest_word(guest_sp(), 1));

@@ -48,6 +48,16 @@ def test_moved_frames_leave_stacks_and_counts_exact(build, trace, guest):
     assert calls(recording)["informed_handler"] == 8
 
 
+@pytest.mark.parametrize("guest", ["x86_64", "i386"])
+def test_unmasked_exceptions_trap(build, guest):
+    flags = (*FLAGS, "-msse2", "-mfpmath=sse")
+    subprocess.run([build("repairs/float_traps.c", "x86_64", *flags)], check=True)
+    recording = emutrace.run([build("repairs/float_traps.c", guest, *flags)], export=False)
+    assert succeeded(recording) and recording.overview.guessed_frames == 0
+    (tree,) = call_trees(recording, {"in_one_block", "mask_and_retry"})
+    assert tree.splitlines() == ["in_one_block", "  mask_and_retry"]
+
+
 def test_repairs_outlast_the_recording(build):
     program = build("repairs/handlers.c", "x86_64", *FLAGS)
     assert succeeded(emutrace.run([program], export=False, stop_at="main"))

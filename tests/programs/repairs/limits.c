@@ -27,6 +27,28 @@ static void limit(int resource, rlim_t soft)
     EXPECT(limits.rlim_cur == soft);
 }
 
+static void exit_with_code(int number, siginfo_t *info, void *context)
+{
+    _exit(info->si_code);
+}
+
+static void *overflow(void *nothing)
+{
+    static char stack[65536];
+    sigaltstack(&(stack_t){.ss_sp = stack, .ss_size = sizeof stack}, NULL);
+    struct sigaction action = {.sa_sigaction = exit_with_code, .sa_flags = SA_SIGINFO | SA_ONSTACK};
+    sigaction(SIGSEGV, &action, NULL);
+    use_stack(100);
+    return NULL;
+}
+
+static void overflow_in_a_thread(void)
+{
+    pthread_t thread;
+    pthread_create(&thread, NULL, overflow, NULL);
+    pthread_join(thread, NULL);
+}
+
 static size_t known_stack_size(void)
 {
     pthread_attr_t attributes;
@@ -63,6 +85,9 @@ int main(int count, char **arguments)
     limit(RLIMIT_CORE, 0);
     limit(RLIMIT_STACK, 8 * MB);
     EXPECT(IN_CHILD(use_stack(7)) == 0 && IN_CHILD(use_stack(9)) == -SIGSEGV);
+    EXPECT(IN_CHILD(overflow(NULL)) == SEGV_MAPERR);
+    EXPECT(IN_CHILD(limit(RLIMIT_STACK, 2 * MB), overflow(NULL)) == SEGV_MAPERR);
+    EXPECT(IN_CHILD(overflow_in_a_thread()) == SEGV_ACCERR);
     EXPECT(IN_CHILD(limit(RLIMIT_STACK, 32 * MB), use_stack(28)) == 0);
     EXPECT(IN_CHILD(limit(RLIMIT_STACK, 32 * MB), use_stack(33)) == -SIGSEGV);
     EXPECT(IN_CHILD(limit(RLIMIT_STACK, 2 * MB), use_stack(3)) == -SIGSEGV);
