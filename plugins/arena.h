@@ -82,6 +82,7 @@ enum syscall_role {
     ROLE_EXIT,
     ROLE_EXIT_GROUP,
     ROLE_PRCTL,
+    ROLE_SPLICE, /* moves bytes to its target, from the first argument that is not that */
     /* These matter in system mode only. */
     ROLE_FORK,
     ROLE_CLONE,
@@ -167,6 +168,16 @@ struct secret {
 struct secrets {
     struct secret values[SECRETS];
     uint64_t own_folders[OWN_FOLDERS][2]; /* by device and inode: these keep no file private */
+};
+
+/* Pipes and sockets that private bytes went into, or that are fed from another. */
+enum { PRIVATE_CHANNELS = 1 << 12 };
+
+struct private_channels {
+    _Atomic uint32_t count;
+    struct private_channel {
+        _Atomic uint64_t channel, source;
+    } rows[PRIVATE_CHANNELS];
 };
 
 /* Verdicts on a syscall instruction. A second byte of zero leaves it to the register. */
@@ -257,7 +268,7 @@ struct field {
 
 enum hook_role {
     HOOK_SWITCH, HOOK_WAKE, HOOK_NEW, HOOK_EXIT, HOOK_DEAD, HOOK_PANIC, HOOK_PROBE, HOOK_READ,
-    HOOK_TRUNCATE, HOOK_PIPE, HOOK_SIGNAL, HOOK_DUMP
+    HOOK_TRUNCATE, HOOK_PIPE, HOOK_PIPE_WRITE, HOOK_SIGNAL, HOOK_DUMP
 };
 
 /* The first instruction of a kernel function. */
@@ -312,6 +323,7 @@ struct arena {
     _Atomic uint64_t held_files[HELD_FILES] CACHE_LINE; /* keys, each in its place, or none */
     struct guest guests[ARENA_GUESTS] CACHE_LINE;
     struct mailbox mailbox;
+    struct private_channels private_channels;
     struct system system CACHE_LINE;
     struct slot slots[ARENA_SLOTS];
 };

@@ -29,6 +29,8 @@ ROLES = {
     **dict.fromkeys(syscalls.LOOK_UPS, SyscallRole.STAT),
     "write": SyscallRole.WRITE,
     **dict.fromkeys(("read", "pread64", "readv", "preadv", "preadv2"), SyscallRole.READ),
+    **dict.fromkeys(("recv", "recvfrom", "recvmsg", "recvmmsg"), SyscallRole.READ),
+    **dict.fromkeys(("sendfile", "sendfile64", "splice", "tee"), SyscallRole.SPLICE),
 }
 FILE_ROLES = {
     **{role.name.lower(): role for role in FileRole if role},

@@ -77,7 +77,7 @@ def hunt(
         found = Hunt(guest.command, doubts=doubts)
         try:
             with (
-                cluster_workers(guest, timeout, options.scheduler)
+                cluster_workers(guest, options.seeds[0], timeout, options.scheduler, remark)
                 if options.scheduler
                 else local_workers(guest, timeout, jobs, remark)
             ) as workers:

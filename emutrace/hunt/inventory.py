@@ -4,7 +4,7 @@ import os
 import shutil
 import stat
 import subprocess
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,6 +12,7 @@ from emutrace.base.text import shown_words
 from emutrace.hunt.archives import File
 from emutrace.hunt.redaction import Redacted
 from emutrace.vm import contents, launch
+from emutrace.vm.guest import Guest
 
 
 @dataclass(frozen=True)
@@ -31,9 +32,8 @@ class Inventory:
     variables_left_out: tuple[str, ...]
 
 
-def inventory_of(redacted: Redacted) -> Inventory:
-    guest = redacted.guest
-    payload = (each for each in redacted.kept if each.archive == "payload")
+def described(guest: Guest, files: Collection[File]) -> dict[File, BundledFile]:
+    payload = (each for each in files if each.archive == "payload")
     sources = {each: guest.sources[each.path] for each in payload if each.path in guest.sources}
     ignored = _ignored_by_git(sources.values())
 
@@ -49,8 +49,13 @@ def inventory_of(redacted: Redacted) -> Inventory:
         (shown,), is_private = shown_words([path]), not mode & stat.S_IROTH
         return BundledFile(shown, file.member.size, origin, is_private, source in ignored)
 
+    return {each: describe(each) for each in files}
+
+
+def inventory_of(redacted: Redacted) -> Inventory:
+    guest = redacted.guest
     files = sorted(
-        map(describe, redacted.kept),
+        described(guest, redacted.kept).values(),
         key=lambda each: (
             not each.private,
             not each.git_ignored,

@@ -14,6 +14,7 @@ from typing import Any
 
 from emutrace.base.errors import EmutraceError
 from emutrace.base.text import Remark, say_nothing
+from emutrace.hunt.cluster_guest import cluster_guest
 from emutrace.replay.bundle import write_bundle
 from emutrace.replay.unbundling import open_bundle
 from emutrace.vm.guest import Guest
@@ -35,6 +36,7 @@ class Trial:
 class Workers:
     submit: Callable[[int], Future[Trial]]
     count: Callable[[], int]
+    confirm: Callable[[Trial], Trial] = lambda trial: trial
 
 
 def try_seed(guest: Guest, seed: int, timeout: float, remark: Remark, given_up: Event) -> Trial:
@@ -60,7 +62,7 @@ def trials(workers: Workers, seeds: Iterable[int]) -> Iterator[Trial]:
         if not started[0].done():
             wait(running + new, return_when=FIRST_COMPLETED)
         while started and started[0].done():
-            yield started.pop(0).result()
+            yield workers.confirm(started.pop(0).result())
 
 
 @contextmanager
@@ -77,7 +79,9 @@ def local_workers(guest: Guest, timeout: float, jobs: int, remark: Remark) -> It
 
 
 @contextmanager
-def cluster_workers(guest: Guest, timeout: float, address: str) -> Iterator[Workers]:
+def cluster_workers(
+    guest: Guest, first_seed: int, timeout: float, address: str, remark: Remark
+) -> Iterator[Workers]:
     """The workers get the guest as a bundle, so they need only emutrace and the same QEMU."""
     try:
         from distributed import Client, KilledWorker
@@ -93,10 +97,17 @@ def cluster_workers(guest: Guest, timeout: float, address: str) -> Iterator[Work
         raise EmutraceError(
             f"found no Dask scheduler with a worker at {address} ({error}): correct --scheduler"
         ) from None
-    with client, io.BytesIO() as packed, warnings.catch_warnings():
+    with client, io.BytesIO() as packed, warnings.catch_warnings(), ExitStack() as resources:
+        sent = cluster_guest(guest, first_seed, timeout, resources, remark)
+
+        def confirm(trial: Trial) -> Trial:
+            if sent is guest or not trial.behaviour.has_failed:
+                return trial
+            return try_seed(guest, trial.seed, timeout, remark, Event())
+
         warnings.filterwarnings("ignore", "Sending large graph")
         variables = tuple(replace(each, is_taken=False) for each in guest.variables)
-        write_bundle(packed, replace(guest, variables=variables), timeout, None)
+        write_bundle(packed, replace(sent, variables=variables), timeout, None)
         # As a task's result it can be made again, when the worker that held it has died.
         bundle = client.submit(bytes, packed.getvalue(), pure=False)
         pool = client.get_executor(pure=False)
@@ -104,6 +115,7 @@ def cluster_workers(guest: Guest, timeout: float, address: str) -> Iterator[Work
             yield Workers(
                 lambda seed: pool.submit(_try_on_worker, bundle, str(bundle.key), seed),
                 lambda: max(1, sum(client.nthreads().values())),
+                confirm,
             )
         except (KilledWorker, CancelledError, ConnectionError) as error:
             raise EmutraceError(f"the Dask cluster failed ({error}): see its logs") from None

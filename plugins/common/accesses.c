@@ -6,7 +6,7 @@
 
 enum { WIDEST = 8, LARGEST_ZEROING = 2048 };
 
-static uint64_t low, span; /* as in struct memory_rules */
+static uint64_t low, span; /* of the accesses to look at, as in struct memory_rules */
 static struct environment *environment; /* in user mode */
 static uint64_t environment_low, environment_span;
 static THREAD_LOCAL uint64_t traffic[2];
@@ -42,6 +42,11 @@ void guard_environment(uint64_t sp)
     environment_low = environment->low, environment_span = environment->span;
 }
 
+void inspect_all_accesses(void)
+{
+    low = environment_low = 0, span = environment_span = UINT64_MAX;
+}
+
 static __attribute__((noinline)) void write_without_secrets(uint32_t header, uint64_t address,
                                                             uint64_t value)
 {
@@ -50,6 +55,13 @@ static __attribute__((noinline)) void write_without_secrets(uint32_t header, uin
     unsigned secrets = qemu.is_system
                            ? machine_secret_bytes(address, size, value, detail & 1)
                            : secret_bytes(environment, address, size, value, detail & 1, false);
+    if (LOAD(has_private_bytes) || private_result) {
+        const struct memory_rules *rules = &guest->memory;
+        if (!qemu.is_system)
+            secrets |= private_bytes(address & UNTAGGED, size, value, detail & 1);
+        if (address - rules->low > rules->span && rules->low - address >= size)
+            return;
+    }
     if (!secrets)
         return write_access(header, address, value);
     if (secrets == (1u << size) - 1)
@@ -67,7 +79,7 @@ static void write_pieces(uint32_t header, uint64_t address, const uint8_t *bytes
         unsigned size_log2 = size >= 8 ? 3 : size >= 4 ? 2 : size >> 1, step = 1 << size_log2;
         uint64_t value = 0;
         memcpy(&value, bytes, step);
-        if (is_wanted(address, step))
+        if (is_wanted(address, step) || private_result)
             write_without_secrets(header | DETAIL_BITS(ACCESS_DETAIL(0, size_log2, 0)), address,
                                   value);
         address += step, bytes += step, size -= step;
@@ -218,7 +230,8 @@ void watch_accesses(struct qemu_instruction *instruction, size_t index, const ui
 {
     static bool follows_zeroing;
     const struct memory_rules *rules = &guest->memory;
-    low = rules->low, span = rules->span;
+    if (!has_private_bytes)
+        low = rules->low, span = rules->span;
     if (follows_zeroing && index)
         call_at_instruction(instruction, after_zeroing, 0);
 

@@ -79,8 +79,9 @@ static ssize_t read_capture(const struct capture *capture, const uint64_t argume
     return UNREADABLE;
 }
 
+/* False if there was nothing to read. */
 static bool write_capture(const struct capture *capture, const uint64_t arguments[6],
-                          uint64_t result, bool withholds)
+                          uint64_t result, bool withholds, bool *passes_on)
 {
     struct {
         uint32_t size;
@@ -94,7 +95,8 @@ static bool write_capture(const struct capture *capture, const uint64_t argument
                                            capture->size == SIZE_MESSAGE_DATA);
     if (withholds)
         remember_private(data.bytes, size);
-    withholds |= is_sent && was_private(data.bytes, size);
+    else if (is_sent && was_private(data.bytes, size))
+        withholds = *passes_on = true;
     if (capture->size != SIZE_FIXED)
         hide_variables(data.bytes, size, size == capture->limit);
     data.size = withholds ? DATA_WITHHELD : size;
@@ -113,9 +115,10 @@ unsigned write_captures(const struct syscall_rule *rule, unsigned wanted, bool o
                         const uint64_t arguments[6], uint64_t result)
 {
     unsigned missed = 0;
+    bool passes_on = false;
     for (int i = 0; i < SYSCALL_CAPTURES && rule->captures[i].limit; i++)
         if (wanted & 1 << i && rule->captures[i].on_return == on_return)
-            missed |= !write_capture(&rule->captures[i], arguments, result, wanted & NO_PREVIEWS)
-                      << i;
-    return missed;
+            missed |= !write_capture(&rule->captures[i], arguments, result, wanted & NO_PREVIEWS,
+                                     &passes_on) << i;
+    return missed | passes_on * NO_PREVIEWS;
 }

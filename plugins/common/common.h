@@ -29,6 +29,8 @@ struct translation describe_block(struct qemu_block *);
 void watch_accesses(struct qemu_instruction *, size_t index, const uint8_t *bytes, size_t size);
 /* In user mode, before the first instruction. */
 void guard_environment(uint64_t sp);
+/* From here on, any access may show a secret. */
+void inspect_all_accesses(void);
 /* For an access that no callback reported. */
 void write_unseen(size_t instruction, bool is_store, uint64_t address, const void *, size_t size);
 /* Likewise a store by a syscall or a signal, of what memory holds now. */
@@ -91,6 +93,23 @@ static inline _Atomic uint64_t *echo_of(uint64_t word)
 unsigned secret_bytes(struct environment *, uint64_t address, size_t size, uint64_t value,
                       bool is_store, bool by_kernel);
 
+/* ---- private_bytes.c ---- */
+
+extern _Atomic bool has_private_bytes;
+/* While a syscall's effects are written: how much of what it stored or mapped is private. */
+extern THREAD_LOCAL uint64_t private_result;
+
+/* Keeps a machine's processes apart. */
+static inline uint64_t marked_address(uint32_t owner, uint64_t address)
+{
+    return address >> 63 ? address : address ^ (uint64_t)(owner & INT16_MAX) << 48;
+}
+
+void mark_private(uint64_t address, uint64_t size, bool is_private);
+void copy_marks(uint64_t from, uint64_t to, uint64_t size); /* of whole pages */
+/* As secret_bytes. It must see every access, once there are any such bytes. */
+unsigned private_bytes(uint64_t address, size_t size, uint64_t value, bool is_store);
+
 /* ---- captures.c ---- */
 
 enum { ALL_CAPTURES = (1 << SYSCALL_CAPTURES) - 1 };
@@ -98,7 +117,8 @@ enum { NO_PREVIEWS = 1 << SYSCALL_CAPTURES }; /* say only that the bytes are wit
 
 const struct syscall_rule *rule_for(int64_t number);
 
-/* `wanted` has a bit for each of the rule's captures. Gives those that found nothing to read. */
+/* `wanted` has a bit for each of the rule's captures. Gives those that found nothing to read,
+ * and NO_PREVIEWS if the call passes private bytes on. */
 unsigned write_captures(const struct syscall_rule *, unsigned wanted, bool on_return,
                         const uint64_t arguments[6], uint64_t result);
 
@@ -107,9 +127,15 @@ ssize_t read_strings(uint64_t array, char *buffer, size_t limit);
 
 /* ---- secrecy.c ---- */
 
-/* In user mode: whether others may not read what this descriptor gives. */
 enum { TELLING_BYTES = 8 }; /* by which a write is known for a copy of private bytes */
+
+/* In user mode: whether others may not read this file. */
 bool is_private(int descriptor);
+
+/* A pipe or socket, by any number but 0, is private once such bytes went in. With a `source`, it
+ * is so as soon as that is. */
+void make_channel_private(uint64_t channel, uint64_t source);
+bool is_private_channel(uint64_t channel);
 
 /* A program that passes private bytes straight on should not give them away either. */
 void remember_private(const char *bytes, size_t size);

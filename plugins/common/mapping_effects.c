@@ -87,10 +87,15 @@ void write_mapping(struct effect it, const uint64_t arguments[6], uint32_t heap)
 {
     switch (it.kind) {
     case EFFECT_MAPS:
+        mark_private(marked_address(heap, it.pointer), whole_pages(it.count), false);
+        mark_private(marked_address(heap, it.pointer),
+                     smaller(whole_pages(it.count), private_result), true);
         return write_change(MEMORY_MAPPED, it.pointer, it.count);
     case EFFECT_UNMAPS:
         return write_change(MEMORY_UNMAPPED, it.pointer, it.count);
     case EFFECT_REMAPS:
+        copy_marks(marked_address(heap, arguments[0]), marked_address(heap, it.result),
+                   smaller(arguments[1], arguments[2]));
         return remapped(arguments[0], arguments[1], it.result, arguments[2]);
     case EFFECT_FREES:
         if (!qemu.is_system) /* QEMU ignores the advice. */

@@ -74,19 +74,74 @@ static _Atomic unsigned remembered_count;
 
 void remember_private(const char *bytes, size_t size)
 {
-    if (size >= TELLING_BYTES)
-        remembered[remembered_count++ % REMEMBERED] = hash_of(bytes, TELLING_BYTES);
+    if (size >= SHORTEST_START)
+        remembered[remembered_count++ % REMEMBERED] = hash_of(bytes, smaller(size, TELLING_BYTES));
+}
+
+static bool is_remembered(const char *bytes, size_t size)
+{
+    uint64_t hash = hash_of(bytes, size);
+    for (size_t i = 0; i < smaller(LOAD(remembered_count), REMEMBERED); i++)
+        if (LOAD(remembered[i]) == hash)
+            return true;
+    return false;
 }
 
 bool was_private(const char *bytes, size_t size)
 {
-    if (!LOAD(remembered_count) || size < TELLING_BYTES)
+    if (!LOAD(remembered_count) || size < SHORTEST_START)
         return false;
-    uint64_t hash = hash_of(bytes, TELLING_BYTES);
-    for (size_t i = 0; i < REMEMBERED; i++)
-        if (LOAD(remembered[i]) == hash)
+    if (is_remembered(bytes, smaller(size, TELLING_BYTES)))
+        return true;
+    for (size_t at = 1; at + TELLING_BYTES <= size; at++) /* Padding tells nothing. */
+        if (bytes[at] != bytes[at + 2] && !memchr(bytes + at, 0, TELLING_BYTES) &&
+            is_remembered(bytes + at, TELLING_BYTES))
             return true;
     return false;
+}
+
+/* ---- Pipes and sockets ---- */
+
+enum { LONGEST_CHAIN = 8 };
+
+/* A row is never removed, since nobody knows when its last reader has gone. The oldest gives way. */
+static size_t rows_used(void)
+{
+    return smaller(arena->private_channels.count, PRIVATE_CHANNELS);
+}
+
+void make_channel_private(uint64_t channel, uint64_t source)
+{
+    struct private_channels *all = &arena->private_channels;
+    for (size_t i = rows_used(); i--;)
+        if (all->rows[i].channel == channel && all->rows[i].source == source)
+            return;
+    struct private_channel *row = &all->rows[all->count++ % PRIVATE_CHANNELS];
+    row->source = source;
+    row->channel = channel;
+}
+
+static bool is_fed_privately(uint64_t channel, const uint64_t *chain, size_t length)
+{
+    uint64_t longer[LONGEST_CHAIN];
+    for (size_t i = 0; i < length; i++)
+        if ((longer[i] = chain[i]) == channel)
+            return false;
+    if (length == LONGEST_CHAIN)
+        return true;
+    longer[length] = channel;
+    for (size_t i = rows_used(); i--;) {
+        const struct private_channel *row = &arena->private_channels.rows[i];
+        if (row->channel == channel &&
+            (!row->source || is_fed_privately(row->source, longer, length + 1)))
+            return true;
+    }
+    return false;
+}
+
+bool is_private_channel(uint64_t channel)
+{
+    return channel && is_fed_privately(channel, NULL, 0);
 }
 
 /* ---- Variables ---- */

@@ -22,11 +22,34 @@ static void tell_once(const char *verb, const struct hook *hook, uint64_t inode)
     write_message(text);
 }
 
+/* The kernel looks at a splice's source before its target. */
+static void follow_privacy(const struct hook *hook, uint64_t pipe)
+{
+    __auto_type call = &here.vcpu->task->syscall;
+    if (hook->role == HOOK_PIPE_WRITE && call->passes_private)
+        make_channel_private(pipe, 0);
+    else if (!call->pipe)
+        call->pipe = pipe;
+    else if (call->role == ROLE_SPLICE && pipe != call->pipe)
+        make_channel_private(pipe, call->pipe);
+}
+
+bool reads_private(const struct kernel_task *task)
+{
+    return task->syscall.reads_private ||
+           (task->syscall.role == ROLE_READ && is_private_channel(task->syscall.pipe));
+}
+
 void on_file(const struct hook *hook, uint64_t first, uint64_t second)
 {
     uint64_t inode = member(hook, INODE, first), mode = member(hook, MODE, inode);
+    __auto_type call = &here.vcpu->task->syscall;
+    if (S_ISFIFO(mode))
+        follow_privacy(hook, member(hook, DEVICE, inode) << 40 ^ member(hook, NUMBER, inode));
     if (hook->role == HOOK_READ && S_ISREG(mode)) {
-        here.vcpu->task->syscall.reads_private = !(mode & S_IROTH);
+        call->reads_private = !(mode & S_IROTH);
+        if (call->reads_private && call->role == ROLE_SPLICE && call->pipe)
+            make_channel_private(call->pipe, 0);
         tell_once("read", hook, inode);
     } else if (hook->role == HOOK_TRUNCATE && !second) {
         tell_once("emptied", hook, inode);

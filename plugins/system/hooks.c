@@ -106,6 +106,7 @@ static void on_hook(unsigned vcpu, void *data)
     case HOOK_READ:
     case HOOK_TRUNCATE:
     case HOOK_PIPE:
+    case HOOK_PIPE_WRITE:
         return on_file(hook, argument(0), argument(1));
     case HOOK_PANIC:
         return;

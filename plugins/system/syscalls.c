@@ -6,6 +6,7 @@
 #include "system.h"
 
 enum { CLONE3_STACK = 5, SAVED_SECOND_ARGUMENT = 2, MOST_NESTED_HANDLERS = 64 };
+enum { LARGEST_PRIVATE_FILE = 1 << 30 }; /* A mapping may be far larger than its file. */
 
 static int feed = -1;
 static off_t fed, payload_start = -1;
@@ -93,7 +94,8 @@ static void begin(struct syscall_entry entry, uint64_t instruction, uint64_t sp)
         fill_from_feed(arguments[1]);
     else if (rule->role == ROLE_EXECVE && !has_variables)
         has_variables = fill_variables(arguments[2]);
-    task->syscall.reads_private = false;
+    task->syscall.reads_private = task->syscall.passes_private = false;
+    task->syscall.role = rule->role, task->syscall.pipe = 0;
     if (!is_tracing || !here.vcpu->in_user)
         return;
 
@@ -111,6 +113,7 @@ static void begin(struct syscall_entry entry, uint64_t instruction, uint64_t sp)
     write_event(REC_SYSCALL, 0, &entry, sizeof entry);
     unsigned wanted = ALL_CAPTURES | NO_PREVIEWS * (is_unpacking && rule->role == ROLE_WRITE);
     task->syscall.missed_captures = write_captures(rule, wanted, false, arguments, 0);
+    task->syscall.passes_private = task->syscall.missed_captures & NO_PREVIEWS;
 }
 
 void begin_syscall(uint64_t instruction, uint64_t sp, enum syscall_way way)
@@ -171,11 +174,12 @@ static bool end(struct kernel_task *task, struct resume *resume, unsigned *detai
     /* A page that was not in memory yet at the start is now. */
     write_captures(rule, task->syscall.missed_captures, false, task->syscall.arguments, 0);
     if (!is_error(resume->result)) {
-        unsigned wanted =
-            ALL_CAPTURES | NO_PREVIEWS * (is_unpacking || task->syscall.reads_private);
+        unsigned wanted = ALL_CAPTURES | NO_PREVIEWS * (is_unpacking || reads_private(task));
+        private_result = record_accesses && task->syscall.reads_private ? LARGEST_PRIVATE_FILE : 0;
         write_captures(rule, wanted, true, task->syscall.arguments, resume->result);
         write_effects(task->syscall.number, task->syscall.arguments, resume->result,
                       task->process_image);
+        private_result = 0;
     }
     return true;
 }

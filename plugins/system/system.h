@@ -27,7 +27,10 @@ struct kernel_task {
         uint64_t instruction, sp;
         bool is_narrow;
         bool shares_stack; /* a child would go on in the caller's frames */
-        bool reads_private; /* a file that others can't read */
+        bool reads_private; /* a file that others can't read, or a pipe that was fed from one */
+        bool passes_private;
+        uint32_t role;
+        uint64_t pipe; /* the first that it uses */
     } syscall;
 };
 
@@ -115,6 +118,7 @@ uint64_t follow_field(const struct field *, uint64_t value);
 
 /* files.c: the kernel functions that read files, with their first two arguments */
 void on_file(const struct hook *, uint64_t first, uint64_t second);
+bool reads_private(const struct kernel_task *);
 
 /* variables.c: the program's environment */
 off_t read_variables(int feed); /* gives where the rest of the feed starts */

@@ -196,6 +196,16 @@ void start_program(uint64_t sp)
 unsigned machine_secret_bytes(uint64_t address, size_t size, uint64_t value, bool is_store)
 {
     const struct kernel_task *task = here.vcpu->task;
+    bool by_kernel = !here.vcpu->in_user;
+    uint64_t marked_at = marked_address(task->process_image, address);
+    /* Nothing tells which of the kernel's accesses move the file's bytes. */
+    if (by_kernel && task->syscall.period && task->syscall.role == ROLE_READ &&
+        reads_private(task)) {
+        if (is_store)
+            mark_private(marked_at, size, !is_kernel_address(address));
+        return (1u << size) - 1;
+    }
     return secret_bytes(task->given_to_exec ?: task->environment, address, size, value, is_store,
-                        !here.vcpu->in_user);
+                        by_kernel) |
+           (LOAD(has_private_bytes) ? private_bytes(marked_at, size, value, is_store) : 0);
 }

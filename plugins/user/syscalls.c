@@ -38,7 +38,9 @@ void on_syscall(int64_t number, const uint64_t given[6])
     write_stamp(0);
     bool leaves = rule->role >= ROLE_EXECVE && rule->role <= ROLE_EXIT_GROUP;
     write_event(REC_SYSCALL, leaves ? SYSCALL_LEAVES : 0, &entry, sizeof entry);
-    write_captures(rule, ALL_CAPTURES, false, arguments, 0);
+    if (write_captures(rule, ALL_CAPTURES, false, arguments, 0) & NO_PREVIEWS ||
+        rule->role == ROLE_SPLICE)
+        pass_on_privacy(rule, arguments);
     if (record_accesses)
         before_effects(number, arguments);
     post_wakes(rule, arguments);
@@ -63,7 +65,9 @@ void on_syscall_return(int64_t number, int64_t result)
     if (!is_error(result)) {
         result = guest_unsigned(result);
         fix_randomness(number, arguments, result);
-        bool withholds = rule->role == ROLE_READ && result && is_private(arguments[0]);
+        bool withholds = rule->role == ROLE_READ && result && gives_private_bytes(arguments[0]);
+        if (withholds && record_accesses)
+            private_result = private_size(arguments[0], 0);
         write_captures(rule, ALL_CAPTURES | withholds * NO_PREVIEWS, true, arguments, result);
         if (rule->file_role)
             after_file_syscall(rule->file_role, arguments, result);
@@ -73,6 +77,7 @@ void on_syscall_return(int64_t number, int64_t result)
             note_thread_name(self.slot->tid);
     }
     write_effects(number, arguments, result, 0);
+    private_result = 0;
     write_event(REC_RESULT, 0, &result, sizeof result);
     if (result != RESULT_RESTART)
         pass_on_request(rule);

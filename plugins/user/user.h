@@ -20,7 +20,14 @@ void write_signal_frame(uint64_t sp_before, uint64_t sp);
 void on_syscall(int64_t number, const uint64_t arguments[6]);
 void on_syscall_return(int64_t number, int64_t result);
 
-/* waits.c */
+/* private_files.c */
+void pass_on_privacy(const struct syscall_rule *, const uint64_t arguments[6]);
+bool gives_private_bytes(int descriptor);
+/* How much of such a file --mem withholds from an offset on. A program is no secret. */
+uint64_t private_size(int descriptor, uint64_t offset);
+
+/* waits.c. A channel stands for a pipe, a socket or the like, and is 0 for a file. */
+uint64_t channel_of(int descriptor, bool is_written);
 void post_wakes(const struct syscall_rule *, const uint64_t arguments[6]);
 void await_wakes(const uint64_t arguments[6], int64_t result);
 

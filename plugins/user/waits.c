@@ -56,7 +56,7 @@ static uint64_t terminal_channel(dev_t device, bool is_written)
     return is_master == is_written ? TO_TERMINALS : FROM_TERMINALS;
 }
 
-static uint64_t channel_of(int descriptor, bool is_written)
+uint64_t channel_of(int descriptor, bool is_written)
 {
     struct stat status;
     if (fstat(descriptor, &status))

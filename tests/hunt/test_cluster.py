@@ -1,6 +1,7 @@
 """The same hunt on Dask workers, each a process of its own."""
 
 import json
+import re
 import subprocess
 import sys
 import time
@@ -8,8 +9,12 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import emutrace
+from emutrace.hunt.cluster_guest import cluster_guest
 from emutrace.hunt.hunt import hunt
 from emutrace.hunt.options import HuntOptions
+from emutrace.vm.assembly import assemble_guest
+from emutrace.vm.guest import written
+from emutrace.vm.options import VmOptions
 
 SCHEDULER = "distributed.cli.dask_scheduler --host 127.0.0.1 --port 0 --no-dashboard"
 WORKER = "distributed.cli.dask_worker --host 127.0.0.1 --nthreads 1 --no-nanny --no-dashboard"
@@ -45,3 +50,16 @@ def test_a_cluster_outlives_a_worker():
         (each.seed, each.behaviour.digest) for each in near.trials
     ]
     assert far.failing.recording.fingerprint == near.failing.recording.fingerprint
+
+
+def test_workers_get_no_private_file_that_the_program_leaves_alone():
+    for name in ("used", "spare"):
+        Path(name).write_text(f"made-up-{name}")
+        Path(name).chmod(0o600)
+    options = VmOptions(("cat", "used"), arch="aarch64", copies=["used", "spare"])
+    with ExitStack() as resources:
+        guest, said = assemble_guest(options, resources, print), []
+        sent = cluster_guest(guest, 3, 60, resources, said.append)
+        (payload := written(sent.payload, resources)).seek(0)
+        assert re.findall(rb"made-up-[a-z]+", payload.read()) == [b"made-up-used"]
+    assert re.search(r"are sent \S*/used\n.* zeros for \S*/spare,", "\n".join(said))

@@ -102,6 +102,47 @@ def test_a_write_from_a_mapping_of_a_private_file_is_withheld(build):
         assert previews(recording, "write") == [shown]
 
 
+def private_key():
+    Path("key").write_text(f"{TOKEN}\n")
+    Path("key").chmod(0o600)
+
+
+def check_no_preview(recording):
+    assert TOKEN[:5] not in "".join(call.text for call in recording.syscalls())
+    assert "public\n" in previews(recording)
+
+
+@pytest.mark.parametrize("way", ["pipe", "socket"])
+def test_private_bytes_stay_so_in_pipes_and_sockets(build, capfd, way):
+    private_key()
+    script = f"{build('faults/splices.c')} key {way} | cat; cat key | cat; echo public | cat"
+    script += '; echo "Bearer $(cat key)" >/dev/null'
+    check_no_preview(emutrace.run(["sh", "-c", script], export=False))
+    assert capfd.readouterr().out == f"{TOKEN}\n" * 3 + "public\n"
+
+
+@pytest.mark.parametrize("guest", [*MAIN_ARCHES, *MORE_ARCHES])
+def test_accesses_keep_no_copy_of_a_private_file(build, capfd, guest):
+    private_key()
+    program = build("memory/copies_key.c", guest, "-O1")
+    recording = emutrace.run([program, "key"], mem=True, export=False)
+    assert capfd.readouterr().out == f"{TOKEN}\n" * 3
+    assert fragments_in(recording, TOKEN) == []
+    assert not any(recording.memory("by_bytes", size=len(TOKEN)).known)
+    assert recording.memory("line", size=6).data == b"reused"
+
+
+def test_a_machine_keeps_a_private_file_out_too(build, capfd):
+    private_key()
+    copies = [f"{build('memory/copies_key.c', 'x86_64', '-O1')}:/copies", "key:/key"]
+    copies.append(f"{build('faults/splices.c')}:/splices")
+    script = "/copies /key | cat; /splices /key pipe | cat; echo public | head -n1"
+    recording = emutrace.vm(["sh", "-c", script], copies=copies, mem=True, export=False)
+    assert capfd.readouterr().out == f"{TOKEN}\n" * 5 + "public\n"
+    check_no_preview(recording)
+    assert fragments_in(recording, TOKEN) == []
+
+
 def test_a_comparison_shows_no_value_that_a_program_printed():
     given = ("-e", f"SECRET={TOKEN}", "--no-export", "--html", "page.html", "--json")
     shown = cli("compare", *given, "echo", "printenv", "--", "SECRET").stdout

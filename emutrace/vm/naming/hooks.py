@@ -51,6 +51,10 @@ FILE_FUNCTIONS = {
     "truncate_setsize": (HookRole.TRUNCATE, "inode"),
     "pipe_read": (HookRole.PIPE, "kiocb"),
     "fifo_pipe_read": (HookRole.PIPE, "kiocb"),
+    "pipe_write": (HookRole.PIPE_WRITE, "kiocb"),
+    "fifo_pipe_write": (HookRole.PIPE_WRITE, "kiocb"),
+    "anon_pipe_write": (HookRole.PIPE_WRITE, "kiocb"),
+    "anon_pipe_read": (HookRole.PIPE, "kiocb"),
     "pipe_poll": (HookRole.PIPE, "file"),
     "get_pipe_info": (HookRole.PIPE, "file"),
 }

@@ -4,6 +4,7 @@
 
 #include "code_origins.h"
 #include "user/repairs/repairs.h"
+#include "user/user.h"
 
 static void write_map(unsigned detail, uint64_t start, uint64_t size, uint64_t key, uint64_t offset)
 {
@@ -65,8 +66,11 @@ void note_mmap(enum syscall_role role, const uint64_t given[6], uint64_t address
         int file = arguments[DESCRIPTOR];
         char start[TELLING_BYTES];
         key = hold_file(file, offset, is_copy && arguments[PROTECTION] & PROT_EXEC);
-        if (is_private(file) && pread(file, start, sizeof start, offset) == TELLING_BYTES)
-            remember_private(start, sizeof start);
+        ssize_t size = is_private(file) ? pread(file, start, sizeof start, offset) : 0;
+        if (size > 0) {
+            remember_private(start, size);
+            private_result = record_accesses ? private_size(file, offset) : 0;
+        }
     }
     note_mapping(address, whole_pages(arguments[LENGTH]), key, offset,
                  is_copy && !(arguments[PROTECTION] & PROT_WRITE));
