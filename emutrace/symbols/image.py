@@ -26,7 +26,7 @@ from emutrace.symbols.variables import VariableSymbol, variables_in
 if TYPE_CHECKING:
     from emutrace.symbols.dwarf.reader import DwarfReader
 
-SOURCE_CACHE = "sources-5"  # Count up when the contents change.
+SOURCE_CACHE = "sources-6"  # Count up when the contents change.
 
 SPLIT_SIZES = range(512, 1 << 24)  # Less code without bounds is just what starts a program.
 

@@ -39,6 +39,7 @@ def test_counts_agree_with_gcov(build, by_gcov, guest, compiler, level):
     recording = emutrace.run(program, export=False)
     text, found = exported(recording)
     mark = "checked" if compiler == "gcc" or level == "-O0" else "checked(?! with)"
+    mark += "(?! at -O0)" * (level != "-O0")
     lines = COPIED.read_text().splitlines()
     checked = [n for n, line in enumerate(lines, 1) if n > 1 and re.search(mark, line)]
     assert {n: found[n] for n in checked} == {n: by_gcov[n] for n in checked}

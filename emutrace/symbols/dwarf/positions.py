@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from emutrace.base.intervals import NO_LIMIT
+from emutrace.symbols.dwarf.compilers import compiler_of
 from emutrace.symbols.dwarf.lines import LineProgram
 from emutrace.symbols.dwarf.scopes import NOWHERE, Scope, scopes
 from emutrace.symbols.dwarf.units import Unit
@@ -84,7 +85,10 @@ class Positions:
         owners = Intervals.paint([(*r, n) for n, scope in enumerate(found) for r in scope.ranges])
         starts = np.union1d(lines.starts, owners.starts)
         owner, row = owners.at(starts), lines.at(starts)
-        leaves = np.column_stack([call_of[owner], names[owner], rows[row]])
+        places = rows[row]
+        if "-O0" in compiler_of(unit):
+            places[_outlast_calls(places, owner, outers, np.array(sites)), 1] = 0
+        leaves = np.column_stack([call_of[owner], names[owner], places])
         numbers = np.where(row == NOWHERE, NOWHERE, len(calls) + np.arange(len(starts)))
         levels = np.concatenate([calls, leaves]).astype(np.int32)
         return cls(Intervals(starts, numbers), levels, list(texts), marks, _twins(found))
@@ -142,6 +146,16 @@ class Positions:
         texts, marks = parts[3].decode().split("\0"), np.frombuffer(parts[4], MARK)
         twins = np.frombuffer(parts[5], np.uint64).reshape(-1, 4)
         return cls(Intervals.from_parts(parts), levels, texts, marks, twins)
+
+
+def _outlast_calls(
+    places: NDArray[Any], owner: NDArray[Any], outers: NDArray[Any], sites: NDArray[Any]
+) -> Any:
+    """GCC may let an inlined call's last line run on into the other arm of `a ? f() : g()`."""
+    is_new = np.append(True, (places[1:] != places[:-1]).any(axis=1))
+    began_in = owner[np.maximum.accumulate(np.arange(len(places)) * is_new)]
+    is_elsewhere = (places != sites[began_in]).any(axis=1)
+    return (outers[began_in] == owner) & (owner != NOWHERE) & is_elsewhere
 
 
 def _twins(found: Sequence[Scope]) -> NDArray[np.uint64]:

@@ -44,12 +44,24 @@ static inline __attribute__((always_inline)) unsigned square(unsigned n)
     return n * n; /* inlined into both arms of a choice, which gcov miscounts */
 }
 
+static inline __attribute__((always_inline)) unsigned fivefold(unsigned n)
+{
+    return n * 5; /* checked at -O0: its line runs on into the other arm */
+}
+
+static inline __attribute__((always_inline)) unsigned sevenfold(unsigned n)
+{
+    return n * 7; /* checked at -O0 */
+}
+
 __attribute__((noinline)) void choose(void)
 {
     for (unsigned i = 0; i < 10; i++)
         sink += i > 7 ?
             square(limit) :
             square(i);
+    for (int i = 0; i < 10; i++)
+        sink += i < 3 ? fivefold(i) : sevenfold(i);
 }
 
 int main(void)
