@@ -8,7 +8,19 @@ from typing import TYPE_CHECKING
 from emutrace.base.errors import EmutraceError
 
 if TYPE_CHECKING:
-    from emutrace.api import Batch, Recording, check, diff, hunt, open, qemu, replay_bundle, run, vm
+    from emutrace.api import (
+        Batch,
+        Recording,
+        check,
+        diff,
+        hunt,
+        open,
+        qemu,
+        record,
+        replay_bundle,
+        run,
+        vm,
+    )
 
 __all__ = [
     "Batch",
@@ -19,6 +31,7 @@ __all__ = [
     "hunt",
     "open",
     "qemu",
+    "record",
     "replay_bundle",
     "run",
     "vm",

@@ -5,17 +5,19 @@ import os
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import wraps
-from typing import TYPE_CHECKING, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
+from emutrace.base.errors import EmutraceError
 from emutrace.base.options import declared, naming_arguments
 from emutrace.base.output import StrPath
 from emutrace.base.text import say_nothing
 from emutrace.capture.live import Batch as Batch
+from emutrace.capture.options import Command
 from emutrace.check.options import CheckOptions
 from emutrace.hunt.options import HuntOptions
 from emutrace.options import Symbols
 from emutrace.recording import Recording as Recording
-from emutrace.replay.options import ReplayOptions
+from emutrace.replay.options import BundleOptions
 from emutrace.user.options import RunOptions
 from emutrace.vm.options import QemuOptions, VmOptions
 
@@ -47,7 +49,7 @@ def _takes(
 
 
 def open(path: StrPath, symbols: Symbols = ()) -> Recording:
-    """Open a recording. `symbols` are files or folders with names and lines that it lacks."""
+    """Open a recording or a bundle. `symbols` are files or folders with names that it lacks."""
     return Recording(path, symbols)
 
 
@@ -65,6 +67,20 @@ def vm(options: VmOptions) -> Recording:
     from emutrace.vm.trace import trace_vm
 
     return Recording(trace_vm(options, say_nothing).recording.reader)
+
+
+def record(command: Command = (), *, system: bool = False, **options: Any) -> Recording:
+    """Make a replayable recording. With `system`, the options are those of `vm`."""
+    if not system:
+        raise EmutraceError("only a machine can be recorded: give system=True")
+    return _record_machine(command, **options)
+
+
+@_takes(VmOptions)
+def _record_machine(options: VmOptions) -> Recording:
+    from emutrace.replay.machine.record import record_machine
+
+    return Recording(record_machine(options, say_nothing).recording.reader)
 
 
 @_takes(QemuOptions)
@@ -100,11 +116,12 @@ def hunt(options: HuntOptions) -> "Hunt":
     return Hunt.of(hunting.hunt(options, say_nothing))
 
 
-@_takes(ReplayOptions)
-def replay_bundle(options: ReplayOptions) -> "Replay":
+@_takes(BundleOptions)
+def replay_bundle(options: BundleOptions) -> "Replay":
     """Trace a bundle's failure again."""
     from emutrace.replay.rerun import replay, unbundle
     from emutrace.results import Replay
 
     with ExitStack() as resources:
-        return Replay.of(replay(unbundle(options, resources), options, say_nothing))
+        opened = unbundle(options.bundle, options.qemu, resources)
+        return Replay.of(replay(opened, options, say_nothing))

@@ -1,8 +1,8 @@
 """A recording, and everything that can be asked of it."""
 
 import inspect
-import operator
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +12,7 @@ from emutrace.analysis.instruction_log import Instruction, InstructionFilter, In
 from emutrace.analysis.lines.annotation import AnnotatedFunction, annotate
 from emutrace.analysis.memory.access_batches import access_batches
 from emutrace.analysis.memory.contents import DEFAULT_BYTES, Contents, contents
+from emutrace.analysis.memory.counters import MemoryCounter
 from emutrace.analysis.memory.cut import QueryTime
 from emutrace.analysis.memory.writes import Write, who_wrote
 from emutrace.analysis.names.function_names import find_functions
@@ -31,9 +32,12 @@ from emutrace.analysis.syscall_log import Syscall, syscall_log
 from emutrace.base.errors import EmutraceError
 from emutrace.base.options import naming_arguments
 from emutrace.base.output import StrPath
-from emutrace.capture.options import RecordingOptions, Watch
+from emutrace.base.text import say_nothing
+from emutrace.capture.options import OutputOptions, QemuPath, RecordingOptions, Watch
+from emutrace.engine.engine import WHOLE_RUN, Window
 from emutrace.export.timeline import Exported
 from emutrace.export.write import export_run
+from emutrace.format.chunks import is_bundle
 from emutrace.format.reader import RecordingReader
 from emutrace.options import (
     At,
@@ -62,7 +66,14 @@ class Recording(RecordedRun):
     """Times are places on the instruction axis. Set `progress` to follow long questions."""
 
     def __init__(self, source: StrPath | RecordingReader, symbols: Symbols = ()) -> None:
+        bundle = None
+        if not isinstance(source, RecordingReader) and is_bundle(Path(source)):
+            from emutrace.replay.rerun import recording_of_bundle
+
+            source = recording_of_bundle(bundle := Path(source), say_nothing)
         super().__init__(source, symbols)
+        self.path = bundle or self.path
+        self._replayed: tuple[Recording, Window] | None = None  # The latest, for a question.
 
     def __repr__(self) -> str:
         return f"Recording({str(self.path)!r})"
@@ -84,7 +95,7 @@ class Recording(RecordedRun):
     def stacks(self, at: At = None) -> list[ThreadStack]:
         """Give the threads' stacks at a time. Without one, give them at the crash or at the end;
         a thread that crashed is then first."""
-        return self.final_stacks() if at is None else stacks_at(self.reader, self._moment(at))
+        return self.final_stacks() if at is None else stacks_at(self.reader, self.moment(at))
 
     def syscalls(
         self,
@@ -108,8 +119,8 @@ class Recording(RecordedRun):
 
     def accesses(self, *, start: Start = None, end: End = None) -> Iterator[NDArray[np.void]]:
         """Give memory accesses in batches, with the fields of `analysis.access_batches.ACCESS`."""
-        self.require_accesses()
-        return access_batches(self.reader, self.window(start, end), self.progress)
+        window = self.window(start, end)
+        return access_batches(self._with_accesses(window).reader, window, self.progress)
 
     @property
     def functions(self) -> Functions:
@@ -145,10 +156,14 @@ class Recording(RecordedRun):
         window = self.window(start, end)
         if tid is not None and not self._has_thread(tid):
             raise EmutraceError(f"no thread {tid} ran: `emutrace info` lists those that did")
-        process_images = None if pid is None else self.places.process_images_of(pid)
-        targets = [] if address is None else self.places.find(_spelled(address))
+        source = self
+        if self._needs_replay:
+            window = window._replace(start=max(window.start, self.overview.start))
+            source = self._with_accesses(window)
+        process_images = None if pid is None else source.places.process_images_of(pid)
+        targets = [] if address is None else source.places.find(_spelled(address))
         choice = InstructionFilter(tid, process_images, function, targets)
-        return iter(InstructionLog(self.reader, self.places, window, choice))
+        return iter(InstructionLog(source.reader, source.places, window, choice))
 
     def who_wrote(
         self,
@@ -160,9 +175,9 @@ class Recording(RecordedRun):
         tid: ClockOf = None,
     ) -> Iterator[Write]:
         """Give the writes to SYMBOL[+OFFSET][:SIZE] or an address up to a time, newest first."""
-        self.require_accesses()
-        targets = self.places.find(_spelled(place), size, pid)
-        return who_wrote(self.reader, self.places, targets, self._clock(at, tid), self.progress)
+        clock, source = self._clock(at, tid), self._up_to(at)
+        targets = source.places.find(_spelled(place), size, pid)
+        return who_wrote(source.reader, source.places, targets, clock, self.progress)
 
     def memory(
         self,
@@ -174,10 +189,10 @@ class Recording(RecordedRun):
         tid: ClockOf = None,
     ) -> Contents:
         """Give the known bytes of a place just after the instruction at a time, or at the end."""
-        self.require_accesses()
-        targets = self.places.find(_spelled(place), size, pid, unsized=DEFAULT_BYTES)
-        time = self._moment(self.overview.end if at is None else at)
-        return contents(self.reader, targets, time, self._clock(at, tid), self.progress)
+        clock, source = self._clock(at, tid), self._up_to(at)
+        targets = source.places.find(_spelled(place), size, pid, unsized=DEFAULT_BYTES)
+        time = self.moment(self.overview.end if at is None else at)
+        return contents(source.reader, targets, time, clock, self.progress)
 
     def lines(self, function: str | None = None) -> list[AnnotatedFunction]:
         """Give exact counts by source line and instruction, for each function by falling cost."""
@@ -197,15 +212,67 @@ class Recording(RecordedRun):
         """Write a file for a viewer, in the format that is named or else that its ending says."""
         return export_run(self, path, format, start, end, max_slices, clock, watch)
 
-    def _moment(self, time: int) -> int:
-        """The end stands for the last instruction."""
-        known, time = self.overview, operator.index(time)
-        if not known.start <= time <= known.end:
-            raise EmutraceError(
-                f"{self.path} covers the times {known.start} to {known.end}: "
-                "choose --at within them"
-            )
-        return max(min(time, known.end - 1), 0)
+    def access_gaps(
+        self, place: str | None = None, *, size: int | None = None, pid: int | None = None
+    ) -> list[str]:
+        """Say which accesses the recording is known to lack, and which it may lack at a place."""
+        if not self._needs_replay or not (place or self._replayed):
+            return super().access_gaps(place, size=size, pid=pid)
+        from emutrace.replay.withheld import lacks
+
+        replayed = self._replayed[0] if self._replayed else self._with_accesses()
+        return [*lacks(self.withheld), *replayed.access_gaps(place, size=size, pid=pid)]
+
+    def memory_counters(
+        self, watch: Sequence[str] = (), *, start: int | None = None, end: int | None = None
+    ) -> Iterator[MemoryCounter]:
+        """Give mapped memory, memory traffic and the watched variables over time."""
+        is_watched = watch and not isinstance(watch, str) and self._needs_replay
+        source = (
+            self._with_accesses(self.window(start, end)._replace(start=0)) if is_watched else self
+        )
+        return RecordedRun.memory_counters(source, watch, start=start, end=end)
+
+    def replay(
+        self,
+        output: StrPath = "trace",
+        *,
+        export: bool = True,
+        mem: bool = False,
+        start: Start = None,
+        end: End = None,
+        qemu: QemuPath = None,
+    ) -> "Recording":
+        """Execute it again, and give a new recording of a window. Raise if the run differs."""
+        from emutrace.replay.kinds import replayer_of, sparing
+
+        chosen = sparing(self.path, OutputOptions(output=output, export=export, mem=mem))
+        again = replayer_of(self, qemu=qemu).execute(chosen, self.window(start, end))
+        return Recording(again.checked().recording.reader)
+
+    @property
+    def _needs_replay(self) -> bool:
+        head = self.reader.head
+        has_all = self.has_accesses and not (head.get("mem_functions") or head.get("mem_range"))
+        return self.replayable and not has_all
+
+    def _with_accesses(self, window: Window = WHOLE_RUN) -> "Recording":
+        """Give a recording of the same run that has them in a window."""
+        if not self._needs_replay:
+            self.require_accesses()
+            return self
+        from emutrace.replay import kept, kinds
+
+        if not (self._replayed and kept.covers(self._replayed[1], window)):
+            reader, covered = kept.with_accesses(kinds.replayer_of(self), window)
+            self._replayed = Recording(reader, self.symbols), covered
+        replayed = self._replayed[0]
+        replayed.path, replayed.progress = self.path, self.progress
+        return replayed
+
+    def _up_to(self, at: int | None) -> "Recording":
+        is_early = at is not None and self._needs_replay
+        return self._with_accesses(Window(0, self.moment(at or 0) + 1) if is_early else WHOLE_RUN)
 
     def _clock(self, at: int | None, tid: int | None) -> QueryTime:
         if tid is not None and at is None:
@@ -213,7 +280,7 @@ class Recording(RecordedRun):
         if tid is not None and not self._has_thread(tid):
             raise EmutraceError(f"no thread {tid} ran: `emutrace info` lists those that did")
         is_end = at is None or (at == self.overview.end and tid is None)
-        return QueryTime() if at is None or is_end else QueryTime(self._moment(at), tid)
+        return QueryTime() if at is None or is_end else QueryTime(self.moment(at), tid)
 
     def _has_thread(self, tid: int) -> bool:
         return any(one.tid == tid for each in self.overview.processes for one in each.threads)

@@ -23,13 +23,13 @@ row gives another. Those that only shape the output, such as `--json`, are absen
 
 | Value | Is |
 |---|---|
-| REC | a recording: a `.emutrace` file |
+| REC | a recording: a `.emutrace` file, or a bundle |
 | A | an architecture; `arm64`, `amd64` and the like work too |
 | F | a function, by its [name](names.md#how-names-are-spelled) |
 | T | a [time](traces.md#time), in instructions; like large counts, it may end in `k`, `M` or `G` |
 | PLACE | a [variable or an address](accesses.md#places) |
 
-| Exit status | `run`, `vm`, `qemu` and `replay` | The others |
+| Exit status | `run`, `vm`, `record`, `qemu` and `replay` | The others |
 |---|---|---|
 | 0 to 255 | the program's own | 0, or 1 for a finding, or 2 for an error |
 | 128 + N | signal N killed the program | 130 after Ctrl-C, 141 for a closed pipe |

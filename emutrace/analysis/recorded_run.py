@@ -2,6 +2,7 @@
 
 import operator
 import os
+import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
@@ -75,6 +76,25 @@ class RecordedRun:
         return bool(self.reader.head["accesses"])
 
     @property
+    def replayable(self) -> bool:
+        """Whether it holds all that is needed to execute it again."""
+        return bool(self.reader.head.get("replayable"))
+
+    @property
+    def withheld(self) -> dict[str, int]:
+        """The sizes of the variables whose values a replay takes from our environment."""
+        return dict(self.reader.head.get("withheld", {}))
+
+    def how_to_record(self) -> str:
+        head = self.reader.head
+        if head["mode"] == "system" and "seed" not in head.get("machine", {}):
+            return "only what `emutrace record` or `emutrace hunt` wrote is"
+        words = ["emutrace", "record", *["--system"] * (head["mode"] == "system")]
+        if (seed := head.get("machine", {}).get("seed")) is not None:
+            words += ["--seed", str(seed)]
+        return f"make it with `{shlex.join([*words, *head['command']])}`"
+
+    @property
     def outcome(self) -> Outcome:
         return self._summary.outcome if self._summary else Outcome()
 
@@ -105,6 +125,7 @@ class RecordedRun:
             "qemu": head["qemu"],
             **head.get("machine", {}),
             "has_accesses": self.has_accesses,
+            "replayable": self.replayable,
             **({"cpu": head["cpu"]} if head.get("cpu") else {}),
             "complete": self.complete,
             **asdict(self.outcome),
@@ -158,7 +179,19 @@ class RecordedRun:
 
     def require_accesses(self) -> None:
         if not self.has_accesses:
-            raise EmutraceError(f"{self.path} has no memory accesses: record it with --mem")
+            remedy = self.how_to_record()
+            other = f"{remedy}, or " if remedy.startswith("make") else ""
+            raise EmutraceError(f"{self.path} has no memory accesses: {other}record it with --mem")
+
+    def moment(self, time: int) -> int:
+        """The end stands for the last instruction."""
+        known, time = self.overview, operator.index(time)
+        if not known.start <= time <= known.end:
+            raise EmutraceError(
+                f"{self.path} covers the times {known.start} to {known.end}: "
+                "choose --at within them"
+            )
+        return max(min(time, known.end - 1), 0)
 
     def window(self, start: int | None, end: int | None) -> Window:
         """A time may be NumPy's, from a batch, and a window may reach past the recording."""

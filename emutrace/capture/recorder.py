@@ -10,21 +10,23 @@ from enum import Flag, auto
 import numpy as np
 
 from emutrace.analysis.names.function_names import goes_by, no_such_function
+from emutrace.base.c import MAX_BLOCK_INSTRUCTIONS
 from emutrace.capture.options import TraceOptions
-from emutrace.engine.engine import Engine
+from emutrace.engine.engine import END_OF_TIME, Engine, Window
 from emutrace.format import wire
 from emutrace.format.events import Words
 from emutrace.format.writer import RecordingWriter
 
 CHUNK_WORDS = 1 << 24
 FLUSH_SECONDS = 1.0  # The most that is lost if we are killed.
+LAGGARDS_TURN = 1 << 22  # Instructions between two looks at the threads that are behind.
 WORDS_PER_STATE_BYTE = 16  # Keeps checkpoints of very deep stacks rare.
 
 
 class State(Flag):
     """The first three are reasons to store nothing, and they may hold together."""
 
-    AWAITS_START = auto()  # The function of --start-at has not been called.
+    AWAITS_START = auto()  # The function of --start-at has not been called, or a window begun.
     PAUSED = auto()
     STOPPED = auto()  # For good.
     EMPTY = auto()  # Nothing has been stored yet.
@@ -51,6 +53,8 @@ class Recorder:
         self._chunk_words = min(CHUNK_WORDS, options.last // 32) if options.last else CHUNK_WORDS
         self._words_until_checkpoint = self._chunk_words
         self._flushed_at = time.monotonic()
+        self._alarms: list[tuple[int, Callable[[], None]]] = []
+        self._window_end, self.is_past_window = 0, False
 
     @property
     def batch_words(self) -> int:
@@ -77,14 +81,48 @@ class Recorder:
         until = (self._paused_at or 0) if State.PAUSED in self.state else self.instructions
         return until - self._unstored
 
+    def at(self, time: int, action: Callable[[], None]) -> None:
+        """Act after the first block that takes any thread to a time."""
+        self._alarms = sorted([*self._alarms, (time, action)], key=lambda each: each[0])
+
+    def keep_only(self, window: Window) -> None:
+        """Store a little more than the window, and nothing else."""
+        if window.start > MAX_BLOCK_INSTRUCTIONS:
+            self.state |= State.AWAITS_START
+            start = window.start - MAX_BLOCK_INSTRUCTIONS
+            self.at(start, lambda: self._begin_storing(State.AWAITS_START))
+        if window.end != END_OF_TIME:
+            self._window_end = window.end
+            self.at(window.end + MAX_BLOCK_INSTRUCTIONS, self._end_window)
+
+    def _end_window(self) -> None:
+        totals = self._engine.totals()
+        if self._engine.state.streams.count > 1 and totals.floor < self._window_end:
+            self.at(totals.time + LAGGARDS_TURN, self._end_window)
+        else:
+            self.is_past_window = True
+            self.pause()
+
+    def _words_to_alarm(self) -> int | None:
+        """Ring those that are due, and say how many words are sure not to pass the next."""
+        while self._alarms:
+            if (left := self._alarms[0][0] - self._engine.totals().time) > 0:
+                return left // MAX_BLOCK_INSTRUCTIONS + 1
+            self._alarms.pop(0)[1]()
+        return None
+
     def learn_code(self) -> None:
         self._engine.learn_code()
         self._flag_awaited()
 
     def add(self, words: Words, expects_requests: bool) -> None:
         while len(words) and not self.has_stopped:
-            taken = self._run(words, expects_requests)
-            if taken < len(words):
+            most = self._words_to_alarm()
+            if self.has_stopped:
+                break
+            most = most if most and most < len(words) else None
+            taken = self._run(words, expects_requests, most)
+            if taken < (most or len(words)):
                 if words[taken] == wire.ASKS_STOP:
                     self.pause()
                 elif words[taken] == wire.ASKS_START:
@@ -107,7 +145,7 @@ class Recorder:
             self._paused_at = self.instructions
 
     def _resume(self) -> None:
-        if State.PAUSED in self.state:
+        if State.PAUSED in self.state and not self.is_past_window:
             self._unstored = self.instructions - self._stored_instructions
             self._begin_storing(State.PAUSED)
 
@@ -138,15 +176,15 @@ class Recorder:
             return f"{option}: {self._awaited} was not called in the traced window"
         return f"{option}: {no_such_function(self._engine.code, self._awaited)}"
 
-    def _run(self, words: Words, expects_requests: bool) -> int:
+    def _run(self, words: Words, expects_requests: bool, most: int | None = None) -> int:
         """Where the engine can't stop early, it takes the writer's phrases, which is quicker."""
         if is_storing := self._is_storing:
             self.state &= ~State.EMPTY
-        if is_storing and not self._flagged and not expects_requests:
+        if is_storing and not (self._flagged or expects_requests or most):
             taken = len(words)
             self._engine.run_phrases(self._writer.add_events(words))
         else:
-            taken = self._engine.run(words)
+            taken = self._engine.run(words, most)
             if is_storing:
                 self._engine.learn_phrases(self._writer.add_events(words[:taken]))
         wake = self._engine.take_earliest_wake()

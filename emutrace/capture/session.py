@@ -23,7 +23,7 @@ from emutrace.capture.options import TraceOptions
 from emutrace.capture.recorder import FLUSH_SECONDS, Recorder, State
 from emutrace.capture.run_files import RunFiles
 from emutrace.capture.secrecy import Secrecy
-from emutrace.engine.engine import Engine
+from emutrace.engine.engine import WHOLE_RUN, Engine, Window
 from emutrace.export.perfetto import PerfettoWriter
 from emutrace.export.timeline import DEFAULT_MAX_SLICES, Exported, Timeline
 from emutrace.export.write import export_run
@@ -55,6 +55,7 @@ class Session:
         resources: ExitStack,
         remark: Remark,
         heeds_requests: bool = True,
+        window: Window = WHOLE_RUN,
     ) -> None:
         self.options = options
         self.files = RunFiles(options, resources, remark)
@@ -76,8 +77,8 @@ class Session:
         self.expects_requests = False  # The program has asked to start or stop, or soon will.
 
         # If the recording starts with the program, the live engine's results are the recording's.
-        self._is_whole = options.start_at is None and options.last is None
-        self._engine = engine = Engine(self.code)
+        self._is_whole = options.start_at is None and options.last is None and window == WHOLE_RUN
+        self.engine = engine = Engine(self.code)
         engine.state.heeds_requests = heeds_requests
         self._memory = MemoryLog(engine, with_placements=options.mem)
         self._overview_builder, self._timeline = OverviewBuilder(self.process_table, engine), None
@@ -86,7 +87,9 @@ class Session:
                 self._trace_file, self.code, self.process_table
             )
             self._timeline = Timeline(engine, writer, self.process_table, DEFAULT_MAX_SLICES)
-        self.recorder = Recorder(options, self._engine, self.writer, self._collect)
+        self.recorder = Recorder(options, self.engine, self.writer, self._collect)
+        self.recorder.keep_only(window)
+        self.collectors: list[Callable[[], None]] = []  # Of any other observers of the engine.
 
     def _open_writer(self) -> RecordingWriter:
         stored = (self.file, self.code, self.process_table, self.options.mem, self.options.last)
@@ -164,7 +167,7 @@ class Session:
         self.files.keep()
         self._write_tables(self.writer.file)
         overview_builder = self._overview_builder
-        self._engine.finish()
+        self.engine.finish()
         overview_builder.collect()
         if not self._is_whole or self.recorder.was_paused or self.code.renamings:
             self._timeline = None
@@ -175,6 +178,7 @@ class Session:
             overview_builder.take_final_stacks_of(self._overview_builder)
         is_early = self._breakdown is not None
         stopped_at = self.options.stop_at if self.recorder.has_stopped and not is_early else None
+        stopped_at = stopped_at or outcome.stopped_at
         watch, problems = self._check_watched()
         losses = (*outcome.losses, *self._losses(), *problems)
         outcome = replace(outcome, losses=losses, stopped_at=stopped_at, ended_early=is_early)
@@ -219,6 +223,8 @@ class Session:
         self._overview_builder.collect()
         if self._timeline:
             self._timeline.collect()
+        for collect in self.collectors:
+            collect()
 
     def _losses(self) -> Iterable[str]:
         if self._breakdown:

@@ -24,6 +24,7 @@ SECTIONS = {
     "Record": {
         "run": "Trace a Linux program and its children.",
         "vm": "Trace a program and the kernel under it, in a VM.",
+        "record": "Trace a program so that it can be executed again.",
         "qemu": "Trace a qemu-system command line of your own.",
         "ctl": "Start, stop or save a VM's trace while it runs.",
     },
@@ -41,7 +42,8 @@ SECTIONS = {
     },
     "Reproduce a failure": {
         "hunt": "Search for a schedule under which a program fails.",
-        "replay": "Run that failure again, traced or under gdb.",
+        "replay": "Execute a recording or a bundle again.",
+        "debug": "Open it in gdb, which can then go backwards too.",
     },
     "Compare": {
         "compare": "Run several builds, and find where they first diverge.",
@@ -57,7 +59,7 @@ SECTIONS = {
 }
 COMMANDS = {name: summary for section in SECTIONS.values() for name, summary in section.items()}
 # These pass the guest's exit status on, so their own failures need statuses that stand apart.
-GUEST_COMMANDS = ("run", "vm", "qemu", "replay")
+GUEST_COMMANDS = ("run", "vm", "record", "qemu", "replay")
 YOUNG_OBJECTS = 200_000  # We make many objects that last, and few cycles.
 
 

@@ -14,6 +14,7 @@ from emutrace.arch import VM_ARCHES
 Finder = Callable[[str], list[CompletionItem]]  # Given what has been typed of the value.
 
 VM_COMMANDS = ("vm", "hunt", "kernel")
+ENDINGS = (".emutrace", ".bundle")  # The second is offered if no file has the first.
 PATHS = ("FILE", "PATH", "PROGRAM", "QEMU", "REF", "SRC", "MODULE")
 
 
@@ -35,8 +36,7 @@ def add_candidates(command: click.Command, name: str) -> None:
     finders: dict[str, Finder] = {
         **dict.fromkeys(PATHS, _any_file),
         "DIR": lambda typed: [CompletionItem(typed, type="dir")],
-        "REC": partial(_files_ending_in, ".emutrace"),
-        "BUNDLE": partial(_files_ending_in, ".bundle"),
+        "REC": partial(_files_ending_in, ENDINGS[:: -1 if name == "replay" else 1]),
         "A": partial(_among, [each.name for each in arches]),
         "FORMAT": _formats,
     }
@@ -69,10 +69,11 @@ def _any_file(typed: str) -> list[CompletionItem]:
     return [CompletionItem(typed, type="file")]
 
 
-def _files_ending_in(ending: str, typed: str) -> list[CompletionItem]:
+def _files_ending_in(endings: tuple[str, ...], typed: str) -> list[CompletionItem]:
     """Folders, and names that need quoting, are left to the shell's own completion of files."""
     near = glob.glob(f"{glob.escape(typed)}*")  # noqa: PTH207 (keeps "./" as it was typed)
-    found = sorted(name for name in near if name.endswith(ending))
+    by_ending = (sorted(name for name in near if name.endswith(each)) for each in endings)
+    found = next(filter(None, by_ending), [])
     if found and all(re.fullmatch(r"[\w./+-]+", name) for name in found):
         return _among(found, typed)
     return _any_file(typed)

@@ -30,7 +30,7 @@ from emutrace.recording import Recording
 def command(
     path: Path, limit: int | None, symbols: tuple[str, ...], as_json: bool, **choice: Any
 ) -> None:
-    """Print the instructions that ran, with their memory accesses if those were recorded."""
+    """Print the instructions that ran, with their memory accesses if those can be known."""
     with reading.opened(path, None, symbols) as recording:
         instructions = recording.dump(**choice)
         for gap in recording.access_gaps():

@@ -28,9 +28,9 @@ from emutrace.recording import Recording
 def command(path: Path, output: str | None, symbols: tuple[str, ...], **choices: Any) -> None:
     """Write a trace, a profile or line coverage for another tool."""
     with reading.opened(path, "Exporting", symbols) as recording:
-        target = output or path.with_suffix(
-            format_named(choices["format"] or "perfetto").endings[0]
-        )
+        ending = format_named(choices["format"] or "perfetto").endings[0]
+        # The plain name goes with the hunt's own recording.
+        target = output or path.with_suffix(".bundle" * (path.suffix == ".bundle") + ending)
         if output == "-":
             exported = _to_stdout(recording, choices)
         else:

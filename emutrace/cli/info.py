@@ -45,6 +45,7 @@ def _print_facts(recording: Recording) -> None:
         **dict(zip(["shares"], facts.spaces(overview), strict=False)),
         "time": f"{overview.start:,} to {overview.end:,}",
         "memory accesses": "recorded" if recording.has_accesses else "not recorded",
+        "replayable": "yes" if recording.replayable else "no",
         "guessed frames": f"{overview.guessed_frames:,}",
         "format": f"version {info['format_version']}, {state}",
     }

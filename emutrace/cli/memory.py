@@ -23,7 +23,8 @@ ROW_BYTES = 16
 def command(path: Path, place: str, symbols: tuple[str, ...], as_json: bool, **given: Any) -> None:
     """Show the bytes of PLACE at a moment, as far as loads and stores have shown them.
 
-    It needs a recording made with --mem. An offset or an address is 64 bytes, unless sized.
+    It needs a recording made by `record`, or with --mem. An offset or an address is 64 bytes,
+    unless sized.
     """
     with reading.opened(path, "Searching", symbols) as recording:
         found = recording.memory(place, **given)

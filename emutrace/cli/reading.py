@@ -7,8 +7,10 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
+from emutrace.base.output import StrPath
 from emutrace.cli import options
 from emutrace.cli.render.text import remark
+from emutrace.format.chunks import is_bundle
 from emutrace.recording import Recording
 
 QUIET_SECONDS = 0.5  # Shorter work needs no progress bar.
@@ -16,10 +18,23 @@ QUIET_SECONDS = 0.5  # Shorter work needs no progress bar.
 symbols = options.of(Recording)
 
 
+def open_recording(
+    path: Path, qemu: StrPath | None = None, symbols: Sequence[str] = ()
+) -> Recording:
+    """A bundle may first have to be run, which takes long enough to say so."""
+    if not is_bundle(path):
+        return Recording(path, symbols)
+    from emutrace.replay.rerun import recording_of_bundle
+
+    recording = Recording(recording_of_bundle(path, remark, qemu), symbols)
+    recording.path = path
+    return recording
+
+
 @contextmanager
 def opened(path: Path, doing: str | None, symbols: Sequence[str] = ()) -> Iterator[Recording]:
     """Open a recording, with a progress bar for long work unless `doing` is None."""
-    recording = Recording(path, symbols)
+    recording = open_recording(path, symbols=symbols)
     if recording.outcome.ended_early:
         remark(f"{path} ends before its run did: `emutrace info` says why")
     elif recording.outcome.untraced:

@@ -36,8 +36,8 @@ def command(
 ) -> None:
     """Show the writes to PLACE, newest first, with their values and stacks.
 
-    It needs a recording made with --mem. An offset or an address is one byte, unless sized.
-    Every write that may be the last is shown, whatever -n says.
+    It needs a recording made by `record`, or with --mem. An offset or an address is one byte,
+    unless sized. Every write that may be the last is shown, whatever -n says.
     """
     most = most_shown(limit, DEFAULT_WRITES, as_json)
     notes: dict[str, None] = {}

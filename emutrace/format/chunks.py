@@ -6,6 +6,7 @@ import os
 import struct
 import zlib
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from enum import Enum
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple, TypeVar
@@ -45,6 +46,9 @@ class ChunkKind(bytes, Enum):
     STACKS = b"STCK"
     CONSOLE = b"CONS"
     SUMMARY = b"SUMM"
+    BUNDLE = b"BNDL"
+    CONTENTS = b"READ"
+    GUEST_END = b"GEND"
 
 
 class Chunk(NamedTuple):
@@ -196,6 +200,16 @@ class ChunkReader:
                 return
             if (at := payload_at + size) <= end:
                 yield Chunk(kind, payload_at, size, time, crc)
+
+
+def is_bundle(path: Path) -> bool:
+    """Any ZIP file passes. So does any file with a bundle's name, unless it is a recording."""
+    start = b""
+    with suppress(OSError):
+        if path.is_file():
+            with path.open("rb") as file:
+                start = file.read(len(MAGIC))
+    return start.startswith(b"PK\3\4") or (path.suffix == ".bundle" and start != MAGIC)
 
 
 def _remedy(wrong: Path) -> str:

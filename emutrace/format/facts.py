@@ -1,11 +1,14 @@
 """The shapes of the chunks that are plain JSON. A later release may add keys."""
 
+import re
 from typing import Annotated, TypedDict
 
 from emutrace import arch
 from emutrace.format.shapes import ProcessImageId, Word, within
 
 ArchName = Annotated[str, frozenset(each.name for each in arch.ALL).__contains__]
+VARIABLE_NAME = re.compile(r"[^\0=\ud800-\udc7f\udd00-\udfff]+")  # As Python spells any bytes.
+Sizes = Annotated[dict[str, Word], lambda names: all(map(VARIABLE_NAME.fullmatch, names))]
 
 
 class MachineHead(TypedDict, total=False):
@@ -19,6 +22,10 @@ class _HeadExtras(TypedDict, total=False):
     cpu: str | None
     machine: MachineHead
     mem_functions: list[str]
+    replayable: bool
+    withheld: Sizes  # Of the variables that a replay must be given.
+    boots: bool  # These two are a replayable machine's --boot and --paused.
+    starts_paused: bool
     mem_range: tuple[int, Annotated[int, within(0, 2**65)]] | None
 
 

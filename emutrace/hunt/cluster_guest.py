@@ -7,8 +7,8 @@ from dataclasses import replace
 
 from emutrace.base.text import Remark
 from emutrace.capture.options import TraceOptions
-from emutrace.hunt.archives import Archives
 from emutrace.hunt.inventory import described
+from emutrace.replay.machine.archives import Archives
 from emutrace.vm.guest import Guest
 from emutrace.vm.trace import trace_guest
 

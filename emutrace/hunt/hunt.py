@@ -13,10 +13,10 @@ from emutrace.base.text import Remark
 from emutrace.capture.output_names import OutputName, set_aside
 from emutrace.hunt.inventory import Inventory, inventory_of
 from emutrace.hunt.options import HuntOptions
-from emutrace.hunt.redaction import redact
 from emutrace.hunt.search import Trial, Workers, cluster_workers, local_workers, trials
 from emutrace.provision.guest_files.initrd import plain_initrd
 from emutrace.replay.bundle import PIECE_BYTES, write_bundle
+from emutrace.replay.machine.redaction import redact
 from emutrace.replay.manifest import Expected
 from emutrace.vm.assembly import WILL_NOT_REPEAT, assemble_guest
 from emutrace.vm.emulator import scratch_file

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from emutrace.base.text import shown_words
-from emutrace.hunt.archives import File
-from emutrace.hunt.redaction import Redacted
+from emutrace.replay.machine.archives import File
+from emutrace.replay.machine.redaction import Redacted
 from emutrace.vm import contents, launch
 from emutrace.vm.guest import Guest
 

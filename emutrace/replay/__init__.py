@@ -1,1 +1,1 @@
-"""Executing a bundle again, and serving it to gdb."""
+"""Executing a recording or a bundle again, and serving it to gdb. Start at replayer.py."""

@@ -8,7 +8,7 @@ import io
 import shutil
 import zipfile
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import IO
@@ -68,10 +68,30 @@ def _members(guest: Guest) -> Iterator[tuple[str, Archive]]:
             yield name, partial(copy_from, path)
 
 
+def read_manifest(file: IO[bytes], shown: str) -> Manifest:
+    with _opened(file, shown) as (_, manifest):
+        return manifest
+
+
 def read_bundle(
     file: IO[bytes], shown: str, scratch: Path, keeps: bool = True
 ) -> tuple[Manifest, Mapping[str, Path]]:
     """Give each member unpacked: in the cache if it `keeps` them and can, or else in `scratch`."""
+    with _opened(file, shown) as (bundle, manifest):
+        known = {*REQUIRED, *OPTIONAL, *manifest.hardware.machine.firmware_files}
+        if not set(REQUIRED) <= manifest.digests.keys() <= known & set(bundle.namelist()):
+            raise ValueError("its list of members")
+        if sum(each.compress_size for each in bundle.infolist()) > file.seek(0, io.SEEK_END):
+            raise ValueError("its members overlap")
+        folder = _store(scratch) if keeps else scratch
+        return manifest, {
+            name: _unpack(bundle, name, folder / digest)
+            for name, digest in manifest.digests.items()
+        }
+
+
+@contextmanager
+def _opened(file: IO[bytes], shown: str) -> Iterator[tuple[zipfile.ZipFile, Manifest]]:
     try:
         with zipfile.ZipFile(file) as bundle:
             if MANIFEST not in bundle.namelist():
@@ -79,17 +99,7 @@ def read_bundle(
             if any(each.compress_type or each.flag_bits & 1 for each in bundle.infolist()):
                 raise ValueError("it was packed again")
             with bundle.open(MANIFEST) as member:
-                manifest = parse_manifest(member.read(LARGEST_MANIFEST))
-            known = {*REQUIRED, *OPTIONAL, *manifest.hardware.machine.firmware_files}
-            if not set(REQUIRED) <= manifest.digests.keys() <= known & set(bundle.namelist()):
-                raise ValueError("its list of members")
-            if sum(each.compress_size for each in bundle.infolist()) > file.seek(0, io.SEEK_END):
-                raise ValueError("its members overlap")
-            folder = _store(scratch) if keeps else scratch
-            return manifest, {
-                name: _unpack(bundle, name, folder / digest)
-                for name, digest in manifest.digests.items()
-            }
+                yield bundle, parse_manifest(member.read(LARGEST_MANIFEST))
     except zipfile.BadZipFile:
         raise BadBundle(
             f"{shown} is no bundle, or is cut off: give the whole file that `emutrace hunt` wrote"

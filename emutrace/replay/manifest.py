@@ -104,6 +104,10 @@ class Manifest:
     expected: Expected | None
     variables: tuple[EnvironmentVariable, ...] = ()  # Those that were taken have stars for values.
 
+    @property
+    def withheld(self) -> dict[str, int]:
+        return {each.name: each.size for each in self.variables if each.is_taken}
+
     def to_json(self) -> str:
         stored = _Stored(
             format_version=FORMAT_VERSION,

@@ -1,17 +1,26 @@
 """Runs a bundle's failure again, traced, and checks that it is the same."""
 
-import os
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
+from typing import IO
 
-from emutrace.base.text import Remark, printable
-from emutrace.capture.options import TraceOptions
+from emutrace.analysis.recorded_run import RecordedRun
+from emutrace.base.output import StrPath
+from emutrace.base.text import Remark
+from emutrace.capture.options import OutputOptions, TraceOptions
+from emutrace.capture.session import RunResult
+from emutrace.format.reader import RecordingReader
+from emutrace.replay import withheld
+from emutrace.replay.bundle import read_manifest
+from emutrace.replay.kept import kept_recording, key_of
+from emutrace.replay.machine.record import GuestKeeper
+from emutrace.replay.machine.replayer import Follower
 from emutrace.replay.manifest import BadBundle
-from emutrace.replay.options import ReplayOptions
-from emutrace.replay.unbundling import Unbundled, open_bundle
-from emutrace.vm.trace import VmResult, trace_guest
-from emutrace.vm.variables import EnvironmentVariable
+from emutrace.replay.options import BundleOptions
+from emutrace.replay.replayer import ReplayDiffers
+from emutrace.replay.unbundling import Unbundled, open_bundle, with_our_variables
+from emutrace.vm.trace import RunWatcher, VmResult, trace_guest
 
 
 @dataclass(frozen=True)
@@ -23,49 +32,75 @@ class Replay:
     taken_variables: tuple[str, ...] = ()  # From our environment.
 
 
-def unbundle(options: ReplayOptions, resources: ExitStack) -> Unbundled:
-    path, qemu = Path(options.bundle), options.qemu
+def unbundle(path: StrPath, qemu: StrPath | None, resources: ExitStack) -> Unbundled:
+    file, chosen = _open(Path(path), resources), Path(qemu) if qemu else None
+    return with_our_variables(open_bundle(file, str(path), chosen, resources))
+
+
+def _open(path: Path, resources: ExitStack) -> IO[bytes]:
     try:
         if path.exists() and not path.is_file():
             raise OSError(0, "it is no regular file")
-        file = resources.enter_context(path.open("rb"))
+        return resources.enter_context(path.open("rb"))
     except OSError as error:
         raise BadBundle(
             f"cannot read {path} ({error.strerror}): name a file that `emutrace hunt` wrote"
         ) from None
-    opened = open_bundle(file, str(path), Path(qemu) if qemu else None, resources)
-    variables = tuple(_ours(each) or each for each in opened.guest.variables)
-    return replace(opened, guest=replace(opened.guest, variables=variables))
 
 
-def _ours(variable: EnvironmentVariable) -> EnvironmentVariable | None:
-    """One of another length would move all that is on the program's stack."""
-    ours = replace(variable, value=os.environ.get(variable.name, ""))
-    return ours if variable.is_taken and ours.size == variable.size else None
+def replay(opened: Unbundled, options: BundleOptions, remark: Remark) -> Replay:
+    for each in withheld.remarks(opened.manifest.withheld):
+        remark(each)
+    if (options.start, options.end) == (None, None):
+        return _run(opened, options, remark)
+    # Only a whole run has the bundle's fingerprint, so a window is held against one of those.
+    whole = RecordedRun(recording_of_bundle(Path(options.bundle), remark, options.qemu))
+    follower = Follower(whole, whole.window(options.start, options.end))
+    result = follower.trace(opened.guest, options, remark)
+    return _replay_of(opened, result, ["instructions"] * bool(follower.difference))
 
 
-def _lack(variable: EnvironmentVariable) -> str:
-    has = "has another length" if variable.name in os.environ else "is not set"
-    return (
-        f"{printable(variable.name)} {has} here, so the program gets {variable.size} stars for it: "
-        "if it uses the value, set it as it was for the hunt"
-    )
+def difference_of(again: Replay, opened: Unbundled) -> str | None:
+    if not again.differences:
+        return None
+    changed, cause = ", ".join(again.differences), opened.likely_cause("bundle")
+    return f"this is NOT the bundle's run: its {changed} changed; {cause}"
 
 
-def replay(opened: Unbundled, options: ReplayOptions, remark: Remark) -> Replay:
+def recording_of_bundle(path: Path, remark: Remark, qemu: StrPath | None = None) -> RecordingReader:
+    """A bundle has no events, so it is run once. That gives a replayable recording."""
+    with ExitStack() as resources:
+        file = _open(path, resources)
+        manifest = read_manifest(file, str(path))
+
+        def make(name: str) -> RunResult:
+            remark(f"running {path} once, to see what it does")
+            opened = with_our_variables(
+                open_bundle(file, str(path), Path(qemu) if qemu else None, resources)
+            )
+            output = OutputOptions(output=name, export=False)
+            again = _run(opened, output, remark, GuestKeeper(opened.guest, file))
+            if difference := difference_of(again, opened):
+                raise ReplayDiffers(difference)
+            return again.result
+
+        return kept_recording(key_of(manifest, manifest.withheld), make)
+
+
+def _run(
+    opened: Unbundled, output: OutputOptions, remark: Remark, keeper: RunWatcher | None = None
+) -> Replay:
     expected = opened.manifest.expected
     if expected is None:
         raise BadBundle("the bundle holds no failure: name a file that `emutrace hunt` wrote")
     if opened.other_qemu:
         remark(f"the bundle may not repeat: {opened.other_qemu}")
-    wanted = [each for each in opened.manifest.variables if each.is_taken]
-    taken = tuple(each.name for each in wanted if _ours(each))
-    lacking = [each for each in wanted if not _ours(each)]
-    if taken:
-        remark(f"taking {printable(', '.join(taken))} from your environment")
-    for each in lacking:
-        remark(_lack(each))
-    traced = TraceOptions.of(options, timeout=opened.manifest.timeout)
-    result = trace_guest(opened.guest, traced, remark)
-    differences = expected.differences(result.unless_interrupted())
-    return Replay(result, differences, opened.other_qemu, tuple(e.name for e in lacking), taken)
+    traced = TraceOptions.of(output, timeout=opened.manifest.timeout)
+    result = trace_guest(opened.guest, traced, remark, is_silent=bool(keeper), watcher=keeper)
+    return _replay_of(opened, result, expected.differences(result.unless_interrupted()))
+
+
+def _replay_of(opened: Unbundled, result: VmResult, differences: list[str]) -> Replay:
+    sizes = opened.manifest.withheld
+    names = (withheld.lacking(sizes), withheld.taken(sizes))
+    return Replay(result, differences, opened.other_qemu, *names)

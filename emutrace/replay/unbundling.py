@@ -1,22 +1,25 @@
 """From a bundle to a guest that this machine can run."""
 
+import hashlib
 import json
 import mmap
+import shutil
 import stat
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
 from pathlib import Path, PurePosixPath
-from typing import IO
+from typing import IO, NamedTuple
 
 from emutrace.base.errors import EmutraceError
 from emutrace.provision.debian import SUITES
 from emutrace.provision.guest_files import cpio
 from emutrace.provision.qemu.search import Qemu
 from emutrace.provision.qemu.system import fetched_system_qemu, find_system_qemu
+from emutrace.replay import withheld
 from emutrace.replay.bundle import LARGEST_LAST, read_bundle
 from emutrace.replay.manifest import BadBundle, Manifest
 from emutrace.symbols import elf
@@ -40,14 +43,50 @@ class Unbundled:
         ours, theirs = self.guest.qemu.version, self.manifest.qemu_version
         return f"it was made with QEMU {theirs}, and this is {ours}" if ours != theirs else None
 
+    def likely_cause(self, noun: str) -> str:
+        """Of a run that did not repeat."""
+        if not self.other_qemu and (remedy := withheld.remedy(self.manifest.withheld)):
+            return f"{remedy}, and check that QEMU is the same"
+        cause = self.other_qemu or f"the {noun} was changed, or this QEMU is another build"
+        if not self.other_qemu and self.manifest.hardware.cpus > 1:
+            cause = f"a busy host may give the vCPUs other turns, so try again; or {cause}"
+        return f"{cause} (see `emutrace fetch qemu --system --help`)"
+
+
+class Patch(NamedTuple):
+    """Bytes that take the place of some in a member."""
+
+    member: str
+    offset: int
+    data: bytes
+
+
+def with_our_variables(opened: Unbundled) -> Unbundled:
+    variables = (
+        replace(each, value=withheld.our_value(each.name, each.size) or each.value)
+        if each.is_taken
+        else each
+        for each in opened.guest.variables
+    )
+    return replace(opened, guest=replace(opened.guest, variables=tuple(variables)))
+
 
 def open_bundle(
-    file: IO[bytes], shown: str, qemu: Path | None, resources: ExitStack, is_workers: bool = False
+    file: IO[bytes],
+    shown: str,
+    qemu: Path | None,
+    resources: ExitStack,
+    is_workers: bool = False,
+    patches: Iterable[Patch] = (),
 ) -> Unbundled:
     """A worker needs no names, and is sent files that no cache should keep."""
     scratch = Path(resources.enter_context(tempfile.TemporaryDirectory(prefix="emutrace-")))
     manifest, members = read_bundle(file, shown, scratch, keeps=not is_workers)
-    hardware = manifest.hardware
+    members, digests, hardware = dict(members), dict(manifest.digests), manifest.hardware
+    for patch in patches:
+        _apply(patch, members, scratch, shown)
+        salt = f"{digests[patch.member]} {patch.offset} ".encode()
+        digests[patch.member] = hashlib.blake2b(salt + patch.data, digest_size=16).hexdigest()
     if not members["payload"].stat().st_size >= cpio.TRAILER_BYTES or (
         members["last"].stat().st_size > LARGEST_LAST
     ):
@@ -57,15 +96,13 @@ def open_bundle(
     for name in members.keys() & hardware.machine.firmware_files:
         (firmware / name).symlink_to(members[name])
     chosen = _qemu_for(manifest, qemu)
-    boot = {
-        name: each for name, each in manifest.digests.items() if name not in ("payload", "last")
-    }
+    boot = {name: each for name, each in digests.items() if name not in ("payload", "last")}
     guest = Guest(
         manifest.command,
         replace(chosen, options=("-L", str(firmware), *chosen.options)),
         hardware,
         members["kernel"],
-        Software(None) if is_workers else _software(members, scratch, resources),
+        Software(None) if is_workers else _software(members, digests, scratch, resources),
         json.dumps(boot, sort_keys=True),
         partial(copy_from, members["initramfs"]),
         partial(copy_from, members["image"]) if "image" in members else None,
@@ -76,6 +113,17 @@ def open_bundle(
         variables=manifest.variables,
     )
     return Unbundled(manifest, guest)
+
+
+def _apply(patch: Patch, members: dict[str, Path], scratch: Path, shown: str) -> None:
+    name, end = patch.member, patch.offset + len(patch.data)
+    if name not in members or end > members[name].stat().st_size:
+        raise BadBundle(f"{shown} is damaged (a file lies outside its archive): copy it again")
+    if members[name] != (own := scratch / f"patched-{name}"):
+        members[name] = shutil.copyfile(members[name], own)
+    with own.open("r+b") as file:
+        file.seek(patch.offset)
+        file.write(patch.data)
 
 
 def _qemu_for(manifest: Manifest, given: Path | None) -> Qemu:
@@ -93,8 +141,11 @@ def _qemu_for(manifest: Manifest, given: Path | None) -> Qemu:
     )
 
 
-def _software(members: Mapping[str, Path], scratch: Path, resources: ExitStack) -> Software:
-    kernel = Kernel.open(members["kernel"], members.get("vmlinux"))
+def _software(
+    members: Mapping[str, Path], digests: Mapping[str, str], scratch: Path, resources: ExitStack
+) -> Software:
+    digest = digests["kernel"] + digests.get("vmlinux", "")
+    kernel = Kernel.open(members["kernel"], members.get("vmlinux"), digest=digest)
     resources.enter_context(closing(kernel))
     archives = (members[name] for name in ("payload", "initramfs", "image") if name in members)
     programs = [

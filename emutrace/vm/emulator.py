@@ -29,10 +29,11 @@ class Stream:
     def __init__(self, resources: ExitStack) -> None:
         self.file = scratch_file(resources)
         self.taken = 0
+        self.most = sys.maxsize  # Any later bytes don't count.
 
     @property
     def size(self) -> int:
-        return os.fstat(self.file.fileno()).st_size
+        return min(os.fstat(self.file.fileno()).st_size, self.most)
 
     @property
     def has_more(self) -> bool:
@@ -45,13 +46,13 @@ class Stream:
 
     def take(self, most: int) -> bytes:
         """Give some of what has come since the last time."""
-        new = os.pread(self.file.fileno(), most, self.taken)
+        new = os.pread(self.file.fileno(), min(most, self.most - self.taken), self.taken)
         self.taken += len(new)
         return new
 
     def digest(self, size: int = sys.maxsize) -> str:
         """Of its first bytes."""
-        digest, at = hashlib.blake2b(digest_size=8), 0
+        digest, at, size = hashlib.blake2b(digest_size=8), 0, min(size, self.most)
         while piece := os.pread(self.file.fileno(), min(1 << 20, size - at), at):
             digest.update(piece)
             at += len(piece)

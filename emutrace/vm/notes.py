@@ -1,6 +1,7 @@
 """Acts on the notes of the plugin in a whole machine."""
 
 import re
+from collections.abc import Callable
 
 from emutrace.arch import Arch
 from emutrace.base import c
@@ -39,6 +40,7 @@ class MachineNotes:
         self.messages: dict[str, int] = {}  # Each with the process image that first sent it.
         self.fatal_signals: dict[int, int] = {}  # By process image.
         self.files: dict[str, bool] = {}  # Whether each was read with its first contents.
+        self.on_read: Callable[[str], None] = lambda inode: None  # Told of each that was.
 
     def read(self, notes: bytes) -> None:
         try:
@@ -87,8 +89,10 @@ class MachineNotes:
             self.messages.setdefault(text, process_image)
         elif (found := FILE_MESSAGE.fullmatch(text)) and found[1] == "input":
             self.messages.setdefault(found[1], process_image)
-        elif found:
-            self.files.setdefault(found[2], found[1] == "read")
+        elif found and found[2] not in self.files:
+            self.files[found[2]] = found[1] == "read"
+            if self.files[found[2]]:
+                self.on_read(found[2])
 
     def _on_process_image(self, detail: int, new: c.ProcessImageNote, rest: bytes) -> None:
         process_image, known = new.note.process_image, self._process_table.process_images

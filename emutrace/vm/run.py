@@ -87,17 +87,24 @@ class GuestRun:
         machine.leave_the_stub()
         self.emulator, self.monitor = machine.emulator, machine.monitor
         self._supervisor = MachineSupervisor(self.emulator, self.monitor, drain, limit)
+        self._has_shut_down = False
 
     def complete(
         self, pump: Pump, is_unwanted: Callable[[], bool], nap: int = NAP_MILLISECONDS
     ) -> None:
         def is_over() -> bool:
-            has_ended = "SHUTDOWN" in self.monitor.events
+            self._has_shut_down = has_ended = "SHUTDOWN" in self.monitor.events
             return has_ended or bool(self.emulator.interrupted_by) or is_unwanted()
 
         self.monitor.ask("cont")
         self._supervisor.is_over = is_over
         self._supervisor.run(pump, nap=nap)
+
+    @property
+    def was_ended(self) -> bool:
+        """Whether the host ended it, at a moment that would not repeat."""
+        has_quit = self._supervisor.has_quit
+        return not self._has_shut_down if has_quit else bool(self.emulator.status)
 
     def failure(self, messages: Collection[str]) -> MachineFailed | None:
         """Say so if the run tells nothing about the program."""

@@ -2,17 +2,20 @@
 
 import math
 import time
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
 from signal import SIGPIPE
 
+from emutrace.analysis.recorded_run import Outcome
 from emutrace.base.errors import EmutraceError, MachineFailed
 from emutrace.base.output import Output, StrPath
 from emutrace.base.text import Remark
 from emutrace.capture.options import TraceOptions
 from emutrace.capture.session import RunResult
+from emutrace.engine.engine import WHOLE_RUN
 from emutrace.format.chunks import ChunkKind
 from emutrace.vm import snapshots
 from emutrace.vm.assembly import WILL_NOT_REPEAT, assemble_guest
@@ -41,6 +44,26 @@ class VmResult(RunResult):
         return self
 
 
+class RunWatcher:
+    """Takes part in a traced run. This one does nothing."""
+
+    window = WHOLE_RUN  # What to store.
+    facts: Mapping[str, object] = {}  # For the recording's head.
+
+    def begin(self, tracer: MachineTracer, run: GuestRun) -> None:
+        """The guest is about to run."""
+
+    def is_over(self) -> bool:
+        return False
+
+    def end(self, run: GuestRun, outcome: Outcome) -> Outcome:
+        """QEMU has gone, and all events have come."""
+        return outcome
+
+
+Watching = Callable[[Guest, ExitStack], tuple[Guest, RunWatcher]]  # For each start of the guest.
+
+
 class _StartAgain(Exception):
     """The guest wants input that has come since it started."""
 
@@ -50,19 +73,27 @@ def trace_vm(options: VmOptions, remark: Remark) -> VmResult:
 
 
 def trace_with_input(
-    options: VmOptions, stdin: Input, remark: Remark, is_silent: bool = False
+    options: VmOptions,
+    stdin: Input,
+    remark: Remark,
+    is_silent: bool = False,
+    watch: Watching = lambda guest, _: (guest, RunWatcher()),
+    complete: Callable[[VmResult], VmResult] = lambda result: result,
 ) -> VmResult:
-    """Start the guest as often as it takes for it to have all of `stdin` that it reads."""
+    """Start the guest as often as it takes for it to have all of `stdin` that it reads.
+
+    `complete` is called while the last guest's resources are still there.
+    """
     if options.on_batch and stdin.has_news():
         stdin.gather(math.inf)
     remark = cache(remark)  # Each is said once.
     while True:
         began = time.monotonic()
         with ExitStack() as resources, suppress(_StartAgain):
-            guest = assemble_guest(options, resources, remark, stdin)
+            guest, watcher = watch(assemble_guest(options, resources, remark, stdin), resources)
             if guest.hardware.shift is None:
                 remark(WILL_NOT_REPEAT)
-            return trace_guest(
+            result = trace_guest(
                 guest,
                 options,
                 remark,
@@ -71,7 +102,9 @@ def trace_with_input(
                 log=options.console,
                 is_silent=is_silent,
                 stdin=stdin,
+                watcher=watcher,
             )
+            return complete(result)
         if options.on_batch:
             raise EmutraceError('on_batch cannot follow input that comes late: give stdin="-"')
         stdin.gather(time.monotonic() - began)
@@ -87,13 +120,16 @@ def trace_guest(
     log: StrPath | None = None,
     is_silent: bool = False,
     stdin: Input | None = None,
+    watcher: RunWatcher | None = None,
 ) -> VmResult:
     """Unless `is_silent`, the program's output becomes ours. `log` gets the console's."""
     if not is_silent:
         require_streams()
-    stdin, kernel = stdin or Input(), guest.software.kernel
+    stdin, kernel, watcher = stdin or Input(), guest.software.kernel, watcher or RunWatcher()
     with ExitStack() as resources:
-        tracer = MachineTracer(options, guest.hardware.arch, guest.software, resources, remark)
+        tracer = MachineTracer(
+            options, guest.hardware.arch, guest.software, resources, remark, watcher.window
+        )
         tracer.system.wants_tracing, tracer.system.ignores_guest = boot, paused
         tracer.starts_paused = paused
         tracer.session.keep_out(secrecy_of(guest.variables))
@@ -102,7 +138,8 @@ def trace_guest(
         run = GuestRun(
             guest, drain, plugin, resources, timeout=options.timeout, remark=remark, is_boot=boot
         )
-        _write_head(tracer, guest)
+        watcher.begin(tracer, run)
+        _write_head(tracer, guest, watcher.facts)
         relay = Relay(run.emulator, log_file, is_silent, stdin.shown, remark)
         sees_reads = bool(kernel and can_see_reads(kernel, guest.hardware.machine))
         stdin.begin(tracer.notes.messages, sees_reads)
@@ -120,13 +157,13 @@ def trace_guest(
                 relay.pass_on()
             return words
 
-        run.complete(pump, lambda: relay.is_cut)
+        run.complete(pump, lambda: relay.is_cut or watcher.is_over())
         until = time.monotonic() + stdin.grace
         while stdin.is_awaited and time.monotonic() < until and not run.emulator.interrupted_by:
             heed_the_input(PATIENCE_SECONDS)
             run.emulator.poll()
         relay.finish()
-        return _conclude(tracer, run, relay.is_cut, stdin.losses())
+        return _conclude(tracer, run, watcher, relay.is_cut, stdin.losses())
 
 
 def dry_run(options: VmOptions, remark: Remark) -> tuple[str, ...]:
@@ -138,7 +175,7 @@ def dry_run(options: VmOptions, remark: Remark) -> tuple[str, ...]:
         return Emulator(guest.qemu, resources).command((*cold, *plugin))
 
 
-def _write_head(tracer: MachineTracer, guest: Guest) -> None:
+def _write_head(tracer: MachineTracer, guest: Guest, facts: Mapping[str, object]) -> None:
     hardware, kernel = guest.hardware, guest.software.kernel
     tracer.session.write_head(
         mode="system",
@@ -151,11 +188,12 @@ def _write_head(tracer: MachineTracer, guest: Guest) -> None:
             "seed": guest.seed,
             "shift": hardware.shift,
         },
+        **facts,
     )
 
 
 def _conclude(
-    tracer: MachineTracer, run: GuestRun, is_cut: bool, losses: tuple[str, ...]
+    tracer: MachineTracer, run: GuestRun, watcher: RunWatcher, is_cut: bool, losses: tuple[str, ...]
 ) -> VmResult:
     session, messages = tracer.session, tracer.notes.messages
     behaviour, failure = run.behaviour(messages), run.failure(messages)
@@ -174,7 +212,7 @@ def _conclude(
     if failure:
         outcome = replace(outcome, losses=(*outcome.losses, str(failure)))
     session.writer.file.write_json(ChunkKind.CONSOLE, session.drain.secrecy.hide(behaviour.console))
-    result = tracer.finish(outcome)
+    result = tracer.finish(watcher.end(run, outcome))
     if failure:
         message = f"{failure}; {result.recording.path} holds the run until then"
         raise MachineFailed(message, failure.last_lines)

@@ -14,6 +14,7 @@ from emutrace.base.output import StrPath
 from emutrace.base.text import Remark
 from emutrace.capture.options import TraceOptions
 from emutrace.capture.session import RunResult, Session, write_ending
+from emutrace.engine.engine import WHOLE_RUN, Window
 from emutrace.format.chunks import ChunkWriter
 from emutrace.format.reader import RecordingReader
 from emutrace.provision.qemu.search import Qemu
@@ -33,14 +34,15 @@ class MachineTracer:
         software: Software,
         resources: ExitStack,
         remark: Remark,
+        window: Window = WHOLE_RUN,
     ) -> None:
         self._options, self._arch, self._software = options, arch, software
-        self.session = Session(options, resources, remark)
+        self.session = Session(options, resources, remark, window=window)
         self._listener = control.Listener(self.session.file.path, resources)
         self.notes = MachineNotes(self.session, arch, software)
         self.system = self.session.drain.system
         self._asked_at: float | None = None
-        self.starts_paused = False
+        self.starts_paused, self.obeys_ctl = False, True
 
     def plugin_options(self, qemu: Qemu, **more: str) -> tuple[str, ...]:
         mem = str(int(self._options.mem))
@@ -85,6 +87,11 @@ class MachineTracer:
     def _obey(self, verb: str, monitor: Monitor) -> control.Answer:
         answer: control.Answer = {}
         if verb in ("start", "stop"):
+            if not self.obeys_ctl:
+                raise EmutraceError(
+                    "a replay could not find that moment again: have the program call "
+                    "emutrace_start() and emutrace_stop(), or give `replay` a window afterwards"
+                )
             if self.session.recorder.has_stopped:
                 raise EmutraceError("the recording has ended at --stop-at: run it again without")
             self.system.wants_tracing, self._asked_at = verb == "start", time.monotonic()

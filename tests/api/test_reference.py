@@ -17,7 +17,7 @@ TABLES = {
     for head, _, *rows in (each.splitlines() for each in re.findall(r"(?:^\|.*\n)+", PAGE, re.M))
 }
 INTERNAL = {"reader", "symbols", "places", "window", "reaches_end", "holds_all"}
-INTERNAL |= {"final_stacks", "require_accesses"}
+INTERNAL |= {"final_stacks", "require_accesses", "moment", "withheld", "how_to_record"}
 INTERNAL_FIELDS = {"_", "lacked_memory", "trace_size", "previous", "inodes_read"}
 
 
@@ -34,7 +34,9 @@ def spelled(name, member):
         return name
     signature = inspect.signature(member)
     own = (each for each in signature.parameters.values() if each.name != "self")
-    if member.__module__ == "emutrace.api" and "__signature__" in vars(member):
+    if member.__module__ == "emutrace.api" and (
+        "__signature__" in vars(member) or "options" in signature.parameters
+    ):
         return name  # docs/commands.md has its options.
     return name + str(inspect.Signature([each.replace(annotation=each.empty) for each in own]))
 

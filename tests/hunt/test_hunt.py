@@ -116,10 +116,18 @@ def test_a_changed_expectation_is_a_divergence(race):
 
 def test_files_that_are_no_bundles(race):
     Path("cut").write_bytes((race / "trace.bundle").read_bytes()[:100_000])
-    for name in ("cut", race / "trace.emutrace", "missing", "."):
+    remedies = dict.fromkeys(("cut", "missing.bundle"), "`emutrace hunt` wrote")
+    for name, remedy in {**remedies, ".": "name the .emutrace file"}.items():
         done = cli("replay", name)
         assert (done.returncode, len(done.stderr.splitlines())) == (125, 1)
-        assert "`emutrace hunt` wrote" in done.stderr
+        assert remedy in done.stderr
+
+
+def test_a_bundle_is_read_as_a_recording(race):
+    bundle = emutrace.open(race / "trace.bundle")
+    assert (bundle.replayable, bundle.path) == (True, race / "trace.bundle")
+    assert bundle.fingerprint == emutrace.open(race / "trace.emutrace").fingerprint
+    assert next(bundle.who_wrote("balance")).frames[-1].function == "pay"
 
 
 def test_gdb_goes_back_to_the_last_write(race):

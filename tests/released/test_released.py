@@ -7,7 +7,6 @@ import pytest
 import emutrace
 from emutrace.check.baseline import read_baseline
 from emutrace.export import FORMATS
-from emutrace.replay.options import ReplayOptions
 from emutrace.replay.rerun import unbundle
 from tests.released import QUESTIONS, VERSIONS, ask, implied_by_bundles
 from tests.support import calls
@@ -49,7 +48,7 @@ def test_a_recording_exports(folder, name):
 def test_a_bundle_opens_whole(folder, monkeypatch, tmp_path):
     monkeypatch.setenv("EMUTRACE_CACHE", str(tmp_path / "cache"))
     with ExitStack() as resources:
-        opened = unbundle(ReplayOptions(folder / "failure.bundle"), resources)
+        opened = unbundle(folder / "failure.bundle", None, resources)
         manifest, guest = opened.manifest, opened.guest
         assert (guest.command, guest.seed, manifest.timeout) == (("keepsake", "a word"), 17, 60)
         assert (guest.hardware.cpus, guest.hardware.cpu_model) == (2, "qemu64,+rdrand")

@@ -60,7 +60,7 @@ def test_programs_past_the_limit_are_left_without_names(tmp_path, monkeypatch):
     members = {name: tmp_path / name for name in ("kernel", "payload")}
     with capped(200), ExitStack() as resources:
         scratch = Path(resources.enter_context(tempfile.TemporaryDirectory()))
-        unbundling._software(members, scratch, resources)
+        unbundling._software(members, {"kernel": "0"}, scratch, resources)
         assert len(list(scratch.iterdir())) == 20
 
 

@@ -1,54 +1,44 @@
-"""Who gets through to QEMU's gdb stub. A socket of the test's stands in for it."""
+"""Who gets through to gdb's port."""
 
 import os
 import socket
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 
 import pytest
 
-from emutrace.replay.gdb_port import listen, passing_on
+from emutrace.replay.gdb.port import accept_own, listen
 
 PACKET = b"+$qSupported#37"
 
 
 @pytest.fixture
-def port():
+def admitted():
+    """Send each request on a connection of its own. Give what the one that is taken says."""
 
-    with socket.socket(socket.AF_UNIX) as stub, listen(0) as listener:
-        stub.bind("stub")
-        stub.listen()
-        with passing_on(listener, "stub", lambda text: None):
-            yield listener.getsockname()[1], stub
+    def first_of(*requests):
+        with ExitStack() as resources:
+            listener, clients = resources.enter_context(listen(0)), []
+            for request in requests:
+                clients.append(socket.create_connection(listener.getsockname()))
+                resources.enter_context(clients[-1]).sendall(request)
+            taken = resources.enter_context(accept_own(listener, lambda text: None))
+            for refused in clients[:-1]:
+                with suppress(ConnectionError):
+                    assert refused.recv(1) == b""
+            return taken.recv(100)
 
-
-def is_refused(number, stub, request):
-    with socket.create_connection(("127.0.0.1", number)) as client, suppress(ConnectionError):
-        client.sendall(request)
-        assert client.recv(1) == b""
-    stub.setblocking(False)
-    with pytest.raises(BlockingIOError):
-        stub.accept()
-    return True
-
-
-def test_the_user_connects_again_and_again(port):
-    number, stub = port
-    for _ in range(2):
-        with socket.create_connection(("127.0.0.1", number)) as client:
-            client.sendall(PACKET)
-            with stub.accept()[0] as qemu:
-                assert qemu.recv(100) == PACKET
-                qemu.sendall(b"+")
-                assert client.recv(100) == b"+"
+    return first_of
 
 
-def test_another_user_does_not(port, monkeypatch):
-    number, stub = port
-    other = os.geteuid() + 1
-    monkeypatch.setattr(os, "geteuid", lambda: other)
-    assert is_refused(number, stub, PACKET)
+def test_the_user_does(admitted):
+    assert admitted(PACKET) == PACKET
 
 
-def test_a_browser_does_not(port):
-    number, stub = port
-    assert is_refused(number, stub, b"GET / HTTP/1.1\r\n\r\n")
+def test_another_user_does_not(admitted, monkeypatch):
+    users = [os.geteuid(), os.geteuid() + 1]
+    monkeypatch.setattr(os, "geteuid", users.pop)
+    assert admitted(b"+", PACKET) == PACKET
+
+
+def test_a_browser_does_not(admitted):
+    assert admitted(b"GET / HTTP/1.1\r\n\r\n", PACKET) == PACKET

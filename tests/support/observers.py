@@ -4,6 +4,7 @@ import numpy as np
 
 from emutrace.engine.observers.accesses import Accesses
 from emutrace.engine.observers.block_counts import BlockCounts
+from emutrace.engine.observers.block_log import BlockLog
 from emutrace.engine.observers.call_sites import CallSites
 from emutrace.engine.observers.call_tree import CallTree
 from emutrace.engine.observers.fingerprint import Fingerprint
@@ -29,6 +30,7 @@ OBSERVERS = {
     "call_sites": (CallSites, lambda it: [it.sites()]),
     "site_totals": (SiteTotals, lambda it: [it.totals]),
     "block_counts": (BlockCounts, lambda it: [it.counts()]),
+    "block_log": (BlockLog, lambda it: [it.take_rows()]),
     "fingerprint": (Fingerprint, lambda it: [it.take_rows()]),
     "moment": (Moment, Moment.take),
     "instruction_runs": (InstructionRuns, lambda it: it.take(is_finished=True)),

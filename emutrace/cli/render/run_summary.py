@@ -37,6 +37,8 @@ def summary_lines(name: str, result: RunResult) -> Iterator[str]:
 def written(result: RunResult) -> Iterator[str]:
     recording = result.recording
     yield f"  wrote {quoted(recording.path)} ({_size(recording.reader.file.size)})"
+    if recording.replayable:
+        yield "    it holds all that the program read, so share it as you would those files"
     if result.trace and result.exported:
         slices = plural(result.exported.slices, "slice")
         yield f"  wrote {quoted(result.trace)} ({_size(result.trace_size)}, {slices})"

@@ -44,8 +44,15 @@ class Kernel:
         self.text = facts.text[0], facts.text[1]  # Spans all code, and any data in between.
 
     @classmethod
-    def open(cls, image: Path, vmlinux: Path | None = None) -> "Kernel":
-        """A kernel that lacks symbols or types opens all the same, and has fewer answers."""
+    def open(
+        cls, image: Path, vmlinux: Path | None = None, *, digest: str | None = None
+    ) -> "Kernel":
+        """A kernel that lacks symbols or types opens all the same, and has fewer answers.
+
+        A `digest` of both files finds their tables wherever they lie.
+        """
+        if digest:
+            return cls(image, vmlinux, Memos(f"{CACHE}/{digest}/by-digest"))
         sources = [image, vmlinux] if vmlinux else [image]
         try:  # A file is known by its status: hashing it would take longer than all the rest.
             versions = "-".join(identity_of(each.stat()) for each in sources)

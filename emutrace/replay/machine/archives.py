@@ -48,23 +48,31 @@ class Archives:
                 yield File(archive, posixpath.normpath("/" + member.name.lstrip("/")), member)
 
     def files_at(self, inodes: Collection[str], remark: Remark) -> frozenset[File]:
-        """A guest gives its files the same inodes in every run, so one run can tell them.
+        known = self.by_inode(remark) if inodes else {}
+        return frozenset(known[each] for each in inodes if each in known)
+
+    def copy_of(self, archive: str) -> IO[bytes]:
+        return self._copies[archive]
+
+    def by_inode(self, remark: Remark) -> dict[str, File]:
+        """A guest gives its files the same inodes in every run, so one run can tell the user's.
 
         So links and renames need no following. A later file may have taken an earlier one's place.
         """
-        if not (inodes and self.users):
-            return frozenset()
+        if not self.users:
+            return {}
         latest = {each.path: each for each in self._files}
         asking = replace(self._guest, last_archive=launch.inode_listing(latest), tick_limit=0)
         answer = run_untraced(asking, None, remark, Event(), kept_bytes=1 << 31).stdout
         inode_of = dict(launch.listed_inodes(answer))
         named = zip(shown_words(latest), latest.values(), strict=True)
         with_contents = {inode_of.get(path): each for path, each in named if each.member.size}
-        return frozenset(self.users).intersection(map(with_contents.get, inodes))
+        users = set(self.users)
+        return {inode: each for inode, each in with_contents.items() if inode and each in users}
 
     def guest_with(self, kept: Collection[File]) -> Guest:
         """The user's other files have zeros for contents."""
-        left_out = [each for each in self.users if each not in kept]
+        left_out = sorted(set(self.users).difference(kept))
         archives = {
             name: partial(self._write, name, [e.member for e in left_out if e.archive == name])
             for name in self._copies

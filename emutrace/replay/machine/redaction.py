@@ -9,7 +9,7 @@ from functools import cache
 from emutrace.base.errors import MachineFailed
 from emutrace.base.text import Remark, say_nothing
 from emutrace.capture.options import TraceOptions
-from emutrace.hunt.archives import Archives, File
+from emutrace.replay.machine.archives import Archives, File
 from emutrace.replay.manifest import Expected
 from emutrace.vm.guest import Guest
 from emutrace.vm.run import Behaviour
@@ -64,7 +64,7 @@ def redact(
             suspects = frozenset(each for each in suspects if each.archive == "initrd")
         if suspects and trial.repeats(read | suspects):
             remark("the run changes without some file that it was not seen to read; seeking which")
-            kept = _fewest(trial.repeats, read, sorted(suspects))
+            kept = fewest_files(trial.repeats, read, sorted(suspects))
     if kept is None and not failing.inodes_read:
         return None, (UNSEEN,)
     files = read if kept is None else kept
@@ -108,7 +108,7 @@ class _TooMany(Exception):
     pass
 
 
-def _fewest(
+def fewest_files(
     repeats: Callable[[Files], bool], sure: Files, suspects: Sequence[File]
 ) -> Files | None:
     """Add the suspects without which the run does not repeat, found by halving."""

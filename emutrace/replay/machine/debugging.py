@@ -5,20 +5,22 @@ by loading a snapshot and following the log. It can do that for one vCPU only.
 """
 
 import os
-import shlex
+import select
+import signal
 import socket
 import struct
 import tempfile
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 
 from emutrace.base.errors import MachineFailed
-from emutrace.base.text import Remark
 from emutrace.capture.drain import Drain
-from emutrace.format.reader import RecordingReader
-from emutrace.replay.gdb_port import LOOPBACK, passing_on
+from emutrace.capture.options import OutputOptions
+from emutrace.replay.gdb.launch import Debuggee, SymbolFile
+from emutrace.replay.machine.replayer import Follower, MachineReplayer
+from emutrace.replay.replayer import Replayed
 from emutrace.vm import snapshots
 from emutrace.vm.emulator import path_to, scratch_file
 from emutrace.vm.guest import Guest
@@ -31,28 +33,45 @@ SLOWEST_REPLAY = 5  # Times the logged run.
 CLUSTER_BITS = 16
 
 
-def debug(guest: Guest, traced: VmResult, listener: socket.socket, remark: Remark) -> None:
-    """Wait, with the guest about to get its program, until gdb kills it or we are interrupted."""
-    with ExitStack() as resources:
-        restoring = snapshots.restore_options(
-            guest, snapshots.open_snapshot(guest, resources, None, remark)
-        )
-        logged = _log_the_run(guest, restoring, traced, resources)
-        if isinstance(logged, str):
-            remark(f"gdb can only go forwards: {logged}")
-        path, stub = _private_socket(resources)
-        flag, chardev = socket_options("gdb", stub.fileno())
-        options = (*(restoring if isinstance(logged, str) else logged), flag)
-        options += (f"{chardev},server=on,wait=off",)
-        machine, _ = _start(guest, options, resources, stub.fileno())
-        if isinstance(logged, str):
-            machine.restart_timers()
-        machine.be_patient()
-        machine.monitor_command("gdbserver chardev:gdb", success="Waiting for gdb")
-        resources.enter_context(passing_on(listener, path, remark))
-        remark(f"waiting for gdb; Ctrl-C ends it: {_gdb_command(traced, listener)}")
-        with suppress(KeyboardInterrupt):
-            machine.wait_until(lambda: machine.emulator.status is not None)
+def open_debuggee(
+    replayer: MachineReplayer, at: int | None, pid: int | None, resources: ExitStack
+) -> Debuggee:
+    """The guest waits, about to get its program."""
+    opened, remark = replayer.open_guest(resources), replayer.remark
+    guest, follower = opened.guest, Follower(replayer.recording, is_question=True)
+    folder = resources.enter_context(tempfile.TemporaryDirectory(prefix="emutrace-"))
+    traced = follower.trace(guest, OutputOptions(output=f"{folder}/", export=False), remark)
+    Replayed(traced, replayer.explained(follower.difference, opened)).checked()
+    restoring = snapshots.restore_options(
+        guest, snapshots.open_snapshot(guest, resources, None, remark)
+    )
+    logged = _log_the_run(guest, restoring, traced, resources)
+    if isinstance(logged, str):
+        remark(f"gdb can only go forwards: {logged}")
+    path, stub = _private_socket(resources)
+    flag, chardev = socket_options("gdb", stub.fileno())
+    options = (*(restoring if isinstance(logged, str) else logged), flag)
+    options += (f"{chardev},server=on,wait=off",)
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, ())
+    machine, _ = _start(guest, options, resources, stub.fileno())
+    if isinstance(logged, str):
+        machine.restart_timers()
+    machine.be_patient()
+    machine.monitor_command("gdbserver chardev:gdb", success="Waiting for gdb")
+    signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+    def serve(client: socket.socket) -> bool:
+        with socket.socket(socket.AF_UNIX) as qemu, suppress(OSError):
+            qemu.connect(path)
+            other = {client: qemu, qemu: client}
+            while True:
+                for source in select.select(list(other), [], [])[0]:
+                    if not (data := source.recv(1 << 16)):
+                        return source is client
+                    other[source].sendall(data)
+        return False
+
+    return Debuggee(guest.hardware.arch, _program_files(traced), serve)
 
 
 def _private_socket(resources: ExitStack) -> tuple[str, socket.socket]:
@@ -143,13 +162,11 @@ def _empty_qcow2() -> bytes:
     return b"".join(each.ljust(cluster, b"\0") for each in parts)
 
 
-def _gdb_command(traced: VmResult, listener: socket.socket) -> str:
-    reader = RecordingReader(traced.recording.path)
+def _program_files(traced: VmResult) -> list[SymbolFile]:
+    reader = traced.recording.reader
     name, modules = PurePosixPath(reader.head["command"][0]).name, reader.code.modules
-    files = [
-        f"symbol-file -o {bias:#x} {shlex.quote(modules[module].path or '')}"
+    return [
+        SymbolFile(Path(modules[module].path or ""), bias)
         for module, bias in reader.code.placements
         if modules[module].name == name
-    ]
-    steps = (*files[:1], f"target remote {LOOPBACK}:{listener.getsockname()[1]}")
-    return shlex.join(["gdb-multiarch", *(word for step in steps for word in ("-ex", step))])
+    ][:1]

@@ -1,0 +1,1 @@
+"""What gdb needs of us, whatever kind of guest it debugs."""

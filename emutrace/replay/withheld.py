@@ -1,0 +1,43 @@
+"""The variables of which a replayable recording has only the length. They come from ours."""
+
+import os
+from collections.abc import Iterator, Mapping
+
+from emutrace.base.text import printable
+
+Sizes = Mapping[str, int]  # In bytes, by name.
+
+
+def our_value(name: str, size: int) -> str | None:
+    """One of another length would move all that is on the program's stack."""
+    value = os.environ.get(name, "")
+    return value if len(os.fsencode(value)) == size else None
+
+
+def taken(sizes: Sizes) -> tuple[str, ...]:
+    return tuple(name for name, size in sizes.items() if our_value(name, size) is not None)
+
+
+def lacking(sizes: Sizes) -> tuple[str, ...]:
+    return tuple(name for name, size in sizes.items() if our_value(name, size) is None)
+
+
+def lacks(sizes: Sizes) -> Iterator[str]:
+    for name in lacking(sizes):
+        has = "has another length" if name in os.environ else "is not set"
+        yield (
+            f"{printable(name)} {has} here, so the program gets {sizes[name]} stars for it: "
+            "if it uses the value, set it as it was in the first run"
+        )
+
+
+def remarks(sizes: Sizes) -> Iterator[str]:
+    if names := taken(sizes):
+        yield f"taking {printable(', '.join(names))} from your environment"
+    yield from lacks(sizes)
+
+
+def remedy(sizes: Sizes) -> str | None:
+    """For a replay that differed."""
+    names = lacking(sizes) or taken(sizes)
+    return f"set {printable(', '.join(names))} as in the first run" if names else None
