@@ -5,12 +5,13 @@
 struct block_visit {
     uint64_t time;
     uint32_t block;
-    uint16_t first, end;
+    uint16_t instruction, end;
 };
 
 struct block_log {
     VECTOR(struct block_visit) visits;
     VECTOR(uint32_t) twins; /* by block: 1 plus the other log's block that equals it */
+    const uint8_t *wanted;  /* if set, by block: whether to log it */
     uint64_t since;         /* earlier instructions are not compared */
     bool is_finished;       /* until then, the last visit may yet be cut */
 };
@@ -22,11 +23,19 @@ static void on_blocks(void *state, struct engine *engine, struct thread *thread,
     uint64_t time = thread->state.clock;
     if (time <= self->since)
         return;
-    RESERVE(self->visits, end - at);
-    struct block_visit *visit = self->visits.items + (self->visits.count += end - at);
+    size_t added = end - at;
+    if (self->wanted)
+        for (const uint32_t *each = at; each < end; each++)
+            added -= !self->wanted[*each];
+    if (!added)
+        return;
+    RESERVE(self->visits, added);
+    struct block_visit *visit = self->visits.items + (self->visits.count += added);
     while (end-- > at) {
         uint16_t count = engine->blocks.items[*end].instructions;
-        *--visit = (struct block_visit){time -= count, *end, 0, count};
+        time -= count;
+        if (!self->wanted || self->wanted[*end])
+            *--visit = (struct block_visit){time, *end, 0, count};
     }
 }
 
@@ -56,11 +65,12 @@ INLINE bool find_next(struct log_cursor *it)
 {
     for (; it->at < it->end; it->at++) {
         struct block_visit *visit = it->at;
-        if (UNLIKELY(visit->time < it->log->since) && visit->first < visit->end) {
-            uint64_t early = MIN(it->log->since - visit->time, (uint64_t)visit->end - visit->first);
-            visit->first += early, visit->time += early;
+        if (UNLIKELY(visit->time < it->log->since) && visit->instruction < visit->end) {
+            uint64_t left = visit->end - visit->instruction;
+            uint64_t early = MIN(it->log->since - visit->time, left);
+            visit->instruction += early, visit->time += early;
         }
-        if (LIKELY(visit->first < visit->end))
+        if (LIKELY(visit->instruction < visit->end))
             return true;
     }
     return false;
@@ -88,7 +98,7 @@ static struct code_cursor code_of(const struct log_cursor *it)
     const struct block *block = &it->engine->blocks.items[it->at->block];
     const uint8_t *lengths = it->engine->code.items + block->code;
     struct code_cursor code = {block->address, lengths, lengths + block->instructions};
-    for (unsigned i = 0; i < it->at->first; i++)
+    for (unsigned i = 0; i < it->at->instruction; i++)
         step_over(&code);
     return code;
 }
@@ -96,7 +106,7 @@ static struct code_cursor code_of(const struct log_cursor *it)
 static unsigned count_equal(const struct log_cursor *ours, const struct log_cursor *theirs,
                             unsigned most)
 {
-    bool are_whole = !ours->at->first && !theirs->at->first;
+    bool are_whole = !ours->at->instruction && !theirs->at->instruction;
     uint32_t *twin = &AT(ours->log->twins, ours->at->block);
     if (LIKELY(are_whole && *twin == theirs->at->block + 1))
         return most;
@@ -118,9 +128,9 @@ API bool block_logs_agree(const struct engine *engine, struct block_log *log,
     bool agree = true;
     while (agree && find_next(&ours) && find_next(&theirs)) {
         struct block_visit *a = ours.at, *b = theirs.at;
-        unsigned most = MIN(a->end - a->first, b->end - b->first);
+        unsigned most = MIN(a->end - a->instruction, b->end - b->instruction);
         unsigned equal = a->time == b->time ? count_equal(&ours, &theirs, most) : 0;
-        a->first += equal, a->time += equal, b->first += equal, b->time += equal;
+        a->instruction += equal, a->time += equal, b->instruction += equal, b->time += equal;
         agree = equal == most;
     }
     find_next(&theirs);
