@@ -200,6 +200,7 @@ enum trait {
     TRAIT_NO_RESTORER = 4,       /* a signal's action has no such field */
     TRAIT_CLONE_STACK_FIRST = 8, /* it comes before clone's flags */
     TRAIT_CODE_MODES = 16, /* a machine's code segment chooses among its three instruction sets */
+    TRAIT_X87 = 32,        /* see x87_operands.c */
 };
 
 /* How a block that switches stacks ends. A leap is a return, or a jump through a register. */

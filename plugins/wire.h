@@ -178,6 +178,10 @@ enum memory_change_kind {
     MEMORY_BREAK,  /* the heap's end */
     MEMORY_SHARED, /* the address of the next mapping, and a number for its first byte that is
                     * the same in all who share it */
+    MEMORY_COPIED, /* the address of the next mapping, and a number for its file, which it copies
+                    * only page by page, as it is written to */
+    MEMORY_FILE_WRITTEN, /* such a number, and 1 if that may go on unseen */
+    MEMORY_LENT,         /* an ioctl's command, to a driver that may follow any pointer */
 };
 
 /* Set in that number unless only a fork can share the mapping. */

@@ -284,7 +284,7 @@ ARCH = Arch(
     ),
     syscall_abi=SYSCALL_ABI,
     trap=rb"\x67?\x0f[\x0b\xb9\xff]",
-    traits=Trait.X86_HANDLERS | Trait.CODE_MODES,
+    traits=Trait.X86_HANDLERS | Trait.X87 | Trait.CODE_MODES,
     exchange="(lock )?cmpxchg",
     switches=SWITCHES,
     symbols=SYMBOLS,

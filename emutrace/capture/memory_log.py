@@ -62,6 +62,25 @@ class SharedPages:
             self._mappings.append(mapping._replace(first=mapping.first % 2**62))
 
 
+class CopiedPages:
+    """Follows the private mappings of files, through which later writes to those may show."""
+
+    def __init__(self, stale: set[tuple[int, int]]) -> None:
+        self._stale = stale
+        self._by_file: dict[int, set[tuple[int, int]]] = defaultdict(set)
+        self._shared: set[int] = set()
+        self.announced: dict[tuple[int, int], int] = {}  # By process image and address.
+
+    def on_mapping(self, process_image: int, start: int, end: int) -> None:
+        if (file := self.announced.pop((process_image, start), None)) and end < 2**64:
+            (self._stale if file in self._shared else self._by_file[file]).add((start, end))
+
+    def on_write(self, file: int, may_go_on: bool) -> None:
+        self._stale.update(self._by_file.pop(file, ()))
+        if may_go_on:
+            self._shared.add(file)
+
+
 class MemoryLog:
     def __init__(self, engine: Engine, with_placements: bool) -> None:
         self._notes = MemoryNotes(engine, with_placements)
@@ -69,6 +88,7 @@ class MemoryLog:
         self._spaces: dict[int, MappedPages] = defaultdict(MappedPages)
         self._traffic: dict[tuple[int, Series], int] = defaultdict(int)
         self._shared = SharedPages(self._facts.shared)
+        self._copied = CopiedPages(self._facts.stale)
         self._latest: dict[int, int] = {}
         self._new: list[tuple[int, int, int, int]] = []
 
@@ -88,8 +108,15 @@ class MemoryLog:
                     self._new.append((latest, total, process_image, series))
             elif kind == MemoryChangeKind.SHARED:
                 self._shared.announced[process_image, first] = second
+            elif kind == MemoryChangeKind.COPIED:
+                self._copied.announced[process_image, first] = second
+            elif kind == MemoryChangeKind.FILE_WRITTEN:
+                self._copied.on_write(first, bool(second))
+            elif kind == MemoryChangeKind.LENT:
+                self._facts.lent.setdefault(process_image, first)
             elif kind != MemoryChangeKind.DISCARDED:
                 if kind != MemoryChangeKind.BREAK:
+                    self._copied.on_mapping(process_image, first, first + second)
                     self._shared.cover(time, process_image, first, first + second)
                 self._on_mapping(latest, process_image, kind, first, second)
         if len(self._new) > MOST_SAMPLES // 4:

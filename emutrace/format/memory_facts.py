@@ -41,6 +41,8 @@ class _StoredMemoryFacts:
     forks: list[tuple[Word, tuple[Word, int]]]
     starts: list[tuple[Word, int]]
     shared: list[tuple[Word, Number, Number, Number, Number, Number]] = field(default_factory=list)
+    stale: list[tuple[Number, Number]] = field(default_factory=list)
+    lent: list[tuple[Word, Number]] = field(default_factory=list)
 
 
 @dataclass
@@ -51,6 +53,9 @@ class MemoryFacts:
     starts: dict[int, int] = field(default_factory=dict)  # When each process image was first seen.
     samples: Samples = field(default_factory=lambda: np.empty(0, SAMPLE))
     shared: list[SharedMapping] = field(default_factory=list)
+    # The starts and ends of private mappings whose file was written afterwards.
+    stale: set[tuple[int, int]] = field(default_factory=set)
+    lent: dict[int, int] = field(default_factory=dict)  # A process image's first ioctl to a driver.
 
     def pack(self) -> bytes:
         tables = {
@@ -58,6 +63,8 @@ class MemoryFacts:
             "forks": list(self.forks.items()),
             "starts": list(self.starts.items()),
             "shared": self.shared,
+            "stale": sorted(self.stale),
+            "lent": list(self.lent.items()),
         }
         return chunks.pack(chunks.to_json(tables), self.samples.tobytes())
 
@@ -67,7 +74,8 @@ class MemoryFacts:
         samples = samples[samples["series"] < len(Series)]  # A later release may have more.
         shared = [SharedMapping(*each) for each in tables.shared]
         require(all(each.first + each.end - each.start < 2**63 for each in shared))
-        return cls(set(tables.placements), dict(tables.forks), dict(tables.starts), samples, shared)
+        known = set(tables.placements), dict(tables.forks), dict(tables.starts)
+        return cls(*known, samples, shared, set(tables.stale), dict(tables.lent))
 
 
 def thinned(samples: Samples, most: int) -> Samples:

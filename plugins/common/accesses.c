@@ -186,7 +186,7 @@ static void on_machine_access(UNUSED unsigned vcpu, uint32_t access, uint64_t ad
         write_pieces(header | DETAIL_BITS(kind.is_store), address, (uint8_t *)value, kind.size);
 }
 
-/* ---- Arm's `dc zva`, and storage_operands.c: what QEMU carries out with no callback ----
+/* ---- Arm's `dc zva`, storage_operands.c and x87_operands.c: what QEMU does with no callback ----
  *
  * A register reaches the register file only for QEMU's helper, so it is read afterwards: before
  * the next instruction, or on the slow path if the block ends there. */
@@ -206,6 +206,15 @@ static void before_storing(UNUSED unsigned vcpu, void *instruction)
     storing = instruction;
 }
 
+static THREAD_LOCAL const struct x87_instruction *x87;
+static THREAD_LOCAL uint64_t traffic_before_x87;
+
+static void before_x87(UNUSED unsigned vcpu, void *instruction)
+{
+    x87 = instruction;
+    traffic_before_x87 = traffic[0] + traffic[1];
+}
+
 void finish_zeroing(void)
 {
     static const uint8_t zeros[LARGEST_ZEROING];
@@ -213,6 +222,9 @@ void finish_zeroing(void)
     self.zeroing = 0;
     if (self.registers && storing) {
         write_storage_operands(begun >> REGISTER_BITS, storing);
+    } else if (self.registers && x87) {
+        if (traffic[0] + traffic[1] == traffic_before_x87) /* Older QEMUs have reported it. */
+            write_x87_operand(begun >> REGISTER_BITS, x87);
     } else if (self.registers && size <= sizeof zeros) {
         uint64_t address = guest_register((ptrdiff_t)(begun & ZERO_REGISTER) - ZERO_REGISTER);
         write_unseen(begun >> REGISTER_BITS, true, address & -(uint64_t)size, zeros, size);
@@ -243,10 +255,15 @@ void watch_accesses(struct qemu_instruction *instruction, size_t index, const ui
         storage = storage_instruction(qemu_plugin_insn_vaddr(instruction), bytes, size);
     if (storage)
         call_at_instruction(instruction, before_storing, (uintptr_t)storage);
-    if ((follows_zeroing |= storage != NULL)) {
+    const struct x87_instruction *of_x87 = NULL;
+    if (guest->traits & TRAIT_X87)
+        of_x87 = x87_instruction(qemu_plugin_insn_vaddr(instruction), bytes, size);
+    if (of_x87)
+        call_at_instruction(instruction, before_x87, (uintptr_t)of_x87);
+    if ((follows_zeroing |= storage || of_x87)) {
         call_at_instruction(instruction, before_zeroing,
                             index << REGISTER_BITS | (word & ZERO_REGISTER));
-        if (!storage || !executes_another(storage))
+        if (!of_x87 && (!storage || !executes_another(storage)))
             return;
     }
     uintptr_t header = ACCESS_HEADER | DETAIL_BITS(ACCESS_DETAIL(index, 0, 0));

@@ -44,6 +44,10 @@ const struct storage_instruction *storage_instruction(uint64_t address, const ui
 bool executes_another(const struct storage_instruction *);
 void write_storage_operands(size_t index, const struct storage_instruction *);
 
+/* x87_operands.c, likewise. */
+const struct x87_instruction *x87_instruction(uint64_t address, const uint8_t *, size_t);
+void write_x87_operand(size_t index, const struct x87_instruction *);
+
 /* syscall_effects.c */
 void before_effects(uint32_t number, const uint64_t arguments[6]);
 /* In system mode, the kernel's own stores say what it wrote, and `in_machine` is the task's process

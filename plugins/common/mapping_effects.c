@@ -1,5 +1,7 @@
 /* Records the syscalls that give a range of memory other contents, or take it away. */
+#include <linux/ioctl.h>
 #include <sys/shm.h>
+#include <sys/sysmacros.h>
 
 #include "common.h"
 
@@ -38,18 +40,63 @@ static void moved_break(uint64_t end, uint32_t owner)
 }
 
 /* Scatters all files over one range of numbers, so thinly that no two overlap. */
-static void write_shared(uint64_t address, uint64_t device, uint64_t inode, uint64_t offset)
+static uint64_t first_byte_of(uint64_t device, uint64_t inode)
 {
     uint64_t start = (device * 0x9e3779b97f4a7c15ull + inode) * 0xbf58476d1ce4e5b9ull;
-    start = (start >> 3 & -(uint64_t)PAGE) | (device == (uint64_t)ANONYMOUS ? 0 : SHARED_BY_NAME);
-    struct memory_change change = {address, start + offset};
+    return (start >> 3 & -(uint64_t)PAGE) | (device == (uint64_t)ANONYMOUS ? 0 : SHARED_BY_NAME);
+}
+
+static void write_pair(enum memory_change_kind kind, uint64_t first, uint64_t second)
+{
+    struct memory_change change = {first, second};
     if (record_accesses)
-        write_event(REC_MEMORY, MEMORY_SHARED, &change, sizeof change);
+        write_event(REC_MEMORY, kind, &change, sizeof change);
+}
+
+static void write_shared(uint64_t address, uint64_t device, uint64_t inode, uint64_t offset)
+{
+    write_pair(MEMORY_SHARED, address, first_byte_of(device, inode) + offset);
+}
+
+/* 0 for anything but a file, and wherever nobody asks. */
+static uint64_t file_number(int descriptor)
+{
+    struct stat file;
+    bool is_file =
+        record_accesses && !qemu.is_system && fstat(descriptor, &file) == 0 && S_ISREG(file.st_mode);
+    return is_file ? first_byte_of(file.st_dev, file.st_ino) : 0;
+}
+
+static void wrote_file(int descriptor, bool may_go_on)
+{
+    uint64_t file = file_number(descriptor);
+    if (file && (fcntl(descriptor, F_GETFL) & O_ACCMODE) != O_RDONLY)
+        write_pair(MEMORY_FILE_WRITTEN, file, may_go_on);
+}
+
+static void copied(uint64_t address, uint64_t file)
+{
+    if (file)
+        write_pair(MEMORY_COPIED, address, file);
+}
+
+/* The table knows all commands of terminals, and of the devices that are only memory. */
+static void lent(int descriptor, uint32_t command)
+{
+    enum { MEMORY_DEVICES = 1 };
+    struct stat device;
+    if (!record_accesses || qemu.is_system || _IOC_TYPE(command) == 'T' ||
+        fstat(descriptor, &device) != 0)
+        return;
+    if (S_ISBLK(device.st_mode) ||
+        (S_ISCHR(device.st_mode) && major(device.st_rdev) != MEMORY_DEVICES))
+        write_pair(MEMORY_LENT, command, 0);
 }
 
 static void shared(uint64_t address, int descriptor, uint64_t offset)
 {
     struct stat status;
+    wrote_file(descriptor, true);
     if (!qemu.is_system && fstat(descriptor, &status) == 0 && S_ISREG(status.st_mode))
         write_shared(address, status.st_dev, status.st_ino, offset);
     else
@@ -111,6 +158,12 @@ void write_mapping(struct effect it, const uint64_t arguments[6], uint32_t heap)
         return attached(it.pointer, it.count);
     case EFFECT_DETACHES:
         return detached(it.pointer);
+    case EFFECT_COPIES:
+        return copied(it.result, file_number(it.pointer));
+    case EFFECT_WRITES_FILE:
+        return wrote_file(it.pointer, false);
+    case EFFECT_LENDS:
+        return lent(it.pointer, it.count);
     default:
         return;
     }

@@ -81,6 +81,7 @@ static void write_stored(const struct memory_effect *row, struct effect it)
 {
     switch (it.kind) {
     case EFFECT_FIXED:
+    case EFFECT_ONLY:
         return write_contents(it.pointer, it.size);
     case EFFECT_CHANGED:
         return wrote_if_changed(it.pointer, it.size, saved_for(row));
@@ -204,5 +205,7 @@ void write_effects(uint32_t number, const uint64_t arguments[6], int64_t result,
             write_mapping(work_out(row, call), arguments, in_machine);
         else if (record_accesses && !in_machine)
             write_stored(row, work_out(row, call));
+        if (row->kind == EFFECT_ONLY)
+            return;
     }
 }

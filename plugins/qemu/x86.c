@@ -10,13 +10,13 @@ struct x86_state {
     uint32_t mode, more_mode;
     struct {
         uint64_t selector, base, limits;
-    } es, cs;
+    } segments[GS + 1];
 };
 
 int x86_instruction_set(const void *file, uint64_t address)
 {
     const struct x86_state *state = (const void *)((const char *)file + pc_offset);
-    uint64_t base = state->mode & CODE_IS_64 ? 0 : state->cs.base;
+    uint64_t base = state->mode & CODE_IS_64 ? 0 : state->segments[CS].base;
     if ((uint32_t)(base + state->pc) != address)
         return UNKNOWN_SET;
     return state->mode & CODE_IS_64 ? SET_64 : state->mode & CODE_IS_32 ? SET_32 : SET_16;
@@ -122,4 +122,12 @@ bool find_i386_segments(void)
             return true;
     }
     return false;
+}
+
+uint64_t x86_segment_base(unsigned segment)
+{
+    const struct x86_state *state = (const void *)((const char *)self.registers + pc_offset);
+    if (guest->word_size == 8)
+        return state->segments[segment].base;
+    return segments_at || find_i386_segments() ? i386_segments()[segment].base : 0;
 }

@@ -35,11 +35,18 @@ def gaps_at(reader: RecordingReader, places: Places, target: Target) -> Iterator
     """Say what may be wrong with an answer about this place in particular."""
     if any(v.space == SHARED and v.first & SHARED_BY_NAME for v in every_view(reader, [target])):
         yield f"it is shared: a write to its file, or from outside the trace, {UNLESS_LOADED}"
+    facts = reader.memory_facts
+    if any(start < target.span.stop and target.start < end for start, end in facts.stale):
+        yield f"it maps a file that was written afterwards: such a write {UNLESS_LOADED}"
+    for process_image, command in facts.lent.items():
+        if target.process_images is None or process_image in target.process_images:
+            yield f"a driver's write behind a pointer, as for ioctl {command:#x}, {UNLESS_LOADED}"
+            break
     if not is_machines(reader, target):
         return
     name, _, offset = (places.name_at(WHOLE_MACHINE, target.start) or "").partition("+")
     if name in ("", "init_stack") or target.start < KERNEL_HALF:
-        yield f"a write by a device, or by the processor as it takes a trap, {UNLESS_LOADED}"
+        yield f"a write by a device, by a trap or through another address {UNLESS_LOADED}"
     # A kernel that lists only its exported variables lacks this one.
     is_full = any("linux_banner" in each.names for each in reader.variables.values())
     if name and target.start >= KERNEL_HALF and not is_full and int(offset or 0) + target.size > 8:

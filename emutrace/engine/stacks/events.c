@@ -228,7 +228,7 @@ static void on_record(struct engine *engine, const uint32_t *record)
         return on_system_record(engine, thread, record);
     switch (kind) {
     case REC_MEMORY:
-        if (detail <= MEMORY_SHARED)
+        if (detail <= MEMORY_LENT)
             NOTIFY(on_memory, thread, detail, PAYLOAD(struct memory_change));
         return;
     case REC_STAMP:

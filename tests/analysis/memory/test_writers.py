@@ -8,6 +8,7 @@ import pytest
 
 import emutrace
 from tests.support import MAIN_ARCHES, MORE_ARCHES, cli
+from tests.support.machines import system_qemu
 
 GUESTS = [*MAIN_ARCHES, *MORE_ARCHES]
 
@@ -108,3 +109,32 @@ def test_a_later_load_tells_which_was_the_last(handover):
     assert (last.value, last.may_be_last, last.unordered) == (2, True, False)
     assert (first.value, first.may_be_last) == (1, False)
     assert not any(handover.memory("checked").uncertain)
+
+
+def test_writes_to_a_mapped_file_and_by_an_ioctl(build, capfd):
+    recording = emutrace.run(build("memory/mapped_file.c", "x86_64", "-w"), mem=True, export=False)
+    changed, kept = capfd.readouterr().out.split()
+    assert "written afterwards" in cli("who-wrote", recording.path, changed).stderr
+    assert recording.access_gaps(kept) == []
+    assert [(each.syscall, each.value) for each in recording.who_wrote("waiting")] == [("ioctl", 3)]
+    assert writer(next(recording.who_wrote("flags+4"))) == "main"
+
+
+def test_a_newer_qemu_shows_the_stores_of_the_floating_point_units(build, capfd):
+    """QEMU 7.2 reports them itself."""
+
+    def stored(recording):
+        own = capfd.readouterr().out.strip()
+        (pid,) = (each.pid for each in recording.overview.processes if "x87" in each.command[0])
+        assert writer(next(recording.who_wrote(f"{own}+9", pid=pid))) == "main"
+        area = recording.memory("areas", pid=pid)
+        writes = (each for each in recording.who_wrote("areas", pid=pid) if each.frames)
+        spans = ((e.address - area.address, e.size) for e in writes if writer(e) == "main")
+        return {start + at for start, size in spans for at in range(size)}
+
+    program = build("memory/x87_stores.c", "x86_64", "-static", "-fno-builtin")
+    expected = stored(emutrace.run(program, mem=True, export=False))
+    expected |= set(range(4096, 4096 + 160))  # It leaves out the padding, which a processor fills.
+    qemu = system_qemu("x86_64", "11.1")
+    found = stored(emutrace.vm(program, qemu=qemu, mem=True, export=False))
+    assert found == {at for at in expected if at < 5 * 1024}  # A machine's processor has no xsave.
