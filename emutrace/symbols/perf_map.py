@@ -15,7 +15,7 @@ LINE = re.compile(
 )
 BYTE_ORDERS = {b"DTiJ": "<", b"JiTD": ">"}  # By a jitdump's first bytes.
 CODE_LOAD, CODE_MOVE, DEBUG_INFO = range(3)
-RECORD_HEAD = 16
+RECORD_HEAD, LARGEST_CODE = 16, 1 << 30
 V8_MARK, V8_SHIFT = 0xDEADBEEF, 64  # V8 adds this to the addresses of lines, for an old perf.
 
 
@@ -85,13 +85,16 @@ class JitDump:
             return self._loaded[old]._replace(start=start, end=start + size)
         if kind == DEBUG_INFO:
             (start, count), at, file = struct.unpack_from(order + "QQ", body), 16, ""
-            self._lines[start] = []
+            lines = []
             for _ in range(count):
                 address, line = struct.unpack_from(order + "QI", body, at)
                 name = body[at + 16 : body.index(b"\0", at + 16)]
                 file = file if name == b"\xff" else from_guest(name)  # That says "the same".
-                self._lines[start].append((address - self._shift, file, line))
+                lines.append((address - self._shift, file, line))
                 at += 16 + len(name) + 1
+            # Node 20 may write freed memory for a file's name, and a NUL in it shifts the rest.
+            if not any(body[at:]) and all(each[0] - start < LARGEST_CODE for each in lines):
+                self._lines[start] = lines
         return None
 
 

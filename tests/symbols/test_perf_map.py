@@ -47,3 +47,8 @@ def test_a_damaged_jitdump_gives_fewer_names(at, damage):
     data = jitdump("<")
     found = jit_functions_in(data[:at] + damage + data[at + len(damage) :])
     assert all(each.name and each.start < each.end for each in found)
+
+
+def test_lines_that_a_files_name_has_shifted_are_dropped():
+    first, _ = jit_functions_in(jitdump("<").replace(b"a.js", b"a\0js"))
+    assert (first.name, first.lines) == ("f", ())
