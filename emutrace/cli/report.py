@@ -11,7 +11,7 @@ from emutrace.base.errors import EmutraceError
 from emutrace.cli import options, reading
 from emutrace.cli.render import facts
 from emutrace.cli.render.annotated import report_lines
-from emutrace.cli.render.text import labelled, most_shown, percent, print_json, table
+from emutrace.cli.render.text import labelled, most_shown, percent, print_json, remark, table
 from emutrace.recording import Recording
 
 DEFAULT_ROWS, DEEPEST = 30, 200
@@ -78,11 +78,13 @@ def command(
         else:
             chosen = (each for each in recording.profile() if not space or each.space == space)
             key, rows = "functions", sorted(chosen, key=lambda f: -getattr(f, sort))
-        overview = recording.overview
+        overview, shown = recording.overview, rows[: most_shown(limit, DEFAULT_ROWS, as_json)]
+        notes = list(facts.unbounded(recording, _names(shown)))
+    for note in notes:
+        remark(note)
     if space == "kernel" and space not in overview.spaces:
         raise EmutraceError(f"{path} holds no kernel's code: record with `emutrace vm`")
     whole = overview.instructions
-    shown = rows[: most_shown(limit, DEFAULT_ROWS, as_json)]
     if as_json:
         print_json({"instructions": whole, "spaces": overview.spaces, key: [*map(asdict, shown)]})
         return
@@ -96,6 +98,12 @@ def command(
     click.echo("\n".join(table(heads, _cells(shown, whole, ""), len(heads) - 1)))
     if len(shown) < len(rows):
         click.echo(f"... and {len(rows) - len(shown):,} more; -n 0 shows all")
+
+
+def _names(rows: Sequence[FunctionCost | Caller]) -> Iterator[str]:
+    for row in rows:
+        yield row.name
+        yield from _names(row.children if isinstance(row, TreeNode) else ())
 
 
 def _cells(rows: Sequence[FunctionCost | Caller], whole: int, indent: str) -> Iterator[list[str]]:

@@ -7,7 +7,7 @@ import click
 from emutrace.base.text import printable
 from emutrace.cli import options, reading
 from emutrace.cli.render import facts
-from emutrace.cli.render.text import frame_json, print_json, stack_lines, thread_heading
+from emutrace.cli.render.text import frame_json, print_json, remark, stack_lines, thread_heading
 from emutrace.recording import Recording
 
 
@@ -20,6 +20,9 @@ def command(path: Path, at: int | None, symbols: tuple[str, ...], as_json: bool)
     """Show each thread's stack at the crash, at the end, or at any other time."""
     with reading.opened(path, "Reading", symbols) as recording:
         stacks, outcome = recording.stacks(at), recording.outcome
+        notes = list(facts.unbounded(recording, (f.function for s in stacks for f in s.frames)))
+    for note in notes:
+        remark(note)
     if as_json:
         threads = [
             {**vars(each), "frames": [frame_json(frame) for frame in each.frames]}

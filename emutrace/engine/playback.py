@@ -39,6 +39,7 @@ class Playback:
         self._checkpoint, self._chunks = segment or reader.seek(window.start)
         self._hands_over = hands_over
         self.engine = Engine(reader.code, window)
+        self.engine.state.expects_late_copies = reader.has_late_copies
         self.access_filter = EVERYTHING  # Which accesses to read, if an observer wants any.
         try:
             self.engine.learn_code()

@@ -107,11 +107,10 @@ class Code:
         return np.frombuffer(self.block_rows, BLOCK, count, first * BLOCK.itemsize).copy()
 
     def unbounded(self) -> list[int]:
-        """Give the programs' functions whose ends neither a table nor their file's jumps show."""
+        """Give the programs' functions whose ends no table shows."""
         blocks = self.blocks()
         ids = set(blocks["function"][blocks["flags"] & int(BlockFlag.UNBOUNDED) != 0].tolist())
-        cut = [each.path and arch.by_name(each.arch).symbols.transfers for each in self.modules]
-        return [n for n in ids if self.space(n) == "user" and not cut[self.functions[n].module]]
+        return sorted(each for each in ids if self.space(each) == "user")
 
     def instruction_sets(self, blocks: NDArray[np.void], first: int = 0) -> NDArray[np.int64]:
         """Give the number of each one's, for the blocks from `first` on."""

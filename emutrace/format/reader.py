@@ -101,6 +101,13 @@ class RecordingReader:
             raise self.file.damage(self.file.of_kind(ChunkKind.STACKS)[-1])
         return stacks
 
+    @cached_property
+    def has_late_copies(self) -> bool:
+        """Whether the summary says that fibres' frames were copied in after a switch."""
+        summary = self.last_json(ChunkKind.SUMMARY, dict[str, Any]) or {}
+        overview = summary.get("overview")
+        return isinstance(overview, dict) and overview.get("late_copies") is True
+
     def earliest_wake(self, chunk: Chunk) -> int:
         """From this chunk on, give the earliest time at which a thread goes on behind others."""
         return self._earliest_wakes[chunk.offset]

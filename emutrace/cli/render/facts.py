@@ -1,6 +1,6 @@
 """The lines that `run` and `info` have in common."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from emutrace.analysis.overview import Overview
 from emutrace.analysis.recorded_run import Outcome, RecordedRun
@@ -58,10 +58,20 @@ def caveats(recording: RecordedRun) -> Iterator[str]:
         yield "the stack pointer was not recorded, so stacks rest on return addresses alone"
     if overview.guessed_frames:
         yield f"{plural(overview.guessed_frames, 'frame')} had to be guessed (marked as such)"
-    if (share := overview.unbounded_instructions / max(overview.instructions, 1)) > 0.05:
-        yield f"{share:.0%} ran in code with no symbols or unwind records, so tail calls are missed"
+    if overview.unbounded_instructions:
+        count = plural(overview.unbounded_instructions, "instruction")
+        yield f"{count} ran in code with no symbols or unwind records, so tail calls may be missed"
     if overview.unseen_joins:
-        yield "the program has no symbols, so a join of a thread may seem to return too early"
+        yield "a program has no symbols, so a join of a thread may seem to return too early"
     if overview.uncertain_instructions:
         count = plural(overview.uncertain_instructions, "instruction")
         yield f"threads were killed in mid-block: up to {count} of the count may not have run"
+
+
+def unbounded(recording: RecordedRun, shown: Iterable[str]) -> Iterator[str]:
+    """Say which of the functions in an answer may stand for others too."""
+    code = recording.reader.code
+    known = {code.function_name(each) for each in code.unbounded()}
+    if names := [each for each in dict.fromkeys(shown) if each in known]:
+        more = f" and {len(names) - 1:,} more" * (len(names) > 1)
+        yield f"{names[0]}{more} may include tail calls: no symbol or unwind record gives an end"

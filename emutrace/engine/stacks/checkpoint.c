@@ -299,6 +299,17 @@ static bool restore_sections(struct engine *engine, struct section_reader *reade
 
 /* For an engine that has no threads. No waiting thread will go on before `earliest_wake`, unless
  * at the time that was published. False if the state is damaged. */
+/* The checkpoint may be from before the first one showed. */
+static void expect_late_copies(struct engine *engine)
+{
+    FOR_EACH(each, engine->threads) {
+        struct thread *thread = *each;
+        if (!thread->state.has_seen_late_copies && thread->state.relies_on_print)
+            mark_guesses(engine, thread->context, 0, thread->context->frames.count);
+        thread->state.has_seen_late_copies = true;
+    }
+}
+
 API bool engine_restore(struct engine *engine, const uint8_t *state, size_t size,
                         uint64_t earliest_wake)
 {
@@ -308,6 +319,8 @@ API bool engine_restore(struct engine *engine, const uint8_t *state, size_t size
                     (upgrade_version_1(state, size, &upgraded) &&
                      find_sections(&reader, upgraded.items, upgraded.count));
     is_whole = is_whole && restore_sections(engine, &reader, earliest_wake);
+    if (is_whole && engine->expects_late_copies)
+        expect_late_copies(engine);
     free(upgraded.items);
     return is_whole;
 }

@@ -56,6 +56,8 @@ struct engine {
     bool heeds_requests; /* a run stops at a GAP_ASKS_START or GAP_ASKS_STOP */
     bool is_stopped;     /* by an observer: no more blocks run */
     bool is_damaged;
+    /* Of fibres' frames (copies.c). One shows only after a wrong turn, unless it is expected. */
+    bool expects_late_copies, found_late_copies;
     struct totals totals;
 
     VECTOR(struct observer) observers;

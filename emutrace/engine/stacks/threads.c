@@ -8,7 +8,8 @@ struct thread *thread_new(struct engine *engine, struct task task)
     struct thread *thread = checked(calloc(1, sizeof *thread));
     thread->state = (struct thread_state){
         .clock = engine->published, .pending.from.block = NO_BLOCK, .task = task,
-        .last_block = NO_BLOCK, .exit = EXIT_RETIRED};
+        .last_block = NO_BLOCK, .exit = EXIT_RETIRED,
+        .has_seen_late_copies = engine->expects_late_copies};
     thread->start = thread->state.clock;
     thread->serial = ++engine->last_thread;
     PUSH(engine->threads) = thread;
@@ -82,6 +83,7 @@ void thread_close(struct engine *engine, struct thread *thread, enum ending endi
     if (thread->state.in_syscall)
         end_syscall(engine, thread, NULL);
     engine->published = MAX(engine->published, thread->state.clock);
+    engine->found_late_copies |= thread->state.has_seen_late_copies;
     engine->ended_instructions += thread_instructions(thread);
     account(engine, thread);
     context_park(thread, 0);

@@ -4,6 +4,7 @@ import subprocess
 
 import pytest
 
+import emutrace
 from emutrace import arch
 from emutrace.cli.render.facts import caveats
 from tests.engine.stacks.claims import (
@@ -13,7 +14,7 @@ from tests.engine.stacks.claims import (
     claims,
     environment,
 )
-from tests.support import MAIN_ARCHES, call_trees, calls
+from tests.support import MAIN_ARCHES, call_trees, calls, cli
 
 ONE_INSTRUCTION_BLOCKS = {"EMUTRACE_QEMU_SINGLESTEP": "1", "EMUTRACE_QEMU_ONE_INSN_PER_TB": "1"}
 MORE_GUESTS = [("arm", "-marm"), ("arm", "-mthumb"), ("i386", "-g"), ("s390x", "-g")]
@@ -112,24 +113,28 @@ def test_frames_that_a_continuation_replaced_are_guesses(build, trace, guest):
     assert all(frame.guessed for frame in frames[:-1])
 
 
-def test_frames_that_are_copied_in_after_the_switch_are_guesses_once_that_shows(build, trace):
+def test_frames_that_are_copied_in_after_the_switch_are_guesses(build, trace):
     recording = trace(build_scenarios(build, "x86_64", "-O2", sources=("late_copies.c",)))
     turns = [(claim, frames[0]) for claim, frames in claims(recording, "turn")]
     assert len(turns) == 12 and recording.overview.guessed_frames
-    assert sum(claim != frame.function and not frame.guessed for claim, frame in turns) <= 1
+    assert all(claim == frame.function or frame.guessed for claim, frame in turns)
 
 
 @pytest.mark.parametrize("flags", ["-s", "-static", "-static -s"])
 def test_a_join_that_has_no_name_is_reported(build, trace, flags):
-    recording = trace(build("flow/late_join.c", "x86_64", "-O2", *flags.split()))
+    programs = [build("flow/late_join.c", "x86_64", "-O2", *each.split()) for each in (flags, "")]
+    recording = emutrace.run(["sh", "-c", "; ".join(map(str, programs))], export=False)
     assert ["join" in each for each in caveats(recording)] == [True] * (flags == "-static -s")
 
 
+@pytest.mark.parametrize("guest", ["x86_64", "riscv64"])
 @pytest.mark.parametrize("records", ["-f", "-fno-"])
-def test_code_whose_tail_calls_are_missed_is_reported(build, trace, records):
+def test_code_whose_tail_calls_are_missed_is_reported(build, trace, guest, records):
     flags = ("-O2", "-s", f"{records}asynchronous-unwind-tables")
-    recording = trace(build_scenarios(build, "x86_64", *flags, sources=("jumps.c",)), "tail_calls")
+    recording = trace(build_scenarios(build, guest, *flags, sources=("jumps.c",)), "tail_calls")
     assert ["tail calls" in each for each in caveats(recording)] == [True] * (records == "-fno-")
+    if records == "-fno-":
+        assert "may include tail calls" in cli("report", recording.path, "-n0").stderr
 
 
 def test_generated_code_that_takes_over_a_frame_has_its_own_cost(build, trace):
