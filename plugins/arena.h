@@ -19,7 +19,7 @@
 enum { NEWEST_API = 7 };
 
 enum { ARENA_SLOTS = 8192, ARENA_GUESTS = 8, GUEST_PATTERNS = 32 };
-enum { HELD_FILES = 1 << 14 };
+enum { HELD_FILES = 1 << 14, PROGRAM_FLAGS = 1 << 12, CORES = 1 << 10 };
 enum { GUEST_SYSCALLS = 512, SYSCALL_CAPTURES = 4 };
 
 /* A process image's block ids start here, so that what a wild pointer stores in a ring (zeros,
@@ -189,6 +189,7 @@ struct syscall_abi {
     struct pattern instructions[SYSCALL_PATTERNS];
     int32_t number_register, result_register, argument_registers[6];
     uint32_t stack_register, ptrace_words, ptrace_stack_word;
+    uint32_t no_follow; /* O_NOFOLLOW */
     uint32_t unreported[UNREPORTED_SYSCALLS];
     char numbers[SYSCALL_NUMBERS_BYTES]; /* ",read=0,write=1" */
 };
@@ -322,6 +323,8 @@ struct arena {
     _Atomic uint32_t untraced_execs; /* that are under way */
     _Atomic uint64_t sequence CACHE_LINE;
     _Atomic uint64_t held_files[HELD_FILES] CACHE_LINE; /* keys, each in its place, or none */
+    _Atomic uint8_t may_run[PROGRAM_FLAGS];             /* see repairs/busy_files.c */
+    _Atomic uint32_t cores[CORES];                      /* the pids that left one */
     struct guest guests[ARENA_GUESTS] CACHE_LINE;
     struct mailbox mailbox;
     struct private_channels private_channels;

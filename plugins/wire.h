@@ -151,6 +151,7 @@ enum shortfall_kind {
     SHORTFALL_ADDRESS,     /* the 64-bit end of a mapping that lay past the host's addresses */
     SHORTFALL_REPAIR,      /* text: the subject of one that failed */
     SHORTFALL_FEATURE,     /* text: what the program may need */
+    SHORTFALL_CORE,        /* nothing: the kernel may dump QEMU in the program's place */
 };
 
 enum trap_kind { TRAP_INTERRUPT, TRAP_EXCEPTION, TRAP_SYSCALL, TRAP_RESET };

@@ -120,6 +120,7 @@ SYSCALL_ABI = SyscallAbi(
     syscall_registers=(0, 1, 2, 3, 4, 5),
     ptrace_words=34,
     ptrace_stack_word=31,
+    no_follow=0x8000,
 )
 
 # Armv8.8 copies and fills memory with three instructions in a row. A static glibc has them with

@@ -187,6 +187,7 @@ SYSCALL_ABI = SyscallAbi(
     syscall_registers=(0, 1, 2, 3, 4, 5),
     ptrace_words=18,
     ptrace_stack_word=13,
+    no_follow=0x8000,
     unreported=("cacheflush", "set_tls", "get_tls"),
 )
 

@@ -75,6 +75,7 @@ class SyscallAbi(NamedTuple):
     syscall_registers: tuple[int, ...]
     ptrace_words: int  # In the general registers, as ptrace gives them.
     ptrace_stack_word: int
+    no_follow: int = 0x20000  # O_NOFOLLOW
     unreported: tuple[str, ...] = ()  # QEMU handles these without telling plugins.
 
 

@@ -90,6 +90,7 @@ def describe_abi(arch: Arch, table: c.SyscallAbi) -> None:
     _fill(table.argument_registers, (each - abi.stack_register for each in abi.syscall_registers))
     table.stack_register = abi.stack_register
     table.ptrace_words, table.ptrace_stack_word = abi.ptrace_words, abi.ptrace_stack_word
+    table.no_follow = abi.no_follow
     _fill(table.unreported, (numbers[name] for name in abi.unreported))
     table.numbers = "".join(f",{name}={number}" for name, number in numbers.items()).encode()
 

@@ -1,8 +1,7 @@
 """Finding the folder for QEMU's `-L`: the one that holds a guest's loader and libraries.
 
-`-L` is no chroot. QEMU tries each absolute path under the folder, then on the host, and the
-host's kernel follows the symbolic links. A loader works only with its own C library, so the
-danger is always a mixture of two roots.
+`-L` is no chroot. QEMU tries each absolute path under the folder, then on the host. A loader
+works only with its own C library, so the danger is always a mixture of two roots.
 """
 
 import os
@@ -11,7 +10,7 @@ from pathlib import Path
 
 from emutrace.arch import Arch
 from emutrace.base.errors import EmutraceError, ProgramNotFound
-from emutrace.provision import remedies, trees
+from emutrace.provision import links, remedies, trees
 from emutrace.provision.program import Program
 from emutrace.symbols.elf import is_elf_for
 
@@ -31,10 +30,8 @@ def find_sysroot(program: Program, explicit: Path | None = None) -> Path | None:
 
     if (prefix := _from_environment()) and has_loader(prefix):
         return _unless_host(_check_chosen(prefix, program))
-    if tree := _enclosing_tree(program.path, loader):
-        _refuse_escaping_loader(tree, loader)
-        if has_loader(tree):
-            return tree
+    if (tree := _enclosing_tree(program.path, loader)) and has_loader(tree):
+        return tree
 
     lacking = {}
     for root in _candidates(program.arch, has_loader):
@@ -59,7 +56,8 @@ def default_root(arch: Arch) -> Path | None:
     """Give the first root with any loader for `arch`, which may be HOST; None if there is none."""
 
     def has_loader(root: Path) -> bool:
-        return any(is_elf_for(path, arch) for path in _matches(root, "lib*/ld*.so*"))
+        found = (str(each.relative_to(root)) for each in _matches(root, "lib*/ld*.so*"))
+        return any(is_elf_for(_under(root, each), arch) for each in found)
 
     if (prefix := _from_environment()) and has_loader(prefix):
         return prefix
@@ -93,11 +91,11 @@ def _from_environment() -> Path | None:
 
 def _enclosing_tree(program: Path, loader: str) -> Path | None:
     """Find the root file system that the program is part of, if that is not the host's."""
-    hosts_own = Path(loader).parent.resolve()
+    on_host = Path(loader)
     for folder in program.resolve().parents:
-        place = _under(folder, loader)
+        place = _under(folder, str(on_host.parent))
         # Where /lib leads to /usr/lib, /usr looks like a root too.
-        if os.path.lexists(place) and place.parent.resolve() != hosts_own:
+        if os.path.lexists(place / on_host.name) and place.resolve() != on_host.parent.resolve():
             return folder
     return None
 
@@ -105,34 +103,21 @@ def _enclosing_tree(program: Path, loader: str) -> Path | None:
 def _check_chosen(root: Path, program: Program) -> Path:
     if not root.is_dir():
         raise EmutraceError(f"the sysroot {root} is not a folder: correct --sysroot, or drop it")
-    if loader := program.loader:
-        _refuse_escaping_loader(root, loader)
-        # A folder with only a few libraries is fine where the host has the loader.
-        if not any(is_elf_for(_under(top, loader), program.arch) for top in (root, HOST)):
-            raise ProgramNotFound(
-                f"the sysroot {root} has no {program.arch.name} loader {loader}: "
-                f"{_advice(loader, program.arch)}"
-            )
-    return root.absolute()
-
-
-def _refuse_escaping_loader(root: Path, loader: str) -> None:
-    link = _under(root, loader)
-    if root.resolve() == HOST or not link.is_symlink():
-        return
-    target = link.readlink()
-    if target.is_absolute() and os.path.lexists(_under(root, str(target))):
-        raise EmutraceError(
-            f"{link} is an absolute link, which QEMU would follow out of the sysroot: "
-            f"make it a relative link to {_under(root, str(target))}"
+    # A folder with only a few libraries is fine where the host has the loader.
+    loader = program.loader
+    if loader and not any(is_elf_for(_under(top, loader), program.arch) for top in (root, HOST)):
+        raise ProgramNotFound(
+            f"the sysroot {root} has no {program.arch.name} loader {loader}: "
+            f"{_advice(loader, program.arch)}"
         )
+    return root.absolute()
 
 
 def _has_library(root: Path, name: str, arch: Arch) -> bool:
     triplets = (f"lib/{each}" for each in (arch.triplet, arch.multiarch) if each)
     folders = (*triplets, f"lib{arch.bits}", "lib")
-    places = (root / top / folder / name for top in ("", "usr", "usr/local") for folder in folders)
-    return any(is_elf_for(place, arch) for place in places)
+    paths = (f"{top}/{folder}/{name}" for top in ("", "/usr", "/usr/local") for folder in folders)
+    return any(is_elf_for(_under(root, path), arch) for path in paths)
 
 
 def _advice(loader: str, arch: Arch) -> str:
@@ -150,7 +135,12 @@ def _matches(folder: Path, pattern: str) -> list[Path]:
 
 
 def _under(root: Path, path: str) -> Path:
-    return root / path.lstrip("/")
+    """Follow links as the plugin does: within the root, unless their target is only the host's."""
+    spelled = root / path.lstrip("/")
+    if root == HOST or not os.path.lexists(root / path.lstrip("/").partition("/")[0]):
+        return spelled
+    inside = links.resolve_under(root, path)
+    return inside if os.path.lexists(inside) else spelled
 
 
 def _unless_host(root: Path | None) -> Path | None:

@@ -49,10 +49,11 @@ def trace(options: RunOptions, remark: Remark, launch: Launch = USUAL_LAUNCH) ->
         untraced = tuple(execs.untraced(has_heard_all))
         if child.was_abandoned:
             untraced += ("children that outlived the program were left running, untraced",)
+        unnamed = (*origins.files.losses(), *origins.mapped.losses())
         outcome = Outcome(
             *child.ending,
             supervisor.timed_out,
-            losses=(*untraced, *origins.files.losses(), *origins.mapped.losses()),
+            losses=(*untraced, *unnamed, *processes.shortfalls.losses),
             untraced=untraced,
             refused_by_qemu=processes.shortfalls.refused(session.code),
             qemu_faults=tuple(processes.shortfalls.faults),

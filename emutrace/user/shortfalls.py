@@ -39,11 +39,14 @@ class Shortfalls:
     def __init__(self) -> None:
         self._refused: dict[str, None] = {}  # Calls that may or may not have mattered.
         self.faults: dict[str, None] = {}  # Sentences, each on a process's death.
+        self.losses: dict[str, None] = {}
 
     def add(self, kind: int, payload: bytes, arch: Arch, program: str) -> None:
         known = Kind(kind)
         if known in (Kind.CRASH, Kind.STACK, Kind.INSTRUCTION):
             found, text = self.faults, _fault(known, payload, arch, program)
+        elif known == Kind.CORE:
+            found, text = self.losses, f"a core file of {program} holds QEMU, not the program"
         else:
             found, text = self._refused, _refusal(known, payload, arch)
         if text and len(found) < MOST_KEPT:

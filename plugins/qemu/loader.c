@@ -88,6 +88,14 @@ void watch_loader(void)
     DETOUR({"mmap", on_mmap}, {"pread", on_pread});
 }
 
+uintptr_t program_mapping(void)
+{
+    for (const struct load *each = loads; each < loads_end; each++)
+        if (each->is_mapped && each->file >= 0)
+            return guest_base + each->start;
+    return 0;
+}
+
 const struct load *loaded_parts(void)
 {
     bool has_entry = false;
@@ -97,4 +105,21 @@ const struct load *loaded_parts(void)
     }
     require(has_entry || loads_end == loads + MOST_LOADS, "loads programs unseen");
     return loads;
+}
+
+/* ---- Where it looks for the loader, and for any other file ---- */
+
+static const char *(*find_path)(const char *path);
+
+/* In user mode, QEMU calls this only for the table in which it remembers each path's place. */
+static int on_look_up(UNUSED void *table, const char *path, UNUSED void **key, const char **place)
+{
+    *place = find_path(path);
+    return true;
+}
+
+bool redirect_paths(const char *(*find)(const char *path))
+{
+    find_path = find;
+    return DETOUR({"g_hash_table_lookup_extended", on_look_up});
 }

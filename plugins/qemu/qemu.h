@@ -239,7 +239,7 @@ char *qemu_argument(const char *option);
 /* QEMU is to load an open file, or else the one that it was told of. `given` goes in AT_EXECFN, and
  * `real` in /proc/self/exe. Gives the descriptor, which lasts until QEMU has loaded it. */
 int give_program(int file, const char *given, const char *real);
-/* Later: what QEMU opens for /proc/self/exe. */
+/* Before the first block, and later: what QEMU opens for /proc/self/exe. */
 void open_program_as(const char *path);
 void give_environment(char *const *entries);
 
@@ -254,6 +254,10 @@ struct load {
 
 /* At the first translation. The list ends in one without a size. */
 const struct load *loaded_parts(void);
+/* The host's address of the first mapping of the program's file, or 0. */
+uintptr_t program_mapping(void);
+/* Takes over QEMU's search for a guest's absolute path under its -L. */
+bool redirect_paths(const char *(*find)(const char *path));
 /* Before QEMU loads the program. Gives the size that its stack will have, under this limit. */
 uint64_t keep_room_below_stack(uint64_t room, uint64_t limit);
 /* Before the first block: where that stack starts, past its guard page, and where the room does. */

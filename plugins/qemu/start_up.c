@@ -103,5 +103,4 @@ void finish_start_up(struct qemu_block *block)
     size_t size = copy_instruction(first, told);
     require(guest_read(entry_point, found, size) == size && memcmp(told, found, size) == 0,
             "hides the guest's memory");
-    open_program_as(real_path);
 }

@@ -93,10 +93,9 @@ def test_a_bad_choice_is_never_replaced(program, tmp_path):
         find_sysroot(program, tmp_path)
 
 
-def test_a_loader_link_that_leaves_the_root_is_refused(program, make_root):
+def test_a_loader_may_be_an_absolute_link(program, make_root):
     root = make_root("root")
     loader = root / program.loader.lstrip("/")
     loader.rename(root / "lib/ld-real.so")
     loader.symlink_to("/lib/ld-real.so")
-    with pytest.raises(EmutraceError, match="make it a relative link"):
-        find_sysroot(program, root)
+    assert find_sysroot(program, root) == root

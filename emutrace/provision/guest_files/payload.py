@@ -117,8 +117,7 @@ def _that_may_run(tree: FileTree, copied: Mapping[str, Path]) -> Iterator[tuple[
 def _root_for(program: Program, sysroot: Path | None, is_loader_copied: bool) -> Path | None:
     try:
         return find_sysroot(program, sysroot)
-    except EmutraceError as refusal:
-        # `run` also refuses a root whose loader is an absolute link, which does no harm here.
-        if is_loader_copied or (sysroot and not isinstance(refusal, ProgramNotFound)):
+    except ProgramNotFound:
+        if is_loader_copied:
             return sysroot.absolute() if sysroot else None
         raise

@@ -47,7 +47,7 @@ class MappedModules:
         if not self._from_host or any(map(LOADER.match, self._from_host)):
             return []
         names = printable(", ".join(self._from_host))
-        return [f"{names} came from the host: put that in the sysroot, with no absolute link"]
+        return [f"{names} came from the host: put that in the sysroot"]
 
     def part_at(self, file: HeldFile, offset: int, arch: Arch, sysroot: Path | None) -> FilePart:
         for part in self._parts.get(file, ()):

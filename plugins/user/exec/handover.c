@@ -93,17 +93,18 @@ static uintptr_t end_of_string(uint64_t stack, size_t index)
 }
 
 /* Makes the guest's own strings the process's cmdline and environ, for `ps` and for itself. Linux
- * wants the other bounds too, but acts only on those of the heap. */
+ * wants the other bounds too, but acts only on those of the heap. repairs/processes.c reads those
+ * of the code. */
 static void show_guests_strings(void)
 {
     uint64_t stack = guest_sp(), count, first;
     if (!read_guest_word(stack, 0, &count) || !read_guest_word(stack, 1, &first))
         return;
-    uintptr_t code = (uintptr_t)take_over, heap = (uintptr_t)sbrk(0);
+    uintptr_t code = program_mapping() ?: (uintptr_t)take_over, heap = (uintptr_t)sbrk(0);
     uintptr_t middle = end_of_string(stack, count);
     struct prctl_mm_map map = {
         .start_code = code, .end_code = code + 1, .start_data = heap, .end_data = heap,
-        .start_brk = heap, .brk = heap, .start_stack = (uintptr_t)&stack,
+        .start_brk = heap, .brk = heap, .start_stack = stack,
         .arg_start = (uintptr_t)host_address(first), .arg_end = middle, .env_start = middle,
         .env_end = entry_count ? end_of_string(stack, count + 1 + entry_count) : middle,
         .exe_fd = -1};
@@ -112,9 +113,9 @@ static void show_guests_strings(void)
 
 void finish_handover(void)
 {
-    watch_own_file();
     if (self.registers)
         show_guests_strings();
+    watch_own_file(); /* It writes over QEMU's strings, which others could read until now. */
     /* QEMU catches these though the guest ignores them, so the next exec would reset them. */
     for (int number = 1; number <= SIGSYS; number++)
         if (sigismember(&ignored, number) && number != SIGSEGV && number != SIGBUS)

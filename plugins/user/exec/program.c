@@ -6,6 +6,7 @@
 #include <sys/xattr.h>
 
 #include "exec.h"
+#include "user/repairs/repairs.h"
 
 /* Since 6.8, Linux opens the file before it reads the arguments. So an exec with a wild array tells
  * of all that is wrong with the file, down to a writer that has it open. */
@@ -56,16 +57,6 @@ static bool has_spare_descriptor(int any)
 {
     int spare = fcntl(any, F_DUPFD_CLOEXEC, 0);
     return spare >= 0 && close(spare) == 0;
-}
-
-/* QEMU shows the guest the sysroot's file wherever there is one. */
-static const char *as_guest_means(const char *path, char buffer[PATH_MAX])
-{
-    const char *own = as_own_file(path), *sysroot = qemu_argument("-L");
-    if (own || !sysroot || *path != '/')
-        return own ?: path;
-    bool fits = snprintf(buffer, PATH_MAX, "%s%s", sysroot, path) < PATH_MAX;
-    return fits && access(buffer, F_OK) == 0 ? buffer : path;
 }
 
 static bool gains_privileges(int file)
@@ -135,7 +126,7 @@ int open_program(struct program *program, int folder, const char *given, int fla
     const char *wanted = given;
     for (int depth = 0;; depth++) {
         char buffer[PATH_MAX], *line = program->lines[depth];
-        const char *path = as_guest_means(wanted, buffer);
+        const char *path = as_guest_means(folder, wanted, !(flags & AT_SYMLINK_NOFOLLOW), buffer);
         int error = error_of_exec(folder, path, flags);
         if (error)
             return error;
@@ -151,6 +142,7 @@ int open_program(struct program *program, int folder, const char *given, int fla
         if (memcmp(line, "#!", 2) != 0) {
             if (!path_of_descriptor(program->file, program->real) && !realpath(path, program->real))
                 *program->real = 0;
+            mark_as_program(program->file);
             name_process(program, given);
             inspect_elf(program, (uint8_t *)line);
             return 0;

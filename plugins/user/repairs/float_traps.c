@@ -187,7 +187,8 @@ void watch_floats(struct qemu_block *block)
         struct instruction found = decode(it);
         if (found.kind == OTHER)
             continue;
-        struct qemu_instruction *next = i + 1 < count ? qemu_plugin_tb_get_insn(block, i + 1) : NULL;
+        struct qemu_instruction *next =
+            i + 1 < count ? qemu_plugin_tb_get_insn(block, i + 1) : NULL;
         uint64_t address = qemu_plugin_insn_vaddr(it), end = address + qemu_plugin_insn_size(it);
         if (found.kind == LOADS_MASKS) {
             if (next && end % PAGE <= PAGE - MAX_INSTRUCTION_BYTES) /* See struct translation. */

@@ -38,6 +38,36 @@ void make_limits_real(bool are_real)
     }
 }
 
+bool shares_a_memory_limit(void)
+{
+    struct rlimit data, all;
+    getrlimit(RLIMIT_DATA, &data);
+    getrlimit(RLIMIT_AS, &all);
+    return smaller(data.rlim_cur, all.rlim_cur) < ADDED;
+}
+
+bool correct_limit(FILE *copy, const char *line)
+{
+    enum { NAME_WIDTH = 26, LIMIT_WIDTH = 21 };
+    static const char *const NAMES[] = {
+        [RLIMIT_DATA] = "Max data ", [RLIMIT_STACK] = "Max stack ", [RLIMIT_AS] = "Max address "};
+    for (int resource = 0; resource <= RLIMIT_AS; resource++) {
+        if (!NAMES[resource] || strncmp(line, NAMES[resource], strlen(NAMES[resource])) ||
+            strlen(line) < NAME_WIDTH + 2 * LIMIT_WIDTH)
+            continue;
+        fprintf(copy, "%.*s", NAME_WIDTH, line);
+        const char *at = line + NAME_WIDTH;
+        for (int i = 0; i < 2; i++, at += LIMIT_WIDTH)
+            if (*at == 'u')
+                fprintf(copy, "%.*s", LIMIT_WIDTH, at);
+            else
+                fprintf(copy, "%-*lu", LIMIT_WIDTH, for_guest(resource, number_after("", at, 0)));
+        fputs(at, copy);
+        return true;
+    }
+    return false;
+}
+
 /* A guest's pair of limits, of `size` bytes each. */
 static bool read_pair(uint64_t address, size_t size, uint64_t pair[2])
 {
@@ -82,7 +112,7 @@ static void answer(struct call *call, pid_t pid, int resource, uint64_t new, uin
     if (resource != RLIMIT_STACK && resource != RLIMIT_DATA && resource != RLIMIT_AS)
         return;
     skip_call(call, exchange(pid, resource, new, old, size));
-    if (resource == RLIMIT_STACK && new)
+    if (resource != RLIMIT_DATA && new)
         fit_stack(call);
 }
 
@@ -107,7 +137,7 @@ static bool would_exceed(int resource, struct range asked)
     uint64_t limit = counts(resource, asked.kind) ? guests_limit(resource) : RLIM_INFINITY;
     if (limit == RLIM_INFINITY)
         return false;
-    uint64_t used = 0, added = asked.end - asked.start;
+    uint64_t used = resource == RLIMIT_AS ? stack_in_use() : 0, added = asked.end - asked.start;
     for (struct range each = range_from(0); each.kind; each = range_from(each.end)) {
         if (!counts(resource, each.kind))
             continue;

@@ -30,13 +30,26 @@ bool find_main_stack(void)
     return true;
 }
 
+/* The stack can't grow past the limit on all addresses either. */
+static uint64_t largest_size(void)
+{
+    return smaller(guests_limit(RLIMIT_STACK), guests_limit(RLIMIT_AS));
+}
+
+/* Only the thread that is on this stack knows more than the least. */
+uint64_t stack_in_use(void)
+{
+    uint64_t depth = stack.end - guest_sp();
+    return depth > ALWAYS_GROWN && depth <= stack.end - stack.start ? depth : ALWAYS_GROWN;
+}
+
 static uint64_t wanted_start(void)
 {
     uint64_t floor = lowest + GAP;
     for (struct range each = range_from(lowest); each.kind && each.end <= stack.start;
          each = range_from(each.end))
         floor = each.end + GAP;
-    uint64_t size = smaller(guests_limit(RLIMIT_STACK), stack.end - smaller(floor, stack.start));
+    uint64_t size = smaller(largest_size(), stack.end - smaller(floor, stack.start));
     /* What is in use stays, and only the thread that is on this stack knows how much that is. */
     uint64_t sp = guest_sp();
     bool is_on_it = sp - stack.start < stack.end - stack.start;
@@ -69,7 +82,7 @@ uint64_t size_of_outgrown_stack(void)
 {
     uint64_t size = stack.end - stack.start;
     bool is_at_end = guest_sp() - (stack.start - GAP) < GAP + PAGE;
-    return stack.kind && is_at_end && size < guests_limit(RLIMIT_STACK) ? size : 0;
+    return stack.kind && is_at_end && size < largest_size() ? size : 0;
 }
 
 static void before_any_syscall(struct call *call)
@@ -86,6 +99,6 @@ void repair_main_stack(void)
     /* A 32-bit guest has few addresses to spare. */
     uint64_t megabytes = guest->word_size == 8 ? 4096 : limit == RLIM_INFINITY ? 256 : 64;
     first_size = keep_room_below_stack(megabytes << 20, limit);
-    if (limit != first_size)
+    if (largest_size() != first_size)
         intercept(NULL, before_any_syscall, NULL);
 }

@@ -1,6 +1,6 @@
 #include "repairs.h"
 
-static bool has_large_mappings, sees_crashes;
+static bool has_large_mappings, sees_crashes, sees_paths;
 
 /* Of two that intercept one syscall, the earlier may skip it before the later sees it. */
 void install_repairs(void)
@@ -16,6 +16,9 @@ void install_repairs(void)
     repair_sigaction();
     repair_missing_commands();
     repair_robust_futexes();
+    repair_busy_files();
+    repair_proc_files();
+    sees_paths = repair_paths();
     sees_crashes = repair_cores();
     sees_crashes &= watch_shortfalls();
 }
@@ -26,6 +29,8 @@ void repair_at_first_block(void)
         tell_of_missing_repair("large mappings");
     if (!sees_crashes)
         tell_of_missing_repair("crashes");
+    if (!sees_paths)
+        tell_of_missing_repair("the sysroot's absolute links, which lead to the host");
     if (!find_main_stack())
         tell_of_missing_repair("the stack's limit");
     if (guest->traits & TRAIT_X86_HANDLERS && !repair_x86_handlers())

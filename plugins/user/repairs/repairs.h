@@ -25,6 +25,10 @@ void rest_for_leak_check(void);
 
 void repair_limits(void);
 uint64_t guests_limit(int resource);
+/* Writes a line of /proc/PID/limits as the guest set it. False for any other line. */
+bool correct_limit(FILE *, const char *line);
+/* Whether a limit from outside the run leaves the guest less memory than it seems to. */
+bool shares_a_memory_limit(void);
 /* Around an exec that leaves QEMU: for the soft limits that the guest has set. */
 void make_limits_real(bool are_real);
 
@@ -44,19 +48,59 @@ void repair_main_stack(void);
 bool find_main_stack(void);
 /* Turns the call into one that brings the stack to its limit. False if there is no need. */
 bool fit_stack(struct call *);
+uint64_t stack_in_use(void);
 /* 0 unless the thread is at the end of a main stack that is smaller than its limit. */
 uint64_t size_of_outgrown_stack(void);
 
 void repair_vfork(void);
 void hand_over_writes(struct call *);
 
+void repair_proc_files(void);
+
+void repair_busy_files(void);
+/* Before a QEMU starts with this file as its program. */
+void mark_as_program(int file);
+
 bool repair_cores(void);
+bool may_dump_qemu(int signal);
 void dump_no_second_core(void);
 
 bool watch_shortfalls(void);
 void tell_of_missing_repair(const char *subject);
 void tell_of_missing_feature(const char *need);
 void explain_death(int signal, struct place fault, struct place end);
+
+/* ---- paths.c ---- */
+
+struct path {
+    int folder;
+    char text[PATH_MAX];
+};
+
+bool repair_paths(void);
+/* For a call that starts with a path, or with a folder and a path. False if that is empty. */
+bool read_path(struct call *, struct path *);
+uint64_t *past_path(struct call *);
+/* Gives the host's path, which is `path` itself if the two agree. */
+const char *as_guest_means(int folder, const char *path, bool follows, char buffer[PATH_MAX]);
+/* Moves a file to a descriptor that the guest is about to get. */
+void reopen(int descriptor, int file);
+
+/* ---- processes.c. A process is a descriptor of its folder in /proc, or of a thread's ---- */
+
+enum { HELPERS_POSITION = 3 }; /* in /proc/PID/task, past two dots and the first thread */
+
+bool is_in_proc(int descriptor);
+/* The folder that holds `path`, or -1 unless that is in /proc. */
+int open_process(int folder, const char *path);
+FILE *open_in(int process, const char *name);
+/* By its number in proc(5), or NULL. */
+char *stat_field(const char *line, int number);
+bool is_emulated(int process);
+uint64_t program_address(int process);
+bool find_program(int process, char path[PATH_MAX]);
+/* The thread that QEMU has for itself, or 0. */
+pid_t helper_thread_in(int process);
 
 /* ---- guest_ranges.c ---- */
 

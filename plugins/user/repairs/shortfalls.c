@@ -61,15 +61,10 @@ static void after_mmap(struct call *call)
         tell(SHORTFALL_ADDRESS, &end, sizeof end);
 }
 
-/* The host's kernel follows a sysroot's links, so an absolute one leads out of it. */
-static void before_path(struct call *call)
+static void after_allocation(struct call *call)
 {
-    char path[2 * PATH_MAX] = "", target[8] = "";
-    char *own = stpncpy(path, qemu_argument("-L"), PATH_MAX);
-    guest_string(call->arguments[is_call_of(call, "openat")], own, PATH_MAX - 1);
-    bool is_link = *own == '/' && readlink(path, target, sizeof target) > 0;
-    if (is_link && *target == '/' && strncmp(target, "/proc/", 6) && strncmp(target, "/dev/", 5))
-        tell_of_missing_repair("the sysroot's absolute links, which lead to the host");
+    if (call->result == -ENOMEM && !call->is_skipped && shares_a_memory_limit())
+        tell_of_missing_feature("room for itself within the limit on memory from outside the run");
 }
 
 /* QEMU notices a write to code only at the address from which it runs. */
@@ -99,6 +94,8 @@ void explain_death(int signal, struct place fault, struct place end)
     bool has_faulted = end.sp == fault.sp && end.pc - fault.pc < INSTRUCTION_BYTES;
     char code[INSTRUCTION_BYTES];
     uint64_t stack_size;
+    if (may_dump_qemu(signal))
+        tell(SHORTFALL_CORE, "", 0);
     if (!is_delivering_signals())
         tell_of_own_crash("signal", strsignal(signal));
     else if (signal == SIGILL && has_faulted)
@@ -110,9 +107,8 @@ void explain_death(int signal, struct place fault, struct place end)
 bool watch_shortfalls(void)
 {
     intercept(NULL, NULL, after_any_syscall);
-    if (qemu_argument("-L"))
-        intercept("open openat execve", before_path, NULL);
     intercept("mmap", NULL, after_mmap);
+    intercept(MAPPING_SYSCALLS, NULL, after_allocation);
     intercept("mmap mmap2", NULL, after_shared_code);
     intercept("timer_create", NULL, after_timer_create);
     intercept("kill tkill rt_sigqueueinfo tgkill rt_tgsigqueueinfo", NULL, after_kill);

@@ -9,7 +9,7 @@ import pytest
 import emutrace
 from tests.support import MAIN_ARCHES, MORE_ARCHES, call_trees, calls, cli
 
-PROGRAMS = ("handlers", "threads", "vfork", "limits", "commands")
+PROGRAMS = ("handlers", "threads", "vfork", "limits", "commands", "proc")
 FLAGS = ("-static", "-O1", "-fno-omit-frame-pointer", "-fno-inline", "-lm")
 
 
@@ -87,6 +87,12 @@ def test_the_stack_limit_from_outside_changes_no_count(build):
     assert found[0][0] == 0 and found[0] == found[1] == found[2]
 
 
+def holds_a_guest(core):
+    """The kernel lists the mapped files near the start, and QEMU lists none."""
+    with core.open("rb") as file:
+        return b"tcg_trace" not in file.read(1 << 18)
+
+
 @pytest.mark.parametrize("guest", ["x86_64", "riscv64"])
 def test_a_crash_leaves_what_it_would_natively(build, guest):
     def crash(run, folder):
@@ -99,4 +105,14 @@ def test_a_crash_leaves_what_it_would_natively(build, guest):
     _, expected = crash(lambda **how: subprocess.run([native, "100"], **how), "native")
     arguments = ("run", "-q", "--no-export", "-o", "../crash", program, "100")
     errors, sizes = crash(lambda **how: cli(*arguments, **how), "traced")
-    assert errors == "" and len(sizes) == len(expected) and sum(sizes) < 200 << 20
+    assert len(sizes) == len(expected) and sum(sizes) < 200 << 20
+    remark = "emutrace: a core file of limits holds QEMU, not the program\n"
+    remarks = ["" if holds_a_guest(core) else remark for core in Path("traced").iterdir()]
+    assert errors in (remarks or ["", remark])  # This host may keep its cores elsewhere.
+
+
+@pytest.mark.parametrize("guest", ["x86_64", "arm", "s390x"])
+def test_a_wait_status_tells_of_a_core(build, guest):
+    native, program = (build("repairs/cores.c", each, *FLAGS) for each in ("x86_64", guest))
+    expected = subprocess.check_output([native], text=True)
+    assert cli("run", "-q", "--no-export", program).stdout == expected
