@@ -81,4 +81,3 @@ void write_text_note(enum record_kind, unsigned detail, uint32_t image, const vo
     for (struct slot *each = arena->slots;                                                  \
          each < arena->slots + ARENA_SLOTS && each < arena->slots + arena->slots_used; each++) \
         if (each->state == SLOT_LIVE && each->process_image == process_image)
-uint64_t x86_segment_base(unsigned segment);

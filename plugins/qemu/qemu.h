@@ -145,6 +145,7 @@ struct segment {
 };
 bool find_i386_segments(void);
 struct segment *i386_segments(void);
+uint64_t x86_segment_base(unsigned segment); /* for either width */
 
 /* ---- guest_memory.c: a guest's pointers may be wild, so nothing here can fault ---- */
 
