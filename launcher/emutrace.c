@@ -11,9 +11,24 @@
 
 enum { OWN_FAILURE = 125 };
 
+/* These wait until emutrace/__main__.py has handlers for them. */
+static void defer_signals(void)
+{
+    char deferred[16] = "";
+    for (const int *number = (const int[]){SIGINT, SIGTERM, SIGHUP, 0}; *number; number++) {
+        sigset_t one, before;
+        sigemptyset(&one);
+        sigaddset(&one, *number);
+        if (sigprocmask(SIG_BLOCK, &one, &before) == 0 && !sigismember(&before, *number))
+            sprintf(deferred + strlen(deferred), "%d ", *number);
+    }
+    setenv("EMUTRACE_DEFERRED_SIGNALS", deferred, 1);
+}
+
 int main(int count, char **arguments)
 {
     (void)count;
+    defer_signals();
     char ignored[16] = "", path[PATH_MAX + sizeof MAIN] = "";
     for (const int *number = (const int[]){SIGPIPE, SIGXFSZ, 0}; *number; number++) {
         struct sigaction action;

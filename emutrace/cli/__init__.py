@@ -5,9 +5,7 @@ import gc
 import importlib
 import io
 import os
-import signal
 import sys
-from functools import partial
 from typing import TYPE_CHECKING, NoReturn
 
 import click
@@ -132,13 +130,6 @@ def emutrace() -> None:
 
     Start with `emutrace run PROGRAM`. Each command has a --help of its own.
     """
-    # Each unwinds as Ctrl-C does, which ends our tools and removes our temporary files.
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(number) == signal.SIG_DFL:
-            signal.signal(number, signal.default_int_handler)
-            click.get_current_context().call_on_close(
-                partial(signal.signal, number, signal.SIG_DFL)
-            )
 
 
 def main() -> None:

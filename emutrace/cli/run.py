@@ -14,6 +14,7 @@ from emutrace.user.options import Launch, RunOptions
 from emutrace.user.run import trace
 
 IGNORED = "EMUTRACE_IGNORED_SIGNALS"  # From the launcher, which looks before Python starts.
+LAUNCHERS_OWN = (f"{IGNORED}=", "EMUTRACE_DEFERRED_SIGNALS=")
 
 
 class RunCommand(click.Command):
@@ -56,4 +57,4 @@ def command(quiet: bool, dry_run: bool, **given: Any) -> int:
 def original_environment() -> Environment:
     """Python and we have both added to os.environ, and the guest must not see that."""
     variables = os.fsdecode(Path("/proc/self/environ").read_bytes()).split("\0")
-    return Environment(each for each in variables[:-1] if not each.startswith(f"{IGNORED}="))
+    return Environment(each for each in variables[:-1] if not each.startswith(LAUNCHERS_OWN))

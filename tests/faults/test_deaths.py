@@ -178,12 +178,15 @@ def test_a_snapshot_is_safe_on_disk_while_the_program_goes_on(patient):
 
 @pytest.mark.parametrize("module", ["click", "numpy"])
 def test_ctrl_c_while_starting(module, monkeypatch):
-    """A stand-in for the module says when it is being imported, and waits."""
+    """A stand-in for the module says when it is being imported, and waits. Python would miss a
+    signal that came just before one long wait."""
     Path("slow").mkdir()
-    Path(f"slow/{module}.py").write_text("input('importing\\n')")
+    Path(f"slow/{module}.py").write_text(
+        "import time; print('importing', flush=True)\nwhile True: time.sleep(0.01)"
+    )
     monkeypatch.setenv("PYTHONPATH", str(Path("slow").absolute()), prepend=os.pathsep)
     with started("run", "true") as process:
         assert process.stdout.readline() == "importing\n"
         process.send_signal(signal.SIGINT)
-        assert process.wait() in (130, -signal.SIGINT)
+        assert process.wait() == 130
         assert "Traceback" not in process.stderr.read()
