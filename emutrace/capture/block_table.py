@@ -23,6 +23,7 @@ THREAD_JOINS = {
     "pthread_clockjoin_np",
     "thrd_join",
 }
+LINK_INSTRUCTIONS, LINK_BYTES = 3, 16  # The most that a call by a jump takes.
 
 
 class Translation(NamedTuple):
@@ -88,9 +89,6 @@ class BlockTable:
         size = at - count
         if not 0 < count <= c.MAX_BLOCK_INSTRUCTIONS or at > len(raw):
             raise ValueError("QEMU makes no such block")
-        may_link = exit_bits == JUMP or (delta_before < 0 and exit_bits != CALL)
-        if may_link and arch.instruction_sets[instruction_set].links(raw[count:at], address + size):
-            exit_bits = CALL
 
         found, limit = module.function_at(linked)
         owner = found and self._owners.get((module.id, found))
@@ -103,6 +101,12 @@ class BlockTable:
             flags = flags & ~NAMED | UNBOUNDED
         if flags & UNBOUNDED and module.image:
             region = self._piece(module, module.image.piece_at(linked), found) or region
+        if not flags & STUB and (exit_bits == JUMP or (delta_before < 0 and exit_bits != CALL)):
+            ending = raw[count:at]
+            if count < LINK_INSTRUCTIONS and module.image:  # An interrupt may have cut the idiom.
+                ending = module.image.code_before(linked, LINK_BYTES) + ending
+            if arch.instruction_sets[instruction_set].links(ending, address + size):
+                exit_bits = CALL
         if flags & STUB:
             exit_bits = JUMP
         elif linked + size > limit:

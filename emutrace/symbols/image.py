@@ -128,6 +128,12 @@ class Image:
             self._piece_starts[part] = piece_starts(self._elf.machine, code)
         return part.start + interval_at(self._piece_starts[part], address - part.start)[1]
 
+    def code_before(self, address: int, size: int) -> bytes:
+        with suppress(*DAMAGE):
+            if len(code := self._elf.loaded(address - size, size)) == size:
+                return code
+        return b""
+
     def may_hold(self, address: int, code: bytes | bytearray) -> bool:
         """A split debug file knows only where the code is."""
         sections = [each for each in self._elf.sections if each.is_code]

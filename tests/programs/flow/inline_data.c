@@ -101,8 +101,7 @@ void call_by_jump(void (*)(void));
 
 FRAME static void called_by_jump(void)
 {
-    if (!getenv("STORM")) /* Blocks of one instruction, or a signal, hide the pair. */
-        EXPECT("main calls_by_jump call_by_jump called_by_jump");
+    EXPECT("main calls_by_jump call_by_jump called_by_jump");
 }
 
 SCENARIO(calls_by_jump)
