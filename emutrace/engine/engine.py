@@ -11,7 +11,10 @@ from emutrace.format.events import Words
 
 END_OF_TIME = 2**64 - 1
 # These park their goroutine for good: what they call on the thread's stack never returns.
-PARKING = {"runtime.mcall", "runtime.mcall.abi0"}
+RUNTIME_FLAGS = {
+    **dict.fromkeys(("runtime.mcall", "runtime.mcall.abi0"), c.FunctionFlag.PARKS),
+    **dict.fromkeys(("runtime.morestack", "runtime.morestack.abi0"), c.FunctionFlag.PREEMPTS),
+}
 
 Rows = NDArray[Any]  # Of a C struct.
 State = TypeVar("State", bound=native.Struct)
@@ -53,8 +56,8 @@ class Engine:
         if not c.engine_define(self.state, blocks, count, pool, len(pool), self._known.functions):
             raise DamagedInput
         for number, function in enumerate(self.code.functions[first:], first):
-            if function.name in PARKING:
-                c.engine_flag(self.state, number, c.FunctionFlag.PARKS, True)
+            if function.name in RUNTIME_FLAGS:
+                c.engine_flag(self.state, number, RUNTIME_FLAGS[function.name], True)
             elif function.name and self.code.modules[function.module].path is None:
                 c.engine_flag(self.state, number, c.FunctionFlag.GENERATED, True)
 

@@ -163,6 +163,8 @@ void watch_unmappings(void);
 
 /* Call it after the block's own callback was registered. */
 void watch_stack_copies(struct qemu_block *, uint32_t stack_writes);
+/* Of the switch that the last block made, unless they were written already. */
+void write_stack_prints(uint64_t sp);
 
 /* Records the stack pointer, for the reasons in self.sample. A signal's frame may lie between it
  * and the one that the last block left. */

@@ -81,7 +81,7 @@ static bool write_print(enum print_kind kind, uint64_t sp, uint64_t name, bool i
     return size;
 }
 
-static void write_stack_prints(uint64_t sp)
+void write_stack_prints(uint64_t sp)
 {
     if (leaving.is_due && (leaving.is_leap || sp - leaving.sp + FRAME_GROWTH > 2 * FRAME_GROWTH)) {
         /* A print that was left only counts with its pair, and a new stack is all zeros. */

@@ -232,6 +232,8 @@ void before_traps(void)
     bool is_calling = here.unsettled == MAKING_SYSCALL || here.unsettled == MAKING_NARROW_SYSCALL;
     if (here.period == period && (is_back_in_user || is_calling))
         settle(place);
+    if (here.period == period && is_tracing && here.vcpu->in_user && self.sample & STACK_SWITCHED)
+        write_stack_prints(place.sp);
     FOR_EACH_OWN_VCPU(vcpu) {
         vcpu->before_traps = place_in(vcpu->registers);
         if (record_accesses)

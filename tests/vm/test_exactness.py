@@ -7,7 +7,7 @@ import pytest
 
 from emutrace.base.c import KernelEventKind
 from tests.engine.stacks.claims import assert_exact, build_scenarios
-from tests.support import MAIN_ARCHES, calls
+from tests.support import MAIN_ARCHES, PROGRAMS, calls
 from tests.support.machines import in_order, kernel_events, paths_to
 
 NO_FRAMES = re.compile(r"^__x86_.*thunk|^(srso|retbleed)_|^__SCT__|^__fentry__|^__pfx_|^\[tramp")
@@ -95,6 +95,16 @@ def test_a_sleepers_stack_is_the_kernels_own_backtrace(vm, capfd, guest):
 @pytest.mark.parametrize("guest", MAIN_ARCHES)
 def test_hard_control_flow_in_user_mode(vm, build, guest, storm):
     assert_exact(vm(guest, build_scenarios(build, guest, "-O2"), env=storm))
+
+
+def test_interrupts_and_firmware_in_the_middle_of_a_switch(vm, build):
+    storm = PROGRAMS / "machine/dense_storm.c"
+    program = build_scenarios(
+        build, "riscv64", "-O2", "-static", storm, sources=("copied_stacks.c",)
+    )
+    recording = vm("riscv64", program)
+    assert_exact(recording)
+    assert calls(recording)["on_alarm"] > 1000
 
 
 def test_vcpus_on_threads_of_their_own(vm, build, capfd):

@@ -57,6 +57,7 @@ enum function_flag {
     FUNCTION_STOPS = 2,     /* a run stops just before it is entered */
     FUNCTION_PARKS = 4,     /* what it calls on its thread's own stack never returns */
     FUNCTION_GENERATED = 8, /* by a JIT, which gave it a name */
+    FUNCTION_PREEMPTS = 16, /* a fibre that is left in it goes on, perhaps on a moved stack */
 };
 
 /* The counts that every question gets. `total` has recursion once. */

@@ -259,7 +259,9 @@ void on_stack_print(struct engine *engine, struct thread *thread, const struct s
                     unsigned kind)
 {
     struct context *context = thread->context;
-    if (!context->frames.count || thread->state.pending.exit == EXIT_SIGNAL)
+    /* Firmware switches stacks at each trap, which may come in the middle of a program's switch. */
+    if (!context->frames.count || thread->state.pending.exit == EXIT_SIGNAL ||
+        is_privileged(thread))
         return;
     if (kind == PRINT_LEFT) {
         context->state.left = thread->state.found = *print;

@@ -85,6 +85,15 @@ static bool is_one_of_many_alike(struct engine *engine, const struct context *co
     return alike >= FEW_COVERED / 2;
 }
 
+/* A goroutine can still be preempted after its first function has returned. */
+static bool may_go_on_elsewhere(const struct engine *engine, const struct context *fibre)
+{
+    uint64_t flags =
+        fibre->frames.count > 1 ? engine->functions.items[LAST(fibre->frames).function].flags : 0;
+    return flags & FUNCTION_PREEMPTS ||
+           (!fibre->state.has_returned && (fibre->state.has_moved || flags & FUNCTION_PARKS));
+}
+
 /* A fibre that has ended or moved says nothing; we learn it when another takes over its stack. */
 void vacate_stack(struct engine *engine, const struct context *heir, uint64_t high)
 {
@@ -95,11 +104,9 @@ void vacate_stack(struct engine *engine, const struct context *heir, uint64_t hi
         if (old->state.process_image != process_image || old->high > high + SLACK)
             break;
         spend(engine, 1);
-        bool may_move = old->state.has_moved || (old->frames.count > 1 &&
-            engine->functions.items[LAST(old->frames).function].flags & FUNCTION_PARKS);
         if (old == heir || old->runner || !old->state.is_fibre || old->borrowings.count)
             i++;
-        else if (may_move && !old->state.has_returned && old->high < NOWHERE)
+        else if (may_go_on_elsewhere(engine, old) && old->high < NOWHERE)
             move_stack(engine, old, NOWHERE);
         else if (old->state.left.word_size && !old->state.has_returned && !old->state.handler_sp &&
                  !is_one_of_many_alike(engine, old))

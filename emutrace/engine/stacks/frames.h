@@ -45,6 +45,11 @@ INLINE bool is_stand_in(const struct thread *thread, const struct frame *frame)
     return thread->state.is_system && frame->function < STAND_INS;
 }
 
+INLINE bool is_privileged(const struct thread *thread)
+{
+    return thread->state.is_system && !thread->state.in_user;
+}
+
 /* Whether the top frame is of a function that was running before we saw it, and its callers too. */
 INLINE bool is_orphan(const struct thread *thread)
 {

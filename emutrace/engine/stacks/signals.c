@@ -65,7 +65,7 @@ void on_stack(struct engine *engine, struct thread *thread, struct stack stack, 
     set_stack_pointer(thread, state->pause == RUNNING ? stack.sp : state->pause_place.sp);
     retire_block(engine, thread);
     unsigned moved = reasons & (STACK_ADJUSTED | STACK_SWITCHED);
-    if (moved & STACK_SWITCHED)
+    if (moved & STACK_SWITCHED && !is_privileged(thread))
         state->owner = stack.owner;
     if (moved && thread->sp_was_off) {
         note_move(thread, moved, thread->sp_before);

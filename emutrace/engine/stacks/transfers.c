@@ -204,16 +204,15 @@ static void land(struct engine *engine, struct thread *thread, const struct bloc
     retire_block(engine, thread);
     if (block->flags & BLOCK_STUB && thread->context->frames.count)
         return;
-    bool is_privileged = state->is_system && !state->in_user;
-    while (!is_privileged && end_injected_call(engine, thread, block))
+    while (!is_privileged(thread) && end_injected_call(engine, thread, block))
         ;
     if (pending->exit == EXIT_RETURN && !pending->through_stub &&
         block->address == return_address_of(engine, pending->from))
         pending->exit = EXIT_PLAIN; /* It was conditional, and not taken. */
-    if (pending->exit == EXIT_CALL && !is_privileged && thread->context->frames.count &&
+    if (pending->exit == EXIT_CALL && !is_privileged(thread) && thread->context->frames.count &&
         land_call_within(engine, thread, block))
         pending->exit = EXIT_PLAIN, pending->through_stub = false;
-    if (is_privileged) {
+    if (is_privileged(thread)) {
         land_privileged(engine, thread, block);
     } else if (!thread->context->frames.count) {
         thread->context->interruptions.count = 0;

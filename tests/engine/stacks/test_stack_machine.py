@@ -13,7 +13,7 @@ from emutrace.engine.engine import DamagedInput, Engine
 from emutrace.engine.observers.slices import Slices
 from tests.fuzz.grammar import made_up_code
 from tests.support import observers
-from tests.support.events import ENGINE, THREADS, Machine, random_run, record, sections
+from tests.support.events import ENGINE, FRAME, SLOT, THREADS, Machine, random_run, record, sections
 
 CHOICES = st.lists(st.integers(0, 999), max_size=120)
 
@@ -120,6 +120,22 @@ def test_a_stack_that_moves_while_its_fibre_visits_the_threads_keeps_its_frames(
     assert machine.draw().split("\n\n")[1:] == [
         "body\n  worker\n    visit\n      errand\n    after"
     ]
+
+
+@pytest.mark.parametrize("has_returned", [False, True])
+def test_a_preempted_goroutine_keeps_its_frames_when_another_takes_its_old_stack(has_returned):
+    machine = started()
+    machine.load(machine.fibre("body", sp=0x80000)).work(1)
+    if has_returned:
+        machine.now.returns.append(("runtime.goexit", machine.fibre("runtime.goexit", 0).pc + 1))
+        machine.back().move_stack_pointer(machine.now.sp - FRAME - SLOT, owner=0)
+    moved = machine.call("preempted").work(1).save()
+    machine.call("runtime.morestack").work(1)
+    moved.pc, moved.sp = moved.pc + 1, moved.sp - FRAME + 0x10000
+    machine.load(machine.fibre("other", sp=0x400000)).work(1)
+    machine.load(machine.fibre("heir", sp=0x80000)).work(1).load(moved).call("after").work(1)
+    assert "\n  preempted\n    runtime.morestack\n    after" in machine.draw()
+    assert machine.play().totals.guessed_frames == 0
 
 
 def test_a_fibre_that_a_call_started_parts_from_its_callers_when_it_is_parked():
