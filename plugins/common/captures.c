@@ -93,9 +93,7 @@ static bool write_capture(const struct capture *capture, const uint64_t argument
     bool is_sent = !capture->on_return && (capture->size == SIZE_ARGUMENT ||
                                            capture->size == SIZE_IOVEC ||
                                            capture->size == SIZE_MESSAGE_DATA);
-    if (withholds)
-        remember_private(data.bytes, size);
-    else if (is_sent && was_private(data.bytes, size))
+    if (!withholds && is_sent && was_private(data.bytes, size))
         withholds = *passes_on = true;
     if (capture->size != SIZE_FIXED)
         hide_variables(data.bytes, size, size == capture->limit);
@@ -103,6 +101,22 @@ static bool write_capture(const struct capture *capture, const uint64_t argument
     write_event(REC_DATA, DATA_DETAIL(capture->argument, capture->size, capture->on_return), &data,
                 sizeof data.size + (withholds ? 0 : size));
     return size > 0;
+}
+
+void remember_result(const struct syscall_rule *rule, const uint64_t arguments[6], uint64_t result)
+{
+    for (const struct capture *each = rule->captures; each < rule->captures + SYSCALL_CAPTURES;
+         each++) {
+        if (!each->limit || !each->on_return ||
+            (each->size != SIZE_RESULT && each->size != SIZE_IOVEC &&
+             each->size != SIZE_MESSAGE_DATA))
+            continue;
+        char bytes[CAPTURE_BYTES];
+        struct capture longer = *each;
+        longer.limit = sizeof bytes;
+        ssize_t size = read_capture(&longer, arguments, result, bytes);
+        remember_private(bytes, size > 0 ? size : 0);
+    }
 }
 
 const struct syscall_rule *rule_for(int64_t number)

@@ -126,12 +126,13 @@ const struct syscall_rule *rule_for(int64_t number);
 unsigned write_captures(const struct syscall_rule *, unsigned wanted, bool on_return,
                         const uint64_t arguments[6], uint64_t result);
 
+/* For a read of private bytes: see remember_private. */
+void remember_result(const struct syscall_rule *, const uint64_t arguments[6], uint64_t result);
+
 /* Reads a NULL-ended array of strings, each with its NUL. Negative if it is unreadable. */
 ssize_t read_strings(uint64_t array, char *buffer, size_t limit);
 
 /* ---- secrecy.c ---- */
-
-enum { TELLING_BYTES = 8 }; /* by which a write is known for a copy of private bytes */
 
 /* In user mode: whether others may not read this file. */
 bool is_private(int descriptor);

@@ -3,7 +3,8 @@
 
 #include "common.h"
 
-enum { KNOWN_PUBLIC = 1024, REMEMBERED = 16, SHORTEST_START = 4 };
+enum { KNOWN_PUBLIC = 1024, REMEMBERED = 1 << 14, SHORTEST_START = 4 };
+enum { TELLING_BYTES = 8 }; /* by which a write is known for a copy of private bytes */
 
 /* ---- Files ---- */
 
@@ -70,26 +71,39 @@ bool is_private(int descriptor)
 }
 
 static _Atomic uint64_t remembered[REMEMBERED];
-static _Atomic unsigned remembered_count;
+static _Atomic bool remembers_any;
 
+static _Atomic uint64_t *place_of(uint64_t hash)
+{
+    return &remembered[(hash >> 32) % REMEMBERED];
+}
+
+static void remember(const char *bytes, size_t size)
+{
+    uint64_t hash = hash_of(bytes, smaller(size, TELLING_BYTES));
+    if (size >= SHORTEST_START)
+        PUBLISH(*place_of(hash), hash);
+}
+
+/* A program may pass on just one line, or the value in it. */
 void remember_private(const char *bytes, size_t size)
 {
-    if (size >= SHORTEST_START)
-        remembered[remembered_count++ % REMEMBERED] = hash_of(bytes, smaller(size, TELLING_BYTES));
+    remembers_any = true;
+    remember(bytes, size);
+    for (size_t at = 1; at < size && bytes[at]; at++)
+        if (bytes[at - 1] == '\n' || bytes[at - 1] == '=')
+            remember(bytes + at, size - at);
 }
 
 static bool is_remembered(const char *bytes, size_t size)
 {
     uint64_t hash = hash_of(bytes, size);
-    for (size_t i = 0; i < smaller(LOAD(remembered_count), REMEMBERED); i++)
-        if (LOAD(remembered[i]) == hash)
-            return true;
-    return false;
+    return LOAD(*place_of(hash)) == hash;
 }
 
 bool was_private(const char *bytes, size_t size)
 {
-    if (!LOAD(remembered_count) || size < SHORTEST_START)
+    if (!LOAD(remembers_any) || size < SHORTEST_START)
         return false;
     if (is_remembered(bytes, smaller(size, TELLING_BYTES)))
         return true;

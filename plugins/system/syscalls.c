@@ -175,6 +175,8 @@ static bool end(struct kernel_task *task, struct resume *resume, unsigned *detai
     write_captures(rule, task->syscall.missed_captures, false, task->syscall.arguments, 0);
     if (!is_error(resume->result)) {
         unsigned wanted = ALL_CAPTURES | NO_PREVIEWS * (is_unpacking || reads_private(task));
+        if (reads_private(task))
+            remember_result(rule, task->syscall.arguments, resume->result);
         private_result = record_accesses && task->syscall.reads_private ? LARGEST_PRIVATE_FILE : 0;
         write_captures(rule, wanted, true, task->syscall.arguments, resume->result);
         write_effects(task->syscall.number, task->syscall.arguments, resume->result,

@@ -66,6 +66,8 @@ void on_syscall_return(int64_t number, int64_t result)
         result = guest_unsigned(result);
         fix_randomness(number, arguments, result);
         bool withholds = rule->role == ROLE_READ && result && gives_private_bytes(arguments[0]);
+        if (withholds)
+            remember_result(rule, arguments, result);
         if (withholds && record_accesses)
             private_result = private_size(arguments[0], 0);
         write_captures(rule, ALL_CAPTURES | withholds * NO_PREVIEWS, true, arguments, result);

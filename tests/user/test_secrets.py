@@ -132,6 +132,14 @@ def test_accesses_keep_no_copy_of_a_private_file(build, capfd, guest):
     assert recording.memory("line", size=6).data == b"reused"
 
 
+def test_nor_does_a_line_or_a_value_of_a_private_file_show(capfd):
+    Path("settings").write_text(f"# {'-' * 80}\nUSER=nobody\nTOKEN={TOKEN}\nDEBUG=1\n")
+    Path("settings").chmod(0o600)
+    script = 'grep TOKEN settings | cut -d= -f2; . ./settings; echo "-$TOKEN"; echo public | cat'
+    check_no_preview(emutrace.run(["sh", "-c", script], export=False))
+    assert capfd.readouterr().out == f"{TOKEN}\n-{TOKEN}\npublic\n"
+
+
 def test_a_machine_keeps_a_private_file_out_too(build, capfd):
     private_key()
     copies = [f"{build('memory/copies_key.c', 'x86_64', '-O1')}:/copies", "key:/key"]

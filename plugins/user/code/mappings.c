@@ -64,7 +64,7 @@ void note_mmap(enum syscall_role role, const uint64_t given[6], uint64_t address
     bool is_copy = !(arguments[FLAGS] & MAP_SHARED);
     if (!(arguments[FLAGS] & MAP_ANONYMOUS)) {
         int file = arguments[DESCRIPTOR];
-        char start[TELLING_BYTES];
+        char start[PAGE];
         key = hold_file(file, offset, is_copy && arguments[PROTECTION] & PROT_EXEC);
         ssize_t size = is_private(file) ? pread(file, start, sizeof start, offset) : 0;
         if (size > 0) {
