@@ -7,7 +7,6 @@ from contextlib import ExitStack
 from functools import wraps
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
-from emutrace.base.errors import EmutraceError
 from emutrace.base.options import declared, naming_arguments
 from emutrace.base.output import StrPath
 from emutrace.base.text import say_nothing
@@ -70,10 +69,15 @@ def vm(options: VmOptions) -> Recording:
 
 
 def record(command: Command = (), *, system: bool = False, **options: Any) -> Recording:
-    """Make a replayable recording. With `system`, the options are those of `vm`."""
-    if not system:
-        raise EmutraceError("only a machine can be recorded: give system=True")
-    return _record_machine(command, **options)
+    """Make a replayable recording. The options are those of `run`, or with `system` of `vm`."""
+    return (_record_machine if system else _record_program)(command, **options)
+
+
+@_takes(RunOptions)
+def _record_program(options: RunOptions) -> Recording:
+    from emutrace.user.run import record_program
+
+    return Recording(record_program(options, say_nothing).recording.reader)
 
 
 @_takes(VmOptions)

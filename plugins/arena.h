@@ -10,7 +10,7 @@
 #include "effects.h"
 #include "lifeline.h"
 #include "mailbox.h"
-#include "wire.h"
+#include "ops.h"
 
 #define ARENA_MAGIC 0x31616e6572617465ull
 #define CACHE_LINE __attribute__((aligned(64)))
@@ -19,7 +19,7 @@
 enum { NEWEST_API = 7 };
 
 enum { ARENA_SLOTS = 8192, ARENA_GUESTS = 8, GUEST_PATTERNS = 32 };
-enum { HELD_FILES = 1 << 14, PROGRAM_FLAGS = 1 << 12, CORES = 1 << 10 };
+enum { HELD_FILES = 1 << 14, PROGRAM_FLAGS = 1 << 12, CORES = 1 << 10, SHARED_FILES = 1 << 12 };
 enum { GUEST_SYSCALLS = 512, SYSCALL_CAPTURES = 4 };
 
 /* A process image's block ids start here, so that what a wild pointer stores in a ring (zeros,
@@ -52,7 +52,14 @@ struct slot {
     _Atomic uint32_t must_join; /* another thread ended */
     _Atomic uint32_t ending;    /* END_* */
     _Atomic uint32_t reply;     /* to the note that the thread waits on */
+    _Atomic uint32_t awaited_turn;
     uint32_t process_image, tid;
+};
+
+/* See user/record/turns.c. */
+struct turn {
+    _Atomic uint64_t holder;
+    _Atomic uint32_t waiters;
 };
 
 /* How the plugin knows how many bytes lie behind a pointer. None exceeds the capture's limit. */
@@ -188,8 +195,8 @@ enum { SYSCALL_PATTERNS = 4, UNREPORTED_SYSCALLS = 4, SYSCALL_NUMBERS_BYTES = 12
 struct syscall_abi {
     struct pattern instructions[SYSCALL_PATTERNS];
     int32_t number_register, result_register, argument_registers[6];
-    uint32_t stack_register, ptrace_words, ptrace_stack_word;
     uint32_t no_follow; /* O_NOFOLLOW */
+    uint32_t stack_register, general_registers, ptrace_words, ptrace_stack_word;
     uint32_t unreported[UNREPORTED_SYSCALLS];
     char numbers[SYSCALL_NUMBERS_BYTES]; /* ",read=0,write=1" */
 };
@@ -200,6 +207,7 @@ enum trait {
     TRAIT_SEGMENTS = 2,          /* threads find their storage through a table of descriptors */
     TRAIT_NO_RESTORER = 4,       /* a signal's action has no such field */
     TRAIT_CLONE_STACK_FIRST = 8, /* it comes before clone's flags */
+    TRAIT_ALIGNED_PAIRS = 256,   /* a syscall's 64-bit argument starts at an even register */
     TRAIT_CODE_MODES = 16, /* a machine's code segment chooses among its three instruction sets */
     TRAIT_X87 = 32,        /* see x87_operands.c */
 };
@@ -218,6 +226,16 @@ struct switches {
     int32_t owner_offset; /* if not 0, the owner is in memory, so far from its register's value */
 };
 
+enum { COUNTER_PATTERNS = 8 };
+
+/* For `record`, and for a replay. */
+struct input_rules {
+    uint32_t are_kept;
+    struct pattern counters[COUNTER_PATTERNS]; /* instructions that give something new each time */
+    uint64_t outputs[2][2];                    /* stdout and stderr, by device and inode */
+    uint8_t argument_counts[GUEST_SYSCALLS];
+};
+
 /* All that the plugin knows about a guest architecture. */
 struct guest {
     uint32_t word_size, big_endian, return_slot;
@@ -231,6 +249,7 @@ struct guest {
     uint32_t traits;
     struct switches switches;
     uint64_t asan_base, tsan_base;
+    struct input_rules inputs;
 };
 
 /* ---- System mode ---- */
@@ -325,6 +344,8 @@ struct arena {
     _Atomic uint64_t held_files[HELD_FILES] CACHE_LINE; /* keys, each in its place, or none */
     _Atomic uint8_t may_run[PROGRAM_FLAGS];             /* see repairs/busy_files.c */
     _Atomic uint32_t cores[CORES];                      /* the pids that left one */
+    _Atomic uint64_t shared_files[SHARED_FILES];          /* see user/record/mappings.c */
+    struct turn sharers_turn CACHE_LINE;
     struct guest guests[ARENA_GUESTS] CACHE_LINE;
     struct mailbox mailbox;
     struct private_channels private_channels;

@@ -15,6 +15,7 @@ struct arena *arena;
 const struct guest *guest;
 const struct machine *machine;
 uint32_t process_image;
+bool keeps_inputs;
 
 bool arena_attach(int id, unsigned guest_index)
 {
@@ -26,6 +27,7 @@ bool arena_attach(int id, unsigned guest_index)
     madvise(arena, segment.shm_segsz, MADV_DONTDUMP);
     guest = &arena->guests[guest_index];
     machine = &arena->system.machine;
+    keeps_inputs = guest->inputs.are_kept;
     process_image = ++arena->process_images;
     return true;
 }
@@ -70,7 +72,7 @@ static void take_ownership(struct slot *slot)
     hold_lifeline(&slot->owner, &self.lifelines);
     rewind_ring(&slot->events);
     rewind_ring(&slot->code);
-    slot->must_join = slot->ending = 0;
+    slot->must_join = slot->ending = slot->awaited_turn = 0;
     slot->process_image = process_image;
     slot->tid = syscall(SYS_gettid);
     slot->state = SLOT_LIVE;
@@ -187,9 +189,18 @@ static bool reserve_events(uint32_t words)
         return true;
     if (!make_room(ring, STAMP_ROOM + words))
         return false;
+    self.segments++;
     append_stamp(0);
     stream_update_limit();
     return true;
+}
+
+void end_segment_after(uint32_t words)
+{
+    struct ring *ring = &self.slot->events;
+    if (self.traced && LOAD(ring->cursor) + words < ring->room)
+        ring->room = LOAD(ring->cursor) + words;
+    stream_update_limit();
 }
 
 bool stream_refill(void)

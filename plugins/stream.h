@@ -13,9 +13,11 @@ struct stream {
     const struct guest *narrow; /* while we deal with a 32-bit program in a machine */
     struct robust_list_head lifelines;
     uint64_t paused_sp;
+    const char *block_frame; /* on the host's stack: any that is in a block lies about as deep */
+    uint32_t segments; /* of its ring, so far */
     uint32_t sample;   /* STACK_* reasons to record the stack pointer before the next block */
     uint32_t zeroing;  /* an instruction whose stores are still to be recorded (accesses.c) */
-    bool opened, traced, in_syscall, paused;
+    bool has_begun, opened, traced, in_syscall, paused;
     bool is_unsettled; /* the next block must call settle_syscall */
     bool is_repeating; /* this block is none of the program's doing, and is not recorded */
 };
@@ -25,6 +27,7 @@ extern struct arena *arena;
 extern const struct guest *guest;
 extern const struct machine *machine; /* in system mode */
 extern uint32_t process_image;
+extern bool keeps_inputs; /* under `record` */
 
 /* That of a machine's 32-bit programs, or NULL if it has none. */
 static inline const struct guest *narrow_guest(void)
@@ -60,6 +63,8 @@ void stream_forget(void);
 bool stream_refill(void);
 /* Sends the next block down the slow path if there is something to record before it. */
 void stream_update_limit(void);
+/* Has the slow path taken, and a segment counted, after at most so many words. */
+void end_segment_after(uint32_t words);
 
 /* The registers are only whole between blocks, so the next block reads the new stack pointer. */
 static inline void sample_next(uint32_t reason)

@@ -4,7 +4,9 @@
 #include "system/system.h"
 #include "user/code/code_origins.h"
 #include "user/exec/exec.h"
+#include "user/record/record.h"
 #include "user/repairs/repairs.h"
+#include "user/replay/replay.h"
 #include "user/user.h"
 
 static void before_block(void *id, void *registers);
@@ -24,8 +26,6 @@ static CACHE_LINE ALWAYS_INLINE void on_block(UNUSED unsigned vcpu, void *id)
 
 /* ---- The slow paths ---- */
 
-static THREAD_LOCAL bool has_begun;
-
 static RARE void before_first_block(void *registers)
 {
     static bool process_has_begun;
@@ -37,16 +37,21 @@ static RARE void before_first_block(void *registers)
             repair_at_first_block();
         finish_handover();
     }
-    process_has_begun = has_begun = true;
+    process_has_begun = true;
     thread_begin();
+    if (keeps_inputs)
+        record_process(); /* Its other threads begin in a pause. */
 }
 
 static __attribute__((noinline)) void before_block(void *id, void *registers)
 {
-    if (!has_begun)
+    if (!self.has_begun)
         before_first_block(registers);
+    self.block_frame = __builtin_frame_address(0);
     if (self.is_unsettled)
         self.is_repeating = settle_syscall();
+    if (keeps_inputs)
+        log_counter();
     rest_for_leak_check();
     if (!self.traced || self.is_repeating)
         return;
@@ -63,6 +68,8 @@ static __attribute__((noinline)) void before_block(void *id, void *registers)
     self.sample = 0;
     self.paused = false;
     write_block((uintptr_t)id);
+    if (keeps_inputs)
+        end_turn_if_due();
     stream_update_limit();
 }
 
@@ -81,7 +88,7 @@ static void on_switching_block(unsigned vcpu, void *id)
 /* The repairs go on when the recording has ended. */
 static void on_untraced_block(UNUSED unsigned vcpu, UNUSED void *nothing)
 {
-    if (!has_begun)
+    if (!self.has_begun)
         before_first_block(registers_of_caller());
     else if (self.is_unsettled)
         settle_syscall();
@@ -108,6 +115,8 @@ static void on_translation(struct qemu_block *block)
     if (arena->detached)
         return call_at_block(block, on_untraced_block, 0);
 
+    if (keeps_inputs && !watch_counters(block, on_untraced_block))
+        return;
     before_translating(block_address(block));
     struct translation it = describe_block(block);
     run_callback *callback = it.body.stack_writes & STACK_SWITCHED ? on_switching_block
@@ -122,6 +131,10 @@ static void on_translation(struct qemu_block *block)
 EXPORTED int qemu_plugin_install(uint64_t id, const struct qemu_info *info, int count, char **given)
 {
     meet_qemu(id, info, count, given);
+    if (plugin_option("replay=")) {
+        install_replay(plugin_number("replay=", -1));
+        return 0;
+    }
     long arena_id = plugin_number("arena=", -1), guest_index = plugin_number("guest=", 0);
     record_accesses = plugin_number("mem=", false);
     if (qemu.is_system ? !arena_attach(arena_id, guest_index) : !take_over())
@@ -129,13 +142,17 @@ EXPORTED int qemu_plugin_install(uint64_t id, const struct qemu_info *info, int 
     if (qemu.is_system) {
         install_in_machine();
     } else if (reach_arena(arena_id, guest_index)) { /* Else the controller died during an exec. */
-        static const struct qemu_events wanted = {
+        static struct qemu_events wanted = {
             .translate = on_translation, .exit = process_end, .block_left = on_block_left,
             .syscall = on_syscall, .syscall_return = on_syscall_return, .pause = on_pause,
             .death = on_death};
         install_repairs();
         watch_execs();
         seed_randomness();
+        if (keeps_inputs) {
+            wanted.made_call = record_made_call;
+            install_recording();
+        }
         subscribe(&wanted);
     }
     return 0;

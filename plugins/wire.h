@@ -15,8 +15,8 @@ enum record_kind {
     REC_STAMP,   /* struct stamp; detail: STAMP_* */
     REC_TASK,    /* struct task: the stream now runs this thread; detail: TASK_* and its vCPU */
     REC_STACK,   /* struct stack: the stack pointer before the next block; detail: STACK_* */
-    REC_LEFT,    /* struct place: QEMU abandoned the last block at this instruction */
-    REC_PAUSE,   /* struct place: QEMU looks for signals to deliver here */
+    REC_LEFT,    /* struct place: QEMU abandoned the last block here; detail: enum left */
+    REC_PAUSE,   /* struct place: QEMU looks for signals to deliver here; detail: PAUSE_* */
     REC_SYSCALL, /* struct syscall_entry; detail: SYSCALL_LEAVES */
     REC_DATA,    /* a byte count, then the bytes behind an argument; detail: see DATA_DETAIL */
     REC_RESULT,  /* a signed 64-bit result */
@@ -56,11 +56,13 @@ enum record_kind {
     /* Later events. A number that was released is never given another meaning. */
     REC_POST = 33, /* a channel's id: this syscall may end a wait on it; detail: its channel_kind */
     REC_AWAIT = 34,       /* the same: this syscall came after the posts on it */
+    REC_INPUT = 36,       /* struct op and its bytes (ops.h), which a recording stores apart */
     REC_STACK_PRINT = 40, /* struct stack_print; detail: its print_kind */
 
     /* Later notes. */
     REC_FILE = 129, /* struct file_note, then a piece or the path; detail: its file_step */
     REC_JIT = 130,  /* struct jit_note for a JIT_BLOCK, else as REC_FILE; detail: its jit_step */
+    REC_NEEDS = 135,     /* struct note, then what its need (ops.h), the detail, says */
     REC_SHORTFALL = 140, /* struct note, then what its shortfall_kind, the detail, says */
 };
 enum { FIRST_LATER_EVENT = REC_ESCAPE + 1, FIRST_LATER_NOTE = 128, RECORD_KINDS = 160 };
@@ -104,6 +106,7 @@ enum {
     STACK_SWITCHED = 2,  /* it took the stack pointer from elsewhere */
     STACK_RESUMED = 4,   /* first block of a thread, or after a pause or a sigreturn */
     SYSCALL_LEAVES = 1,  /* an exit or an exec: if it never returns, it did not wait */
+    PAUSE_IS_OUTSIDE = 1, /* of QEMU's loop, and not on the way out of a block that faulted */
     TASK_HAS_REGISTERS = 1,
     TASK_IN_SYSTEM = 2,
     TASK_IS_OLD = 4, /* it had frames before tracing began */
@@ -127,6 +130,12 @@ enum {
 
 enum { DATA_WITHHELD = UINT32_MAX }; /* as the byte count of REC_DATA */
 
+enum left {
+    LEFT_FOR_QEMU,   /* with a syscall or the like; in a machine, for any reason */
+    LEFT_UNFINISHED, /* if the place is in the block, the instruction there did not finish */
+    LEFT_BETWEEN_BLOCKS,
+};
+
 enum channel_kind {
     CHANNEL_READY,  /* any descriptor or lock may have become ready */
     CHANNEL_SIGNAL, /* any signal was sent */
@@ -137,6 +146,7 @@ enum channel_kind {
     CHANNEL_THREAD_END,  /* by thread id */
     CHANNEL_SIBLING_END, /* by process image */
     CHANNEL_PROCESS,     /* all that it has done, by process id */
+    CHANNEL_TURN,        /* by process image, or 0 among processes */
 };
 #define BROAD_CHANNELS CHANNEL_DATA /* those before it */
 
@@ -296,6 +306,7 @@ static inline struct event_shape shape_of(uint32_t header)
         [REC_END] = HOLDS(uint64_t),
         [REC_POST] = HOLDS(uint64_t),
         [REC_AWAIT] = HOLDS(uint64_t),
+        [REC_INPUT] = {.is_known = true, .may_be_longer = true},
     };
     return SHAPES[HEADER_KIND(header)];
 }
@@ -367,6 +378,7 @@ struct PACKED file_note {
     uint32_t slot, tid; /* the tid is 0 unless the thread waits for a reply */
     int32_t descriptor;
     uint64_t key, inode, size;
+    uint32_t is_input; /* It is wanted for a replay, and not for its names. */
 };
 
 enum jit_step { JIT_BLOCK, JIT_MAP, JIT_STALE_MAP, JIT_DUMP };

@@ -120,6 +120,8 @@ SYSCALL_ABI = SyscallAbi(
     syscall_registers=(0, 1, 2, 3, 4, 5),
     ptrace_words=34,
     ptrace_stack_word=31,
+    general_registers=32,
+    code=bytes.fromhex("010000d4"),
     no_follow=0x8000,
 )
 
@@ -195,6 +197,11 @@ ARCH = Arch(
     switches=SWITCHES,
     symbols=SYMBOLS,
     return_slot=0,
+    counters=(
+        (0xFFFFFF00, 0xD53BE000),  # mrs of the timer
+        (0xFFFFFFC0, 0xD53B2400),  # mrs of rndr
+        (0xFFE0FC00, 0x9AC01000),  # irg
+    ),
     signal_register=-31,
     goroutine_register=-3,
     # Before QEMU 10, pointer authentication is a real cipher unless this is asked for.

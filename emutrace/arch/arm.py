@@ -187,6 +187,8 @@ SYSCALL_ABI = SyscallAbi(
     syscall_registers=(0, 1, 2, 3, 4, 5),
     ptrace_words=18,
     ptrace_stack_word=13,
+    general_registers=15,
+    code=bytes.fromhex("000000ef"),
     no_follow=0x8000,
     unreported=("cacheflush", "set_tls", "get_tls"),
 )
@@ -263,6 +265,8 @@ ARCH = Arch(
     switches=SWITCHES,
     symbols=SYMBOLS,
     return_slot=0,
+    counters=((0x0FF00F0F, 0x0C500F0E), (0x0F0F0FF0, 0x0F0E0C50)),  # mrrc of the timer
+    elf_flags=0x05000000,
     signal_register=-13,
     goroutine_register=-3,
     aligns_pairs=True,

@@ -75,6 +75,8 @@ class SyscallAbi(NamedTuple):
     syscall_registers: tuple[int, ...]
     ptrace_words: int  # In the general registers, as ptrace gives them.
     ptrace_stack_word: int
+    general_registers: int
+    code: bytes  # One such instruction.
     no_follow: int = 0x20000  # O_NOFOLLOW
     unreported: tuple[str, ...] = ()  # QEMU handles these without telling plugins.
 
@@ -242,6 +244,9 @@ class Arch:
     asan_base: int = 0  # Where AddressSanitizer needs a program, if not where QEMU 7.2 puts it.
     tsan_base: int = 0  # The same for ThreadSanitizer and MemorySanitizer.
     newer_code: NewerCode | None = None
+    # Instructions that read a clock, a counter or randomness, as a Pattern's mask and value.
+    counters: tuple[tuple[int, int], ...] = ()
+    elf_flags: int = 0  # What a program's header must have.
     machine: SystemAbi | None = None  # Without one, only its programs can be traced.
     quirks: AccessQuirks = NO_ACCESS_QUIRKS
     kernel: KernelQuirks = NO_KERNEL_QUIRKS

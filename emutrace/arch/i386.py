@@ -1,7 +1,7 @@
 """32-bit x86."""
 
 from emutrace.arch.base import Arch, Switches, SymbolQuirks, SyscallAbi
-from emutrace.arch.x86_64 import RETPOLINE, SET_32, far_branches
+from emutrace.arch.x86_64 import COUNTERS, RETPOLINE, SET_32, far_branches
 from emutrace.base.c import Leaves, SyscallNumber, Trait
 
 SYSCALL_ABI = SyscallAbi(
@@ -12,6 +12,8 @@ SYSCALL_ABI = SyscallAbi(
     syscall_registers=(3, 1, 2, 6, 7, 5),
     ptrace_words=17,
     ptrace_stack_word=15,
+    general_registers=8,
+    code=bytes.fromhex("cd80"),
 )
 
 SWITCHES = Switches(
@@ -52,6 +54,7 @@ ARCH = Arch(
     switches=SWITCHES,
     symbols=SYMBOLS,
     return_slot=4,
+    counters=COUNTERS,
     signal_register=-4,
     goroutine_register=-3,
     mmap_is_indirect=True,

@@ -131,6 +131,8 @@ SYSCALL_ABI = SyscallAbi(
     syscall_registers=(10, 11, 12, 13, 14, 15),
     ptrace_words=32,
     ptrace_stack_word=2,
+    general_registers=32,
+    code=bytes.fromhex("73000000"),
     unreported=("riscv_flush_icache",),
 )
 
@@ -216,6 +218,7 @@ ARCH = Arch(
     switches=SWITCHES,
     symbols=SYMBOLS,
     return_slot=0,
+    counters=((0xFE00007F, 0xC0000073), (0xFFF0007F, 0x01500073)),
     signal_register=8,
     goroutine_register=25,
     asan_base=0x36_0000_0000,  # Within 38 bits, past the shadow and a heap of 128 GiB.

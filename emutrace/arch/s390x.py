@@ -98,6 +98,8 @@ SYSCALL_ABI = SyscallAbi(
     syscall_registers=(2, 3, 4, 5, 6, 7),
     ptrace_words=27,
     ptrace_stack_word=17,
+    general_registers=16,
+    code=bytes.fromhex("0a00"),
 )
 
 SWITCHES = Switches(
@@ -145,6 +147,10 @@ ARCH = Arch(
     switches=SWITCHES,
     symbols=SYMBOLS,
     return_slot=0,
+    counters=(
+        *((0xFFFF, each) for each in (0x05B2, 0x78B2, 0x7CB2, 0x3CB9)),  # stck, stcke, stckf, prno
+        (0x0FFF, 0x01C8),  # ectg
+    ),
     signal_register=-13,
     goroutine_register=-2,
     mmap_is_indirect=True,

@@ -219,6 +219,17 @@ SYSCALL_ABI = SyscallAbi(
     syscall_registers=(7, 6, 2, 10, 8, 9),
     ptrace_words=27,
     ptrace_stack_word=19,
+    general_registers=16,
+    code=bytes.fromhex("0f05"),
+)
+
+COUNTERS = (
+    (0xFFFF, 0x310F),  # rdtsc
+    (0xFFFFFF, 0xF9010F),  # rdtscp
+    (0xF0FFFF, 0xF0C70F),  # rdrand, rdseed and rdpid, after up to two prefixes
+    (0xF0FFFF00, 0xF0C70F00),
+    (0xFFFFF0FF, 0xC70F4066),
+    (0xFFFFF0FF, 0xC70F40F3),
 )
 
 SET_32 = InstructionSet(classify_narrow, STACK_WRITES_32, "X86 32", CLASSES, pushes_its_end)
@@ -289,6 +300,7 @@ ARCH = Arch(
     switches=SWITCHES,
     symbols=SYMBOLS,
     return_slot=8,
+    counters=COUNTERS,
     signal_register=3,
     goroutine_register=10,
     quirks=AccessQuirks(red_zone=128),

@@ -90,6 +90,11 @@ class Vector(ctypes.Structure):
         return taken
 
 
+def address_of(data: bytes) -> int:
+    """It holds while the object lives."""
+    return ctypes.cast(ctypes.c_char_p(data), ctypes.c_void_p).value or 0
+
+
 def vectors_of(struct: Struct) -> list[Vector]:
     return [getattr(struct, name) for name, kind, *_ in struct._fields_ if issubclass(kind, Vector)]
 

@@ -15,6 +15,7 @@ from emutrace.base.errors import EmutraceError
 from emutrace.capture.guest_table import (
     AccessRules,
     describe_guest,
+    describe_inputs,
     describe_machine,
     describe_memory,
     describe_narrow,
@@ -37,6 +38,7 @@ class Drain:
                 "raise `ulimit -v`, or the sysctls kernel.shmmax, kernel.shmall and kernel.shmmni"
             )
         self.access_rules, self.secrecy = AccessRules(), Secrecy()
+        self.keeps_inputs = False
         self._guests: list[Arch] = []
         self._tables: list[tuple[c.Guest, bytes]] = []  # And what we wrote there.
         self._ids: dict[int, array[int]] = {}
@@ -74,6 +76,8 @@ class Drain:
             describe_guest(arch, table)
             describe_memory(arch, self.access_rules, table.memory)
             self.secrecy.describe(table.secrets)
+            if self.keeps_inputs:
+                describe_inputs(arch, table.inputs)
             self._guests.append(arch)
             self._tables.append((table, bytes(table)))
         return {"arena": str(self.status().arena_id), "guest": str(self._guests.index(arch))}

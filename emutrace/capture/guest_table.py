@@ -1,7 +1,9 @@
 """Puts an architecture into the tables that drive the plugin."""
 
+import os
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from ctypes import Array
 from itertools import accumulate, chain
 from typing import Any, NamedTuple
@@ -61,7 +63,7 @@ def describe_guest(arch: Arch, guest: c.Guest) -> None:
     guest.owner_register = arch.goroutine_register
     guest.long_prefix = arch.long_prefix
     guest.asan_base, guest.tsan_base = arch.asan_base, arch.tsan_base
-    guest.traits = arch.traits
+    guest.traits = arch.traits | c.Trait.ALIGNED_PAIRS * arch.aligns_pairs
     describe_abi(arch, guest.abi)
     describe_switches(arch, guest.switches)
     for patterns, instruction_set in zip(guest.stack_writes, arch.instruction_sets, strict=False):
@@ -88,7 +90,7 @@ def describe_abi(arch: Arch, table: c.SyscallAbi) -> None:
     table.number_register = abi.number_register - abi.stack_register
     table.result_register = abi.result_register - abi.stack_register
     _fill(table.argument_registers, (each - abi.stack_register for each in abi.syscall_registers))
-    table.stack_register = abi.stack_register
+    table.stack_register, table.general_registers = abi.stack_register, abi.general_registers
     table.ptrace_words, table.ptrace_stack_word = abi.ptrace_words, abi.ptrace_stack_word
     table.no_follow = abi.no_follow
     _fill(table.unreported, (numbers[name] for name in abi.unreported))
@@ -101,6 +103,14 @@ def describe_switches(arch: Arch, table: c.Switches) -> None:
     _fill(table.exits, arch.switches.exits)
     for index, shift in enumerate(arch.switches.shifts):
         table.shifts[index] = c.Shift(*(int.from_bytes(bytes.fromhex(x), "little") for x in shift))
+
+
+def describe_inputs(arch: Arch, table: c.InputRules) -> None:
+    table.are_kept = True
+    _fill(table.counters, ((mask, value, True) for mask, value in arch.counters))
+    for number, identity in enumerate(table.outputs, 1):
+        with suppress(OSError):
+            identity[:] = (os.fstat(number).st_dev, os.fstat(number).st_ino)
 
 
 class AccessRules(NamedTuple):

@@ -5,29 +5,30 @@ from typing import Any
 import click
 
 from emutrace.cli import options, running
-from emutrace.cli.render.text import quoted, remark
-from emutrace.replay.machine.record import record_machine
-from emutrace.vm import trace
-from emutrace.vm.options import VmOptions
+from emutrace.cli.run import RunCommand, run_program
+from emutrace.user.options import RunOptions
+from emutrace.user.run import record_program
 
 
-@click.command(context_settings=running.SETTINGS)
-@options.of(VmOptions)
-@click.option("--system", is_flag=True, required=True, help="Record in a VM, as `emutrace vm`.")
+class RecordCommand(RunCommand):
+    def for_machines(self) -> click.Command:
+        from emutrace.cli import record_machine
+
+        return record_machine.command
+
+
+@click.command(cls=RecordCommand, context_settings=running.SETTINGS)
+@options.of(RunOptions)
+@click.option(
+    "--system", is_flag=True, expose_value=False, help="Record in a VM, with the options of `vm`."
+)
 @options.quiet
 @options.dry_run
 @options.program
-def command(quiet: bool, dry_run: bool, system: bool, **given: Any) -> int:
+def command(quiet: bool, dry_run: bool, **given: Any) -> int:
     """Trace a program, and keep all that is needed to execute it again anywhere.
 
-    The recording holds every file that the program read. `replay`, `debug` and the questions about
-    memory work on it, with no --mem.
+    The recording holds all that the program read. `replay`, `debug` and the questions about memory
+    work on it, with no --mem.
     """
-    if not system:
-        raise click.UsageError("Missing option '--system'.", click.get_current_context())
-    running.require_program(given)
-    chosen = VmOptions(**given)
-    if dry_run:
-        click.echo(quoted(*trace.dry_run(chosen, remark)))
-        return 0
-    return running.conclude(running.name_of(chosen), record_machine(chosen, remark), quiet)
+    return run_program(record_program, quiet, dry_run, given)

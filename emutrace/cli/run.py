@@ -1,12 +1,15 @@
 """emutrace run"""
 
 import os
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 import click
 
+from emutrace.base.text import Remark
 from emutrace.capture.command import Environment
+from emutrace.capture.session import RunResult
 from emutrace.cli import options, running
 from emutrace.cli.render.text import quoted, remark
 from emutrace.user.launchers import open_launcher
@@ -18,16 +21,20 @@ LAUNCHERS_OWN = (f"{IGNORED}=", "EMUTRACE_DEFERRED_SIGNALS=")
 
 
 class RunCommand(click.Command):
+    def for_machines(self) -> click.Command:
+        from emutrace.cli import vm
+
+        return vm.command
+
     def make_context(
         self, info_name: str | None, args: list[str], parent: Any = None, **extra: Any
     ) -> click.Context:
-        """With --system it is `vm`, whose own options may come first."""
+        """With --system it is another command, whose own options may come first."""
         if "--system" in args:
-            from emutrace.cli import vm
-
-            lenient = vm.command.make_context(info_name, [*args], parent, resilient_parsing=True)
+            other = self.for_machines()
+            lenient = other.make_context(info_name, [*args], parent, resilient_parsing=True)
             if lenient.params.get("system"):
-                return vm.command.make_context(info_name, args, parent, **extra)
+                return other.make_context(info_name, args, parent, **extra)
         return super().make_context(info_name, args, parent, **extra)
 
 
@@ -43,6 +50,15 @@ def command(quiet: bool, dry_run: bool, **given: Any) -> int:
     Options come before PROGRAM; all that follows is the program's. The exit status is the
     program's too, or 124 after --timeout and 125 if emutrace itself fails.
     """
+    return run_program(trace, quiet, dry_run, given)
+
+
+def run_program(
+    how: Callable[[RunOptions, Remark, Launch], RunResult],
+    quiet: bool,
+    dry_run: bool,
+    given: Mapping[str, Any],
+) -> int:
     running.require_program(given)
     chosen = RunOptions(**given, environment=original_environment())
     ignored = [int(each) for each in os.environ.get(IGNORED, "").split()]
@@ -51,7 +67,7 @@ def command(quiet: bool, dry_run: bool, **given: Any) -> int:
         with open_launcher(chosen, launch, remark) as launcher:
             click.echo(quoted(*launcher.first_command({"arena": "ID", "guest": "0"}).argv))
         return 0
-    return running.conclude(running.name_of(chosen), trace(chosen, remark, launch), quiet)
+    return running.conclude(running.name_of(chosen), how(chosen, remark, launch), quiet)
 
 
 def original_environment() -> Environment:

@@ -58,6 +58,7 @@ class _Column:
 
 class EventEncoder:
     def __init__(self, has_accesses: bool) -> None:
+        self.take_inputs: Callable[[Words], Words] | None = None  # Gives what is left.
         self._events = _Column(BLOCK_PARAMETERS)
         columns = c.ACCESS_COLUMNS if has_accesses else 0
         self._accesses = [_Column(ACCESS_PARAMETERS) for _ in range(columns)]
@@ -73,6 +74,8 @@ class EventEncoder:
         if len(self._phrased) < 2 * len(others):
             self._phrased = np.empty(4 * len(others), np.uint32)
         count = c.cut_phrases(self._book, others, len(others), self._phrased)
+        if self.take_inputs:
+            count = len(self.take_inputs(self._phrased[:count]))
         room = self._events.room_for(6 * count)
         self._events.size += 2 * c.narrow_words(self._phrased, count, room)
         return self._phrased[:count]

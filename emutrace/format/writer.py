@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from emutrace.base.output import Output
 from emutrace.format import chunks
@@ -11,6 +12,9 @@ from emutrace.format.chunks import NEVER, ChunkKind, ChunkWriter
 from emutrace.format.code import Code, Extent
 from emutrace.format.events import EventEncoder, Words
 from emutrace.format.processes import ProcessTable
+
+if TYPE_CHECKING:
+    from emutrace.format.inputs import InputWriter
 
 
 @dataclass(eq=False, repr=False)
@@ -44,6 +48,14 @@ class RecordingWriter:
         # Accesses make so many bytes that compressing them is worth a core of its own.
         self._compressor = ThreadPoolExecutor(1) if has_accesses else None
         self._unwritten: Callable[[], None] | None = None
+        self._inputs: InputWriter | None = None
+
+    def keep_inputs(self) -> "InputWriter":
+        from emutrace.format.inputs import InputWriter  # Only `record` waits for it.
+
+        self._inputs = InputWriter(self.file)
+        self._encoder.take_inputs = self._inputs.take_from
+        return self._inputs
 
     @property
     def waiting_words(self) -> int:
@@ -57,8 +69,10 @@ class RecordingWriter:
         """Say that among the events just added, a thread went on at a time behind the others."""
         self._earliest_wake = min(self._earliest_wake, time)
 
-    def _add_wake(self) -> None:
-        """Just before the chunk of events that it speaks of."""
+    def _announce_events(self) -> None:
+        """Write what must come just before the chunk of events that it speaks of."""
+        if self._inputs:
+            self._inputs.flush()
         if self._earliest_wake != NEVER:
             self._add(ChunkKind.WAKE, chunks.pack(b""), self._earliest_wake)
             self._earliest_wake = NEVER
@@ -67,7 +81,7 @@ class RecordingWriter:
         """End the chunk of events. `time` is the latest that they have reached."""
         self._catch_up()
         if self._encoder.words:
-            self._add_wake()
+            self._announce_events()
             self._add(ChunkKind.EVENTS, self._encoder.finish(), self._time)
         self._time = time
 
@@ -87,7 +101,7 @@ class RecordingWriter:
             self.flush(time)
             return self._add_state(state, instructions)
         self._catch_up()
-        self._add_wake()
+        self._announce_events()
         payload = self._compressor.submit(self._encoder.cut())
 
         def write() -> None:

@@ -25,7 +25,9 @@ def replayer_of(
         from emutrace.replay.machine.replayer import MachineReplayer
 
         return MachineReplayer(*given)
-    raise EmutraceError(f"{recording.path} needs a later emutrace to be replayed: upgrade it")
+    from emutrace.replay.programs.replayer import ProgramReplayer
+
+    return ProgramReplayer(*given)
 
 
 def sparing(path: Path, output: Chosen) -> Chosen:

@@ -54,6 +54,7 @@ class Executed(NamedTuple):
     program: Program
     sysroot: Path | None
     file: HeldProgram
+    qemu: Qemu
 
 
 @dataclass(eq=False, repr=False)
@@ -90,7 +91,7 @@ class Execs:
         self._remarks: set[str] = set()
         self._stands_by = False
         self.first_image = Executed(
-            launcher.program, launcher.sysroot, self._keep(launcher.program.path)
+            launcher.program, launcher.sysroot, self._keep(launcher.program.path), launcher.qemu
         )
         # By new process image: the old one, and what it runs.
         self.arrivals: dict[int, tuple[int, Executed]] = {}
@@ -209,7 +210,7 @@ class Execs:
         copy = self._open_passage(request, pid, chosen) if request.socket_inode else None
         arguments = self._drain.plugin_arguments(arch)
         qemu = launcher.emulator(arch, sysroot, arguments, copy or launcher.startable(chosen, arch))
-        image = Executed(program, sysroot, file)
+        image = Executed(program, sysroot, file, chosen)
         return image, _holding(qemu, image)
 
     def _open_passage(self, request: ExecRequest, pid: int, qemu: Qemu) -> Qemu | None:

@@ -20,6 +20,7 @@ class Launch(NamedTuple):
     seed: int | None = None  # Fixes the program's randomness.
     heeds_requests: bool = True  # The program's own, to start and stop recording.
     ignored_signals: Sequence[int] = ()  # Of those that Python ignores, the ones to pass on so.
+    keeps_inputs: bool = False  # So that the run can be executed again.
     gives_up_pipes: bool = False  # Keep none open that the program inherits, but stderr.
 
 

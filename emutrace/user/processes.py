@@ -2,6 +2,7 @@
 
 import signal
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 from emutrace.base import c
 from emutrace.base.c import RecordKind
@@ -14,6 +15,9 @@ from emutrace.user import host_processes
 from emutrace.user.execs import Execs, Executed
 from emutrace.user.naming.process_code import CodeOrigins, ProcessCode
 from emutrace.user.shortfalls import Shortfalls
+
+if TYPE_CHECKING:
+    from emutrace.user.inputs import KeptInputs
 
 BLOCK = int(RecordKind.BLOCK)
 OFFER = (RecordKind.FILE, c.FileStep.OFFERED)
@@ -37,6 +41,7 @@ class Processes:
         self._gone: list[int] = []
         self.has_requests = False  # To start or stop the recording.
         self.shortfalls = Shortfalls()
+        self.inputs: KeptInputs | None = None
         self.fatal_signals: dict[int, int] = {}  # By process image, where QEMU or we sent one.
 
     def read_notes(self, notes: bytes) -> None:
@@ -106,6 +111,8 @@ class Processes:
             named = c.NameNote.unpack(payload)
             known = table.process_images[process_image]
             table.name_thread(known.id, named.tid, from_guest(named.name))
+        elif kind == RecordKind.NEEDS and self.inputs:
+            self.inputs.on_need(process_image, detail, rest)
         elif kind == RecordKind.EXEC:
             self._execs.read_note(detail, payload)
         else:
@@ -115,6 +122,8 @@ class Processes:
     def _begin_process_image(self, process_image: int, image: Executed) -> None:
         code = ProcessCode(self._origins, image.program.arch, image.sysroot, process_image)
         self._process_images[process_image] = _LiveProcessImage(image, code)
+        if self.inputs:
+            self.inputs.on_exec(process_image, image)
 
     def _on_process_image(self, process_image: int, parent_process_image: int, pid: int) -> None:
         check_process_image(process_image)
@@ -122,6 +131,8 @@ class Processes:
             old = self._process_images[parent_process_image]
             code = old.code.fork(process_image)
             self._process_images[process_image] = replace(old, pid=0, code=code)
+            if self.inputs:
+                self.inputs.on_fork(process_image, parent_process_image)
             return
         parent: int | None
         if parent_process_image:

@@ -29,6 +29,10 @@ def trace(options: RunOptions, remark: Remark, launch: Launch = USUAL_LAUNCH) ->
         resources.callback(origins.close)
         execs = Execs(drain, launcher, resources, remark)
         processes = Processes(drain, execs, session.process_table, origins)
+        if launch.keeps_inputs:
+            from emutrace.user.inputs import KeptInputs
+
+            processes.inputs = KeptInputs(session, launcher, origins.files)
         _prepare(session, options, launcher)
         command = execs.first_command()
         pipes = inherited_pipes() if launch.gives_up_pipes else []
@@ -50,15 +54,26 @@ def trace(options: RunOptions, remark: Remark, launch: Launch = USUAL_LAUNCH) ->
         if child.was_abandoned:
             untraced += ("children that outlived the program were left running, untraced",)
         unnamed = (*origins.files.losses(), *origins.mapped.losses())
+        outsiders = processes.inputs.losses() if processes.inputs else ()
         outcome = Outcome(
             *child.ending,
             supervisor.timed_out,
-            losses=(*untraced, *unnamed, *processes.shortfalls.losses),
+            losses=(*untraced, *unnamed, *processes.shortfalls.losses, *outsiders),
             untraced=untraced,
             refused_by_qemu=processes.shortfalls.refused(session.code),
             qemu_faults=tuple(processes.shortfalls.faults),
         )
         return session.finish(outcome, processes.fatal_signals)
+
+
+def record_program(options: RunOptions, remark: Remark, launch: Launch = USUAL_LAUNCH) -> RunResult:
+    given = {"--start-at": options.start_at, "--last": options.last, "--paused": options.paused}
+    if refused := [flag for flag, value in given.items() if value]:
+        raise EmutraceError(
+            f"a replay needs the run from its start: leave out {refused[0]}, and choose the part "
+            "afterwards with the window of `emutrace replay`"
+        )
+    return trace(options, remark, launch._replace(keeps_inputs=True, heeds_requests=False))
 
 
 def _prepare(session: Session, options: RunOptions, launcher: Launcher) -> None:
@@ -75,4 +90,5 @@ def _prepare(session: Session, options: RunOptions, launcher: Launcher) -> None:
         command=launcher.program.shown_argv,
         qemu=launcher.qemu.version,
         cpu=launcher.cpu_for(arch) or launcher.chosen_cpu,
+        replayable=launcher.launch.keeps_inputs,
     )

@@ -1,5 +1,6 @@
 /* Records memory accesses. QEMU calls back after each, so its value is what memory now holds. */
 #include "common.h"
+#include "user/record/record.h"
 
 #define UNTAGGED 0x00ffffffffffffffull /* Arm ignores a pointer's top byte. */
 #define DETAIL_BITS(detail) ((uint32_t)(detail) << 13)
@@ -97,6 +98,10 @@ void write_unseen(size_t instruction, bool is_store, uint64_t address, const voi
 void write_contents(uint64_t address, uint64_t size)
 {
     uint8_t bytes[4 * PAGE];
+    if (keeps_inputs)
+        log_memory(address, size);
+    if (!record_accesses)
+        return;
     for (size_t count; size && (count = guest_read(address, bytes, smaller(size, sizeof bytes)));) {
         write_unseen(0, true, address, bytes, count);
         address += count, size -= count;

@@ -22,6 +22,9 @@ extern bool record_accesses;
 extern uint32_t next_block_id;
 extern unsigned machine_mode; /* the instruction set, where a machine's registers tell it */
 
+enum { MAX_INSTRUCTIONS = 512 };
+
+bool may_drop_last(const struct qemu_block *);
 struct translation describe_block(struct qemu_block *);
 
 /* ---- accesses.c ---- */

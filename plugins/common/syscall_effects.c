@@ -203,7 +203,7 @@ void write_effects(uint32_t number, const uint64_t arguments[6], int64_t result,
             continue;
         if (row->kind >= EFFECT_MAPS)
             write_mapping(work_out(row, call), arguments, in_machine);
-        else if (record_accesses && !in_machine)
+        else if ((record_accesses || keeps_inputs) && !in_machine)
             write_stored(row, work_out(row, call));
         if (row->kind == EFFECT_ONLY)
             return;

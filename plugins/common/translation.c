@@ -2,8 +2,6 @@
  * notes gives the blocks' ids. */
 #include "common.h"
 
-enum { MAX_INSTRUCTIONS = 512 };
-
 bool record_accesses;
 unsigned machine_mode;
 uint32_t next_block_id = FIRST_BLOCK_ID;
@@ -71,12 +69,17 @@ static struct definition define_block(struct qemu_block *block, size_t first, si
     return (struct definition){next_block_id++, address, stack_writes};
 }
 
+bool may_drop_last(const struct qemu_block *block)
+{
+    return qemu_plugin_tb_n_insns(block) > 1 &&
+           qemu_plugin_insn_vaddr(last_instruction(block)) % PAGE > PAGE - MAX_INSTRUCTION_BYTES;
+}
+
 struct translation describe_block(struct qemu_block *block)
 {
     size_t count = qemu_plugin_tb_n_insns(block);
     struct qemu_instruction *last = last_instruction(block);
-    bool may_be_dropped =
-        count > 1 && qemu_plugin_insn_vaddr(last) % PAGE > PAGE - MAX_INSTRUCTION_BYTES;
+    bool may_be_dropped = may_drop_last(block);
     struct translation result = {.body = define_block(block, 0, count - may_be_dropped)};
     if (may_be_dropped) {
         result.tail = define_block(block, count - 1, 1);

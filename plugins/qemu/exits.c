@@ -5,9 +5,6 @@
 
 #include "private.h"
 
-/* A vCPU's own jump buffer lies before its register file, in one object. */
-enum { VCPU_HEADER_BYTES = 1 << 17 };
-
 static THREAD_LOCAL struct {
     const void *lock; /* the outermost that this thread holds */
     const struct exit *exit;
@@ -56,6 +53,20 @@ static RARE void replace_fault(int32_t *buffer)
 
 /* ---- QEMU's exits ---- */
 
+/* Arm's helpers and x86-64's vsyscalls are in the last pages, and QEMU carries them out itself.
+ * When it leaves its loop for want of room to translate, no block's large frame is on the stack. */
+static enum left reason_to_leave(void)
+{
+    enum { HALF_A_FRAME = 512, LAST_PAGES = 1 << 24 };
+    if (qemu.is_system || is_at_syscall())
+        return LEFT_FOR_QEMU;
+    if (self.block_frame && (char *)__builtin_frame_address(0) > self.block_frame + HALF_A_FRAME)
+        return LEFT_BETWEEN_BLOCKS;
+    uint64_t from_end = guest_unsigned(-place_in(self.registers).pc);
+    bool is_helper = from_end < (guest->word_size == 8 ? LAST_PAGES : 1 << 16);
+    return is_helper && !(guest->traits & TRAIT_SEGMENTS) ? LEFT_FOR_QEMU : LEFT_UNFINISHED;
+}
+
 /* Every early exit from a block is a siglongjmp. The translator's own pass other values than 1. */
 static void on_siglongjmp(sigjmp_buf target, int value)
 {
@@ -63,7 +74,8 @@ static void on_siglongjmp(sigjmp_buf target, int value)
         (uintptr_t)self.registers - (uintptr_t)target < VCPU_HEADER_BYTES) {
         if (thread.exit)
             replace_fault((int32_t *)target);
-        events->block_left(is_at_syscall());
+        check_loop(target);
+        events->block_left(reason_to_leave());
         if (is_at_syscall())
             prepare_syscall();
         thread.lock = NULL;
@@ -82,8 +94,11 @@ static int on_sigprocmask(int how, const sigset_t *mask, sigset_t *old)
         bool was_delivering = thread.is_delivering;
         thread.is_delivering = mask && sigismember(mask, SIGSEGV);
         has_looked_for_signals |= thread.is_delivering;
+        if (thread.is_delivering)
+            note_pause();
         events->pause(was_delivering && !thread.is_delivering);
     }
+    self.registers = self.registers ?: pause_new_thread();
     return sigprocmask(how, mask, old);
 }
 

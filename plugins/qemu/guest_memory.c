@@ -7,6 +7,7 @@
 enum { STRING_STEP = 256 };
 
 uintptr_t guest_base;
+void (*after_guest_write)(uint64_t address, uint64_t size);
 
 /* We copy directly, and catch the fault. Seccomp filters may refuse process_vm_readv, and a guest
  * could see the descriptor of a pipe or of /proc/self/mem. */
@@ -82,7 +83,10 @@ size_t guest_write(uint64_t address, const void *buffer, size_t size)
     if (qemu.is_system)
         return machine_write(address, buffer, size) ? size : 0;
     char *place = host_address(guest_unsigned(address));
-    return address ? copy_until_fault(place, buffer, size, (uintptr_t)place) : 0;
+    size_t count = address ? copy_until_fault(place, buffer, size, (uintptr_t)place) : 0;
+    if (after_guest_write)
+        after_guest_write(address, count);
+    return count;
 }
 
 uint64_t guest_unsigned(uint64_t value)

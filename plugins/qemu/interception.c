@@ -28,10 +28,9 @@ static THREAD_LOCAL struct {
     uint32_t immediate; /* the number, if the instruction holds it */
     uint64_t address, number_register;
     bool is_extra;
-    struct call own;
+    struct call own, made;
 } current;
 
-static struct call first_call; /* as QEMU is to see it */
 static bool is_checked;
 
 int64_t syscall_number(const char *name)
@@ -161,8 +160,9 @@ void prepare_syscall(void)
         clear_immediate();
     put_in_registers(made.number, made.arguments);
     enter_phase(is_unreported(made.number) ? UNREPORTED : PREPARED);
-    if (!is_checked)
-        first_call = made;
+    current.made = made;
+    if (current.phase == UNREPORTED && register_file_bytes)
+        request_pause(); /* Its effects are then known before the next block. */
 }
 
 /* QEMU has read the registers. Restored now, they are right in a child and for a restart too. */
@@ -179,7 +179,7 @@ static RARE void check_first_syscall(const uint64_t arguments[6])
     is_checked = true;
     require(!is_at_syscall(), "leaves blocks unseen");
     for (int i = 0; current.phase == PREPARED && i < 6; i++)
-        require(guest_unsigned(arguments[i]) == guest_unsigned(first_call.arguments[i]),
+        require(guest_unsigned(arguments[i]) == guest_unsigned(current.made.arguments[i]),
                 "keeps the guest's registers in an unknown order");
 }
 
@@ -196,6 +196,11 @@ void enter_syscall(int64_t number, const uint64_t arguments[6])
 
 void leave_syscall(int64_t number, int64_t result)
 {
+    int error = errno;
+    bool is_known = current.phase == PREPARED || current.phase == ENTERED;
+    current.made.result = result;
+    if (events->made_call)
+        events->made_call(is_known ? &current.made : &(struct call){.number = number});
     if (current.phase == PREPARED) {
         set_guest_pc(current.address);
         return enter_phase(REWOUND);
@@ -205,7 +210,7 @@ void leave_syscall(int64_t number, int64_t result)
     struct call *own = &current.own;
     if (!own->is_skipped)
         own->result = result;
-    own->is_refused = !own->is_skipped && is_error(own->result) && !errno;
+    own->is_refused = !own->is_skipped && is_error(own->result) && !error;
     run_after(by_number[(uint64_t)own->number % GUEST_SYSCALLS], own);
     run_after(for_all, own);
     if (result == RESULT_RESTART || result == RESULT_SIGRETURN)

@@ -69,7 +69,8 @@ static void *on_mmap(void *wish, size_t size, int protection, int flags, int fil
         !stack_guard && flags & MAP_ANONYMOUS && size - stack_size - 1 < 2u * getpagesize();
     void *start = is_stack ? map_stack(wish, size, protection, flags)
                            : mmap(wish, size, protection, flags, file, offset);
-    if (start != MAP_FAILED && flags & MAP_FIXED && protection != PROT_NONE)
+    bool is_guests = flags & MAP_FIXED || (!entry_point && program_mapping());
+    if (start != MAP_FAILED && is_guests && protection != PROT_NONE)
         add_load(start, size, flags & MAP_ANONYMOUS ? -1 : file, offset, protection & PROT_WRITE,
                  true);
     return start;
@@ -94,6 +95,14 @@ uintptr_t program_mapping(void)
         if (each->is_mapped && each->file >= 0)
             return guest_base + each->start;
     return 0;
+}
+
+bool is_loaded_part(uint64_t address)
+{
+    for (struct load *each = loads; each < loads_end; each++)
+        if (each->is_mapped && address - each->start < each->size)
+            return true;
+    return false;
 }
 
 const struct load *loaded_parts(void)

@@ -224,7 +224,7 @@ static void advise_at_once(struct call *call)
     for (uint64_t page = range.first; page < range.end;)
         if ((look_up(page, &page) & (AS_ON_HOST | EXECUTE | TAGGED)) != AS_ON_HOST)
             return;
-    skip_call(call, madvise(host_address(start), size, advice) ? -errno : 0);
+    skip_call(call, advise(host_address(start), size, advice) ? -errno : 0);
 }
 
 bool allow_large_mappings(void)

@@ -6,6 +6,8 @@
 #include "qemu.h"
 
 enum { RESERVED_SIGNAL = 32 }; /* The C library keeps it for itself. */
+/* A vCPU's own jump buffer lies before its register file, in one object. */
+enum { VCPU_HEADER_BYTES = 1 << 17 };
 
 extern const struct qemu_events *events;
 extern ptrdiff_t pc_offset;  /* in the register file */
@@ -36,12 +38,17 @@ bool replace_functions(const struct detour *);
 size_t host_read(uintptr_t address, void *buffer, size_t size);
 size_t machine_read(uint64_t address, void *buffer, size_t size);
 bool machine_write(uint64_t address, const void *bytes, size_t size);
-void set_guest_pc(uint64_t address);
 void watch_loader(void);
 void finish_start_up(struct qemu_block *first);
 bool watch_signals(void);
 void watch_traps(void);
 bool has_seen_lock(void);
+bool is_loaded_part(uint64_t address);
+
+/* vcpu.c. Each does nothing before find_vcpu_controls. */
+void check_loop(const void *jump_buffer);
+void *pause_new_thread(void); /* gives its register file */
+void note_pause(void);
 
 /* interception.c: the steps of one syscall, in their order */
 void watch_for_syscall(struct qemu_block *);

@@ -13,16 +13,20 @@
 
 enum { MAX_INSTRUCTION_BYTES = 16 };
 
+struct call;
+
 struct qemu_events {
     void (*translate)(struct qemu_block *);
     void (*exit)(void);
     /* The registers stand at the instruction that did not finish: one that faulted, stored into
      * running code or must be retried. In user mode it may also be a syscall. */
-    void (*block_left)(bool is_user_syscall);
+    void (*block_left)(enum left);
 
     /* In user mode. */
     void (*syscall)(int64_t number, const uint64_t arguments[6]);
     void (*syscall_return)(int64_t number, int64_t result);
+    /* Between those two, or alone for an extra call: what QEMU really did. It may be NULL. */
+    void (*made_call)(const struct call *);
     void (*pause)(bool has_delivered); /* before and after QEMU delivers any signals */
     void (*death)(int signal);         /* on the thread that took it */
 
@@ -89,8 +93,13 @@ void find_machine_registers(void *file, uint64_t address);
 uint64_t guest_register(ptrdiff_t from_sp); /* With self.narrow, that of the 32-bit program. */
 uint64_t register_in(const void *file, ptrdiff_t from_sp);
 void set_guest_register(ptrdiff_t from_sp, uint64_t value);
+void set_guest_pc(uint64_t address);
 struct place place_in(const void *file);
 struct syscall_entry syscall_in_registers(void);
+void *general_registers(void);
+uint64_t offset_of_pc(void);
+/* Before the first block: for each 64-bit word of the file, whether it is a pointer of QEMU's. */
+bool *find_qemus_words(void);
 
 static inline uint64_t guest_sp(void)
 {
@@ -111,6 +120,25 @@ uint32_t narrow_register(ptrdiff_t from_sp);
 /* While a block is translated: which of two instruction sets it is in, 0 or 1. */
 enum { UNKNOWN_SET = -1 };
 unsigned instruction_set_in_use(int set_if_known);
+
+/* ---- vcpu.c: stopping a vCPU, in user mode ----
+ *
+ * A pause is the moment at which QEMU delivers signals. The vCPU is then outside QEMU's loop, so
+ * it may wait there, and its register file is all of its state. */
+
+/* Before the process's first block, and before any of the rest is used. */
+void find_vcpu_controls(void);
+extern size_t register_file_bytes;
+/* After the block that is running, or else at once. Each new thread starts with one. */
+void request_pause(void);
+void withdraw_pause(void);
+/* In a pause: the next block is to have at most so many instructions. 0 is no limit. */
+void limit_next_block(unsigned instructions);
+/* From a block's first callback: starts it again, with that limit. */
+_Noreturn void leave_block(uint64_t address, unsigned instructions);
+void watch_thread_exits(void (*)(void));
+void watch_advice(void (*)(void *start, size_t size, int advice)); /* that the host has taken */
+int advise(void *start, size_t size, int advice);                 /* madvise, which tells of it */
 
 /* ---- x86.c: more of x86's register file ---- */
 
@@ -153,6 +181,8 @@ uint64_t x86_segment_base(unsigned segment); /* for either width */
 size_t guest_read(uint64_t address, void *buffer, size_t size);
 /* In user mode, it also stops at a page from which QEMU has translated code. */
 size_t guest_write(uint64_t address, const void *buffer, size_t size);
+
+extern void (*after_guest_write)(uint64_t address, uint64_t size); /* if it is set */
 
 /* A number of `size` bytes, in the guest's byte order. It reads as 0 if it is unreadable. */
 uint64_t guest_number(uint64_t address, size_t size);

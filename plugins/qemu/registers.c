@@ -98,6 +98,26 @@ void set_guest_pc(uint64_t address)
     store(pc_offset, address);
 }
 
+void *general_registers(void)
+{
+    return (char *)self.registers + sp_offset - guest->abi.stack_register * guest->word_size;
+}
+
+uint64_t offset_of_pc(void)
+{
+    return pc_offset;
+}
+
+bool *find_qemus_words(void)
+{
+    const uint64_t *file = self.registers;
+    bool *is_qemus = calloc(register_file_bytes / sizeof *file, sizeof *is_qemus);
+    for (size_t at = 0; at < register_file_bytes / sizeof *file; at++)
+        is_qemus[at] = file[at] >> 32 && !(file[at] >> 48) && !is_loaded_part(file[at]) &&
+                       host_read(file[at], &(char){0}, 1);
+    return is_qemus;
+}
+
 bool has_narrow_registers(const void *file)
 {
     return width_offset && !((const char *)file)[width_offset];

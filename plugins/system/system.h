@@ -91,7 +91,7 @@ unsigned instruction_set_at(uint64_t address);
         if (each->thread == &here)
 
 /* traps.c: exceptions, interrupts, and the returns from them */
-void on_machine_block_left(bool);
+void on_machine_block_left(enum left);
 void before_traps(void);
 void after_traps(void);
 void watch_last_instruction(struct qemu_block *);

@@ -206,7 +206,7 @@ void watch_last_instruction(struct qemu_block *block)
 
 /* ---- When QEMU takes control ---- */
 
-void on_machine_block_left(UNUSED bool is_user_syscall)
+void on_machine_block_left(UNUSED enum left how)
 {
     if (here.period != period)
         return;

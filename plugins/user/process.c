@@ -2,6 +2,7 @@
 #include "user.h"
 #include "user/code/code_origins.h"
 #include "user/exec/exec.h"
+#include "user/record/record.h"
 
 static char emulator_name[16];
 static THREAD_LOCAL uint32_t child_process_image;
@@ -28,6 +29,8 @@ static void in_forked_child(void)
     stream_forget();
     note_process_image(process_image, parent, getpid());
     thread_begin();
+    if (keeps_inputs)
+        record_fork();
     find_stale_jit_map();
 }
 
@@ -44,6 +47,7 @@ void process_begin(void)
 
 void thread_begin(void)
 {
+    self.has_begun = true;
     stream_open();
     struct task task = {process_image, getpid(), self.slot->tid, guest->return_slot};
     unsigned detail = TASK_NAMES_WAITS | (self.registers ? TASK_HAS_REGISTERS : 0);

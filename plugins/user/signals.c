@@ -1,36 +1,41 @@
 /* Records where faults and signals interrupt a thread. */
 #include "user.h"
+#include "user/record/record.h"
 #include "user/repairs/repairs.h"
 
 static THREAD_LOCAL struct place faulted, interrupted;
 
-static void write_place(enum record_kind kind)
+static void write_place(enum record_kind kind, unsigned detail)
 {
     struct place place = place_in(self.registers);
-    write_event(kind, 0, &place, sizeof place);
+    write_event(kind, detail, &place, sizeof place);
 }
 
-void on_block_left(bool is_syscall)
+void on_block_left(enum left how)
 {
     if (!self.is_repeating)
-        write_place(REC_LEFT);
+        write_place(REC_LEFT, how);
     self.paused = self.is_repeating = false;
-    if (!is_syscall)
+    if (how != LEFT_FOR_QEMU)
         faulted = place_in(self.registers);
 }
 
 void on_pause(bool has_delivered)
 {
+    if (keeps_inputs && !self.has_begun)
+        record_thread();
     if (is_delivering_signals())
         interrupted = place_in(self.registers);
     else if (has_delivered)
         start_x86_handlers(interrupted);
     if (!self.paused) {
-        write_place(REC_PAUSE);
+        write_place(REC_PAUSE, is_delivering_signals() ? PAUSE_IS_OUTSIDE : 0);
         self.paused = true;
         self.paused_sp = guest_sp();
         sample_next(STACK_RESUMED);
     }
+    if (keeps_inputs)
+        record_pause(has_delivered);
 }
 
 void on_death(int signal)
@@ -66,11 +71,20 @@ static bool is_on_alternate_stack(uint64_t sp)
     return sp - alternate.start < alternate.size;
 }
 
-void write_signal_frame(uint64_t sp_before, uint64_t sp)
+bool has_alternate_stack(void)
+{
+    return alternate.size;
+}
+
+uint64_t top_of_signal_frames(uint64_t sp_before, uint64_t sp)
 {
     bool has_switched = is_on_alternate_stack(sp) && !is_on_alternate_stack(sp_before);
     uint64_t top =
         has_switched ? alternate.start + alternate.size : sp_before - guest->memory.red_zone;
-    if (sp != sp_before && top - sp <= LARGEST_FRAMES)
-        write_contents(sp, top - sp);
+    return sp != sp_before && top - sp <= LARGEST_FRAMES ? top : sp;
+}
+
+void write_signal_frame(uint64_t sp_before, uint64_t sp)
+{
+    write_contents(sp, top_of_signal_frames(sp_before, sp) - sp);
 }

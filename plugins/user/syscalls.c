@@ -2,6 +2,7 @@
 #include "user.h"
 #include "user/code/code_origins.h"
 #include "user/exec/exec.h"
+#include "user/record/record.h"
 
 static THREAD_LOCAL uint64_t arguments[6];
 
@@ -41,7 +42,7 @@ void on_syscall(int64_t number, const uint64_t given[6])
     if (write_captures(rule, ALL_CAPTURES, false, arguments, 0) & NO_PREVIEWS ||
         rule->role == ROLE_SPLICE)
         pass_on_privacy(rule, arguments);
-    if (record_accesses)
+    if (record_accesses || keeps_inputs)
         before_effects(number, arguments);
     post_wakes(rule, arguments);
     if (rule->file_role)
@@ -51,6 +52,8 @@ void on_syscall(int64_t number, const uint64_t given[6])
         note_thread_name(self.slot->tid);
         make_siblings_join();
     }
+    if (keeps_inputs)
+        record_syscall(number, arguments);
     follow_exec(rule->role, arguments);
 }
 
@@ -80,6 +83,8 @@ void on_syscall_return(int64_t number, int64_t result)
     }
     write_effects(number, arguments, result, 0);
     private_result = 0;
+    if (keeps_inputs)
+        record_result(number, arguments, result);
     write_event(REC_RESULT, 0, &result, sizeof result);
     if (result != RESULT_RESTART)
         pass_on_request(rule);

@@ -65,12 +65,17 @@ void clear_at_exit(uint64_t word)
     own_word = word;
 }
 
+uint64_t word_cleared_at_exit(void)
+{
+    return own_word;
+}
+
 /* No callback follows an exit. The stamp puts it after the parent's clone. */
 void write_exit_stores(void)
 {
     ask_for_word();
     write_stamp(0);
     release_robust_futexes();
-    if (own_word)
+    if (own_word && record_accesses)
         write_unseen(0, true, own_word, (uint8_t[sizeof(pid_t)]){0}, sizeof(pid_t));
 }

@@ -10,11 +10,17 @@ void note_thread_name(uint32_t tid);
 void process_end(void);
 
 /* signals.c */
-void on_block_left(bool is_syscall);
+void on_block_left(enum left);
 void on_pause(bool has_delivered);
 void on_death(int signal);
 /* With --mem, before the first block after a pause. */
 void write_signal_frame(uint64_t sp_before, uint64_t sp);
+/* Where the frames end that start at the handler's stack pointer. */
+uint64_t top_of_signal_frames(uint64_t sp_before, uint64_t sp);
+bool has_alternate_stack(void);
+
+/* thread_ids.c */
+uint64_t word_cleared_at_exit(void);
 
 /* syscalls.c */
 void on_syscall(int64_t number, const uint64_t arguments[6]);

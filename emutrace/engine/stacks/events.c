@@ -52,7 +52,7 @@ static void on_stamp(struct engine *engine, struct thread *thread, struct stamp 
         NOTIFY(on_stamp, thread, stamp.host_ns);
 }
 
-static void on_left(struct engine *engine, struct thread *thread, struct place place)
+static void on_left(struct engine *engine, struct thread *thread, struct place place, enum left how)
 {
     struct thread_state *state = &thread->state;
     uint32_t index;
@@ -61,7 +61,8 @@ static void on_left(struct engine *engine, struct thread *thread, struct place p
     if (state->exit & EXIT_RETIRED)
         return;
     set_stack_pointer(thread, place.sp);
-    if (find_instruction(engine, &engine->blocks.items[state->last_block], place.pc, &index))
+    if (how != LEFT_BETWEEN_BLOCKS &&
+        find_instruction(engine, &engine->blocks.items[state->last_block], place.pc, &index))
         cut_block(engine, thread, index + 1);
     else
         retire_block(engine, thread);
@@ -240,7 +241,7 @@ static void on_record(struct engine *engine, const uint32_t *record)
     case REC_STACK_PRINT:
         return on_stack_print(engine, thread, &PAYLOAD(struct stack_print), detail);
     case REC_LEFT:
-        return on_left(engine, thread, PAYLOAD(struct place));
+        return on_left(engine, thread, PAYLOAD(struct place), detail);
     case REC_PAUSE:
         return on_pause(engine, thread, PAYLOAD(struct place));
     case REC_SYSCALL:

@@ -87,8 +87,7 @@ class Qemu:
 
     @property
     def release(self) -> tuple[int, ...]:
-        """The first two numbers of its version."""
-        return tuple(map(int, re.findall(r"\d{1,9}", self.version)[:2]))
+        return release_of(self.version)
 
     def plugin_option(self, **arguments: str) -> str:
         """Give the value for `-plugin` that loads the plugin with these arguments."""
@@ -111,6 +110,11 @@ class Qemu:
             raise NoUsableQemu(f"{self.path} does not start ({error.strerror})") from None
         except subprocess.TimeoutExpired:
             raise NoUsableQemu(f"{self.path} gave no answer in {PATIENCE_SECONDS} s") from None
+
+
+def release_of(version: str) -> tuple[int, ...]:
+    """Give its first two numbers."""
+    return tuple(map(int, re.findall(r"\d{1,9}", version)[:2]))
 
 
 def find_qemu(arch: Arch, explicit: Path | None = None) -> Qemu:

@@ -3,7 +3,7 @@
 import os
 import time
 import zlib
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -106,6 +106,7 @@ class HeldFiles:
         self._idle: set[HeldFile] = set()
         self._weight_to_tidy = LEAST_WEIGHT_TO_TIDY
         self._lost: list[str] = []
+        self.keep_input: Callable[[int, HeldFile], None] = lambda _key, _file: None
 
     def on_note(self, step: int, payload: bytes) -> None:
         (note, rest), reply = FileNote.split(payload), Reply.DONE
@@ -114,10 +115,10 @@ class HeldFiles:
             return
         pieces = self._arriving.pop((note.slot, note.key), {})
         if step == FileStep.SENT:
-            self._add(note.key, HeldFile(_path_of(note, rest), note.size, pieces))
+            self._add(note, HeldFile(_path_of(note, rest), note.size, pieces))
         elif step == FileStep.VDSO:
             image = _as_linked(pieces.get(0, b""), note.inode)
-            self._add(note.key, HeldFile(VDSO, len(image), {0: image}))
+            self._add(note, HeldFile(VDSO, len(image), {0: image}))
         elif step == FileStep.OFFERED:
             try:
                 self._open_offered(note, _path_of(note, rest))
@@ -166,10 +167,13 @@ class HeldFiles:
         held = HeldFile(path, file.size, file)
         if file.size <= LARGEST_EARLY_COPY and time.time_ns() - file.modified_ns < LATELY_NS:
             held.copy()
-        self._add(note.key, held)
+        self._add(note, held)
 
-    def _add(self, key: int, file: HeldFile) -> None:
-        self.by_key[key], self.all[file] = file, key
+    def _add(self, note: FileNote, file: HeldFile) -> None:
+        if note.is_input:
+            self.keep_input(note.key, file)
+            return file.close()
+        self.by_key[note.key], self.all[file] = file, note.key
         if file.is_open:
             self._open = [*(each for each in self._open if each.is_open), file]
             if len(self._open) > descriptor_share():

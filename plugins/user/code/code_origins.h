@@ -12,6 +12,8 @@ void note_mremap(const uint64_t arguments[6], uint64_t address);
 
 /* held_files.c. A key names a file's present contents; 0 is for a file that holds no code. */
 uint64_t hold_file(int descriptor, uint64_t offset, bool is_code);
+/* For a replay. 0 if the file may still change, or is far larger than what is mapped of it. */
+uint64_t keep_file(int descriptor, uint64_t mapped_size);
 uint64_t hold_vdso(uint64_t address, size_t size);
 void before_writing(int folder, const char *path);
 

@@ -53,13 +53,18 @@ static _Atomic uint64_t *entry_for(uint64_t key)
 }
 
 /* The clock that stamps files is coarse: a second change this soon may leave the same stamp. */
-static bool is_fresh(const struct stat *file)
+static bool has_just_changed(const struct stat *file)
 {
     enum { TICK_NS = 20000000 };
     struct timespec now;
     clock_gettime(CLOCK_REALTIME, &now);
     double age = (now.tv_sec - file->st_ctim.tv_sec) * 1e9 + now.tv_nsec - file->st_ctim.tv_nsec;
-    return file->st_size <= SMALL_FILE && age < TICK_NS;
+    return age < TICK_NS;
+}
+
+static bool is_fresh(const struct stat *file)
+{
+    return file->st_size <= SMALL_FILE && has_just_changed(file);
 }
 
 /* Not an object file, of which a linker maps thousands. */
@@ -90,11 +95,12 @@ static void send_pieces(struct file_note file, int descriptor)
     }
 }
 
-static void hand_over(int descriptor, const struct stat *file, bool is_writable)
+static void hand_over(int descriptor, const struct stat *file, uint64_t key, bool is_writable)
 {
     struct long_note note = {.file = {{.process_image = process_image},
                                       .slot = own_slot(),
-                                      .key = key_of(file),
+                                      .key = key,
+                                      .is_input = key != key_of(file),
                                       .inode = file->st_ino,
                                       .size = file->st_size,
                                       .descriptor = descriptor}};
@@ -120,9 +126,23 @@ uint64_t hold_file(int descriptor, uint64_t offset, bool is_code)
         return key;
     if (!is_code && !has_program_at(descriptor, 0) && !has_program_at(descriptor, offset))
         return 0;
-    hand_over(descriptor, &file, is_writable);
+    hand_over(descriptor, &file, key, is_writable);
     *entry_for(key) = key;
     return key;
+}
+
+uint64_t keep_file(int descriptor, uint64_t mapped_size)
+{
+    enum { SPARE_BYTES = 16 << 20, AS_INPUT = 2 };
+    struct stat file;
+    if (fstat(descriptor, &file) || !file.st_size || has_just_changed(&file) ||
+        (fcntl(descriptor, F_GETFL) & O_ACCMODE) != O_RDONLY ||
+        ((uint64_t)file.st_size > 2 * mapped_size + SPARE_BYTES && !has_program_at(descriptor, 0)))
+        return 0;
+    uint64_t key = key_of(&file) ^ AS_INPUT ^ (uint64_t)file.st_ctim.tv_nsec << 32;
+    if (*entry_for(key) != key)
+        hand_over(descriptor, &file, key, false);
+    return *entry_for(key) = key;
 }
 
 uint64_t hold_vdso(uint64_t address, size_t size)

@@ -3,6 +3,7 @@
 #include <elf.h>
 
 #include "code_origins.h"
+#include "user/record/record.h"
 #include "user/repairs/repairs.h"
 #include "user/user.h"
 
@@ -40,6 +41,8 @@ void note_initial_mappings(void)
         enum range_kind kind = each->is_writable ? RANGE_DATA : RANGE_READ_ONLY;
         if (each->is_mapped)
             set_range(range_of(each->start, each->size, kind));
+        if (keeps_inputs)
+            keep_loaded_part(each);
         if (each->file >= 0) {
             uint64_t key = hold_file(each->file, each->offset, false);
             note_mapping(each->start, each->size, key, each->offset, !each->is_writable);

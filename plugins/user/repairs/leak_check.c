@@ -8,6 +8,7 @@
 #include <sys/wait.h>
 
 #include "repairs.h"
+#include "user/record/record.h"
 
 enum { HELPER_FLAGS = CLONE_VM | CLONE_FS | CLONE_FILES | CLONE_UNTRACED };
 enum { AS_THREAD = CLONE_UNTRACED | CLONE_SIGHAND | CLONE_THREAD | CLONE_SYSVSEM }; /* toggled */
@@ -31,7 +32,9 @@ static atomic_bool helper_is_done;
 
 static void nap(void)
 {
+    give_turn();
     nanosleep(&(struct timespec){.tv_nsec = NAP_NS}, NULL);
+    take_turn();
 }
 
 /* ---- The program's threads. One is at rest in a syscall, or where it waits for the helper ---- */

@@ -45,7 +45,7 @@ static void after_madvise(struct call *call)
         return;
     struct range range = range_from(start);
     if (range.start == start && range.kind && size <= range.end - start)
-        call->result = from_host(madvise(host_address(start), size, advice));
+        call->result = from_host(advise(host_address(start), size, advice));
 }
 
 /* Both flags give the parent a number, at the same address. */

@@ -3,6 +3,7 @@
  * When a thread exits, or ends its process, we mark its locks. After a signal, only the kernel
  * can. So where a guest's list looks like ours, we hang it on the end of that. */
 #include "repairs.h"
+#include "user/record/record.h"
 
 enum { NEXT, LOCK_OFFSET };
 
@@ -49,6 +50,8 @@ static void mark_owner_dead(uint64_t address)
         marked = in_guests_order(marked);
         if (!atomic_compare_exchange_strong(lock, &seen, marked))
             continue;
+        if (keeps_inputs)
+            log_memory(address, sizeof marked);
         if (record_accesses)
             write_unseen(0, true, guest_unsigned(address), &marked, sizeof marked);
         futex_wake(lock);

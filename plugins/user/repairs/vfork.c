@@ -7,6 +7,7 @@
 #include <sys/wait.h>
 
 #include "repairs.h"
+#include "user/record/record.h"
 
 enum { MOST_PAGES = 1 << 15, FRAME_BYTES = 8 * PAGE };
 
@@ -158,11 +159,13 @@ static bool is_alive(pid_t child)
 
 static void wait_for(pid_t child, struct handover *handover)
 {
+    give_turn();
     for (uint32_t seen; (seen = handover->child.holder) || is_alive(child);) {
         if (holder_is_gone(&handover->child))
             break;
         futex_wait(&handover->child.holder, seen, PATIENCE_MS);
     }
+    take_turn();
     write_stamp(0);
     write_event(REC_AWAIT, CHANNEL_PROCESS, &(uint64_t){child}, sizeof(uint64_t));
 }

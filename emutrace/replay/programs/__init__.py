@@ -1,0 +1,1 @@
+"""Executing a program's recording again. Start at execution.py."""

@@ -1,0 +1,97 @@
+"""A recording's chunks of steps, by their number."""
+
+from bisect import bisect_right
+from collections import OrderedDict
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+
+import numpy as np
+from numpy.typing import NDArray
+
+from emutrace.base import c, native
+from emutrace.engine.engine import DamagedInput, Engine
+from emutrace.engine.observers.steps import Steps, StepTables
+from emutrace.engine.playback import Playback
+from emutrace.format.chunks import Chunk, ChunkKind
+from emutrace.format.inputs import InputReader, Inputs
+from emutrace.format.reader import RecordingReader
+
+KEPT_CHUNKS = 4
+
+
+class StepChunk:
+    def __init__(self, number: int, tables: StepTables, code: tuple[bytes, bytes]) -> None:
+        self.tables, self.rows = tables, tables.rows
+        addresses = [*(each.ctypes.data for each in tables), *map(native.address_of, code), number]
+        self.source = c.ScriptSource(*addresses)
+        self.images: NDArray[np.uint32] = self.rows["process_image"]
+        # An instruction that faulted has a time too.
+        unrun = np.maximum(self.rows["unrun"], 1) - 1
+        self.end_times: NDArray[np.uint64] = self.rows["time"] + self.rows["instructions"] - unrun
+
+
+class StepChunks:
+    """Another thread makes the next one meanwhile."""
+
+    def __init__(
+        self, reader: RecordingReader, inputs: InputReader, prepare: Callable[[Inputs], None]
+    ) -> None:
+        self._reader, self._inputs, self._prepare = reader, inputs, prepare
+        self._code = bytes(reader.code.block_rows), bytes(reader.code.pool)
+        self.events: list[Chunk] = []
+        self._checkpoints: dict[int, Chunk | None] = {0: None}  # By the chunk that follows.
+        for chunk in reader.file.chunks:
+            if chunk.kind == ChunkKind.CHECKPOINT:
+                self._checkpoints[len(self.events)] = chunk
+            elif chunk.kind == ChunkKind.EVENTS:
+                self.events.append(chunk)
+        self._made: OrderedDict[int, Future[StepChunk]] = OrderedDict()
+        self._maker = ThreadPoolExecutor(1)
+        self._playing: tuple[int, Engine, Steps] | None = None  # With the chunk that is next.
+
+    def __len__(self) -> int:
+        return len(self.events)
+
+    def __getitem__(self, number: int) -> StepChunk:
+        for each in range(number, min(number + 2, len(self))):
+            if each not in self._made:
+                self._made[each] = self._maker.submit(self._make, each)
+            self._made.move_to_end(each)
+        while len(self._made) > KEPT_CHUNKS:
+            self._made.popitem(last=False)[1].cancel()
+        return self._made[number].result()
+
+    def first_with(self, time: int) -> int:
+        """No chunk before this one has an instruction at or after the time."""
+        return max(bisect_right([each.time for each in self.events], time) - 1, 0)
+
+    def close(self) -> None:
+        self._maker.shutdown(cancel_futures=True)
+
+    def _make(self, number: int) -> StepChunk:
+        first = max(each for each in self._checkpoints if each <= number)
+        if self._playing and first <= self._playing[0] <= number:
+            first, engine, steps = self._playing
+        else:
+            engine, steps = self._restore(first)
+        self._playing = None
+        for chunk in self.events[first : number + 1]:
+            inputs = self._inputs.of_events(chunk)
+            self._prepare(inputs)
+            _, phrased = next(self._reader.phrases([chunk]))
+            try:
+                tables = steps.of_chunk(engine, phrased, inputs)
+            except DamagedInput:
+                raise self._reader.file.damage(chunk) from None
+        self._playing = (number + 1, engine, steps)
+        return StepChunk(number, tables, self._code)
+
+    def _restore(self, number: int) -> tuple[Engine, Steps]:
+        engine = Playback(self._reader).engine
+        steps = Steps(engine)
+        if checkpoint := self._checkpoints[number]:
+            try:
+                engine.restore(self._reader.file.parts(checkpoint)[0])
+            except DamagedInput:
+                raise self._reader.file.damage(checkpoint) from None
+        return engine, steps

@@ -1,0 +1,83 @@
+"""Says how to start each recorded program again, and which processes depend on which."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from emutrace.arch import Arch, by_name
+from emutrace.format.inputs import Emulator, Needs
+from emutrace.format.reader import RecordingReader
+from emutrace.provision.qemu.search import (
+    NoUsableQemu,
+    Qemu,
+    built_qemu,
+    fetched_qemu,
+    find_qemu,
+    probe,
+    release_of,
+)
+from emutrace.replay.programs.sandbox import Launch
+
+
+class Launches:
+    def __init__(self, reader: RecordingReader, needs: Needs, qemu: Path | None) -> None:
+        self._reader, self._needs, self._chosen = reader, needs, qemu
+        self.parents = {child: parent for child, parent in needs.forks if parent < child}
+        self.sharers = frozenset(needs.sharers)
+        self._emulators = {each.process_image: each for each in needs.emulators}
+        self._qemus: dict[tuple[str, str], Qemu] = {}
+        self._addresses: dict[int, list[tuple[int, int]]] = {}  # By the one that was executed.
+        for image, start, end in needs.addresses:
+            *_, executed = self.lineage(image)
+            self._addresses.setdefault(executed, []).append((start, end))
+
+    def lineage(self, image: int) -> Iterator[int]:
+        """Give the process image, and those that it was forked from."""
+        yield image
+        while image in self.parents:
+            yield (image := self.parents[image])
+
+    def needed_for(self, images: Iterable[int]) -> frozenset[int]:
+        """Give all that must run for these to."""
+        needed = {each for image in images for each in self.lineage(image)}
+        if needed & self.sharers:
+            needed |= {each for image in self.sharers for each in self.lineage(image)}
+        return frozenset(needed)
+
+    def emulator_of(self, image: int) -> Emulator:
+        *_, executed = self.lineage(image)
+        return self._emulators.get(executed) or Emulator(image, self._reader.head["qemu"], None)
+
+    def arch_of(self, image: int) -> Arch:
+        return by_name(self._reader.process_table.process_images[image].arch)
+
+    def launch_of(self, image: int) -> Launch:
+        arch, emulator = self.arch_of(image), self.emulator_of(image)
+        key = (arch.name, emulator.version)
+        qemu = self._qemus[key] = self._qemus.get(key) or self._find_qemu(arch, emulator.version)
+        return Launch(qemu, arch, emulator.cpu, _joined(self._addresses.get(image, [])))
+
+    def _find_qemu(self, arch: Arch, version: str) -> Qemu:
+        """Registers are recorded as QEMU keeps them, so it takes one of the same release."""
+        usual = find_qemu(arch, self._chosen if arch.name == self._reader.head["arch"] else None)
+        if usual.release == release_of(version):
+            return usual
+        for path in () if usual.is_chosen else (fetched_qemu(arch), built_qemu(arch)):
+            with suppress(OSError, NoUsableQemu):
+                if path.exists() and (other := probe(path)).release == release_of(version):
+                    return other
+        release = ".".join(map(str, release_of(version)))
+        raise NoUsableQemu(
+            f"it was recorded with QEMU {release}, and {usual.path} is {usual.version}",
+            f"name a qemu-{arch.qemu} {release} with --qemu; `emutrace fetch qemu` gets 7.2",
+        )
+
+
+def _joined(spans: list[tuple[int, int]]) -> list[tuple[int, int]]:
+    joined: list[tuple[int, int]] = []
+    for start, end in sorted(spans):
+        if joined and start <= joined[-1][1]:
+            joined[-1] = (joined[-1][0], max(end, joined[-1][1]))
+        else:
+            joined.append((start, end))
+    return joined

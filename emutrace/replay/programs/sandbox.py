@@ -1,0 +1,233 @@
+"""The confined QEMUs of a replay, and the sockets to them. What they answer is not trusted."""
+
+import ctypes
+import os
+import selectors
+import signal
+import socket
+import subprocess
+from collections import Counter, deque
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+import numpy as np
+
+from emutrace.arch import Arch
+from emutrace.base import c, native
+from emutrace.base.c import Failure, OpKind
+from emutrace.base.errors import EmutraceError
+from emutrace.base.text import from_guest
+from emutrace.provision.qemu.search import Qemu
+from emutrace.replay.programs.pools import Pools
+from emutrace.replay.programs.stub import stub_for, table_for
+
+OP_SIZE = ctypes.sizeof(c.Op)
+SOCKET_BYTES, RECEIVED_AT_ONCE = 1 << 22, 1 << 20
+MOST_STARTS = 20
+
+
+class Answer(NamedTuple):
+    op: c.Op
+    data: bytes
+
+
+class Failed(Exception):
+    """A process has not done what its script says. Without an op, it has died."""
+
+    def __init__(self, process: "Process", op: c.Op | None, last_words: str = "") -> None:
+        self.process, self.op, self.last_words = process, op, last_words
+
+
+class Launch(NamedTuple):
+    qemu: Qemu
+    arch: Arch
+    cpu: str | None
+    addresses: Sequence[tuple[int, int]]  # All that it and its forks will use, in order.
+
+
+class Process:
+    """One process image, or a copy of one."""
+
+    def __init__(self, image: int, channel: socket.socket, launch: Launch, group: int) -> None:
+        self.image, self.channel, self.launch, self.group = image, channel, launch, group
+        self.script = c.Script(time=2**64 - 1)
+        self.answers: deque[Answer] = deque()
+        self.outputs: deque[Answer] = deque()
+        self.is_exiting = self.has_exited = False
+        self.unsent: deque[tuple[memoryview, socket.socket | None]] = deque()
+        self.received = bytearray()
+
+    def __del__(self) -> None:
+        for vector in native.vectors_of(self.script):
+            c.engine_free_items(vector.items)
+
+    def add(self, kind: OpKind, data: bytes = b"", **fields: int) -> None:
+        c.script_add(self.script, c.Op(kind, len(data), **fields), data)
+
+
+class Sandbox:
+    def __init__(self, pools: Pools) -> None:
+        self._pools, self._selector = pools, selectors.DefaultSelector()
+        self._errors = os.memfd_create("errors")
+        self._groups: dict[int, subprocess.Popen[bytes]] = {}
+        self._members: Counter[int] = Counter()
+        self.processes: set[Process] = set()
+
+    def close(self) -> None:
+        for each in list(self.processes):
+            self.discard(each)
+        self._selector.close()
+        os.close(self._errors)
+
+    def start(self, image: int, launch: Launch) -> Process:
+        """Where QEMU lies is random, and may be where the guest did."""
+        for _ in range(MOST_STARTS):
+            process = self._spawn(image, launch)
+            try:
+                self.answer_of(process)
+                return process
+            except Failed as error:
+                if not error.op or error.op.flags != Failure.ADDRESSES:
+                    raise
+                self.discard(process)
+        raise EmutraceError(
+            "cannot reserve the addresses that the program had: lift `ulimit -v`, or replay it on "
+            "a host of the kind that recorded it"
+        )
+
+    def fork(self, parent: Process, image: int, is_guests: bool) -> Process:
+        ours, theirs = _socket_pair()
+        self.send(parent)
+        parent.add(OpKind.FORK, flags=is_guests)
+        self.send(parent, theirs)
+        child = self._add(Process(image, ours, parent.launch, parent.group))
+        c.script_copy(child.script, parent.script)
+        return child
+
+    def ask(self, process: Process, kind: OpKind, data: bytes = b"", **fields: int) -> Answer:
+        process.add(kind, data, **fields)
+        return self.answer_of(process)
+
+    def answer_of(self, process: Process) -> Answer:
+        self.send(process)
+        self.exchange(until=lambda: bool(process.answers))
+        return process.answers.popleft()
+
+    def send(self, process: Process, passenger: socket.socket | None = None) -> None:
+        """Queue what its script has so far. `exchange` does the sending."""
+        if process.script.words.count:
+            process.unsent.append((process.script.words.take().view(np.uint8).data, passenger))
+            events = selectors.EVENT_READ | selectors.EVENT_WRITE
+            self._selector.modify(process.channel, events, process)
+
+    def exchange(self, until: Callable[[], bool]) -> None:
+        while not until():
+            for key, events in self._selector.select():
+                if events & selectors.EVENT_READ:
+                    self._receive(key.data)
+                if events & selectors.EVENT_WRITE and key.data in self.processes:
+                    self._transmit(key.data)
+
+    def discard(self, process: Process) -> None:
+        """It ends when it next reads, or else with the last of its group."""
+        self.processes.remove(process)
+        self._selector.unregister(process.channel)
+        for each in (process.channel, *(passenger for _, passenger in process.unsent)):
+            if each:
+                each.close()
+        process.unsent.clear()
+        group = process.group
+        self._members[group] -= 1
+        if is_last := not self._members[group]:
+            with suppress(ProcessLookupError):
+                os.killpg(group, signal.SIGKILL)
+        with suppress(ChildProcessError):
+            while os.waitpid(-group, 0 if is_last else os.WNOHANG)[0]:
+                pass
+        if is_last:
+            self._groups.pop(group).poll()
+
+    def _add(self, process: Process) -> Process:
+        self.processes.add(process)
+        self._members[process.group] += 1
+        self._selector.register(process.channel, selectors.EVENT_READ, process)
+        return process
+
+    def _spawn(self, image: int, launch: Launch) -> Process:
+        qemu, arch, cpu, addresses = launch
+        (ours, theirs), stub = _socket_pair(), os.memfd_create("stub")
+        given = {
+            "replay": theirs.fileno(),
+            "files": self._pools.files,
+            "shared": self._pools.shared,
+        }
+        try:
+            os.write(stub, stub_for(arch))
+            emulator = subprocess.Popen(
+                [
+                    *(*qemu.command, *qemu.options, "-seed", "1", *(("-cpu", cpu) if cpu else ())),
+                    *("-plugin", qemu.plugin_option(**{k: str(v) for k, v in given.items()})),
+                    *("-0", "stub", "--", f"/proc/self/fd/{stub}"),
+                ],
+                stdin=subprocess.DEVNULL,
+                stdout=self._errors,
+                stderr=self._errors,
+                pass_fds=(*given.values(), stub),
+                env={"PATH": os.pathsep.join(os.get_exec_path()), **qemu.environment},
+                start_new_session=True,
+            )
+        finally:
+            theirs.close()
+            os.close(stub)
+        self._groups[emulator.pid] = emulator
+        process = self._add(Process(image, ours, launch, emulator.pid))
+        process.add(OpKind.GUEST, table_for(arch.name))
+        process.add(OpKind.ADDRESSES, np.array(addresses, np.uint64).tobytes())
+        return process
+
+    def _transmit(self, process: Process) -> None:
+        data, passenger = process.unsent[0]
+        try:
+            if passenger:
+                sent = socket.send_fds(process.channel, [data], [passenger.fileno()])
+                passenger.close()
+            else:
+                sent = process.channel.send(data)
+        except BlockingIOError:
+            return
+        except ConnectionError:  # What it said last is still to be read.
+            sent = len(data)
+        process.unsent[0] = (data[sent:], None)
+        if sent == len(data):
+            process.unsent.popleft()
+        if not process.unsent:
+            self._selector.modify(process.channel, selectors.EVENT_READ, process)
+
+    def _receive(self, process: Process) -> None:
+        more, received, at = b"", process.received, 0
+        with suppress(ConnectionError):
+            more = process.channel.recv(RECEIVED_AT_ONCE)
+        if not more:
+            words = from_guest(os.pread(self._errors, RECEIVED_AT_ONCE, 0)).splitlines()
+            raise Failed(process, None, *words[-1:])
+        received += more
+        while len(received) - at >= OP_SIZE:
+            op = c.Op.from_buffer_copy(received, at)
+            if (end := at + OP_SIZE + op.bytes) > len(received):
+                break
+            answer, at = Answer(op, bytes(received[at + OP_SIZE : end])), end
+            if op.kind == OpKind.FAILED:
+                raise Failed(process, op)
+            if op.kind == OpKind.EXIT and process.is_exiting:
+                process.has_exited = True
+                return self.discard(process)
+            (process.outputs if op.kind == OpKind.OUTPUT else process.answers).append(answer)
+        del received[:at]
+
+
+def _socket_pair() -> tuple[socket.socket, socket.socket]:
+    ours, theirs = socket.socketpair()
+    ours.setblocking(False)
+    ours.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, SOCKET_BYTES)
+    return ours, theirs

@@ -1,0 +1,173 @@
+/* Logs what a syscall sent. A replay checks that against its own memory, and shows it if it went to
+ * the run's stdout or stderr. What went into a file that is mapped shared is an input too. */
+#include <linux/falloc.h>
+#include <sys/sysmacros.h>
+
+#include "record.h"
+
+enum source { NONE, BUFFER, VECTORS, MESSAGE, FROM_FILE, TRUNCATES, ALLOCATES };
+enum { MOST_VECTORS = 1024, MESSAGE_VECTORS = 2, MESSAGE_VECTOR_COUNT };
+
+/* Which argument is the descriptor, and for FROM_FILE the other one and its offset's address. */
+static struct sending {
+    const char *name;
+    uint8_t source, target, file, file_offset;
+    bool has_offset;
+} sendings[GUEST_SYSCALLS];
+
+static const struct sending SENDINGS[] = {
+    {"write", .source = BUFFER},
+    {"send", .source = BUFFER},
+    {"sendto", .source = BUFFER},
+    {"pwrite64", BUFFER, .has_offset = true},
+    {"writev", .source = VECTORS},
+    {"vmsplice", .source = VECTORS},
+    {"pwritev", VECTORS, .has_offset = true},
+    {"pwritev2", VECTORS, .has_offset = true},
+    {"sendmsg", .source = MESSAGE},
+    {"sendfile", FROM_FILE, .file = 1, .file_offset = 2},
+    {"sendfile64", FROM_FILE, .file = 1, .file_offset = 2},
+    {"copy_file_range", FROM_FILE, .target = 2, .file_offset = 1},
+    {"splice", FROM_FILE, .target = 2, .file_offset = 1},
+    {"ftruncate", .source = TRUNCATES},
+    {"ftruncate64", .source = TRUNCATES},
+    {"fallocate", .source = ALLOCATES},
+};
+
+void watch_outputs(void)
+{
+    for (size_t i = 0; i < sizeof SENDINGS / sizeof *SENDINGS; i++)
+        if (syscall_number(SENDINGS[i].name) >= 0)
+            sendings[syscall_number(SENDINGS[i].name)] = SENDINGS[i];
+}
+
+static THREAD_LOCAL struct {
+    const struct sending *how;
+    uint32_t stream;
+    uint64_t object, offset, old_size;
+} call;
+
+/* If both lead to one file, or to nothing, only the number tells which is meant. */
+static uint32_t stream_of(int descriptor, const struct stat *file)
+{
+    bool is[2];
+    for (int i = 0; i < 2; i++)
+        is[i] = guest->inputs.outputs[i][0] == file->st_dev &&
+                guest->inputs.outputs[i][1] == file->st_ino;
+    if ((descriptor == 1 || descriptor == 2) && is[descriptor - 1])
+        return descriptor;
+    return S_ISCHR(file->st_mode) && file->st_rdev == makedev(1, 3) ? 0 : is[0] ? 1 : 2 * is[1];
+}
+
+bool before_output(int64_t number, const uint64_t arguments[6])
+{
+    struct stat file;
+    const struct sending *how = &sendings[(uint64_t)number < GUEST_SYSCALLS ? number : 0];
+    call.how = number && how->source && fstat(arguments[how->target], &file) == 0 ? how : NULL;
+    if (!call.how)
+        return false;
+    call.stream = stream_of(arguments[how->target], &file);
+    call.object = S_ISREG(file.st_mode) ? shared_object(&file) : 0;
+    call.old_size = file.st_size;
+    if (call.object)
+        join_sharers();
+    return call.object;
+}
+
+static void log_shared_write(const uint8_t *bytes, size_t size)
+{
+    if (call.object)
+        log_op((struct op){OP_SHARED_WRITE, size, .object = call.object, .offset = call.offset},
+               bytes);
+    call.offset += size;
+}
+
+static void log_buffer(uint64_t address, uint64_t size)
+{
+    uint8_t bytes[OP_BYTES];
+    uint64_t sum = 0, done = 0;
+    for (size_t count; done < size; done += count) {
+        if (!(count = guest_read(address + done, bytes, smaller(size - done, OP_BYTES))))
+            break;
+        sum = checksum(sum, bytes, count);
+        log_shared_write(bytes, count);
+    }
+    if (done)
+        log_op((struct op){OP_OUTPUT, 0, call.stream, address, done, (uint32_t)sum, 0}, NULL);
+}
+
+static void log_vectors(uint64_t array, uint64_t count, uint64_t total)
+{
+    for (uint64_t i = 0; i < smaller(count, MOST_VECTORS) && total; i++) {
+        uint64_t size = smaller(guest_word(array, 2 * i + 1), total);
+        log_buffer(guest_word(array, 2 * i), size);
+        total -= size;
+    }
+}
+
+/* These bytes never were in the process. */
+static void log_copy(const uint64_t arguments[6], uint64_t size)
+{
+    int file = arguments[call.how->file];
+    uint64_t pointer = arguments[call.how->file_offset];
+    size_t width = strcmp(call.how->name, "sendfile") ? sizeof(uint64_t) : guest->word_size;
+    uint64_t end = pointer ? guest_number(pointer, width) : (uint64_t)lseek(file, 0, SEEK_CUR);
+    uint8_t bytes[OP_BYTES];
+    for (ssize_t count; size && (call.stream || call.object); size -= count) {
+        if ((count = pread(file, bytes, smaller(size, sizeof bytes), end - size)) <= 0)
+            return tell_of_outsider("output that was spliced from a pipe");
+        log_shared_write(bytes, count);
+        if (call.stream)
+            log_op((struct op){OP_OUTPUT, count, .flags = call.stream}, bytes);
+    }
+}
+
+static void log_clearing(uint64_t offset, uint64_t size)
+{
+    if (call.object && size)
+        log_op((struct op){OP_SHARED_CLEAR, .size = size, .object = call.object, .offset = offset},
+               NULL);
+}
+
+/* A 32-bit guest's is in two arguments. Only pwrite64's are in its byte order, and aligned. */
+static uint64_t offset_in(const uint64_t arguments[6], int first, bool is_aligned)
+{
+    first += is_aligned && guest->traits & TRAIT_ALIGNED_PAIRS && first % 2;
+    return arguments[first] | (guest->word_size == 4 ? arguments[first + 1] << 32 : 0);
+}
+
+static void find_offset(const uint64_t arguments[6], uint64_t size)
+{
+    const struct sending *how = call.how;
+    call.offset = how->has_offset ? offset_in(arguments, 3, how->source == BUFFER) : UINT64_MAX;
+    if (how->target && arguments[how->target + 1])
+        call.offset = guest_number(arguments[how->target + 1], sizeof(uint64_t)) - size;
+    if (call.offset == UINT64_MAX)
+        call.offset = lseek(arguments[how->target], 0, SEEK_CUR) - size;
+}
+
+void log_output(const uint64_t arguments[6], uint64_t result)
+{
+    struct stat file;
+    if (call.how && call.object)
+        find_offset(arguments, result);
+    switch (call.how ? call.how->source : NONE) {
+    case BUFFER:
+        return log_buffer(arguments[1], result);
+    case VECTORS:
+        return log_vectors(arguments[1], arguments[2], result);
+    case MESSAGE:
+        return log_vectors(guest_word(arguments[1], MESSAGE_VECTORS),
+                           guest_word(arguments[1], MESSAGE_VECTOR_COUNT), result);
+    case FROM_FILE:
+        return log_copy(arguments, result);
+    case TRUNCATES:
+        if (fstat(arguments[0], &file) == 0 && (uint64_t)file.st_size < call.old_size)
+            log_clearing(file.st_size, call.old_size - file.st_size);
+        return;
+    case ALLOCATES:
+        if (arguments[1] & (FALLOC_FL_PUNCH_HOLE | FALLOC_FL_ZERO_RANGE))
+            log_clearing(offset_in(arguments, 2, false),
+                         offset_in(arguments, guest->word_size == 4 ? 4 : 3, false));
+    }
+}
