@@ -128,14 +128,15 @@ class OverviewBuilder:
 
 def _unbounded(code: Code, functions: Rows, process_images: int) -> int:
     """Count the instructions of code with no known ends, but for what every run has: a compiler's
-    glue, and a C library that is cut into functions by its calls."""
+    glue, a guest's busybox, and a C library that is cut into functions by its calls."""
     ran = (each for each in code.unbounded() if functions["self"][each] > GLUE * process_images)
-    counted = [n for n in ran if not _is_cut_library(code.modules[code.functions[n].module])]
+    counted = [n for n in ran if not _is_everywhere(code.modules[code.functions[n].module])]
     return int(functions["self"][counted].sum())
 
 
-def _is_cut_library(module: Module) -> bool:
-    return bool(module.path and arch.by_name(module.arch).symbols.transfers and is_runtime(module))
+def _is_everywhere(module: Module) -> bool:
+    is_cut = bool(module.path and arch.by_name(module.arch).symbols.transfers)
+    return module.name == "busybox" or (is_cut and is_runtime(module))
 
 
 def build_overview(reader: RecordingReader, progress: Progress | None) -> OverviewBuilder:
