@@ -3,6 +3,7 @@ import os
 import shutil
 import signal
 import subprocess
+from contextlib import nullcontext
 from functools import cache
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from emutrace.arch import VM_ARCHES
 from emutrace.provision.kernels import fetch_busybox, fetch_kernel
 from emutrace.provision.trees import qemu_tree
 from tests.support import CHECKOUT, PROGRAMS
+from tests.support.replays import replaying_every_run
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -26,6 +28,21 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 os.environ["PATH"] += f"{os.pathsep}{qemu_tree() / 'usr/bin'}"
 
 NEW_QEMU = "qemu-execve-aarch64"
+
+
+def pytest_addoption(parser):
+    parser.addoption("--replay", action="store_true", help="Treat every test as `replayed`.")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "replayed: each `run` is a `record`, and is then replayed")
+
+
+@pytest.fixture(autouse=True)
+def _replayed(request):
+    is_replayed = request.config.getoption("replay") or request.node.get_closest_marker("replayed")
+    with replaying_every_run() if is_replayed else nullcontext():
+        yield
 
 
 @pytest.fixture(autouse=True)

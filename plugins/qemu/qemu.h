@@ -132,6 +132,7 @@ extern size_t register_file_bytes;
 /* After the block that is running, or else at once. Each new thread starts with one. */
 void request_pause(void);
 void withdraw_pause(void);
+void forget_signals(void); /* In a pause of a replay: QEMU is to deliver none of those it has. */
 /* In a pause: the next block is to have at most so many instructions. 0 is no limit. */
 void limit_next_block(unsigned instructions);
 /* From a block's first callback: starts it again, with that limit. */
@@ -167,7 +168,7 @@ struct float_unit float_unit(void);
 void mark_x86_thread(void);
 bool is_x86_thread_marked(void);
 
-enum { ES, CS, SS, DS, FS, GS, LDT, TR, GDT };
+enum { ES, CS, SS, DS, FS, GS, LDT, TR, GDT, IDT };
 struct segment {
     uint32_t selector, base, limit, flags;
 };

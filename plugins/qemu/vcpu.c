@@ -22,6 +22,8 @@ struct after_execution {
 /* From the register file. */
 static ptrdiff_t header, task, exit_request, execution, loop, block_counter;
 static size_t signal_pending; /* in the task */
+static size_t task_bytes;
+static void *first_task;
 static ptrdiff_t pointers[MOST_POINTERS]; /* from `self`: thread-local variables with the object */
 size_t register_file_bytes;
 
@@ -30,23 +32,24 @@ size_t register_file_bytes;
 static int find_object(struct dl_phdr_info *program, UNUSED size_t size, UNUSED void *data)
 {
     char **words = program->dlpi_tls_data, *file = self.registers;
-    ptrdiff_t *found = pointers;
+    size_t count = 0, nearest = VCPU_HEADER_BYTES;
     const ElfW(Phdr) *first = program->dlpi_phdr;
-    for (const ElfW(Phdr) *h = first; h < first + program->dlpi_phnum; h++)
-        for (size_t i = 0; words && h->p_type == PT_TLS && i < h->p_memsz / sizeof *words; i++)
-            if ((uintptr_t)(file - words[i] - 1) < VCPU_HEADER_BYTES &&
-                found < pointers + MOST_POINTERS) {
-                header = words[i] - file;
-                *found++ = (char *)&words[i] - (char *)&self;
-            }
+    for (const ElfW(Phdr) *h = first; words && h < first + program->dlpi_phnum; h++)
+        count = h->p_type == PT_TLS ? h->p_memsz / sizeof *words : count;
+    for (size_t i = 0; i < count; i++) /* Others may point to what was allocated before it. */
+        nearest = smaller(nearest, (uintptr_t)file - (uintptr_t)words[i] - 1);
+    header = nearest < VCPU_HEADER_BYTES ? -1 - nearest : 0;
+    for (size_t i = 0, found = 0; i < count && found < MOST_POINTERS; i++)
+        if (words[i] == file + header)
+            pointers[found++] = (char *)&words[i] - (char *)&self;
     return 1; /* The executable comes first. */
 }
 
-/* It starts with the thread's id. */
+/* It starts with the thread's id. The jump buffer, which comes earlier, may point to it too. */
 static bool find_task(void)
 {
     pid_t own = syscall(SYS_gettid), found;
-    for (task = header; task < 0; task += sizeof(void *)) {
+    for (task = -sizeof(void *); task > header; task -= sizeof(void *)) {
         uintptr_t pointer = *FIELD(uintptr_t, self.registers, task);
         if (pointer >> 22 && pointer - (uintptr_t)self.registers - header > (uintptr_t)-header &&
             host_read(pointer, &found, sizeof found) == sizeof found && found == own)
@@ -59,16 +62,15 @@ static bool find_task(void)
 static bool find_signal_pending(void)
 {
     int *state = *FIELD(int *, self.registers, task);
-    size_t size = malloc_usable_size(state), at = 0;
+    size_t size = task_bytes = malloc_usable_size(state), at = 0;
     struct sigaction qemus;
     sigaction(SIGSEGV, NULL, &qemus);
-    void *saved = memcpy(malloc(size), state, size);
+    first_task = memcpy(malloc(size), state, size);
     memset(state, 0, size);
     qemus.sa_sigaction(SIGURG, &(siginfo_t){.si_signo = SIGURG}, &(ucontext_t){0});
     while (at < size / sizeof *state && state[at] != 1)
         at++;
-    memcpy(state, saved, size);
-    free(saved);
+    memcpy(state, first_task, size);
     return (signal_pending = at * sizeof *state) < size;
 }
 
@@ -140,6 +142,11 @@ void withdraw_pause(void)
     syscall(SYS_rt_sigprocmask, SIG_BLOCK, NULL, &mask, sizeof mask);
     if (signal_is_waiting(mask))
         set_signal_pending(self.registers, true);
+}
+
+void forget_signals(void)
+{
+    memcpy(*FIELD(void *, self.registers, task), first_task, task_bytes);
 }
 
 void *pause_new_thread(void)

@@ -14,7 +14,7 @@ CHECKOUT = Path(__file__).parents[2]
 PROGRAMS = CHECKOUT / "tests/programs"
 MAIN_ARCHES = ("x86_64", "aarch64", "riscv64")
 MORE_ARCHES = ("arm", "i386", "s390x")
-EMUTRACE = (sys.executable, "-m", "emutrace")
+EMUTRACE = [sys.executable, "-m", "emutrace"]
 
 
 def cli(*arguments, **options):

@@ -202,6 +202,11 @@ bool continue_path(void)
     return true;
 }
 
+bool is_path_done(void)
+{
+    return cursor == end;
+}
+
 void on_early_exit(void)
 {
     struct entry *entry = done ? cursor : cursor - 1;

@@ -37,6 +37,7 @@ void check_path(struct qemu_block *);
 /* In a pause: whether the script has more to run before its next op. */
 bool continue_path(void);
 void begin_part(const struct op *);
+bool is_path_done(void);
 void on_early_exit(void);
 uint64_t present_time(void);
 void set_time(uint64_t);

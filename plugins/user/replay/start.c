@@ -87,10 +87,21 @@ static void begin(UNUSED int64_t result)
     answer((struct op){.kind = OP_READY}, NULL);
 }
 
+/* QEMU looks there at each syscall, and has put it where the guest may have had something. */
+static void move_interrupt_table(void)
+{
+    struct segment *table = &i386_segments()[IDT];
+    uint64_t size = 256 * sizeof(uint64_t), place = (stub.entry / PAGE + 2) * PAGE - size;
+    memcpy(host_address(place), host_address(table->base), size);
+    table->base = place;
+}
+
 static void after_stub(void)
 {
     set_guest_pc(stub.entry);
     if (!stub.file) {
+        if (guest->traits & TRAIT_SEGMENTS && find_i386_segments())
+            move_interrupt_table();
         stub.file = memcpy(malloc(register_file_bytes), self.registers, register_file_bytes);
         stub.guests_file = malloc(register_file_bytes);
         return make_syscall("getpid", (uint64_t[6]){0}, begin);
@@ -167,6 +178,8 @@ static void on_pause(UNUSED bool has_delivered)
 {
     if (!is_delivering_signals())
         return;
+    if (is_path_done()) /* After a wild jump, QEMU may have looked for the next block. */
+        forget_signals();
     if (stub.is_running)
         after_stub();
     else
