@@ -47,10 +47,12 @@ enum op_kind {
     OP_EXIT,       /* is answered too */
     OP_GUEST,      /* A script starts with its struct guest, */
     OP_ADDRESSES,  /* and then all NEED_ADDRESSES of the process and its forks, in order. */
+    OP_WATCH = 96, /* flags: WATCH_*; the starts and sizes of some ranges, or none for all memory */
 
     /* Other answers. An OP_OUTPUT with flags is answered with its bytes. */
     OP_READY = 128,
     OP_FAILED, /* flags: its failure; offset: the time; object: the thread */
+    OP_ACCESSES = 160, /* struct watched_access rows. The last come before OP_STOP or OP_EXIT. */
 };
 enum { FIRST_SCRIPT_OP = OP_BLOCK, OP_BYTES = 8192 };
 
@@ -59,6 +61,20 @@ enum {
     MAPS_TAGGED = 2, /* with Arm's memory tags */
     MAPS_FILE = 4,   /* a copy of one that the controller has kept */
     MAPS_SHARED = 8, /* the range starts as zeros, for all who share it */
+};
+
+enum { WATCH_STORES = 1, WATCH_LOADS = 2, WATCH_SCRIPT = 4 };
+
+enum seen_by {
+    SEEN_BY_QEMU,
+    SEEN_BY_CHANGE, /* QEMU did not report the store, so it may have been wider */
+    SEEN_BY_SCRIPT, /* an OP_WRITE, just after the instruction at that time */
+};
+
+struct watched_access {
+    uint64_t time, address, value;
+    uint32_t tid;
+    uint8_t size, is_store, has_value, seen_by;
 };
 
 struct PACKED file_word {

@@ -11,6 +11,8 @@ static uint64_t low, span; /* of the accesses to look at, as in struct memory_ru
 static struct environment *environment; /* in user mode */
 static uint64_t environment_low, environment_span;
 static THREAD_LOCAL uint64_t traffic[2];
+static access_taker *taker;
+static int watched_kinds = WATCH_LOADS_AND_STORES;
 
 static void refill_and_access(uint32_t header, uint64_t address, uint64_t value);
 
@@ -28,8 +30,16 @@ static inline void write_access(uint32_t header, uint64_t address, uint64_t valu
 
 static RARE void refill_and_access(uint32_t header, uint64_t address, uint64_t value)
 {
-    if (stream_refill())
+    if (taker)
+        taker(header, address, value);
+    else if (stream_refill())
         write_access(header, address, value);
+}
+
+void divert_accesses(access_taker *to, uint64_t first, uint64_t more, bool with_loads)
+{
+    taker = to, low = first, span = more;
+    watched_kinds = with_loads ? WATCH_LOADS_AND_STORES : WATCH_ONLY_STORES;
 }
 
 static inline bool is_wanted(uint64_t address, size_t size)
@@ -247,7 +257,7 @@ void watch_accesses(struct qemu_instruction *instruction, size_t index, const ui
 {
     static bool follows_zeroing;
     const struct memory_rules *rules = &guest->memory;
-    if (!has_private_bytes)
+    if (!has_private_bytes && !taker)
         low = rules->low, span = rules->span;
     if (follows_zeroing && index)
         call_at_instruction(instruction, after_zeroing, 0);
@@ -273,5 +283,5 @@ void watch_accesses(struct qemu_instruction *instruction, size_t index, const ui
     }
     uintptr_t header = ACCESS_HEADER | DETAIL_BITS(ACCESS_DETAIL(index, 0, 0));
     qemu_plugin_register_vcpu_mem_cb(instruction, qemu.is_system ? on_machine_access : on_access,
-                                     CALLBACK_PLAIN, WATCH_LOADS_AND_STORES, (void *)header);
+                                     CALLBACK_PLAIN, watched_kinds, (void *)header);
 }

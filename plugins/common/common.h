@@ -30,6 +30,9 @@ struct translation describe_block(struct qemu_block *);
 /* ---- accesses.c ---- */
 
 void watch_accesses(struct qemu_instruction *, size_t index, const uint8_t *bytes, size_t size);
+/* A replay has no ring. It takes the accesses from `low` to `low + span` itself. */
+typedef void access_taker(uint32_t header, uint64_t address, uint64_t value);
+void divert_accesses(access_taker *, uint64_t low, uint64_t span, bool with_loads);
 /* In user mode, before the first instruction. */
 void guard_environment(uint64_t sp);
 /* From here on, any access may show a secret. */

@@ -99,6 +99,10 @@ static void register_callbacks(void)
 {
     qemu_plugin_register_vcpu_tb_trans_cb(plugin, FOR_THIS_API(on_translation), NULL);
     qemu_plugin_register_atexit_cb(plugin, events->exit, NULL);
+    if (qemu.is_system)
+        return;
+    qemu_plugin_register_vcpu_syscall_cb(plugin, FOR_THIS_API(on_syscall), NULL);
+    qemu_plugin_register_vcpu_syscall_ret_cb(plugin, FOR_THIS_API(on_return), NULL);
 }
 
 void subscribe(const struct qemu_events *wanted)
@@ -106,10 +110,9 @@ void subscribe(const struct qemu_events *wanted)
     events = wanted;
     register_callbacks();
     if (qemu.is_system)
-        return watch_traps();
-    qemu_plugin_register_vcpu_syscall_cb(plugin, FOR_THIS_API(on_syscall), NULL);
-    qemu_plugin_register_vcpu_syscall_ret_cb(plugin, FOR_THIS_API(on_return), NULL);
-    watch_loader();
+        watch_traps();
+    else
+        watch_loader();
 }
 
 static void on_reset(void)

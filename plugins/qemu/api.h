@@ -9,7 +9,7 @@
 #define EXPORTED __attribute__((visibility("default")))
 
 enum { API_COPIES_CODE = 3, API_WITHOUT_IDS = 7 };
-enum { CALLBACK_PLAIN = 0, WATCH_LOADS_AND_STORES = 3 };
+enum { CALLBACK_PLAIN = 0, WATCH_ONLY_STORES = 2, WATCH_LOADS_AND_STORES = 3 };
 
 struct qemu_block;
 struct qemu_instruction;

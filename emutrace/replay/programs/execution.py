@@ -2,7 +2,7 @@
 
 import ctypes
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 from contextlib import ExitStack
 from pathlib import Path
 from typing import NamedTuple
@@ -12,14 +12,14 @@ import numpy as np
 from emutrace import syscalls
 from emutrace.base import c
 from emutrace.base.c import OpKind, StepEnding
-from emutrace.engine.engine import END_OF_TIME
+from emutrace.engine.engine import END_OF_TIME, Rows
 from emutrace.engine.playback import Progress
 from emutrace.format.inputs import InputReader
 from emutrace.format.reader import RecordingReader
 from emutrace.replay.programs.chunks import StepChunk, StepChunks
 from emutrace.replay.programs.launches import Launches
 from emutrace.replay.programs.pools import Pools, SharedContents
-from emutrace.replay.programs.sandbox import Process, Sandbox
+from emutrace.replay.programs.sandbox import Process, Sandbox, Watch
 
 MOST_EXITING = 4  # Bounds the QEMUs that still work on a process whose script is complete.
 READ_PIECE = 1 << 16
@@ -65,6 +65,8 @@ class Execution:
         self.processes: dict[int, Process] = {}  # By process image.
         self._last_sharer: Process | None = None
         self._speakers: deque[Process] = deque()  # One for each output that is still to be shown.
+        self._watched: Watch | None = None
+        self._watched_images: Container[int] | None = None
 
     def __enter__(self) -> "Execution":
         return self
@@ -122,6 +124,23 @@ class Execution:
                 break
         return found
 
+    def watch(self, wanted: Watch | None, images: Container[int] | None = None) -> None:
+        """Gather these accesses from here on, of all process images or of some. None gathers none.
+
+        A change of the ranges is cheap. Any other has QEMU translate the code again.
+        """
+        self._watched, self._watched_images = wanted, images
+
+    def take_accesses(self) -> dict[int, Rows]:
+        """Give each process image's since the last time, in order, as struct watched_access."""
+        row = c.WatchedAccess.dtype
+        taken = {
+            image: np.frombuffer(data, row, len(data) // row.itemsize)
+            for image, data in self.sandbox.accesses.items()
+        }
+        self.sandbox.accesses.clear()
+        return taken
+
     def checkpoint(self) -> Checkpoint:
         """It costs a fork of each process, and later the pages that they change."""
         return Checkpoint(self.place, self._copies_of(self.processes), self._pools.save_shared())
@@ -132,6 +151,7 @@ class Execution:
         for each in {*self.processes.values(), *self._exiting()}:
             self.sandbox.discard(each)
         self._speakers.clear()
+        self.sandbox.accesses.clear()
         self._pools.restore_shared(shared)
         self.place, self.processes, self._last_sharer = place, self._copies_of(processes), None
 
@@ -203,7 +223,8 @@ class Execution:
                 return None
             self._exchange(lambda: len(self._exiting()) < MOST_EXITING)
             self.processes[image] = self.sandbox.start(image, self.launches.launch_of(image))
-        process = self.processes[image]
+        process, watched = self.processes[image], self._watched_images
+        process.watch(self._watched if watched is None or image in watched else None)
         if image in self.launches.sharers:
             self._wait_for_sharer(process)
         return process

@@ -6,7 +6,7 @@ import selectors
 import signal
 import socket
 import subprocess
-from collections import Counter, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import NamedTuple
@@ -46,6 +46,14 @@ class Launch(NamedTuple):
     addresses: Sequence[tuple[int, int]]  # All that it and its forks will use, in order.
 
 
+class Watch(NamedTuple):
+    """Which accesses a process reports. Its stores are always among them."""
+
+    ranges: tuple[range, ...] = ()  # With none, all memory.
+    loads: bool = False
+    script: bool = False  # What the kernel wrote, and the contents that mappings were given.
+
+
 class Process:
     """One process image, or a copy of one."""
 
@@ -57,6 +65,7 @@ class Process:
         self.is_exiting = self.has_exited = False
         self.unsent: deque[tuple[memoryview, socket.socket | None]] = deque()
         self.received = bytearray()
+        self.watched: Watch | None = None
 
     def __del__(self) -> None:
         for vector in native.vectors_of(self.script):
@@ -64,6 +73,16 @@ class Process:
 
     def add(self, kind: OpKind, data: bytes = b"", **fields: int) -> None:
         c.script_add(self.script, c.Op(kind, len(data), **fields), data)
+
+    def watch(self, wanted: Watch | None) -> None:
+        if wanted == self.watched:
+            return
+        self.watched = wanted
+        if wanted is None:
+            return self.add(OpKind.WATCH)
+        ranges = np.array([(x.start, x.stop - x.start) for x in wanted.ranges], np.uint64)
+        flags = c.WATCH_STORES | c.WATCH_LOADS * wanted.loads | c.WATCH_SCRIPT * wanted.script
+        self.add(OpKind.WATCH, ranges.tobytes(), flags=flags)
 
 
 class Sandbox:
@@ -73,6 +92,7 @@ class Sandbox:
         self._groups: dict[int, subprocess.Popen[bytes]] = {}
         self._members: Counter[int] = Counter()
         self.processes: set[Process] = set()
+        self.accesses: dict[int, bytearray] = defaultdict(bytearray)  # By process image.
 
     def close(self) -> None:
         for each in list(self.processes):
@@ -103,6 +123,7 @@ class Sandbox:
         self.send(parent, theirs)
         child = self._add(Process(image, ours, parent.launch, parent.group))
         c.script_copy(child.script, parent.script)
+        child.watched = parent.watched
         return child
 
     def ask(self, process: Process, kind: OpKind, data: bytes = b"", **fields: int) -> Answer:
@@ -222,7 +243,10 @@ class Sandbox:
             if op.kind == OpKind.EXIT and process.is_exiting:
                 process.has_exited = True
                 return self.discard(process)
-            (process.outputs if op.kind == OpKind.OUTPUT else process.answers).append(answer)
+            if op.kind == OpKind.ACCESSES:
+                self.accesses[process.image] += answer.data
+            else:
+                (process.outputs if op.kind == OpKind.OUTPUT else process.answers).append(answer)
         del received[:at]
 
 

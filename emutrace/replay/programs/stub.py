@@ -36,6 +36,8 @@ def table_for(name: str) -> bytes:
     arch, guest = by_name(name), c.Guest()
     describe_guest(arch, guest)
     describe_memory(arch, AccessRules(stores=False), guest.memory)
+    for index, (mask, value) in enumerate(arch.quirks.unreported):
+        guest.memory.unreported[index] = c.Pattern(mask, value, True)
     catalog = Catalog(arch)
     for number, syscall in syscalls.names(arch).items():
         if number < c.GUEST_SYSCALLS and (signatures := catalog.signatures(syscall).values()):

@@ -35,6 +35,8 @@ static struct entry entries[ENTRIES + PHRASE_BLOCKS], *cursor = entries, *end = 
 static uint32_t done, last_instructions; /* of the entries at the cursor and the end */
 static bool op_follows = true;
 static uint64_t end_time;
+static uint64_t next_time; /* While watching, this follows present_time() at less cost. */
+static uint32_t next_id;
 
 /* ---- Code ---- */
 
@@ -197,6 +199,8 @@ bool continue_path(void)
             return false;
     }
     cursor->key = NO_KEY;
+    if (watching)
+        next_time = present_time();
     bool is_part = done || length_of(cursor) < code_of(cursor->block)->instructions;
     limit_next_block(is_part ? length_of(cursor) - done : 0);
     return true;
@@ -217,6 +221,8 @@ void on_early_exit(void)
     if (index < block->instructions) {
         cursor = entry, done = index;
         cursor->key = NO_KEY;
+        next_time = present_time();
+        self.zeroing = 0;
     }
 }
 
@@ -253,7 +259,7 @@ static __attribute__((noinline)) void before_block(const struct code *it, bool i
         request_pause();
 }
 
-static CACHE_LINE void on_block(UNUSED unsigned vcpu, void *key_and_id)
+static CACHE_LINE ALWAYS_INLINE void on_block(UNUSED unsigned vcpu, void *key_and_id)
 {
     struct entry *at = cursor;
     if (__builtin_expect(at->key != (uintptr_t)key_and_id >> 32, 0))
@@ -261,9 +267,25 @@ static CACHE_LINE void on_block(UNUSED unsigned vcpu, void *key_and_id)
     cursor = at + 1;
 }
 
+static inline void note_time(const struct code *it)
+{
+    block_time = next_time;
+    next_time += it->instructions;
+}
+
+static void on_watched_block(unsigned vcpu, void *key_and_id)
+{
+    if (__builtin_expect(self.zeroing | is_comparing, 0))
+        finish_instruction();
+    on_block(vcpu, key_and_id);
+    note_time(translated.items[(uint32_t)(uintptr_t)key_and_id]);
+}
+
 static void on_tail(UNUSED unsigned vcpu, void *tail)
 {
+    finish_instruction();
     before_block(tail, true);
+    note_time(tail);
 }
 
 static struct code *translate(struct qemu_block *block, size_t first, size_t count, size_t id)
@@ -275,15 +297,30 @@ static struct code *translate(struct qemu_block *block, size_t first, size_t cou
     return add_code(&translated, id, address, count, code, bytes - code - count);
 }
 
+static void watch_code(struct qemu_block *block, size_t first, const struct code *it)
+{
+    const uint8_t *bytes = it->code + it->instructions;
+    for (size_t i = 0; watching && i < it->instructions; bytes += it->code[i++])
+        watch_instruction(qemu_plugin_tb_get_insn(block, first + i), i, bytes, it->code[i]);
+}
+
+void forget_translations(void)
+{
+    next_id = 0;
+}
+
 void check_path(struct qemu_block *block)
 {
-    static uint32_t next_id;
     size_t count = qemu_plugin_tb_n_insns(block), id = next_id++;
     bool has_tail = may_drop_last(block);
     struct code *body = translate(block, 0, count - has_tail, id);
     body->with_tail = count;
-    call_at_block(block, on_block, (uintptr_t)(has_tail ? NEVER_FITS : body->key) << 32 | id);
-    if (has_tail)
-        call_at_instruction(last_instruction(block), on_tail,
-                            (uintptr_t)translate(block, count - 1, 1, next_id++));
+    call_at_block(block, watching ? on_watched_block : on_block,
+                  (uintptr_t)(has_tail ? NEVER_FITS : body->key) << 32 | id);
+    watch_code(block, 0, body);
+    if (!has_tail)
+        return;
+    const struct code *tail = translate(block, count - 1, 1, next_id++);
+    call_at_instruction(last_instruction(block), on_tail, (uintptr_t)tail);
+    watch_code(block, count - 1, tail);
 }

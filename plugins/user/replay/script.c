@@ -24,6 +24,7 @@ static void read_memory(const struct op *op)
 static void fork_process(bool is_guests)
 {
     int socket = take_socket();
+    send_accesses();
     long child = syscall(SYS_clone, CLONE_PARENT | SIGCHLD, 0, 0, 0, 0);
     if (child < 0)
         fail(FAILURE_MAPPING, errno, 0);
@@ -41,7 +42,7 @@ static void run_op(const struct op *op)
     switch (op->kind ^ OP_FLAG) {
     case OP_WRITE: /* QEMU's handler of faults drops any code that it has translated there. */
         memcpy(host_address(op->address), op + 1, op->bytes);
-        return;
+        return report_write(op);
     case OP_MAP: case OP_UNMAP: case OP_PROTECT: case OP_MOVE:
         return change_mappings(op);
     case OP_ADVISE:
@@ -77,11 +78,15 @@ static void run_op(const struct op *op)
         return end_thread(op->object);
     case OP_FORK:
         return fork_process(op->flags);
+    case OP_WATCH:
+        return change_watch(op);
     case OP_STOP:
+        send_accesses();
         return answer((struct op){.kind = OP_STOP}, NULL);
     case OP_READ:
         return read_memory(op);
     case OP_EXIT:
+        send_accesses();
         answer_and_exit((struct op){.kind = OP_EXIT});
     default:
         fail(FAILURE_SCRIPT, op->kind, 0);

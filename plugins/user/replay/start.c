@@ -180,6 +180,7 @@ static void on_pause(UNUSED bool has_delivered)
         return;
     if (is_path_done()) /* After a wild jump, QEMU may have looked for the next block. */
         forget_signals();
+    finish_instruction();
     if (stub.is_running)
         after_stub();
     else
