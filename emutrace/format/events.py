@@ -70,11 +70,13 @@ class EventEncoder:
     def add(self, words: Words) -> Words:
         """Give the events in phrases, and without their accesses. They last until the next call."""
         self.words += len(words)
+        if self._accesses and self.take_inputs:  # Accesses are predicted from the events as stored.
+            words = self.take_inputs(words.copy())
         others = self._take_accesses(words) if self._accesses else words
         if len(self._phrased) < 2 * len(others):
             self._phrased = np.empty(4 * len(others), np.uint32)
         count = c.cut_phrases(self._book, others, len(others), self._phrased)
-        if self.take_inputs:
+        if self.take_inputs and not self._accesses:
             count = len(self.take_inputs(self._phrased[:count]))
         room = self._events.room_for(6 * count)
         self._events.size += 2 * c.narrow_words(self._phrased, count, room)
