@@ -49,6 +49,12 @@ class RecordingReader:
             raise BadRecording(f"{path} is cut off before its first chunk: copy or record it again")
         self.head: dict[str, Any] = head
 
+    @property
+    def takes_turns(self) -> bool:
+        """Whether a program's threads did, so that its events stand in their true order."""
+        head = self.head
+        return head["mode"] != "system" and bool(head.get("replayable") or head.get("takes_turns"))
+
     def last_json(self, kind: ChunkKind, shape: Any = Any) -> Any:
         found = self.file.of_kind(kind)
         return self.file.json(found[-1], shape) if found else None
@@ -133,7 +139,9 @@ class RecordingReader:
         size = math.ceil(len(segments) / most)
         return [_joined(segments[at : at + size]) for at in range(0, len(segments), size)]
 
-    def backwards(self, time: int) -> Iterator[tuple[Segment, float]]:
+    def backwards(
+        self, time: int, most_joined: int = MOST_JOINED
+    ) -> Iterator[tuple[Segment, float]]:
         """Cut all events into segments that start ever earlier, and grow as they go back. The
         first holds `time` and all after it. Each comes with the fraction that is then done."""
         segments = self._segments()
@@ -141,7 +149,7 @@ class RecordingReader:
         end, size = len(segments), 1
         while end:
             yield _joined(segments[first:end]), 1 - first / (start + 1)
-            first, end, size = max(first - size, 0), first, min(2 * size, MOST_JOINED)
+            first, end, size = max(first - size, 0), first, min(2 * size, most_joined)
 
     def _segments(self) -> list[Segment]:
         segments: list[Segment] = []

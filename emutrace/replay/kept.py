@@ -6,16 +6,19 @@ import tempfile
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from emutrace.analysis.recorded_run import RecordedRun
 from emutrace.base import cache, native
 from emutrace.base.output import Output
 from emutrace.capture.options import OutputOptions
-from emutrace.capture.session import RunResult
 from emutrace.engine.engine import END_OF_TIME, WHOLE_RUN, Window
 from emutrace.format.reader import RecordingReader
 from emutrace.replay import withheld
-from emutrace.replay.replayer import Replayer
+
+if TYPE_CHECKING:  # They are slow to import.
+    from emutrace.capture.session import RunResult
+    from emutrace.replay.replayer import Replayer
 
 KEPT_RECORDINGS = 12
 MARGIN = 1 << 27  # Instructions on each side of what was asked. The next question is likely near.
@@ -27,7 +30,7 @@ def key_of(facts: object, variables: withheld.Sizes) -> str:
     return hashlib.blake2b(text.encode(), digest_size=16).hexdigest()
 
 
-def kept_recording(name: str, make: Callable[[str], RunResult]) -> RecordingReader:
+def kept_recording(name: str, make: Callable[[str], "RunResult"]) -> RecordingReader:
     """`make` gets the NAME to write to."""
 
     def write(output: Output) -> None:
@@ -40,13 +43,13 @@ def kept_recording(name: str, make: Callable[[str], RunResult]) -> RecordingRead
     return RecordingReader(cache.make_file(_folder() / name, write, KEPT_RECORDINGS))
 
 
-def with_accesses(replayer: Replayer, wanted: Window) -> tuple[RecordingReader, Window]:
+def with_accesses(replayer: "Replayer", wanted: Window) -> tuple[RecordingReader, Window]:
     """Give the run with its memory accesses, and the window in which it has them."""
     recording = replayer.recording
     key = key_of((recording.reader.head, recording.reader.file.chunks), recording.withheld)
     window = _kept_window(key, wanted) or _widened(wanted, recording)
 
-    def make(name: str) -> RunResult:
+    def make(name: str) -> "RunResult":
         output = OutputOptions(output=name, export=False, mem=True)
         return replayer.execute(output, window, is_question=True).checked()
 

@@ -116,9 +116,7 @@ def contents(
     moment: QueryTime,
     progress: Progress | None,
 ) -> Contents:
-    target, process_image = _choose(reader, targets, time)
-    if target.size > LARGEST:
-        raise EmutraceError(f"{target.size:,} bytes are too many: give a --size up to {LARGEST:,}")
+    target, process_image = choose(reader, targets, time)
     views = views_at(reader, target, process_image, time)
     latest = _Latest(views[0], target.size)
     for steps, reach, _ in History(reader, views, moment, False).batches(progress):
@@ -138,8 +136,10 @@ def contents(
     )
 
 
-def _choose(reader: RecordingReader, targets: Sequence[Target], time: int) -> tuple[Target, int]:
+def choose(reader: RecordingReader, targets: Sequence[Target], time: int) -> tuple[Target, int]:
     """Prefer the traced program to other processes, and its own variable to a library's."""
+    if (size := max(each.size for each in targets)) > LARGEST:
+        raise EmutraceError(f"{size:,} bytes are too many: give a --size up to {LARGEST:,}")
     process_table = reader.process_table
     first = min(targets, key=lambda each: ".so" in each.module)
     twins = [

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from emutrace.analysis.memory.steps import NEVER, UNSEEN, Status, Steps, is_stamp
 from emutrace.base.c import StepKind
+from emutrace.format.reader import RecordingReader
 
 
 class QueryTime(NamedTuple):
@@ -46,13 +47,17 @@ class _ThreadPosition(NamedTuple):
 
 
 class Cut:
-    def __init__(self, landmarks: Steps, time: int, tid: int | None, is_machine: bool) -> None:
+    def __init__(
+        self, landmarks: Steps, time: int, tid: int | None, reader: RecordingReader
+    ) -> None:
         """`landmarks` are those of the segment that holds the time."""
         self._time, self._witnesses = time, {}
         stamps, accesses = landmarks[is_stamp(landmarks)], landmarks[~is_stamp(landmarks)]
         # No step that surely comes after this position had happened.
         self.end = int(landmarks["position"][landmarks["time"] <= time].max(initial=UNSEEN))
-        for space in np.unique(accesses["space"]).tolist():
+        is_machine = bool(reader.process_table.machine)
+        # Threads that take turns have one clock.
+        for space in () if reader.takes_turns else np.unique(accesses["space"]).tolist():
             here = accesses[accesses["space"] == space]
             kin = stamps[np.isin(stamps["process_image"], here["process_image"])]
             tids = _likely_threads(here, kin, time, is_machine) if tid is None else [tid]

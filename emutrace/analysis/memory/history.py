@@ -13,11 +13,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from emutrace.analysis.lines.disassembly import Disassembler
-from emutrace.analysis.memory.aliases import View
+from emutrace.analysis.memory.aliases import SHARED, View
 from emutrace.analysis.memory.cut import Cut, QueryTime
 from emutrace.analysis.memory.steps import NEVER, STEP, UNSEEN, Status, StepReader, Steps, is_write
 from emutrace.arch import by_name
-from emutrace.base.c import NO_SYSCALL, StepKind
+from emutrace.base.c import NO_SYSCALL, SHARED_BY_NAME, StepKind
 from emutrace.engine.engine import END_OF_TIME
 from emutrace.engine.playback import Progress
 from emutrace.format.reader import RecordingReader
@@ -72,7 +72,10 @@ class History:
     ) -> None:
         """With `for_writers`, only what changed the bytes or took a store's place is a write."""
         self._reader, self._moment, self._for_writers = reader, moment, for_writers
-        self._steps = StepReader(reader, views)
+        # Loads tell of the order of writes, and of those that are missing.
+        is_exposed = any(each.space == SHARED and each.first & SHARED_BY_NAME for each in views)
+        is_exact = for_writers and reader.takes_turns and not is_exposed
+        self._steps = StepReader(reader, views, loads=not is_exact)
         self._waiting = np.empty(0, STEP)  # They may overlap steps that are still to be read.
         self._given = np.empty(0, STEP)  # Those that an older step may yet belie.
 
@@ -82,9 +85,7 @@ class History:
             is_near = cut is None and time is not None
             reader.load(segment, time if is_near else None)
             if time is not None and is_near:
-                cut = Cut(
-                    reader.landmarks(time), time, tid, bool(self._reader.process_table.machine)
-                )
+                cut = Cut(reader.landmarks(time), time, tid, self._reader)
             while reader.has_more:
                 new = reader.read(self._waiting, cut.end if cut and is_near else NEVER)
                 if cut and is_near:

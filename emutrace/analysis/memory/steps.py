@@ -2,7 +2,8 @@
 
 Threads' clocks say little of their order, but their stamps stand in the recording in their true
 order. So a step lies between the `open` and the `close` stamp of its own stream, and surely comes
-before another if it is earlier in the same stream, or closes before the other opens.
+before another if it is earlier in the same stream, or closes before the other opens. Threads
+that took turns are as one stream.
 """
 
 from collections.abc import Iterator, Sequence
@@ -74,8 +75,9 @@ class _PlayedSteps(NamedTuple):
 class StepReader:
     """Takes segments from the last to the first, and gives each in slices from its end."""
 
-    def __init__(self, reader: RecordingReader, views: Sequence[View]) -> None:
+    def __init__(self, reader: RecordingReader, views: Sequence[View], loads: bool) -> None:
         self._reader, self._views = reader, views
+        self._filter = AccessFilter([each.target.span for each in views], not loads)
         self._time: int | None = None
         self._slices: list[_PlayedSteps] = []
         self._position = 0  # That of the oldest row that was read. It counts down.
@@ -118,6 +120,11 @@ class StepReader:
             parts.append(self._take_slice(end + ROWS_AT_ONCE))
             count += len(parts[-1])
         steps = np.concatenate(parts[::-1])
+        if self._reader.takes_turns:
+            steps = steps[~is_stamp(steps)]
+            steps["stream"] = 0
+            steps["open"], steps["close"] = steps["position"], steps["position"] + 1
+            return steps
         order = np.argsort(steps["stream"], kind="stable")
         for own in np.split(order, np.flatnonzero(np.diff(steps["stream"][order])) + 1):
             if len(own):
@@ -169,7 +176,7 @@ class StepReader:
 
     def _play(self, segment: Segment, time: int | None) -> Iterator[_PlayedSteps]:
         playback = Playback(self._reader, segment=segment)
-        playback.access_filter = AccessFilter([each.target.span for each in self._views])
+        playback.access_filter = self._filter
         engine, steps = playback.engine, MemorySteps(playback.engine)
         ahead = rows_ahead = 0
         for _ in playback.batches():

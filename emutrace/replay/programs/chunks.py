@@ -13,21 +13,41 @@ from emutrace.engine.engine import DamagedInput, Engine
 from emutrace.engine.observers.steps import Steps, StepTables
 from emutrace.engine.playback import Playback
 from emutrace.format.chunks import Chunk, ChunkKind
+from emutrace.format.events import Words
 from emutrace.format.inputs import InputReader, Inputs
 from emutrace.format.reader import RecordingReader
 
-KEPT_CHUNKS = 4
+KEPT_CHUNKS = 5
 
 
 class StepChunk:
-    def __init__(self, number: int, tables: StepTables, code: tuple[bytes, bytes]) -> None:
-        self.tables, self.rows = tables, tables.rows
+    def __init__(
+        self, number: int, tables: StepTables, code: tuple[bytes, bytes], phrased: Words, floor: int
+    ) -> None:
+        """After it, no running thread is behind the time `floor`."""
+        self.tables, self.rows, self.phrased, self.floor = tables, tables.rows, phrased, floor
         addresses = [*(each.ctypes.data for each in tables), *map(native.address_of, code), number]
         self.source = c.ScriptSource(*addresses)
         self.images: NDArray[np.uint32] = self.rows["process_image"]
         # An instruction that faulted has a time too.
         unrun = np.maximum(self.rows["unrun"], 1) - 1
         self.end_times: NDArray[np.uint64] = self.rows["time"] + self.rows["instructions"] - unrun
+        self.has_late_cuts = False
+
+    def take_cuts_from(self, following: "StepChunk") -> None:
+        """The news that a block faulted may come with the next chunk. An execution that stops
+        before that must not have run the whole block."""
+        rows, ops = following.rows, following.tables.ops
+        starts = np.append(0, rows["ops_end"][:-1])[: len(rows)]
+        found = np.flatnonzero((rows["instructions"] == 0) & (rows["ops_end"] > starts))
+        for index in found[ops[starts[found]] == c.OP_FLAG | c.OpKind.CUT].tolist():
+            cut = c.Op.from_buffer_copy(ops[starts[index] :].data)
+            is_own = self.images == following.images[index]
+            for step in np.flatnonzero(is_own & (self.rows["tid"] == rows["tid"][index]))[-1:]:
+                if self.rows["instructions"][step] >= cut.size > 0:
+                    self.rows["cut_at"][step], self.rows["unrun"][step] = cut.address, cut.size
+                    self.end_times[step] -= np.uint64(cut.size - 1)
+        self.has_late_cuts = True
 
 
 class StepChunks:
@@ -53,13 +73,16 @@ class StepChunks:
         return len(self.events)
 
     def __getitem__(self, number: int) -> StepChunk:
-        for each in range(number, min(number + 2, len(self))):
+        for each in range(number, min(number + 3, len(self))):
             if each not in self._made:
                 self._made[each] = self._maker.submit(self._make, each)
             self._made.move_to_end(each)
         while len(self._made) > KEPT_CHUNKS:
             self._made.popitem(last=False)[1].cancel()
-        return self._made[number].result()
+        chunk = self._made[number].result()
+        if number + 1 < len(self) and not chunk.has_late_cuts:
+            chunk.take_cuts_from(self._made[number + 1].result())
+        return chunk
 
     def first_with(self, time: int) -> int:
         """No chunk before this one has an instruction at or after the time."""
@@ -84,7 +107,7 @@ class StepChunks:
             except DamagedInput:
                 raise self._reader.file.damage(chunk) from None
         self._playing = (number + 1, engine, steps)
-        return StepChunk(number, tables, self._code)
+        return StepChunk(number, tables, self._code, phrased, engine.totals().floor)
 
     def _restore(self, number: int) -> tuple[Engine, Steps]:
         engine = Playback(self._reader).engine

@@ -55,7 +55,8 @@ class Launches:
         arch, emulator = self.arch_of(image), self.emulator_of(image)
         key = (arch.name, emulator.version)
         qemu = self._qemus[key] = self._qemus.get(key) or self._find_qemu(arch, emulator.version)
-        return Launch(qemu, arch, emulator.cpu, _joined(self._addresses.get(image, [])))
+        *_, executed = self.lineage(image)
+        return Launch(qemu, arch, emulator.cpu, _joined(self._addresses.get(executed, [])))
 
     def _find_qemu(self, arch: Arch, version: str) -> Qemu:
         """Registers are recorded as QEMU keeps them, so it takes one of the same release."""
