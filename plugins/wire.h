@@ -58,6 +58,7 @@ enum record_kind {
     REC_AWAIT = 34,       /* the same: this syscall came after the posts on it */
     REC_INPUT = 36,       /* struct op and its bytes (ops.h), which a recording stores apart */
     REC_STACK_PRINT = 40, /* struct stack_print; detail: its print_kind */
+    REC_ICOUNT = 50, /* QEMU's 64-bit count of a machine's instructions; detail: ICOUNT_AT_START */
 
     /* Later notes. */
     REC_FILE = 129, /* struct file_note, then a piece or the path; detail: its file_step */
@@ -124,6 +125,7 @@ enum {
     SWITCH_BY_EXEC = 2,  /* the kernel did not switch: the next thread is this one's new program */
     SWITCH_BY_SIGNAL = 4,
     WAKE_IS_NEW = 1,
+    ICOUNT_AT_START = 1, /* it is that of the moment when tracing was last turned on */
     BLOCK_IS_NARROW = 16, /* beside its instruction set */
     PROCESS_IMAGE_IS_NARROW = 16,
 };
@@ -306,6 +308,7 @@ static inline struct event_shape shape_of(uint32_t header)
         [REC_END] = HOLDS(uint64_t),
         [REC_POST] = HOLDS(uint64_t),
         [REC_AWAIT] = HOLDS(uint64_t),
+        [REC_ICOUNT] = HOLDS(uint64_t),
         [REC_INPUT] = {.is_known = true, .may_be_longer = true},
     };
     return SHAPES[HEADER_KIND(header)];

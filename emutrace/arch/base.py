@@ -237,6 +237,7 @@ class Arch:
     multiarch: str | None = None  # Debian's folder for its files, if that is not the triplet.
     traits: int = 0  # Of c.Trait.
     mmap_is_indirect: bool = False  # Its arguments are in memory.
+    stops_after_access: bool = False  # At a watchpoint. Elsewhere gdb steps over the access itself.
     aligns_pairs: bool = False  # A syscall's 64-bit argument starts at an even register.
     # A second instruction set has 2-byte instructions, and 4-byte ones that start this high.
     long_prefix: int = 0

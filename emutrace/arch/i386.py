@@ -53,6 +53,7 @@ ARCH = Arch(
     exchange="(lock )?cmpxchg",
     switches=SWITCHES,
     symbols=SYMBOLS,
+    stops_after_access=True,
     return_slot=4,
     counters=COUNTERS,
     signal_register=-4,

@@ -299,6 +299,7 @@ ARCH = Arch(
     exchange="(lock )?cmpxchg",
     switches=SWITCHES,
     symbols=SYMBOLS,
+    stops_after_access=True,
     return_slot=8,
     counters=COUNTERS,
     signal_register=3,

@@ -5,7 +5,7 @@ from emutrace.analysis.stacks import StackNamer
 from emutrace.base.c import MAX_BLOCK_INSTRUCTIONS
 from emutrace.base.text import printable
 from emutrace.capture.session import Session
-from emutrace.engine.observers.block_log import BlockLog
+from emutrace.engine.observers.run_log import RunLog
 from emutrace.engine.playback import Playback, Progress
 
 
@@ -18,8 +18,8 @@ class PathCheck:
         since = first.time + MAX_BLOCK_INSTRUCTIONS if first.checkpoint else 0
         playback = Playback(recorded.reader, segment=first)
         self._expected, self._seen = (
-            BlockLog(playback.engine, since),
-            BlockLog(session.engine, since),
+            RunLog(playback.engine, since),
+            RunLog(session.engine, since),
         )
         self._batches = playback.batches(progress)
         self._is_played = False
@@ -52,10 +52,9 @@ class PathCheck:
             else:
                 self._is_played = next(self._batches, True) is True
         if self.difference or self.is_at_end:  # Keep enough for its last block, and the next.
-            visits = self._seen.state.visits
-            visits.count = min(visits.count, MAX_BLOCK_INSTRUCTIONS + 2)
+            self._seen.keep_first(MAX_BLOCK_INSTRUCTIONS + 2)
 
-    def _differ(self, expected: BlockLog, replays: str) -> None:
+    def _differ(self, expected: RunLog, replays: str) -> None:
         time, block, index = expected.first()
         function = int(self._recorded.reader.code.blocks(block, 1)[0]["function"])
         frame = StackNamer(self._recorded.reader).frames([(block, index, function, 0, 0)])[-1]

@@ -107,6 +107,7 @@ def open_bundle(
         partial(copy_from, members["initramfs"]),
         partial(copy_from, members["image"]) if "image" in members else None,
         partial(copy_from, members["payload"]),
+        members.get("vmlinux"),
         seed=manifest.seed,
         last_archive=members["last"].read_bytes(),
         tick_limit=manifest.tick_limit,

@@ -16,11 +16,12 @@ from emutrace.vm.monitor import ExecuteError, Monitor
 
 BOOT_SECONDS = 180.0
 IMAGE_FACTOR = 5
-POLL_SECONDS = 0.005
 
 
 class StartUp:
     """The machine is paused."""
+
+    poll_seconds = 0.005
 
     def __init__(
         self,
@@ -33,14 +34,14 @@ class StartUp:
         self._guest = guest
         self._patience = patience or BOOT_SECONDS * (IMAGE_FACTOR if guest.image else 1)
         self._deadline = time.monotonic() + self._patience
-        self.emulator, self._stub = Emulator(guest.qemu, resources), GdbStub(resources)
-        far_end = self._stub.far_end
-        self.emulator.start((*options, *self._stub.options), [*descriptors, far_end.fileno()])
+        self.emulator, self.stub = Emulator(guest.qemu, resources), GdbStub(resources)
+        far_end = self.stub.far_end
+        self.emulator.start((*options, *self.stub.options), [*descriptors, far_end.fileno()])
         far_end.close()
         self.monitor = resources.enter_context(Monitor(self.emulator.qmp))
 
     def run_to(self, address: int) -> None:
-        self._use_stub(lambda: self._stub.set_breakpoint(address))
+        self._use_stub(lambda: self.stub.set_breakpoint(address))
         self.ask("cont")
         self.wait_until(lambda: "STOP" in self.monitor.events)
         if "SHUTDOWN" in self.monitor.events:
@@ -56,10 +57,10 @@ class StartUp:
         if first is not None:
             self.finish_restoring()
             for address in range(first, first + 8 * hardware.cpus, 8):
-                self._use_stub(partial(self._stub.rewrite, address, 8))
+                self._use_stub(partial(self.stub.rewrite, address, 8))
 
     def leave_the_stub(self) -> None:
-        self._stub.hang_up()
+        self.stub.hang_up()
 
     def ask(self, command: str, **arguments: object) -> Any:
         answer = self.monitor.ask(command, **arguments)
@@ -91,7 +92,7 @@ class StartUp:
                     f"the guest did not boot in {self._patience:g} s: check the kernel's "
                     "configuration, or see where it is with --boot --timeout 20"
                 )
-            time.sleep(POLL_SECONDS)
+            time.sleep(self.poll_seconds)
 
     def be_patient(self) -> None:
         """The guest has booted, so what remains only takes time."""

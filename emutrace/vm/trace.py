@@ -49,6 +49,7 @@ class RunWatcher:
 
     window = WHOLE_RUN  # What to store.
     facts: Mapping[str, object] = {}  # For the recording's head.
+    samples_icount = False  # At each trap, record QEMU's own count of instructions.
 
     def begin(self, tracer: MachineTracer, run: GuestRun) -> None:
         """The guest is about to run."""
@@ -134,7 +135,8 @@ def trace_guest(
         tracer.starts_paused = paused
         tracer.session.keep_out(secrecy_of(guest.variables))
         log_file = resources.enter_context(Output(Path(log))) if log else None
-        plugin, drain = partial(tracer.plugin_options, guest.qemu), tracer.session.drain
+        drain, icount = tracer.session.drain, str(int(watcher.samples_icount))
+        plugin = partial(tracer.plugin_options, guest.qemu, icount=icount)
         run = GuestRun(
             guest, drain, plugin, resources, timeout=options.timeout, remark=remark, is_boot=boot
         )

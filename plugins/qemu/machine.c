@@ -3,6 +3,7 @@
  * The plugin API can read memory and tell an access's value since QEMU 9.2, and write since 10.1.
  * Older builds that support modules, as distributions' do, export what we need instead: the
  * function that their gdb stub uses, and the look-up in their TLB. */
+#include "icount.h"
 #include "private.h"
 
 enum { FOR_LOADING = 0, MMU_INDEX_MASK = 15 };
@@ -111,4 +112,9 @@ void disarm_accesses(void *cpu)
 {
     if (disable_helpers && cpu)
         disable_helpers(cpu);
+}
+
+icount_reader *find_icount_reader(void)
+{
+    return QEMU_SYMBOL("icount_get_raw");
 }

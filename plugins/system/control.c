@@ -43,6 +43,7 @@ static void after_reset(void)
     is_wanted &= !arena->system.pretends;
     if (is_wanted != is_tracing) {
         period++;
+        note_start_of_tracing();
         stream_open();
         if (is_wanted && has_traced) {
             write_stamp(0);
@@ -63,16 +64,24 @@ void follow_wish(void)
         translate_again(after_reset);
 }
 
+static void after_counted_traps(void)
+{
+    after_traps();
+    write_icount_after_trap();
+}
+
 void install_in_machine(void)
 {
     static const struct qemu_events wanted = {
         .translate = on_system_translation, .exit = on_exit_of_qemu,
         .block_left = on_machine_block_left, .before_traps = before_traps,
-        .after_traps = after_traps};
+        .after_traps = after_counted_traps};
     kernel = &arena->system.kernel;
     arena->system.is_tracing = is_tracing = is_on = arena->system.wants_tracing;
     if (!open_machine())
         arena->system.kernel.state = KERNEL_NONE;
     set_feed(plugin_number("feed=", -1));
+    if (plugin_number("icount=", false))
+        count_at_traps();
     subscribe(&wanted);
 }

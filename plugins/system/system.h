@@ -106,6 +106,11 @@ void begin_syscall(uint64_t instruction, uint64_t sp, enum syscall_way);
 /* For a return to user mode. False if it was the start of a new program. */
 bool end_syscall(struct resume *, unsigned *detail);
 
+/* icount.c: QEMU's own count of instructions, for a debugger */
+void count_at_traps(void);
+void note_start_of_tracing(void);
+void write_icount_after_trap(void);
+
 /* narrow.c: 32-bit programs */
 bool is_narrow_stack(uint64_t sp); /* that of a new program */
 bool is_narrow_code(uint64_t address);

@@ -138,7 +138,7 @@ def test_gdb_goes_back_to_the_last_write(race):
         try:
             line = next(line for line in process.stderr if "gdb" in line)
             steps = ("break race.c:42", "continue", "watch balance", "reverse-continue")
-            steps += ("reverse-stepi", "frame", "p balance", "kill")
+            steps += ("reverse-stepi", "frame", "p balance", "thread apply all bt", "kill")
             gdb = shlex.split(line.partition("ends it: ")[2])
             words = [word for step in steps for word in ("-ex", step)]
             done = subprocess.run(
@@ -147,6 +147,7 @@ def test_gdb_goes_back_to_the_last_write(race):
         finally:
             process.terminate()
     assert "balance -= AMOUNT" in done.stdout and "$1 = 0" in done.stdout
+    assert done.stdout.count('"race"):\n#0') == 2  # Both threads have a stack.
 
 
 def test_a_lost_wakeup_is_found_and_replays(example):

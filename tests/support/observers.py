@@ -13,9 +13,11 @@ from emutrace.engine.observers.kernel_events import KernelEvents
 from emutrace.engine.observers.memory_notes import MemoryNotes
 from emutrace.engine.observers.memory_steps import MemorySteps
 from emutrace.engine.observers.moment import Moment
+from emutrace.engine.observers.run_log import RunLog
 from emutrace.engine.observers.site_totals import SiteTotals
 from emutrace.engine.observers.slices import Slices
 from emutrace.engine.observers.syscalls import Syscalls
+from emutrace.engine.observers.task_spans import TaskSpans
 from emutrace.engine.observers.thread_ends import ThreadEnds
 from emutrace.engine.observers.wall_times import WallTimes
 
@@ -31,6 +33,8 @@ OBSERVERS = {
     "site_totals": (SiteTotals, lambda it: [it.totals]),
     "block_counts": (BlockCounts, lambda it: [it.counts()]),
     "block_log": (BlockLog, lambda it: [it.take_rows()]),
+    "run_log": (RunLog, lambda it: [it.take_rows()]),
+    "task_spans": (TaskSpans, TaskSpans.take),
     "fingerprint": (Fingerprint, lambda it: [it.take_rows()]),
     "moment": (Moment, Moment.take),
     "instruction_runs": (InstructionRuns, lambda it: it.take(is_finished=True)),

@@ -24,7 +24,6 @@ from emutrace.replay.gdb.port import LOOPBACK, accept_own
 POLL_SECONDS = 0.05
 SETTINGS = (
     "set remotetimeout unlimited",  # Any step may have to execute a long run again.
-    "set trust-readonly-sections on",
     "set breakpoint pending on",
 )
 
@@ -117,4 +116,5 @@ def _symbol_commands(files: Sequence[SymbolFile], folder: Path) -> Iterator[str]
         link = Path(tempfile.mkdtemp(dir=folder), re.sub(r"[^\w.+-]", "_", path.name, flags=re.A))
         link.symlink_to(path.absolute())
         verb = "add-symbol-file" if number else "symbol-file"
-        yield f"with confirm off -- {verb} -o {bias % 2**64:#x} {shlex.quote(str(link))}"
+        command = f"with confirm off -- {verb} -o {bias % 2**64:#x} {shlex.quote(str(link))}"
+        yield f"pipe -d QUIETLY -- {command} QUIETLY cat >/dev/null"

@@ -76,6 +76,10 @@ class Kernel:
         """Of a function or variable, but never of a clone that takes other arguments."""
         return self._names.address_of(name.encode())
 
+    def names(self) -> Iterator[tuple[str, int]]:
+        """Of all functions and variables, each with its address."""
+        return ((from_guest(name), address) for name, address in self._names.starting(b""))
+
     def variables(self) -> Iterator[VariableSymbol]:
         """kallsyms has no sizes, so each reaches to the next symbol."""
         symbols = sorted((address, name) for name, address in self._names.starting(b""))

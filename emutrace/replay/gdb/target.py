@@ -1,0 +1,59 @@
+"""What the server asks of a run that is held for gdb."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Mapping
+from typing import NamedTuple
+
+
+class Watchpoint(NamedTuple):
+    kind: str  # As a stop names it: "watch" for stores, "rwatch" for loads, "awatch" for both.
+    address: int
+    size: int
+
+
+class Motion(NamedTuple):
+    is_forward: bool
+    stepped: int | None  # The thread that is to run one instruction. None goes on to a stop.
+    only: int | None  # If set, gdb can take no stop of another thread.
+    breakpoints: Collection[int]
+    watchpoints: Collection[Watchpoint]
+
+
+class Stop(NamedTuple):
+    tid: int
+    cause: "str | Watchpoint" = "step"  # Or "breakpoint", "begin", "end", "crash" or "goto".
+    signal: int = 0  # Linux's number for that of a crash.
+
+
+class DebugTarget(ABC):
+    """It stands just before one instruction. Any method may raise an EmutraceError."""
+
+    @abstractmethod
+    def stop(self) -> Stop:
+        """Say which thread runs that instruction, and whether it crashes there."""
+
+    @abstractmethod
+    def threads(self) -> Mapping[int, str]:
+        """Give their names by their ids, which are above 0."""
+
+    @abstractmethod
+    def description(self, name: str) -> bytes | None:
+        """Give a file of gdb's description of the registers, starting from target.xml."""
+
+    @abstractmethod
+    def registers(self, tid: int, number: int | None) -> bytes:
+        """Give one, or the general ones, in hexadecimal as `p` and `g` do."""
+
+    @abstractmethod
+    def memory(self, address: int, size: int) -> bytes:
+        """Give as many of the bytes as can be read."""
+
+    @abstractmethod
+    def move(self, motion: Motion) -> Stop: ...
+
+    @abstractmethod
+    def when(self) -> int: ...
+
+    @abstractmethod
+    def goto(self, time: int) -> str:
+        """Say what the user should know of that moment, or nothing."""
