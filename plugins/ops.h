@@ -31,6 +31,7 @@ enum op_kind {
     OP_SHARED_WRITE, /* the bytes, at an offset in a shared object */
     OP_SHARED_CLEAR, /* zeros, likewise */
     OP_THREAD_END,   /* object */
+    OP_SIGNAL = 24,  /* object: the number of one that the next ops deliver to a handler */
 
     /* The rest of a script. It is never stored. */
     OP_BLOCK = 64, /* object: its id; size: its instructions; their lengths, then their bytes */
@@ -48,6 +49,9 @@ enum op_kind {
     OP_GUEST,      /* A script starts with its struct guest, */
     OP_ADDRESSES,  /* and then all NEED_ADDRESSES of the process and its forks, in order. */
     OP_WATCH = 96, /* flags: WATCH_*; the starts and sizes of some ranges, or none for all memory */
+    OP_THREADS = 112, /* is answered with their ids */
+    OP_REGISTER_FILE, /* is answered with that of a thread (object) */
+    OP_PACKET,        /* of gdb's protocol, for a decoder; is answered with one */
 
     /* Other answers. An OP_OUTPUT with flags is answered with its bytes. */
     OP_READY = 128,

@@ -308,6 +308,16 @@ void place_mappings_from(uint64_t base);
 bool redirect_cores(int (*create_core)(void));
 bool watch_own_crashes(void (*tell)(const char *where, const char *what));
 
+/* ---- gdb_stub.c: QEMU's own, if it was started with -g ---- */
+
+struct gdb_client {
+    const char *(*next_packet)(size_t *size);
+    void (*take_reply)(const char *packet, size_t size);
+};
+
+void join_gdb_stub(const struct gdb_client *); /* while the plugin is being installed */
+void stop_in_gdb_stub(void);                   /* in a pause, and for good */
+
 /* ---- helper_thread.c ---- */
 
 /* Ends QEMU's own thread. False unless that leaves the process with a single one. */

@@ -26,20 +26,25 @@ static bool is_present(const struct steps *self, const struct step *step)
     return step->process_image == self->present.process_image && step->tid == self->present.tid;
 }
 
+static struct step *new_step(struct steps *self)
+{
+    struct step *step = &PUSH(self->tables.rows);
+    *step = self->present;
+    step->path_end = self->tables.path.count, step->ops_end = self->tables.ops.count;
+    return step;
+}
+
 static struct step *step_for(struct steps *self, bool has_path)
 {
     struct step_tables *tables = &self->tables;
     struct step *last = tables->rows.count ? &LAST(tables->rows) : NULL;
     if (last && is_present(self, last) && !last->ending) {
         uint32_t first_op = last > tables->rows.items ? last[-1].ops_end : 0;
-        bool has_ops = last->unrun || last->ops_end > first_op;
+        bool has_ops = last->unrun || last->signal || last->ops_end > first_op;
         if (!has_path || (!has_ops && last->time + last->instructions == self->present.time))
             return last;
     }
-    last = &PUSH(tables->rows);
-    *last = self->present;
-    last->path_end = tables->path.count, last->ops_end = tables->ops.count;
-    return last;
+    return new_step(self);
 }
 
 /* ---- Paths ---- */
@@ -102,7 +107,10 @@ static void add_input(struct steps *self)
     self->is_damaged |= self->inputs == self->inputs_end || self->inputs->kind >= FIRST_SCRIPT_OP;
     if (self->is_damaged)
         return;
-    add_op(self, *self->inputs, self->input_bytes);
+    if (self->inputs->kind == OP_SIGNAL)
+        new_step(self)->signal = (uint8_t)self->inputs->object;
+    else
+        add_op(self, *self->inputs, self->input_bytes);
     self->input_bytes += self->inputs++->bytes;
 }
 
@@ -127,7 +135,7 @@ static void add_cut(struct steps *self, const struct engine *engine, const struc
 
 static void end_step(struct steps *self, enum step_ending ending, uint32_t argument)
 {
-    struct step *step = step_for(self, false);
+    struct step *step = ending == STEP_FORKS ? step_for(self, false) : new_step(self);
     step->ending = ending, step->argument = argument;
 }
 

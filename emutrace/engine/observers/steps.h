@@ -7,7 +7,7 @@
 enum step_ending { STEP_GOES_ON, STEP_FORKS, STEP_ENDS_PROCESS };
 
 /* One thread runs a path, in which its clock never jumps, and then come ops. Each of those starts
- * where the last step's ended. */
+ * where the last step's ended. A signal's delivery and a process's end are steps with no path. */
 struct step {
     uint64_t time, instructions;
     uint64_t cut_at; /* the address of an instruction of the last block that did not finish */
@@ -15,6 +15,7 @@ struct step {
     uint32_t process_image, tid;
     uint32_t path_end, ops_end;
     uint32_t outputs; /* ops that will be answered */
+    uint32_t signal;  /* that its ops deliver */
     uint32_t ending;
     uint32_t argument; /* the child's process image; or the syscall that ended it, if one did */
 };
@@ -29,4 +30,15 @@ struct step_tables {
     VECTOR(uint32_t) ops;
     VECTOR(struct step_phrase) phrases;
     VECTOR(uint32_t) phrase_blocks;
+};
+
+/* The tables of struct step_tables, and the recording's code. */
+struct script_source {
+    const struct step *steps;
+    const uint32_t *path, *ops;
+    const struct step_phrase *phrases;
+    const uint32_t *phrase_blocks;
+    const struct block *blocks;
+    const uint8_t *code;
+    uint64_t chunk;
 };

@@ -57,7 +57,7 @@ class Execution:
         self._wanted = None if images is None else list(self.launches.needed_for(images))
         self._resources = resources = ExitStack()
         resources.callback((pools := Pools(self.inputs)).close)
-        self._pools, self.sandbox = pools, Sandbox(pools)
+        self.pools, self.sandbox = pools, Sandbox(pools)
         resources.callback(self.sandbox.close)
         self.chunks = StepChunks(reader, self.inputs, pools.place)
         resources.callback(self.chunks.close)
@@ -141,9 +141,16 @@ class Execution:
         self.sandbox.accesses.clear()
         return taken
 
+    def keep_only(self, image: int) -> None:
+        """From here on, run only a process image that has begun, and any that it shares with."""
+        if image not in self.launches.sharers:
+            self._wanted = [image]
+            for other in self.processes.keys() - {image}:
+                self.sandbox.discard(self.processes.pop(other))
+
     def checkpoint(self) -> Checkpoint:
         """It costs a fork of each process, and later the pages that they change."""
-        return Checkpoint(self.place, self._copies_of(self.processes), self._pools.save_shared())
+        return Checkpoint(self.place, self._copies_of(self.processes), self.pools.save_shared())
 
     def restore(self, checkpoint: Checkpoint | None) -> None:
         """Without one, go back to the start."""
@@ -152,7 +159,7 @@ class Execution:
             self.sandbox.discard(each)
         self._speakers.clear()
         self.sandbox.accesses.clear()
-        self._pools.restore_shared(shared)
+        self.pools.restore_shared(shared)
         self.place, self.processes, self._last_sharer = place, self._copies_of(processes), None
 
     def forget(self, checkpoint: Checkpoint) -> None:

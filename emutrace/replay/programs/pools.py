@@ -7,7 +7,7 @@ import numpy as np
 
 from emutrace.base import c
 from emutrace.base.c import OpKind
-from emutrace.format.inputs import InputReader, Inputs
+from emutrace.format.inputs import InputReader, Inputs, KeptFile
 
 SPACING = 1 << 40  # Both are sparse.
 MOST_OBJECTS = 1 << 22
@@ -40,6 +40,11 @@ class Pools:
             ops["object"][index] = self._place_file(int(ops["object"][index]))
         for index in np.flatnonzero(changes | (maps & c.MAPS_SHARED != 0)):
             ops["object"][index] = _place_of(self._object_places, int(ops["object"][index]))
+
+    def placed_files(self) -> dict[KeptFile, int]:
+        """Give the offsets of all that the chunks so far map."""
+        places = self._file_places
+        return {x: places[x.first_piece] for x in self._kept.values() if x.first_piece in places}
 
     def save_shared(self) -> SharedContents:
         contents, end = [], 0

@@ -11,17 +11,6 @@ struct script {
     uint32_t tid;
 };
 
-/* The tables of struct step_tables, and the recording's code. */
-struct script_source {
-    const struct step *steps;
-    const uint32_t *path, *ops;
-    const struct step_phrase *phrases;
-    const uint32_t *phrase_blocks;
-    const struct block *blocks;
-    const uint8_t *code;
-    uint64_t chunk;
-};
-
 #define UNKNOWN_TIME UINT64_MAX
 
 API void script_add(struct script *script, const struct op *given, const void *bytes)

@@ -28,6 +28,7 @@ void log_delivery(void)
     struct place at = place_in(self.registers);
     if (at.pc == interrupted.pc && at.sp == interrupted.sp)
         return;
+    log_op((struct op){OP_SIGNAL, .object = guest_register(guest->signal_register)}, NULL);
     uint64_t top = top_of_signal_frames(interrupted.sp, at.sp);
     log_memory(at.sp, top - at.sp);
     uint8_t now[BELOW_BYTES];

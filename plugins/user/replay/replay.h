@@ -64,6 +64,8 @@ uint32_t present_thread(void);
 void switch_thread(uint32_t tid);
 void end_thread(uint32_t tid);
 void end_other_threads(void);
+void tell_threads(void);
+void tell_register_file(uint32_t tid);
 void change_registers(const struct op *);
 void note_syscall(int64_t number, const uint64_t arguments[6]);
 void check_syscall(const struct op *);
@@ -74,6 +76,10 @@ void reserve_addresses(const struct op *);
 void change_mappings(const struct op *);
 void change_shared(const struct op *);
 extern int files_pool, shared_pool;
+
+/* decoder.c */
+bool is_decoder(void);
+void install_decoder(void);
 
 /* confinement.c */
 void confine(void);

@@ -85,6 +85,10 @@ static void run_op(const struct op *op)
         return answer((struct op){.kind = OP_STOP}, NULL);
     case OP_READ:
         return read_memory(op);
+    case OP_THREADS:
+        return tell_threads();
+    case OP_REGISTER_FILE:
+        return tell_register_file(op->object);
     case OP_EXIT:
         send_accesses();
         answer_and_exit((struct op){.kind = OP_EXIT});

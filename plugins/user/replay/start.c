@@ -185,6 +185,8 @@ static void on_pause(UNUSED bool has_delivered)
         after_stub();
     else
         restore_monitor();
+    if (is_decoder() && !stub.is_running)
+        return stop_in_gdb_stub();
     follow_script();
     if (!stub.is_running)
         keep_monitor();
@@ -212,5 +214,7 @@ void install_replay(int socket)
     give_program(-1, "stub", "stub");
     allow_large_mappings();
     intercept(NULL, before_syscall, after_syscall);
+    if (qemu_argument("-g"))
+        install_decoder();
     subscribe(&wanted);
 }

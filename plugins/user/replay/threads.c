@@ -72,6 +72,26 @@ void end_other_threads(void)
     threads->tid = 0;
 }
 
+void tell_threads(void)
+{
+    size_t count = 0;
+    for (const struct thread *each = threads; each; each = each->next)
+        count++;
+    uint32_t tids[count], *tid = tids;
+    for (const struct thread *each = threads; each; each = each->next)
+        *tid++ = each->tid;
+    answer((struct op){.kind = OP_THREADS, .bytes = sizeof tids}, tids);
+}
+
+void tell_register_file(uint32_t tid)
+{
+    const struct thread *found = threads;
+    while (found && found->tid != tid)
+        found = found->next;
+    answer((struct op){.kind = OP_REGISTER_FILE, .bytes = found ? register_file_bytes : 0},
+           found && found != threads ? found->file : self.registers);
+}
+
 void change_registers(const struct op *op)
 {
     const struct file_word *row = (const void *)(op + 1), *end = row + op->bytes / sizeof *row;
