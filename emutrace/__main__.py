@@ -65,8 +65,9 @@ def main() -> None:
             cli.main()
         finally:
             signals.is_tidy = True
-    except BaseException:  # It may have become another error, as in an extension's import.
-        if not signals.received:
+    except BaseException as ending:  # It may have become another error, as in NumPy's import.
+        has_returned = isinstance(ending, SystemExit) and not ending.__context__
+        if has_returned or not signals.received:  # Ctrl-C is the usual end of some commands.
             raise
         sys.exit(INTERRUPTED)
 
