@@ -2,7 +2,8 @@
 
 Each module of `targets` has `seeds(folder)`, and `check(data)`, which raises if the product
 misbehaves. It names the Python modules whose coverage guides the search in `WATCHED`, and may have
-a `mutate(data, dice)` that knows its format.
+a `mutate(data, dice)` that knows its format. Seeds that differ from run to run, as real recordings
+do, come from `live_seeds(folder)` instead.
 """
 
 from importlib import import_module

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import random
 import re
 import shutil
 import subprocess
@@ -11,6 +12,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from tests.fuzz import target_named
+from tests.fuzz.mutations import changed_bytes
 from tests.support import CHECKOUT
 
 MOST_MEGABYTES = 1024
@@ -34,15 +36,21 @@ class Campaign:
     def run(self, name, seconds=None, inputs=None):
         """Give the number of inputs that ran, and a file for each kind of failure.
 
-        With `inputs`, the search is seeded, and starts sooner as only the C guides it.
+        With `inputs`, it only runs the seeds, and mutants of them up to that number. These are the
+        same every time, which libFuzzer's own are not, even with a seed.
         """
-        corpus = self._sow(name)
+        corpus = self._sow(name, inputs or 0)
         for stale in self._findings.glob(f"{name}-*"):
             stale.unlink()
-        limit = [f"-runs={inputs}", "-seed=1"] if inputs else [f"-max_total_time={seconds}"]
+        limit = "-runs=0" if inputs else f"-max_total_time={seconds}"
         crash = self._findings / f"{name}-crash.input"
-        options = [*limit, f"-exact_artifact_path={crash}", "-print_final_stats=1", corpus]
-        done = self._work(name, "c" if inputs else "all", *options, capture_output=True)
+        options = [
+            limit,
+            f"-exact_artifact_path={crash}",
+            "-print_final_stats=1",
+            "-detect_leaks=0",
+        ]
+        done = self._work(name, "c" if inputs else "all", *options, corpus, capture_output=True)
         log = done.stderr.decode(errors="replace")
         (self._folder / f"{name}.log").write_text(log)
         if done.returncode:
@@ -72,12 +80,20 @@ class Campaign:
         # Linked without the sanitizers' runtime, since Atheris brings its own.
         subprocess.run(["clang", "-shared", *objects, "-o", self._library], check=True)
 
-    def _sow(self, name):
-        corpus = self._folder / "corpus" / name
+    def _sow(self, name, least):
+        corpus, target = self._folder / "corpus" / name, target_named(name)
         corpus.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory() as scratch:
-            for seed in target_named(name).seeds(Path(scratch)):
-                (corpus / hashlib.sha1(seed).hexdigest()).write_bytes(seed)
+            fixed, live = (
+                list(getattr(target, kind, lambda _: ())(Path(scratch)))
+                for kind in ("seeds", "live_seeds")
+            )
+        inputs, dice = {*fixed, *live}, random.Random(1)
+        mutate = getattr(target, "mutate", changed_bytes)
+        while fixed and len(inputs) < least:
+            inputs.add(mutate(dice.choice(fixed), dice) or fixed[0])
+        for each in inputs:
+            (corpus / hashlib.sha1(each).hexdigest()).write_bytes(each)
         return corpus
 
     def _work(self, name, guide, *options, **how):

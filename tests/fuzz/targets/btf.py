@@ -7,7 +7,8 @@ from tests.symbols.kernel.made_up import vmlinux
 WATCHED, LONGEST = ("emutrace.symbols.kernel.btf", "emutrace.symbols.kernel.layouts"), 4096
 
 
-def seeds(folder):
+def live_seeds(folder):
+    """GCC writes the types in an order that varies."""
     data = vmlinux(folder, "-gbtf").read_bytes()
     yield data[data.index(b"\x9f\xeb\x01\0") :][:1024]
 

@@ -14,7 +14,7 @@ WATCHED, LONGEST = ("emutrace.compare",), recording.LONGEST
 COMMANDS = ("diff {} true", "diff true {} --json", "diff true {} --html page")
 
 
-def seeds(folder):
+def live_seeds(folder):
     return (b"\0" + _recorded(folder, level) for level in ("-O0", "-O1", "-O2"))
 
 

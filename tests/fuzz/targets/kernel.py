@@ -12,10 +12,14 @@ from tests.symbols.kernel.made_up import COMPRESSORS, bzimage, image, vmlinux, z
 WATCHED, LONGEST = ("emutrace.symbols",), 1 << 17
 
 
+def live_seeds(folder):
+    yield vmlinux(folder, "-gbtf", "-Wl,-n").read_bytes()
+
+
 def seeds(folder):
     yield image()
-    yield zboot(gzip.compress(image()))
-    for flag in ("-gdwarf-4", "-gdwarf-5", "-gbtf"):
+    yield zboot(gzip.compress(image(), mtime=0))
+    for flag in ("-gdwarf-4", "-gdwarf-5"):
         yield (elf := vmlinux(folder, flag, "-Wl,-n").read_bytes())
     yield from (bzimage(compress(elf)) for compress in COMPRESSORS.values())
 

@@ -33,9 +33,12 @@ COMMANDS = (
 COMMANDS_PER_INPUT = 3
 
 
+def live_seeds(folder):
+    return real_recordings(folder)
+
+
 def seeds(folder):
-    yield from real_recordings(folder)
-    yield from (made_up_recording(folder, seed, seed % 2) for seed in range(6))
+    return (made_up_recording(folder, seed, seed % 2) for seed in range(6))
 
 
 def check(data):

@@ -3,6 +3,7 @@
 import bz2
 import gzip
 import lzma
+import os
 import struct
 import subprocess
 from itertools import accumulate
@@ -86,7 +87,7 @@ def lz4_legacy(data):
 
 
 COMPRESSORS = {
-    "gzip": gzip.compress,
+    "gzip": lambda data: gzip.compress(data, mtime=0),
     "bzip2": bz2.compress,
     "xz": lzma.compress,
     "lzma": lambda data: lzma.compress(data, lzma.FORMAT_ALONE),
@@ -134,8 +135,10 @@ def vmlinux(folder, *flags, triplet="x86_64-linux-gnu", build="1"):
         " .rodata : { *(.rodata) } .data : { *(.data) *(.BTF) } }"
     )
     options = ["-O1", "-fpie", "-nostdlib", "-static", "-Wl,-estart_kernel", f"-T{folder}/script"]
-    command = [f"{triplet}-gcc", *options, f'-DBUILD="{build}"', *flags, source, "-o", output]
-    subprocess.run(command, check=True, capture_output=True)
+    options += [f'-DBUILD="{build}"', *flags]
+    command = [f"{triplet}-gcc", *options, source.relative_to(folder), "-o", output]
+    variables = {**os.environ, "PWD": "/proc/self/cwd"}  # So the folder's name is not in the file.
+    subprocess.run(command, cwd=folder, env=variables, check=True, capture_output=True)
     return output
 
 
