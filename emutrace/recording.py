@@ -218,10 +218,10 @@ class Recording(RecordedRun):
         """Say which accesses the recording is known to lack, and which it may lack at a place."""
         if not self._needs_replay or not (place or self._replayed):
             return super().access_gaps(place, size=size, pid=pid)
-        from emutrace.replay.withheld import lacks
+        from emutrace.replay.withheld import stars
 
         replayed = self._replayed[0] if self._replayed else self._with_accesses()
-        return [*lacks(self.withheld), *replayed.access_gaps(place, size=size, pid=pid)]
+        return [*stars(self.withheld), *replayed.access_gaps(place, size=size, pid=pid)]
 
     def memory_counters(
         self, watch: Sequence[str] = (), *, start: int | None = None, end: int | None = None

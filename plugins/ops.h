@@ -17,7 +17,7 @@ struct PACKED op {
 
 enum op_kind {
     /* Inputs. A number that was released is never given another meaning. */
-    OP_WRITE,   /* the bytes, at the address */
+    OP_WRITE,   /* the bytes, at the address; flags: they are a signal's frame */
     OP_MAP,     /* flags: MAPS_*, and for one that is not anonymous an object and an offset */
     OP_UNMAP,
     OP_PROTECT, /* flags: MAPS_USABLE and MAPS_TAGGED */
@@ -58,7 +58,7 @@ enum op_kind {
     OP_FAILED, /* flags: its failure; offset: the time; object: the thread */
     OP_ACCESSES = 160, /* struct watched_access rows. The last come before OP_STOP or OP_EXIT. */
 };
-enum { FIRST_SCRIPT_OP = OP_BLOCK, OP_BYTES = 8192 };
+enum { FIRST_SCRIPT_OP = OP_BLOCK, OP_BYTES = 8192, LARGEST_OUTPUT = 1 << 20 };
 
 enum {
     MAPS_USABLE = 1, /* A replay runs no instruction that faulted, so it needs no finer rights. */
@@ -106,6 +106,12 @@ enum need {
     NEED_ADDRESSES, /* a struct memory_change with their start and their end */
     NEED_SHARERS,   /* it takes turns with all other processes that say so */
     NEED_OUTSIDER,  /* text: an input that could not be kept */
+    NEED_SOLITUDE,  /* struct shared_file, then its path: no outsider may write to it */
+};
+
+struct PACKED shared_file {
+    uint64_t inode; /* or the id of a System V segment */
+    uint32_t is_settled;
 };
 
 static inline uint64_t checksum(uint64_t sum, const uint8_t *bytes, uint64_t size)

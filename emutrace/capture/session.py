@@ -29,6 +29,7 @@ from emutrace.export.timeline import DEFAULT_MAX_SLICES, Exported, Timeline
 from emutrace.export.write import export_run
 from emutrace.format.chunks import ChunkKind, ChunkWriter
 from emutrace.format.code import Code
+from emutrace.format.events import Words
 from emutrace.format.generated import CodeHistory
 from emutrace.format.processes import ProcessTable
 from emutrace.format.reader import RecordingReader
@@ -90,6 +91,7 @@ class Session:
         self.recorder = Recorder(options, self.engine, self.writer, self._collect)
         self.recorder.keep_only(window)
         self.collectors: list[Callable[[], None]] = []  # Of any other observers of the engine.
+        self.hide_in_events: Callable[[Words], None] = lambda _: None
 
     def _open_writer(self) -> RecordingWriter:
         stored = (self.file, self.code, self.process_table, self.options.mem, self.options.last)
@@ -120,6 +122,7 @@ class Session:
             self._function_filter.learn_code()
         count = len(notes) * WORDS_PER_NOTE_BYTE
         for words in self.drain.events(self.recorder.batch_words, self.options.mem):
+            self.hide_in_events(words)
             self.recorder.add(words, self.expects_requests)
             count += len(words)
         if not self.recorder.has_stopped:

@@ -66,7 +66,7 @@ class Playback:
                 while len(words) and (awaits_wake or engine.totals().floor <= end):
                     words = words[(taken := run(words, size)) :]
                     if next(batches) % BATCHES_PER_CHECK == 0 or taken < size:
-                        self._check_limits()
+                        check_limits(reader, engine)
                     if progress:
                         progress((done + (not len(words))) / len(self._chunks))
                     yield
@@ -80,19 +80,6 @@ class Playback:
         engine.finish()
         yield
 
-    def _check_limits(self) -> None:
-        file, engine = self.reader.file, self.engine
-        if engine.is_overgrown:
-            fault = "has more than 65,536 threads or 8 million frames at"
-        elif engine.state.effort > limits.most_effort(file.size):
-            fault = "needs too long a search through its stacks, for a file of its size, by"
-        else:
-            return
-        raise BadRecording(
-            f"{file.path} {fault} time {engine.totals().time}: "
-            "ask about what came before, with --to"
-        )
-
     def run(self, progress: Progress | None = None) -> Engine:
         for _ in self.batches(progress):
             pass
@@ -103,6 +90,19 @@ class Playback:
         observer = attach(self.engine)
         self.run(progress)
         return observer
+
+
+def check_limits(reader: RecordingReader, engine: Engine) -> None:
+    file = reader.file
+    if engine.is_overgrown:
+        fault = "has more than 65,536 threads or 8 million frames at"
+    elif engine.state.effort > limits.most_effort(file.size):
+        fault = "needs too long a search through its stacks, for a file of its size, by"
+    else:
+        return
+    raise BadRecording(
+        f"{file.path} {fault} time {engine.totals().time}: ask about what came before, with --to"
+    )
 
 
 def side_by_side(tasks: Sequence[Callable[[Progress], T]], progress: Progress | None) -> list[T]:

@@ -14,7 +14,9 @@ from numpy.typing import NDArray
 from emutrace.base import c
 from emutrace.format import chunks
 from emutrace.format.chunks import Chunk, ChunkKind, ChunkReader, ChunkWriter
+from emutrace.format.holes import HoleMaker, filled
 from emutrace.format.shapes import ProcessImageId, require, within
+from emutrace.symbols.elf import MAGIC as ELF_MAGIC
 
 if TYPE_CHECKING:
     from emutrace.format.events import Words
@@ -51,6 +53,7 @@ class Needs:
     forks: list[tuple[ProcessImageId, ProcessImageId]] = field(default_factory=list)  # Child first.
     addresses: list[tuple[ProcessImageId, int, int]] = field(default_factory=list)
     sharers: list[ProcessImageId] = field(default_factory=list)
+    outsiders: list[str] = field(default_factory=list)  # Inputs that could not be kept.
 
 
 class Inputs(NamedTuple):
@@ -68,6 +71,7 @@ class InputWriter:
         self._keys: set[int] = set()
         self._first_pieces: dict[bytes, int] = {}  # By digest.
         self._pieces = 0
+        self.hole_maker: HoleMaker | None = None
 
     def __del__(self) -> None:
         c.engine_free_items(self._columns.ops.items)
@@ -87,8 +91,10 @@ class InputWriter:
         if digest.digest() not in self._first_pieces:
             self._first_pieces[digest.digest()] = self._pieces
             self._pieces += len(starts)
-            for at in starts:
-                self._file.write(ChunkKind.FILE, self._pack(read(at, FILE_PIECE)))
+            pieces, maker = (read(at, FILE_PIECE).ljust(1) for at in starts), self.hole_maker
+            is_program = read(0, len(ELF_MAGIC)) == ELF_MAGIC
+            for parts in maker.hide_in_file(pieces, is_program) if maker else zip(pieces):
+                self._file.write(ChunkKind.FILE, b"".join(map(self._pack, parts)))
         self.needs.files.append(KeptFile(key, path, size, self._first_pieces[digest.digest()]))
 
     def flush(self) -> None:
@@ -96,18 +102,21 @@ class InputWriter:
         if added := {name: rows for name, rows in asdict(self.needs).items() if rows}:
             self._file.write_json(ChunkKind.NEEDS, added)
             self.needs = Needs()
-        columns = (self._columns.ops, self._columns.bytes)
-        self._file.write(
-            ChunkKind.INPUTS, b"".join(self._pack(x.take().tobytes()) for x in columns)
-        )
+        ops, data = self._columns.ops.take(), self._columns.bytes.take()
+        holes = [self.hole_maker.hide_in_ops(ops, data)] if self.hole_maker else []
+        parts = (ops.tobytes(), data.tobytes(), *holes)
+        self._file.write(ChunkKind.INPUTS, b"".join(map(self._pack, parts)))
 
     def _pack(self, data: bytes) -> bytes:
         return chunks.part(self._compressor.compress(data), len(data), 0)
 
 
 class InputReader:
-    def __init__(self, file: ChunkReader) -> None:
-        self._file = file
+    def __init__(self, file: ChunkReader, values: Sequence[bytes | None] = ()) -> None:
+        """`values` are those of the head's withheld variables, as far as they are known."""
+        self._file, self._values = file, values
+        self._pieces = file.of_kind(ChunkKind.FILE)
+        self._owners: dict[Chunk, int] = {}  # Of the pieces that were read: the file's first.
         self._inputs: dict[Chunk, Chunk] = {}  # By their events.
         latest = None
         for chunk in file.chunks:
@@ -127,17 +136,22 @@ class InputReader:
     def of_events(self, events: Chunk) -> Inputs:
         if events not in self._inputs:
             raise self._file.damage(events)
-        return self._file.load(self._inputs[events], _unpack)
+        return self._file.load(self._inputs[events], self._unpack)
 
     def pieces_of(self, file: KeptFile) -> Iterator[bytes]:
-        count = len(range(0, file.size, FILE_PIECE))
-        for chunk in self._file.of_kind(ChunkKind.FILE)[file.first_piece :][:count]:
-            yield self._file.parts(chunk)[0]
+        first = file.first_piece
+        for chunk in self._pieces[first : first + len(range(0, file.size, FILE_PIECE))]:
+            if self._owners.setdefault(chunk, first) != first:
+                raise self._file.damage(chunk)
+            yield self._file.load(chunk, self._filled)
 
+    def _unpack(self, parts: Sequence[bytes]) -> Inputs:
+        require(len(parts) > 1 and len(parts[0]) % c.Op.dtype.itemsize == 0)
+        ops = np.frombuffer(parts[0], c.Op.dtype).copy()
+        require(ops["bytes"].sum(dtype=np.uint64) == len(parts[1]))
+        require(ops["bytes"].max(initial=0) <= c.OP_BYTES)
+        require(ops["size"][ops["kind"] == c.OpKind.OUTPUT].max(initial=0) <= c.LARGEST_OUTPUT)
+        return Inputs(ops, self._filled(parts[1:]))
 
-def _unpack(parts: Sequence[bytes]) -> Inputs:
-    require(len(parts) > 1 and len(parts[0]) % c.Op.dtype.itemsize == 0)
-    ops = np.frombuffer(parts[0], c.Op.dtype).copy()
-    require(ops["bytes"].sum(dtype=np.uint64) == len(parts[1]))
-    require(ops["bytes"].max(initial=0) <= c.OP_BYTES)
-    return Inputs(ops, parts[1])
+    def _filled(self, parts: Sequence[bytes]) -> bytes:
+        return filled(parts[0], b"".join(parts[1:2]), self._values)

@@ -1,7 +1,9 @@
 """The variables of which a replayable recording has only the length. They come from ours."""
 
+import logging
 import os
 from collections.abc import Iterator, Mapping
+from functools import cache
 
 from emutrace.base.text import printable
 
@@ -20,6 +22,26 @@ def taken(sizes: Sizes) -> tuple[str, ...]:
 
 def lacking(sizes: Sizes) -> tuple[str, ...]:
     return tuple(name for name, size in sizes.items() if our_value(name, size) is None)
+
+
+def hand_over(sizes: Sizes) -> list[bytes | None]:
+    """Give our values for a program's replay. A stranger may have chosen the names, so this is
+    always announced, even with -q and in Python."""
+    if names := taken(sizes):
+        _announce(names)
+    return [os.fsencode(our_value(*each) or "") or None for each in sizes.items()]
+
+
+@cache
+def _announce(names: tuple[str, ...]) -> None:
+    text = "emutrace: the replay takes %s from your environment, so what it writes may hold that"
+    logging.getLogger("emutrace").warning(text, printable(", ".join(names)))
+
+
+def stars(sizes: Sizes) -> Iterator[str]:
+    """For an answer about memory."""
+    if names := lacking(sizes):
+        yield f"stars stand for {printable(', '.join(names))}, unless set as in the first run"
 
 
 def lacks(sizes: Sizes) -> Iterator[str]:

@@ -34,6 +34,10 @@ def is_running(pid: int) -> bool:
     return bool(fields) and fields[STATE] not in b"ZX"
 
 
+def parent_of(pid: int) -> int | None:
+    return int(fields[PARENT]) if (fields := _fields(pid)) else None
+
+
 def effective_user(pid: int) -> int | None:
     with suppress(OSError):
         if found := re.search(rb"\nUid:\t\d+\t(\d+)", Path(f"/proc/{pid}/status").read_bytes()):
@@ -53,7 +57,7 @@ def holder_of_socket(likely: int, descriptor: int, inode: int) -> int:
     if verdict := holds(likely):
         return likely
     # In a container, even root may not look at another user's descriptors.
-    return next(filter(holds, reversed(_all())), likely if verdict is None else 0)
+    return next(filter(holds, reversed(all_pids())), likely if verdict is None else 0)
 
 
 def users_of(shared_memory_id: int, suspects: Collection[int]) -> Iterator[int]:
@@ -61,7 +65,7 @@ def users_of(shared_memory_id: int, suspects: Collection[int]) -> Iterator[int]:
 
     In another IPC namespace a stranger's segment may have its id, so there only suspects count.
     """
-    for pid in _all():
+    for pid in all_pids():
         with suppress(OSError):
             for thread in _threads(pid) if pid != os.getpid() else ():
                 if maps := (thread / "maps").read_bytes():  # Empty once a thread has exited.
@@ -73,7 +77,7 @@ def users_of(shared_memory_id: int, suspects: Collection[int]) -> Iterator[int]:
 
 def kill_trees(roots: Iterable[int]) -> None:
     doomed = list(dict.fromkeys(roots))
-    parents = {pid: int(fields[PARENT]) for pid in _all() if (fields := _fields(pid))}
+    parents = {pid: parent_of(pid) for pid in all_pids()}
     for each in doomed:
         doomed += [pid for pid, parent in parents.items() if parent == each and pid not in doomed]
     for pid in doomed:
@@ -81,7 +85,7 @@ def kill_trees(roots: Iterable[int]) -> None:
             os.kill(pid, signal.SIGKILL)
 
 
-def _all() -> list[int]:
+def all_pids() -> list[int]:
     return [int(name) for name in os.listdir("/proc") if name.isdecimal()]  # noqa: PTH208
 
 

@@ -70,6 +70,10 @@ class Processes:
             self.fatal_signals.setdefault(process_image, signal.SIGKILL.value)
         host_processes.kill_trees(doomed)
 
+    def look_for_outsiders(self, is_last: bool = False) -> None:
+        if self.inputs:
+            self.inputs.look_for_outsiders(self._latest, is_last)
+
     def forget_the_dead(self) -> None:
         """Call between rounds. An image goes one call after its end, when its rings are empty."""
         for process_image in self._gone:

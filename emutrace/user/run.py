@@ -1,5 +1,7 @@
 """Traces a Linux program and its children under user-mode QEMU."""
 
+import os
+from collections.abc import Mapping
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -32,8 +34,8 @@ def trace(options: RunOptions, remark: Remark, launch: Launch = USUAL_LAUNCH) ->
         if launch.keeps_inputs:
             from emutrace.user.inputs import KeptInputs
 
-            processes.inputs = KeptInputs(session, launcher, origins.files)
-        _prepare(session, options, launcher)
+            processes.inputs = KeptInputs(session, options, launcher, origins.files, remark)
+        _prepare(session, options, launcher, processes.inputs.withheld if processes.inputs else {})
         command = execs.first_command()
         pipes = inherited_pipes() if launch.gives_up_pipes else []
         with Child(command, launch.ignored_signals) as child:
@@ -47,6 +49,7 @@ def trace(options: RunOptions, remark: Remark, launch: Launch = USUAL_LAUNCH) ->
                     f"{launcher.qemu.path} ended before {launcher.program.spelled} ran one "
                     "instruction: see its message above, or run `emutrace doctor`"
                 )
+        processes.look_for_outsiders(is_last=True)
         session.generated = origins.name_generated_code(session.process_table)
         was_ended = supervisor.timed_out or child.ending[1] not in (None, *CRASH_SIGNALS)
         has_heard_all = not (was_ended or child.was_abandoned or recorder.has_stopped)
@@ -76,12 +79,14 @@ def record_program(options: RunOptions, remark: Remark, launch: Launch = USUAL_L
     return trace(options, remark, launch._replace(keeps_inputs=True, heeds_requests=False))
 
 
-def _prepare(session: Session, options: RunOptions, launcher: Launcher) -> None:
+def _prepare(
+    session: Session, options: RunOptions, launcher: Launcher, withheld: Mapping[str, str]
+) -> None:
     if options.paused:
         session.recorder.pause()
     # The guest may remove our working folder before these are looked at.
     folders = (Path("/proc/self/cwd"), options.output_file(".emutrace").absolute().parent)
-    session.keep_out(Secrecy(options.added_variables(), folders))
+    session.keep_out(Secrecy({**withheld, **options.added_variables()}, folders))
     session.drain.access_rules = session.drain.access_rules._replace(user_cpu=launcher.chosen_cpu)
     arch = launcher.program.arch
     session.write_head(
@@ -91,4 +96,5 @@ def _prepare(session: Session, options: RunOptions, launcher: Launcher) -> None:
         qemu=launcher.qemu.version,
         cpu=launcher.cpu_for(arch) or launcher.chosen_cpu,
         replayable=launcher.launch.keeps_inputs,
+        withheld={name: len(os.fsencode(value)) for name, value in withheld.items()},
     )

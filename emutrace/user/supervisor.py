@@ -46,6 +46,7 @@ class ProgramSupervisor(Supervisor):
         if is_late:
             self.timed_out = True
             self._processes.kill_all(None if has_ended else self._child.pid)
+        self._processes.look_for_outsiders()
         if now - self._tidied > TIDY_SECONDS and not self._recorder.has_stopped:
             self._tidied = now
             self._processes.forget_the_dead()

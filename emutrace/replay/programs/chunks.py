@@ -4,6 +4,7 @@ from bisect import bisect_right
 from collections import OrderedDict
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,7 +12,7 @@ from numpy.typing import NDArray
 from emutrace.base import c, native
 from emutrace.engine.engine import DamagedInput, Engine
 from emutrace.engine.observers.steps import Steps, StepTables
-from emutrace.engine.playback import Playback
+from emutrace.engine.playback import Playback, check_limits
 from emutrace.format.chunks import Chunk, ChunkKind
 from emutrace.format.events import Words
 from emutrace.format.inputs import InputReader, Inputs
@@ -65,6 +66,7 @@ class StepChunks:
                 self._checkpoints[len(self.events)] = chunk
             elif chunk.kind == ChunkKind.EVENTS:
                 self.events.append(chunk)
+        self._starts = list(self._checkpoints)
         self._made: OrderedDict[int, Future[StepChunk]] = OrderedDict()
         self._maker = ThreadPoolExecutor(1)
         self._playing: tuple[int, Engine, Steps] | None = None  # With the chunk that is next.
@@ -92,18 +94,18 @@ class StepChunks:
         self._maker.shutdown(cancel_futures=True)
 
     def _make(self, number: int) -> StepChunk:
-        first = max(each for each in self._checkpoints if each <= number)
+        first = self._starts[bisect_right(self._starts, number) - 1]
         if self._playing and first <= self._playing[0] <= number:
             first, engine, steps = self._playing
         else:
             engine, steps = self._restore(first)
-        self._playing = None
+        self._playing, check = None, partial(check_limits, self._reader, engine)
         for chunk in self.events[first : number + 1]:
             inputs = self._inputs.of_events(chunk)
             self._prepare(inputs)
             _, phrased = next(self._reader.phrases([chunk]))
             try:
-                tables = steps.of_chunk(engine, phrased, inputs)
+                tables = steps.of_chunk(engine, phrased, inputs, check)
             except DamagedInput:
                 raise self._reader.file.damage(chunk) from None
         self._playing = (number + 1, engine, steps)

@@ -7,6 +7,7 @@ from emutrace import syscalls
 from emutrace.base.c import Failure
 from emutrace.base.errors import EmutraceError
 from emutrace.base.text import printable
+from emutrace.provision.qemu.search import Qemu
 from emutrace.replay import withheld
 from emutrace.replay.programs.execution import Execution
 from emutrace.replay.programs.sandbox import Failed
@@ -30,12 +31,23 @@ def describe(failed: Failed, execution: Execution) -> str:
     place = f"in process {image.pid} ({printable(reader.process_table.program_name(image.id))})"
     if op:
         place = f"at time {op.offset}, in thread {op.object} of {place.removeprefix('in ')}"
-    cause = (
-        withheld.remedy(reader.head.get("withheld", {}))
-        or (qemu.version != recorded and f"replay it with QEMU {printable(recorded)}")
-        or "it may have had an input that cannot be recorded; see docs/replay.md"
+    return f"the replay differs {place}: {_what(failed)}: {_cause(execution, qemu, recorded)}"
+
+
+def _cause(execution: Execution, qemu: Qemu, recorded: str) -> str:
+    needs, remedy = (
+        execution.inputs.needs,
+        withheld.remedy(execution.reader.head.get("withheld", {})),
     )
-    return f"the replay differs {place}: {_what(failed)}: {cause}"
+    if needs.outsiders:
+        return f"the recording lacks {printable(', and '.join(needs.outsiders))}"
+    causes = [
+        remedy and f"if the program uses a secret, {remedy}",
+        qemu.version != recorded and f"replay it with QEMU {printable(recorded)}",
+        needs.sharers and "a process outside the run may have written to its shared memory",
+    ]
+    unknown = "it may have had an input that cannot be recorded; see docs/replay.md"
+    return "; or ".join(str(each) for each in causes if each) or unknown
 
 
 def _what(failed: Failed) -> str:

@@ -16,6 +16,7 @@ from emutrace.engine.engine import END_OF_TIME, Rows
 from emutrace.engine.playback import Progress
 from emutrace.format.inputs import InputReader
 from emutrace.format.reader import RecordingReader
+from emutrace.replay import withheld
 from emutrace.replay.programs.chunks import StepChunk, StepChunks
 from emutrace.replay.programs.launches import Launches
 from emutrace.replay.programs.pools import Pools, SharedContents
@@ -52,7 +53,8 @@ class Execution:
         show: Show | None = None,
     ) -> None:
         """With `images`, run only what those process images need."""
-        self.reader, self.inputs, self.show = reader, InputReader(reader.file), show
+        values = withheld.hand_over(reader.head.get("withheld", {}))
+        self.reader, self.inputs, self.show = reader, InputReader(reader.file, values), show
         self.launches = Launches(reader, self.inputs.needs, qemu)
         self._wanted = None if images is None else list(self.launches.needed_for(images))
         self._resources = resources = ExitStack()

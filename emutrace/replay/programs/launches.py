@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from itertools import takewhile
 from pathlib import Path
 
 from emutrace.arch import Arch, by_name
@@ -27,9 +28,11 @@ class Launches:
         self._emulators = {each.process_image: each for each in needs.emulators}
         self._qemus: dict[tuple[str, str], Qemu] = {}
         self._addresses: dict[int, list[tuple[int, int]]] = {}  # By the one that was executed.
+        self._executed: dict[int, int] = {}  # The start of each forked one's lineage.
+        for child, parent in sorted(self.parents.items()):
+            self._executed[child] = self._executed.get(parent, parent)
         for image, start, end in needs.addresses:
-            *_, executed = self.lineage(image)
-            self._addresses.setdefault(executed, []).append((start, end))
+            self._addresses.setdefault(self._executed.get(image, image), []).append((start, end))
 
     def lineage(self, image: int) -> Iterator[int]:
         """Give the process image, and those that it was forked from."""
@@ -39,13 +42,16 @@ class Launches:
 
     def needed_for(self, images: Iterable[int]) -> frozenset[int]:
         """Give all that must run for these to."""
-        needed = {each for image in images for each in self.lineage(image)}
-        if needed & self.sharers:
-            needed |= {each for image in self.sharers for each in self.lineage(image)}
+        needed: set[int] = set()
+        for wanted in (images, self.sharers):
+            for image in wanted:
+                needed.update(takewhile(lambda each: each not in needed, self.lineage(image)))
+            if not needed & self.sharers:
+                break
         return frozenset(needed)
 
     def emulator_of(self, image: int) -> Emulator:
-        *_, executed = self.lineage(image)
+        executed = self._executed.get(image, image)
         return self._emulators.get(executed) or Emulator(image, self._reader.head["qemu"], None)
 
     def arch_of(self, image: int) -> Arch:
@@ -55,7 +61,7 @@ class Launches:
         arch, emulator = self.arch_of(image), self.emulator_of(image)
         key = (arch.name, emulator.version)
         qemu = self._qemus[key] = self._qemus.get(key) or self._find_qemu(arch, emulator.version)
-        *_, executed = self.lineage(image)
+        executed = self._executed.get(image, image)
         return Launch(qemu, arch, emulator.cpu, _joined(self._addresses.get(executed, [])))
 
     def _find_qemu(self, arch: Arch, version: str) -> Qemu:

@@ -1,14 +1,14 @@
 """The confined QEMUs of a replay, and the sockets to them. What they answer is not trusted."""
 
 import ctypes
+import fcntl
 import os
 import selectors
-import signal
 import socket
-import subprocess
-from collections import Counter, defaultdict, deque
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+import termios
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -19,12 +19,16 @@ from emutrace.base.c import Failure, OpKind
 from emutrace.base.errors import EmutraceError
 from emutrace.base.text import from_guest
 from emutrace.provision.qemu.search import Qemu
+from emutrace.replay.programs.groups import Group
 from emutrace.replay.programs.pools import Pools
 from emutrace.replay.programs.stub import stub_for, table_for
 
 OP_SIZE = ctypes.sizeof(c.Op)
 SOCKET_BYTES, RECEIVED_AT_ONCE = 1 << 22, 1 << 20
 MOST_STARTS = 20
+MOST_PROCESSES = 2 * c.ARENA_SLOTS  # A run has half as many. The rest are for checkpoints.
+LARGEST_BACKLOG = 1 << 23  # Of one process's answers. Past it, the process waits.
+PATIENCE_SECONDS = 300
 
 
 class Answer(NamedTuple):
@@ -57,7 +61,7 @@ class Watch(NamedTuple):
 class Process:
     """One process image, or a copy of one."""
 
-    def __init__(self, image: int, channel: socket.socket, launch: Launch, group: int) -> None:
+    def __init__(self, image: int, channel: socket.socket, launch: Launch, group: Group) -> None:
         self.image, self.channel, self.launch, self.group = image, channel, launch, group
         self.script = c.Script(time=2**64 - 1)
         self.answers: deque[Answer] = deque()
@@ -65,6 +69,7 @@ class Process:
         self.is_exiting = self.has_exited = False
         self.unsent: deque[tuple[memoryview, socket.socket | None]] = deque()
         self.received = bytearray()
+        self.backlog = 0  # The bytes that came since all its answers were last taken.
         self.watched: Watch | None = None
 
     def __del__(self) -> None:
@@ -89,8 +94,7 @@ class Sandbox:
     def __init__(self, pools: Pools) -> None:
         self._pools, self._selector = pools, selectors.DefaultSelector()
         self._errors = os.memfd_create("errors")
-        self._groups: dict[int, subprocess.Popen[bytes]] = {}
-        self._members: Counter[int] = Counter()
+        self._held_up: set[Process] = set()
         self.processes: set[Process] = set()
         self.accesses: dict[int, bytearray] = defaultdict(bytearray)  # By process image.
 
@@ -103,7 +107,8 @@ class Sandbox:
     def start(self, image: int, launch: Launch) -> Process:
         """Where QEMU lies is random, and may be where the guest did."""
         for _ in range(MOST_STARTS):
-            process = self._spawn(image, launch)
+            with self._room_for_process():
+                process = self._spawn(image, launch)
             try:
                 self.answer_of(process)
                 return process
@@ -117,7 +122,8 @@ class Sandbox:
         )
 
     def fork(self, parent: Process, image: int, is_guests: bool) -> Process:
-        ours, theirs = _socket_pair()
+        with self._room_for_process():
+            ours, theirs = _socket_pair()
         self.send(parent)
         parent.add(OpKind.FORK, flags=is_guests)
         self.send(parent, theirs)
@@ -139,41 +145,73 @@ class Sandbox:
         """Queue what its script has so far. `exchange` does the sending."""
         if process.script.words.count:
             process.unsent.append((process.script.words.take().view(np.uint8).data, passenger))
-            events = selectors.EVENT_READ | selectors.EVENT_WRITE
-            self._selector.modify(process.channel, events, process)
+            self._listen(process)
 
     def exchange(self, until: Callable[[], bool]) -> None:
+        idle_seconds, unread = 0, None
         while not until():
-            for key, events in self._selector.select():
+            for each in [x for x in self._held_up if not (x.outputs or x.answers)]:
+                self._held_up.remove(each)
+                self._listen(each)
+            for key, events in (ready := self._selector.select(1)):
                 if events & selectors.EVENT_READ:
                     self._receive(key.data)
                 if events & selectors.EVENT_WRITE and key.data in self.processes:
                     self._transmit(key.data)
+            before, unread = unread, None if ready else self._unread()
+            idle_seconds = 0 if ready or unread != before else idle_seconds + 1
+            if idle_seconds >= PATIENCE_SECONDS:
+                raise EmutraceError(
+                    f"the replay has made no progress for {PATIENCE_SECONDS} seconds, so its "
+                    "recording makes no sense: record it again"
+                )
 
     def discard(self, process: Process) -> None:
-        """It ends when it next reads, or else with the last of its group."""
         self.processes.remove(process)
-        self._selector.unregister(process.channel)
+        self._held_up.discard(process)
+        with suppress(KeyError):
+            self._selector.unregister(process.channel)
         for each in (process.channel, *(passenger for _, passenger in process.unsent)):
             if each:
                 each.close()
         process.unsent.clear()
-        group = process.group
-        self._members[group] -= 1
-        if is_last := not self._members[group]:
-            with suppress(ProcessLookupError):
-                os.killpg(group, signal.SIGKILL)
-        with suppress(ChildProcessError):
-            while os.waitpid(-group, 0 if is_last else os.WNOHANG)[0]:
-                pass
-        if is_last:
-            self._groups.pop(group).poll()
+        process.group.leave()
 
     def _add(self, process: Process) -> Process:
         self.processes.add(process)
-        self._members[process.group] += 1
-        self._selector.register(process.channel, selectors.EVENT_READ, process)
+        process.group.members += 1
+        self._listen(process)
         return process
+
+    def _listen(self, process: Process) -> None:
+        events = selectors.EVENT_READ * (process not in self._held_up)
+        events |= selectors.EVENT_WRITE * bool(process.unsent)
+        if process.channel not in self._selector.get_map():
+            if events:
+                self._selector.register(process.channel, events, process)
+        elif events:
+            self._selector.modify(process.channel, events, process)
+        else:
+            self._selector.unregister(process.channel)
+
+    def _unread(self) -> list[bytes]:
+        """Say how much of its script each process has yet to take."""
+        return [fcntl.ioctl(x.channel, termios.TIOCOUTQ, bytes(4)) for x in self.processes]
+
+    @contextmanager
+    def _room_for_process(self) -> Iterator[None]:
+        if len(self.processes) >= MOST_PROCESSES:
+            raise EmutraceError(
+                f"the recording has more than {MOST_PROCESSES:,} processes at once, which no run "
+                "can: record it again"
+            )
+        try:
+            yield
+        except OSError as error:
+            raise EmutraceError(
+                f"cannot replay {len(self.processes) + 1:,} processes at once ({error.strerror}): "
+                "raise `ulimit -n` and `ulimit -u`"
+            ) from None
 
     def _spawn(self, image: int, launch: Launch) -> Process:
         qemu, arch, cpu, addresses = launch
@@ -185,24 +223,16 @@ class Sandbox:
         }
         try:
             os.write(stub, stub_for(arch))
-            emulator = subprocess.Popen(
-                [
-                    *(*qemu.command, *qemu.options, "-seed", "1", *(("-cpu", cpu) if cpu else ())),
-                    *("-plugin", qemu.plugin_option(**{k: str(v) for k, v in given.items()})),
-                    *("-0", "stub", "--", f"/proc/self/fd/{stub}"),
-                ],
-                stdin=subprocess.DEVNULL,
-                stdout=self._errors,
-                stderr=self._errors,
-                pass_fds=(*given.values(), stub),
-                env={"PATH": os.pathsep.join(os.get_exec_path()), **qemu.environment},
-                start_new_session=True,
-            )
+            command = [
+                *(*qemu.command, *qemu.options, "-seed", "1", *(("-cpu", cpu) if cpu else ())),
+                *("-plugin", qemu.plugin_option(**{k: str(v) for k, v in given.items()})),
+                *("-0", "stub", "--", f"/proc/self/fd/{stub}"),
+            ]
+            group = Group(command, qemu.environment, (*given.values(), stub), self._errors)
         finally:
             theirs.close()
             os.close(stub)
-        self._groups[emulator.pid] = emulator
-        process = self._add(Process(image, ours, launch, emulator.pid))
+        process = self._add(Process(image, ours, launch, group))
         process.add(OpKind.GUEST, table_for(arch.name))
         process.add(OpKind.ADDRESSES, np.array(addresses, np.uint64).tobytes())
         return process
@@ -223,7 +253,7 @@ class Sandbox:
         if sent == len(data):
             process.unsent.popleft()
         if not process.unsent:
-            self._selector.modify(process.channel, selectors.EVENT_READ, process)
+            self._listen(process)
 
     def _receive(self, process: Process) -> None:
         more, received, at = b"", process.received, 0
@@ -233,8 +263,14 @@ class Sandbox:
             words = from_guest(os.pread(self._errors, RECEIVED_AT_ONCE, 0)).splitlines()
             raise Failed(process, None, *words[-1:])
         received += more
+        process.backlog = len(more) + (process.backlog if process.outputs or process.answers else 0)
+        if process.backlog > LARGEST_BACKLOG:
+            self._held_up.add(process)
+            self._listen(process)
         while len(received) - at >= OP_SIZE:
             op = c.Op.from_buffer_copy(received, at)
+            if op.bytes > LARGEST_BACKLOG:
+                raise Failed(process, c.Op(OpKind.FAILED, flags=Failure.SCRIPT))
             if (end := at + OP_SIZE + op.bytes) > len(received):
                 break
             answer, at = Answer(op, bytes(received[at + OP_SIZE : end])), end

@@ -25,7 +25,7 @@ void log_memory(uint64_t address, uint64_t size)
     uint8_t bytes[OP_BYTES];
     address = guest_unsigned(address);
     for (size_t count; size && (count = guest_read(address, bytes, smaller(size, sizeof bytes)));) {
-        log_op((struct op){OP_WRITE, count, .address = address}, bytes);
+        log_op((struct op){OP_WRITE, count, self.paused, .address = address}, bytes);
         address += count, size -= count;
     }
 }

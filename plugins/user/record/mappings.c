@@ -1,5 +1,7 @@
 /* Logs a process's mappings, and what they start with. */
+#include <linux/magic.h>
 #include <sys/shm.h>
+#include <sys/statfs.h>
 #include <sys/sysmacros.h>
 
 #include "record.h"
@@ -69,12 +71,26 @@ static void log_shared(uint64_t start, uint64_t size, uint32_t flags, uint64_t o
     log_map(start, size, flags | MAPS_SHARED, object, offset);
 }
 
-/* Such as glibc's table of encodings. To take turns for those would slow down a parallel build. */
+static void ask_for_solitude(uint64_t inode, bool is_settled, const char *path)
+{
+    struct {
+        struct shared_file file;
+        char path[NOTE_TEXT_BYTES - sizeof(struct shared_file)];
+    } note = {.file = {inode, is_settled}};
+    size_t size = smaller(strlen(path), sizeof note.path); /* Its end tells the most. */
+    memcpy(note.path, strchr(path, 0) - size, size);
+    write_text_note(REC_NEEDS, NEED_SOLITUDE, process_image, &note, sizeof note.file + size);
+}
+
+/* Such as glibc's table of encodings. To take turns for those would slow down a parallel build. The
+ * date of a file in memory does not show stores. */
 static bool is_settled(int descriptor, const struct stat *file)
 {
     enum { HOUR = 3600 };
+    struct statfs volume;
     return (fcntl(descriptor, F_GETFL) & O_ACCMODE) == O_RDONLY && !shared_object(file) &&
-           file->st_mtime < time(NULL) - HOUR;
+           file->st_mtime < time(NULL) - HOUR && !fstatfs(descriptor, &volume) &&
+           volume.f_type != TMPFS_MAGIC;
 }
 
 /* ---- Syscalls ---- */
@@ -90,7 +106,11 @@ static void log_file(uint64_t start, uint64_t size, uint32_t flags, bool is_shar
         log_map(start, size, MAPS_USABLE, 0, 0);
         return log_contents(start, size, -1, 0);
     }
-    if (is_shared && !is_settled(descriptor, &file)) {
+    char path[PATH_MAX];
+    bool may_change = is_shared && !is_settled(descriptor, &file);
+    if (is_shared && path_of_descriptor(descriptor, path))
+        ask_for_solitude(file.st_ino, !may_change, path);
+    if (may_change) {
         uint64_t object = object_for(file.st_dev, file.st_ino);
         *entry_for(object) = object;
         log_shared(start, size, flags | MAPS_USABLE, object, offset);
@@ -170,6 +190,7 @@ static void log_attachment(int id, uint64_t start)
 {
     struct shmid_ds segment = {0};
     shmctl(id, IPC_STAT, &segment);
+    ask_for_solitude(id, false, "/SYSV");
     log_shared(start, segment.shm_segsz, MAPS_USABLE, object_for(SYSTEM_V, id), 0);
     log_contents(start, segment.shm_segsz, -1, 0);
 }

@@ -82,7 +82,7 @@ static void log_shared_write(const uint8_t *bytes, size_t size)
     call.offset += size;
 }
 
-static void log_buffer(uint64_t address, uint64_t size)
+static void log_stretch(uint64_t address, uint64_t size)
 {
     uint8_t bytes[OP_BYTES];
     uint64_t sum = 0, done = 0;
@@ -94,6 +94,12 @@ static void log_buffer(uint64_t address, uint64_t size)
     }
     if (done)
         log_op((struct op){OP_OUTPUT, 0, call.stream, address, done, (uint32_t)sum, 0}, NULL);
+}
+
+static void log_buffer(uint64_t address, uint64_t size)
+{
+    for (uint64_t done = 0; done < size; done += LARGEST_OUTPUT)
+        log_stretch(address + done, smaller(size - done, LARGEST_OUTPUT));
 }
 
 static void log_vectors(uint64_t array, uint64_t count, uint64_t total)

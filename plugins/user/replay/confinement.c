@@ -35,12 +35,10 @@ static const struct sock_filter FILTER[] = {
     ALLOWED, REFUSED,
 };
 
-/* A core dump would be a file, or start a collector. */
 void confine(void)
 {
     struct sock_fprog program = {sizeof FILTER / sizeof *FILTER, (struct sock_filter *)FILTER};
-    if (setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0}) || prctl(PR_SET_DUMPABLE, 0) ||
-        prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) ||
+    if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) ||
         syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, SECCOMP_FILTER_FLAG_TSYNC, &program))
         fail(FAILURE_UNCONFINED, errno, 0);
 }

@@ -1,4 +1,4 @@
-/* filtered PROGRAM ARGS: runs it with process_vm_readv refused, as in some containers. */
+/* filtered PROGRAM ARGS: runs it with one syscall refused, as in some containers. */
 #include <errno.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
@@ -7,11 +7,15 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#ifndef REFUSED
+#define REFUSED SYS_process_vm_readv
+#endif
+
 int main(int argc, char **argv)
 {
     struct sock_filter steps[] = {
         BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
-        BPF_JUMP(BPF_JMP | BPF_JEQ, SYS_process_vm_readv, 1, 0),
+        BPF_JUMP(BPF_JMP | BPF_JEQ, REFUSED, 1, 0),
         BPF_STMT(BPF_RET, SECCOMP_RET_ALLOW),
         BPF_STMT(BPF_RET, SECCOMP_RET_ERRNO | EPERM),
     };
