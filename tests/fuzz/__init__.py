@@ -16,6 +16,7 @@ TARGETS = (
     "engine",
     "ring",
     "notes",
+    "replay",
     "bundle",
     "baseline",
     "btf",

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from emutrace.base import c
 from emutrace.engine.observers.accesses import Accesses
 from emutrace.engine.observers.block_counts import BlockCounts
 from emutrace.engine.observers.block_log import BlockLog
@@ -16,10 +17,12 @@ from emutrace.engine.observers.moment import Moment
 from emutrace.engine.observers.run_log import RunLog
 from emutrace.engine.observers.site_totals import SiteTotals
 from emutrace.engine.observers.slices import Slices
+from emutrace.engine.observers.steps import Steps
 from emutrace.engine.observers.syscalls import Syscalls
 from emutrace.engine.observers.task_spans import TaskSpans
 from emutrace.engine.observers.thread_ends import ThreadEnds
 from emutrace.engine.observers.wall_times import WallTimes
+from emutrace.format.inputs import Inputs
 
 # How to attach each, and to take its arrays from a finished engine.
 OBSERVERS = {
@@ -57,6 +60,12 @@ def answers(engine, observers):
     engine.finish()
     found = {name: OBSERVERS[name][1](each) for name, each in observers.items()}
     return {**found, "engine": [engine.functions()]}
+
+
+def steps_of(engine, phrased):
+    """This observer runs the engine itself, and only on phrases, so it has no row above."""
+    no_inputs = Inputs(np.empty(0, c.Op.dtype), b"")
+    return Steps(engine).of_chunk(engine, phrased, no_inputs, lambda: None)
 
 
 def as_lists(found):

@@ -10,7 +10,7 @@ from emutrace.engine.engine import WHOLE_RUN, DamagedInput, Window
 from emutrace.engine.observers.paths import Paths
 from emutrace.format.events import EventEncoder
 from tests.support.events import Machine, random_run, record
-from tests.support.observers import OBSERVERS, answers, as_lists, attach
+from tests.support.observers import OBSERVERS, answers, as_lists, attach, steps_of
 
 CHOICES = st.lists(st.integers(0, 999), max_size=30)
 WINDOWS = st.sampled_from([WHOLE_RUN, Window(50, 300, clips_counts=True)])
@@ -36,6 +36,15 @@ def test_each_alone_on_phrases_gives_what_all_together_do_on_blocks(choices, rou
     for names in ([], *zip(OBSERVERS)):
         alone = ask(machine, window, names, in_phrases=True)
         assert alone == {name: together[name] for name in alone}
+
+
+@given(CHOICES, st.integers(1, 8))
+def test_steps_hold_each_instruction_once(choices, rounds):
+    machine = random_run(choices * rounds)
+    phrased = EventEncoder(has_accesses=False).add(machine.array())
+    steps = steps_of(engine := machine.engine(), phrased).rows
+    unrun = np.maximum(steps["unrun"], 1) - 1
+    assert steps["instructions"].sum() - unrun.sum() == engine.totals().instructions
 
 
 @given(CHOICES, st.integers(0), st.sampled_from([0, 20_000]))

@@ -10,7 +10,7 @@ from emutrace.engine.engine import WHOLE_RUN, Engine, Window
 from emutrace.engine.observers.slices import Slices
 from emutrace.format.events import EventEncoder
 from tests.fuzz import grammar
-from tests.support.observers import OBSERVERS, answers, as_lists, attach
+from tests.support.observers import OBSERVERS, answers, as_lists, attach, steps_of
 
 WATCHED, LONGEST = (), 600
 CODE, ENCODER = grammar.made_up_code(), EventEncoder(has_accesses=False)
@@ -39,6 +39,9 @@ def check(data):
     for name, arrays in found.items():
         for rows in arrays:
             _check_rows(name, rows)
+    phrased = ENCODER.add(grammar.words_of(events))
+    ENCODER.cut()
+    steps_of(_engine(bytes(SETTINGS_BYTES))[0], phrased)
 
 
 def _engine(settings):

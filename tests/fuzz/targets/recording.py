@@ -71,7 +71,7 @@ def mutate(data, dice):
             chunks = mutations.changed_row(chunks, dice, _with_other_header)
         else:
             (chunk,) = dice.choices(chunks, [1 + 2 * (c.kind == ChunkKind.EVENTS) for c in chunks])
-            _change_parts(chunk.kind, chunk.parts, dice)
+            change_parts(chunk.kind, chunk.parts, dice)
     return sealed(chunks)
 
 
@@ -81,7 +81,7 @@ def _with_other_header(chunk, dice):
     return chunk._replace(time=dice.choice(mutations.NUMBERS + mutations.LARGE_NUMBERS))
 
 
-def _change_parts(kind, parts, dice):
+def change_parts(kind, parts, dice):
     at = dice.randrange(len(parts) or 1)
     if dice.random() < 0.03 or not parts:
         parts[:] = mutations.changed_row(parts, dice, lambda part, dice: b"")
