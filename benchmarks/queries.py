@@ -1,5 +1,6 @@
 """Times questions to recordings: seeking in a short and a long one, and who-wrote."""
 
+import shutil
 from collections.abc import Iterator
 from pathlib import Path
 from statistics import median
@@ -7,6 +8,8 @@ from statistics import median
 import emutrace
 from benchmarks.timing import EMUTRACE, timed
 from benchmarks.workloads import SQL
+from emutrace.arch import by_name
+from emutrace.provision.qemu.search import find_qemu
 
 LONG, WITH_ACCESSES = 10**10, 10**9  # Instructions.
 ROUND = SQL.replace("50000", "7000")  # About 100 M instructions.
@@ -55,6 +58,28 @@ def query_table(folder: Path) -> Iterator[str]:
     asked = seconds("who-wrote", full, "environ")
     title = "`who-wrote` over a whole recording, against its run"
     yield f"| {title} | 1 | {asked / recorded:.2f} | {asked:.1f}, {recorded:.1f} |"
+    yield from replay_rows(folder, LONG // per_round // 2)
+
+
+def replay_rows(folder: Path, rounds: int) -> Iterator[str]:
+    """Each question is a process of its own, and the first finds no checkpoint."""
+    path, script = folder / "replayable.emutrace", folder / "replayable.sql"
+    script.write_text(ROUND * rounds)
+    program = (shutil.which("sqlite3"), ":memory:", f".read {script}")
+    seconds("record", "--no-export", "-o", path, *program)
+    recording = emutrace.open(path)
+    plain = timed((*find_qemu(by_name(recording.reader.head["arch"])).command, *program)).seconds
+    first = seconds("who-wrote", path, "environ")
+    title = "`who-wrote` over a whole replayable recording, against plain QEMU"
+    yield f"| {title} | 4 | {first / plain:.2f} | {first:.1f}, {plain:.1f} |"
+    at = ("--at", int(recording.overview.end * PLACES[-1]))
+    for title, question in {
+        "the same place at an earlier time": ("who-wrote", path, "environ", *at),
+        "another variable, set as early": ("who-wrote", path, "program_invocation_name", *at),
+        "`memory` at that time": ("memory", path, "environ", *at),
+    }.items():
+        took = seconds(*question)
+        yield f"| then {title}, against that | 0.1 | {took / first:.2f} | {took:.2f}, {first:.1f} |"
 
 
 def _side_by_side(first: tuple[object, ...], second: tuple[object, ...]) -> tuple[float, float]:

@@ -35,6 +35,7 @@ from emutrace.base.output import StrPath
 from emutrace.base.text import say_nothing
 from emutrace.capture.options import OutputOptions, QemuPath, RecordingOptions, Watch
 from emutrace.engine.engine import WHOLE_RUN, Window
+from emutrace.engine.playback import Progress
 from emutrace.export.timeline import Exported
 from emutrace.export.write import export_run
 from emutrace.format.chunks import is_bundle
@@ -74,6 +75,8 @@ class Recording(RecordedRun):
         super().__init__(source, symbols)
         self.path = bundle or self.path
         self._replayed: tuple[Recording, Window] | None = None  # The latest, for a question.
+        # For the wait before an answer begins, if `progress` is not set.
+        self.replay_progress: Progress | None = None
 
     def __repr__(self) -> str:
         return f"Recording({str(self.path)!r})"
@@ -140,7 +143,7 @@ class Recording(RecordedRun):
     @property
     def orders_threads(self) -> bool:
         """True if only one thread ran at a time, so that all accesses are in their true order."""
-        return bool(self.reader.head.get("machine", {}).get("cpus") == 1)
+        return self.reader.takes_turns or self.reader.head.get("machine", {}).get("cpus") == 1
 
     def dump(
         self,
@@ -177,7 +180,7 @@ class Recording(RecordedRun):
         """Give the writes to SYMBOL[+OFFSET][:SIZE] or an address up to a time, newest first."""
         clock, source = self._clock(at, tid), self._up_to(at)
         targets = source.places.find(_spelled(place), size, pid)
-        return who_wrote(source.reader, source.places, targets, clock, self.progress)
+        return who_wrote(source.reader, source.places, targets, clock, source.progress)
 
     def memory(
         self,
@@ -192,6 +195,10 @@ class Recording(RecordedRun):
         clock, source = self._clock(at, tid), self._up_to(at)
         targets = source.places.find(_spelled(place), size, pid, unsized=DEFAULT_BYTES)
         time = self.moment(self.overview.end if at is None else at)
+        if self._replays_programs:
+            from emutrace.replay.programs.questions import read_memory
+
+            return read_memory(self.reader, targets, time, self.progress)
         return contents(source.reader, targets, time, clock, self.progress)
 
     def lines(self, function: str | None = None) -> list[AnnotatedFunction]:
@@ -216,7 +223,7 @@ class Recording(RecordedRun):
         self, place: str | None = None, *, size: int | None = None, pid: int | None = None
     ) -> list[str]:
         """Say which accesses the recording is known to lack, and which it may lack at a place."""
-        if not self._needs_replay or not (place or self._replayed):
+        if not self._needs_replay or not (place or self._replayed or self._replays_programs):
             return super().access_gaps(place, size=size, pid=pid)
         from emutrace.replay.withheld import stars
 
@@ -251,6 +258,10 @@ class Recording(RecordedRun):
         return Recording(again.checked().recording.reader)
 
     @property
+    def _replays_programs(self) -> bool:
+        return self.replayable and self.reader.takes_turns
+
+    @property
     def _needs_replay(self) -> bool:
         head = self.reader.head
         has_all = self.has_accesses and not (head.get("mem_functions") or head.get("mem_range"))
@@ -261,6 +272,13 @@ class Recording(RecordedRun):
         if not self._needs_replay:
             self.require_accesses()
             return self
+        if self._replays_programs:
+            from emutrace.replay.programs.questions import ReplayingReader
+
+            progress = self.progress or self.replay_progress
+            replaying = Recording(ReplayingReader(self.reader, window, progress))
+            replaying.path = self.path
+            return replaying
         from emutrace.replay import kept, kinds
 
         if not (self._replayed and kept.covers(self._replayed[1], window)):

@@ -158,6 +158,7 @@ struct memory_rules {
     uint64_t low, span; /* only accesses that touch low ... low + span are recorded */
     struct pattern zeroing; /* an instruction that clears an aligned block, with no callback */
     struct pattern unreported[8]; /* others that may make accesses with none */
+    uint32_t predicate_probe;     /* in a replay: Quirks.predicate_probe, if the processor has it */
     uint32_t zeroed_bytes, has_storage_operands;
     uint32_t red_zone;                   /* what a signal's frame spares below the stack pointer */
     uint16_t firsts[GUEST_SYSCALLS + 1]; /* where each syscall's effects start */

@@ -49,6 +49,8 @@ enum op_kind {
     OP_GUEST,      /* A script starts with its struct guest, */
     OP_ADDRESSES,  /* and then all NEED_ADDRESSES of the process and its forks, in order. */
     OP_WATCH = 96, /* flags: WATCH_*; the starts and sizes of some ranges, or none for all memory */
+    OP_SAVE,       /* is answered after OP_SAVED; flags: that is whole; object: the host's pid */
+    OP_MADE_CALL,  /* the thread's last struct syscall_entry, which is yet to be checked */
     OP_THREADS = 112, /* is answered with their ids */
     OP_REGISTER_FILE, /* is answered with that of a thread (object) */
     OP_PACKET,        /* of gdb's protocol, for a decoder; is answered with one */
@@ -57,6 +59,7 @@ enum op_kind {
     OP_READY = 128,
     OP_FAILED, /* flags: its failure; offset: the time; object: the thread */
     OP_ACCESSES = 160, /* struct watched_access rows. The last come before OP_STOP or OP_EXIT. */
+    OP_SAVED,          /* the next words of a script that makes a process like this one */
 };
 enum { FIRST_SCRIPT_OP = OP_BLOCK, OP_BYTES = 8192, LARGEST_OUTPUT = 1 << 20 };
 
@@ -67,7 +70,11 @@ enum {
     MAPS_SHARED = 8, /* the range starts as zeros, for all who share it */
 };
 
-enum { WATCH_STORES = 1, WATCH_LOADS = 2, WATCH_SCRIPT = 4 };
+enum { WATCH_STORES = 1, WATCH_LOADS = 2, WATCH_SCRIPT = 4, WATCH_HIDES_ENVIRONMENT = 8 };
+/* With stores alone: each word that one touches sets a byte of a map, at the op's offset in the
+ * shared pool. The byte after the map says that there may have been others. */
+enum { WATCH_MARKS = 16, STORE_MARKS = 1 << 27 };
+enum { WRITE_IS_STORE = 2 }; /* by a syscall or a signal, as --mem would record it */
 
 enum seen_by {
     SEEN_BY_QEMU,

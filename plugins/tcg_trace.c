@@ -62,7 +62,7 @@ static __attribute__((noinline)) void before_block(void *id, void *registers)
         if (self.sample & STACK_SWITCHED && LOAD(arena->slots_used) > 1)
             write_stamp(0);
         write_stack_sample(guest_sp(), self.paused ? self.paused_sp : guest_sp());
-        if (self.paused && record_accesses)
+        if (self.paused && (record_accesses || keeps_inputs))
             write_signal_frame(self.paused_sp, guest_sp());
     }
     self.sample = 0;
@@ -126,6 +126,7 @@ static void on_translation(struct qemu_block *block)
     watch_stack_copies(block, it.body.stack_writes | it.tail.stack_writes);
     if (it.last)
         call_at_instruction(it.last, on_last_instruction, it.tail.id << 2 | it.tail.stack_writes);
+    watch_tail(it.last);
 }
 
 EXPORTED int qemu_plugin_install(uint64_t id, const struct qemu_info *info, int count, char **given)

@@ -16,6 +16,7 @@ from emutrace.analysis.names.function_names import find_functions
 from emutrace.engine.engine import Window
 from emutrace.engine.observers.instruction_runs import InstructionRuns
 from emutrace.engine.playback import Playback
+from emutrace.format.events import AccessFilter
 from emutrace.format.reader import RecordingReader
 
 ROWS_AT_ONCE = 1024
@@ -70,6 +71,7 @@ class InstructionLog:
 
     def __iter__(self) -> Iterator[Instruction]:
         playback = Playback(self._reader, self._window)
+        playback.access_filter = AccessFilter(process_images=self._choice.process_images)
         runs = InstructionRuns(playback.engine)
         for _ in playback.batches():
             yield from self._expand(*runs.take(is_finished=False))

@@ -96,6 +96,8 @@ QUIRKS = AccessQuirks(
         (0xFB200C00, 0x19000400),  # cpy and set
         (0xFFFFFFE0, 0xD50B7480),  # dc gzva
     ),
+    predicated=((0xBE00E000, 0xA4004000), (0xFE10E000, 0xA400A000), (0xFE10E000, 0xE400E000)),
+    predicate_probe=0x2518E3E0,  # ptrue p0.b
     plain_cpus=("neoverse-n1", "cortex-a72"),
     zeroing=(0xFFFFFFE0, 0xD50B7420),  # dc zva
     zeroed_bytes=64,

@@ -139,6 +139,9 @@ class AccessQuirks(NamedTuple):
     """Where QEMU touches memory and tells no plugin. A pair is a Pattern's mask and value."""
 
     unreported: tuple[tuple[int, int], ...] = ()
+    # Those of them that a replay works out, and an instruction that shows it where predicates lie.
+    predicated: tuple[tuple[int, int], ...] = ()
+    predicate_probe: int = 0
     plain_cpus: tuple[str, ...] = ()  # Models on which libraries avoid those, best first.
     zeroing: tuple[int, int] = (0, 0)  # Clears an aligned block; its low bits name the register.
     zeroed_bytes: int = 0

@@ -92,6 +92,9 @@ class MemoryLog:
         self._latest: dict[int, int] = {}
         self._new: list[tuple[int, int, int, int]] = []
 
+    def note_placements(self) -> None:
+        self._notes.state.with_placements = True
+
     def collect(self, since: int) -> None:
         for time, first, second, process_image, kind in self._notes.take_rows().tolist():
             # A process's threads each have a clock, but its counters must not go back in time.

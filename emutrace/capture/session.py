@@ -101,6 +101,11 @@ class Session:
 
         return WatchedWriter(self.options.on_batch, *stored)
 
+    def name_variables(self) -> None:
+        """As --mem does. Call before the guest starts."""
+        self.modules.keeps_variables = True
+        self._memory.note_placements()
+
     def keep_out(self, secrecy: Secrecy) -> None:
         """Call before the plugin is set up."""
         self.drain.secrecy, self.process_table.hide = secrecy, secrecy.hide

@@ -10,6 +10,7 @@ from emutrace.cli import options, reading
 from emutrace.cli.render.text import plural, print_json, remark
 from emutrace.cli.who_wrote import THREAD_ORDER
 from emutrace.recording import Recording
+from emutrace.replay.withheld import stars
 
 ROW_BYTES = 16
 
@@ -21,14 +22,16 @@ ROW_BYTES = 16
 @reading.symbols
 @options.as_json
 def command(path: Path, place: str, symbols: tuple[str, ...], as_json: bool, **given: Any) -> None:
-    """Show the bytes of PLACE at a moment, as far as loads and stores have shown them.
+    """Show the bytes of PLACE at a moment.
 
-    It needs a recording made by `record`, or with --mem. An offset or an address is 64 bytes,
-    unless sized.
+    It needs a recording made by `record`. One made with --mem knows only the bytes that loads and
+    stores have shown. An offset or an address is 64 bytes, unless sized.
     """
     with reading.opened(path, "Searching", symbols) as recording:
         found = recording.memory(place, **given)
         gaps = recording.access_gaps(hex(found.address), size=len(found.data), pid=found.pid)
+        if found.is_exact:
+            gaps = list(stars(recording.withheld))
         is_unordered = len(found.tids) > 1 and not recording.orders_threads
     cells = [
         f"{b:02x}" if known else "??" for b, known in zip(found.data, found.known, strict=True)

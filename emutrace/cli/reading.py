@@ -44,16 +44,23 @@ def opened(path: Path, doing: str | None, symbols: Sequence[str] = ()) -> Iterat
     with ExitStack() as stack:
         if doing and sys.stderr.isatty():
             recording.progress = _ProgressBar(stack, doing).update
+        elif sys.stderr.isatty():
+            recording.replay_progress = _ProgressBar(stack, "Executing again", True).update
         yield recording
 
 
 class _ProgressBar:
-    def __init__(self, stack: ExitStack, doing: str) -> None:
+    def __init__(self, stack: ExitStack, doing: str, gives_way: bool = False) -> None:
+        """With `gives_way`, it vanishes whenever it is full, since output may follow."""
+        self._gives_way = gives_way
         self._stack, self._doing, self._began = stack, doing, time.monotonic()
         self._bar: Any = None
 
     def update(self, fraction: float) -> None:
-        if self._bar is None and time.monotonic() - self._began > QUIET_SECONDS:
+        if self._gives_way and fraction >= 1:
+            self._stack.close()
+            self._bar, self._began = None, time.monotonic()
+        elif self._bar is None and time.monotonic() - self._began > QUIET_SECONDS:
             from rich.console import Console
             from rich.progress import Progress
 

@@ -103,9 +103,12 @@ class ChunkWriter:
         if is_new:
             output.write(SIGNATURE.pack(MAGIC, FORMAT_VERSION))
 
-    def write(self, kind: ChunkKind, payload: bytes, time: int = 0) -> None:
-        header = HEADER.pack(kind.value, len(payload), time, zlib.crc32(payload))
+    def write(self, kind: bytes, payload: bytes, time: int = 0) -> None:
+        header = HEADER.pack(kind, len(payload), time, zlib.crc32(payload))
         self._output.write(header + CRC.pack(zlib.crc32(header)) + payload)
+
+    def copy(self, file: "ChunkReader", chunk: Chunk) -> None:
+        self.write(chunk.kind, file.payload(chunk), chunk.time)
 
     def write_json(self, kind: ChunkKind, value: object) -> None:
         self.write(kind, pack(to_json(value)))
@@ -135,14 +138,17 @@ class ChunkReader:
     def of_kind(self, kind: ChunkKind) -> list[Chunk]:
         return [chunk for chunk in self.chunks if chunk.kind == kind]
 
+    def payload(self, chunk: Chunk) -> bytes:
+        if zlib.crc32(payload := self._read(chunk.offset, chunk.size)) != chunk.crc:
+            raise self.damage(chunk)
+        return payload
+
     def parts(self, chunk: Chunk) -> Sequence[bytes]:
         return [bytes(each) for each in self.unpack(chunk, Buffers())]
 
     def unpack(self, chunk: Chunk, buffers: Buffers, most: int | None = None) -> list[memoryview]:
         """Decompress a chunk's parts, or the first few. They last until `buffers` is used again."""
-        payload = memoryview(self._read(chunk.offset, chunk.size))
-        if zlib.crc32(payload) != chunk.crc:
-            raise self.damage(chunk)
+        payload = memoryview(self.payload(chunk))
         parts: list[memoryview] = []
         allowance = limits.ALLOWANCE if chunk.kind == ChunkKind.EVENTS else 0
         try:

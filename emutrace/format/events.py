@@ -25,6 +25,7 @@ class AccessFilter(NamedTuple):
 
     ranges: Sequence[range] = ()
     stores_only: bool = False
+    process_images: frozenset[int] | None = None  # Those of the others may be left out.
 
 
 EVERYTHING = AccessFilter()

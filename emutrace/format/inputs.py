@@ -138,6 +138,13 @@ class InputReader:
             raise self._file.damage(events)
         return self._file.load(self._inputs[events], self._unpack)
 
+    def all_ops(self) -> Iterator[NDArray[np.void]]:
+        """Give each chunk's, without their bytes."""
+        row, buffers = c.Op.dtype, chunks.Buffers()
+        for chunk in self._inputs.values():
+            (part,) = self._file.unpack(chunk, buffers, 1)
+            yield np.frombuffer(bytes(part), row, len(part) // row.itemsize)
+
     def pieces_of(self, file: KeptFile) -> Iterator[bytes]:
         first = file.first_piece
         for chunk in self._pieces[first : first + len(range(0, file.size, FILE_PIECE))]:

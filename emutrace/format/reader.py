@@ -42,6 +42,8 @@ class Segment(NamedTuple):
 
 
 class RecordingReader:
+    executes_again = False  # Its accesses come from a replay.
+
     def __init__(self, path: Path) -> None:
         self.file = ChunkReader(path)
         head = self.last_json(ChunkKind.HEAD, Head)

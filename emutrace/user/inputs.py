@@ -32,6 +32,7 @@ class KeptInputs:
         self._outsiders, self._remark = Outsiders(session.drain.status().arena_id), remark
         self._lacks: dict[str, None] = {}
         session.drain.keeps_inputs = True
+        session.name_variables()
         session.drain.access_rules = session.drain.access_rules._replace(stores=True)
         files.keep_input, self._table = self._on_file, session.process_table
         self.withheld, public = _divide_variables(options)

@@ -12,6 +12,7 @@ static struct environment *environment; /* in user mode */
 static uint64_t environment_low, environment_span;
 static THREAD_LOCAL uint64_t traffic[2];
 static access_taker *taker;
+uint8_t *store_marks;
 static int watched_kinds = WATCH_LOADS_AND_STORES;
 
 static void refill_and_access(uint32_t header, uint64_t address, uint64_t value);
@@ -45,6 +46,11 @@ void divert_accesses(access_taker *to, uint64_t first, uint64_t more, bool with_
 static inline bool is_wanted(uint64_t address, size_t size)
 {
     return address - low <= span || low - address < size;
+}
+
+static inline void mark_store(uint64_t address)
+{
+    store_marks[address / WIDEST % STORE_MARKS] = true;
 }
 
 void guard_environment(uint64_t sp)
@@ -101,6 +107,8 @@ void write_unseen(size_t instruction, bool is_store, uint64_t address, const voi
                   size_t size)
 {
     traffic[is_store] += size;
+    for (uint64_t at = address & -WIDEST; store_marks && at < address + size; at += WIDEST)
+        mark_store(at);
     write_pieces(ACCESS_HEADER | DETAIL_BITS(ACCESS_DETAIL(instruction, 0, is_store)), address,
                  bytes, size);
 }
@@ -109,7 +117,7 @@ void write_contents(uint64_t address, uint64_t size)
 {
     uint8_t bytes[4 * PAGE];
     if (keeps_inputs)
-        log_memory(address, size);
+        log_store(address, size);
     if (!record_accesses)
         return;
     for (size_t count; size && (count = guest_read(address, bytes, smaller(size, sizeof bytes)));) {
@@ -181,6 +189,17 @@ static void on_access(UNUSED unsigned vcpu, uint32_t access, uint64_t address, v
                          LOAD(*echo_of(value)) == value, 0))
         return write_without_secrets((uintptr_t)header | DETAIL_BITS(kind.detail), address, value);
     write_access((uintptr_t)header | DETAIL_BITS(kind.detail), address, value);
+}
+
+/* No store is wider than two words, so these are all that it touches. */
+static void on_marked_store(unsigned vcpu, uint32_t access, uint64_t address, void *header)
+{
+    struct kind kind = kind_of(access);
+    mark_store(address), mark_store(address + kind.size / 2), mark_store(address + kind.size - 1);
+    if (__builtin_expect(is_wanted(address, kind.size), 0))
+        on_access(vcpu, access, address, header);
+    else
+        traffic[true] += kind.size;
 }
 
 static void on_machine_access(UNUSED unsigned vcpu, uint32_t access, uint64_t address, void *data)
@@ -282,6 +301,9 @@ void watch_accesses(struct qemu_instruction *instruction, size_t index, const ui
             return;
     }
     uintptr_t header = ACCESS_HEADER | DETAIL_BITS(ACCESS_DETAIL(index, 0, 0));
-    qemu_plugin_register_vcpu_mem_cb(instruction, qemu.is_system ? on_machine_access : on_access,
-                                     CALLBACK_PLAIN, watched_kinds, (void *)header);
+    __auto_type callback = qemu.is_system ? on_machine_access
+                           : store_marks  ? on_marked_store
+                                          : on_access;
+    qemu_plugin_register_vcpu_mem_cb(instruction, callback, CALLBACK_PLAIN, watched_kinds,
+                                     (void *)header);
 }

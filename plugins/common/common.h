@@ -26,6 +26,8 @@ enum { MAX_INSTRUCTIONS = 512 };
 
 bool may_drop_last(const struct qemu_block *);
 struct translation describe_block(struct qemu_block *);
+/* After the callback that announces it, which finishes the accesses of the instruction before. */
+void watch_tail(struct qemu_instruction *);
 
 /* ---- accesses.c ---- */
 
@@ -33,6 +35,7 @@ void watch_accesses(struct qemu_instruction *, size_t index, const uint8_t *byte
 /* A replay has no ring. It takes the accesses from `low` to `low + span` itself. */
 typedef void access_taker(uint32_t header, uint64_t address, uint64_t value);
 void divert_accesses(access_taker *, uint64_t low, uint64_t span, bool with_loads);
+extern uint8_t *store_marks; /* if set: see WATCH_MARKS */
 /* In user mode, before the first instruction. */
 void guard_environment(uint64_t sp);
 /* From here on, any access may show a secret. */

@@ -33,7 +33,7 @@ static void moved_break(uint64_t end, uint32_t owner)
     } heaps[MOST_HEAPS];
     __auto_type heap = &heaps[owner % MOST_HEAPS];
     uint64_t old = heap->owner == owner ? whole_pages(heap->end) : 0;
-    if (record_accesses && old && end > old)
+    if ((record_accesses || keeps_inputs) && old && end > old)
         write_change(MEMORY_DISCARDED, old, end - old);
     heap->end = end, heap->owner = owner;
     write_change(MEMORY_BREAK, end, 0);
@@ -49,7 +49,7 @@ static uint64_t first_byte_of(uint64_t device, uint64_t inode)
 static void write_pair(enum memory_change_kind kind, uint64_t first, uint64_t second)
 {
     struct memory_change change = {first, second};
-    if (record_accesses)
+    if (record_accesses || keeps_inputs)
         write_event(REC_MEMORY, kind, &change, sizeof change);
 }
 

@@ -48,7 +48,7 @@ static struct definition define_block(struct qemu_block *block, size_t first, si
     for (size_t i = 0; i < count; i++) {
         struct qemu_instruction *instruction = qemu_plugin_tb_get_insn(block, first + i);
         size_t size = note.code[i] = copy_instruction(instruction, bytes);
-        if (record_accesses)
+        if (record_accesses && !first)
             watch_accesses(instruction, i, bytes, size);
         bytes += size;
     }
@@ -86,4 +86,11 @@ struct translation describe_block(struct qemu_block *block)
         result.last = last;
     }
     return result;
+}
+
+void watch_tail(struct qemu_instruction *tail)
+{
+    uint8_t bytes[MAX_INSTRUCTION_BYTES];
+    if (tail && record_accesses)
+        watch_accesses(tail, 0, bytes, copy_instruction(tail, bytes));
 }

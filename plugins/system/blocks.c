@@ -150,8 +150,11 @@ void on_system_translation(struct qemu_block *block)
     watch_hook(block, address, false);
     machine_mode = instruction_set_at(address);
     self.narrow = is_narrow_code(address) ? narrow_guest() : NULL;
-    if (is_tracing)
-        attach_translation(block, describe_block(block));
+    if (is_tracing) {
+        struct translation it = describe_block(block);
+        attach_translation(block, it);
+        watch_tail(it.last);
+    }
     self.narrow = NULL;
     atomic_flag_clear(&is_describing);
     watch_hook(block, address, true);

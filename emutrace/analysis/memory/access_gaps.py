@@ -23,12 +23,21 @@ def access_gaps(reader: RecordingReader, pauses: int) -> Iterator[str]:
         yield f"only the accesses of {', '.join(functions)} were recorded"
     if span := head.get("mem_range"):
         yield f"only accesses from {span[0]:#x} up to {span[1]:#x} were recorded"
-    if names := functions_with_unreported_accesses(reader.code):
+    has_predicated = reader.takes_turns and has_default_vectors(head.get("cpu"))
+    has_predicated &= reader.executes_again or not head.get("replayable")
+    if names := functions_with_unreported_accesses(reader.code, has_predicated):
         more = f" and {len(names) - MOST_NAMED} more" if len(names) > MOST_NAMED else ""
         yield (
             f"QEMU does not report all accesses of the vector or block instructions in "
             f"{', '.join(names[:MOST_NAMED])}{more}, so some are missing"
+            + "; who-wrote and --watch do find what they change"
+            * reader.executes_again
         )
+
+
+def has_default_vectors(cpu: str | None) -> bool:
+    """Only then does a replay work out the predicated accesses."""
+    return cpu is None or (cpu.partition(",")[0] == "max" and "sve" not in cpu)
 
 
 def gaps_at(reader: RecordingReader, places: Places, target: Target) -> Iterator[str]:
@@ -53,7 +62,7 @@ def gaps_at(reader: RecordingReader, places: Places, target: Target) -> Iterator
         yield f"{name} has no known size, so this may be a neighbour: give one, as in {name}:8"
 
 
-def functions_with_unreported_accesses(code: Code) -> list[str]:
+def functions_with_unreported_accesses(code: Code, has_predicated: bool = False) -> list[str]:
     patterns = {
         each.arch: by_name(each.arch).quirks.unreported for each in code.modules if each.arch
     }
@@ -67,8 +76,12 @@ def functions_with_unreported_accesses(code: Code) -> list[str]:
     words = sum(pool[places + n].astype(np.uint32) << 8 * n for n in range(4))
     found = set()
     for arch, unreported in patterns.items():
+        is_known = np.zeros(len(places), np.bool_)
+        for mask, value in by_name(arch).quirks.predicated if has_predicated else ():
+            is_known |= words & np.uint32(mask) == value
         for mask, value in unreported:
-            functions = np.unique(blocks["function"][owners[words & np.uint32(mask) == value]])
+            is_missing = (words & np.uint32(mask) == value) & ~is_known
+            functions = np.unique(blocks["function"][owners[is_missing]])
             found |= {
                 code.function_name(each)
                 for each in functions.tolist()

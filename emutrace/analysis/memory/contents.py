@@ -30,6 +30,7 @@ class Contents:
     known: tuple[bool, ...]
     tids: tuple[int, ...]  # The threads whose accesses showed it.
     uncertain: tuple[bool, ...] = ()  # For each byte, whether it may have another value.
+    is_exact: bool = False  # It was read from a replay, so no missing access matters.
 
 
 def bytes_of(accesses: NDArray[Any], target: Target) -> tuple[NDArray[Any], ...]:

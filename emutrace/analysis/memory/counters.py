@@ -8,13 +8,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from emutrace.analysis.memory.places import Places, Target
+from emutrace.analysis.memory.places import Places, Target, filter_for
 from emutrace.arch import KERNEL_HALF, by_name
 from emutrace.base.errors import EmutraceError
 from emutrace.engine.engine import Window
 from emutrace.engine.observers.accesses import Accesses
 from emutrace.engine.playback import Playback, Progress
-from emutrace.format.events import AccessFilter
 from emutrace.format.memory_facts import SAMPLE, Samples, Series, thinned, within
 from emutrace.format.reader import RecordingReader
 
@@ -94,7 +93,7 @@ def _watch(
 ) -> Samples:
     playback = Playback(reader, Window(start, end))
     observer = Accesses(playback.engine)
-    playback.access_filter = AccessFilter([each.span for each in targets])
+    playback.access_filter = filter_for(targets)
     variables: dict[tuple[int, int], _WatchedInteger] = {}
     batches, count = [np.empty(0, SAMPLE)], 0
     for _ in playback.batches(progress):

@@ -74,7 +74,7 @@ class History:
         self._reader, self._moment, self._for_writers = reader, moment, for_writers
         # Loads tell of the order of writes, and of those that are missing.
         is_exposed = any(each.space == SHARED and each.first & SHARED_BY_NAME for each in views)
-        is_exact = for_writers and reader.takes_turns and not is_exposed
+        is_exact = for_writers and reader.executes_again and not is_exposed
         self._steps = StepReader(reader, views, loads=not is_exact)
         self._waiting = np.empty(0, STEP)  # They may overlap steps that are still to be read.
         self._given = np.empty(0, STEP)  # Those that an older step may yet belie.

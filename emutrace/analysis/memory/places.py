@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from emutrace.base.errors import EmutraceError
 from emutrace.base.intervals import ADDRESS_SPACE
+from emutrace.format.events import AccessFilter
 from emutrace.format.reader import RecordingReader
 
 NUMBER = r"0[xX][0-9a-fA-F]{1,16}|[0-9]{1,20}"
@@ -48,6 +49,12 @@ class Target(NamedTuple):
 
 def in_any(targets: Sequence[Target], accesses: NDArray[Any]) -> NDArray[np.bool_]:
     return np.asarray(np.logical_or.reduce([each.holds(accesses) for each in targets]))
+
+
+def filter_for(targets: Sequence[Target], stores_only: bool = False) -> AccessFilter:
+    owners = [each.process_images for each in targets if each.process_images is not None]
+    images = frozenset().union(*owners) if len(owners) == len(targets) else None
+    return AccessFilter(list(dict.fromkeys(each.span for each in targets)), stores_only, images)
 
 
 def number(text: str) -> int:

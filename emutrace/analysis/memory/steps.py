@@ -14,11 +14,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from emutrace.analysis.memory.aliases import SHARED, View
+from emutrace.analysis.memory.places import filter_for
 from emutrace.analysis.memory.values import is_by_syscall
 from emutrace.base.c import MemoryStep, StepKind
 from emutrace.engine.observers.memory_steps import MemorySteps
 from emutrace.engine.playback import Playback
-from emutrace.format.events import AccessFilter
 from emutrace.format.reader import RecordingReader, Segment
 
 Steps = NDArray[Any]
@@ -77,7 +77,7 @@ class StepReader:
 
     def __init__(self, reader: RecordingReader, views: Sequence[View], loads: bool) -> None:
         self._reader, self._views = reader, views
-        self._filter = AccessFilter([each.target.span for each in views], not loads)
+        self._filter = filter_for([each.target for each in views], not loads)
         self._time: int | None = None
         self._slices: list[_PlayedSteps] = []
         self._position = 0  # That of the oldest row that was read. It counts down.

@@ -128,7 +128,8 @@ static void add_cut(struct steps *self, const struct engine *engine, const struc
     while (step > first && !is_present(self, step - 1))
         step--;
     if (step-- == first)
-        return add_op(self, (struct op){OP_CUT, .address = address}, NULL);
+        return add_op(self, (struct op){OP_CUT, .address = address,
+                                        .size = block->instructions - index}, NULL);
     step->cut_at = address;
     step->unrun = block->instructions - index;
 }

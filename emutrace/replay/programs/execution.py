@@ -57,6 +57,7 @@ class Execution:
         self.reader, self.inputs, self.show = reader, InputReader(reader.file, values), show
         self.launches = Launches(reader, self.inputs.needs, qemu)
         self._wanted = None if images is None else list(self.launches.needed_for(images))
+        self.images = self.launches.needed_for(images or reader.process_table.process_images)
         self._resources = resources = ExitStack()
         resources.callback((pools := Pools(self.inputs)).close)
         self.pools, self.sandbox = pools, Sandbox(pools)
@@ -100,7 +101,8 @@ class Execution:
                 chunk, last.step if self.place.chunk == last.chunk else len(chunk.rows)
             )
             if self.place.chunk == last.chunk:
-                self._write_part(chunk, last.instruction)
+                if last.step < len(chunk.rows):
+                    self._write_part(chunk, last.instruction)
                 break
             self.place = Place(self.place.chunk + 1)
             self._exchange(lambda: not any(each.unsent for each in self.sandbox.processes))
@@ -125,6 +127,11 @@ class Execution:
             if len(data) < READ_PIECE:
                 break
         return found
+
+    def start(self, image: int) -> Process:
+        """Start a QEMU for a process image, with nothing in it yet."""
+        self.processes[image] = self.sandbox.start(image, self.launches.launch_of(image))
+        return self.processes[image]
 
     def watch(self, wanted: Watch | None, images: Container[int] | None = None) -> None:
         """Gather these accesses from here on, of all process images or of some. None gathers none.
@@ -231,7 +238,7 @@ class Execution:
             if image in self.launches.parents or (not step.instructions and step.ending):
                 return None
             self._exchange(lambda: len(self._exiting()) < MOST_EXITING)
-            self.processes[image] = self.sandbox.start(image, self.launches.launch_of(image))
+            self.start(image)
         process, watched = self.processes[image], self._watched_images
         process.watch(self._watched if watched is None or image in watched else None)
         if image in self.launches.sharers:

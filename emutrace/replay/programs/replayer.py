@@ -1,16 +1,23 @@
 """`replay`, `debug` and the questions, for a program's recording."""
 
+import errno
+import os
+import select
 import sys
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, ExitStack
 from pathlib import Path
 
+from emutrace.analysis.recorded_run import RecordedRun
 from emutrace.base.errors import EmutraceError
-from emutrace.capture.options import OutputOptions
+from emutrace.capture.options import OutputOptions, TraceOptions
+from emutrace.capture.run_files import RunFiles
 from emutrace.capture.session import RunResult
 from emutrace.engine.engine import WHOLE_RUN, Window
+from emutrace.export.write import export_run
 from emutrace.replay.gdb.launch import Debuggee
 from emutrace.replay.programs.differences import describe
 from emutrace.replay.programs.execution import Execution
+from emutrace.replay.programs.rewriting import Rewriter
 from emutrace.replay.programs.sandbox import Failed
 from emutrace.replay.replayer import Replayed, Replayer
 
@@ -19,19 +26,39 @@ class ProgramReplayer(Replayer):
     def execute(
         self, output: OutputOptions, window: Window = WHOLE_RUN, is_question: bool = False
     ) -> Replayed:
-        qemu, difference = Path(self.qemu) if self.qemu else None, None
-        with Execution(self.recording.reader, qemu, show=None if is_question else _show) as run:
-            try:
-                run.run_to(None, self.progress if is_question else None)
-            except Failed as failed:
-                difference = describe(failed, run)
-        return Replayed(RunResult(self.recording, None, None), difference)
+        qemu = Path(self.qemu) if self.qemu else None
+        with ExitStack() as resources:
+            files = RunFiles(TraceOptions.of(output), resources, self.remark)
+            show = None if is_question else _show
+            with Execution(self.recording.reader, qemu, show=show) as run:
+                try:
+                    Rewriter(self.recording, run, window, output.mem).write(files.recording)
+                except Failed as failed:
+                    return Replayed(RunResult(self.recording, None, None), describe(failed, run))
+            files.keep()
+            made = RecordedRun(files.recording.path)
+            if not files.export:
+                return Replayed(RunResult(made, None, None, previous=files.previous), None)
+            exported, trace = export_run(made, files.export.path), files.export.path
+            size = trace.stat().st_size
+            result = RunResult(made, trace, exported, trace_size=size, previous=files.previous)
+            return Replayed(result, None)
 
     def debuggee(self, at: int | None, pid: int | None) -> AbstractContextManager[Debuggee]:
         raise EmutraceError("only a machine's recording can be debugged")
 
 
 def _show(stream: int, data: bytes) -> None:
-    file = (sys.stderr if stream == 2 else sys.stdout).buffer
-    file.write(data)
-    file.flush()
+    """The check goes on, even if nobody reads the output."""
+    file, rest = sys.__stderr__ if stream == 2 else sys.__stdout__, memoryview(data)
+    while file and rest:
+        try:
+            rest = rest[os.write(file.fileno(), rest) :]
+        except BlockingIOError:
+            select.select([], [file], [])
+        except OSError as error:
+            if error.errno in (errno.EPIPE, errno.EBADF):
+                return
+            raise EmutraceError(
+                f"cannot show the program's output ({error.strerror}): send it elsewhere"
+            ) from None

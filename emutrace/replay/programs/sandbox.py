@@ -20,7 +20,7 @@ from emutrace.base.errors import EmutraceError
 from emutrace.base.text import from_guest
 from emutrace.provision.qemu.search import Qemu
 from emutrace.replay.programs.groups import Group
-from emutrace.replay.programs.pools import Pools
+from emutrace.replay.programs.pools import MARKS_AT, Pools
 from emutrace.replay.programs.stub import stub_for, table_for
 
 OP_SIZE = ctypes.sizeof(c.Op)
@@ -56,6 +56,8 @@ class Watch(NamedTuple):
     ranges: tuple[range, ...] = ()  # With none, all memory.
     loads: bool = False
     script: bool = False  # What the kernel wrote, and the contents that mappings were given.
+    hides_environment: bool = False  # As --mem does. The execution must begin at the start.
+    marks: bool = False  # Every store leaves a mark for Pools.take_marks.
 
 
 class Process:
@@ -87,7 +89,9 @@ class Process:
             return self.add(OpKind.WATCH)
         ranges = np.array([(x.start, x.stop - x.start) for x in wanted.ranges], np.uint64)
         flags = c.WATCH_STORES | c.WATCH_LOADS * wanted.loads | c.WATCH_SCRIPT * wanted.script
-        self.add(OpKind.WATCH, ranges.tobytes(), flags=flags)
+        flags |= c.WATCH_HIDES_ENVIRONMENT * wanted.hides_environment
+        flags |= c.WATCH_MARKS * wanted.marks
+        self.add(OpKind.WATCH, ranges.tobytes(), flags=flags, offset=MARKS_AT)
 
 
 class Sandbox:
@@ -146,6 +150,14 @@ class Sandbox:
         if process.script.words.count:
             process.unsent.append((process.script.words.take().view(np.uint8).data, passenger))
             self._listen(process)
+
+    def send_script(self, process: Process, words: bytes) -> None:
+        """Send what a process answered to OP_SAVE."""
+        process.unsent.append((memoryview(words), None))
+        self._selector.modify(
+            process.channel, selectors.EVENT_READ | selectors.EVENT_WRITE, process
+        )
+        self.exchange(until=lambda: not process.unsent)
 
     def exchange(self, until: Callable[[], bool]) -> None:
         idle_seconds, unread = 0, None
@@ -233,7 +245,7 @@ class Sandbox:
             theirs.close()
             os.close(stub)
         process = self._add(Process(image, ours, launch, group))
-        process.add(OpKind.GUEST, table_for(arch.name))
+        process.add(OpKind.GUEST, table_for(arch.name, cpu))
         process.add(OpKind.ADDRESSES, np.array(addresses, np.uint64).tobytes())
         return process
 

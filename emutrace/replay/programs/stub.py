@@ -4,6 +4,7 @@ import struct
 from functools import cache
 
 from emutrace import syscalls
+from emutrace.analysis.memory.access_gaps import has_default_vectors
 from emutrace.arch import Arch, by_name
 from emutrace.base import c
 from emutrace.capture.guest_table import AccessRules, describe_guest, describe_memory
@@ -32,12 +33,13 @@ def stub_for(arch: Arch) -> bytes:
 
 
 @cache
-def table_for(name: str) -> bytes:
+def table_for(name: str, cpu: str | None) -> bytes:
     arch, guest = by_name(name), c.Guest()
     describe_guest(arch, guest)
-    describe_memory(arch, AccessRules(stores=False), guest.memory)
+    describe_memory(arch, AccessRules(user_cpu=cpu, stores=False), guest.memory)
     for index, (mask, value) in enumerate(arch.quirks.unreported):
         guest.memory.unreported[index] = c.Pattern(mask, value, True)
+    guest.memory.predicate_probe = arch.quirks.predicate_probe * has_default_vectors(cpu)
     catalog = Catalog(arch)
     for number, syscall in syscalls.names(arch).items():
         if number < c.GUEST_SYSCALLS and (signatures := catalog.signatures(syscall).values()):

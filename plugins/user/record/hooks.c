@@ -38,7 +38,7 @@ static void owe_registers(void)
 /* QEMU has cleared the thread's id by now, which tells a joining thread that it is gone. */
 static void on_thread_exit(void)
 {
-    log_memory(word_cleared_at_exit(), sizeof(pid_t));
+    log_store(word_cleared_at_exit(), sizeof(pid_t));
     log_op((struct op){OP_THREAD_END, .object = self.slot->tid}, NULL);
     give_turn();
 }

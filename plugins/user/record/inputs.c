@@ -20,14 +20,24 @@ void tell_of_outsider(const char *what)
 
 /* ---- Memory ---- */
 
-void log_memory(uint64_t address, uint64_t size)
+static void log_written(uint64_t address, uint64_t size, uint32_t flags)
 {
     uint8_t bytes[OP_BYTES];
     address = guest_unsigned(address);
     for (size_t count; size && (count = guest_read(address, bytes, smaller(size, sizeof bytes)));) {
-        log_op((struct op){OP_WRITE, count, self.paused, .address = address}, bytes);
+        log_op((struct op){OP_WRITE, count, flags | self.paused, .address = address}, bytes);
         address += count, size -= count;
     }
+}
+
+void log_memory(uint64_t address, uint64_t size)
+{
+    log_written(address, size, 0);
+}
+
+void log_store(uint64_t address, uint64_t size)
+{
+    log_written(address, size, WRITE_IS_STORE);
 }
 
 void log_contents(uint64_t address, uint64_t size, int file, uint64_t offset)

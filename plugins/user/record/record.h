@@ -37,6 +37,7 @@ void pass_turn_if_due(void); /* in a pause */
 void log_op(struct op, const void *bytes);
 /* What memory holds now. */
 void log_memory(uint64_t address, uint64_t size);
+void log_store(uint64_t address, uint64_t size); /* the same, where --mem shows a store */
 /* Likewise, where the replay has zeros. The bytes are a file's, or with -1 the memory's. */
 void log_contents(uint64_t address, uint64_t size, int file, uint64_t offset);
 void log_layout(void);

@@ -51,7 +51,7 @@ static void mark_owner_dead(uint64_t address)
         if (!atomic_compare_exchange_strong(lock, &seen, marked))
             continue;
         if (keeps_inputs)
-            log_memory(address, sizeof marked);
+            log_store(address, sizeof marked);
         if (record_accesses)
             write_unseen(0, true, guest_unsigned(address), &marked, sizeof marked);
         futex_wake(lock);
@@ -77,7 +77,8 @@ void release_robust_futexes(void)
 /* With --mem an exit waits until the call is recorded, so that the stores are its own. */
 static void on_exit_instruction(struct call *call)
 {
-    if (is_call_of(call, "exit") ? !record_accesses || !self.traced : !kernel_can_read(head))
+    if (is_call_of(call, "exit") ? !(record_accesses || keeps_inputs) || !self.traced
+                                 : !kernel_can_read(head))
         release_robust_futexes();
 }
 

@@ -188,7 +188,7 @@ static void apply(const struct page *page)
         for (end = start; end < PAGE && page->after[end] != page->before[end];)
             end++;
         if (end > start && guest_write(page->address + start, page->after + start, end - start) &&
-            record_accesses)
+            (record_accesses || keeps_inputs))
             write_contents(page->address + start, end - start);
     }
 }

@@ -222,7 +222,7 @@ void on_early_exit(void)
         cursor = entry, done = index;
         cursor->key = NO_KEY;
         next_time = present_time();
-        self.zeroing = 0;
+        self.zeroing = is_comparing = false;
     }
 }
 

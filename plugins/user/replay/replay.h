@@ -53,6 +53,18 @@ void watch_instruction(struct qemu_instruction *, size_t index, const uint8_t *b
 void finish_instruction(void);
 void report_write(const struct op *);
 void send_accesses(void);
+void note_first_stack(void);
+
+/* predicated.c */
+void probe_predicates(void); /* just after make_syscall */
+run_callback find_predicates;
+bool is_predicated(uint32_t word);
+void write_predicated(size_t index, uint32_t word);
+
+/* snapshot.c */
+void note_mapping(const struct op *); /* from OP_MAP to OP_ADVISE */
+void save_process(void);
+void save_op(struct op, const void *bytes);
 
 /* script.c */
 /* In a pause: does ops until there is something to run. */
@@ -69,6 +81,8 @@ void tell_register_file(uint32_t tid);
 void change_registers(const struct op *);
 void note_syscall(int64_t number, const uint64_t arguments[6]);
 void check_syscall(const struct op *);
+void restore_syscall(const struct op *);
+void save_threads(void);
 
 /* memory.c */
 void reserve_addresses(const struct op *);

@@ -44,17 +44,19 @@ static void run_op(const struct op *op)
         memcpy(host_address(op->address), op + 1, op->bytes);
         return report_write(op);
     case OP_MAP: case OP_UNMAP: case OP_PROTECT: case OP_MOVE:
+        note_mapping(op);
         return change_mappings(op);
     case OP_ADVISE:
         madvise(host_address(op->address), op->size, op->flags);
-        return;
+        return note_mapping(op);
     case OP_LAYOUT:
         if (op->size - register_file_bytes + LAYOUT_SLACK > 2 * LAYOUT_SLACK ||
             op->offset != offset_of_pc())
             fail(FAILURE_LAYOUT, register_file_bytes, op->size);
         return;
     case OP_REGISTERS:
-        return change_registers(op);
+        change_registers(op);
+        return op->flags ? note_first_stack() : (void)0;
     case OP_GENERAL:
         memcpy(general_registers(), op + 1,
                smaller(op->bytes, guest->abi.general_registers * guest->word_size));
@@ -78,6 +80,10 @@ static void run_op(const struct op *op)
         return end_thread(op->object);
     case OP_FORK:
         return fork_process(op->flags);
+    case OP_SAVE:
+        return save_process();
+    case OP_MADE_CALL:
+        return restore_syscall(op);
     case OP_WATCH:
         return change_watch(op);
     case OP_STOP:

@@ -108,6 +108,41 @@ void note_syscall(int64_t number, const uint64_t arguments[6])
     memcpy(threads->call.arguments, arguments, sizeof threads->call.arguments);
 }
 
+void restore_syscall(const struct op *op)
+{
+    memcpy(&threads->call, op + 1, smaller(op->bytes, sizeof threads->call));
+}
+
+/* As its changes to `known`. */
+static void save_file(const uint64_t *file, uint64_t *known, bool is_whole)
+{
+    struct file_word rows[OP_BYTES / sizeof(struct file_word)], *row = rows;
+    for (size_t at = 0; at < register_file_bytes / sizeof *file; at++) {
+        if (file[at] != known[at] && !is_qemus[at])
+            *row++ = (struct file_word){at, known[at] = file[at]};
+        if (row == rows + sizeof rows / sizeof *rows)
+            save_op((struct op){OP_REGISTERS, .bytes = sizeof rows}, row = rows);
+    }
+    save_op((struct op){OP_REGISTERS, (row - rows) * sizeof *row, .flags = is_whole}, rows);
+}
+
+static void save_thread(const struct thread *thread, const uint64_t *file, uint64_t *known)
+{
+    save_op((struct op){OP_THREAD, .object = thread->tid}, NULL);
+    save_file(file, known, true);
+    save_op((struct op){OP_MADE_CALL, .bytes = sizeof thread->call}, &thread->call);
+}
+
+void save_threads(void)
+{
+    uint64_t *known = calloc(1, register_file_bytes);
+    for (const struct thread *each = threads->next; each; each = each->next)
+        save_thread(each, each->file, known);
+    save_thread(threads, self.registers, known);
+    save_file(last_file, known, false);
+    free(known);
+}
+
 void check_syscall(const struct op *op)
 {
     const struct syscall_entry *made = &threads->call;

@@ -65,7 +65,8 @@ void report_write(const struct op *op)
 /* ---- An instruction that QEMU may not report shows by what it changes ---- */
 
 static struct {
-    uint64_t time, reports;
+    uint64_t reports;
+    uint32_t index, predicated; /* the instruction's word, if it is one of those */
     uint8_t bytes[MOST_COMPARED];
 } before;
 bool is_comparing;
@@ -88,10 +89,19 @@ static bool can_compare(void)
 
 static void before_unreported(UNUSED unsigned vcpu, void *index)
 {
+    if (store_marks)
+        store_marks[STORE_MARKS] = true;
     if (!(is_comparing = can_compare()))
         return;
-    before.time = block_time + (uintptr_t)index, before.reports = reports;
+    before.index = (uintptr_t)index, before.reports = reports, before.predicated = 0;
     read_ranges(before.bytes);
+}
+
+static void before_predicated(UNUSED unsigned vcpu, void *word_and_index)
+{
+    is_comparing = true;
+    before.index = (uintptr_t)word_and_index, before.reports = reports;
+    before.predicated = (uintptr_t)word_and_index >> 32;
 }
 
 static void report_changes(void)
@@ -105,7 +115,7 @@ static void report_changes(void)
             first++;
         while (first < end && now[end - 1] == before.bytes[end - 1])
             end--;
-        report_bytes(before.time, each->first + first - at, now + first, end - first,
+        report_bytes(block_time + before.index, each->first + first - at, now + first, end - first,
                      SEEN_BY_CHANGE);
     }
 }
@@ -114,7 +124,10 @@ void finish_instruction(void)
 {
     if (self.zeroing)
         finish_zeroing();
-    if (is_comparing && reports == before.reports)
+    bool is_unreported = is_comparing && reports == before.reports;
+    if (is_unreported && before.predicated)
+        write_predicated(before.index, before.predicated);
+    else if (is_unreported)
         report_changes();
     is_comparing = false;
 }
@@ -130,16 +143,51 @@ void watch_instruction(struct qemu_instruction *it, size_t index, const uint8_t 
     if (follows_unreported && index)
         call_at_instruction(it, after_unreported, 0);
     watch_accesses(it, index, bytes, size);
-    if ((follows_unreported = verdict_on(bytes, size, guest->memory.unreported)))
+    uint32_t word = 0;
+    memcpy(&word, bytes, smaller(size, sizeof word));
+    follows_unreported = verdict_on(bytes, size, guest->memory.unreported);
+    if (is_in_stub() && index)
+        call_at_instruction(it, find_predicates, 0);
+    else if (follows_unreported && is_predicated(word))
+        call_at_instruction(it, before_predicated, (uintptr_t)word << 32 | index);
+    else if (follows_unreported)
         call_at_instruction(it, before_unreported, index);
 }
 
 /* ---- Switching ---- */
 
+static uint64_t first_sp;
+
+static void hide_environment(void)
+{
+    static bool is_hidden;
+    if (is_hidden || !first_sp || !(watching & WATCH_HIDES_ENVIRONMENT))
+        return;
+    is_hidden = true;
+    guard_environment(first_sp);
+}
+
+void note_first_stack(void)
+{
+    first_sp = first_sp ?: guest_sp();
+    hide_environment();
+}
+
 /* A syscall came first, since QEMU 7.2 then disarms the callbacks that it is about to free. */
 static void translate_for_watch(UNUSED int64_t result)
 {
     translate_again(forget_translations);
+}
+
+static void map_marks(const struct op *op)
+{
+    if (store_marks)
+        munmap(store_marks, STORE_MARKS + 1);
+    store_marks = op->flags & WATCH_MARKS ? mmap(NULL, STORE_MARKS + 1, PROT_READ | PROT_WRITE,
+                                                 MAP_SHARED, shared_pool, op->offset)
+                                          : NULL;
+    if (store_marks == MAP_FAILED)
+        fail(FAILURE_MAPPING, errno, 0);
 }
 
 void change_watch(const struct op *op)
@@ -153,7 +201,11 @@ void change_watch(const struct op *op)
         last = last < each->first + each->second - 1 ? each->first + each->second - 1 : last;
     }
     divert_accesses(on_access, low, last - low, op->flags & WATCH_LOADS);
-    if (watching != op->flags)
+    if (watching != op->flags) {
+        map_marks(op);
         make_syscall("getpid", (uint64_t[6]){0}, translate_for_watch);
+        probe_predicates();
+    }
     watching = op->flags;
+    hide_environment();
 }
