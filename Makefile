@@ -5,7 +5,7 @@ DEMO_PACKAGES := gcc libc6-dev python3-venv gcc-aarch64-linux-gnu libc6-dev-arm6
 NEW_QEMU := build/qemu-10.2
 FROM_CONDA := $(NEW_QEMU) build/actionlint
 
-.PHONY: help demo test test-built lint docs bench fuzz native demo-packages test-packages clean
+.PHONY: help demo test test-built test-replay lint docs bench fuzz native demo-packages test-packages clean
 
 help: ## List these verbs
 	@grep -h '## ' Makefile | grep -v grep | sed 's/:.*## /\t/'
@@ -26,6 +26,10 @@ test: test-packages lint $(FROM_CONDA) ## Run the linters and all tests (try ARG
 test-built: test-packages .venv/dev native ## Build a current QEMU, and test on it (5 minutes)
 	built=$$($(BIN)/emutrace fetch qemu --build --arch x86_64) && \
 		EMUTRACE_QEMU_X86_64=$$built $(BIN)/pytest -n auto tests/plugins/repairs -k x86_64
+
+test-replay: test-packages .venv/dev native $(FROM_CONDA) ## Record and replay all programs of the tests (15 minutes)
+	$(BIN)/pytest -n auto --dist worksteal --replay $(ARGS) tests/replay/test_real_programs.py \
+		tests/user tests/engine/stacks tests/plugins/repairs tests/provision/container
 
 lint: .venv/dev native ## Check style, types and layers
 	$(BIN)/ruff check

@@ -6,6 +6,7 @@ from pathlib import Path
 from statistics import median
 
 import emutrace
+from emutrace.format.chunks import ChunkKind
 
 Round = Mapping[str, float]  # Seconds, by mode, of runs that took turns.
 
@@ -18,10 +19,14 @@ RATIOS = (
     ("`report` / plain", "report", "plain", "0.3"),
     ("`diff` / `report` on both", "diff", "reports", "1.5"),
     ("`run --mem --no-export` / empty with accesses", "mem", "empty mem", "1.3"),
+    ("`record` / `run`, both `--no-export`", "record", "unexported", "1.15"),
+    ("`replay` / `run`, both `--no-export`", "replay", "unexported", "1.15"),
 )
+SIZE_RATIO = "`record`'s size / `run`'s and the inputs'"
 TARGETS = {
     **{title: target for title, _, _, target in RATIOS},
     "bits an instruction": "0.02",
+    SIZE_RATIO: "1",
 }
 
 
@@ -36,6 +41,15 @@ def column(rounds: Sequence[Round], path: Path) -> dict[str, str]:
         ratios = [each[over] / each[under] for each in rounds if over in each and under in each]
         cells[title] = f"{median(ratios):.2f}" if ratios else ""
     return {**cells, "bits an instruction": f"{8 * path.stat().st_size / instructions:.3f}"}
+
+
+def sizes(replayable: Path, plain: Path) -> dict[str, str]:
+    chunks = emutrace.open(replayable).reader.file.chunks
+    inputs = sum(each.size for each in chunks if each.kind in (ChunkKind.FILE, ChunkKind.INPUTS))
+    return {
+        "compressed inputs and files, MB": f"{inputs / 1e6:.1f}",
+        SIZE_RATIO: f"{replayable.stat().st_size / (plain.stat().st_size + inputs):.2f}",
+    }
 
 
 def build_empty_plugin(folder: Path) -> Path:

@@ -4,12 +4,12 @@ import math
 import os
 from pathlib import Path
 
-from benchmarks.figures import Round, build_empty_plugin, column
+from benchmarks.figures import Round, build_empty_plugin, column, sizes
 from benchmarks.timing import EMUTRACE, Command, Timing, timed
 from benchmarks.workloads import CPU_MODELS, Workload
 from emutrace.provision.qemu.search import find_qemu
 
-EVERY_ROUND = ("plain", "run", "report", "empty", "unexported")
+EVERY_ROUND = ("plain", "run", "report", "empty", "unexported", "record", "replay")
 MEM_SHARE = 4  # With accesses, a load is so many times smaller, and takes about as long.
 
 
@@ -19,7 +19,7 @@ class Bench:
         model = CPU_MODELS.get(workload.arch.name)
         self._environment = {**os.environ, **({"QEMU_CPU": model} if model else {})}
         self._plugin = build_empty_plugin(folder)
-        self.recording = folder / "trace.emutrace"
+        self.recording, self.replayable = folder / "trace.emutrace", folder / "kept.emutrace"
 
     def measure(self, seconds: float, rounds: int, slow_modes: bool) -> dict[str, str]:
         size = 1
@@ -32,7 +32,7 @@ class Bench:
             extra = ("diff", *("callgrind",) * self._workload.is_native)
             found.append(self._round(size, EVERY_ROUND + extra))
             found.append(self._round(math.ceil(size / MEM_SHARE), ("empty mem", "mem")))
-        return column(found, self.recording)
+        return {**column(found, self.recording), **sizes(self.replayable, self.recording)}
 
     def time(self, mode: str, size: int) -> Timing:
         return timed(self._command(mode, size), self._environment)
@@ -46,6 +46,7 @@ class Bench:
         program = workload.command(size, folder)
         qemu = (*find_qemu(workload.arch).command, "-L", workload.root)
         run = (*EMUTRACE, "run", "--sysroot", workload.root, "-o")
+        record = (*EMUTRACE, "record", "--sysroot", workload.root, "-o", self.replayable)
         callgrind = ("valgrind", "--tool=callgrind", f"--callgrind-out-file={folder}/callgrind")
         return {
             "plain": (*qemu, *program),
@@ -54,6 +55,8 @@ class Bench:
             "unexported": (*run, folder / "other", "--no-export", *program),
             "run": (*run, self.recording, *program),
             "mem": (*run, folder / "mem", "--mem", "--no-export", *program),
+            "record": (*record, "--no-export", *program),
+            "replay": (*EMUTRACE, "replay", self.replayable, "--no-export", "-o", folder / "again"),
             "report": (*EMUTRACE, "report", self.recording),
             "diff": (*EMUTRACE, "diff", self.recording, folder / "other.emutrace"),
             "callgrind": (*callgrind, *program),

@@ -14,7 +14,7 @@ from benchmarks.workloads import Workload
 from emutrace.arch import Arch
 
 BILLIONS = (1, 3, 10, 30, 100)
-MODES = ("run", "report")
+MODES = ("run", "report", "record", "replay")
 START_UPS = 21
 
 Growth = dict[float, dict[str, Timing]]  # By billions of instructions, and mode.

@@ -21,7 +21,7 @@ trace = run.trace
 def replay(path, qemu=None):
     """Execute a recording again, and give what it wrote to stdout and to stderr."""
     shown = {1: bytearray(), 2: bytearray()}
-    reader = RecordingReader(path)
+    reader = RecordingReader(Path(path))
     with Execution(reader, qemu, show=lambda stream, data: shown[stream].extend(data)) as execution:
         try:
             execution.run_to()

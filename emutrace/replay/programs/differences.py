@@ -4,9 +4,13 @@ import os
 import signal
 
 from emutrace import syscalls
+from emutrace.analysis.stacks_at import stacks_at
+from emutrace.base import c
 from emutrace.base.c import Failure
 from emutrace.base.errors import EmutraceError
 from emutrace.base.text import printable
+from emutrace.engine.engine import END_OF_TIME
+from emutrace.format.reader import RecordingReader
 from emutrace.provision.qemu.search import Qemu
 from emutrace.replay import withheld
 from emutrace.replay.programs.execution import Execution
@@ -31,7 +35,22 @@ def describe(failed: Failed, execution: Execution) -> str:
     place = f"in process {image.pid} ({printable(reader.process_table.program_name(image.id))})"
     if op:
         place = f"at time {op.offset}, in thread {op.object} of {place.removeprefix('in ')}"
+        place += _function(reader, op)
     return f"the replay differs {place}: {_what(failed)}: {_cause(execution, qemu, recorded)}"
+
+
+def _function(reader: RecordingReader, op: c.Op) -> str:
+    """Only a fault is noticed at its own instruction. The rest is noticed after it."""
+    time = op.offset if op.flags == Failure.SIGNAL else max(op.offset - 1, 0)
+    stacks = stacks_at(reader, min(time, END_OF_TIME - 2))
+    frames = [frame for each in stacks if each.tid == op.object for frame in each.frames]
+    if not frames:
+        return ""
+    # A library's function says little without the line that called it.
+    last = frames[-1]
+    own = next((x for x in reversed(frames) if x.file and ".so" not in x.module), last)
+    text = f", in {last.function}" + f" under {own.function}" * (own is not last)
+    return printable(f"{text} at {own.file}:{own.line}" if own.file else text)
 
 
 def _cause(execution: Execution, qemu: Qemu, recorded: str) -> str:
