@@ -20,7 +20,7 @@ enum { NEWEST_API = 7 };
 
 enum { ARENA_SLOTS = 8192, ARENA_GUESTS = 8, GUEST_PATTERNS = 32 };
 enum { HELD_FILES = 1 << 14, PROGRAM_FLAGS = 1 << 12, CORES = 1 << 10, SHARED_FILES = 1 << 12 };
-enum { GUEST_SYSCALLS = 512, SYSCALL_CAPTURES = 4 };
+enum { LIVING_SHARERS = 1 << 15, GUEST_SYSCALLS = 512, SYSCALL_CAPTURES = 4 };
 
 /* A process image's block ids start here, so that what a wild pointer stores in a ring (zeros,
  * small numbers, text, addresses) does not pass for one. */
@@ -60,6 +60,7 @@ struct slot {
 struct turn {
     _Atomic uint64_t holder;
     _Atomic uint32_t waiters;
+    _Atomic uint32_t sleeper; /* a thread that must be asleep before the next turn begins */
 };
 
 /* How the plugin knows how many bytes lie behind a pointer. None exceeds the capture's limit. */
@@ -230,10 +231,18 @@ struct switches {
 
 enum { COUNTER_PATTERNS = 8 };
 
+/* How an instruction that may stop midway keeps its place in memory. */
+enum stride {
+    STRIDE_BY_ADDRESS = 1, /* in a register */
+    STRIDE_REPEATS,        /* likewise, but older QEMUs make a block of each element */
+    STRIDE_FROM_BASE,      /* or as an offset from the register that its lowest five bits name */
+};
+
 /* For `record`, and for a replay. */
 struct input_rules {
     uint32_t are_kept;
     struct pattern counters[COUNTER_PATTERNS]; /* instructions that give something new each time */
+    struct pattern strides[COUNTER_PATTERNS];
     uint64_t outputs[2][2];                    /* stdout and stderr, by device and inode */
     uint8_t argument_counts[GUEST_SYSCALLS];
 };
@@ -347,6 +356,7 @@ struct arena {
     _Atomic uint8_t may_run[PROGRAM_FLAGS];             /* see repairs/busy_files.c */
     _Atomic uint32_t cores[CORES];                      /* the pids that left one */
     _Atomic uint64_t shared_files[SHARED_FILES];          /* see user/record/mappings.c */
+    _Atomic uint32_t living_sharers[LIVING_SHARERS], sudden_deaths; /* see user/record/views.c */
     struct turn sharers_turn CACHE_LINE;
     struct guest guests[ARENA_GUESTS] CACHE_LINE;
     struct mailbox mailbox;

@@ -7,6 +7,7 @@
 #include <sys/sysmacros.h>
 
 #include "user.h"
+#include "user/record/record.h"
 
 enum { NO_CHANNEL, UNCONNECTED_SOCKETS, UNIX_SOCKETS, TO_TERMINALS, FROM_TERMINALS };
 enum { PTY_MASTER_MAJOR = 5, PTY_MASTER_MINOR = 2, FIRST_PTY_MAJOR = 136, PTY_MAJORS = 8 };
@@ -126,6 +127,13 @@ static void await_futex(const uint64_t arguments[6])
     }
 }
 
+static void await_child(uint32_t pid)
+{
+    await(CHANNEL_PROCESS, pid);
+    if (keeps_inputs)
+        note_reaped_child(pid);
+}
+
 void post_wakes(const struct syscall_rule *rule, const uint64_t arguments[6])
 {
     unsigned waits = rule->waits;
@@ -175,7 +183,7 @@ void await_wakes(const uint64_t arguments[6], int64_t result)
     else if (has_blocked || (call.source && !result)) /* A writer's exit ends a pipe too. */
         await(CHANNEL_READY, 0);
     if (waits & WAIT_CHILD && result)
-        await(CHANNEL_PROCESS, result);
+        await_child(result);
     if (waits & WAIT_CHILD_INFO) /* The pid follows three ints, at a word's start. */
-        await(CHANNEL_PROCESS, guest_number(arguments[2] + 8 + guest->word_size, sizeof(pid_t)));
+        await_child(guest_number(arguments[2] + 8 + guest->word_size, sizeof(pid_t)));
 }

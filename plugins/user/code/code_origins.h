@@ -41,5 +41,12 @@ void flush_jit_map_if(int descriptor); /* if that is the map's */
 void note_jitdump(int descriptor);
 
 /* file_syscalls.c */
+struct target {
+    int folder;
+    char path[PATH_MAX];
+};
+
+/* False if the syscall will write to no file that it names. */
+bool find_target(enum file_role, const uint64_t arguments[6], struct target *);
 void before_file_syscall(enum file_role, const uint64_t arguments[6]);
 void after_file_syscall(enum file_role, const uint64_t arguments[6], uint64_t result);

@@ -3,13 +3,7 @@
 
 #include "code_origins.h"
 
-struct target {
-    int folder;
-    char path[PATH_MAX];
-};
-
-/* False if the syscall will write to no file that it names. */
-static bool find_target(enum file_role role, const uint64_t arguments[6], struct target *target)
+bool find_target(enum file_role role, const uint64_t arguments[6], struct target *target)
 {
     bool has_folder = role == FILES_OPENAT || role == FILES_OPENAT2;
     uint64_t flags = role == FILES_CREAT || role == FILES_TRUNCATE ? O_WRONLY

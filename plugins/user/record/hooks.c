@@ -1,13 +1,15 @@
 /* Decides what each event of a thread means for its turn and for the log. */
+#include <linux/magic.h>
+#include <sys/statfs.h>
+
 #include "record.h"
 #include "user/repairs/repairs.h"
 #include "user/user.h"
 
 enum { KEEPS_TURN = 1, SETS_REGISTERS = 2, IS_FUTEX = 4, IS_IPC = 8, IS_CLONE = 16 };
-enum { SETS_SEGMENTS = 32 };
-enum { IPC_ATTACH = 21 };
+enum { SETS_SEGMENTS = 32, LEAVES = 64, IS_KILL = 128, TRANSFERS = 256 };
 
-static uint8_t traits[GUEST_SYSCALLS];
+static uint16_t traits[GUEST_SYSCALLS];
 static int64_t set_tls; /* Arm's has a number past the others. */
 
 static THREAD_LOCAL bool owes_registers;
@@ -57,6 +59,9 @@ void install_recording(void)
     mark(IS_FUTEX, "futex futex_time64");
     mark(IS_IPC, "ipc");
     mark(IS_CLONE, "clone");
+    mark(IS_KILL, "kill");
+    mark(TRANSFERS, "read readv pread64 preadv recv recvfrom recvmsg write writev pwrite64 pwritev");
+    mark(LEAVES, "execve execveat exit_group");
     set_tls = syscall_number("set_tls");
     watch_mappings();
     watch_outputs();
@@ -131,13 +136,32 @@ static bool futex_may_block(const uint64_t arguments[6])
 {
     switch (arguments[1] & FUTEX_CMD_MASK) {
     case FUTEX_LOCK_PI:
+        if (!(guest_number(arguments[0], sizeof(uint32_t)) & FUTEX_TID_MASK))
+            return false;
         mark_as_awaited(arguments[0]);
-        return guest_number(arguments[0], sizeof(uint32_t)) & FUTEX_TID_MASK;
+        hold_back_others(); /* If it came late, the kernel would change the lock in their turn. */
+        return true;
     case FUTEX_WAKE_OP: case FUTEX_UNLOCK_PI: case FUTEX_TRYLOCK_PI: case FUTEX_CMP_REQUEUE_PI:
     case FUTEX_WAKE: case FUTEX_WAKE_BITSET: case FUTEX_REQUEUE: case FUTEX_CMP_REQUEUE:
         return false;
     }
     return true;
+}
+
+/* A sharer that is stopped in its turn would hold up all the others. */
+static bool stops_another(const uint64_t arguments[6])
+{
+    return arguments[1] == SIGSTOP && (pid_t)arguments[0] > 0 && (pid_t)arguments[0] != getpid();
+}
+
+/* Files without a size, as in /proc, may block, and another thread may be a file's server. */
+static bool never_blocks(int descriptor)
+{
+    struct stat file;
+    struct statfs volume;
+    if (fstat(descriptor, &file) == 0 && S_ISREG(file.st_mode))
+        return file.st_size && !fstatfs(descriptor, &volume) && volume.f_type != FUSE_SUPER_MAGIC;
+    return fcntl(descriptor, F_GETFL) & O_NONBLOCK;
 }
 
 void record_syscall(int64_t number, const uint64_t arguments[6])
@@ -147,11 +171,17 @@ void record_syscall(int64_t number, const uint64_t arguments[6])
     uint64_t flags = arguments[guest->traits & TRAIT_CLONE_STACK_FIRST ? 1 : 0];
     if (it & IS_CLONE && (flags & (CLONE_VM | CLONE_VFORK)) == CLONE_VM)
         expect_threads();
-    bool keeps_turn = before_output(number, arguments) || it & KEEPS_TURN ||
+    bool is_quick = it & TRANSFERS && takes_turns() && never_blocks(arguments[0]);
+    if (is_quick) /* The others run first, and never see its buffer before that is logged. */
+        give_turn(), take_turn();
+    bool keeps_turn = before_output(number, arguments) || is_quick || it & KEEPS_TURN ||
                       (it & IS_FUTEX && !futex_may_block(arguments)) ||
-                      (it & IS_IPC && (uint16_t)arguments[0] == IPC_ATTACH);
+                      (it & IS_KILL && stops_another(arguments)) ||
+                      (it & IS_IPC && (uint16_t)(arguments[0] - IPC_ATTACH) <= 1);
     if (!keeps_turn)
         give_turn();
+    else if (it & LEAVES)
+        leave_sharers();
 }
 
 void record_made_call(const struct call *call)
@@ -164,7 +194,11 @@ void record_made_call(const struct call *call)
 void record_result(int64_t number, const uint64_t arguments[6], int64_t result)
 {
     if (!is_error(result))
-        log_output(arguments, result);
+        log_output(result);
+    /* The kernel marks a robust mutex whose owner has died, and then wakes its waiters. */
+    if (traits_of(number) & IS_FUTEX && !result && is_sharing() &&
+        guest_number(arguments[0], sizeof(uint32_t)) & FUTEX_OWNER_DIED)
+        log_memory(arguments[0], sizeof(uint32_t));
     if (traits_of(number) & SETS_SEGMENTS || owes_registers)
         log_segments(false);
     if (traits_of(number) & SETS_REGISTERS || result == RESULT_RESTART ||

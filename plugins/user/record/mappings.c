@@ -8,7 +8,7 @@
 #include "user/code/code_origins.h"
 #include "user/repairs/repairs.h"
 
-enum { PROT_TAGGED = 0x20, IPC_ATTACH = 21 };
+enum { PROT_TAGGED = 0x20 };
 enum { SYSTEM_V = -1, ANONYMOUS = -2 }; /* as devices */
 
 /* ---- The addresses that a replay must keep QEMU itself out of ---- */
@@ -31,7 +31,13 @@ static void claim(uint64_t start, uint64_t end)
 static void log_map(uint64_t start, uint64_t size, uint32_t flags, uint64_t object, uint64_t offset)
 {
     claim(start, start + size);
+    forget_views(start, whole_pages(size));
     log_op((struct op){OP_MAP, 0, flags, start, whole_pages(size), object, offset}, NULL);
+}
+
+void log_over_zeros(uint64_t address, uint64_t size)
+{
+    log_contents(address, size, -1, 0);
 }
 
 static uint32_t flags_for(uint64_t protection)
@@ -58,9 +64,14 @@ static _Atomic uint64_t *entry_for(uint64_t object)
     return &arena->shared_files[at % SHARED_FILES];
 }
 
+uint64_t object_of(const struct stat *file)
+{
+    return object_for(file->st_dev, file->st_ino);
+}
+
 uint64_t shared_object(const struct stat *file)
 {
-    uint64_t object = object_for(file->st_dev, file->st_ino);
+    uint64_t object = object_of(file);
     return *entry_for(object) == object ? object : 0;
 }
 
@@ -69,6 +80,7 @@ static void log_shared(uint64_t start, uint64_t size, uint32_t flags, uint64_t o
 {
     join_sharers();
     log_map(start, size, flags | MAPS_SHARED, object, offset);
+    add_view((struct view){start, size, object, offset, VIEW_SHARED});
 }
 
 static void ask_for_solitude(uint64_t inode, bool is_settled, const char *path)
@@ -100,7 +112,7 @@ static void log_file(uint64_t start, uint64_t size, uint32_t flags, bool is_shar
 {
     struct stat file = {0};
     fstat(descriptor, &file);
-    uint64_t key;
+    uint64_t key, object = object_of(&file);
     if (!S_ISREG(file.st_mode)) {
         tell_of_outsider("memory that is mapped from a device");
         log_map(start, size, MAPS_USABLE, 0, 0);
@@ -111,13 +123,14 @@ static void log_file(uint64_t start, uint64_t size, uint32_t flags, bool is_shar
     if (is_shared && path_of_descriptor(descriptor, path))
         ask_for_solitude(file.st_ino, !may_change, path);
     if (may_change) {
-        uint64_t object = object_for(file.st_dev, file.st_ino);
         *entry_for(object) = object;
         log_shared(start, size, flags | MAPS_USABLE, object, offset);
     } else if ((key = keep_file(descriptor, size))) {
-        return log_map(start, size, flags | MAPS_FILE, key, offset);
+        log_map(start, size, flags | MAPS_FILE, key, offset);
+        return add_view((struct view){start, size, object, offset, VIEW_KEPT});
     } else {
         log_map(start, size, flags | MAPS_USABLE, 0, 0);
+        add_view((struct view){start, size, object, offset, VIEW_LOGGED});
     }
     log_contents(start, whole_pages(size), descriptor, offset);
 }
@@ -149,6 +162,7 @@ static void log_mmap(const struct call *call, uint64_t start)
 
 static void log_munmap(const struct call *call, UNUSED uint64_t result)
 {
+    forget_views(call->arguments[0], whole_pages(call->arguments[1]));
     log_op((struct op){OP_UNMAP, .address = call->arguments[0],
                        .size = whole_pages(call->arguments[1])}, NULL);
 }
@@ -156,6 +170,7 @@ static void log_munmap(const struct call *call, UNUSED uint64_t result)
 static void log_mprotect(const struct call *call, UNUSED uint64_t result)
 {
     const uint64_t *given = call->arguments;
+    claim(given[0], given[0] + given[1]); /* The main stack may grow this way. */
     log_op((struct op){OP_PROTECT, 0, flags_for(given[2]), given[0], whole_pages(given[1]), 0, 0},
            NULL);
 }
@@ -166,8 +181,13 @@ static void log_mremap(const struct call *call, uint64_t start)
     uint64_t old_size = whole_pages(call->arguments[1]), size = whole_pages(call->arguments[2]);
     claim(start, start + size);
     log_op((struct op){OP_MOVE, 0, MAPS_USABLE, start, size, call->arguments[0], old_size}, NULL);
-    if (size > old_size && is_sharing())
-        log_contents(start + old_size, size - old_size, -1, 0);
+    struct view view = view_from(call->arguments[0]);
+    forget_views(call->arguments[0], old_size);
+    forget_views(start, size);
+    if (view.kind)
+        add_view((struct view){start, size, view.object, view.offset, view.kind});
+    if (size > old_size && view.kind > VIEW_KEPT)
+        log_over_zeros(start + old_size, size - old_size);
 }
 
 static uint64_t heap_end;
@@ -200,10 +220,17 @@ static void log_shmat(const struct call *call, uint64_t start)
     log_attachment(call->arguments[0], start);
 }
 
+static void log_shmdt(const struct call *call, UNUSED uint64_t result)
+{
+    forget_views(call->arguments[0], view_from(call->arguments[0]).size);
+}
+
 static void log_ipc(const struct call *call, UNUSED uint64_t result)
 {
     if ((uint16_t)call->arguments[0] == IPC_ATTACH)
         log_attachment(call->arguments[1], guest_word(call->arguments[3], 0));
+    else if ((uint16_t)call->arguments[0] == IPC_DETACH)
+        forget_views(call->arguments[4], view_from(call->arguments[4]).size);
 }
 
 typedef void logger(const struct call *, uint64_t result);
@@ -223,6 +250,8 @@ static void log_advice(void *start, size_t size, int advice)
     if (self.has_begun && (advice == MADV_DONTNEED || advice == MADV_REMOVE ||
                            advice == MADV_WIPEONFORK || advice == MADV_KEEPONFORK))
         log_op((struct op){OP_ADVISE, 0, advice, address, size, 0, 0}, NULL);
+    if (self.has_begun && advice == MADV_DONTNEED)
+        log_discarded_views(address, size);
 }
 
 void watch_mappings(void)
@@ -232,7 +261,7 @@ void watch_mappings(void)
         logger *log;
     } CALLS[] = {{"mmap", log_mmap},     {"mmap2", log_mmap},        {"munmap", log_munmap},
                  {"mremap", log_mremap}, {"mprotect", log_mprotect}, {"brk", log_brk},
-                 {"shmat", log_shmat},   {"ipc", log_ipc}};
+                 {"shmat", log_shmat},   {"shmdt", log_shmdt},       {"ipc", log_ipc}};
     for (size_t i = 0; i < sizeof CALLS / sizeof *CALLS; i++)
         if (syscall_number(CALLS[i].name) >= 0)
             loggers[syscall_number(CALLS[i].name)] = CALLS[i].log;
@@ -253,17 +282,22 @@ static struct part {
 } *parts;
 static size_t part_count;
 
-/* What QEMU maps before the program, as Arm's page of helpers, it maps in a replay too. */
+/* What QEMU maps before the program, as Arm's page of helpers, it maps in a replay too. On a host
+ * with large pages, it reads the program into the last of that. */
 void keep_loaded_part(const struct load *load)
 {
-    if (!load->is_mapped || (!part_count && load->file < 0))
+    static bool has_program;
+    if (!has_program && part_count && load->start - parts->load.start >= parts->load.size)
+        part_count = 0;
+    has_program |= load->file >= 0;
+    if (!load->is_mapped)
         return;
     parts = realloc(parts, ++part_count * sizeof *parts);
     parts[part_count - 1] = (struct part){*load, load->file < 0 ? 0 : keep_file(load->file, 0)};
 }
 
-/* Pages that were never touched need no look. */
-static void log_touched(uint64_t start, uint64_t size)
+/* The others need no look. */
+void for_touched_pages(uint64_t start, uint64_t size, void (*log)(uint64_t address, uint64_t size))
 {
     uint8_t is_there[PAGE];
     uint64_t page = getpagesize();
@@ -273,7 +307,7 @@ static void log_touched(uint64_t start, uint64_t size)
                               smaller(size - done, sizeof is_there * page), is_there))
             memset(is_there, 1, sizeof is_there);
         if (is_there[index] & 1)
-            log_contents(start + done, page, -1, 0);
+            log(start + done, page);
     }
 }
 
@@ -290,7 +324,7 @@ void log_loaded_parts(void)
     for (struct part *each = parts; each < parts + part_count; each++) {
         const struct load *it = &each->load;
         if (it->file < 0)
-            log_touched(it->start, it->size);
+            for_touched_pages(it->start, it->size, log_over_zeros);
         else if (!each->key)
             log_contents(it->start, it->size, -1, 0);
         else if (it->is_writable) /* Its zeros start within this page. */

@@ -1,11 +1,14 @@
 /* Logs what a syscall sent. A replay checks that against its own memory, and shows it if it went to
- * the run's stdout or stderr. What went into a file that is mapped shared is an input too. */
+ * the run's stdout or stderr. What went into a file that is mapped is an input too. */
+#include <fnmatch.h>
 #include <linux/falloc.h>
+#include <linux/net.h>
 #include <sys/sysmacros.h>
 
 #include "record.h"
+#include "user/code/code_origins.h"
 
-enum source { NONE, BUFFER, VECTORS, MESSAGE, FROM_FILE, TRUNCATES, ALLOCATES };
+enum source { NONE, BUFFER, VECTORS, MESSAGE, FROM_FILE, TRUNCATES, ALLOCATES, SOCKETCALL };
 enum { MOST_VECTORS = 1024, MESSAGE_VECTORS = 2, MESSAGE_VECTOR_COUNT };
 
 /* Which argument is the descriptor, and for FROM_FILE the other one and its offset's address. */
@@ -32,7 +35,11 @@ static const struct sending SENDINGS[] = {
     {"ftruncate", .source = TRUNCATES},
     {"ftruncate64", .source = TRUNCATES},
     {"fallocate", .source = ALLOCATES},
+    {"socketcall", .source = SOCKETCALL},
 };
+static const struct sending BY_SOCKETCALL[] = {
+    [SYS_SEND].source = BUFFER, [SYS_SENDTO].source = BUFFER, [SYS_SENDMSG].source = MESSAGE};
+static const struct sending BY_NAME = {.source = TRUNCATES};
 
 void watch_outputs(void)
 {
@@ -44,7 +51,12 @@ void watch_outputs(void)
 static THREAD_LOCAL struct {
     const struct sending *how;
     uint32_t stream;
-    uint64_t object, offset, old_size;
+    uint64_t arguments[6], offset;
+    uint64_t sum; /* of a buffer that is shown, if others may change it meanwhile */
+    struct stat file; /* beforehand */
+    enum file_role role;
+    uint64_t object; /* if it is shared */
+    bool has_view;   /* a private one */
 } call;
 
 /* If both lead to one file, or to nothing, only the number tells which is meant. */
@@ -59,19 +71,59 @@ static uint32_t stream_of(int descriptor, const struct stat *file)
     return S_ISCHR(file->st_mode) && file->st_rdev == makedev(1, 3) ? 0 : is[0] ? 1 : 2 * is[1];
 }
 
-bool before_output(int64_t number, const uint64_t arguments[6])
+static const struct sending *unpack_socketcall(const uint64_t arguments[6])
 {
-    struct stat file;
-    const struct sending *how = &sendings[(uint64_t)number < GUEST_SYSCALLS ? number : 0];
-    call.how = number && how->source && fstat(arguments[how->target], &file) == 0 ? how : NULL;
-    if (!call.how)
-        return false;
-    call.stream = stream_of(arguments[how->target], &file);
-    call.object = S_ISREG(file.st_mode) ? shared_object(&file) : 0;
-    call.old_size = file.st_size;
+    for (int i = 0; i < 3; i++)
+        call.arguments[i] = guest_word(arguments[1], i);
+    return &BY_SOCKETCALL[arguments[0] <= SYS_SENDMSG ? arguments[0] : 0];
+}
+
+static bool look_at_file(struct stat *file)
+{
+    struct target target;
+    if (call.how != &BY_NAME)
+        return fstat(call.arguments[call.how->target], file) == 0;
+    return find_target(call.role, call.arguments, &target) &&
+           fstatat(target.folder, target.path, file, 0) == 0;
+}
+
+static bool is_mapped(void)
+{
+    bool is_file = S_ISREG(call.file.st_mode);
+    call.object = is_file ? shared_object(&call.file) : 0;
+    call.has_view = is_file && has_private_view(object_of(&call.file));
     if (call.object)
         join_sharers();
-    return call.object;
+    return call.object || call.has_view;
+}
+
+static uint64_t sum_of_shown_buffer(void)
+{
+    uint8_t bytes[OP_BYTES];
+    uint64_t sum = 0, size = call.stream && call.how->source == BUFFER ? call.arguments[2] : 0;
+    for (size_t done = 0, count = 1; takes_turns() && done < size && count; done += count) {
+        count = guest_read(call.arguments[1] + done, bytes, smaller(size - done, sizeof bytes));
+        sum = checksum(sum, bytes, count);
+    }
+    return sum;
+}
+
+bool before_output(int64_t number, const uint64_t arguments[6])
+{
+    memcpy(call.arguments, arguments, sizeof call.arguments);
+    call.role = rule_for(number)->file_role;
+    call.how = &sendings[(uint64_t)number < GUEST_SYSCALLS ? number : 0];
+    if (call.how->source == SOCKETCALL)
+        call.how = unpack_socketcall(arguments);
+    else if (call.role && call.role <= FILES_TRUNCATE)
+        call.how = &BY_NAME;
+    if (!call.how->source || !look_at_file(&call.file)) {
+        call.how = NULL;
+        return false;
+    }
+    call.stream = stream_of(call.arguments[call.how->target], &call.file);
+    call.sum = sum_of_shown_buffer();
+    return is_mapped();
 }
 
 static void log_shared_write(const uint8_t *bytes, size_t size)
@@ -133,6 +185,8 @@ static void log_clearing(uint64_t offset, uint64_t size)
     if (call.object && size)
         log_op((struct op){OP_SHARED_CLEAR, .size = size, .object = call.object, .offset = offset},
                NULL);
+    if (call.has_view)
+        log_private_views(object_of(&call.file), offset, size);
 }
 
 /* A 32-bit guest's is in two arguments. Only pwrite64's are in its byte order, and aligned. */
@@ -142,38 +196,66 @@ static uint64_t offset_in(const uint64_t arguments[6], int first, bool is_aligne
     return arguments[first] | (guest->word_size == 4 ? arguments[first + 1] << 32 : 0);
 }
 
-static void find_offset(const uint64_t arguments[6], uint64_t size)
+static uint64_t offset_of_write(const uint64_t arguments[6], uint64_t size)
 {
     const struct sending *how = call.how;
-    call.offset = how->has_offset ? offset_in(arguments, 3, how->source == BUFFER) : UINT64_MAX;
+    uint64_t offset = how->has_offset ? offset_in(arguments, 3, how->source == BUFFER) : UINT64_MAX;
     if (how->target && arguments[how->target + 1])
-        call.offset = guest_number(arguments[how->target + 1], sizeof(uint64_t)) - size;
-    if (call.offset == UINT64_MAX)
-        call.offset = lseek(arguments[how->target], 0, SEEK_CUR) - size;
+        return guest_number(arguments[how->target + 1], sizeof(uint64_t)) - size;
+    if (offset == UINT64_MAX)
+        return lseek(arguments[how->target], 0, SEEK_CUR) - size;
+    return fcntl(arguments[0], F_GETFL) & O_APPEND ? (uint64_t)call.file.st_size : offset;
 }
 
-void log_output(const uint64_t arguments[6], uint64_t result)
+/* Of a process's memory in /proc. */
+static void log_poke(const uint64_t arguments[6], uint64_t size)
 {
-    struct stat file;
-    if (call.how && call.object)
-        find_offset(arguments, result);
-    switch (call.how ? call.how->source : NONE) {
+    char path[PATH_MAX];
+    if (!S_ISREG(call.file.st_mode) || call.file.st_size || major(call.file.st_dev) ||
+        !path_of_descriptor(arguments[0], path) || fnmatch("/proc/*/mem", path, 0))
+        return;
+    if (atoi(path + strlen("/proc/")) == getpid())
+        log_memory(offset_of_write(arguments, size) - (uintptr_t)host_address(0), size);
+    else
+        tell_of_outsider("what one process wrote into another's memory");
+}
+
+static void log_sent(const uint64_t arguments[6], uint64_t size)
+{
+    switch (call.how->source) {
     case BUFFER:
-        return log_buffer(arguments[1], result);
+        return log_buffer(arguments[1], size);
     case VECTORS:
-        return log_vectors(arguments[1], arguments[2], result);
+        return log_vectors(arguments[1], arguments[2], size);
     case MESSAGE:
         return log_vectors(guest_word(arguments[1], MESSAGE_VECTORS),
-                           guest_word(arguments[1], MESSAGE_VECTOR_COUNT), result);
-    case FROM_FILE:
-        return log_copy(arguments, result);
-    case TRUNCATES:
-        if (fstat(arguments[0], &file) == 0 && (uint64_t)file.st_size < call.old_size)
-            log_clearing(file.st_size, call.old_size - file.st_size);
+                           guest_word(arguments[1], MESSAGE_VECTOR_COUNT), size);
+    default:
+        return log_copy(arguments, size);
+    }
+}
+
+void log_output(uint64_t result)
+{
+    const uint64_t *arguments = call.arguments;
+    struct stat file;
+    if (!call.how)
         return;
-    case ALLOCATES:
+    if (call.sum && call.sum != sum_of_shown_buffer())
+        tell_of_outsider("the exact output of a write whose buffer another thread changed");
+    bool has_readers = is_mapped(); /* Another thread may have mapped it meanwhile. */
+    if (call.how->source == TRUNCATES) {
+        if (has_readers && look_at_file(&file) && file.st_size < call.file.st_size)
+            log_clearing(file.st_size, call.file.st_size - file.st_size);
+    } else if (call.how->source == ALLOCATES) {
         if (arguments[1] & (FALLOC_FL_PUNCH_HOLE | FALLOC_FL_ZERO_RANGE))
             log_clearing(offset_in(arguments, 2, false),
                          offset_in(arguments, guest->word_size == 4 ? 4 : 3, false));
+    } else {
+        uint64_t offset = call.offset = has_readers ? offset_of_write(arguments, result) : 0;
+        log_sent(arguments, result);
+        if (call.has_view)
+            log_private_views(object_of(&call.file), offset, result);
+        log_poke(arguments, result);
     }
 }

@@ -8,6 +8,8 @@
 #include "common/common.h"
 #include "ops.h"
 
+enum { IPC_ATTACH = 21, IPC_DETACH }; /* calls of `ipc` */
+
 /* ---- hooks.c: for the rest of the plugin, if keeps_inputs ---- */
 
 void install_recording(void);
@@ -28,6 +30,10 @@ void expect_threads(void);
 /* From now on, the process takes turns with all others that do. */
 void join_sharers(void);
 bool is_sharing(void);
+bool takes_turns(void);
+void leave_sharers(void); /* before an exec or the end */
+/* After the next give_turn, the others wait until this thread is asleep in the kernel. */
+void hold_back_others(void);
 void turns_after_fork(void);
 void end_turn_if_due(void); /* before a block */
 void pass_turn_if_due(void); /* in a pause */
@@ -55,19 +61,45 @@ void log_qemus_table(uint64_t start, uint64_t size);
 void watch_mappings(void);
 /* 0 unless a process of the run has mapped this file shared. */
 uint64_t shared_object(const struct stat *);
+uint64_t object_of(const struct stat *);
+void log_over_zeros(uint64_t address, uint64_t size);
+void for_touched_pages(uint64_t start, uint64_t size, void (*)(uint64_t address, uint64_t size));
+
+/* ---- views.c ---- */
+
+struct view {
+    uint64_t start, size, object, offset;
+    enum { VIEW_KEPT = 1, VIEW_LOGGED, VIEW_SHARED } kind; /* A replay has a kept file whole. */
+};
+
+void add_view(struct view);
+void forget_views(uint64_t start, uint64_t size);
+struct view view_from(uint64_t address); /* What is left of one from there on, or zeros. */
+void log_discarded_views(uint64_t start, uint64_t size);
+bool has_private_view(uint64_t object);
+void log_private_views(uint64_t object, uint64_t offset, uint64_t size);
+void note_sharer(bool is_living);
+void note_reaped_child(uint32_t pid);
+void log_after_deaths(void); /* in the sharers' turn */
 
 /* ---- outputs.c ---- */
 
 void watch_outputs(void);
-/* True if the syscall writes to a shared file, which must happen within the turn. */
+/* True if the syscall writes to a mapped file, which must happen within the turn. */
 bool before_output(int64_t number, const uint64_t arguments[6]);
-void log_output(const uint64_t arguments[6], uint64_t result);
+void log_output(uint64_t result);
 
 /* ---- counters.c ---- */
 
 /* False if the block will be left before it runs, after a call of `first`. */
 bool watch_counters(struct qemu_block *, run_callback *first);
 void log_counter(void); /* before a block */
+
+/* ---- partial_stores.c ---- */
+
+/* True if this QEMU needs the instruction to be the first of its block. */
+bool watch_stride(struct qemu_instruction *, const uint8_t *bytes, size_t size);
+void log_partial_stores(void); /* when a block is left unfinished */
 
 /* ---- signal_frames.c ---- */
 

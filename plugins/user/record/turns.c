@@ -4,9 +4,10 @@
  * instructions. Waiting threads get it in rotation. They wait in a syscall or a pause, where QEMU
  * does not take them to be running. */
 #include "record.h"
+#include "user/repairs/repairs.h"
 
 enum level { OF_PROCESS = 1, OF_SHARERS };
-enum { GONE_CHECK_MS = 2 };
+enum { GONE_CHECK_MS = 2, OFFERED = 1 << 30 };
 /* The first turns are short, so that short runs have their races. Later ones are cheap. */
 enum { SHORT_TURNS = 1000, LEAST_BITS = 5, SHORT_BITS = 8, LONG_SEGMENTS = 4, MOST_EXTRA = 12 };
 
@@ -44,6 +45,21 @@ static bool is_gone(uint64_t name)
     return slot->state != SLOT_LIVE || name_of(slot) != name || holder_is_gone(&slot->owner);
 }
 
+/* A turn is offered to one waiter. Others take it if that one lets a nap pass, as when stopped. */
+static bool try_to_lock(enum level level, uint64_t name, uint64_t earlier, uint64_t seen)
+{
+    bool is_free = !seen || seen == (name | OFFERED) || (seen & OFFERED && seen == earlier);
+    bool has_died = !is_free && !(seen & OFFERED) && is_gone(seen);
+    if (!(is_free || has_died) ||
+        !atomic_compare_exchange_strong(&turn_at(level)->holder, &seen, name))
+        return false;
+    if (has_died && level == OF_SHARERS)
+        arena->sudden_deaths++;
+    else if (seen & OFFERED) /* It is offered no more turns until it asks again. */
+        arena->slots[seen % ARENA_SLOTS].awaited_turn = 0;
+    return true;
+}
+
 static void lock(enum level level)
 {
     struct turn *turn = turn_at(level);
@@ -52,13 +68,16 @@ static void lock(enum level level)
     me.holds[level] = true;
     if (atomic_compare_exchange_strong(&turn->holder, &seen, name))
         return;
-    slot->awaited_turn = level;
     turn->waiters++;
     arena->slots[seen % ARENA_SLOTS].events.limit = NULL; /* Its time may be over already. */
     long nap = level == OF_SHARERS ? GONE_CHECK_MS : PATIENCE_MS;
-    while ((seen = turn->holder) != name && controller_is_listening())
-        if ((seen && !is_gone(seen)) || !atomic_compare_exchange_strong(&turn->holder, &seen, name))
+    for (uint64_t earlier = 0; controller_is_listening(); earlier = seen) {
+        slot->awaited_turn = level;
+        if (try_to_lock(level, name, earlier, seen = turn->holder))
+            break;
+        if (seen == turn->holder)
             futex_wait(&slot->awaited_turn, level, nap);
+    }
     turn->waiters--;
     slot->awaited_turn = 0;
 }
@@ -75,20 +94,37 @@ static struct slot *next_waiter(enum level level)
     return NULL;
 }
 
-/* A waiter that comes too late to be seen finds the lock free. */
+/* A waiter that comes too late for the offer is seen afterwards, or else finds the lock free. */
 static void unlock(enum level level)
 {
-    struct turn *turn = turn_at(level);
     me.holds[level] = false;
-    turn->holder = 0;
     struct slot *next = next_waiter(level);
-    if (!next)
-        return;
-    atomic_compare_exchange_strong(&turn->holder, &(uint64_t){0}, name_of(next));
-    if (turn->holder == name_of(next)) {
-        atomic_compare_exchange_strong(&next->awaited_turn, &(uint32_t){level}, 0);
+    turn_at(level)->holder = next ? name_of(next) | OFFERED : 0;
+    if (next || (next = next_waiter(level))) {
+        next->awaited_turn = 0;
         futex_wake(&next->awaited_turn);
     }
+}
+
+static bool is_running(pid_t tid)
+{
+    char path[32], status[128] = "";
+    snprintf(path, sizeof path, "/proc/%d/stat", tid);
+    read_line(path, status, sizeof status);
+    const char *name_end = strrchr(status, ')');
+    return name_end && (name_end[2] == 'R' || name_end[2] == 'D');
+}
+
+static void wait_for_sleeper(enum level level)
+{
+    pid_t tid = atomic_exchange(&turn_at(level)->sleeper, 0);
+    while (tid && tid != (pid_t)self.slot->tid && is_running(tid))
+        sched_yield();
+}
+
+void hold_back_others(void)
+{
+    turn_at(is_sharer ? OF_SHARERS : OF_PROCESS)->sleeper = self.slot->tid;
 }
 
 /* ---- Turns ---- */
@@ -121,20 +157,36 @@ void take_turn(void)
         if (me.holds[level] || !needs(level))
             continue;
         lock(level);
+        wait_for_sleeper(level);
         write_stamp(0);
         write_event(REC_AWAIT, CHANNEL_TURN, &(uint64_t){channel_of(level)}, sizeof(uint64_t));
+        if (level == OF_SHARERS)
+            log_after_deaths();
         choose_length();
     }
 }
 
+static void give(enum level level)
+{
+    if (!me.holds[level] || !self.traced)
+        return;
+    write_event(REC_POST, CHANNEL_TURN, &(uint64_t){channel_of(level)}, sizeof(uint64_t));
+    unlock(level);
+}
+
 void give_turn(void)
 {
-    for (enum level level = OF_SHARERS; level >= OF_PROCESS; level--) {
-        if (!me.holds[level] || !self.traced)
-            continue;
-        write_event(REC_POST, CHANNEL_TURN, &(uint64_t){channel_of(level)}, sizeof(uint64_t));
-        unlock(level);
-    }
+    give(OF_SHARERS);
+    give(OF_PROCESS);
+}
+
+/* One that dies in its turn has the others log all that they share. */
+void leave_sharers(void)
+{
+    if (!is_sharer || may_hold_robust_futexes())
+        return;
+    note_sharer(false);
+    give(OF_SHARERS);
 }
 
 void expect_threads(void)
@@ -147,8 +199,10 @@ void expect_threads(void)
 void join_sharers(void)
 {
     randomness = randomness ?: host_time();
-    if (!is_sharer)
+    if (!is_sharer) {
         write_text_note(REC_NEEDS, NEED_SHARERS, process_image, "", 0);
+        note_sharer(true);
+    }
     is_sharer = true;
     take_turn();
 }
@@ -167,6 +221,11 @@ void turns_after_fork(void)
     randomness = 0;
     if (was_sharer)
         join_sharers();
+}
+
+bool takes_turns(void)
+{
+    return has_threads || is_sharer;
 }
 
 static bool is_awaited(void)

@@ -34,6 +34,7 @@ void make_limits_real(bool are_real);
 
 void repair_robust_futexes(void);
 void release_robust_futexes(void);
+bool may_hold_robust_futexes(void); /* any thread, if keeps_inputs */
 
 bool repair_x86_handlers(void);
 void start_x86_handlers(struct place interrupted);

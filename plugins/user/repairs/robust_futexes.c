@@ -6,6 +6,7 @@
 #include "user/record/record.h"
 
 enum { NEXT, LOCK_OFFSET };
+enum { MOST_HEADS = 1024 };
 
 static THREAD_LOCAL uint64_t head;
 
@@ -23,12 +24,33 @@ static bool kernel_can_read(uint64_t list)
            offset == LINK_TO_HOLDER;
 }
 
+/* The lists that any thread has had. There are few, since new threads reuse the old ones' memory. */
+static _Atomic uint64_t heads[MOST_HEADS];
+
+static void remember(uint64_t list)
+{
+    for (_Atomic uint64_t *each = heads; each < heads + MOST_HEADS && *each != list; each++)
+        if (atomic_compare_exchange_strong(each, &(uint64_t){0}, list))
+            return;
+}
+
+bool may_hold_robust_futexes(void)
+{
+    uint64_t first;
+    for (_Atomic uint64_t *each = heads; each < heads + MOST_HEADS && *each; each++)
+        if (read_guest_word(*each, NEXT, &first) && first && first != *each)
+            return true;
+    return heads[MOST_HEADS - 1];
+}
+
 /* Otherwise the refusal stands, which glibc ignores. */
 static void after_set_robust_list(struct call *call)
 {
     if (call->arguments[1] != 3 * guest->word_size || !call->is_refused)
         return;
     head = call->arguments[0];
+    if (keeps_inputs)
+        remember(head);
     if (kernel_can_read(head)) {
         hang_on_own_list(head);
         call->result = 0;
