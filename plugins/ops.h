@@ -17,7 +17,7 @@ struct PACKED op {
 
 enum op_kind {
     /* Inputs. A number that was released is never given another meaning. */
-    OP_WRITE,   /* the bytes, at the address; flags: they are a signal's frame */
+    OP_WRITE,   /* the bytes, at the address; flags: WRITE_* */
     OP_MAP,     /* flags: MAPS_*, and for one that is not anonymous an object and an offset */
     OP_UNMAP,
     OP_PROTECT, /* flags: MAPS_USABLE and MAPS_TAGGED */
@@ -57,7 +57,7 @@ enum op_kind {
 
     /* Other answers. An OP_OUTPUT with flags is answered with its bytes. */
     OP_READY = 128,
-    OP_FAILED, /* flags: its failure; offset: the time; object: the thread */
+    OP_FAILED, /* flags: its failure; offset: the time; object: the thread; see stars.c */
     OP_ACCESSES = 160, /* struct watched_access rows. The last come before OP_STOP or OP_EXIT. */
     OP_SAVED,          /* the next words of a script that makes a process like this one */
 };
@@ -74,7 +74,10 @@ enum { WATCH_STORES = 1, WATCH_LOADS = 2, WATCH_SCRIPT = 4, WATCH_HIDES_ENVIRONM
 /* With stores alone: each word that one touches sets a byte of a map, at the op's offset in the
  * shared pool. The byte after the map says that there may have been others. */
 enum { WATCH_MARKS = 16, STORE_MARKS = 1 << 27 };
-enum { WRITE_IS_STORE = 2 }; /* by a syscall or a signal, as --mem would record it */
+enum {
+    WRITE_IS_FRAME = 1, /* of a signal, so that it holds registers */
+    WRITE_IS_STORE = 2, /* by a syscall or a signal, as --mem would record it */
+};
 
 enum seen_by {
     SEEN_BY_QEMU,

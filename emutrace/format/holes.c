@@ -103,15 +103,17 @@ static bool is_telling(const struct hole_maker *self, const struct search *in, s
     if (text->is_reversed && in->surroundings != IN_REGISTERS)
         return false;
     if (text->needs_name)
-        return has_head && has_tail && it.start < it.value_start &&
-               (it.start == text->start || in->surroundings == IN_REGISTERS);
+        return has_head && has_tail &&
+               (it.start == text->start ||
+                (in->surroundings == IN_REGISTERS && it.start + GRAM - 1 <= it.value_start));
     if (has_head && has_tail)
         return true;
     bool is_cut = (has_head || it.found <= in->first) && (has_tail || end >= in->last);
+    bool is_most = 4 * size >= 3 * (text->value_end - text->value_start);
     bool ends_in_zero = !end[-1] || (end < in->end && !*end);
     bool is_enough = in->surroundings == IN_REGISTERS
                          ? length >= LEAST_PIECE || ends_in_zero
-                         : (is_cut && size >= LEAST_PIECE) || looks_random(value, size);
+                         : ((is_cut || is_most) && size >= LEAST_PIECE) || looks_random(value, size);
     return is_enough && !(size >= GRAM && memmem(self->public, self->public_size, value, size));
 }
 
@@ -236,7 +238,7 @@ API void hide_in_ops(struct hole_maker *self, const struct op *ops, size_t count
         }
         for (; ahead < end && ahead->kind != OP_REGISTERS; ahead++)
             in.end += ahead->bytes;
-        bool is_frame = op->kind == OP_WRITE && op->flags;
+        bool is_frame = op->kind == OP_WRITE && op->flags & WRITE_IS_FRAME;
         in.surroundings = is_frame || op->kind == OP_GENERAL ? IN_REGISTERS : IN_DATA;
         in.start = hide(self, in) ?: in.start;
     }

@@ -24,7 +24,7 @@ class HoleMaker:
         row, texts = b"", []
         for number, (name, value) in enumerate(variables.items()):
             text, size = os.fsencode(f"{name}={value}\0"), len(os.fsencode(value))
-            needs_name = size < c.LEAST_PIECE or _is_path(value)
+            needs_name = size < c.LEAST_PIECE or is_path(value)
             for is_reversed in (False,) if needs_name else (False, True):
                 start, row = len(row), row + (text[::-1] if is_reversed else text)
                 first = start + 1 if is_reversed else len(row) - 1 - size
@@ -53,6 +53,11 @@ class HoleMaker:
         c.hide_in_ops(self._state, ops, len(ops), data)
         return self._state.holes.take().tobytes()
 
+    def hide_in_path(self, path: str) -> str:
+        """As in a program, since its files go by their paths."""
+        pieces = self.hide_in_file([os.fsencode(path)], is_program=True)
+        return os.fsdecode(b"".join(piece for piece, _ in pieces))
+
     def hide_in_file(self, pieces: Iterable[bytes], is_program: bool) -> Iterable[list[bytes]]:
         """Give each piece, and its holes."""
         rest = iter(pieces)
@@ -72,7 +77,7 @@ class HoleMaker:
             piece = data[size:].tobytes() + following[self.longest :]
 
 
-def _is_path(value: str) -> bool:
+def is_path(value: str) -> bool:
     """Such as a key's file, or PATH. The program may well come upon it in another way."""
     return value.startswith("/") and os.access(value.partition(":")[0], os.F_OK)
 

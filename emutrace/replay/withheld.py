@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from functools import cache
 
 from emutrace.base.text import printable
@@ -59,7 +59,8 @@ def remarks(sizes: Sizes) -> Iterator[str]:
     yield from lacks(sizes)
 
 
-def remedy(sizes: Sizes) -> str | None:
-    """For a replay that differed."""
-    names = lacking(sizes) or taken(sizes)
+def remedy(sizes: Sizes, star_rows: Container[int] = ()) -> str | None:
+    """For a replay that differed, perhaps while it was at rows of so many stars."""
+    in_use = tuple(name for name in lacking(sizes) if sizes[name] in star_rows)
+    names = in_use or lacking(sizes) or taken(sizes)
     return f"set {printable(', '.join(names))} as in the first run" if names else None

@@ -1,5 +1,6 @@
 """The controller's part in making a program's recording replayable."""
 
+import os
 from collections.abc import Container
 
 from emutrace.base import c
@@ -7,7 +8,7 @@ from emutrace.base.c import Need
 from emutrace.base.text import Remark, from_guest
 from emutrace.capture.secrecy import looks_secret
 from emutrace.capture.session import Session
-from emutrace.format.holes import HoleMaker
+from emutrace.format.holes import HoleMaker, is_path
 from emutrace.format.inputs import Emulator
 from emutrace.user.execs import Executed
 from emutrace.user.launcher import Launcher
@@ -35,10 +36,12 @@ class KeptInputs:
         session.name_variables()
         session.drain.access_rules = session.drain.access_rules._replace(stores=True)
         files.keep_input, self._table = self._on_file, session.process_table
-        self.withheld, public = _divide_variables(options)
-        if self.withheld:
-            self._writer.hole_maker = HoleMaker(self.withheld, public)
-            session.hide_in_events = self._writer.hole_maker.hide_in_events
+        withheld, public = _divide_variables(options)
+        self.sizes = {name: len(os.fsencode(value)) for name, value in withheld.items()}
+        self.secrets = {name: value for name, value in withheld.items() if not is_path(value)}
+        if withheld:
+            self._writer.hole_maker = maker = HoleMaker(withheld, public)
+            session.hide_in_events, files.hide = maker.hide_in_events, maker.hide_in_path
 
     def on_exec(self, process_image: int, image: Executed) -> None:
         cpu = self._launcher.cpu_for(image.program.arch)
@@ -73,7 +76,7 @@ class KeptInputs:
             self._remark(MAY_DIFFER.format(what))
 
     def _on_file(self, key: int, file: HeldFile) -> None:
-        self._writer.add_file(key, self._table.hide(file.path), file.size, file.read)
+        self._writer.add_file(key, file.path, file.size, file.read)
 
 
 def _divide_variables(options: RunOptions) -> tuple[dict[str, str], list[str]]:

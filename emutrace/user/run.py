@@ -1,7 +1,5 @@
 """Traces a Linux program and its children under user-mode QEMU."""
 
-import os
-from collections.abc import Mapping
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -35,7 +33,7 @@ def trace(options: RunOptions, remark: Remark, launch: Launch = USUAL_LAUNCH) ->
             from emutrace.user.inputs import KeptInputs
 
             processes.inputs = KeptInputs(session, options, launcher, origins.files, remark)
-        _prepare(session, options, launcher, processes.inputs.withheld if processes.inputs else {})
+        _prepare(session, options, launcher, processes)
         command = execs.first_command()
         pipes = inherited_pipes() if launch.gives_up_pipes else []
         with Child(command, launch.ignored_signals) as child:
@@ -80,13 +78,14 @@ def record_program(options: RunOptions, remark: Remark, launch: Launch = USUAL_L
 
 
 def _prepare(
-    session: Session, options: RunOptions, launcher: Launcher, withheld: Mapping[str, str]
+    session: Session, options: RunOptions, launcher: Launcher, processes: Processes
 ) -> None:
+    secrets, sizes = (kept.secrets, kept.sizes) if (kept := processes.inputs) else ({}, {})
     if options.paused:
         session.recorder.pause()
     # The guest may remove our working folder before these are looked at.
     folders = (Path("/proc/self/cwd"), options.output_file(".emutrace").absolute().parent)
-    session.keep_out(Secrecy({**withheld, **options.added_variables()}, folders))
+    session.keep_out(Secrecy({**secrets, **options.added_variables()}, folders))
     session.drain.access_rules = session.drain.access_rules._replace(user_cpu=launcher.chosen_cpu)
     arch = launcher.program.arch
     session.write_head(
@@ -96,5 +95,5 @@ def _prepare(
         qemu=launcher.qemu.version,
         cpu=launcher.cpu_for(arch) or launcher.chosen_cpu,
         replayable=launcher.launch.keeps_inputs,
-        withheld={name: len(os.fsencode(value)) for name, value in withheld.items()},
+        withheld=sizes,
     )

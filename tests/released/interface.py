@@ -13,6 +13,7 @@ import emutrace
 from emutrace import cli, results
 from emutrace.analysis.calls import CALL
 from emutrace.analysis.memory.access_batches import ACCESS
+from emutrace.cli import record_machine
 from emutrace.export import FORMATS
 from scripts.command_reference import leaves
 from tests.support import CHECKOUT
@@ -33,7 +34,9 @@ def offered():
 
 def _commands():
     yield "emutrace export", FORMATS
-    for context in leaves(cli.emutrace, click.Context(cli.emutrace, info_name="emutrace")):
+    top = click.Context(cli.emutrace, info_name="emutrace")
+    with_system = click.Context(record_machine.command, top, "record")
+    for context in (*leaves(cli.emutrace, top), with_system):
         for each in context.command.params:
             yield context.command_path, getattr(each.type, "choices", ())
             if isinstance(each, click.Option) and not each.hidden:

@@ -60,14 +60,15 @@ def test_a_value_is_nowhere_in_the_file_and_comes_from_the_replayer(build, guest
 
 def test_a_value_that_mattered_is_named_and_a_wrong_one_is_noticed():
     script = 'test "$TICKET" = "$(echo "$TICKET" | cat)" && echo "$TICKET"'
-    variables = {**os.environ, "TICKET": PHRASE}
+    script += '; cp /bin/true "$TICKET"; "./$TICKET"'
+    variables = {**os.environ, "TICKET": PHRASE, "IDLE_TOKEN": TOKEN}
     cli("record", "-e", "TICKET", "sh", "-c", script, env=variables, check=True)
     assert not pieces_in(all_bytes_of("trace.emutrace"), PHRASE)
     assert not pieces_in(Path("trace.pftrace").read_bytes(), PHRASE)
-    for variables in ({}, {"TICKET": PHRASE[::-1]}):
+    for variables in ({}, {"TICKET": PHRASE[::-1], "IDLE_TOKEN": TOKEN}):
         done = replay(**variables)
         assert (done.returncode, done.stdout) == (125, "")
-        assert "TICKET as in the first run" in done.stderr
+        assert re.search("set .*TICKET.* as in the first run", done.stderr)
 
 
 def test_programs_that_only_copy_a_value_replay_without_it(capfd):
@@ -85,6 +86,7 @@ def test_programs_that_only_copy_a_value_replay_without_it(capfd):
     assert not pieces_in(data, TOKEN[4:])
     assert PHRASE.encode() not in data
     assert b"_SECRET=1" not in data
+    assert os.path.realpath(secrets["KEY_FILE"]) in [x["path"] for x in recording.info()["modules"]]
     done = replay()
     assert (done.returncode, done.stdout) == (0, capfd.readouterr().out), done.stderr
     assert not any(name in done.stderr for name in secrets)

@@ -39,8 +39,11 @@ class Answer(NamedTuple):
 class Failed(Exception):
     """A process has not done what its script says. Without an op, it has died."""
 
-    def __init__(self, process: "Process", op: c.Op | None, last_words: str = "") -> None:
+    def __init__(
+        self, process: "Process", op: c.Op | None, last_words: str = "", data: bytes = b""
+    ) -> None:
         self.process, self.op, self.last_words = process, op, last_words
+        self.star_rows: list[int] = np.frombuffer(data, np.uint32, len(data) // 4).tolist()
 
 
 class Launch(NamedTuple):
@@ -273,7 +276,7 @@ class Sandbox:
             more = process.channel.recv(RECEIVED_AT_ONCE)
         if not more:
             words = from_guest(os.pread(self._errors, RECEIVED_AT_ONCE, 0)).splitlines()
-            raise Failed(process, None, *words[-1:])
+            raise Failed(process, None, "".join(words[-1:]))
         received += more
         process.backlog = len(more) + (process.backlog if process.outputs or process.answers else 0)
         if process.backlog > LARGEST_BACKLOG:
@@ -287,7 +290,7 @@ class Sandbox:
                 break
             answer, at = Answer(op, bytes(received[at + OP_SIZE : end])), end
             if op.kind == OpKind.FAILED:
-                raise Failed(process, op)
+                raise Failed(process, op, data=answer.data)
             if op.kind == OpKind.EXIT and process.is_exiting:
                 process.has_exited = True
                 return self.discard(process)

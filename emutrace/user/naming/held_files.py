@@ -107,6 +107,7 @@ class HeldFiles:
         self._weight_to_tidy = LEAST_WEIGHT_TO_TIDY
         self._lost: list[str] = []
         self.keep_input: Callable[[int, HeldFile], None] = lambda _key, _file: None
+        self.hide: Callable[[str], str] = str  # Takes secrets out of a path.
 
     def on_note(self, step: int, payload: bytes) -> None:
         (note, rest), reply = FileNote.split(payload), Reply.DONE
@@ -170,6 +171,7 @@ class HeldFiles:
         self._add(note, held)
 
     def _add(self, note: FileNote, file: HeldFile) -> None:
+        file.path = self.hide(file.path)
         if note.is_input:
             self.keep_input(note.key, file)
             return file.close()

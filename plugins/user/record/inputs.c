@@ -24,8 +24,9 @@ static void log_written(uint64_t address, uint64_t size, uint32_t flags)
 {
     uint8_t bytes[OP_BYTES];
     address = guest_unsigned(address);
+    flags |= self.paused ? WRITE_IS_FRAME : 0;
     for (size_t count; size && (count = guest_read(address, bytes, smaller(size, sizeof bytes)));) {
-        log_op((struct op){OP_WRITE, count, flags | self.paused, .address = address}, bytes);
+        log_op((struct op){OP_WRITE, count, flags, .address = address}, bytes);
         address += count, size -= count;
     }
 }

@@ -63,8 +63,12 @@ void answer_and_exit(struct op op)
 
 void fail(enum failure failure, uint64_t found, uint64_t recorded)
 {
-    answer_and_exit(
-        (struct op){OP_FAILED, 0, failure, found, recorded, present_thread(), present_time()});
+    uint32_t rows[MOST_STAR_ROWS];
+    size_t count = failure <= FAILURE_OUTPUT ? measure_stars(failure == FAILURE_OUTPUT, rows) : 0;
+    answer((struct op){OP_FAILED, count * sizeof *rows, failure, found, recorded, present_thread(),
+                       present_time()}, rows);
+    flush();
+    _exit(0);
 }
 
 /* ---- The script ---- */

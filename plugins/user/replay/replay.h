@@ -95,5 +95,9 @@ extern int files_pool, shared_pool;
 bool is_decoder(void);
 void install_decoder(void);
 
+/* stars.c */
+enum { MOST_STAR_ROWS = 64 };
+size_t measure_stars(bool in_output, uint32_t lengths[MOST_STAR_ROWS]);
+
 /* confinement.c */
 void confine(void);

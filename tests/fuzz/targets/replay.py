@@ -27,10 +27,12 @@ def seeds(folder):
 
 def check(data):
     Path("input").write_bytes(data)
+    children = Path(f"/proc/self/task/{os.getpid()}/children")
+    before = children.read_text()  # The sanitizer has one.
     with mock.patch.dict(os.environ, VARIABLES), mock.patch.object(sandbox, "PATIENCE_SECONDS", 5):
         status, _, errors = invoke("replay", "-q", "--no-export", "input")
     assert status != 125 or errors.splitlines()[-1].startswith("emutrace: ")
-    assert not Path(f"/proc/self/task/{os.getpid()}/children").read_text()
+    assert children.read_text() == before
 
 
 def mutate(data, dice):
