@@ -8,6 +8,7 @@ from pathlib import Path
 import click
 
 from benchmarks import figures, machines, scaling
+from benchmarks.debugging import debugging_table
 from benchmarks.export_speed import export_table
 from benchmarks.programs import Bench
 from benchmarks.queries import query_table
@@ -16,7 +17,7 @@ from benchmarks.workloads import WORKLOADS, Workload
 from emutrace.arch import Arch, by_name
 
 LOADS = (*WORKLOADS, "kernel")
-PARTS = ("speed", "start-up", "growth", "hunts", "questions", "exports")
+PARTS = ("speed", "start-up", "growth", "hunts", "questions", "debugging", "exports")
 
 
 @contextmanager
@@ -75,6 +76,8 @@ def main(
             yield machines.hunt_table(arches, folder, seconds, rounds)
         elif part == "questions":
             yield query_table(folder)
+        elif part == "debugging":
+            yield debugging_table(arches[-1], folder)
         else:
             yield export_table(arches[-1], folder, rounds)
 

@@ -10,6 +10,8 @@ from emutrace.arch.base import (
     ClassPatterns,
     DebianPackages,
     Effect,
+    GdbFeature,
+    GdbQuirks,
     InstructionSet,
     KernelQuirks,
     Narrow,
@@ -181,6 +183,14 @@ KERNEL = KernelQuirks(
     module_plt=rb"...[\x90\xb0\xd0\xf0]\x10..\x91\x00\x02\x1f\xd6",  # adrp, add, br x16
 )
 
+GDB = GdbQuirks(
+    "sp",
+    ("TPIDR_EL0",),
+    16,
+    (GdbFeature("org.gnu.gdb.aarch64.pauth", ("pauth_dmask", "pauth_cmask"), 0x7F << 48),),
+    2**56 - 1,
+)
+
 ARCH = Arch(
     name="aarch64",
     aliases=("arm64", "armv8"),
@@ -198,6 +208,7 @@ ARCH = Arch(
     exchange="cas|stl?x[rp]",
     switches=SWITCHES,
     symbols=SYMBOLS,
+    gdb=GDB,
     return_slot=0,
     counters=(
         (0xFFFFFF00, 0xD53BE000),  # mrs of the timer

@@ -4,6 +4,7 @@ from emutrace.arch.base import (
     Arch,
     ClassPatterns,
     Effect,
+    GdbQuirks,
     InstructionSet,
     Pattern,
     Switches,
@@ -244,6 +245,8 @@ SYMBOLS = SymbolQuirks(
     unwind_index=0x70000001,
 )
 
+GDB = GdbQuirks("sp", ("TPIDRURO",), 8)
+
 ARCH = Arch(
     name="arm",
     aliases=("armhf", "armv7", "armv7l", "arm32", "arm/v7", "thumb"),
@@ -264,6 +267,7 @@ ARCH = Arch(
     exchange="st[rl]ex",
     switches=SWITCHES,
     symbols=SYMBOLS,
+    gdb=GDB,
     return_slot=0,
     counters=((0x0FF00F0F, 0x0C500F0E), (0x0F0F0FF0, 0x0F0E0C50)),  # mrrc of the timer
     elf_flags=0x05000000,

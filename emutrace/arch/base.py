@@ -210,6 +210,25 @@ class KernelQuirks(NamedTuple):
     module_plt: bytes | None = None  # A pattern for one entry.
 
 
+class GdbFeature(NamedTuple):
+    """A group of registers that gdb needs, and QEMU may have under another name or not at all."""
+
+    name: str
+    registers: tuple[str, ...]
+    value: int | None = None  # Of each, if they are words that QEMU lacks.
+
+
+class GdbQuirks(NamedTuple):
+    """What debugging a program needs to know. Registers have the names that QEMU gives gdb."""
+
+    stack_pointer: str
+    thread_pointer: tuple[str, ...]  # Its parts, the most significant first.
+    # How far above that the program's thread-local variables start, unless they lie below it.
+    locals_above: int | None = None
+    features: tuple[GdbFeature, ...] = ()
+    address_mask: int = -1  # The bits that are no tag.
+
+
 NO_ACCESS_QUIRKS, NO_KERNEL_QUIRKS = AccessQuirks(), KernelQuirks()
 
 
@@ -233,6 +252,7 @@ class Arch:
     exchange: str  # Likewise for the text of those that store only if a comparison holds.
     switches: Switches
     symbols: SymbolQuirks
+    gdb: GdbQuirks
     return_slot: int  # The bytes that a call pushes.
     signal_register: int  # Where a handler gets its signal number, in registers from the SP.
     goroutine_register: int = 0  # Where Go keeps the running one, likewise.

@@ -1,6 +1,6 @@
 """32-bit x86."""
 
-from emutrace.arch.base import Arch, Switches, SymbolQuirks, SyscallAbi
+from emutrace.arch.base import Arch, GdbFeature, GdbQuirks, Switches, SymbolQuirks, SyscallAbi
 from emutrace.arch.x86_64 import COUNTERS, RETPOLINE, SET_32, far_branches
 from emutrace.base.c import Leaves, SyscallNumber, Trait
 
@@ -35,6 +35,15 @@ SYMBOLS = SymbolQuirks(
     far_branches=far_branches,
 )
 
+GDB = GdbQuirks(
+    "esp",
+    ("gs_base",),
+    features=(
+        GdbFeature("org.gnu.gdb.i386.sse", (*(f"xmm{each}" for each in range(8)), "mxcsr")),
+        GdbFeature("org.gnu.gdb.i386.linux", ("orig_eax",), 2**32 - 1),
+    ),
+)
+
 ARCH = Arch(
     name="i386",
     aliases=("i686", "x86", "386", "i586", "ia32"),
@@ -53,6 +62,7 @@ ARCH = Arch(
     exchange="(lock )?cmpxchg",
     switches=SWITCHES,
     symbols=SYMBOLS,
+    gdb=GDB,
     stops_after_access=True,
     return_slot=4,
     counters=COUNTERS,

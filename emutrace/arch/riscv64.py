@@ -9,6 +9,7 @@ from emutrace.arch.base import (
     ClassPatterns,
     DebianPackages,
     Effect,
+    GdbQuirks,
     InstructionSet,
     KernelQuirks,
     NewerCode,
@@ -199,6 +200,8 @@ KERNEL = KernelQuirks(
     module_plt=rb"\x97...\x03\xb3..\x67\x00\x03\x00",  # auipc t0; ld t1, (t0); jr t1
 )
 
+GDB = GdbQuirks("sp", ("tp",), 0)
+
 ARCH = Arch(
     name="riscv64",
     aliases=("rv64", "riscv", "riscv64gc"),
@@ -217,6 +220,7 @@ ARCH = Arch(
     exchange=r"sc\.|amocas",
     switches=SWITCHES,
     symbols=SYMBOLS,
+    gdb=GDB,
     return_slot=0,
     counters=((0xFE00007F, 0xC0000073), (0xFFF0007F, 0x01500073)),
     signal_register=8,

@@ -7,6 +7,7 @@ from emutrace.arch.base import (
     Arch,
     ClassPatterns,
     Effect,
+    GdbQuirks,
     InstructionSet,
     Pattern,
     Switches,
@@ -128,6 +129,8 @@ SYMBOLS = SymbolQuirks(
     addresses_taken=_addresses_taken,
 )
 
+GDB = GdbQuirks("r15", ("acr0", "acr1"))
+
 ARCH = Arch(
     name="s390x",
     aliases=("zarch",),
@@ -146,6 +149,8 @@ ARCH = Arch(
     exchange="cd?s[gy]? ",
     switches=SWITCHES,
     symbols=SYMBOLS,
+    gdb=GDB,
+    stops_after_access=True,
     return_slot=0,
     counters=(
         *((0xFFFF, each) for each in (0x05B2, 0x78B2, 0x7CB2, 0x3CB9)),  # stck, stcke, stckf, prno

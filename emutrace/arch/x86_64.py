@@ -11,6 +11,8 @@ from emutrace.arch.base import (
     ClassPatterns,
     DebianPackages,
     Effect,
+    GdbFeature,
+    GdbQuirks,
     InstructionSet,
     KernelQuirks,
     Narrow,
@@ -277,6 +279,15 @@ KERNEL = KernelQuirks(
     needs_pvh=True, usual_base=0xFFFF_FFFF_8100_0000, lowest_address=0xFFFF_FFFF_8000_0000
 )
 
+GDB = GdbQuirks(
+    "rsp",
+    ("fs_base",),
+    features=(
+        GdbFeature("org.gnu.gdb.i386.sse", (*(f"xmm{each}" for each in range(16)), "mxcsr")),
+        GdbFeature("org.gnu.gdb.i386.linux", ("orig_rax",), 2**64 - 1),
+    ),
+)
+
 ARCH = Arch(
     name="x86_64",
     aliases=("amd64", "x64", "x86-64"),
@@ -299,6 +310,7 @@ ARCH = Arch(
     exchange="(lock )?cmpxchg",
     switches=SWITCHES,
     symbols=SYMBOLS,
+    gdb=GDB,
     stops_after_access=True,
     return_slot=8,
     counters=COUNTERS,

@@ -1,7 +1,5 @@
 """Real gdb on a recorded machine."""
 
-import re
-
 import numpy as np
 import pytest
 
@@ -9,22 +7,7 @@ import emutrace
 from emutrace.replay.kinds import replayer_of
 from emutrace.replay.machine import logged
 from tests.support import cli
-
-
-def session(recording, *steps, options=()):
-    """Give what each step printed."""
-    words = [word for step in steps for word in ("-ex", r"echo \f", "-ex", step)]
-    merged = {"capture_output": False, "stdout": -1, "stderr": -2}
-    done = cli("debug", recording, *options, "--", "-nx", "-batch", *words, **merged)
-    assert done.returncode == 0, done.stdout
-    return done.stdout.split("\f")[1:]
-
-
-def check(recording, *pairs, options=()):
-    answers = session(recording, *(step for step, _ in pairs), options=options)
-    for (step, expected), answer in zip(pairs, answers, strict=True):
-        assert re.search(expected, answer, re.DOTALL), (step, answer)
-
+from tests.support.gdb import check
 
 BACK_AND_FORTH = (
     ("frame", r"main \(.*head->next"),

@@ -25,6 +25,9 @@ POLL_SECONDS = 0.05
 SETTINGS = (
     "set remotetimeout unlimited",  # Any step may have to execute a long run again.
     "set breakpoint pending on",
+    # A recording may be a stranger's.
+    *(f"set auto-load {each} off" for each in ("gdb-scripts", "libthread-db")),
+    "set auto-load safe-path /dev/null",
 )
 
 

@@ -1,9 +1,10 @@
 """Speaks gdb's remote protocol for a recorded run, which can go both ways and cannot change."""
 
 import html
+import re
 import socket
 from contextlib import suppress
-from signal import SIGBUS, SIGSYS, SIGUSR1, SIGUSR2, SIGXCPU, SIGXFSZ
+from signal import SIGINT, SIGTRAP
 
 from emutrace.base.errors import EmutraceError
 from emutrace.base.quantities import count
@@ -13,11 +14,15 @@ from emutrace.replay.gdb.target import DebugTarget, Motion, Stop, Watchpoint
 
 FEATURES = (
     b"PacketSize=%x;QStartNoAckMode+;qXfer:features:read+;qXfer:threads:read+;swbreak+;hwbreak+;"
-    b"vContSupported+;ReverseStep+;ReverseContinue+" % LARGEST_PACKET
+    b"vContSupported+;ReverseStep+;ReverseContinue+;QPassSignals+" % LARGEST_PACKET
 )
 WATCH_KINDS = {b"2": "watch", b"3": "rwatch", b"4": "awatch"}
-GDB_SIGNALS = {SIGBUS: 10, SIGUSR1: 30, SIGUSR2: 31, SIGSYS: 12, SIGXCPU: 24, SIGXFSZ: 25}
-TRAP = 5
+# For each of Linux's. gdb's own numbers for the real-time ones come in three runs.
+GDB_SIGNALS = (
+    *(0, 1, 2, 3, 4, 5, 6, 10, 8, 9, 30, 11, 31, 13, 14, 15, 143, 20, 19, 17, 18, 21, 22, 16),
+    *(24, 25, 26, 27, 28, 23, 32, 12, 77, *range(45, 76), 78),
+)
+UNKNOWN_SIGNAL = 143
 REFUSED = b"E.the past cannot be changed"
 HELP = "monitor when      prints the time\nmonitor goto T    goes to one"
 
@@ -31,6 +36,7 @@ GDB_COMMANDS = (
     "define hookpost-monitor",
     "with language c -- set $emutrace_jumped = *(char *)-1",
     "if $emutrace_jumped",
+    "sharedlibrary",
     "pipe maintenance flush register-cache | cat >/dev/null",
     "continue",
     "end",
@@ -47,6 +53,7 @@ class GdbServer:
         self._connection = connection = Connection(link)
         self._breakpoints: list[int] = []
         self._watchpoints: list[Watchpoint] = []
+        self._passed_signals: list[int] = []
         self._stopped = self._viewed = self._target.stop().tid
         self._resumed: int | None = None
         self._after_monitor = self._has_jumped = self._owes_jump = False
@@ -96,13 +103,24 @@ class GdbServer:
             return self._monitor(bytes.fromhex(packet[6:].decode()).decode(errors="replace"))
         if packet.startswith(b"qXfer:"):
             return self._transfer(*packet.split(b":")[1:])
+        if packet.startswith(b"QPassSignals:"):
+            theirs = {int(each, 16) for each in packet.partition(b":")[2].split(b";") if each}
+            self._passed_signals = [i for i, each in enumerate(GDB_SIGNALS) if each in theirs]
+            return b"OK"
+        if packet.startswith(b"qGetTLSAddr:"):
+            tid, offset, library = (int(each, 16) for each in packet.partition(b":")[2].split(b","))
+            block = target.thread_locals(tid, library)
+            return b"E01" if block is None else b"%x" % (block + offset)
+        if packet.startswith(b"vFile:") and target.documents:
+            return self._on_file(*packet.split(b":")[1:])
         if kind == b"?":
             return self._told(target.stop())
         return self._fixed_answer(packet.partition(b":")[0].partition(b";")[0])
 
     def _fixed_answer(self, name: bytes) -> bytes:
+        more = "".join(f";qXfer:{each}:read+" for each in self._target.documents)
         return {
-            b"qSupported": FEATURES,
+            b"qSupported": FEATURES + more.encode(),
             b"vCont?": b"vCont;c;C;s;S",
             b"qAttached": b"0",
             b"qC": b"QC%x" % self._stopped,
@@ -135,7 +153,11 @@ class GdbServer:
         is_jump, self._owes_jump, self._has_jumped = self._owes_jump, False, False
         if is_jump:
             return self._told(Stop(only or self._target.stop().tid, "goto"))
-        motion = Motion(is_forward, stepped, only, self._breakpoints, self._watchpoints)
+        connection = self._connection
+        if connection.is_interrupted():
+            return self._told(Stop(only or self._stopped, "interrupt"))
+        points = self._breakpoints, self._watchpoints, self._passed_signals
+        motion = Motion(is_forward, stepped, only, *points, connection.is_interrupted)
         try:
             return self._told(self._target.move(motion))
         except EmutraceError as error:
@@ -144,7 +166,10 @@ class GdbServer:
 
     def _told(self, stop: Stop) -> bytes:
         self._stopped = self._viewed = stop.tid
-        cause, signal = stop.cause, GDB_SIGNALS.get(stop.signal, stop.signal or TRAP)  # type: ignore[call-overload]
+        cause = stop.cause
+        self._connection.owes_stop &= cause != "interrupt"
+        number = SIGINT if cause == "interrupt" else stop.signal or SIGTRAP
+        signal = GDB_SIGNALS[number] if 0 < number < len(GDB_SIGNALS) else UNKNOWN_SIGNAL
         if isinstance(cause, Watchpoint):
             reason = f"{cause.kind}:{cause.address:x};"
         else:
@@ -183,6 +208,8 @@ class GdbServer:
             whole: bytes | None = f"<threads>{''.join(rows)}</threads>".encode()
         elif what == b"features":
             whole = self._target.description(name)
+        elif what.decode() in self._target.documents:
+            whole = self._target.document(what.decode())
         else:
             return b""
         if whole is None:
@@ -190,3 +217,17 @@ class GdbServer:
         offset, size = (int(each, 16) for each in span.split(b","))
         size = min(size, LARGEST_PACKET // 2)
         return (b"m" if offset + size < len(whole) else b"l") + escaped(whole[offset:][:size])
+
+    def _on_file(self, *fields: bytes) -> bytes:
+        """gdb looks in /proc for the vDSO's size, and with no answer would look in this host's."""
+        verb, arguments, vdso = fields[0], fields[1].split(b","), self._target.vdso()
+        if verb == b"open":
+            is_maps = re.fullmatch(
+                rb"/proc/\d+/task/\d+/maps", bytes.fromhex(arguments[0].decode())
+            )
+            return b"F1" if is_maps else b"F-1,2"
+        if verb == b"pread":
+            line = b"%x-%x r-xp 0 00:00 0 [vdso]\n" % (vdso.start, vdso.stop)
+            piece = line[int(arguments[2], 16) :][: int(arguments[1], 16)]
+            return b"F%x;%s" % (len(piece), piece)
+        return b"F0" if verb in (b"setfs", b"close") else b"F-1,2"

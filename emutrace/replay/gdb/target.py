@@ -1,7 +1,7 @@
 """What the server asks of a run that is held for gdb."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import NamedTuple
 
 
@@ -17,16 +17,21 @@ class Motion(NamedTuple):
     only: int | None  # If set, gdb can take no stop of another thread.
     breakpoints: Collection[int]
     watchpoints: Collection[Watchpoint]
+    passed_signals: Collection[int]  # Those at which gdb would not stop.
+    is_interrupted: Callable[[], bool]  # By Ctrl-C.
 
 
 class Stop(NamedTuple):
     tid: int
-    cause: "str | Watchpoint" = "step"  # Or "breakpoint", "begin", "end", "crash" or "goto".
-    signal: int = 0  # Linux's number for that of a crash.
+    # Or "breakpoint", "begin", "end", "crash", "signal", "interrupt" or "goto".
+    cause: "str | Watchpoint" = "step"
+    signal: int = 0  # Linux's number for the one that is about to be delivered.
 
 
 class DebugTarget(ABC):
     """It stands just before one instruction. Any method may raise an EmutraceError."""
+
+    documents: Collection[str] = ()  # What else gdb may read with qXfer.
 
     @abstractmethod
     def stop(self) -> Stop:
@@ -57,3 +62,13 @@ class DebugTarget(ABC):
     @abstractmethod
     def goto(self, time: int) -> str:
         """Say what the user should know of that moment, or nothing."""
+
+    def document(self, what: str) -> bytes | None:
+        return None
+
+    def thread_locals(self, tid: int, library: int) -> int | None:
+        """Give the address of a thread's own variables in a library, by its entry in the list."""
+        return None
+
+    def vdso(self) -> range:
+        return range(0)

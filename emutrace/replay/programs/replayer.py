@@ -4,7 +4,8 @@ import errno
 import os
 import select
 import sys
-from contextlib import AbstractContextManager, ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from emutrace.analysis.recorded_run import RecordedRun
@@ -44,8 +45,12 @@ class ProgramReplayer(Replayer):
             result = RunResult(made, trace, exported, trace_size=size, previous=files.previous)
             return Replayed(result, None)
 
-    def debuggee(self, at: int | None, pid: int | None) -> AbstractContextManager[Debuggee]:
-        raise EmutraceError("only a machine's recording can be debugged")
+    @contextmanager
+    def debuggee(self, at: int | None, pid: int | None) -> Iterator[Debuggee]:
+        from emutrace.replay.programs.debug.debuggee import open_debuggee
+
+        with ExitStack() as resources:
+            yield open_debuggee(self, at, pid, resources)
 
 
 def _show(stream: int, data: bytes) -> None:

@@ -135,11 +135,16 @@ uint64_t keep_file(int descriptor, uint64_t mapped_size)
 {
     enum { SPARE_BYTES = 16 << 20, AS_INPUT = 2 };
     struct stat file;
-    if (fstat(descriptor, &file) || !file.st_size || has_just_changed(&file) ||
-        (fcntl(descriptor, F_GETFL) & O_ACCMODE) != O_RDONLY ||
-        ((uint64_t)file.st_size > 2 * mapped_size + SPARE_BYTES && !has_program_at(descriptor, 0)))
+    if (fstat(descriptor, &file) || !file.st_size)
+        return 0;
+    bool is_writable = (fcntl(descriptor, F_GETFL) & O_ACCMODE) != O_RDONLY;
+    bool may_change = is_writable || has_just_changed(&file);
+    bool is_mostly_spare = (uint64_t)file.st_size > 2 * mapped_size + SPARE_BYTES;
+    if ((may_change || is_mostly_spare) && !has_program_at(descriptor, 0))
         return 0;
     uint64_t key = key_of(&file) ^ AS_INPUT ^ (uint64_t)file.st_ctim.tv_nsec << 32;
+    if (may_change) /* A debugger needs a program whole, so it is kept anew at each mapping. */
+        key += (arena->sequence++ + 1) << 2;
     if (*entry_for(key) != key)
         hand_over(descriptor, &file, key, false);
     return *entry_for(key) = key;

@@ -1,0 +1,48 @@
+"""What going back in gdb costs, in a short run and in a long one."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from statistics import median
+
+import emutrace
+from benchmarks.timing import EMUTRACE, table, timed
+from benchmarks.workloads import Workload
+from emutrace.arch import Arch
+
+BILLIONS = (0.1, 10)
+SHARES = (0.3, 0.6, 0.9)  # Of the run: where gdb goes.
+STEPS = 7
+TARGET = "1, and twice the short run's"
+
+
+def debugging_table(arch: Arch, folder: Path) -> Iterator[str]:
+    workload, recording = Workload.find("sqlite3", arch), folder / "trace.emutrace"
+
+    def record(size: int) -> int:
+        options = ("--no-export", "--sysroot", workload.root, "-o", recording)
+        timed((*EMUTRACE, "record", *options, *workload.command(size, folder)))
+        return emutrace.open(recording).overview.end
+
+    least, columns = record(1), {}
+    each_size = record(2) - least
+    for wanted in BILLIONS:
+        end = record(max(round((wanted * 1e9 - least) / each_size), 0) + 1)
+        columns[f"{end / 1e9:.1f} G"] = _measure(recording, end, folder / "seconds")
+    return table(columns, {"`reverse-stepi`, s": TARGET, "`monitor goto` again, s": TARGET})
+
+
+def _measure(recording: Path, end: int, log: Path) -> dict[str, str]:
+    visits = [f"monitor goto {int(share * end)}" for share in SHARES]
+    steps = {
+        "`monitor goto` at first, s": visits,
+        "`monitor goto` again, s": visits * 2,
+        "`reverse-stepi`, s": ["reverse-stepi"] * STEPS,
+    }
+    words = ["-ex", f"python import time; log = open({str(log)!r}, 'w', 1)"]
+    for each in (step for group in steps.values() for step in group):
+        words += ["-ex", "python began = time.perf_counter()", "-ex", each]
+        words += ["-ex", "python print(time.perf_counter() - began, file=log)"]
+    timing = timed((*EMUTRACE, "debug", recording, "--", "-nx", "-batch", *words))
+    took = map(float, log.read_text().split())
+    cells = {title: f"{median(next(took) for _ in group):.3f}" for title, group in steps.items()}
+    return {**cells, "`debug`, peak MB": f"{timing.peak_megabytes:.0f}"}

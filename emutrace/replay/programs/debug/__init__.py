@@ -1,0 +1,1 @@
+"""A program's recording as gdb's target. Start at target.py."""
