@@ -48,6 +48,7 @@ enum op_kind {
     OP_EXIT,       /* is answered too */
     OP_GUEST,      /* A script starts with its struct guest, */
     OP_ADDRESSES,  /* and then all NEED_ADDRESSES of the process and its forks, in order. */
+    OP_END,        /* The recording ends, and does not say whether the last block faulted. */
     OP_WATCH = 96, /* flags: WATCH_*; the starts and sizes of some ranges, or none for all memory */
     OP_SAVE,       /* is answered after OP_SAVED; flags: that is whole; object: the host's pid */
     OP_MADE_CALL,  /* the thread's last struct syscall_entry, which is yet to be checked */

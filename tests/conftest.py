@@ -36,11 +36,13 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "replayed: each `run` is a `record`, and is then replayed")
+    config.addinivalue_line("markers", "unreplayed: it is about what only `run` does")
 
 
 @pytest.fixture(autouse=True)
 def _replayed(request):
-    is_replayed = request.config.getoption("replay") or request.node.get_closest_marker("replayed")
+    marked = request.node.get_closest_marker
+    is_replayed = marked("replayed") or (request.config.option.replay and not marked("unreplayed"))
     with replaying_every_run() if is_replayed else nullcontext():
         yield
 

@@ -32,10 +32,11 @@ def test_a_timeout(chatter, capfdbinary):
     assert_same_lines(replay("trace.emutrace")[0], capfdbinary.readouterr().out)
 
 
-@pytest.mark.parametrize(("function", "how"), [("fail", "abort"), ("descend", "overflow")])
-def test_stop_at(build, function, how):
-    program = build("process/crash.c", "x86_64", "-O1")
-    emutrace.record([program, how], export=False, stop_at=function)
+@pytest.mark.parametrize("function", ["main", "fault_at_once"])
+def test_stop_at(build, function):
+    emutrace.record(
+        [build("replay/early_fault.c", "x86_64", "-O1")], export=False, stop_at=function
+    )
     assert replay("trace.emutrace") == (b"", b"")
 
 

@@ -49,6 +49,7 @@ def test_new_qemu(build, trace, capfd, new_qemu):
     check(trace(program, mem=True, qemu=new_qemu), program, "aarch64", capfd.readouterr().out)
 
 
+@pytest.mark.unreplayed
 def test_they_must_have_been_recorded(build, trace):
     with pytest.raises(emutrace.EmutraceError, match="record it with `mem`"):
         next(trace(build("fib.c")).accesses())

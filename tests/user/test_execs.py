@@ -93,6 +93,7 @@ def test_a_deleted_program_can_exec_itself(place, run):
     assert output == expected and recording.complete
 
 
+@pytest.mark.unreplayed
 def test_the_first_program_gets_its_environment_and_names(place):
     place("identity")
     launcher, target = place("odd_exec"), script("a-script-with-a-long-name", "#!./identity\n")

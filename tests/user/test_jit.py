@@ -42,6 +42,7 @@ def test_each_style_of_naming(run_jit, guest):
     assert jit_calls(recording.profile()) == sorted(expected(*WHOLE) + only_the_last)
 
 
+@pytest.mark.replayed
 def test_a_function_is_one_row_in_all_processes(run_jit):
     recording = run_jit("late", "late", export=False)
     assert jit_calls(recording.profile()) == [("late_1", 2), ("late_2", 4), ("late_3", 6)]

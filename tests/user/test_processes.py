@@ -160,6 +160,7 @@ def test_orphans_are_followed(build):
     assert calls(emutrace.open("trace.emutrace"))["outlive"] == 1
 
 
+@pytest.mark.unreplayed
 def test_orphans_can_be_left(build):
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
     with subprocess.Popen([*EMUTRACE, "run", build("process/orphan.c")], **pipes) as process:

@@ -41,6 +41,7 @@ def check_variables(recording, printed):
 
 
 @pytest.mark.parametrize("guest", [*MAIN_ARCHES, *MORE_ARCHES])
+@pytest.mark.unreplayed
 def test_accesses_keep_only_the_variables_that_a_child_uses(build, capfd, guest):
     program = build("memory/variables.c", guest, "-O1")
     recording = emutrace.run(["sh", "-c", str(program)], env=VARIABLES, mem=True, export=False)
@@ -122,6 +123,7 @@ def test_private_bytes_stay_so_in_pipes_and_sockets(build, capfd, way):
 
 
 @pytest.mark.parametrize("guest", [*MAIN_ARCHES, *MORE_ARCHES])
+@pytest.mark.unreplayed
 def test_accesses_keep_no_copy_of_a_private_file(build, capfd, guest):
     private_key()
     program = build("memory/copies_key.c", guest, "-O1")

@@ -109,6 +109,8 @@ class Execution:
             if progress:
                 progress(self.place.chunk / (last.chunk + 1))
         for each in self.processes.values():
+            if self.place.chunk == len(self.chunks):
+                each.add(OpKind.END)
             each.add(OpKind.STOP)
         self._exchange(
             lambda: not self._exiting() and all(x.answers for x in self.processes.values())

@@ -95,6 +95,8 @@ static void run_op(const struct op *op)
         return tell_threads();
     case OP_REGISTER_FILE:
         return tell_register_file(op->object);
+    case OP_END:
+        return;
     case OP_EXIT:
         send_accesses();
         answer_and_exit((struct op){.kind = OP_EXIT});

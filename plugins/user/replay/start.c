@@ -166,9 +166,15 @@ static void on_syscall_return(UNUSED int64_t number, UNUSED int64_t result)
     self.in_syscall = false;
 }
 
+static bool is_last_block(void)
+{
+    return !stub.is_running && is_path_done() &&
+           (peek_word() == (OP_FLAG | OP_END) || peek_word() == (OP_FLAG | OP_EXIT));
+}
+
 static void on_block_left(enum left how)
 {
-    if (how == LEFT_UNFINISHED)
+    if (how == LEFT_UNFINISHED && !is_last_block())
         on_early_exit();
     if (!stub.is_running)
         keep_monitor();

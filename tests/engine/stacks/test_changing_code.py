@@ -28,6 +28,7 @@ main
 
 
 @pytest.mark.parametrize("guest", MAIN_ARCHES)
+@pytest.mark.replayed
 def test_libraries_that_share_an_address(build, trace, guest):
     wish = "-Wl,-Ttext-segment=0x20000000"  # Unasked, QEMU never hands out an address twice.
     first, second = (

@@ -54,6 +54,7 @@ def test_recursion_that_is_preempted_before_it_has_a_frame(trace):
     assert depths == [8] * 100
 
 
+@pytest.mark.replayed
 def test_callbacks_from_c_keep_their_callers(trace, tmp_path):
     subprocess.run(["go", "build", "-o", tmp_path / "callbacks"], cwd=FLOW / "cgo", check=True)
     recording = trace(tmp_path / "callbacks")
@@ -78,6 +79,7 @@ def test_each_greenlet_has_its_own_frames(trace):
 
 
 @pytest.mark.parametrize("level", ["0", "2"])
+@pytest.mark.replayed
 def test_rust_panics(trace, level):
     subprocess.run(["rustc", f"-Copt-level={level}", FLOW / "panics.rs"], check=True)
     recording = trace("./panics", environment=environment(RUST_BACKTRACE="0"))

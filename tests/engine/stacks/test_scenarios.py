@@ -46,11 +46,18 @@ def test_more_architectures(build, trace, guest, flag, level):
         ("riscv64", "clang", "-msave-restore"),
     ],
 )
+@pytest.mark.replayed
 def test_linking_and_hardening(build, trace, guest, compiler, flags):
     assert_exact(trace(build_scenarios(build, guest, "-O2", *flags.split(), compiler=compiler)))
 
 
-@pytest.mark.parametrize("blocks", [{}, ONE_INSTRUCTION_BLOCKS], ids=["blocks", "instructions"])
+@pytest.mark.parametrize(
+    "blocks",
+    [
+        pytest.param({}, id="blocks", marks=pytest.mark.replayed),
+        pytest.param(ONE_INSTRUCTION_BLOCKS, id="instructions", marks=pytest.mark.unreplayed),
+    ],
+)
 @pytest.mark.parametrize("guest", [(name,) for name in MAIN_ARCHES] + MORE_GUESTS, ids="".join)
 def test_a_storm_of_signals_changes_nothing(build, trace, guest, blocks):
     program = build_scenarios(build, guest[0], "-O2", *guest[1:])
@@ -121,6 +128,7 @@ def test_frames_that_are_copied_in_after_the_switch_are_guesses(build, trace):
 
 
 @pytest.mark.parametrize("flags", ["-s", "-static", "-static -s"])
+@pytest.mark.unreplayed
 def test_a_join_that_has_no_name_is_reported(build, trace, flags):
     programs = [build("flow/late_join.c", "x86_64", "-O2", *each.split()) for each in (flags, "")]
     recording = emutrace.run(["sh", "-c", "; ".join(map(str, programs))], export=False)

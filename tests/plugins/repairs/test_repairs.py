@@ -34,6 +34,7 @@ def test_passes_traced(build, name, guest):
 
 
 @pytest.mark.parametrize("name", PROGRAMS)
+@pytest.mark.replayed
 def test_passes_on_new_qemu(build, new_qemu, name):
     program = build(f"repairs/{name}.c", "aarch64", *FLAGS)
     assert succeeded(emutrace.run([program], export=False, qemu=new_qemu))

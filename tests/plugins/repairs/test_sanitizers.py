@@ -71,6 +71,7 @@ def test_a_stripped_child_with_a_static_runtime(sanitized):
     assert status == 1 and LEAKED in summary
 
 
+@pytest.mark.replayed
 def test_a_preloaded_runtime(build):
     runtime = subprocess.check_output(["gcc", "-print-file-name=libasan.so"], text=True).strip()
     status, summary = outcome("-e", f"LD_PRELOAD={runtime}", build("sanitized/bugs.c"), "leak")

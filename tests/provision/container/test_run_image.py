@@ -77,6 +77,7 @@ def test_the_guest_sees_the_image_the_checkout_and_nothing_else(run, errands):
     ]
 
 
+@pytest.mark.replayed
 def test_only_writes_to_the_checkout_last(run, errands, monkeypatch, tmp_path):
     monkeypatch.setenv("EMUTRACE_CACHE", str(tmp_path / "cache"))
     ref = saved(tar(errands, file("etc/motd", b"image"), file("gone")))
@@ -230,6 +231,7 @@ def test_the_guest_inherits_what_it_would_without_an_image(run, static):
     assert {"blocked 10", "ignored 12", "in"} <= set(seen[1])
 
 
+@pytest.mark.unreplayed
 def test_signals_and_the_timeout_reach_the_guest(run, static):
     waiter, launch = static("process/await_signal.c"), static("process/launch.c")
     ref = saved(tar(program("bin/await", waiter), program("bin/launch", launch)))
