@@ -11,13 +11,14 @@ from emutrace.base import c
 SHORTEST_VALUE = 6  # A shorter one, such as "1", is only known by its name.
 SECRET_WORDS = ("TOKEN", "SECRET", "PASSW", "PASSPHRASE", "CREDENTIAL", "APIKEY", "PRIVATE")
 SECRET_PARTS = {"KEY", "KEYS", "PASS", "PWD", "AUTH", "PAT", "JWT", "COOKIE", "DSN", "WEBHOOK"}
+PUBLIC_NAMES = {"PWD", "SSH_AUTH_SOCK", "GOPRIVATE"}
 
 
 def looks_secret(name: str) -> bool:
     """Judge a variable by its name."""
     name = name.upper()
-    has_part = name not in ("PWD", "SSH_AUTH_SOCK") and SECRET_PARTS & set(name.split("_"))
-    return bool(has_part) or any(each in name for each in SECRET_WORDS)
+    has_part = bool(SECRET_PARTS & set(name.split("_")))
+    return name not in PUBLIC_NAMES and (has_part or any(each in name for each in SECRET_WORDS))
 
 
 class Secrecy(NamedTuple):

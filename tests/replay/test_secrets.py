@@ -69,6 +69,7 @@ def test_a_value_that_mattered_is_named_and_a_wrong_one_is_noticed():
         done = replay(**variables)
         assert (done.returncode, done.stdout) == (125, "")
         assert re.search("set .*TICKET.* as in the first run", done.stderr)
+        assert variables or "IDLE_TOKEN" not in done.stderr.splitlines()[-1]
 
 
 def test_programs_that_only_copy_a_value_replay_without_it(capfd):

@@ -53,7 +53,7 @@ def caveats(recording: RecordedRun) -> Iterator[str]:
             "`emutrace vm` has a real kernel"
         )
     yield from outcome.losses
-    yield from recording.access_gaps()
+    yield from recording.access_gaps() if recording.has_accesses else ()
     if not overview.exact_stacks:
         yield "the stack pointer was not recorded, so stacks rest on return addresses alone"
     if overview.guessed_frames:

@@ -11,7 +11,6 @@ from emutrace.base.errors import EmutraceError
 from emutrace.base.text import printable
 from emutrace.engine.engine import END_OF_TIME
 from emutrace.format.reader import RecordingReader
-from emutrace.provision.qemu.search import Qemu
 from emutrace.replay import withheld
 from emutrace.replay.programs.execution import Execution
 from emutrace.replay.programs.sandbox import Failed
@@ -36,7 +35,7 @@ def describe(failed: Failed, execution: Execution) -> str:
     if op:
         place = f"at time {op.offset}, in thread {op.object} of {place.removeprefix('in ')}"
         place += _function(reader, op)
-    return f"the replay differs {place}: {_what(failed)}: {_cause(execution, qemu, recorded)}"
+    return f"the replay differs {place}: {_what(failed)}: {_cause(failed, execution, recorded)}"
 
 
 def _function(reader: RecordingReader, op: c.Op) -> str:
@@ -53,17 +52,15 @@ def _function(reader: RecordingReader, op: c.Op) -> str:
     return printable(f"{text} at {own.file}:{own.line}" if own.file else text)
 
 
-def _cause(execution: Execution, qemu: Qemu, recorded: str) -> str:
-    needs, remedy = (
-        execution.inputs.needs,
-        withheld.remedy(execution.reader.head.get("withheld", {})),
-    )
-    if needs.outsiders:
-        return f"the recording lacks {printable(', and '.join(needs.outsiders))}"
+def _cause(failed: Failed, execution: Execution, recorded: str) -> str:
+    needs, sizes = execution.inputs.needs, execution.reader.head.get("withheld", {})
+    remedy, lacks = withheld.remedy(sizes, failed.star_rows), ", and ".join(needs.outsiders)
     causes = [
+        lacks and f"the recording lacks {printable(lacks)}",
         remedy and f"if the program uses a secret, {remedy}",
-        qemu.version != recorded and f"replay it with QEMU {printable(recorded)}",
-        needs.sharers and "a process outside the run may have written to its shared memory",
+        failed.process.launch.qemu.version != recorded
+        and f"replay it with QEMU {printable(recorded)}",
+        needs.sharers and not lacks and "an outside process may have written to its shared memory",
     ]
     unknown = "it may have had an input that cannot be recorded; see docs/replay.md"
     return "; or ".join(str(each) for each in causes if each) or unknown

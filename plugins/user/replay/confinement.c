@@ -35,10 +35,12 @@ static const struct sock_filter FILTER[] = {
     ALLOWED, REFUSED,
 };
 
+/* A collector of cores would be started whatever their limit. Only root can read all of
+ * /proc/self after this. */
 void confine(void)
 {
     struct sock_fprog program = {sizeof FILTER / sizeof *FILTER, (struct sock_filter *)FILTER};
-    if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) ||
+    if (prctl(PR_SET_DUMPABLE, 0) || prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) ||
         syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, SECCOMP_FILTER_FLAG_TSYNC, &program))
         fail(FAILURE_UNCONFINED, errno, 0);
 }

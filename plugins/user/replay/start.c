@@ -207,13 +207,6 @@ static void on_qemus_exit(void)
 {
 }
 
-/* One would be a file, or start a collector. QEMU has yet to look at the recorded processor. */
-static void forbid_cores(void)
-{
-    if (setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0}) || prctl(PR_SET_DUMPABLE, 0))
-        fail(FAILURE_UNCONFINED, errno, 0);
-}
-
 void install_replay(int socket)
 {
     static const struct qemu_events wanted = {
@@ -221,7 +214,8 @@ void install_replay(int socket)
         .syscall = on_syscall, .syscall_return = on_syscall_return, .pause = on_pause,
         .death = on_death};
     open_channel(socket);
-    forbid_cores();
+    if (setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0})) /* before QEMU takes the recorded -cpu */
+        fail(FAILURE_UNCONFINED, errno, 0);
     files_pool = plugin_number("files=", -1), shared_pool = plugin_number("shared=", -1);
     guest = memcpy(malloc(sizeof *guest), take_op() + 1, sizeof *guest);
     reserve_addresses(take_op());
