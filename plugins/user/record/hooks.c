@@ -7,7 +7,7 @@
 #include "user/user.h"
 
 enum { KEEPS_TURN = 1, SETS_REGISTERS = 2, IS_FUTEX = 4, IS_IPC = 8, IS_CLONE = 16 };
-enum { SETS_SEGMENTS = 32, LEAVES = 64, IS_KILL = 128, TRANSFERS = 256 };
+enum { SETS_SEGMENTS = 32, LEAVES = 64, IS_KILL = 128, TRANSFERS = 256, FILLS_BUFFER = 512 };
 
 static uint16_t traits[GUEST_SYSCALLS];
 static int64_t set_tls; /* Arm's has a number past the others. */
@@ -60,6 +60,7 @@ void install_recording(void)
     mark(IS_IPC, "ipc");
     mark(IS_CLONE, "clone");
     mark(IS_KILL, "kill");
+    mark(FILLS_BUFFER, "read pread64 recv recvfrom");
     mark(TRANSFERS, "read readv pread64 preadv recv recvfrom recvmsg write writev pwrite64 pwritev");
     mark(LEAVES, "execve execveat exit_group");
     set_tls = syscall_number("set_tls");
@@ -107,6 +108,7 @@ void record_thread(void)
 void record_fork(void)
 {
     turns_after_fork();
+    forget_readings();
     owe_registers();
 }
 
@@ -178,6 +180,8 @@ void record_syscall(int64_t number, const uint64_t arguments[6])
                       (it & IS_FUTEX && !futex_may_block(arguments)) ||
                       (it & IS_KILL && stops_another(arguments)) ||
                       (it & IS_IPC && (uint16_t)(arguments[0] - IPC_ATTACH) <= 1);
+    if (!keeps_turn && it & FILLS_BUFFER && arguments[2])
+        begin_reading(arguments[1], arguments[2]);
     if (!keeps_turn)
         give_turn();
     else if (it & LEAVES)
@@ -193,6 +197,7 @@ void record_made_call(const struct call *call)
 
 void record_result(int64_t number, const uint64_t arguments[6], int64_t result)
 {
+    end_reading();
     if (!is_error(result))
         log_output(result);
     /* The kernel marks a robust mutex whose owner has died, and then wakes its waiters. */

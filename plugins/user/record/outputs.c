@@ -134,17 +134,56 @@ static void log_shared_write(const uint8_t *bytes, size_t size)
     call.offset += size;
 }
 
+/* The kernel may have filled these buffers already, and a replay has their old bytes. */
+static THREAD_LOCAL struct reading {
+    struct reading *next;
+    uint64_t start, size;
+} reading;
+static struct reading *readings;
+
+void begin_reading(uint64_t start, uint64_t size)
+{
+    reading = (struct reading){readings, start, size};
+    readings = &reading;
+}
+
+void end_reading(void)
+{
+    for (struct reading **link = &readings; reading.size && *link; link = &(*link)->next)
+        if (*link == &reading) {
+            *link = reading.next;
+            break;
+        }
+    reading.size = 0;
+}
+
+void forget_readings(void)
+{
+    readings = NULL;
+}
+
+static bool is_being_read_into(uint64_t address, uint64_t size)
+{
+    const struct reading *each = readings;
+    while (each && (each->start >= address + size || each->start + each->size <= address))
+        each = each->next;
+    return each;
+}
+
 static void log_stretch(uint64_t address, uint64_t size)
 {
     uint8_t bytes[OP_BYTES];
+    bool is_unsure = is_being_read_into(address, size);
     uint64_t sum = 0, done = 0;
     for (size_t count; done < size; done += count) {
         if (!(count = guest_read(address + done, bytes, smaller(size - done, OP_BYTES))))
             break;
         sum = checksum(sum, bytes, count);
         log_shared_write(bytes, count);
+        if (is_unsure && call.stream)
+            log_op((struct op){OP_OUTPUT, count, .flags = call.stream}, bytes);
     }
-    if (done)
+    if (done && !is_unsure)
         log_op((struct op){OP_OUTPUT, 0, call.stream, address, done, (uint32_t)sum, 0}, NULL);
 }
 

@@ -88,6 +88,10 @@ void watch_outputs(void);
 /* True if the syscall writes to a mapped file, which must happen within the turn. */
 bool before_output(int64_t number, const uint64_t arguments[6]);
 void log_output(uint64_t result);
+/* Around a syscall that fills a buffer outside the turn. */
+void begin_reading(uint64_t start, uint64_t size);
+void end_reading(void);
+void forget_readings(void); /* after a fork */
 
 /* ---- counters.c ---- */
 

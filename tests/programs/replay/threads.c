@@ -30,6 +30,28 @@ static void *block(void *nothing)
     return (void *)read(ends[0], ends, 1);
 }
 
+static char buffer[1 << 17];
+
+static void *drain(void *end)
+{
+    while (read((size_t)end, buffer + 1, sizeof buffer - 1) > 0)
+        ;
+    return NULL;
+}
+
+static void share_a_buffer(void)
+{
+    int ends[2];
+    pthread_t thread;
+    pipe(ends);
+    pthread_create(&thread, NULL, drain, (void *)(size_t)ends[0]);
+    for (int i = 0; i < 20; i++)
+        buffer[0] = i, write(ends[1], buffer, sizeof buffer);
+    close(ends[1]);
+    pthread_join(thread, NULL);
+    SHOW(buffer);
+}
+
 static void run(int protocol)
 {
     pthread_t threads[THREADS];
@@ -49,6 +71,7 @@ static void run(int protocol)
 int main(void)
 {
     pthread_create(&(pthread_t){0}, NULL, block, NULL);
+    share_a_buffer();
     run(PTHREAD_PRIO_NONE);
     if (__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__) /* The host's kernel reads these locks. */
         run(PTHREAD_PRIO_INHERIT);
