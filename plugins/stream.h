@@ -13,6 +13,7 @@ struct stream {
     const struct guest *narrow; /* while we deal with a 32-bit program in a machine */
     struct robust_list_head lifelines;
     uint64_t paused_sp;
+    uint64_t faulted_at; /* in user mode: the address of the latest access that the host refused */
     const char *block_frame; /* on the host's stack: any that is in a block lies about as deep */
     uint32_t segments; /* of its ring, so far */
     uint32_t sample;   /* STACK_* reasons to record the stack pointer before the next block */

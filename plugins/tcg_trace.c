@@ -152,6 +152,8 @@ EXPORTED int qemu_plugin_install(uint64_t id, const struct qemu_info *info, int 
         seed_randomness();
         if (keeps_inputs) {
             wanted.made_call = record_made_call;
+            wanted.block_left = record_block_left;
+            wanted.death = record_death;
             install_recording();
         }
         subscribe(&wanted);

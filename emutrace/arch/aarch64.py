@@ -26,7 +26,7 @@ from emutrace.arch.base import (
     signed,
     split,
 )
-from emutrace.base.c import Crossing, Exit, Leaves, StackWrite, SyscallNumber
+from emutrace.base.c import Crossing, Exit, Leaves, StackWrite, Stride, SyscallNumber
 
 SP = 31
 VECTOR = 1 << 26
@@ -215,6 +215,7 @@ ARCH = Arch(
         (0xFFFFFFC0, 0xD53B2400),  # mrs of rndr
         (0xFFE0FC00, 0x9AC01000),  # irg
     ),
+    strides=((0xFB200C00, 0x19000400, Stride.FROM_BASE),),  # cpy and set
     signal_register=-31,
     goroutine_register=-3,
     # Before QEMU 10, pointer authentication is a real cipher unless this is asked for.

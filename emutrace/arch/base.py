@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar
 
-from emutrace.base.c import Crossing, Exit, Leaves, StackWrite, SyscallNumber
+from emutrace.base.c import Crossing, Exit, Leaves, StackWrite, Stride, SyscallNumber
 
 if TYPE_CHECKING:
     import numpy as np
@@ -270,6 +270,7 @@ class Arch:
     newer_code: NewerCode | None = None
     # Instructions that read a clock, a counter or randomness, as a Pattern's mask and value.
     counters: tuple[tuple[int, int], ...] = ()
+    strides: tuple[tuple[int, int, Stride], ...] = ()  # Fills and copies that may stop midway.
     elf_flags: int = 0  # What a program's header must have.
     machine: SystemAbi | None = None  # Without one, only its programs can be traced.
     quirks: AccessQuirks = NO_ACCESS_QUIRKS

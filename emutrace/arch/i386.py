@@ -1,7 +1,7 @@
 """32-bit x86."""
 
 from emutrace.arch.base import Arch, GdbFeature, GdbQuirks, Switches, SymbolQuirks, SyscallAbi
-from emutrace.arch.x86_64 import COUNTERS, RETPOLINE, SET_32, far_branches
+from emutrace.arch.x86_64 import COUNTERS, RETPOLINE, SET_32, STRIDES, far_branches
 from emutrace.base.c import Leaves, SyscallNumber, Trait
 
 SYSCALL_ABI = SyscallAbi(
@@ -66,6 +66,7 @@ ARCH = Arch(
     stops_after_access=True,
     return_slot=4,
     counters=COUNTERS,
+    strides=STRIDES,
     signal_register=-4,
     goroutine_register=-3,
     mmap_is_indirect=True,

@@ -15,7 +15,7 @@ from emutrace.arch.base import (
     SyscallAbi,
     signed,
 )
-from emutrace.base.c import Exit, Leaves, StackWrite, SyscallNumber, Trait
+from emutrace.base.c import Exit, Leaves, StackWrite, Stride, SyscallNumber, Trait
 
 LINK = 14
 
@@ -156,6 +156,7 @@ ARCH = Arch(
         *((0xFFFF, each) for each in (0x05B2, 0x78B2, 0x7CB2, 0x3CB9)),  # stck, stcke, stckf, prno
         (0x0FFF, 0x01C8),  # ectg
     ),
+    strides=((0xFF, 0x0E, Stride.BY_ADDRESS),),  # mvcl
     signal_register=-13,
     goroutine_register=-2,
     mmap_is_indirect=True,

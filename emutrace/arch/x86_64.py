@@ -23,7 +23,7 @@ from emutrace.arch.base import (
     SyscallAbi,
     SystemAbi,
 )
-from emutrace.base.c import Crossing, Exit, Leaves, StackWrite, SyscallNumber, Trait
+from emutrace.base.c import Crossing, Exit, Leaves, StackWrite, Stride, SyscallNumber, Trait
 
 LEGACY_PREFIXES = bytes([0x26, 0x2E, 0x36, 0x3E, 0x64, 0x65, 0x66, 0x67, 0xF0, 0xF2, 0xF3])
 PUSHES = {*range(0x50, 0x58), 0x68, 0x6A, 0x9C}
@@ -233,6 +233,11 @@ COUNTERS = (
     (0xFFFFF0FF, 0xC70F4066),
     (0xFFFFF0FF, 0xC70F40F3),
 )
+STRIDES = (
+    *((0xFEFF, each, Stride.REPEATS) for each in (0xA4F3, 0xAAF3)),  # rep movs and rep stos,
+    *((0xFE00FF, each, Stride.REPEATS) for each in (0xA400F3, 0xAA00F3)),  # with one more prefix
+    *((0xFEFF00, each, Stride.REPEATS) for each in (0xA4F300, 0xAAF300)),
+)
 
 SET_32 = InstructionSet(classify_narrow, STACK_WRITES_32, "X86 32", CLASSES, pushes_its_end)
 SET_16 = SET_32._replace(classify=partial(classify_narrow, usual_slot=2), capstone="X86 16")
@@ -314,6 +319,7 @@ ARCH = Arch(
     stops_after_access=True,
     return_slot=8,
     counters=COUNTERS,
+    strides=STRIDES,
     signal_register=3,
     goroutine_register=10,
     quirks=AccessQuirks(red_zone=128),

@@ -108,6 +108,7 @@ def describe_switches(arch: Arch, table: c.Switches) -> None:
 def describe_inputs(arch: Arch, table: c.InputRules) -> None:
     table.are_kept = True
     _fill(table.counters, ((mask, value, True) for mask, value in arch.counters))
+    _fill(table.strides, arch.strides)
     for number, identity in enumerate(table.outputs, 1):
         with suppress(OSError):
             identity[:] = (os.fstat(number).st_dev, os.fstat(number).st_ino)

@@ -8,8 +8,9 @@
 
 #define EXPORTED __attribute__((visibility("default")))
 
-enum { API_COPIES_CODE = 3, API_WITHOUT_IDS = 7 };
-enum { CALLBACK_PLAIN = 0, WATCH_ONLY_STORES = 2, WATCH_LOADS_AND_STORES = 3 };
+enum { API_WITH_REGISTERS = 2, API_COPIES_CODE = 3, API_WITHOUT_IDS = 7 };
+enum { CALLBACK_PLAIN, CALLBACK_READS_REGISTERS };
+enum { WATCH_ONLY_STORES = 2, WATCH_LOADS_AND_STORES = 3 };
 
 struct qemu_block;
 struct qemu_instruction;

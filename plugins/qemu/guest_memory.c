@@ -28,8 +28,9 @@ static void on_fault(int number, siginfo_t *info, void *context)
         pthread_sigmask(SIG_SETMASK, &((ucontext_t *)context)->uc_sigmask, NULL);
         siglongjmp(*rescue, 1);
     } else if (action->sa_flags & SA_SIGINFO) {
+        self.faulted_at = info->si_code > 0 ? (uintptr_t)info->si_addr - guest_base : 0;
         if (number == SIGSEGV && info->si_code == SEGV_ACCERR && is_hidden &&
-            is_hidden((uintptr_t)info->si_addr - guest_base))
+            is_hidden(self.faulted_at))
             info->si_code = SEGV_MAPERR;
         action->sa_sigaction(number, info, context);
     } else {

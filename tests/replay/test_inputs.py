@@ -8,7 +8,7 @@ import emutrace
 from tests.support import MAIN_ARCHES, MORE_ARCHES
 from tests.support.replays import replay
 
-KINDS = ("syscalls", "instructions", "mappings", "threads", "sharers")
+KINDS = ("syscalls", "instructions", "mappings", "signals", "threads", "sharers")
 
 
 def check(program, capfdbinary, **options):

@@ -31,18 +31,25 @@ static void on_long_block(UNUSED unsigned vcpu, void *address_and_count)
     leave_block(both >> COUNT_BITS, both % (1 << COUNT_BITS));
 }
 
+static bool cut_block(struct qemu_block *block, size_t instructions, run_callback *first)
+{
+    call_at_block(block, first, 0);
+    call_at_block(block, on_long_block, block_address(block) << COUNT_BITS | instructions);
+    return false;
+}
+
 bool watch_counters(struct qemu_block *block, run_callback *first)
 {
     for (size_t i = 0, count = qemu_plugin_tb_n_insns(block); i < count; i++) {
         struct qemu_instruction *instruction = qemu_plugin_tb_get_insn(block, i);
         uint8_t bytes[MAX_INSTRUCTION_BYTES];
-        if (!verdict_on(bytes, copy_instruction(instruction, bytes), guest->inputs.counters))
+        size_t size = copy_instruction(instruction, bytes);
+        if (watch_stride(instruction, bytes, size) && i)
+            return cut_block(block, i, first);
+        if (!verdict_on(bytes, size, guest->inputs.counters))
             continue;
-        if (i + 1 < count) {
-            call_at_block(block, first, 0);
-            call_at_block(block, on_long_block, block_address(block) << COUNT_BITS | (i + 1));
-            return false;
-        }
+        if (i + 1 < count)
+            return cut_block(block, i + 1, first);
         call_at_instruction(instruction, on_counter, 0);
         qemu_plugin_register_vcpu_mem_cb(instruction, on_store, CALLBACK_PLAIN,
                                          WATCH_LOADS_AND_STORES, NULL);

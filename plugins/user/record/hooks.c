@@ -112,6 +112,19 @@ void record_fork(void)
     owe_registers();
 }
 
+void record_block_left(enum left how)
+{
+    on_block_left(how);
+    if (how == LEFT_UNFINISHED)
+        log_partial_stores();
+}
+
+void record_death(int signal)
+{
+    on_death(signal);
+    leave_sharers();
+}
+
 void record_pause(bool has_delivered)
 {
     if (has_delivered)

@@ -17,6 +17,9 @@ void install_recording(void);
 void record_process(void);
 void record_thread(void);
 void record_fork(void); /* in the child */
+/* In place of those in signals.c. */
+void record_block_left(enum left);
+void record_death(int signal);
 void record_pause(bool has_delivered);
 void record_syscall(int64_t number, const uint64_t arguments[6]);
 void record_made_call(const struct call *);
