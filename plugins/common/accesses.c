@@ -5,7 +5,7 @@
 #define UNTAGGED 0x00ffffffffffffffull /* Arm ignores a pointer's top byte. */
 #define DETAIL_BITS(detail) ((uint32_t)(detail) << 13)
 
-enum { WIDEST = 8, LARGEST_ZEROING = 2048 };
+enum { WIDEST = 8, LARGEST_ZEROING = 2048, LINE = 64, NEAR_LINES = 4096 };
 
 static uint64_t low, span; /* of the accesses to look at, as in struct memory_rules */
 static struct environment *environment; /* in user mode */
@@ -13,6 +13,7 @@ static uint64_t environment_low, environment_span;
 static THREAD_LOCAL uint64_t traffic[2];
 static access_taker *taker;
 uint8_t *store_marks;
+static bool is_near[NEAR_LINES]; /* by the low bits of its number: a wanted range may touch it */
 static int watched_kinds = WATCH_LOADS_AND_STORES;
 
 static void refill_and_access(uint32_t header, uint64_t address, uint64_t value);
@@ -37,9 +38,18 @@ static RARE void refill_and_access(uint32_t header, uint64_t address, uint64_t v
         write_access(header, address, value);
 }
 
-void divert_accesses(access_taker *to, uint64_t first, uint64_t more, bool with_loads)
+void divert_accesses(access_taker *to, const struct memory_change *ranges,
+                     const struct memory_change *end, bool with_loads)
 {
-    taker = to, low = first, span = more;
+    uint64_t last = ranges < end ? 0 : UINT64_MAX;
+    memset(is_near, ranges == end, sizeof is_near);
+    for (low = ~last; ranges < end; ranges++) {
+        uint64_t own_last = ranges->first + ranges->second - 1, line = ranges->first / LINE;
+        low = smaller(low, ranges->first), last = last < own_last ? own_last : last;
+        for (uint64_t i = 0; i <= smaller(own_last / LINE - line, NEAR_LINES); i++)
+            is_near[(line + i) % NEAR_LINES] = true;
+    }
+    taker = to, span = last - low;
     watched_kinds = with_loads ? WATCH_LOADS_AND_STORES : WATCH_ONLY_STORES;
 }
 
@@ -191,15 +201,22 @@ static void on_access(UNUSED unsigned vcpu, uint32_t access, uint64_t address, v
     write_access((uintptr_t)header | DETAIL_BITS(kind.detail), address, value);
 }
 
-/* No store is wider than two words, so these are all that it touches. */
-static void on_marked_store(unsigned vcpu, uint32_t access, uint64_t address, void *header)
+static __attribute__((noinline)) void on_odd_store(uint32_t access, uint64_t address, void *header)
 {
-    struct kind kind = kind_of(access);
-    mark_store(address), mark_store(address + kind.size / 2), mark_store(address + kind.size - 1);
-    if (__builtin_expect(is_wanted(address, kind.size), 0))
-        on_access(vcpu, access, address, header);
-    else
-        traffic[true] += kind.size;
+    for (uint64_t at = address & -WIDEST; at < address + kind_of(access).size; at += WIDEST)
+        mark_store(at);
+    on_access(0, access, address, header);
+}
+
+/* Most stores lie in one word. */
+static CACHE_LINE void on_marked_store(UNUSED unsigned vcpu, uint32_t access, uint64_t address,
+                                       void *header)
+{
+    struct kind kind = LOAD(*slot_of(access));
+    if (__builtin_expect(kind.access != access || address % WIDEST + kind.size > WIDEST ||
+                         is_near[address / LINE % NEAR_LINES], 0))
+        return on_odd_store(access, address, header);
+    mark_store(address);
 }
 
 static void on_machine_access(UNUSED unsigned vcpu, uint32_t access, uint64_t address, void *data)
@@ -271,7 +288,7 @@ static void after_zeroing(UNUSED unsigned vcpu, UNUSED void *data)
         finish_zeroing();
 }
 
-void watch_accesses(struct qemu_instruction *instruction, size_t index, const uint8_t *bytes,
+bool watch_accesses(struct qemu_instruction *instruction, size_t index, const uint8_t *bytes,
                     size_t size)
 {
     static bool follows_zeroing;
@@ -298,7 +315,7 @@ void watch_accesses(struct qemu_instruction *instruction, size_t index, const ui
         call_at_instruction(instruction, before_zeroing,
                             index << REGISTER_BITS | (word & ZERO_REGISTER));
         if (!of_x87 && (!storage || !executes_another(storage)))
-            return;
+            return true;
     }
     uintptr_t header = ACCESS_HEADER | DETAIL_BITS(ACCESS_DETAIL(index, 0, 0));
     __auto_type callback = qemu.is_system ? on_machine_access
@@ -306,4 +323,5 @@ void watch_accesses(struct qemu_instruction *instruction, size_t index, const ui
                                           : on_access;
     qemu_plugin_register_vcpu_mem_cb(instruction, callback, CALLBACK_PLAIN, watched_kinds,
                                      (void *)header);
+    return follows_zeroing;
 }

@@ -31,10 +31,12 @@ void watch_tail(struct qemu_instruction *);
 
 /* ---- accesses.c ---- */
 
-void watch_accesses(struct qemu_instruction *, size_t index, const uint8_t *bytes, size_t size);
-/* A replay has no ring. It takes the accesses from `low` to `low + span` itself. */
+/* True if its accesses are worked out afterwards, by finish_zeroing. */
+bool watch_accesses(struct qemu_instruction *, size_t index, const uint8_t *bytes, size_t size);
+/* A replay has no ring. It takes the accesses to some ranges itself, and a few more. */
 typedef void access_taker(uint32_t header, uint64_t address, uint64_t value);
-void divert_accesses(access_taker *, uint64_t low, uint64_t span, bool with_loads);
+void divert_accesses(access_taker *, const struct memory_change *ranges,
+                     const struct memory_change *end, bool with_loads);
 extern uint8_t *store_marks; /* if set: see WATCH_MARKS */
 /* In user mode, before the first instruction. */
 void guard_environment(uint64_t sp);

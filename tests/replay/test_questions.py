@@ -48,6 +48,12 @@ def every_access(recording, **window):
     return np.concatenate(list(recording.accesses(**window)))[FIELDS].tolist()
 
 
+def by_thread(recording):
+    """Another process's events may lie in the middle of a block's accesses."""
+    rows = np.concatenate(list(recording.accesses()))
+    return rows[np.argsort(rows["tid"], kind="stable")]
+
+
 def number_at(recording, place, at=None, **options):
     order = emutrace.arch.by_name(recording.reader.head["arch"]).byte_order
     return int.from_bytes(recording.memory(place, at, **options).data, order)
@@ -97,10 +103,9 @@ def test_a_replay_finds_the_accesses_that_mem_recorded(build, arch, tmp_path, ca
     recorded = emutrace.record([program], export=False, mem=True, environment={})
     again = recorded.replay(tmp_path / "again", export=False, mem=True)
     capfd.readouterr()
-    known = np.concatenate(list(recorded.accesses()))
-    found = np.concatenate(list(again.accesses()))
-    found["value"][: len(known)][~known["has_value"]] = 0
-    assert found[FIELDS].tolist() == known[FIELDS].tolist()
+    known, found = (by_thread(each) for each in (recorded, again))
+    found["value"][~known["has_value"]] = 0
+    assert np.array_equal(found[FIELDS], known[FIELDS])
     assert again.fingerprint == recorded.fingerprint
 
 

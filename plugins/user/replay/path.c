@@ -35,7 +35,12 @@ static struct entry entries[ENTRIES + PHRASE_BLOCKS], *cursor = entries, *end = 
 static uint32_t done, last_instructions; /* of the entries at the cursor and the end */
 static bool op_follows = true;
 static uint64_t end_time;
-static uint64_t next_time; /* While watching, this follows present_time() at less cost. */
+static struct {
+    const struct entry *cursor;
+    uint32_t instructions;
+} slow_block; /* the last that took the slow path; any other is a whole entry */
+static const struct entry *timed; /* an entry whose time is known, until they change */
+static uint64_t timed_at;
 static uint32_t next_id;
 
 /* ---- Code ---- */
@@ -113,8 +118,24 @@ uint64_t present_time(void)
     return time;
 }
 
+uint64_t block_time(void)
+{
+    if (!timed || timed > cursor)
+        timed = cursor, timed_at = present_time() - done;
+    for (; timed < cursor; timed++)
+        timed_at += length_of(timed);
+    return timed_at + done -
+           (cursor == slow_block.cursor ? slow_block.instructions : length_of(cursor - 1));
+}
+
+static void slow_next_block(UNUSED unsigned vcpu, UNUSED void *nothing)
+{
+    cursor->key = NO_KEY;
+}
+
 void set_time(uint64_t time)
 {
+    timed = NULL;
     end_time = time;
 }
 
@@ -142,6 +163,7 @@ static bool is_path(uint32_t word)
 static void extend(void)
 {
     size_t kept = end - cursor;
+    timed = NULL;
     entries[0] = *cursor;
     cursor = entries, end = entries + kept;
     uint32_t word = 0;
@@ -178,7 +200,7 @@ static void advance(uint32_t instructions)
 /* A part ends where the controller stops, or else its block does. */
 void begin_part(const struct op *op)
 {
-    cursor = entries, end = entries + 1;
+    cursor = entries, end = entries + 1, timed = NULL;
     *cursor = (struct entry){NO_KEY, op->object};
     last_instructions = smaller(op->size, code_of(op->object)->instructions);
     done = smaller(op->offset, last_instructions);
@@ -199,8 +221,6 @@ bool continue_path(void)
             return false;
     }
     cursor->key = NO_KEY;
-    if (watching)
-        next_time = present_time();
     bool is_part = done || length_of(cursor) < code_of(cursor->block)->instructions;
     limit_next_block(is_part ? length_of(cursor) - done : 0);
     return true;
@@ -221,7 +241,6 @@ void on_early_exit(void)
     if (index < block->instructions) {
         cursor = entry, done = index;
         cursor->key = NO_KEY;
-        next_time = present_time();
         self.zeroing = is_comparing = false;
     }
 }
@@ -232,6 +251,8 @@ static __attribute__((noinline)) void before_block(const struct code *it, bool i
 {
     if (is_in_stub())
         return run_stub();
+    if (watching)
+        finish_instruction();
     self.block_frame = __builtin_frame_address(0);
     if (self.is_unsettled)
         settle_syscall();
@@ -255,11 +276,12 @@ static __attribute__((noinline)) void before_block(const struct code *it, bool i
                smaller(it->size, block->size - offset)))
         fail(FAILURE_CODE, it->address, it->address);
     advance(it->instructions);
+    slow_block.cursor = cursor, slow_block.instructions = it->instructions;
     if (cursor == end)
         request_pause();
 }
 
-static CACHE_LINE ALWAYS_INLINE void on_block(UNUSED unsigned vcpu, void *key_and_id)
+static CACHE_LINE void on_block(UNUSED unsigned vcpu, void *key_and_id)
 {
     struct entry *at = cursor;
     if (__builtin_expect(at->key != (uintptr_t)key_and_id >> 32, 0))
@@ -267,25 +289,9 @@ static CACHE_LINE ALWAYS_INLINE void on_block(UNUSED unsigned vcpu, void *key_an
     cursor = at + 1;
 }
 
-static inline void note_time(const struct code *it)
-{
-    block_time = next_time;
-    next_time += it->instructions;
-}
-
-static void on_watched_block(unsigned vcpu, void *key_and_id)
-{
-    if (__builtin_expect(self.zeroing | is_comparing, 0))
-        finish_instruction();
-    on_block(vcpu, key_and_id);
-    note_time(translated.items[(uint32_t)(uintptr_t)key_and_id]);
-}
-
 static void on_tail(UNUSED unsigned vcpu, void *tail)
 {
-    finish_instruction();
     before_block(tail, true);
-    note_time(tail);
 }
 
 static struct code *translate(struct qemu_block *block, size_t first, size_t count, size_t id)
@@ -300,8 +306,11 @@ static struct code *translate(struct qemu_block *block, size_t first, size_t cou
 static void watch_code(struct qemu_block *block, size_t first, const struct code *it)
 {
     const uint8_t *bytes = it->code + it->instructions;
-    for (size_t i = 0; watching && i < it->instructions; bytes += it->code[i++])
-        watch_instruction(qemu_plugin_tb_get_insn(block, first + i), i, bytes, it->code[i]);
+    for (size_t i = 0; watching && i < it->instructions; bytes += it->code[i++]) {
+        struct qemu_instruction *each = qemu_plugin_tb_get_insn(block, first + i);
+        if (watch_instruction(each, i, bytes, it->code[i]) && i + 1 == it->instructions)
+            call_at_instruction(each, slow_next_block, 0);
+    }
 }
 
 void forget_translations(void)
@@ -315,8 +324,7 @@ void check_path(struct qemu_block *block)
     bool has_tail = may_drop_last(block);
     struct code *body = translate(block, 0, count - has_tail, id);
     body->with_tail = count;
-    call_at_block(block, watching ? on_watched_block : on_block,
-                  (uintptr_t)(has_tail ? NEVER_FITS : body->key) << 32 | id);
+    call_at_block(block, on_block, (uintptr_t)(has_tail ? NEVER_FITS : body->key) << 32 | id);
     watch_code(block, 0, body);
     if (!has_tail)
         return;

@@ -40,15 +40,16 @@ void begin_part(const struct op *);
 bool is_path_done(void);
 void on_early_exit(void);
 uint64_t present_time(void);
+uint64_t block_time(void); /* when the running block began */
 void set_time(uint64_t);
 void forget_translations(void);
 
 /* watch.c */
-extern unsigned watching;   /* WATCH_* */
-extern uint64_t block_time; /* while watching: when the running block began */
+extern unsigned watching; /* WATCH_* */
 extern bool is_comparing;
 void change_watch(const struct op *);
-void watch_instruction(struct qemu_instruction *, size_t index, const uint8_t *bytes, size_t size);
+/* True if it needs finish_instruction. */
+bool watch_instruction(struct qemu_instruction *, size_t index, const uint8_t *bytes, size_t size);
 /* Reports what shows only after the last instruction: if self.zeroing, or is_comparing. */
 void finish_instruction(void);
 void report_write(const struct op *);

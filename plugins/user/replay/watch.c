@@ -4,7 +4,6 @@
 enum { ROWS = 2048, MOST_COMPARED = 1 << 16, WIDEST = sizeof(uint64_t) };
 
 unsigned watching;
-uint64_t block_time;
 
 static struct memory_change *ranges, *ranges_end; /* each with its start and its size */
 static struct watched_access rows[ROWS], *rows_end = rows;
@@ -27,8 +26,6 @@ static bool is_watched(uint64_t address, uint64_t size)
 
 static void report(struct watched_access row)
 {
-    if (!is_watched(row.address, row.size))
-        return;
     reports++;
     row.tid = present_thread();
     *rows_end++ = row;
@@ -39,8 +36,8 @@ static void report(struct watched_access row)
 static void on_access(uint32_t header, uint64_t address, uint64_t value)
 {
     uint32_t detail = WIDE_DETAIL(header);
-    if (detail & 1 || watching & WATCH_LOADS)
-        report((struct watched_access){block_time + (detail >> 4), address,
+    if ((detail & 1 || watching & WATCH_LOADS) && is_watched(address, ACCESS_SIZE(detail)))
+        report((struct watched_access){block_time() + (detail >> 4), address,
                                        value & ACCESS_MASK(detail), 0, ACCESS_SIZE(detail),
                                        detail & 1, !(detail & ACCESS_UNKNOWN), SEEN_BY_QEMU});
 }
@@ -51,7 +48,8 @@ static void report_bytes(uint64_t time, uint64_t address, const uint8_t *bytes, 
     for (size_t step; size; address += step, bytes += step, size -= step) {
         uint64_t value = 0;
         memcpy(&value, bytes, step = size >= WIDEST ? WIDEST : size >= 4 ? 4 : smaller(size, 2));
-        report((struct watched_access){time, address, value, 0, step, true, true, seen_by});
+        if (is_watched(address, step))
+            report((struct watched_access){time, address, value, 0, step, true, true, seen_by});
     }
 }
 
@@ -115,7 +113,7 @@ static void report_changes(void)
             first++;
         while (first < end && now[end - 1] == before.bytes[end - 1])
             end--;
-        report_bytes(block_time + before.index, each->first + first - at, now + first, end - first,
+        report_bytes(block_time() + before.index, each->first + first - at, now + first, end - first,
                      SEEN_BY_CHANGE);
     }
 }
@@ -137,12 +135,12 @@ static void after_unreported(UNUSED unsigned vcpu, UNUSED void *nothing)
     finish_instruction();
 }
 
-void watch_instruction(struct qemu_instruction *it, size_t index, const uint8_t *bytes, size_t size)
+bool watch_instruction(struct qemu_instruction *it, size_t index, const uint8_t *bytes, size_t size)
 {
     static bool follows_unreported;
     if (follows_unreported && index)
         call_at_instruction(it, after_unreported, 0);
-    watch_accesses(it, index, bytes, size);
+    bool is_reconstructed = watch_accesses(it, index, bytes, size);
     uint32_t word = 0;
     memcpy(&word, bytes, smaller(size, sizeof word));
     follows_unreported = verdict_on(bytes, size, guest->memory.unreported);
@@ -152,6 +150,7 @@ void watch_instruction(struct qemu_instruction *it, size_t index, const uint8_t 
         call_at_instruction(it, before_predicated, (uintptr_t)word << 32 | index);
     else if (follows_unreported)
         call_at_instruction(it, before_unreported, index);
+    return is_reconstructed || follows_unreported;
 }
 
 /* ---- Switching ---- */
@@ -195,12 +194,7 @@ void change_watch(const struct op *op)
     send_accesses();
     ranges = memcpy(realloc(ranges, op->bytes + 1), op + 1, op->bytes);
     ranges_end = ranges + op->bytes / sizeof *ranges;
-    uint64_t low = ranges < ranges_end ? UINT64_MAX : 0, last = ~low;
-    for (const struct memory_change *each = ranges; each < ranges_end; each++) {
-        low = smaller(low, each->first);
-        last = last < each->first + each->second - 1 ? each->first + each->second - 1 : last;
-    }
-    divert_accesses(on_access, low, last - low, op->flags & WATCH_LOADS);
+    divert_accesses(on_access, ranges, ranges_end, op->flags & WATCH_LOADS);
     if (watching != op->flags) {
         map_marks(op);
         make_syscall("getpid", (uint64_t[6]){0}, translate_for_watch);

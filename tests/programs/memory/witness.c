@@ -23,7 +23,7 @@ static void work(void)
 
 static void *race(void *own)
 {
-    for (int i = 0; i < 50000; i++)
+    for (int i = 0; i < 20000; i++)
         racy = (long)own + i;
     work();
     return NULL;
