@@ -17,7 +17,7 @@ from emutrace.hunt.options import HuntOptions
 from emutrace.options import Symbols
 from emutrace.recording import Recording as Recording
 from emutrace.replay.options import BundleOptions
-from emutrace.user.options import RunOptions
+from emutrace.user.options import RecordOptions, RunOptions
 from emutrace.vm.options import QemuOptions, VmOptions
 
 if TYPE_CHECKING:
@@ -73,8 +73,8 @@ def record(command: Command = (), *, system: bool = False, **options: Any) -> Re
     return (_record_machine if system else _record_program)(command, **options)
 
 
-@_takes(RunOptions)
-def _record_program(options: RunOptions) -> Recording:
+@_takes(RecordOptions)
+def _record_program(options: RecordOptions) -> Recording:
     from emutrace.user.run import record_program
 
     return Recording(record_program(options, say_nothing).recording.reader)

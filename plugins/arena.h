@@ -11,6 +11,7 @@
 #include "lifeline.h"
 #include "mailbox.h"
 #include "ops.h"
+#include "schedule.h"
 
 #define ARENA_MAGIC 0x31616e6572617465ull
 #define CACHE_LINE __attribute__((aligned(64)))
@@ -229,7 +230,12 @@ struct switches {
     int32_t owner_offset; /* if not 0, the owner is in memory, so far from its register's value */
 };
 
-enum { COUNTER_PATTERNS = 8 };
+/* Where such an instruction puts the time, unless QEMU asks the C library for it. */
+enum counter { COUNTER_NONE, COUNTER_OTHER, COUNTER_IN_AX_AND_DX, COUNTER_IN_RD };
+enum { COUNTER_PATTERNS = 8, POINT_PATTERNS = 20 };
+
+/* At which instructions a seed may end a thread's turn. */
+enum point_kind { POINT_NONE, POINT_PLAIN, POINT_ATOMIC, POINT_SYSCALL = 4 };
 
 /* How an instruction that may stop midway keeps its place in memory. */
 enum stride {
@@ -261,6 +267,7 @@ struct guest {
     struct switches switches;
     uint64_t asan_base, tsan_base;
     struct input_rules inputs;
+    struct pattern points[2][POINT_PATTERNS]; /* by instruction set; x86's are decoded */
 };
 
 /* ---- System mode ---- */
@@ -362,6 +369,7 @@ struct arena {
     struct mailbox mailbox;
     struct private_channels private_channels;
     struct system system CACHE_LINE;
+    struct schedule schedule CACHE_LINE;
     struct slot slots[ARENA_SLOTS];
 };
 

@@ -7,6 +7,7 @@
 #include "user/record/record.h"
 #include "user/repairs/repairs.h"
 #include "user/replay/replay.h"
+#include "user/schedule/scheduler.h"
 #include "user/user.h"
 
 static void before_block(void *id, void *registers);
@@ -110,13 +111,17 @@ static void on_translation(struct qemu_block *block)
     static bool is_first = true;
     if (is_first)
         process_begin();
+    if (is_first && schedule)
+        call_at_block(block, on_untraced_block, 0); /* The scheduler needs the registers. */
     is_first = false;
     watch_floats(block);
+    if ((keeps_inputs || schedule) && !watch_counters(block, on_untraced_block))
+        return;
+    if (schedule)
+        watch_points(block);
     if (arena->detached)
         return call_at_block(block, on_untraced_block, 0);
 
-    if (keeps_inputs && !watch_counters(block, on_untraced_block))
-        return;
     before_translating(block_address(block));
     struct translation it = describe_block(block);
     run_callback *callback = it.body.stack_writes & STACK_SWITCHED ? on_switching_block
@@ -156,6 +161,7 @@ EXPORTED int qemu_plugin_install(uint64_t id, const struct qemu_info *info, int 
             wanted.death = record_death;
             install_recording();
         }
+        install_scheduler(&wanted);
         subscribe(&wanted);
     }
     return 0;

@@ -38,6 +38,7 @@ class Outcome:
     refused_by_qemu: tuple[str, ...] = ()  # Calls that Linux has; the program may have coped.
     qemu_faults: tuple[str, ...] = ()  # Deaths that are the emulator's doing.
     was_paused: bool = False  # The guest ran for a while with the recording off.
+    deadlocked: bool = False  # Under a seed, every thread waited for another, so it was ended.
 
 
 @dataclass(frozen=True)

@@ -26,7 +26,16 @@ from emutrace.arch.base import (
     signed,
     split,
 )
-from emutrace.base.c import Crossing, Exit, Leaves, StackWrite, Stride, SyscallNumber
+from emutrace.base.c import (
+    Counter,
+    Crossing,
+    Exit,
+    Leaves,
+    PointKind,
+    StackWrite,
+    Stride,
+    SyscallNumber,
+)
 
 SP = 31
 VECTOR = 1 << 26
@@ -116,6 +125,15 @@ CLASSES = ClassPatterns(
     atomic=rf"lda?x[rp]|stl?x[rp]|ldap?r|stlr|dmb|{UPDATES}",
 )
 
+POINTS = (
+    (0x3FC00000, 0x08000000, PointKind.NONE),  # stxr
+    (0x3F000000, 0x08000000, PointKind.ATOMIC),  # ldxr, ldar, stlr, cas
+    (0x3B200C00, 0x38200000, PointKind.ATOMIC),  # ldadd, swp, ldapr
+    (0x3B000000, 0x18000000, PointKind.NONE),  # a literal
+    (0x0A0003A0, 0x080003A0, PointKind.NONE),  # from sp or x29
+    (0x0A000000, 0x08000000, PointKind.PLAIN),  # any other load or store
+)
+
 SYSCALL_ABI = SyscallAbi(
     instructions=((0xFFE0001F, 0xD4000001, SyscallNumber.IN_REGISTER),),
     stack_register=SP,
@@ -202,7 +220,7 @@ ARCH = Arch(
     elf_machine=183,
     bits=64,
     byte_order="little",
-    instruction_sets=(InstructionSet(classify, STACK_WRITES, "ARM64", CLASSES, links),),
+    instruction_sets=(InstructionSet(classify, STACK_WRITES, "ARM64", CLASSES, links, POINTS),),
     syscall_abi=SYSCALL_ABI,
     trap=rb"..\0\0",
     exchange="cas|stl?x[rp]",
@@ -211,9 +229,9 @@ ARCH = Arch(
     gdb=GDB,
     return_slot=0,
     counters=(
-        (0xFFFFFF00, 0xD53BE000),  # mrs of the timer
-        (0xFFFFFFC0, 0xD53B2400),  # mrs of rndr
-        (0xFFE0FC00, 0x9AC01000),  # irg
+        (0xFFFFFF00, 0xD53BE000, Counter.OTHER),  # mrs of the timer
+        (0xFFFFFFC0, 0xD53B2400, Counter.OTHER),  # mrs of rndr
+        (0xFFE0FC00, 0x9AC01000, Counter.OTHER),  # irg
     ),
     strides=((0xFB200C00, 0x19000400, Stride.FROM_BASE),),  # cpy and set
     signal_register=-31,

@@ -14,7 +14,7 @@ from emutrace.arch.base import (
     signed,
     split,
 )
-from emutrace.base.c import Exit, Leaves, StackWrite, SyscallNumber
+from emutrace.base.c import Counter, Exit, Leaves, PointKind, StackWrite, SyscallNumber
 
 SP, LR, PC = 13, 14, 15
 
@@ -177,6 +177,26 @@ CLASSES = ClassPatterns(
     atomic=r"(ldr|lda|str|stl)ex|dmb",
 )
 
+POINTS = (
+    (0x0F900FF0, 0x01900F90, PointKind.ATOMIC),  # ldrex
+    (0x0C0D0000, 0x040D0000, PointKind.NONE),  # from sp or pc
+    (0x0C0F0000, 0x040B0000, PointKind.NONE),  # from fp
+    (0x0C000000, 0x04000000, PointKind.PLAIN),  # ldr, str
+)
+
+THUMB_POINTS = (
+    (0xE038, 0x6038, PointKind.NONE),  # from r7
+    (0xE000, 0x6000, PointKind.PLAIN),  # ldr, str
+    (0xF000, 0x5000, PointKind.PLAIN),  # with an index
+    (0xF000, 0x8000, PointKind.PLAIN),  # ldrh, strh
+    (0xFF70, 0xE850, PointKind.ATOMIC),  # ldrex
+    (0xFF70, 0xE840, PointKind.NONE),  # strex
+    (0xFE0D, 0xF80D, PointKind.NONE),  # from sp or pc
+    (0xFE00, 0xF800, PointKind.PLAIN),  # a long ldr or str
+    (0xFE4D, 0xE84D, PointKind.NONE),  # from sp or pc
+    (0xFE40, 0xE840, PointKind.PLAIN),  # ldrd, strd
+)
+
 SYSCALL_ABI = SyscallAbi(
     instructions=(
         (0x0FFFFFFF, 0x0F000000, SyscallNumber.IN_REGISTER),
@@ -259,8 +279,15 @@ ARCH = Arch(
     bits=32,
     byte_order="little",
     instruction_sets=(
-        InstructionSet(classify_a32, A32_STACK_WRITES, "ARM ARM", CLASSES, links_a32),
-        InstructionSet(classify_thumb, THUMB_STACK_WRITES, "ARM THUMB", CLASSES, has_state=True),
+        InstructionSet(classify_a32, A32_STACK_WRITES, "ARM ARM", CLASSES, links_a32, POINTS),
+        InstructionSet(
+            classify_thumb,
+            THUMB_STACK_WRITES,
+            "ARM THUMB",
+            CLASSES,
+            points=THUMB_POINTS,
+            has_state=True,
+        ),
     ),
     syscall_abi=SYSCALL_ABI,
     trap=rb".\xde|[\xf0-\xff](..\xe7|\xf7.[\xa0-\xaf])",
@@ -269,7 +296,10 @@ ARCH = Arch(
     symbols=SYMBOLS,
     gdb=GDB,
     return_slot=0,
-    counters=((0x0FF00F0F, 0x0C500F0E), (0x0F0F0FF0, 0x0F0E0C50)),  # mrrc of the timer
+    counters=(
+        (0x0FF00F0F, 0x0C500F0E, Counter.OTHER),
+        (0x0F0F0FF0, 0x0F0E0C50, Counter.OTHER),
+    ),  # mrrc of the timer
     elf_flags=0x05000000,
     signal_register=-13,
     goroutine_register=-3,

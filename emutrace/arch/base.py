@@ -4,7 +4,16 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar
 
-from emutrace.base.c import Crossing, Exit, Leaves, StackWrite, Stride, SyscallNumber
+from emutrace.base.c import (
+    Counter,
+    Crossing,
+    Exit,
+    Leaves,
+    PointKind,
+    StackWrite,
+    Stride,
+    SyscallNumber,
+)
 
 if TYPE_CHECKING:
     import numpy as np
@@ -55,6 +64,8 @@ class InstructionSet(NamedTuple):
     classes: ClassPatterns
     # Whether a block that ends in a jump, at this address, first made that its return address.
     links: Callable[[bytes, int], bool] = lambda _code, _end: False
+    # Where a seed may end a turn: at accesses that are atomic, or not on the stack. As a Pattern.
+    points: tuple[tuple[int, int, PointKind], ...] = ()
     has_state: bool = False  # An instruction may change how Capstone reads the next ones.
 
     def disassembler(self) -> Any:
@@ -268,8 +279,8 @@ class Arch:
     asan_base: int = 0  # Where AddressSanitizer needs a program, if not where QEMU 7.2 puts it.
     tsan_base: int = 0  # The same for ThreadSanitizer and MemorySanitizer.
     newer_code: NewerCode | None = None
-    # Instructions that read a clock, a counter or randomness, as a Pattern's mask and value.
-    counters: tuple[tuple[int, int], ...] = ()
+    # Instructions that read a clock, a counter or randomness, as a Pattern's three fields.
+    counters: tuple[tuple[int, int, Counter], ...] = ()
     strides: tuple[tuple[int, int, Stride], ...] = ()  # Fills and copies that may stop midway.
     elf_flags: int = 0  # What a program's header must have.
     machine: SystemAbi | None = None  # Without one, only its programs can be traced.

@@ -23,7 +23,16 @@ from emutrace.arch.base import (
     signed,
     split,
 )
-from emutrace.base.c import Crossing, Exit, Leaves, StackWrite, SyscallNumber, Trait
+from emutrace.base.c import (
+    Counter,
+    Crossing,
+    Exit,
+    Leaves,
+    PointKind,
+    StackWrite,
+    SyscallNumber,
+    Trait,
+)
 
 RA, T0 = 1, 5  # The two link registers; t0 serves the save and restore millicode.
 
@@ -124,6 +133,16 @@ CLASSES = ClassPatterns(
     atomic=r"lr\.|sc\.|amo|fence",
 )
 
+POINTS = (
+    (0xF800007F, 0x1800002F, PointKind.NONE),  # sc
+    (0x0000007F, 0x0000002F, PointKind.ATOMIC),  # lr, amo
+    (0x000F805B, 0x00010003, PointKind.NONE),  # from sp
+    (0x800F805B, 0x80040003, PointKind.NONE),  # below s0
+    (0x0000005B, 0x00000003, PointKind.PLAIN),  # any other load or store
+    (0x0000E003, 0x00000000, PointKind.NONE),  # c.addi4spn
+    (0x00000003, 0x00000000, PointKind.PLAIN),  # a compressed one
+)
+
 SYSCALL_ABI = SyscallAbi(
     instructions=((0xFFFFFFFF, 0x73, SyscallNumber.IN_REGISTER),),
     stack_register=2,
@@ -213,7 +232,9 @@ ARCH = Arch(
     elf_machine=243,
     bits=64,
     byte_order="little",
-    instruction_sets=(InstructionSet(classify, STACK_WRITES, "RISCV RISCV64 RISCVC", CLASSES),),
+    instruction_sets=(
+        InstructionSet(classify, STACK_WRITES, "RISCV RISCV64 RISCVC", CLASSES, points=POINTS),
+    ),
     syscall_abi=SYSCALL_ABI,
     trap=rb"\0\0|\x73\x10\0\xc0",
     traits=Trait.NO_RESTORER,
@@ -222,7 +243,7 @@ ARCH = Arch(
     symbols=SYMBOLS,
     gdb=GDB,
     return_slot=0,
-    counters=((0xFE00007F, 0xC0000073), (0xFFF0007F, 0x01500073)),
+    counters=((0xFE00007F, 0xC0000073, Counter.IN_RD), (0xFFF0007F, 0x01500073, Counter.OTHER)),
     signal_register=8,
     goroutine_register=25,
     asan_base=0x36_0000_0000,  # Within 38 bits, past the shadow and a heap of 128 GiB.

@@ -15,7 +15,16 @@ from emutrace.arch.base import (
     SyscallAbi,
     signed,
 )
-from emutrace.base.c import Exit, Leaves, StackWrite, Stride, SyscallNumber, Trait
+from emutrace.base.c import (
+    Counter,
+    Exit,
+    Leaves,
+    PointKind,
+    StackWrite,
+    Stride,
+    SyscallNumber,
+    Trait,
+)
 
 LINK = 14
 
@@ -91,6 +100,18 @@ CLASSES = ClassPatterns(
     atomic=r"cs[gy]? |cds|la[anox]",
 )
 
+POINTS = (
+    (0xB00000, 0xB00000, PointKind.NONE),  # from r11 or r15
+    (0x0000FE, 0x0000BA, PointKind.ATOMIC),  # cs, cds
+    (0xF000FF, 0x0000EB, PointKind.NONE),  # a shift
+    (0x0000FF, 0x0000EB, PointKind.ATOMIC),  # csg, laa
+    (0x0000F9, 0x0000E1, PointKind.PLAIN),  # long loads and stores
+    (0x0000F0, 0x000050, PointKind.PLAIN),  # l, st and arithmetic
+    (0x0000F8, 0x000090, PointKind.PLAIN),  # mvi, cli, tm
+    (0x0000FF, 0x0000D2, PointKind.PLAIN),  # mvc
+    (0x0000FF, 0x0000C4, PointKind.PLAIN),  # relative to the code
+)
+
 SYSCALL_ABI = SyscallAbi(
     instructions=((0xFF, 0x0A, SyscallNumber.IN_SECOND_BYTE),),
     stack_register=15,
@@ -142,7 +163,9 @@ ARCH = Arch(
     elf_machine=22,
     bits=64,
     byte_order="big",
-    instruction_sets=(InstructionSet(classify, STACK_WRITES, "SYSZ BIG_ENDIAN", CLASSES),),
+    instruction_sets=(
+        InstructionSet(classify, STACK_WRITES, "SYSZ BIG_ENDIAN", CLASSES, points=POINTS),
+    ),
     syscall_abi=SYSCALL_ABI,
     trap=rb"\0",
     traits=Trait.CLONE_STACK_FIRST,
@@ -153,8 +176,10 @@ ARCH = Arch(
     stops_after_access=True,
     return_slot=0,
     counters=(
-        *((0xFFFF, each) for each in (0x05B2, 0x78B2, 0x7CB2, 0x3CB9)),  # stck, stcke, stckf, prno
-        (0x0FFF, 0x01C8),  # ectg
+        *(
+            (0xFFFF, each, Counter.OTHER) for each in (0x05B2, 0x78B2, 0x7CB2, 0x3CB9)
+        ),  # stck, stcke, stckf, prno
+        (0x0FFF, 0x01C8, Counter.OTHER),  # ectg
     ),
     strides=((0xFF, 0x0E, Stride.BY_ADDRESS),),  # mvcl
     signal_register=-13,

@@ -23,7 +23,16 @@ from emutrace.arch.base import (
     SyscallAbi,
     SystemAbi,
 )
-from emutrace.base.c import Crossing, Exit, Leaves, StackWrite, Stride, SyscallNumber, Trait
+from emutrace.base.c import (
+    Counter,
+    Crossing,
+    Exit,
+    Leaves,
+    StackWrite,
+    Stride,
+    SyscallNumber,
+    Trait,
+)
 
 LEGACY_PREFIXES = bytes([0x26, 0x2E, 0x36, 0x3E, 0x64, 0x65, 0x66, 0x67, 0xF0, 0xF2, 0xF3])
 PUSHES = {*range(0x50, 0x58), 0x68, 0x6A, 0x9C}
@@ -226,12 +235,12 @@ SYSCALL_ABI = SyscallAbi(
 )
 
 COUNTERS = (
-    (0xFFFF, 0x310F),  # rdtsc
-    (0xFFFFFF, 0xF9010F),  # rdtscp
-    (0xF0FFFF, 0xF0C70F),  # rdrand, rdseed and rdpid, after up to two prefixes
-    (0xF0FFFF00, 0xF0C70F00),
-    (0xFFFFF0FF, 0xC70F4066),
-    (0xFFFFF0FF, 0xC70F40F3),
+    (0xFFFF, 0x310F, Counter.IN_AX_AND_DX),  # rdtsc
+    (0xFFFFFF, 0xF9010F, Counter.IN_AX_AND_DX),  # rdtscp
+    (0xF0FFFF, 0xF0C70F, Counter.OTHER),  # rdrand, rdseed and rdpid, after up to two prefixes
+    (0xF0FFFF00, 0xF0C70F00, Counter.OTHER),
+    (0xFFFFF0FF, 0xC70F4066, Counter.OTHER),
+    (0xFFFFF0FF, 0xC70F40F3, Counter.OTHER),
 )
 STRIDES = (
     *((0xFEFF, each, Stride.REPEATS) for each in (0xA4F3, 0xAAF3)),  # rep movs and rep stos,

@@ -5,6 +5,7 @@ import os
 from array import array
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -45,6 +46,10 @@ class Drain:
         self._batch = np.empty(LARGEST_BATCH, np.uint32)
         self._pair, self._reader = np.empty((2, BATCH_AHEAD), np.uint32), ThreadPoolExecutor(1)
         self.system = c.System.from_address(c.drain_system(self.handle))  # For a whole machine.
+
+    @cached_property
+    def schedule(self) -> "c.Schedule":
+        return c.Schedule.from_address(c.drain_schedule(self.handle))
 
     def __enter__(self) -> "Drain":
         return self

@@ -68,6 +68,9 @@ def describe_guest(arch: Arch, guest: c.Guest) -> None:
     describe_switches(arch, guest.switches)
     for patterns, instruction_set in zip(guest.stack_writes, arch.instruction_sets, strict=False):
         _fill(patterns, instruction_set.stack_writes)
+    _fill(guest.inputs.counters, arch.counters)
+    for patterns, instruction_set in zip(guest.points, arch.instruction_sets, strict=False):
+        _fill(patterns, instruction_set.points)
     for number, name in syscalls.names(arch).items():
         if name in WAITS:
             rule = guest.syscalls[number]
@@ -107,7 +110,6 @@ def describe_switches(arch: Arch, table: c.Switches) -> None:
 
 def describe_inputs(arch: Arch, table: c.InputRules) -> None:
     table.are_kept = True
-    _fill(table.counters, ((mask, value, True) for mask, value in arch.counters))
     _fill(table.strides, arch.strides)
     for number, identity in enumerate(table.outputs, 1):
         with suppress(OSError):

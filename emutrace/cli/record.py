@@ -6,7 +6,7 @@ import click
 
 from emutrace.cli import options, running
 from emutrace.cli.run import RunCommand, run_program
-from emutrace.user.options import RunOptions
+from emutrace.user.options import RecordOptions
 from emutrace.user.run import record_program
 
 
@@ -18,7 +18,7 @@ class RecordCommand(RunCommand):
 
 
 @click.command(cls=RecordCommand, context_settings=running.SETTINGS)
-@options.of(RunOptions)
+@options.of(RecordOptions)
 @click.option(
     "--system", is_flag=True, expose_value=False, help="Record in a VM, with the options of `vm`."
 )
@@ -31,4 +31,4 @@ def command(quiet: bool, dry_run: bool, **given: Any) -> int:
     The recording holds all that the program read. `replay`, `debug` and the questions about memory
     work on it, with no --mem.
     """
-    return run_program(record_program, quiet, dry_run, given)
+    return run_program(record_program, RecordOptions, quiet, dry_run, given)

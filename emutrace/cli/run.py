@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import click
 
@@ -15,6 +15,8 @@ from emutrace.cli.render.text import quoted, remark
 from emutrace.user.launchers import open_launcher
 from emutrace.user.options import Launch, RunOptions
 from emutrace.user.run import trace
+
+Chosen = TypeVar("Chosen", bound=RunOptions)
 
 IGNORED = "EMUTRACE_IGNORED_SIGNALS"  # From the launcher, which looks before Python starts.
 LAUNCHERS_OWN = (f"{IGNORED}=", "EMUTRACE_DEFERRED_SIGNALS=")
@@ -50,17 +52,18 @@ def command(quiet: bool, dry_run: bool, **given: Any) -> int:
     Options come before PROGRAM; all that follows is the program's. The exit status is the
     program's too, or 124 after --timeout and 125 if emutrace itself fails.
     """
-    return run_program(trace, quiet, dry_run, given)
+    return run_program(trace, RunOptions, quiet, dry_run, given)
 
 
 def run_program(
-    how: Callable[[RunOptions, Remark, Launch], RunResult],
+    how: Callable[[Chosen, Remark, Launch], RunResult],
+    kind: type[Chosen],
     quiet: bool,
     dry_run: bool,
     given: Mapping[str, Any],
 ) -> int:
     running.require_program(given)
-    chosen = RunOptions(**given, environment=original_environment())
+    chosen = kind(**given, environment=original_environment())
     ignored = [int(each) for each in os.environ.get(IGNORED, "").split()]
     launch = Launch(ignored_signals=ignored, gives_up_pipes=True)
     if dry_run:

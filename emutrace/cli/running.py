@@ -38,6 +38,6 @@ def conclude(name: str | None, result: RunResult, quiet: bool) -> int:
     outcome = result.recording.outcome
     if quiet and outcome.panic:
         remark(f"{name} {facts.ending(outcome)}")
-    if outcome.timed_out and not outcome.panic:
+    if (outcome.timed_out or outcome.deadlocked) and not outcome.panic:
         return TIMED_OUT
     return OWN_FAILURE if outcome.panic or outcome.exit_status is None else outcome.exit_status

@@ -23,6 +23,7 @@ class _HeadExtras(TypedDict, total=False):
     machine: MachineHead
     mem_functions: list[str]
     replayable: bool
+    seed: int | None  # That of a program's schedule.
     takes_turns: bool  # It was made by a program's replay.
     withheld: Sizes  # Of the variables that a replay must be given.
     boots: bool  # These two are a replayable machine's --boot and --paused.

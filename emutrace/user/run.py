@@ -6,6 +6,7 @@ from pathlib import Path
 from emutrace import symbols
 from emutrace.analysis.recorded_run import Outcome
 from emutrace.analysis.stacks import CRASH_SIGNALS
+from emutrace.base.c import ScheduleVerdict
 from emutrace.base.errors import EmutraceError
 from emutrace.base.text import Remark
 from emutrace.capture.child import Child, give_up, inherited_pipes
@@ -15,7 +16,7 @@ from emutrace.user.execs import Execs
 from emutrace.user.launcher import Launcher
 from emutrace.user.launchers import open_launcher
 from emutrace.user.naming.process_code import CodeOrigins
-from emutrace.user.options import USUAL_LAUNCH, Launch, RunOptions
+from emutrace.user.options import USUAL_LAUNCH, Launch, RecordOptions, RunOptions
 from emutrace.user.processes import Processes
 from emutrace.user.supervisor import ProgramSupervisor
 
@@ -33,6 +34,8 @@ def trace(options: RunOptions, remark: Remark, launch: Launch = USUAL_LAUNCH) ->
             from emutrace.user.inputs import KeptInputs
 
             processes.inputs = KeptInputs(session, options, launcher, origins.files, remark)
+        if launch.plan:
+            launch.plan.put_in(drain.schedule)
         _prepare(session, options, launcher, processes)
         command = execs.first_command()
         pipes = inherited_pipes() if launch.gives_up_pipes else []
@@ -49,7 +52,8 @@ def trace(options: RunOptions, remark: Remark, launch: Launch = USUAL_LAUNCH) ->
                 )
         processes.look_for_outsiders(is_last=True)
         session.generated = origins.name_generated_code(session.process_table)
-        was_ended = supervisor.timed_out or child.ending[1] not in (None, *CRASH_SIGNALS)
+        verdict = drain.schedule.verdict if launch.plan else None
+        was_ended = supervisor.timed_out or verdict or child.ending[1] not in (None, *CRASH_SIGNALS)
         has_heard_all = not (was_ended or child.was_abandoned or recorder.has_stopped)
         untraced = tuple(execs.untraced(has_heard_all))
         if child.was_abandoned:
@@ -58,7 +62,8 @@ def trace(options: RunOptions, remark: Remark, launch: Launch = USUAL_LAUNCH) ->
         outsiders = processes.inputs.losses() if processes.inputs else ()
         outcome = Outcome(
             *child.ending,
-            supervisor.timed_out,
+            supervisor.timed_out or verdict == ScheduleVerdict.TIMED_OUT,
+            deadlocked=verdict == ScheduleVerdict.DEADLOCKED,
             losses=(*untraced, *unnamed, *processes.shortfalls.losses, *outsiders),
             untraced=untraced,
             refused_by_qemu=processes.shortfalls.refused(session.code),
@@ -67,13 +72,14 @@ def trace(options: RunOptions, remark: Remark, launch: Launch = USUAL_LAUNCH) ->
         return session.finish(outcome, processes.fatal_signals)
 
 
-def record_program(options: RunOptions, remark: Remark, launch: Launch = USUAL_LAUNCH) -> RunResult:
-    given = {"--start-at": options.start_at, "--last": options.last, "--paused": options.paused}
-    if refused := [flag for flag, value in given.items() if value]:
-        raise EmutraceError(
-            f"a replay needs the run from its start: leave out {refused[0]}, and choose the part "
-            "afterwards with the window of `emutrace replay`"
-        )
+def record_program(
+    options: RecordOptions, remark: Remark, launch: Launch = USUAL_LAUNCH
+) -> RunResult:
+    if options.seed is not None:
+        from emutrace.user.schedule import Plan, coming_midnight
+
+        plan = launch.plan or Plan(options.seed, coming_midnight())
+        launch = launch._replace(seed=options.seed, plan=plan)
     return trace(options, remark, launch._replace(keeps_inputs=True, heeds_requests=False))
 
 
@@ -95,5 +101,6 @@ def _prepare(
         qemu=launcher.qemu.version,
         cpu=launcher.cpu_for(arch) or launcher.chosen_cpu,
         replayable=launcher.launch.keeps_inputs,
+        seed=launcher.launch.plan and launcher.launch.plan.seed,
         withheld=sizes,
     )

@@ -66,6 +66,11 @@ void skip_call(struct call *call, int64_t result)
     call->result = result;
 }
 
+bool call_is_skipped(void)
+{
+    return current.phase == ENTERED && current.own.is_skipped;
+}
+
 static void run(const struct interception *it, interceptor *function, struct call *call)
 {
     call->name = it->name;

@@ -137,9 +137,23 @@ void forget_signals(void); /* In a pause of a replay: QEMU is to deliver none of
 void limit_next_block(unsigned instructions);
 /* From a block's first callback: starts it again, with that limit. */
 _Noreturn void leave_block(uint64_t address, unsigned instructions);
+/* What an IT instruction of Thumb says about the next ones. Take it at a block's translation: its
+ * callback comes too late to see it, and leaving the block would lose it. */
+uint32_t pending_conditions(void);
+void restore_conditions(uint32_t);
 void watch_thread_exits(void (*)(void));
 void watch_advice(void (*)(void *start, size_t size, int advice)); /* that the host has taken */
 int advise(void *start, size_t size, int advice);                 /* madvise, which tells of it */
+
+/* ---- clocks.c: a guest's time, in user mode ---- */
+
+struct itimerval;
+/* The second is given ITIMER_REAL's calls. If it returns false, the host takes the call. */
+void replace_clocks(int (*read)(clockid_t, struct timespec *),
+                    bool (*exchange)(const struct itimerval *new, struct itimerval *old));
+/* The thread's syscall then fails with EINTR, and the guest gets no signal. */
+void allow_interruptions(void);
+void interrupt_thread(pid_t pid, pid_t tid);
 
 /* ---- x86.c: more of x86's register file ---- */
 
@@ -258,6 +272,7 @@ typedef void interceptor(struct call *);
  * both sides of a fork, and also for RESULT_RESTART and RESULT_SIGRETURN, which are final. */
 void intercept(const char *names, interceptor *before, interceptor *after);
 void skip_call(struct call *, int64_t result);
+bool call_is_skipped(void); /* the one that this thread is in */
 /* The guest's number for a syscall, or -1. */
 int64_t syscall_number(const char *name);
 /* If self.is_unsettled: before the guest's next block, or a signal frame, sees the registers.

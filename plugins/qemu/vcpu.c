@@ -93,6 +93,28 @@ static bool find_requests(void)
     return false;
 }
 
+/* They are the third word after the flag for zero, which starts with this value. */
+static size_t conditions;
+
+static void find_conditions(void)
+{
+    enum { PAST_GENERAL = 80, SEARCH_WORDS = 512, NOT_ZERO = 1 << 30 };
+    const uint32_t *file = self.registers;
+    for (conditions = PAST_GENERAL; file[conditions - 3] != NOT_ZERO; conditions++)
+        require(conditions < SEARCH_WORDS, "cannot be made to take turns");
+}
+
+uint32_t pending_conditions(void)
+{
+    return conditions && self.registers ? ((uint32_t *)self.registers)[conditions] : 0;
+}
+
+void restore_conditions(uint32_t bits)
+{
+    if (conditions)
+        ((uint32_t *)self.registers)[conditions] = bits;
+}
+
 void find_vcpu_controls(void)
 {
     sigset_t all, mask;
@@ -104,6 +126,8 @@ void find_vcpu_controls(void)
     require(header && find_task() && find_signal_pending() && find_requests(),
             "cannot be made to take turns");
     pthread_sigmask(SIG_SETMASK, &mask, NULL);
+    if (guest->long_prefix)
+        find_conditions();
     register_file_bytes = (malloc_usable_size(FIELD(char, self.registers, header)) + header) & -8;
 }
 
@@ -180,18 +204,19 @@ void leave_block(uint64_t address, unsigned instructions)
 
 /* ---- What else a thread does to memory, with no word to a plugin ---- */
 
-static void (*before_thread_exit)(void);
+static void (*before_thread_exit[2])(void);
 static void (*after_advice)(void *start, size_t size, int advice);
 
 static void on_pthread_exit(void *result)
 {
-    before_thread_exit();
+    for (int i = 0; i < 2 && before_thread_exit[i]; i++)
+        before_thread_exit[i]();
     pthread_exit(result);
 }
 
 void watch_thread_exits(void (*tell)(void))
 {
-    before_thread_exit = tell;
+    before_thread_exit[!!*before_thread_exit] = tell;
     require(DETOUR({"pthread_exit", on_pthread_exit}), "ends threads unseen");
 }
 

@@ -11,6 +11,11 @@ API struct system *drain_system(struct drain *drain)
     return &drain->arena->system;
 }
 
+API struct schedule *drain_schedule(struct drain *drain)
+{
+    return &drain->arena->schedule;
+}
+
 /* Has the vCPU that waits on a question read guest memory. False if QEMU does not answer. */
 API bool drain_read_guest(struct drain *drain)
 {

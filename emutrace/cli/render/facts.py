@@ -13,6 +13,8 @@ def ending(outcome: Outcome) -> str:
         return f"ended in a kernel panic: {outcome.panic}"
     if outcome.timed_out:
         return "timed out"
+    if outcome.deadlocked:
+        return "deadlocked"
     if outcome.signal:
         return f"was killed by {signal_name(outcome.signal)}"
     if outcome.exit_status is None:

@@ -5,6 +5,7 @@
 #include "code_origins.h"
 #include "user/record/record.h"
 #include "user/repairs/repairs.h"
+#include "user/schedule/scheduler.h"
 #include "user/user.h"
 
 static void write_map(unsigned detail, uint64_t start, uint64_t size, uint64_t key, uint64_t offset)
@@ -43,6 +44,8 @@ void note_initial_mappings(void)
             set_range(range_of(each->start, each->size, kind));
         if (keeps_inputs)
             keep_loaded_part(each);
+        if (schedule && each->is_mapped && !each->is_writable)
+            note_library(each->start, each->size, each->file);
         if (each->file >= 0) {
             uint64_t key = hold_file(each->file, each->offset, false);
             note_mapping(each->start, each->size, key, each->offset, !each->is_writable);

@@ -5,6 +5,7 @@
  * does not take them to be running. */
 #include "record.h"
 #include "user/repairs/repairs.h"
+#include "user/schedule/scheduler.h"
 
 enum level { OF_PROCESS = 1, OF_SHARERS };
 enum { GONE_CHECK_MS = 2, OFFERED = 1 << 30 };
@@ -26,7 +27,7 @@ static struct turn *turn_at(enum level level)
     return level == OF_PROCESS ? &own_turn : &arena->sharers_turn;
 }
 
-static uint64_t draw(uint64_t choices)
+static uint64_t roll(uint64_t choices)
 {
     randomness = randomness * 6364136223846793005ull + 1442695040888963407ull;
     return (randomness >> 33) % choices;
@@ -131,7 +132,7 @@ void hold_back_others(void)
 
 static bool needs(enum level level)
 {
-    return self.traced && (level == OF_PROCESS ? has_threads : is_sharer);
+    return self.traced && !schedule && (level == OF_PROCESS ? has_threads : is_sharer);
 }
 
 static uint64_t channel_of(enum level level)
@@ -144,10 +145,10 @@ static void choose_length(void)
     me.state = RUNS;
     me.last_segment = self.segments;
     bool is_late = ++turns > SHORT_TURNS;
-    if (is_late && draw(2))
+    if (is_late && roll(2))
         me.last_segment += LONG_SEGMENTS;
     else
-        end_segment_after(1 + draw(2 << (LEAST_BITS + draw(SHORT_BITS) + 3 * is_late)));
+        end_segment_after(1 + roll(2 << (LEAST_BITS + roll(SHORT_BITS) + 3 * is_late)));
 }
 
 /* The stamp puts its events after the last holder's, and the wait its clock. */
@@ -246,7 +247,7 @@ void pass_turn_if_due(void)
 {
     if (me.state == IS_DUE) {
         me.state = RUNS_EXTRA;
-        limit_next_block(1 + draw(MOST_EXTRA));
+        limit_next_block(1 + roll(MOST_EXTRA));
     } else if (me.state == ENDS) {
         give_turn();
         take_turn();

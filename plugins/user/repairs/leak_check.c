@@ -9,6 +9,7 @@
 
 #include "repairs.h"
 #include "user/record/record.h"
+#include "user/schedule/scheduler.h"
 
 enum { HELPER_FLAGS = CLONE_VM | CLONE_FS | CLONE_FILES | CLONE_UNTRACED };
 enum { AS_THREAD = CLONE_UNTRACED | CLONE_SIGHAND | CLONE_THREAD | CLONE_SYSVSEM }; /* toggled */
@@ -32,6 +33,10 @@ static atomic_bool helper_is_done;
 
 static void nap(void)
 {
+    if (schedule) {
+        wait_until(deadline_after(NAP_NS));
+        return;
+    }
     give_turn();
     nanosleep(&(struct timespec){.tv_nsec = NAP_NS}, NULL);
     take_turn();

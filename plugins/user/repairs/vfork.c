@@ -8,6 +8,7 @@
 
 #include "repairs.h"
 #include "user/record/record.h"
+#include "user/schedule/scheduler.h"
 
 enum { MOST_PAGES = 1 << 15, FRAME_BYTES = 8 * PAGE };
 
@@ -160,11 +161,15 @@ static bool is_alive(pid_t child)
 static void wait_for(pid_t child, struct handover *handover)
 {
     give_turn();
+    if (schedule)
+        enter_kernel(true, OUTSIDE_NOTHING);
     for (uint32_t seen; (seen = handover->child.holder) || is_alive(child);) {
         if (holder_is_gone(&handover->child))
             break;
         futex_wait(&handover->child.holder, seen, PATIENCE_MS);
     }
+    if (schedule)
+        leave_kernel();
     take_turn();
     write_stamp(0);
     write_event(REC_AWAIT, CHANNEL_PROCESS, &(uint64_t){child}, sizeof(uint64_t));

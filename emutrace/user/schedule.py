@@ -1,0 +1,59 @@
+"""The controller's part in a run whose schedule a seed chooses: see plugins/schedule.h."""
+
+import os
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+from emutrace.base import c
+
+SECOND, DAY = 10**9, 86400
+UPTIME = 1000 * SECOND
+
+
+class Switch(NamedTuple):
+    """As struct thread_switch."""
+
+    instructions: int
+    stall: int
+    from_: int
+    to: int
+    tid: int = 0
+    is_forced: bool = False
+
+
+def coming_midnight() -> int:
+    """The clock starts there: later than any file's time, and the same for a day's runs."""
+    return (int(time.time()) // DAY + 1) * DAY
+
+
+class Plan(NamedTuple):
+    seed: int
+    epoch: int  # In seconds.
+    time_limit: float | None = None  # In virtual seconds.
+    is_isolated: bool = False
+    fixed: Sequence[Switch] | None = None  # In place of the seed's own.
+    shared_points: bytes | None = None
+
+    def put_in(self, schedule: "c.Schedule") -> None:
+        plan = schedule.plan
+        plan.is_on, plan.is_isolated, plan.seed = True, self.is_isolated, self.seed
+        plan.epoch, plan.uptime = self.epoch * SECOND, UPTIME
+        plan.time_limit = int((self.time_limit or 0) * SECOND)
+        for number in range(3):
+            with suppress(OSError):
+                plan.given_files[number] = os.fstat(number).st_ino
+        if self.fixed is not None:
+            plan.is_fixed, plan.fixed.count = True, len(self.fixed)
+            plan.fixed.rows[: len(self.fixed)] = [c.ThreadSwitch(*each) for each in self.fixed]
+        if self.shared_points:
+            plan.has_shared_points, plan.shared_points[:] = True, list(self.shared_points)
+
+
+def switches_made(schedule: "c.Schedule") -> list[Switch] | None:
+    """Give None if there were too many to keep."""
+    if schedule.made.count > c.MOST_SWITCHES:
+        return None
+    rows = schedule.made.rows[: schedule.made.count]
+    return [Switch(x.instructions, x.stall, x.from_, x.to, x.tid, bool(x.is_forced)) for x in rows]

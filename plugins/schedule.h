@@ -1,0 +1,111 @@
+/* A run in which a seed chooses the order of all threads, and time is virtual. This is its part of
+ * the arena; user/schedule/scheduler.h says how it works. */
+#pragma once
+
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+enum { MOST_SCHEDULED = 8192, MOST_SWITCHES = 1 << 16, MOST_ALARMS = 64, POINT_KEYS = 1 << 20 };
+enum { NO_THREAD = UINT32_MAX };
+
+/* Threads are numbered in the order of their starts, from 0. */
+struct thread_switch {
+    uint64_t instructions; /* that the first thread had run */
+    uint64_t stall;        /* in nanoseconds: time passes, and there is no next thread */
+    uint32_t from, to;
+    uint32_t tid;         /* the first thread's */
+    uint8_t is_forced;    /* It has blocked or ended. */
+    uint8_t was_followed; /* in a plan */
+};
+
+struct switches_log {
+    uint32_t count; /* It goes on counting past the last row. */
+    struct thread_switch rows[MOST_SWITCHES];
+};
+
+/* What the controller sets. */
+struct plan {
+    uint32_t is_on;
+    uint32_t is_isolated; /* Nothing outside the run can wake a thread. */
+    uint64_t seed;
+    uint64_t epoch, uptime; /* in nanoseconds, at the start */
+    uint64_t given_files[3]; /* the inodes of stdin, stdout and stderr */
+    uint64_t time_limit;    /* likewise, or 0 */
+    /* These switches are made, and no others unless a thread blocks or spins. */
+    uint32_t is_fixed;
+    struct switches_log fixed;
+    /* A bit for each key of an instruction that is known to touch shared memory. */
+    uint32_t has_shared_points;
+    uint8_t shared_points[POINT_KEYS / 8];
+};
+
+enum schedule_verdict { SCHEDULE_RAN, SCHEDULE_DEADLOCKED, SCHEDULE_TIMED_OUT };
+
+enum strategy_kind {
+    STRATEGY_SAMPLES, /* A thread draws a new priority at each point. */
+    STRATEGY_PCT,     /* It keeps its priority, but drops to the lowest at a few points. */
+    STRATEGY_STARVES, /* One thread drops at one point, and the others sample. */
+    STRATEGY_HOLDS,   /* Every thread drops at one instruction. */
+    STRATEGY_KINDS
+};
+
+struct strategy {
+    uint32_t kind, samples_too;
+    uint32_t main_runs_on; /* until it first blocks */
+    uint32_t countdown;    /* of points, or of new ones, until the next drop */
+    uint32_t drops_left, spacing;
+    uint32_t victim, held_key;
+    uint64_t lowest, timer_priority, stall_left, quantum;
+    uint8_t seen_points[POINT_KEYS / 8];
+};
+
+enum scheduled_state {
+    SCHEDULED_RUNNABLE,
+    SCHEDULED_CALLING,   /* the kernel, in its turn */
+    SCHEDULED_IN_KERNEL, /* asleep there */
+    SCHEDULED_WAITING,   /* on a futex or the clock, which we model */
+    SCHEDULED_DYING,     /* with its process */
+};
+
+enum woken_by { WOKEN_BY_THREAD, WOKEN_BY_CLOCK, WOKEN_BY_SIGNAL };
+
+/* Time is real while a thread awaits input from outside the run. */
+enum outside { OUTSIDE_NOTHING, OUTSIDE_SIGNAL, OUTSIDE_INPUT };
+
+struct scheduled {
+    _Atomic uint32_t state, has_turn, has_arrived;
+    uint32_t number, pid, tid;
+    uint64_t priority, instructions;
+    uint64_t deadline;     /* or 0 */
+    uint64_t futex, since; /* its address, or 0; and its place in the queue */
+    uint32_t bitset, expected;
+    uint8_t is_private, woken_by;
+    uint8_t outside; /* what may end its sleep in the kernel */
+    uint8_t is_stopped;
+    uint8_t comes_back; /* from the lowest priority, once another has the turn */
+};
+
+struct virtual_alarm {
+    uint64_t deadline, interval;
+    uint32_t pid;
+};
+
+struct schedule {
+    struct plan plan;
+    uint32_t verdict;
+    struct switches_log made;
+
+    uint64_t now; /* in nanoseconds since the start */
+    uint64_t randomness, waits;
+    struct strategy strategy;
+    struct thread_switch last; /* the thread that had the last turn, as `from` */
+    _Atomic uint32_t running;  /* a thread's index, or NO_THREAD in the dispatcher's turn */
+    _Atomic uint32_t bell;     /* the dispatcher's */
+    _Atomic uint32_t started;  /* threads */
+    uint32_t must_check_all, has_real_timers, has_sockets;
+    struct virtual_alarm alarms[MOST_ALARMS];
+    uint32_t live_count, most_live;
+    uint16_t order[MOST_SCHEDULED]; /* indexes: those of live threads by age, then free ones */
+    struct scheduled threads[MOST_SCHEDULED];
+};

@@ -1,0 +1,87 @@
+/* Under a seed, one thread of all processes runs at a time, and the seed chooses which.
+ *
+ * The runnable thread with the highest priority runs. Priorities change at points: before a
+ * syscall, an atomic instruction or an access that may be shared (points.c, strategies.c). Futexes
+ * and time are modelled (futexes.c, clocks.c). Every other syscall goes to the kernel, and a
+ * process of ours, the dispatcher, sees there who sleeps and who was woken (dispatcher.c). So no
+ * choice depends on the host's speed. Only who has the turn changes the schedule. */
+#pragma once
+
+#include "common/common.h"
+
+extern struct schedule *schedule; /* NULL without a seed */
+extern THREAD_LOCAL struct scheduled *runner; /* the calling thread */
+
+#define NEVER UINT64_MAX
+#define FOR_EACH_THREAD(each)                                                                   \
+    for (uint16_t *at_ = schedule->order; at_ < schedule->order + schedule->live_count; at_++) \
+        for (struct scheduled *each = &schedule->threads[*at_]; each; each = NULL)
+
+/* ---- events.c ---- */
+
+/* Puts the scheduler around the plugin's other callbacks, if there is a seed. */
+void install_scheduler(struct qemu_events *);
+void begin_scheduled_thread(void);
+/* Has this thread choose again in a pause. With `settles`, once the kernel has come to rest. */
+void choose_soon(bool settles);
+
+/* ---- threads.c ---- */
+
+struct scheduled *add_thread(uint32_t pid, uint32_t tid);
+void remove_thread(struct scheduled *);
+uint64_t next_deadline(void);
+void wake(struct scheduled *, enum woken_by);
+void interrupt_wait(struct scheduled *);
+/* Gives the turn to whoever is to run. False if that is for the dispatcher to find out. */
+bool pass_turn(void);
+void call_dispatcher(void);
+/* These three leave the turn, and return in the next. */
+void yield_turn(bool settles);
+enum woken_by wait_until(uint64_t deadline); /* or until it is woken */
+void await_turn(void);
+void leave_turn(void); /* before it is passed on */
+/* Around what may sleep in the kernel. */
+void enter_kernel(bool may_sleep, enum outside);
+void leave_kernel(void);
+extern THREAD_LOCAL uint64_t rival_priority; /* the highest of what else could run */
+
+/* ---- strategies.c ---- */
+
+uint64_t draw(uint64_t choices);
+/* One that is the same in every schedule of a seed. */
+uint64_t fixed_draw(uint64_t name, uint64_t choices);
+void choose_strategy(void);
+uint64_t fresh_priority(void);
+void step_aside(void); /* for a thread that yields or spins */
+void meet_point(uint32_t key);
+/* The next switch that the plan has for a thread, or NULL. */
+struct thread_switch *planned_switch(uint32_t number, uint64_t instructions, bool is_blocked);
+
+/* ---- points.c ---- */
+
+void watch_points(struct qemu_block *);
+void note_library(uint64_t start, uint64_t size, int descriptor);
+/* Adds what the thread has run to its count and to the clock. */
+void count_instructions(void);
+void begin_slice(uint64_t deadline);
+void finish_points(void); /* in a pause */
+extern bool shares_memory;
+
+/* ---- futexes.c, clocks.c, timeouts.c, dispatcher.c ---- */
+
+void model_futexes(void);
+void wake_joiners(uint32_t tid);
+
+void model_clocks(void);
+uint64_t virtual_time(clockid_t);
+/* From a guest's timespec. 0 if it is not valid. */
+uint64_t deadline_at(const struct call *, uint64_t address, bool is_absolute, clockid_t);
+uint64_t deadline_after(uint64_t nanoseconds);
+
+void model_timeouts(void);
+
+/* outside.c */
+void watch_outside(void);
+enum outside outside_of(int64_t number, const uint64_t arguments[6]);
+
+void start_dispatcher(void);
