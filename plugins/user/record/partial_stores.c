@@ -15,7 +15,8 @@ static void log_between(uint64_t one, uint64_t other)
 
 /* ---- Instructions that stride through memory, and keep their progress in registers ---- */
 
-static THREAD_LOCAL struct {
+/* Of the thread whose turn it is. */
+static struct {
     uint64_t address, registers[MOST_REGISTERS];
     unsigned base;
 } stride;
