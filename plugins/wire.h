@@ -65,6 +65,7 @@ enum record_kind {
     REC_JIT = 130,  /* struct jit_note for a JIT_BLOCK, else as REC_FILE; detail: its jit_step */
     REC_NEEDS = 135,     /* struct note, then what its need (ops.h), the detail, says */
     REC_SHORTFALL = 140, /* struct note, then what its shortfall_kind, the detail, says */
+    REC_FAULT = 150,     /* struct note, then the 64-bit address whose use kills the process */
 };
 enum { FIRST_LATER_EVENT = REC_ESCAPE + 1, FIRST_LATER_NOTE = 128, RECORD_KINDS = 160 };
 

@@ -23,6 +23,7 @@ class ThreadEnd(NamedTuple):
     cpu: int | None
     frames: Sequence[RawFrame]
     signal: int | None = None
+    fault_address: int | None = None
 
     @classmethod
     def of(
@@ -83,11 +84,17 @@ class FinalStacks:
             return *order, end.syscall != "exit_group", end.tid
 
         ends = (
-            each._replace(signal=fatal_signals.get(each.process_image))
+            each._replace(
+                signal=fatal_signals.get(each.process_image), fault_address=self._fault_of(each)
+            )
             for each in self._ends
             if each.process_image in wanted or each.ending == Ending.STILL_RUNNING
         )
         return sorted(ends, key=rank)
+
+    def _fault_of(self, end: ThreadEnd) -> int | None:
+        took_it = end.ending == Ending.BY_SIGNAL
+        return self._table.fault_addresses.get(end.process_image) if took_it else None
 
     def _is_root(self, process_image: int) -> bool:
         machine, known = self._table.machine, self._table.process_images[process_image]

@@ -41,6 +41,7 @@ class ThreadStack:
     syscall: str | None  # What it was waiting in.
     frames: tuple[Frame, ...]  # Outermost first.
     cpu: int | None = None  # The vCPU that it was on, in a whole machine.
+    fault_address: int | None = None  # What it could not access, if that killed it.
 
 
 class StackNamer:
@@ -62,6 +63,7 @@ class StackNamer:
             end["syscall"],
             self.frames(end["frames"]),
             end.get("cpu"),
+            end.get("fault_address"),
         )
 
     def _name(

@@ -25,10 +25,17 @@ def command(path: Path, at: int | None, symbols: tuple[str, ...], as_json: bool)
         remark(note)
     if as_json:
         threads = [
-            {**vars(each), "frames": [frame_json(frame) for frame in each.frames]}
+            {
+                **vars(each),
+                "frames": [frame_json(frame) for frame in each.frames],
+                "fault_address": None if each.fault_address is None else hex(each.fault_address),
+            }
             for each in stacks
         ]
-        print_json({"signal": outcome.signal, "time": at, "threads": threads})
+        fault = threads[0]["fault_address"] if threads else None
+        print_json(
+            {"signal": outcome.signal, "fault_address": fault, "time": at, "threads": threads}
+        )
         return
     if at is not None:
         click.echo(f"at {at}" + ("" if stacks else ", no thread was traced"))

@@ -40,7 +40,11 @@ class Head(_HeadExtras):
     started_ns: Annotated[int, within(0, 2**63 - 1)]
 
 
-class FinalStack(TypedDict):
+class _StackExtras(TypedDict, total=False):
+    fault_address: Word | None
+
+
+class FinalStack(_StackExtras):
     process_image: ProcessImageId
     pid: Word
     tid: Word

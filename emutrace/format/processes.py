@@ -6,6 +6,7 @@ from pathlib import PurePosixPath
 from typing import Any
 
 from emutrace import arch
+from emutrace.base import c
 from emutrace.base.limits import MOST_PROCESS_IMAGES
 from emutrace.format.facts import ArchName
 from emutrace.format.shapes import ProcessImageId, Word
@@ -67,6 +68,8 @@ class ProcessTable:
     process_images: dict[int, ProcessImage] = field(default_factory=_ProcessImages)
     thread_names: dict[tuple[int, int], str] = field(default_factory=dict)
     machine: MachineFacts | None = None  # None in user mode.
+    # By process image: the address whose use killed it. Only the final stacks store these.
+    fault_addresses: dict[int, int] = field(default_factory=dict)
     unsaved: list[dict[str, Any]] = field(default_factory=list)
     hide: Callable[[str], str] = str  # Takes secrets out of a command's words.
 
@@ -80,6 +83,10 @@ class ProcessTable:
         if self.thread_names.get((process_image, tid)) != name:
             self.thread_names[process_image, tid] = name
             self.unsaved.append({"thread": [process_image, tid, name]})
+
+    def note_fault(self, payload: bytes) -> None:
+        note, address = c.Note.split(payload)
+        self.fault_addresses[note.process_image] = int.from_bytes(address[:8], "little")
 
     def describe_machine(self, **facts: Any) -> None:
         self.machine = replace(self.machine or MachineFacts(), **facts)

@@ -112,6 +112,7 @@ def open_bundle(
         last_archive=members["last"].read_bytes(),
         tick_limit=manifest.tick_limit,
         variables=manifest.variables,
+        is_confined=not is_workers,
     )
     return Unbundled(manifest, guest)
 

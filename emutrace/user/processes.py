@@ -106,6 +106,8 @@ class Processes:
             self._on_process_image(process_image, new.parent, new.pid)
         elif kind == RecordKind.DEATH and not rest:
             self.fatal_signals[table.process_images[process_image].id] = detail
+        elif kind == RecordKind.FAULT:
+            table.note_fault(payload)
         elif kind == RecordKind.SHORTFALL:
             arch = self._process_images[process_image].image.program.arch
             self.shortfalls.add(detail, rest, arch, table.program_name(process_image))

@@ -16,6 +16,7 @@ from emutrace.base.errors import EmutraceError, MachineFailed
 from emutrace.base.text import from_guest, signal_name
 from emutrace.capture.child import ENDING
 from emutrace.provision.qemu.search import Qemu
+from emutrace.vm.confinement import forbid_io_uring
 from emutrace.vm.monitor import monitor_options
 
 PR_SET_PDEATHSIG = 1
@@ -81,7 +82,9 @@ class Emulator:
             *monitor_options(self._far_qmp.fileno()),
         )
 
-    def start(self, options: Sequence[str], descriptors: Sequence[int] = ()) -> None:
+    def start(
+        self, options: Sequence[str], descriptors: Sequence[int] = (), is_confined: bool = False
+    ) -> None:
         """It waits for QMP's `cont`. Signals that would end us go to `interrupted_by` instead."""
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, ENDING)
         self._signals = self._resources.enter_context(ExitStack())
@@ -90,6 +93,8 @@ class Emulator:
         def prepare() -> None:
             _prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
             signal.pthread_sigmask(signal.SIG_SETMASK, ())
+            if is_confined:
+                forbid_io_uring()
 
         try:
             self._process = subprocess.Popen(

@@ -59,6 +59,7 @@ class Guest:
     variables: tuple[EnvironmentVariable, ...] = ()
     initrd: Archive | None = None  # The user's.
     sources: Mapping[str, Path] = field(default_factory=dict)  # Of the payload's files.
+    is_confined: bool = False  # It came in a file, and may be a stranger's.
 
     @property
     def snapshot_key(self) -> str:

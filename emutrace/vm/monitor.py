@@ -41,6 +41,14 @@ class Monitor:
         """QEMU takes commands in the order in which they were asked."""
         return self._submit(self._execute(command, arguments))
 
+    def pass_descriptor(self, descriptor: int) -> Future[None]:
+        """For the next command, which must be `getfd`."""
+
+        async def send() -> None:
+            (await asyncio.wrap_future(self._client)).send_fd_scm(descriptor)
+
+        return self._submit(send())
+
     def _submit(self, work: Coroutine[Any, Any, Any]) -> Future[Any]:
         return asyncio.run_coroutine_threadsafe(work, self._loop)
 

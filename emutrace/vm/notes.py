@@ -78,6 +78,8 @@ class MachineNotes:
             self._process_table.name_thread(process_image, named.tid, from_guest(named.name))
         elif kind == RecordKind.DEATH:
             self.fatal_signals.setdefault(c.Note.unpack(payload).process_image, detail)
+        elif kind == RecordKind.FAULT:
+            self._process_table.note_fault(payload)
         elif kind == RecordKind.MESSAGE:
             self._on_message(*message_in(payload))
 

@@ -73,15 +73,18 @@ class GuestRun:
         self._hardware, limit = guest.hardware, timeout
         if guest.tick_limit and timeout:
             limit = timeout * BACKSTOP_FACTOR + BACKSTOP_SECONDS
+        snapshot = None
         if is_boot:
             options = snapshots.boot_options(guest, resources)
         else:
             patience = None if guest.tick_limit else timeout
             snapshot = snapshots.open_snapshot(guest, resources, patience, remark)
-            options = snapshots.restore_options(guest, snapshot)
+            options = snapshots.board_options(guest)
         feed = guest.feed(resources, image=is_boot, payload=True).fileno()
         drain.system.tick_limit = guest.tick_limit
-        machine = StartUp(guest, (*options, *plugin(feed=str(feed))), [feed], resources)
+        machine = StartUp(
+            guest, (*options, *plugin(feed=str(feed))), [feed], resources, snapshot=snapshot
+        )
         if not is_boot:
             machine.restart_timers()
         machine.leave_the_stub()

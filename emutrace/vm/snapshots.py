@@ -16,7 +16,6 @@ from emutrace.vm.start_up import StartUp
 
 BOOT_SEED = 1
 KEPT_SNAPSHOTS = 24
-ENDED = ("completed", "failed")
 
 
 def boot_options(guest: Guest, resources: ExitStack) -> tuple[str, ...]:
@@ -33,10 +32,6 @@ def board_options(guest: Guest) -> tuple[str, ...]:
     hardware = guest.hardware
     kernel = ("-kernel", str(guest.kernel_file), "-append", hardware.kernel_line)
     return (*hardware.options(guest.seed or 0), *kernel * hardware.machine.kernel_adds_devices)
-
-
-def restore_options(guest: Guest, snapshot: IO[bytes]) -> tuple[str, ...]:
-    return (*board_options(guest), "-incoming", f"exec:cat {path_to(snapshot)}")
 
 
 def open_snapshot(
@@ -62,7 +57,7 @@ def _place_of(guest: Guest) -> Path:
 def _boot_and_save(guest: Guest, output: Output, patience: float | None) -> None:
     with ExitStack() as resources:
         options, descriptors = boot_options(guest, resources), []
-        if guest.image:  # Only the plugin can hand it over.
+        if guest.image or guest.is_confined:  # Either takes the plugin.
             descriptors.append(guest.feed(resources, image=True, payload=False).fileno())
             drain = resources.enter_context(Drain())
             options += drain.plugin_options(
@@ -71,14 +66,10 @@ def _boot_and_save(guest: Guest, output: Output, patience: float | None) -> None
         machine = StartUp(guest, options, descriptors, resources, patience)
         machine.run_to(HANDSHAKE)
         machine.be_patient()
-        machine.ask("migrate-set-parameters", **{"max-bandwidth": 1 << 40})
-        machine.ask("migrate", uri=f"exec:cat >{output.handle}")
-        machine.wait_until(lambda: machine.ask("query-migrate").get("status") in ENDED)
-        if machine.ask("query-migrate")["status"] != "completed":
+        if not machine.save(output.handle):
             raise machine.emulator.failure(
                 f"cannot write a snapshot to {output.path.parent}: free some space"
             )
-        machine.quit()  # It first waits for the last bytes to be written.
 
 
 def _mark_as_running(snapshot: Path) -> None:

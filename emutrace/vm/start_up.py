@@ -1,15 +1,19 @@
 """Starts a `vm`'s QEMU, and talks to it while there is nothing to drain."""
 
 import re
+import socket
+import subprocess
 import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import partial
-from typing import Any
+from pathlib import Path
+from typing import IO, Any
 
 from emutrace.base.errors import MachineFailed
+from emutrace.vm.confinement import Confinement
 from emutrace.vm.console import lacks_memory, panic_in
-from emutrace.vm.emulator import Emulator
+from emutrace.vm.emulator import Emulator, path_to
 from emutrace.vm.gdb_stub import GdbStub
 from emutrace.vm.guest import Guest
 from emutrace.vm.monitor import ExecuteError, Monitor
@@ -30,15 +34,53 @@ class StartUp:
         descriptors: Sequence[int],
         resources: ExitStack,
         patience: float | None = None,
+        snapshot: IO[bytes] | None = None,
     ) -> None:
-        self._guest = guest
+        """A snapshot comes and goes through a pipe, since a confined QEMU opens no file."""
+        self._guest, self._resources = guest, resources
         self._patience = patience or BOOT_SECONDS * (IMAGE_FACTOR if guest.image else 1)
         self._deadline = time.monotonic() + self._patience
         self.emulator, self.stub = Emulator(guest.qemu, resources), GdbStub(resources)
-        far_end = self.stub.far_end
-        self.emulator.start((*options, *self.stub.options), [*descriptors, far_end.fileno()])
-        far_end.close()
+        far_ends: list[socket.socket | IO[bytes]] = [self.stub.far_end]
+        if confinement := Confinement(resources) if guest.is_confined else None:
+            options = confinement.added_to(options)
+            far_ends.append(confinement.far_end)
+        if snapshot:
+            source = self._cat(path_to(snapshot), stdout=subprocess.PIPE).stdout
+            assert source
+            options, incoming = (*options, "-incoming", "defer"), f"fd:{source.fileno()}"
+            far_ends.append(source)
+        passed = [*descriptors, *(each.fileno() for each in far_ends)]
+        self.emulator.start((*options, *self.stub.options), passed, guest.is_confined)
+        for each in far_ends:
+            each.close()
         self.monitor = resources.enter_context(Monitor(self.emulator.qmp))
+        if confinement:
+            self.ask("query-status")  # It has then opened all its files.
+            if not confinement.impose():
+                self.wait_until(lambda: False)
+        if snapshot:
+            self.ask("migrate-incoming", uri=incoming)
+
+    def save(self, path: str) -> bool:
+        """Write a snapshot, and quit. False if the disk had no room for it."""
+        with Path(path).open("wb") as file:
+            copier = self._cat(stdin=subprocess.PIPE, stdout=file, stderr=subprocess.DEVNULL)
+        assert copier.stdin
+        with copier.stdin:
+            self.wait_until(self.monitor.pass_descriptor(copier.stdin.fileno()).done)
+            self.ask("getfd", fdname="snapshot")
+        self.ask("migrate-set-parameters", **{"max-bandwidth": 1 << 40})
+        self.ask("migrate", uri="fd:snapshot")
+        self.wait_until(lambda: self.ask("query-migrate").get("status") in ("completed", "failed"))
+        is_whole = self.ask("query-migrate")["status"] == "completed"
+        self.quit()
+        return is_whole and not copier.wait()
+
+    def _cat(self, *paths: str, **streams: Any) -> "subprocess.Popen[bytes]":
+        copier = subprocess.Popen(("cat", *paths), start_new_session=True, **streams)
+        self._resources.callback(self._resources.enter_context(copier).kill)
+        return copier
 
     def run_to(self, address: int) -> None:
         self._use_stub(lambda: self.stub.set_breakpoint(address))

@@ -63,7 +63,7 @@ static enum left reason_to_leave(void)
     if (self.block_frame && (char *)__builtin_frame_address(0) > self.block_frame + HALF_A_FRAME)
         return LEFT_BETWEEN_BLOCKS;
     uint64_t from_end = guest_unsigned(-place_in(self.registers).pc);
-    bool is_helper = from_end < (guest->word_size == 8 ? LAST_PAGES : 1 << 16);
+    bool is_helper = from_end && from_end < (guest->word_size == 8 ? LAST_PAGES : 1 << 16);
     return is_helper && !(guest->traits & TRAIT_SEGMENTS) ? LEFT_FOR_QEMU : LEFT_UNFINISHED;
 }
 

@@ -3,7 +3,6 @@
  * The plugin API can read memory and tell an access's value since QEMU 9.2, and write since 10.1.
  * Older builds that support modules, as distributions' do, export what we need instead: the
  * function that their gdb stub uses, and the look-up in their TLB. */
-#include "icount.h"
 #include "private.h"
 
 enum { FOR_LOADING = 0, MMU_INDEX_MASK = 15 };

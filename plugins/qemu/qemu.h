@@ -224,6 +224,9 @@ static inline void *host_address(uint64_t address)
 
 /* False if this QEMU lets us read no memory. */
 bool open_machine(void);
+/* QEMU's own count of instructions, which may be read between blocks. NULL if not exported. */
+typedef int64_t icount_reader(void);
+icount_reader *find_icount_reader(void);
 /* Gives QEMU's own object for self.cpu, and corrects the index; or gives NULL. */
 void *find_cpu(const void *registers, unsigned *index);
 /* Just after an access. False if there is no way to tell. */
@@ -316,6 +319,11 @@ bool find_first_stack(uint64_t *start, uint64_t *room_start);
 bool allow_large_mappings(void);
 bool can_place_mappings(void);
 void place_mappings_from(uint64_t base);
+
+/* ---- fault_address.c ---- */
+
+/* While QEMU delivers the signal of a fault. False if that names no address. */
+bool find_fault_address(int signal, uint64_t *address);
 
 /* ---- crashes.c. Each is false if this QEMU does not allow it ---- */
 

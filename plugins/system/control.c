@@ -83,5 +83,7 @@ void install_in_machine(void)
     set_feed(plugin_number("feed=", -1));
     if (plugin_number("icount=", false))
         count_at_traps();
+    if (plugin_number("confine=", -1) >= 0)
+        confine_when_told(plugin_number("confine=", -1));
     subscribe(&wanted);
 }

@@ -59,6 +59,16 @@ static void on_signal(struct kernel_task *task, uint32_t signal, bool dumps_core
     }
 }
 
+static void on_core_dump(uint64_t info)
+{
+    enum { CODE_AT = 8, ADDRESS_AT = 16 };
+    uint32_t signal = guest_number(info, 4), code = guest_number(info + CODE_AT, 4);
+    uint64_t address = guest_number(info + ADDRESS_AT, 8);
+    on_signal(here.vcpu->task, signal, true);
+    if ((signal == SIGSEGV || signal == SIGBUS) && code > 0 && code < SI_KERNEL)
+        write_text_note(REC_FAULT, 0, here.vcpu->task->process_image, &address, sizeof address);
+}
+
 uint64_t follow_field(const struct field *field, uint64_t value)
 {
     for (int step = 0; step < field->steps && step < FIELD_STEPS && value; step++)
@@ -97,7 +107,7 @@ static void on_hook(unsigned vcpu, void *data)
     case HOOK_SIGNAL:
         return on_signal(find_task(argument(1)), argument(0), false);
     case HOOK_DUMP:
-        return on_signal(here.vcpu->task, guest_number(argument(0), 4), true);
+        return on_core_dump(argument(0));
     case HOOK_DEAD:
         here.vcpu->task->is_dead = true;
         return;

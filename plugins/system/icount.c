@@ -1,6 +1,5 @@
 /* Ties a recording's times to QEMU's count of instructions, by which a debugger finds a moment
  * again. The two drift apart at traps, since QEMU does not count an instruction that faults. */
-#include "qemu/icount.h"
 #include "system.h"
 
 static icount_reader *read_icount;

@@ -106,6 +106,9 @@ void begin_syscall(uint64_t instruction, uint64_t sp, enum syscall_way);
 /* For a return to user mode. False if it was the start of a new program. */
 bool end_syscall(struct resume *, unsigned *detail);
 
+/* confinement.c: for a guest that may be a stranger's */
+void confine_when_told(int socket);
+
 /* icount.c: QEMU's own count of instructions, for a debugger */
 void count_at_traps(void);
 void note_start_of_tracing(void);

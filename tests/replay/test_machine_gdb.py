@@ -61,6 +61,7 @@ def test_on_x86_a_watchpoint_stops_after_its_access(build, guests_are_fetched):
 @pytest.mark.usefixtures("token")
 def test_every_trap_is_found_again_from_any_checkpoint(ledger, monkeypatch):
     monkeypatch.setattr(logged, "NEAR", 1 << 15)
+    monkeypatch.setattr(logged, "MOST_STALE", 0)
     with replayer_of(emutrace.open(ledger)).debuggee(0, None) as debuggee:
         target = debuggee.serve.__self__._target
         starts = target._tasks._starts

@@ -1,6 +1,7 @@
 """`record --system`, and executing its recordings again."""
 
 import json
+import re
 import shutil
 import subprocess
 from contextlib import ExitStack
@@ -13,9 +14,14 @@ from emutrace.format import chunks
 from emutrace.format.chunks import ChunkKind, ChunkReader, ChunkWriter
 from emutrace.replay.machine.stored_guest import guest_of
 from emutrace.vm.guest import written
+from emutrace.vm.run import GuestRun
 from tests.support import EMUTRACE, cli
 
 SHELL = ("--arch", "aarch64", "--no-export", "sh", "-c")
+
+
+def count_filters(task):
+    return int(re.search(r"Seccomp_filters:\s*(\d+)", (task / "status").read_text())[1])
 
 
 def test_a_replay_needs_only_the_recording_and_spares_it(ledger, token):
@@ -25,6 +31,7 @@ def test_a_replay_needs_only_the_recording_and_spares_it(ledger, token):
     first, again = map(emutrace.open, ("trace.emutrace", "trace.replay.emutrace"))
     assert (first.info()["replayable"], again.replayable) == (True, False)
     assert first.fingerprint == again.fingerprint
+    assert first.stacks()[0].fault_address == 0x1238
 
 
 def test_it_holds_no_unread_file_and_no_secret(ledger):
@@ -59,12 +66,21 @@ def test_questions_need_no_foresight(ledger, token, monkeypatch):
     assert recording.export("watched.pftrace", watch=["total"]).slices
 
 
-def test_a_window(ledger, token):
+def test_a_window_is_recorded_by_a_confined_qemu(ledger, token, monkeypatch):
+    filters, complete = [], GuestRun.complete
+
+    def look_first(run, *arguments):
+        for thread in Path(f"/proc/{run.emulator._process.pid}/task").iterdir():
+            filters.append(count_filters(thread))
+        complete(run, *arguments)
+
+    monkeypatch.setattr(GuestRun, "complete", look_first)
     recording = emutrace.open(ledger)
     (call,) = next(recording.calls("main"))
     start, end = int(call["start"]), int(call["start"]) + 20_000
     part = recording.replay("part", mem=True, start=start, end=end, export=False)
     assert 0 <= start - part.overview.start < 1024 and 0 <= part.overview.end - end < 1024
+    assert set(filters) == {count_filters(Path("/proc/self")) + 2}
     assert part.has_accesses and part.stacks(start)[0].frames == recording.stacks(start)[0].frames
 
 

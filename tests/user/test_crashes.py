@@ -39,6 +39,7 @@ def check_death(recording, how):
     assert recording.outcome.exit_status == (0 if how == "child" else 128 + signal)
     assert (stack.signal or recording.outcome.signal) == signal
     assert stack.took_fatal_signal == (signal != SIGKILL)
+    assert stack.fault_address == (0 if signal == SIGSEGV else None)
     expected = [(name, line_of(mark), name == "poke") for name, mark in marks]
     assert [(each.function, each.line, each.inlined) for each in own_frames(stack)] == expected
 
@@ -53,6 +54,21 @@ def test_signal_and_stack(build, trace, guest, how):
 def test_in_the_last_instructions(build, how):
     program = build("process/crash.c", "aarch64", "-O2")
     check_death(emutrace.run([program, how], last=20_000), how)
+
+
+@pytest.mark.parametrize("guest", [*MAIN_ARCHES, *MORE_ARCHES])
+def test_the_faults_address_is_what_a_handler_is_told(build, guest):
+    program = build("process/bad_address.c", guest, "-O1", "-static")
+    done = cli("run", "--no-export", program)
+    found = json.loads(cli("stack", "--json", "trace.emutrace").stdout)
+    assert found["fault_address"] == done.stdout.strip() and done.stdout.startswith("0x12345")
+    assert f"took SIGSEGV at address {found['fault_address']}:" in done.stderr
+
+
+def test_a_signal_that_was_sent_has_no_faults_address(build):
+    program = build("process/bad_address.c", "x86_64", "-O1", "-static")
+    stack = emutrace.run([program, "raise"], export=False).stacks()[0]
+    assert (stack.signal, stack.fault_address) == (SIGSEGV, None)
 
 
 @pytest.mark.parametrize("guest", MORE_ARCHES)

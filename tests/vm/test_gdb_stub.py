@@ -53,7 +53,9 @@ def test_the_report_of_an_exit_is_no_answer():
 
 
 def test_a_stub_that_does_not_start_is_noticed():
-    guest = SimpleNamespace(qemu=find_system_qemu(arch.by_name("riscv64")), image=None)
+    guest = SimpleNamespace(
+        qemu=find_system_qemu(arch.by_name("riscv64")), image=None, is_confined=False
+    )
     with ExitStack() as resources:
         machine = StartUp(guest, BOARD, [], resources)
         with pytest.raises(EmutraceError, match="refused gdbserver"):

@@ -69,7 +69,10 @@ def thread_heading(stack: ThreadStack) -> str:
     if stack.cpu is not None:
         state = [f"CPU {stack.cpu}", *(state if stack.pid else [stack.name])]
     if stack.took_fatal_signal:
-        state.append(f"took {signal_name(stack.signal) if stack.signal else 'a fatal signal'}")
+        place = "" if stack.fault_address is None else f" at address {stack.fault_address:#x}"
+        state.append(
+            f"took {signal_name(stack.signal) if stack.signal else 'a fatal signal'}{place}"
+        )
     if stack.syscall:
         state.append(f"in {stack.syscall}")
     return printable(", ".join(state))

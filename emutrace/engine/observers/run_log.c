@@ -108,7 +108,8 @@ static void skip_early(struct log_side it)
         uint64_t time = run_log_time(it.engine, it.log);
         if (time >= it.log->since)
             it.log->since = 0;
-        for (size_t row = it.log->row; row == it.log->row && time < it.log->since && has_more(it);) {
+        size_t row = it.log->row;
+        while (row == it.log->row && time < it.log->since && has_more(it)) {
             uint32_t early = MIN(left_in_block(it), it.log->since - time);
             advance(it, early), time += early;
         }

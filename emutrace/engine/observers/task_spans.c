@@ -30,7 +30,8 @@ static void add_span(struct task_spans *self, struct engine *engine, const struc
     if (self->spans.count && LAST(self->spans).time >= now->clock)
         self->spans.count--; /* It had no instruction. */
     PUSH(self->spans) = (struct task_span){
-        now->clock, now->task.process_image, now->task.tid, now->cpu - 1, traps, now->in_user, trap};
+        now->clock, now->task.process_image, now->task.tid, now->cpu - 1, traps, now->in_user,
+        trap};
 }
 
 static void before_record(void *state, struct engine *engine, struct thread *thread,

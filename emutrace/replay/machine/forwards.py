@@ -19,13 +19,14 @@ class ForwardsOnly:
     """The guest waits before it gets its program."""
 
     def __init__(self, guest: Guest, is_boot: bool, resources: ExitStack, remark: Remark) -> None:
+        snapshot = None
         if is_boot:
             options = snapshots.boot_options(guest, resources)
         else:
             snapshot = snapshots.open_snapshot(guest, resources, None, remark)
-            options = snapshots.restore_options(guest, snapshot)
+            options = snapshots.board_options(guest)
         feed = guest.feed(resources, image=is_boot, payload=True)
-        self._machine = machine = UntracedMachine(guest, options, feed, resources)
+        self._machine = machine = UntracedMachine(guest, options, feed, resources, snapshot)
         machine.finish_restoring()
         if not is_boot:
             machine.restart_timers()

@@ -5,12 +5,14 @@ checkpoint is a snapshot with a log of the stretch after it. One log can't serve
 loading one starts a timer in the serial ports, and QEMU waits for ever unless the log has that too.
 """
 
+import json
 import signal
 import struct
 import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
+from itertools import count
 from typing import IO
 
 from emutrace.base.errors import EmutraceError
@@ -25,8 +27,12 @@ CLUSTER_BITS = 16
 NEAR = 1 << 23  # Instructions that take less time than a snapshot takes to load.
 AHEAD = 1 << 26  # How far a log goes past the goal for which it is made.
 FAR = 1 << 29  # The least between the snapshots that a long way leaves behind.
-KEPT_CHECKPOINTS = 24
-QUICK_POLL_SECONDS, STUCK_SECONDS = 0.0005, 30
+KEPT_CHECKPOINTS, MOST_STALE = 24, 6
+QUICK_POLL_SECONDS, DOUBT_SECONDS, STUCK_SECONDS = 0.0005, 1, 30
+
+
+class _Stuck(EmutraceError):
+    pass
 
 
 class UntracedMachine(StartUp):
@@ -35,38 +41,39 @@ class UntracedMachine(StartUp):
     poll_seconds = QUICK_POLL_SECONDS
 
     def __init__(
-        self, guest: Guest, options: Sequence[str], feed: IO[bytes] | None, resources: ExitStack
+        self,
+        guest: Guest,
+        options: Sequence[str],
+        feed: IO[bytes] | None,
+        resources: ExitStack,
+        snapshot: IO[bytes] | None = None,
     ) -> None:
-        """Only a guest that is still to be fed needs the plugin."""
-        self._drain, descriptors = None, [feed.fileno()] if feed else []
-        if feed:
-            self._drain = drain = resources.enter_context(Drain())
-            drain.system.pretends = True
-            arch = guest.hardware.arch
-            options = (*options, *drain.plugin_options(guest.qemu, arch, feed=str(feed.fileno())))
+        self._drain = drain = resources.enter_context(Drain())
+        drain.system.pretends, descriptors = True, [feed.fileno()] if feed else []
+        fed = {"feed": str(each) for each in descriptors}
+        plugin = drain.plugin_options(guest.qemu, guest.hardware.arch, **fed)
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, ())
-        super().__init__(guest, options, descriptors, resources)
+        super().__init__(guest, (*options, *plugin), descriptors, resources, snapshot=snapshot)
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         self.be_patient()
 
     def drain(self) -> None:
-        if self._drain:
-            self._drain.notes()
+        self._drain.notes()
 
     def icount(self) -> int:
         return int(self.ask("query-replay")["icount"])
 
-    def run_until(self, is_there: Callable[[], bool]) -> None:
+    def run_until(self, is_there: Callable[[], bool], patience: float = STUCK_SECONDS) -> None:
         """Or until it stops by itself."""
         seen, when = -1, time.monotonic()
 
         def is_done() -> bool:
             nonlocal seen, when
             self.drain()
-            if time.monotonic() - when > STUCK_SECONDS:
+            if time.monotonic() - when > patience:
                 before, seen, when = seen, self.icount(), time.monotonic()
                 if seen == before:
-                    raise EmutraceError("QEMU got stuck on the way there: go to another time")
+                    raise _Stuck("QEMU got stuck on the way there: go to another time")
             return "STOP" in self.monitor.events or is_there()
 
         self.monitor.events.pop("STOP", None)
@@ -102,11 +109,16 @@ class LoggedMachine:
         self._resources = resources
         # Where snapshots forget the timers, a run only repeats from the first, in a new QEMU.
         self._can_load = guest.hardware.machine.timer_register is None
+        self._can_reload = self._can_load and not is_boot  # Into a QEMU that has run.
         self._feed = guest.feed(resources, image=is_boot, payload=True)
         (disk := scratch_file(resources)).write(_empty_qcow2())
         disk.flush()
-        drive = ("-drive", f"if=none,format=qcow2,file={path_to(disk)}")
+        file = {"driver": "file", "filename": path_to(disk)}
+        node = {"driver": "qcow2", "node-name": "snapshots", "backing": None, "file": file}
+        drive = ("-blockdev", json.dumps(node))
         self._first = _LoggedSnapshot("first", 0, scratch_file(resources))
+        self._names = (f"later-{number}" for number in count())
+        self._stale: list[str] = []  # Snapshots that are no longer wanted.
         self._later: list[_LoggedSnapshot] = []  # The last used at the end.
         self._running = resources.enter_context(ExitStack())
         self._followed: _LoggedSnapshot | None = None  # Whose log the running QEMU follows.
@@ -116,8 +128,7 @@ class LoggedMachine:
         self._options = (*snapshots.board_options(guest), *drive)
         with ExitStack() as step:
             snapshot = snapshots.open_snapshot(guest, step, None, remark)
-            options = (*snapshots.restore_options(guest, snapshot), *drive)
-            machine = UntracedMachine(guest, options, None, step)
+            machine = UntracedMachine(guest, self._options, None, step, snapshot)
             machine.finish_restoring()
             machine.monitor.ask("blockdev-set-active", active=True)  # An older QEMU needs none.
             machine.monitor_command(f"savevm {self._first.name}")
@@ -125,6 +136,15 @@ class LoggedMachine:
             machine.quit()
 
     def seek(self, goal: int) -> None:
+        try:
+            self._seek(goal)
+        except _Stuck:
+            if not self._can_reload:
+                raise
+            self._can_reload = False  # Some machines keep state that a snapshot does not replace.
+            self._seek(goal)
+
+    def _seek(self, goal: int) -> None:
         followed, self._followed = self._followed, None
         base, now = self._before(goal), self._machine.icount() if followed else 0
         if not (followed and now <= goal <= followed.end and base.icount < now + AHEAD):
@@ -134,14 +154,16 @@ class LoggedMachine:
             if base.end < goal:
                 self._log(base, [goal + AHEAD if self._can_load else self._span.stop], saves=False)
                 followed = None
-            if base is followed and self._can_load and not self._is_boot:
+            if base is followed and self._can_reload:
                 self._machine.monitor_command(f"loadvm {base.name}")
             else:
                 self._start(base, "replay")
             followed = base
         if goal > self.icount():
             self._machine.ask("replay-break", icount=goal)
-            self._machine.run_until(lambda: False)
+            self._machine.run_until(
+                lambda: False, DOUBT_SECONDS if self._can_reload else STUCK_SECONDS
+            )
         self._followed = followed
 
     def icount(self) -> int:
@@ -181,9 +203,9 @@ class LoggedMachine:
         machine, icount = self._machine, self.icount()
         if len(self._later) >= KEPT_CHECKPOINTS:
             self._later.remove(oldest := next(each for each in self._later if each is not base))
-            machine.monitor_command(f"delvm {oldest.name}")
+            self._stale.append(oldest.name)
             oldest.log.close()
-        new = _LoggedSnapshot(f"at-{icount}", icount, scratch_file(self._resources))
+        new = _LoggedSnapshot(next(self._names), icount, scratch_file(self._resources))
         if any(each.icount == icount for each in self._later):
             return
         # QEMU refuses while an event is still to be logged, or if the disk is full.
@@ -192,13 +214,23 @@ class LoggedMachine:
 
     def _start(self, base: _LoggedSnapshot, mode: str) -> UntracedMachine:
         self._running.close()
+        if len(self._stale) > MOST_STALE:  # QEMU 11.1 aborts if it deletes one while it has a log.
+            with ExitStack() as step:
+                machine = UntracedMachine(self._guest, self._options, None, step)
+                while self._stale:
+                    machine.monitor_command(f"delvm {self._stale.pop()}")
+                machine.quit()
         is_cold = self._is_boot and base is self._first
-        options = ("-icount", f"rr={mode},rrfile={path_to(base.log)},rrsnapshot={base.name}")
-        loading = ("-loadvm", base.name) if mode == "record" and not is_cold else ()
+        loading: tuple[str, ...] = ()
+        if mode == "record":  # QEMU saves it anew, with its place in the log.
+            if not is_cold:
+                loading = ("-loadvm", base.name)
+                self._stale.append(base.name)
+            base.name = next(self._names)
+        icount = f"rr={mode},rrfile={path_to(base.log)},rrsnapshot={base.name}"
         feed = self._feed if base is self._first else None
-        self._machine = UntracedMachine(
-            self._guest, (*self._options, *options, *loading), feed, self._running
-        )
+        options = (*self._options, "-icount", icount, *loading)
+        self._machine = UntracedMachine(self._guest, options, feed, self._running)
         if not is_cold:
             self._machine.restart_timers()
         self.ask(b"qXfer:features:read:target.xml:0,1")  # Until then, it tells no single register.

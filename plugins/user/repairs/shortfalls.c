@@ -93,7 +93,10 @@ void explain_death(int signal, struct place fault, struct place end)
 {
     bool has_faulted = end.sp == fault.sp && end.pc - fault.pc < INSTRUCTION_BYTES;
     char code[INSTRUCTION_BYTES];
-    uint64_t stack_size;
+    uint64_t stack_size, address;
+    if ((signal == SIGSEGV || signal == SIGBUS) && is_delivering_signals() && has_faulted &&
+        find_fault_address(signal, &address))
+        write_text_note(REC_FAULT, 0, process_image, &address, sizeof address);
     if (may_dump_qemu(signal))
         tell(SHORTFALL_CORE, "", 0);
     if (!is_delivering_signals())
