@@ -199,7 +199,12 @@ class Recording(RecordedRun):
             from emutrace.replay.programs.questions import read_memory
 
             return read_memory(self.reader, targets, time, self.progress)
-        return contents(source.reader, targets, time, clock, self.progress)
+        found = contents(source.reader, targets, time, clock, self.progress)
+        if all(found.known) or not self.replayable:
+            return found
+        from emutrace.replay.machine.replayer import MachineReplayer
+
+        return MachineReplayer(self, progress=self.progress).completed(found)
 
     def lines(self, function: str | None = None) -> list[AnnotatedFunction]:
         """Give exact counts by source line and instruction, for each function by falling cost."""
@@ -279,10 +284,12 @@ class Recording(RecordedRun):
             replaying = Recording(ReplayingReader(self.reader, window, progress))
             replaying.path = self.path
             return replaying
-        from emutrace.replay import kept, kinds
+        from emutrace.replay import kept
+        from emutrace.replay.machine.replayer import MachineReplayer
 
         if not (self._replayed and kept.covers(self._replayed[1], window)):
-            reader, covered = kept.with_accesses(kinds.replayer_of(self), window)
+            replayer = MachineReplayer(self, progress=self.progress or self.replay_progress)
+            reader, covered = kept.with_accesses(replayer, window)
             self._replayed = Recording(reader, self.symbols), covered
         replayed = self._replayed[0]
         replayed.path, replayed.progress = self.path, self.progress

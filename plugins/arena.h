@@ -343,7 +343,6 @@ struct system {
     uint32_t pretends;      /* never traces, but disturbs QEMU at the same moments as if it did */
     uint32_t hurries;       /* end QEMU when init is done, not when the machine has shut down */
     uint32_t tick_limit;    /* end QEMU at the guest's tick of this number, unless it is 0 */
-    uint32_t lingers;       /* only tell of that tick, and leave the end to the controller */
     struct machine machine;
     struct kernel kernel;
     struct question question;

@@ -75,6 +75,7 @@ def recording_of_bundle(path: Path, remark: Remark, qemu: StrPath | None = None)
 
         def make(name: str) -> RunResult:
             remark(f"running {path} once, to see what it does")
+            withheld.hand_over(manifest.withheld)  # That announces them.
             opened = with_our_variables(
                 open_bundle(file, str(path), Path(qemu) if qemu else None, resources)
             )

@@ -44,8 +44,7 @@ static void on_tick(void)
     static uint32_t ticks;
     if (++ticks == arena->system.tick_limit) {
         write_message("timeout");
-        if (!arena->system.lingers)
-            end_qemu();
+        end_qemu();
     }
 }
 

@@ -54,6 +54,8 @@ def test_questions_need_no_foresight(ledger, token, monkeypatch):
     recording = emutrace.open(ledger)
     writes = list(recording.who_wrote("total"))
     assert [each.value for each in writes[:4]] == [11, 8, 6, 5]
+    untouched = recording.memory("untouched+16384:8", writes[1].time)
+    assert (untouched.data[0], all(untouched.known)) == (77, True)
     monkeypatch.setattr(subprocess, "Popen", None)  # The other questions start no QEMU.
     recording, time = emutrace.open(ledger), writes[1].time
     assert recording.memory("total", time).data[0] == 8

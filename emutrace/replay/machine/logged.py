@@ -50,7 +50,7 @@ class UntracedMachine(StartUp):
     ) -> None:
         self._drain = drain = resources.enter_context(Drain())
         drain.system.pretends, descriptors = True, [feed.fileno()] if feed else []
-        fed = {"feed": str(each) for each in descriptors}
+        fed = {"feed": str(feed.fileno())} if feed else {}
         plugin = drain.plugin_options(guest.qemu, guest.hardware.arch, **fed)
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, ())
         super().__init__(guest, (*options, *plugin), descriptors, resources, snapshot=snapshot)

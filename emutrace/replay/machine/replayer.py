@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 
+from emutrace.analysis.memory.contents import Contents
 from emutrace.analysis.recorded_run import Outcome, RecordedRun
 from emutrace.base.errors import MachineFailed
 from emutrace.base.text import Remark
@@ -124,20 +125,32 @@ class MachineReplayer(Replayer):
             opened = self.open_guest(resources, is_question)
             follower = Follower(self.recording, window, is_question, self.progress)
             result = follower.trace(opened.guest, output, self.remark)
+            if self.progress:
+                self.progress(1)
             return Replayed(result, self.explained(follower.difference, opened))
 
     @contextmanager
     def debuggee(self, at: int | None, pid: int | None) -> Iterator[Debuggee]:
-        from emutrace.replay.machine.debugging import open_debuggee
+        from emutrace.replay.machine.debugging import HeldRun
 
         with ExitStack() as resources:
-            yield open_debuggee(self, at, pid, resources)
+            yield HeldRun(self, resources).debuggee(at, pid)
+
+    def completed(self, found: Contents) -> Contents:
+        """Add the bytes that no access has shown. QEMU can't stop several vCPUs at a time."""
+        if self.recording.reader.head.get("machine", {}).get("cpus") != 1:
+            return found
+        from emutrace.replay.machine.debugging import HeldRun
+
+        with ExitStack() as resources:
+            return HeldRun(self, resources).completed(found)
 
     def open_guest(self, resources: ExitStack, is_question: bool = False) -> Unbundled:
         opened = guest_of(self.recording, self.qemu, resources)
         if opened.other_qemu:
             self.remark(f"the run may not repeat: {opened.other_qemu}")
-        for each in () if is_question else withheld.remarks(opened.manifest.withheld):
+        withheld.hand_over(opened.manifest.withheld)  # That announces them.
+        for each in () if is_question else withheld.lacks(opened.manifest.withheld):
             self.remark(each)
         return opened
 
