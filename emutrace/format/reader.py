@@ -195,6 +195,10 @@ class RecordingReader:
                 ahead = pool.submit(decode, index + 1) if index + 1 < len(chunks) else None
                 yield index, words
 
+    def held_before(self, process_image: int, time: int, address: int, size: int) -> bytes | None:
+        """While it is read backwards, a replay can say what some bytes were before a time."""
+        return None
+
     @contextmanager
     def _decoding(self, chunk: Chunk) -> Iterator[None]:
         try:

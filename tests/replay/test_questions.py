@@ -12,7 +12,9 @@ import numpy as np
 import pytest
 
 import emutrace
+from emutrace.analysis.memory import steps
 from emutrace.capture import recorder
+from emutrace.engine import playback
 from emutrace.replay.programs import snapshots
 from emutrace.replay.programs.execution import Execution
 from emutrace.replay.programs.sandbox import Watch
@@ -79,7 +81,8 @@ def check_answers(run):
     writes = [(each.pid, each.value) for each in recording.who_wrote(run.shared, size=4)]
     assert writes == [(run.child, 77), (last.pid, 1)]
     assert number_at(recording, run.shared, size=4) == 77
-    assert number_at(recording, "initial+8:4") == 33
+    assert number_at(recording, "preset+8:4") == 33
+    assert [each.value for each in recording.who_wrote("preset")] == [23]
     assert recording.memory(run.moved, size=6).data == b"moved\0"
 
 
@@ -137,6 +140,15 @@ def test_later_questions_start_from_checkpoints(build, capfd, monkeypatch, check
     monkeypatch.setattr(snapshots, "MOST_BYTES", 1)
     snapshots.make_room()
     assert not list(checkpoints.iterdir())
+
+
+def test_many_writes_are_listed_in_bounded_memory(build, capfd, monkeypatch):
+    monkeypatch.setattr(steps, "MOST_REPLAYED", 5000)
+    monkeypatch.setattr(playback, "BATCH_WORDS", 1 << 14)
+    writes = list(witness(build, capfd).recording.who_wrote("racy"))[::-1]
+    for first in (1_000_000, 2_000_000):
+        values = [each.value for each in writes if first <= each.value < 2 * first]
+        assert values == list(range(first, first + 20_000))
 
 
 def test_a_window_has_the_old_times_and_stacks(build, capfd, tmp_path):
@@ -199,7 +211,7 @@ def test_the_commands(build, tmp_path, monkeypatch):
     shutil.copy(build("memory/witness.c", "x86_64", "-O1", "-pthread", "-w"), "witness")
     assert cli("record", "-q", "--no-export", "./witness").returncode == 0
     (tmp_path / "witness").unlink()
-    shown = json.loads(cli("memory", "trace.emutrace", "initial:4", "--json").stdout)
+    shown = json.loads(cli("memory", "trace.emutrace", "preset:4", "--json").stdout)
     assert (shown["bytes"], shown["access_gaps"]) == ("0b000000", [])
     assert "wrote 8 bytes" in cli("who-wrote", "trace.emutrace", "early").stdout
 

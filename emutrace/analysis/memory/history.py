@@ -16,11 +16,14 @@ from emutrace.analysis.lines.disassembly import Disassembler
 from emutrace.analysis.memory.aliases import SHARED, View
 from emutrace.analysis.memory.cut import Cut, QueryTime
 from emutrace.analysis.memory.steps import NEVER, STEP, UNSEEN, Status, StepReader, Steps, is_write
+from emutrace.analysis.memory.values import stored_bytes
 from emutrace.arch import by_name
 from emutrace.base.c import NO_SYSCALL, SHARED_BY_NAME, StepKind
 from emutrace.engine.engine import END_OF_TIME
 from emutrace.engine.playback import Progress
 from emutrace.format.reader import RecordingReader
+
+BEFORE_AND_AFTER = ["process_image", "time", "address", "size", "value"]
 
 
 class StepBatch(NamedTuple):
@@ -87,7 +90,8 @@ class History:
             if time is not None and is_near:
                 cut = Cut(reader.landmarks(time), time, tid, self._reader)
             while reader.has_more:
-                new = reader.read(self._waiting, cut.end if cut and is_near else NEVER)
+                has_end = is_near and not self._reader.executes_again
+                new = reader.read(self._waiting, cut.end if cut and has_end else NEVER)
                 if cut and is_near:
                     cut.apply(new)
                 read_from = END_OF_TIME if reader.has_more else segment.time
@@ -104,7 +108,7 @@ class History:
 
         is_open = (steps["open"] < horizon) | (steps["open"] == UNSEEN)
         if self._for_writers:
-            is_open |= self._drop_failed_exchanges(steps, pieces)
+            is_open |= self._drop_failed_exchanges(steps, pieces, is_all)
             is_open |= self._drop_first_mappings(steps, read_from, is_all)
         first = 0 if is_all else int(np.flatnonzero(is_open[:end]).max(initial=-1)) + 1
         unknown, places = _unknown_writes(steps, pieces, first, end, self._moment.time)
@@ -130,7 +134,9 @@ class History:
                 is_undecided |= is_first
         return is_undecided
 
-    def _drop_failed_exchanges(self, steps: Steps, pieces: Pieces) -> NDArray[np.bool_]:
+    def _drop_failed_exchanges(
+        self, steps: Steps, pieces: Pieces, is_all: bool
+    ) -> NDArray[np.bool_]:
         """QEMU reports a compare-and-swap as a store, even if it failed. Give the undecided."""
         is_first = np.diff(pieces.cell, prepend=-1) != 0
         changes, is_undecided = np.zeros(len(steps), bool), np.zeros(len(steps), bool)
@@ -145,6 +151,10 @@ class History:
         is_exchange = np.zeros(len(steps), bool)
         is_exchange[suspects] = verdicts[which]
         steps["kind"][is_exchange & ~is_undecided] = StepKind.LOAD
+        for index in np.flatnonzero(is_exchange & is_undecided) if is_all else ():
+            image, time, address, size, value = steps[BEFORE_AND_AFTER][index].tolist()
+            if self._reader.held_before(image, time, address, size) == stored_bytes(value, size):
+                steps["kind"][index] = StepKind.LOAD
         return is_exchange & is_undecided
 
     def _is_exchange(self, step: np.void) -> bool:

@@ -6,8 +6,10 @@ before another if it is earlier in the same stream, or closes before the other o
 that took turns are as one stream.
 """
 
+from collections import deque
 from collections.abc import Iterator, Sequence
 from enum import IntEnum
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,6 +29,7 @@ UNSEEN, NEVER = -(2**62), 2**62  # As the position of a stamp.
 LOOK_AHEAD = 64  # The batches of a playback that follow the time in question.
 MOST_AHEAD = 1 << 23
 ROWS_AT_ONCE = 1 << 16
+MOST_REPLAYED = 1 << 20  # Rows. A replay's segment was not cut to hold a bounded number.
 
 
 class Status(IntEnum):
@@ -79,14 +82,16 @@ class StepReader:
         self._reader, self._views = reader, views
         self._filter = filter_for([each.target for each in views], not loads)
         self._time: int | None = None
-        self._slices: list[_PlayedSteps] = []
+        self._slices: deque[_PlayedSteps] = deque()
+        self._segment = Segment(None, [])
+        self._dropped = 0  # The first slices of the segment, which must be played again.
         self._position = 0  # That of the oldest row that was read. It counts down.
         self._firsts: dict[int, tuple[int, bool]] = {}  # By stream: a stamp, and if it ends work.
         self._frames: dict[int, NDArray[Any]] = {}
 
     @property
     def has_more(self) -> bool:
-        return bool(self._slices)
+        return bool(self._slices or self._dropped)
 
     @property
     def horizon(self) -> int:
@@ -95,7 +100,17 @@ class StepReader:
 
     def load(self, segment: Segment, time: int | None) -> None:
         """With a time, stop some way after it."""
-        self._slices, self._time = list(self._play(segment, time)), time
+        self._segment, self._time = segment, time
+        self._load(None)
+
+    def _load(self, count: int | None) -> None:
+        self._dropped = rows = 0
+        for played in islice(self._play(self._segment, self._time), count):
+            while self._reader.executes_again and rows > MOST_REPLAYED:
+                rows -= len(self._slices.popleft().rows)
+                self._dropped += 1
+            self._slices.append(played)
+            rows += len(played.rows)
 
     def landmarks(self, time: int) -> Steps:
         """Give the loaded stamps, what lies at the time, and each thread's last steps up to it."""
@@ -116,6 +131,8 @@ class StepReader:
         """Give some more steps, oldest first, and fill in what `later` ones lacked. Far past the
         position `end`, only stamps matter."""
         parts, count = [], 0
+        if not self._slices:
+            self._load(self._dropped)
         while self._slices and count < max(ROWS_AT_ONCE, len(later)):
             parts.append(self._take_slice(end + ROWS_AT_ONCE))
             count += len(parts[-1])

@@ -197,6 +197,15 @@ class ReplayingReader(RecordingReader):
                     yield segment, done
         self._progress(1)
 
+    def held_before(self, process_image: int, time: int, address: int, size: int) -> bytes | None:
+        if not (search := self._search):
+            return None
+        execution = search.execution
+        with _telling_differences(execution):
+            search.go_to(place_after(execution, process_image, time - 1))
+            has_begun = process_image in execution.processes
+            return execution.read(process_image, address, size) if has_begun else None
+
     def _has_any(self, search: Search, segment: Segment) -> bool:
         with _telling_differences(search.execution):
             return bool(search.to_play(segment.events))

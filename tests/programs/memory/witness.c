@@ -10,7 +10,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-int initial[4] = {11, 22, 33, 44}; /* No instruction touches it. */
+int preset[4] = {11, 22, 33, 44}; /* No instruction touches the last two. */
 volatile long racy, early, late, environment_size;
 char received[16], copied[40], cleared[9000];
 static long rounds;
@@ -49,6 +49,8 @@ int main(int count, char **arguments)
 {
     rounds = count > 1 ? atol(arguments[1]) : 0;
     early = 5;
+    __sync_bool_compare_and_swap(&preset[0], 1, 2); /* It fails. */
+    __sync_bool_compare_and_swap(&preset[1], 22, 23);
     for (char **each = environ; *each; each++)
         environment_size += strlen(*each);
     char *hidden = mapped(8192, MAP_PRIVATE), *moved = mapped(4096, MAP_PRIVATE);
