@@ -63,6 +63,7 @@ static void on_translation(struct qemu_block *block)
         finish_start_up(block);
     if (!qemu.is_system)
         watch_for_syscall(block);
+    note_thumb_conditions(block);
     events->translate(block);
 }
 

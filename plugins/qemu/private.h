@@ -50,6 +50,11 @@ void check_loop(const void *jump_buffer);
 void *pause_new_thread(void); /* gives its register file */
 void note_pause(void);
 
+/* thumb.c. The others do nothing before the first. */
+void find_thumb_conditions(void);
+void note_thumb_conditions(const struct qemu_block *); /* while it is translated */
+void restore_thumb_conditions(uint64_t address);
+
 /* interception.c: the steps of one syscall, in their order */
 void watch_for_syscall(struct qemu_block *);
 bool is_at_syscall(void);

@@ -129,6 +129,7 @@ void find_vcpu_controls(void)
     if (guest->long_prefix)
         find_conditions();
     register_file_bytes = (malloc_usable_size(FIELD(char, self.registers, header)) + header) & -8;
+    find_thumb_conditions();
 }
 
 void check_loop(const void *target)
@@ -198,6 +199,7 @@ void limit_next_block(unsigned instructions)
 void leave_block(uint64_t address, unsigned instructions)
 {
     set_guest_pc(address);
+    restore_thumb_conditions(address);
     limit_next_block(instructions);
     siglongjmp(*FIELD(sigjmp_buf, self.registers, loop), 1);
 }

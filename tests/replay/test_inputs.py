@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 import emutrace
+from tests.engine.stacks.test_scenarios import ONE_INSTRUCTION_BLOCKS
 from tests.support import MAIN_ARCHES, MORE_ARCHES
 from tests.support.replays import replay
 
@@ -46,3 +47,8 @@ def test_output_keeps_its_order_across_processes_and_architectures(build, capfdb
     script.write_text(f"#!/bin/sh\nfor i in 1 2 3; do echo $i; {foreign}; (echo $$); done")
     script.chmod(0o755)
     check(script.absolute(), capfdbinary)
+
+
+def test_blocks_that_start_among_the_instructions_of_thumbs_it(build, capfdbinary):
+    program = build("replay/syscalls.c", "arm", "-O1", "-w", "-static")
+    check(program, capfdbinary, env=[f"{name}=1" for name in ONE_INSTRUCTION_BLOCKS])

@@ -69,10 +69,9 @@ uint64_t object_of(const struct stat *file)
     return object_for(file->st_dev, file->st_ino);
 }
 
-uint64_t shared_object(const struct stat *file)
+bool is_shared_object(uint64_t object)
 {
-    uint64_t object = object_of(file);
-    return *entry_for(object) == object ? object : 0;
+    return *entry_for(object) == object;
 }
 
 static void log_shared(uint64_t start, uint64_t size, uint32_t flags, uint64_t object,
@@ -100,9 +99,9 @@ static bool is_settled(int descriptor, const struct stat *file)
 {
     enum { HOUR = 3600 };
     struct statfs volume;
-    return (fcntl(descriptor, F_GETFL) & O_ACCMODE) == O_RDONLY && !shared_object(file) &&
-           file->st_mtime < time(NULL) - HOUR && !fstatfs(descriptor, &volume) &&
-           volume.f_type != TMPFS_MAGIC;
+    return (fcntl(descriptor, F_GETFL) & O_ACCMODE) == O_RDONLY &&
+           !is_shared_object(object_of(file)) && file->st_mtime < time(NULL) - HOUR &&
+           !fstatfs(descriptor, &volume) && volume.f_type != TMPFS_MAGIC;
 }
 
 /* ---- Syscalls ---- */

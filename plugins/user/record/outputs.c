@@ -53,10 +53,11 @@ static THREAD_LOCAL struct {
     uint32_t stream;
     uint64_t arguments[6], offset;
     uint64_t sum; /* of a buffer that is shown, if others may change it meanwhile */
-    struct stat file; /* beforehand */
+    uint64_t file, old_size; /* its object, or 0 unless it is a regular one */
     enum file_role role;
     uint64_t object; /* if it is shared */
     bool has_view;   /* a private one */
+    bool may_be_memory;
 } call;
 
 /* If both lead to one file, or to nothing, only the number tells which is meant. */
@@ -89,9 +90,8 @@ static bool look_at_file(struct stat *file)
 
 static bool is_mapped(void)
 {
-    bool is_file = S_ISREG(call.file.st_mode);
-    call.object = is_file ? shared_object(&call.file) : 0;
-    call.has_view = is_file && has_private_view(object_of(&call.file));
+    call.object = call.file && is_shared_object(call.file) ? call.file : 0;
+    call.has_view = call.file && has_private_view(call.file);
     if (call.object)
         join_sharers();
     return call.object || call.has_view;
@@ -110,6 +110,7 @@ static uint64_t sum_of_shown_buffer(void)
 
 bool before_output(int64_t number, const uint64_t arguments[6])
 {
+    struct stat file;
     memcpy(call.arguments, arguments, sizeof call.arguments);
     call.role = rule_for(number)->file_role;
     call.how = &sendings[(uint64_t)number < GUEST_SYSCALLS ? number : 0];
@@ -117,11 +118,14 @@ bool before_output(int64_t number, const uint64_t arguments[6])
         call.how = unpack_socketcall(arguments);
     else if (call.role && call.role <= FILES_TRUNCATE)
         call.how = &BY_NAME;
-    if (!call.how->source || !look_at_file(&call.file)) {
+    if (!call.how->source || !look_at_file(&file)) {
         call.how = NULL;
         return false;
     }
-    call.stream = stream_of(call.arguments[call.how->target], &call.file);
+    call.stream = stream_of(call.arguments[call.how->target], &file);
+    call.file = S_ISREG(file.st_mode) ? object_of(&file) : 0;
+    call.old_size = file.st_size;
+    call.may_be_memory = call.file && !file.st_size && !major(file.st_dev);
     call.sum = sum_of_shown_buffer();
     return is_mapped();
 }
@@ -225,7 +229,7 @@ static void log_clearing(uint64_t offset, uint64_t size)
         log_op((struct op){OP_SHARED_CLEAR, .size = size, .object = call.object, .offset = offset},
                NULL);
     if (call.has_view)
-        log_private_views(object_of(&call.file), offset, size);
+        log_private_views(call.file, offset, size);
 }
 
 /* A 32-bit guest's is in two arguments. Only pwrite64's are in its byte order, and aligned. */
@@ -243,15 +247,15 @@ static uint64_t offset_of_write(const uint64_t arguments[6], uint64_t size)
         return guest_number(arguments[how->target + 1], sizeof(uint64_t)) - size;
     if (offset == UINT64_MAX)
         return lseek(arguments[how->target], 0, SEEK_CUR) - size;
-    return fcntl(arguments[0], F_GETFL) & O_APPEND ? (uint64_t)call.file.st_size : offset;
+    return fcntl(arguments[0], F_GETFL) & O_APPEND ? call.old_size : offset;
 }
 
 /* Of a process's memory in /proc. */
 static void log_poke(const uint64_t arguments[6], uint64_t size)
 {
     char path[PATH_MAX];
-    if (!S_ISREG(call.file.st_mode) || call.file.st_size || major(call.file.st_dev) ||
-        !path_of_descriptor(arguments[0], path) || fnmatch("/proc/*/mem", path, 0))
+    if (!call.may_be_memory || !path_of_descriptor(arguments[0], path) ||
+        fnmatch("/proc/*/mem", path, 0))
         return;
     if (atoi(path + strlen("/proc/")) == getpid())
         log_memory(offset_of_write(arguments, size) - (uintptr_t)host_address(0), size);
@@ -284,8 +288,8 @@ void log_output(uint64_t result)
         tell_of_outsider("the exact output of a write whose buffer another thread changed");
     bool has_readers = is_mapped(); /* Another thread may have mapped it meanwhile. */
     if (call.how->source == TRUNCATES) {
-        if (has_readers && look_at_file(&file) && file.st_size < call.file.st_size)
-            log_clearing(file.st_size, call.file.st_size - file.st_size);
+        if (has_readers && look_at_file(&file) && (uint64_t)file.st_size < call.old_size)
+            log_clearing(file.st_size, call.old_size - file.st_size);
     } else if (call.how->source == ALLOCATES) {
         if (arguments[1] & (FALLOC_FL_PUNCH_HOLE | FALLOC_FL_ZERO_RANGE))
             log_clearing(offset_in(arguments, 2, false),
@@ -294,7 +298,7 @@ void log_output(uint64_t result)
         uint64_t offset = call.offset = has_readers ? offset_of_write(arguments, result) : 0;
         log_sent(arguments, result);
         if (call.has_view)
-            log_private_views(object_of(&call.file), offset, result);
+            log_private_views(call.file, offset, result);
         log_poke(arguments, result);
     }
 }

@@ -62,9 +62,8 @@ void log_loaded_parts(void);
 void log_mapping_call(const struct call *);
 void log_qemus_table(uint64_t start, uint64_t size);
 void watch_mappings(void);
-/* 0 unless a process of the run has mapped this file shared. */
-uint64_t shared_object(const struct stat *);
 uint64_t object_of(const struct stat *);
+bool is_shared_object(uint64_t); /* whether a process of the run has mapped it shared */
 void log_over_zeros(uint64_t address, uint64_t size);
 void for_touched_pages(uint64_t start, uint64_t size, void (*)(uint64_t address, uint64_t size));
 
