@@ -76,7 +76,8 @@ class Launches:
         release = ".".join(map(str, release_of(version)))
         raise NoUsableQemu(
             f"it was recorded with QEMU {release}, and {usual.path} is {usual.version}",
-            f"name a qemu-{arch.qemu} {release} with --qemu; `emutrace fetch qemu` gets 7.2",
+            f"name a qemu-{arch.qemu} {release} with --qemu or EMUTRACE_QEMU_{arch.name.upper()}; "
+            "`emutrace fetch qemu` gets 7.2",
         )
 
 
