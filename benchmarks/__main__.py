@@ -77,7 +77,7 @@ def main(
         elif part == "questions":
             yield query_table(folder)
         elif part == "debugging":
-            yield debugging_table(arches[-1], folder)
+            yield debugging_table(folder)
         else:
             yield export_table(arches[-1], folder, rounds)
 

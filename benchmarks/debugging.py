@@ -5,29 +5,26 @@ from pathlib import Path
 from statistics import median
 
 import emutrace
+from benchmarks.queries import LONG, ROUND
 from benchmarks.timing import EMUTRACE, table, timed
-from benchmarks.workloads import Workload
-from emutrace.arch import Arch
 
-BILLIONS = (0.1, 10)
 SHARES = (0.3, 0.6, 0.9)  # Of the run: where gdb goes.
 STEPS = 7
 TARGET = "1, and twice the short run's"
 
 
-def debugging_table(arch: Arch, folder: Path) -> Iterator[str]:
-    workload, recording = Workload.find("sqlite3", arch), folder / "trace.emutrace"
+def debugging_table(folder: Path) -> Iterator[str]:
+    recording, script = folder / "trace.emutrace", folder / "load.sql"
 
-    def record(size: int) -> int:
-        options = ("--no-export", "--sysroot", workload.root, "-o", recording)
-        timed((*EMUTRACE, "record", *options, *workload.command(size, folder)))
-        return emutrace.open(recording).overview.end
+    def measure(rounds: int) -> tuple[int, dict[str, str]]:
+        script.write_text(ROUND * rounds)
+        program = ("sqlite3", ":memory:", f".read {script}")
+        timed((*EMUTRACE, "record", "--no-export", "-o", recording, *program))
+        end = emutrace.open(recording).overview.end
+        return end, _measure(recording, end, folder / "seconds")
 
-    least, columns = record(1), {}
-    each_size = record(2) - least
-    for wanted in BILLIONS:
-        end = record(max(round((wanted * 1e9 - least) / each_size), 0) + 1)
-        columns[f"{end / 1e9:.1f} G"] = _measure(recording, end, folder / "seconds")
+    short = measure(1)
+    columns = {f"{end / 1e9:.1f} G": cells for end, cells in (short, measure(LONG // short[0] + 2))}
     return table(columns, {"`reverse-stepi`, s": TARGET, "`monitor goto` again, s": TARGET})
 
 

@@ -39,7 +39,9 @@ def command(bundle: Path, port: int | None, quiet: bool, **given: Any) -> int:
         status = (_replay_bundle if is_bundle(bundle) else _replay)(bundle, chosen, quiet)
         if listener:
             replayer = replayer_of(reading.open_recording(bundle, chosen.qemu), remark, chosen.qemu)
-            with replayer.debuggee(chosen.start or 0, None) as debuggee:
+            is_machine = replayer.recording.reader.head["mode"] == "system"
+            at = (chosen.start or 0) if is_machine else chosen.start
+            with replayer.debuggee(at, None) as debuggee:
                 serve_on_port(listener, debuggee, remark)
         return status
 

@@ -101,7 +101,8 @@ def test_a_tour_from_the_crash(build, guest):
 
 def test_the_tour_on_a_new_qemu(build, new_qemu):
     recording = record_debugged(build, "aarch64", qemu=new_qemu)
-    check(recording.path, *TOUR, options=("--qemu", new_qemu))
+    vdso = ("info address __kernel_rt_sigreturn", "is at")
+    check(recording.path, vdso, *TOUR, options=("--qemu", new_qemu))
 
 
 def test_times_are_those_of_the_other_commands(build):

@@ -1,7 +1,6 @@
 """Speaks gdb's remote protocol for a recorded run, which can go both ways and cannot change."""
 
 import html
-import re
 import socket
 from contextlib import suppress
 from signal import SIGINT, SIGTRAP
@@ -111,8 +110,6 @@ class GdbServer:
             tid, offset, library = (int(each, 16) for each in packet.partition(b":")[2].split(b","))
             block = target.thread_locals(tid, library)
             return b"E01" if block is None else b"%x" % (block + offset)
-        if packet.startswith(b"vFile:") and target.documents:
-            return self._on_file(*packet.split(b":")[1:])
         if kind == b"?":
             return self._told(target.stop())
         return self._fixed_answer(packet.partition(b":")[0].partition(b";")[0])
@@ -217,17 +214,3 @@ class GdbServer:
         offset, size = (int(each, 16) for each in span.split(b","))
         size = min(size, LARGEST_PACKET // 2)
         return (b"m" if offset + size < len(whole) else b"l") + escaped(whole[offset:][:size])
-
-    def _on_file(self, *fields: bytes) -> bytes:
-        """gdb looks in /proc for the vDSO's size, and with no answer would look in this host's."""
-        verb, arguments, vdso = fields[0], fields[1].split(b","), self._target.vdso()
-        if verb == b"open":
-            is_maps = re.fullmatch(
-                rb"/proc/\d+/task/\d+/maps", bytes.fromhex(arguments[0].decode())
-            )
-            return b"F1" if is_maps else b"F-1,2"
-        if verb == b"pread":
-            line = b"%x-%x r-xp 0 00:00 0 [vdso]\n" % (vdso.start, vdso.stop)
-            piece = line[int(arguments[2], 16) :][: int(arguments[1], 16)]
-            return b"F%x;%s" % (len(piece), piece)
-        return b"F0" if verb in (b"setfs", b"close") else b"F-1,2"

@@ -69,6 +69,3 @@ class DebugTarget(ABC):
     def thread_locals(self, tid: int, library: int) -> int | None:
         """Give the address of a thread's own variables in a library, by its entry in the list."""
         return None
-
-    def vdso(self) -> range:
-        return range(0)

@@ -5,6 +5,7 @@ from collections import OrderedDict
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
+from weakref import WeakValueDictionary
 
 import numpy as np
 from numpy.typing import NDArray
@@ -68,6 +69,7 @@ class StepChunks:
                 self.events.append(chunk)
         self._starts = list(self._checkpoints)
         self._made: OrderedDict[int, Future[StepChunk]] = OrderedDict()
+        self._in_use = WeakValueDictionary[int, StepChunk]()  # What callers hold is not made again.
         self._maker = ThreadPoolExecutor(1)
         self._playing: tuple[int, Engine, Steps] | None = None  # With the chunk that is next.
 
@@ -75,6 +77,8 @@ class StepChunks:
         return len(self.events)
 
     def __getitem__(self, number: int) -> StepChunk:
+        if number not in self._made and (held := self._in_use.get(number)):
+            return held
         for each in range(number, min(number + 3, len(self))):
             if each not in self._made:
                 self._made[each] = self._maker.submit(self._make, each)
@@ -84,6 +88,7 @@ class StepChunks:
         chunk = self._made[number].result()
         if number + 1 < len(self) and not chunk.has_late_cuts:
             chunk.take_cuts_from(self._made[number + 1].result())
+        self._in_use[number] = chunk
         return chunk
 
     def first_with(self, time: int) -> int:

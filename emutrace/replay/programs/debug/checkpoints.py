@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from emutrace.engine.playback import Progress
-from emutrace.replay.programs.debug.timeline import Timeline
+from emutrace.replay.programs.debug.timeline import Stretch, Timeline
 from emutrace.replay.programs.execution import Checkpoint, Execution, Place
 
 MOST_KEPT, LEAST_KEPT = 40, 4
@@ -31,6 +31,7 @@ class Checkpoints:
         self._execution, self._timeline = execution, timeline
         self._kept: list[Kept] = []
         self._goals: deque[int] = deque(maxlen=REMEMBERED_GOALS)
+        self._held: deque[Stretch] = deque(maxlen=REMEMBERED_GOALS)  # So they need no decoding.
         self._least_free = _free_memory() // 2
         self._is_spoiled = False  # By a run that failed.
         execution.run_to(timeline.first)
@@ -49,6 +50,7 @@ class Checkpoints:
             return goal
         if all(abs(time - each) > RUNGS[0] for each in self._goals):
             self._goals.append(time)
+            self._held.append(self._timeline.stretch(goal.chunk))
         nearest = self._before(goal).checkpoint
         if self._is_spoiled or not nearest.place <= execution.place <= goal:
             execution.restore(nearest)

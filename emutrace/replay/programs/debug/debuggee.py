@@ -105,7 +105,6 @@ def _introduction(execution: Execution, timeline: Timeline, target: ProgramTarge
         text += f", where it dies: {signal.strsignal(taken % signal.NSIG or 1)}"
     if len(table.process_images) == 1:
         return text
-    start = timeline.time_of(timeline.first)
     origin = "an exec" if own.process != image else own.parent and f"a fork of {own.parent}"
-    since = f", which starts with {origin} at {start}" if origin else ""
+    since = f", which starts with {origin} at {timeline.first_time}" if origin else ""
     return f"{text}; gdb stays in this process image{since}: choose another with --pid or --at"

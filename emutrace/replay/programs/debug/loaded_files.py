@@ -20,7 +20,7 @@ from emutrace.symbols.elf import PF_W, PT_DYNAMIC, Elf
 AT_BASE, AT_ENTRY, AT_SYSINFO_EHDR = 7, 9, 33
 DT_DEBUG = 21
 MOST_LIBRARIES, MOST_AUXILIARY, LONGEST_NAME = 1 << 12, 128, 200
-COPY_PIECE = 1 << 24
+COPY_PIECE, VDSO_BYTES = 1 << 24, 4 * PAGE
 PLAIN_PATH = re.compile(r"(/\w[\w.+-]{0,99}){1,20}", re.ASCII)
 
 
@@ -67,8 +67,11 @@ def auxiliary_vector(memory: Memory, sp: int) -> dict[int, int]:
 class LoadedFiles:
     def __init__(self, pools: Pools, memory: Memory, auxv: dict[int, int], root: Path) -> None:
         self._pools, self._memory, self._root = pools, memory, root
-        self._elves: dict[KeptFile, Elf] = {}
         self._names: dict[int, str] = {}  # Within the root, by a file's first piece.
+        self._identified: dict[Library, Loaded | None] = {}
+        # No file has the vDSO, so its image in memory stands for one.
+        image = memory.read(auxv[AT_SYSINFO_EHDR], VDSO_BYTES) if AT_SYSINFO_EHDR in auxv else b""
+        self._elves = {KeptFile(0, "linux-vdso.so.1", len(image), -1): Elf.from_bytes(image)}
         self.program = self._find(lambda elf: auxv.get(AT_ENTRY, 0) - elf.entry)
         self.loader = self._find(lambda _: auxv[AT_BASE]) if auxv.get(AT_BASE) else None
         if self.program and self.loader and (section := self.program.elf.section(b".interp")):
@@ -107,7 +110,10 @@ class LoadedFiles:
         def bias_of(elf: Elf) -> int:
             return library.dynamic - (elf.segment(PT_DYNAMIC) or elf.loads[0]).address
 
-        return self._find(bias_of)
+        known = self._identified.get(library)
+        if not (known and known.elf.build_id and self._has_part(known, 0, PAGE)):
+            known = self._identified[library] = self._find(bias_of)
+        return known
 
     def _find(self, bias_of: Callable[[Elf], int]) -> Loaded | None:
         """The first page has the headers and any build id. Two builds may lack that, and agree."""
@@ -131,9 +137,11 @@ class LoadedFiles:
 
     def _candidates(self) -> Iterator[tuple[KeptFile, Elf]]:
         for file, start in self._pools.placed_files().items():
-            elf = self._elves.get(file) or Elf.read_by(partial(self._read, start, file.size))
+            if not self._elves.get(file):  # It may still have been on its way into the pool.
+                self._elves[file] = Elf.read_by(partial(self._read, start, file.size))
+        for file, elf in self._elves.items():
             if elf and elf.arch == self._memory.arch and elf.loads and elf.loads[0].size:
-                yield file, self._elves.setdefault(file, elf)
+                yield file, elf
 
     def _read(self, start: int, file_size: int, offset: int, size: int) -> bytes:
         size = min(size, file_size - offset)

@@ -12,13 +12,12 @@ from typing import NamedTuple
 from emutrace.base.errors import EmutraceError
 from emutrace.base.intervals import PAGE
 from emutrace.engine.playback import Progress
-from emutrace.replay.gdb.target import DebugTarget, Motion, Stop
+from emutrace.replay.gdb.target import DebugTarget, Motion, Stop, Watchpoint
 from emutrace.replay.programs import registers
 from emutrace.replay.programs.debug import thread_locals
 from emutrace.replay.programs.debug.checkpoints import Checkpoints
 from emutrace.replay.programs.debug.description import describe_registers
 from emutrace.replay.programs.debug.loaded_files import (
-    AT_SYSINFO_EHDR,
     LoadedFiles,
     Memory,
     auxiliary_vector,
@@ -30,7 +29,6 @@ from emutrace.replay.programs.differences import describe
 from emutrace.replay.programs.execution import Execution, Place
 from emutrace.replay.programs.sandbox import Failed
 from emutrace.replay.replayer import ReplayDiffers
-from emutrace.symbols.elf import Elf
 
 KEPT_PAGES = 256
 
@@ -132,11 +130,6 @@ class ProgramTarget(DebugTarget):
             pointer = self._decoder.value(file, *self._arch.gdb.thread_pointer) if file else 0
         return thread_locals.block_address(self.files, self._memory, pointer, library)
 
-    def vdso(self) -> range:
-        start = self._auxv.get(AT_SYSINFO_EHDR, 0)
-        elf = Elf.from_bytes(self.memory(start, PAGE))
-        return range(start, start + min(-(-elf.section_table_end // PAGE), 8) * PAGE if elf else 0)
-
     def _read_page(self, place: Place, page: int) -> bytes:
         with self._explained():
             self._checkpoints.go_to(place)
@@ -153,16 +146,15 @@ class ProgramTarget(DebugTarget):
 
     def goto(self, time: int) -> str:
         timeline = self._timeline
-        first, last = timeline.time_of(timeline.first), timeline.time_of(timeline.last)
+        first, last = timeline.first_time, timeline.last_time
         if not first <= time <= last + 1:
             raise EmutraceError(
                 f"this process image covers the times {first} to {last}: choose one of those, or "
                 "start `emutrace debug` with --at"
             )
         self.jump(timeline.at(time) or timeline.last)
-        return f"this process did not run at {time}, but next at {self.when()}" * (
-            self.when() > time
-        )
+        reached = self.when()
+        return f"this process next ran at {reached}" if reached > time else ""
 
     def jump(self, place: Place, progress: Progress | None = None) -> None:
         with self._explained():
@@ -185,7 +177,9 @@ class ProgramTarget(DebugTarget):
         self._place = place
         self._stops.last_breakpoint = place if stop.cause == "breakpoint" else None
         if only is None:
-            return stop
+            # The kernel also writes for a thread as it ends.
+            is_gone = isinstance(stop.cause, Watchpoint) and stop.tid not in self.threads()
+            return stop._replace(tid=self._timeline.tid_of(place)) if is_gone else stop
         if stop.cause != "begin" and place == self._step(only, start, motion.is_forward):
             self._passed = Passed(start, only, motion.is_forward)
         return stop._replace(tid=only)

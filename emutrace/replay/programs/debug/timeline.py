@@ -9,8 +9,10 @@ from numpy.typing import NDArray
 from emutrace.base import c
 from emutrace.base.c import StepEnding
 from emutrace.base.errors import EmutraceError
-from emutrace.replay.programs.chunks import KEPT_CHUNKS, StepChunk, StepChunks
+from emutrace.replay.programs.chunks import StepChunk, StepChunks
 from emutrace.replay.programs.execution import Place
+
+KEPT_STRETCHES = 4
 
 Numbers = NDArray[np.int64]
 
@@ -111,16 +113,21 @@ class Stretch:
 class Timeline:
     def __init__(self, chunks: StepChunks, image: int, death: tuple[int, int] = (0, 0)) -> None:
         self._chunks, self.image = chunks, image
-        self.stretch = lru_cache(KEPT_CHUNKS)(lambda n: Stretch(n, chunks[n], image, death))
+        self.stretch = lru_cache(KEPT_STRETCHES)(lambda n: Stretch(n, chunks[n], image, death))
         ran = next(filter(None, map(self.stretch, range(len(chunks)))), None)
         if not ran:
             raise EmutraceError("that process ran no instruction: choose another --pid")
         self.first = ran.place_of(0)
+        self.first_time = self.time_of(self.first)
 
     @cached_property
     def last(self) -> Place:
         ran = next(filter(None, map(self.stretch, reversed(range(len(self._chunks))))))
         return ran.place_of(len(ran) - 1)
+
+    @cached_property
+    def last_time(self) -> int:
+        return self.time_of(self.last)
 
     def between(
         self, start: Place, end: Place, is_forward: bool
