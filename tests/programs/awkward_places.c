@@ -29,10 +29,14 @@ __attribute__((noinline, aligned(4096))) static void cross_page(void)
 int main(void)
 {
     char from[8] = "abcdefg", to[8] = "";
+    /* A checkpoint is a fork, and must not lose this. */
+    int *wiped = mmap(NULL, 4096, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    madvise(wiped, 4096, MADV_WIPEONFORK);
+    *wiped = 2;
     signal(SIGSEGV, unguard);
     mprotect(guarded, sizeof guarded, PROT_NONE);
     getppid();
-    __atomic_fetch_add(&value, 2, __ATOMIC_SEQ_CST);
+    __atomic_fetch_add(&value, *wiped, __ATOMIC_SEQ_CST);
     real *= value;
 #if defined(__arm__)
     __asm__ volatile("cmp %0, #5\n itete eq\n addeq %0, #1\n addne %0, #2\n addeq %0, #4\n"

@@ -15,7 +15,7 @@ from emutrace.replay.kinds import replayer_of
 from emutrace.replay.programs import registers
 from emutrace.replay.programs.debug import checkpoints
 from emutrace.replay.programs.debug.checkpoints import Checkpoints
-from emutrace.replay.programs.debug.timeline import Timeline
+from emutrace.replay.programs.debug.timeline import ImageTimeline
 from emutrace.replay.programs.execution import Execution
 from tests.docs.outputs import fits
 from tests.support import CHECKOUT, MAIN_ARCHES, MORE_ARCHES, cli
@@ -215,7 +215,7 @@ def test_stopping_anywhere_changes_nothing(build, guest, monkeypatch):
         execution = resources.enter_context(Execution(recording.reader))
         (image,) = recording.reader.process_table.process_images
         decoder = registers.RegisterDecoder(execution, image)
-        timeline = Timeline(execution.chunks, image)
+        timeline = ImageTimeline(execution.chunks, image)
         copies = Checkpoints(execution, timeline)
 
         def general_at(place):

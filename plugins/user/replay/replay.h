@@ -64,6 +64,7 @@ void write_predicated(size_t index, uint32_t word);
 
 /* snapshot.c */
 void note_mapping(const struct op *); /* from OP_MAP to OP_ADVISE */
+void advise_wiped(int advice);        /* on all that the guest's forks get as zeros */
 void save_process(void);
 void save_op(struct op, const void *bytes);
 

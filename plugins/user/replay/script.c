@@ -25,9 +25,13 @@ static void fork_process(bool is_guests)
 {
     int socket = take_socket();
     send_accesses();
+    if (!is_guests)
+        advise_wiped(MADV_KEEPONFORK);
     long child = syscall(SYS_clone, CLONE_PARENT | SIGCHLD, 0, 0, 0, 0);
     if (child < 0)
         fail(FAILURE_MAPPING, errno, 0);
+    if (!is_guests)
+        advise_wiped(MADV_WIPEONFORK);
     if (child) {
         close(socket);
         return;

@@ -88,6 +88,13 @@ void note_mapping(const struct op *op)
     }
 }
 
+void advise_wiped(int advice)
+{
+    for (const struct mapping *each = mappings; each < mappings + count; each++)
+        if (each->flags & MAPS_WIPED)
+            madvise(host_address(each->start), each->end - each->start, advice);
+}
+
 /* ---- The script ---- */
 
 void save_op(struct op op, const void *bytes)

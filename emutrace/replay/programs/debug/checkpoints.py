@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from emutrace.engine.playback import Progress
-from emutrace.replay.programs.debug.timeline import Stretch, Timeline
+from emutrace.replay.programs.debug.timeline import ImageTimeline, Stretch
 from emutrace.replay.programs.execution import Checkpoint, Execution, Place
 
 MOST_KEPT, LEAST_KEPT = 40, 4
@@ -27,7 +27,7 @@ class Kept(NamedTuple):
 class Checkpoints:
     """They are densest just before the places that gdb has been at. The first is always kept."""
 
-    def __init__(self, execution: Execution, timeline: Timeline) -> None:
+    def __init__(self, execution: Execution, timeline: ImageTimeline) -> None:
         self._execution, self._timeline = execution, timeline
         self._kept: list[Kept] = []
         self._goals: deque[int] = deque(maxlen=REMEMBERED_GOALS)

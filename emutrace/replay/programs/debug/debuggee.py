@@ -20,7 +20,7 @@ from emutrace.replay.gdb.launch import Debuggee
 from emutrace.replay.gdb.server import GDB_COMMANDS, GdbServer
 from emutrace.replay.programs.chunks import StepChunks
 from emutrace.replay.programs.debug.target import ProgramTarget
-from emutrace.replay.programs.debug.timeline import Timeline
+from emutrace.replay.programs.debug.timeline import ImageTimeline
 from emutrace.replay.programs.execution import Execution
 from emutrace.replay.replayer import Replayer
 
@@ -34,7 +34,7 @@ def open_debuggee(
     qemu = Path(replayer.qemu) if replayer.qemu else None
     execution = resources.enter_context(Execution(run.reader, qemu, [image]))
     root = Path(resources.enter_context(tempfile.TemporaryDirectory(prefix="emutrace-")))
-    timeline = Timeline(execution.chunks, image, deaths.get(image, (0, 0)))
+    timeline = ImageTimeline(execution.chunks, image, deaths.get(image, (0, 0)))
     target = ProgramTarget(execution, timeline, root)
     if at is not None or image in deaths:
         target.jump((at is not None and timeline.at(at)) or timeline.last, replayer.progress)
@@ -97,7 +97,7 @@ def _running(
         chunks.close()
 
 
-def _introduction(execution: Execution, timeline: Timeline, target: ProgramTarget) -> str:
+def _introduction(execution: Execution, timeline: ImageTimeline, target: ProgramTarget) -> str:
     table, image, taken = execution.reader.process_table, timeline.image, target.stop().signal
     own = table.process_images[image]
     text = f"process {own.pid} ({printable(table.program_name(image))}) at time {target.when()}"

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from emutrace.replay.gdb.target import Motion, Stop
-from emutrace.replay.programs.debug.timeline import Stretch, Timeline, after, is_among
+from emutrace.replay.programs.debug.timeline import ImageTimeline, Stretch, after, is_among
 from emutrace.replay.programs.debug.watches import Watches
 from emutrace.replay.programs.execution import Place
 
@@ -16,7 +16,7 @@ class Halt(NamedTuple):
 
 
 class Stops:
-    def __init__(self, timeline: Timeline, watches: Watches, stops_after_access: bool) -> None:
+    def __init__(self, timeline: ImageTimeline, watches: Watches, stops_after_access: bool) -> None:
         self._timeline, self._watches, self._stops_after = timeline, watches, stops_after_access
         # gdb never removes the breakpoints of a library that was unloaded. If one is hit, it goes
         # on without a step.

@@ -23,7 +23,7 @@ from emutrace.replay.programs.debug.loaded_files import (
     auxiliary_vector,
 )
 from emutrace.replay.programs.debug.stops import Halt, Stops
-from emutrace.replay.programs.debug.timeline import Timeline
+from emutrace.replay.programs.debug.timeline import ImageTimeline
 from emutrace.replay.programs.debug.watches import Watches
 from emutrace.replay.programs.differences import describe
 from emutrace.replay.programs.execution import Execution, Place
@@ -45,7 +45,7 @@ class Passed(NamedTuple):
 class ProgramTarget(DebugTarget):
     documents = ("auxv", "libraries-svr4")
 
-    def __init__(self, execution: Execution, timeline: Timeline, root: Path) -> None:
+    def __init__(self, execution: Execution, timeline: ImageTimeline, root: Path) -> None:
         """The execution must be at its start. Copies of files are put in `root`."""
         self._execution, self._timeline, self._image = execution, timeline, timeline.image
         self._arch = arch = execution.launches.arch_of(self._image)
@@ -68,7 +68,7 @@ class ProgramTarget(DebugTarget):
         """A fork's is that of the program that it goes on with."""
         execution = self._execution
         *_, executed = execution.launches.lineage(self._image)
-        timeline = Timeline(execution.chunks, executed)
+        timeline = ImageTimeline(execution.chunks, executed)
         execution.run_to(timeline.first)
         file = registers.register_file(execution, executed, timeline.tid_of(timeline.first))
         memory = Memory(self._arch, lambda at, size: execution.read(executed, at, size))

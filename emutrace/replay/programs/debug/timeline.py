@@ -110,7 +110,7 @@ class Stretch:
         return rows[is_among(self.tids[rows], tid)]
 
 
-class Timeline:
+class ImageTimeline:
     def __init__(self, chunks: StepChunks, image: int, death: tuple[int, int] = (0, 0)) -> None:
         self._chunks, self.image = chunks, image
         self.stretch = lru_cache(KEPT_STRETCHES)(lambda n: Stretch(n, chunks[n], image, death))

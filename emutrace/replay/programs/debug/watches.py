@@ -8,7 +8,7 @@ import numpy as np
 
 from emutrace.replay.gdb.target import Watchpoint
 from emutrace.replay.programs.debug.checkpoints import Checkpoints
-from emutrace.replay.programs.debug.timeline import Numbers, Timeline
+from emutrace.replay.programs.debug.timeline import ImageTimeline, Numbers
 from emutrace.replay.programs.execution import Execution
 from emutrace.replay.programs.sandbox import Watch
 
@@ -25,7 +25,9 @@ class Touches(NamedTuple):
 
 
 class Watches:
-    def __init__(self, execution: Execution, timeline: Timeline, checkpoints: Checkpoints) -> None:
+    def __init__(
+        self, execution: Execution, timeline: ImageTimeline, checkpoints: Checkpoints
+    ) -> None:
         self._execution, self._timeline, self._checkpoints = execution, timeline, checkpoints
         self.touches = lru_cache(KEPT_PIECES)(self._gather)
 
