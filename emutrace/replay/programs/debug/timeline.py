@@ -116,7 +116,7 @@ class ImageTimeline:
         self.stretch = lru_cache(KEPT_STRETCHES)(lambda n: Stretch(n, chunks[n], image, death))
         ran = next(filter(None, map(self.stretch, range(len(chunks)))), None)
         if not ran:
-            raise EmutraceError("that process ran no instruction: choose another --pid")
+            raise EmutraceError("the recording has no instruction of that process: record it again")
         self.first = ran.place_of(0)
         self.first_time = self.time_of(self.first)
 
