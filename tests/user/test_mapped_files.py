@@ -124,6 +124,7 @@ def test_a_file_that_we_let_go_of_is_the_same_module_again(build, monkeypatch):
 
 
 @pytest.mark.parametrize("size", [16384, 65536])
+@pytest.mark.unreplayed
 def test_large_host_pages(build, monkeypatch, size):
     monkeypatch.setenv("EMUTRACE_QEMU_PAGESIZE", str(size))
     assert calls(emutrace.run([build("fib.c"), "3"], export=False))["fib"] == 5

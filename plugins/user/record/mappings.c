@@ -281,15 +281,10 @@ static struct part {
 } *parts;
 static size_t part_count;
 
-/* What QEMU maps before the program, as Arm's page of helpers, it maps in a replay too. On a host
- * with large pages, it reads the program into the last of that. */
+/* What QEMU maps before the program, as Arm's page of helpers, it maps in a replay too. */
 void keep_loaded_part(const struct load *load)
 {
-    static bool has_program;
-    if (!has_program && part_count && load->start - parts->load.start >= parts->load.size)
-        part_count = 0;
-    has_program |= load->file >= 0;
-    if (!load->is_mapped)
+    if (!load->is_mapped || (!part_count && load->file < 0))
         return;
     parts = realloc(parts, ++part_count * sizeof *parts);
     parts[part_count - 1] = (struct part){*load, load->file < 0 ? 0 : keep_file(load->file, 0)};
@@ -313,6 +308,8 @@ void for_touched_pages(uint64_t start, uint64_t size, void (*log)(uint64_t addre
 void log_loaded_parts(void)
 {
     uint64_t sp = guest_sp();
+    if (getpagesize() != PAGE)
+        tell_of_outsider("parts of the program, as this host's pages are larger than 4 KiB");
     for (struct part *each = parts; each < parts + part_count; each++) {
         const struct load *it = &each->load;
         uint32_t flags = MAPS_USABLE | (each->key ? MAPS_FILE : 0);
