@@ -8,6 +8,8 @@
 
 enum { MOST_SCHEDULED = 8192, MOST_SWITCHES = 1 << 16, MOST_ALARMS = 64, POINT_KEYS = 1 << 20 };
 enum { NO_THREAD = UINT32_MAX };
+/* An isolated run starts with stdin, stdout, stderr, and the other ends of those two. */
+enum { ISOLATED_FILES = 5, KEPT_OUTPUT_BYTES = 1 << 16 };
 
 /* Threads are numbered in the order of their starts, from 0. */
 struct thread_switch {
@@ -32,12 +34,12 @@ struct plan {
     uint64_t epoch, uptime; /* in nanoseconds, at the start */
     uint64_t given_files[3]; /* the inodes of stdin, stdout and stderr */
     uint64_t time_limit;    /* likewise, or 0 */
-    /* These switches are made, and no others unless a thread blocks or spins. */
-    uint32_t is_fixed;
-    struct switches_log fixed;
     /* A bit for each key of an instruction that is known to touch shared memory. */
     uint32_t has_shared_points;
     uint8_t shared_points[POINT_KEYS / 8];
+    /* These switches are made, and no others unless a thread blocks or spins. */
+    uint32_t is_fixed;
+    struct switches_log fixed; /* It comes last, so that only its rows in use need copying. */
 };
 
 enum schedule_verdict { SCHEDULE_RAN, SCHEDULE_DEADLOCKED, SCHEDULE_TIMED_OUT };
@@ -91,9 +93,16 @@ struct virtual_alarm {
     uint32_t pid;
 };
 
+struct kept_output {
+    uint64_t size, hash;
+    uint8_t last[KEPT_OUTPUT_BYTES]; /* a ring */
+};
+
 struct schedule {
     struct plan plan;
     uint32_t verdict;
+    uint32_t has_status, status; /* of an isolated run's program, as wait gives it */
+    struct kept_output outputs[2];
     struct switches_log made;
 
     uint64_t now; /* in nanoseconds since the start */

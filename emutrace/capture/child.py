@@ -106,8 +106,8 @@ class Child:
 
 def _spawn(command: Command, blocked: Iterable[int], ignored: Iterable[int]) -> int:
     pid = c.spawn(
-        _strings(command.argv),
-        _strings(command.environment),
+        c_strings(command.argv),
+        c_strings(command.environment),
         _bits(blocked),
         _bits(PYTHON_IGNORES) & ~_bits(ignored),
         (c_int * len(command.namespaces))(*command.namespaces),
@@ -123,7 +123,7 @@ def _bits(signals: Iterable[int]) -> int:
     return sum(1 << number - 1 for number in signals)
 
 
-def _strings(words: Sequence[str]) -> "Array[c_char_p]":
+def c_strings(words: Sequence[str]) -> "Array[c_char_p]":
     return (c_char_p * (len(words) + 1))(*map(os.fsencode, words))
 
 

@@ -3,7 +3,7 @@
 import ctypes
 import os
 from array import array
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 
@@ -40,6 +40,7 @@ class Drain:
             )
         self.access_rules, self.secrecy = AccessRules(), Secrecy()
         self.keeps_inputs = False
+        self.outputs: Sequence[int] = (1, 2)  # Our descriptors for the stdout and stderr of guests.
         self._guests: list[Arch] = []
         self._tables: list[tuple[c.Guest, bytes]] = []  # And what we wrote there.
         self._ids: dict[int, array[int]] = {}
@@ -82,7 +83,7 @@ class Drain:
             describe_memory(arch, self.access_rules, table.memory)
             self.secrecy.describe(table.secrets)
             if self.keeps_inputs:
-                describe_inputs(arch, table.inputs)
+                describe_inputs(arch, table.inputs, self.outputs)
             self._guests.append(arch)
             self._tables.append((table, bytes(table)))
         return {"arena": str(self.status().arena_id), "guest": str(self._guests.index(arch))}

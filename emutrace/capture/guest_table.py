@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from ctypes import Array
 from itertools import accumulate, chain
@@ -108,10 +108,10 @@ def describe_switches(arch: Arch, table: c.Switches) -> None:
         table.shifts[index] = c.Shift(*(int.from_bytes(bytes.fromhex(x), "little") for x in shift))
 
 
-def describe_inputs(arch: Arch, table: c.InputRules) -> None:
+def describe_inputs(arch: Arch, table: c.InputRules, outputs: Sequence[int]) -> None:
     table.are_kept = True
     _fill(table.strides, arch.strides)
-    for number, identity in enumerate(table.outputs, 1):
+    for number, identity in zip(outputs, table.outputs, strict=True):
         with suppress(OSError):
             identity[:] = (os.fstat(number).st_dev, os.fstat(number).st_ino)
 

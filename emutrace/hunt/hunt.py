@@ -12,7 +12,7 @@ from emutrace.base.output import Output
 from emutrace.base.text import Remark
 from emutrace.capture.output_names import OutputName, set_aside
 from emutrace.hunt.inventory import Inventory, inventory_of
-from emutrace.hunt.options import HuntOptions
+from emutrace.hunt.options import DEFAULT_TIMEOUT, HuntOptions
 from emutrace.hunt.search import Trial, Workers, cluster_workers, local_workers, trials
 from emutrace.provision.guest_files.initrd import plain_initrd
 from emutrace.replay.bundle import PIECE_BYTES, write_bundle
@@ -26,7 +26,6 @@ from emutrace.vm.seeds import shift_for
 from emutrace.vm.stdin import Input
 from emutrace.vm.trace import VmResult, trace_guest, trace_with_input
 
-DEFAULT_TIMEOUT = 60.0
 SEEDS_FOR_A_PASS = 12  # How many more to try, when the first seed of all fails.
 
 

@@ -12,6 +12,7 @@ from emutrace.vm.options import MachineOptions
 
 ADDRESS = r"((tcp|tls|ws|wss)://)?[^/\s]+:\d{1,5}"
 MOST_JOBS = 1024
+DEFAULT_TIMEOUT = 60.0
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -175,9 +175,12 @@ class Execs:
 
     def _answer(self, ticket: int, process_image: int, request: ExecRequest) -> None:
         pid = request.pid
-        if request.socket_inode:
+        if self._launcher.launch.is_isolated:
+            request.socket_inode = 0  # We can't find it by its pid, to hand it anything.
+        elif request.socket_inode:
             pid = host_processes.holder_of_socket(pid, request.socket, request.socket_inode)
-        entry = self._open[ticket] = _Exec(request, process_image, HostProcess.of(pid))
+        process = HostProcess.of(pid, self._launcher.proc)
+        entry = self._open[ticket] = _Exec(request, process_image, process)
         # The note of a signal comes by another ring, and may overtake this one.
         entry.was_signalled = time.monotonic() - self._signalled.get(request.pid, 0) < 1
         try:
@@ -205,7 +208,7 @@ class Execs:
             sysroot = launcher.sysroot_for(program)
             self._sysroots[arch] = sysroot or self._sysroots.get(arch)
         else:
-            _require_loader(program, Path(f"/proc/{pid}/root"))
+            _require_loader(program, launcher.proc / f"{pid}/root")
         chosen = launcher.qemu_for(program)
         copy = self._open_passage(request, pid, chosen) if request.socket_inode else None
         arguments = self._drain.plugin_arguments(arch)
@@ -222,7 +225,8 @@ class Execs:
     def _hold(self, request: ExecRequest, pid: int) -> HeldProgram:
         """We may not be allowed to look at the process's descriptors."""
         identity = (request.device, request.inode)
-        for path in (f"/proc/{pid}/fd/{request.program}", self._launcher.on_host(request.real)):
+        link = self._launcher.proc / f"{pid}/fd/{request.program}"
+        for path in (link, self._launcher.on_host(request.real)):
             if identity not in self._files and _identity(Path(path)) == identity:
                 with suppress(OSError):
                     return self._keep(Path(path))
@@ -236,6 +240,8 @@ class Execs:
 
     def _other_user(self, request: ExecRequest, pid: int) -> int | None:
         """Only root's guests can become another. The request's number may be a namespace's."""
+        if self._launcher.launch.is_isolated:
+            return None
         may_differ = not os.geteuid() and (request.user or request.socket_inode)
         return (host_processes.effective_user(pid) or None) if may_differ else None
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 STATE, PARENT, STARTED = 0, 1, 19  # In /proc/PID/stat, after the name.
+PROC = Path("/proc")
 
 
 class HostProcess(NamedTuple):
@@ -16,17 +17,18 @@ class HostProcess(NamedTuple):
 
     pid: int
     started: bytes | None
+    proc: Path = PROC  # Where its pid holds.
 
     @classmethod
-    def of(cls, pid: int) -> "HostProcess":
-        return cls(pid, fields[STARTED] if (fields := _fields(pid)) else None)
+    def of(cls, pid: int, proc: Path = PROC) -> "HostProcess":
+        return cls(pid, fields[STARTED] if (fields := _fields(pid, proc)) else None, proc)
 
     @property
     def is_running(self) -> bool:
         """Its first thread is a zombie for a moment, if another one execs."""
-        fields = _fields(self.pid)
+        fields = _fields(self.pid, self.proc)
         is_same = bool(fields) and fields[STARTED] == self.started
-        return is_same and (fields[STATE] not in b"ZX" or len(_threads(self.pid)) > 1)
+        return is_same and (fields[STATE] not in b"ZX" or len(_threads(self.pid, self.proc)) > 1)
 
 
 def is_running(pid: int) -> bool:
@@ -89,15 +91,15 @@ def all_pids() -> list[int]:
     return [int(name) for name in os.listdir("/proc") if name.isdecimal()]  # noqa: PTH208
 
 
-def _threads(pid: int) -> list[Path]:
+def _threads(pid: int, proc: Path = PROC) -> list[Path]:
     try:
-        return list(Path(f"/proc/{pid}/task").iterdir())
+        return list(Path(f"{proc}/{pid}/task").iterdir())
     except OSError:
         return []
 
 
-def _fields(pid: int) -> list[bytes]:
+def _fields(pid: int, proc: Path = PROC) -> list[bytes]:
     try:
-        return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b") ")[2].split()
+        return Path(f"{proc}/{pid}/stat").read_bytes().rpartition(b") ")[2].split()
     except OSError:
         return []

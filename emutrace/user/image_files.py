@@ -1,10 +1,9 @@
 """The files of a guest that runs in an image, as we reach them from outside."""
 
 import os
-from contextlib import suppress
 from pathlib import Path
 
-from emutrace.base.errors import EmutraceError, ProgramNotFound
+from emutrace.base.errors import ProgramNotFound
 from emutrace.provision import links
 from emutrace.provision.container import CHECKOUT, ContainerImage
 from emutrace.user.namespace import Namespace
@@ -32,17 +31,10 @@ class ImageFiles:
         return next(runnable, found[0])
 
     def on_host(self, path: str) -> Path:
-        """Prefer a file's own place on the host, where its debug files may lie beside it."""
-        live = Path(f"{self._root}{path}")
-        with suppress(OSError, EmutraceError):
-            live = links.resolve_under(self._root, path)
-            if Path(path).is_relative_to(CHECKOUT):
-                original = self._namespace.checkout / Path(path).relative_to(CHECKOUT)
-            else:
-                original = self._image.locate(path)
-            if _version(original) == _version(live):
-                return original
-        return live
+        """Give the place on the host that a file came from, if it came from there."""
+        if Path(path).is_relative_to(CHECKOUT):
+            return self._namespace.checkout / Path(path).relative_to(CHECKOUT)
+        return self._image.locate(path)
 
     def guest_path(self, located: Path) -> str:
         return f"/{located.relative_to(self._root)}"
@@ -52,9 +44,3 @@ class ImageFiles:
         if not own.startswith("../") and os.path.lexists(own):
             return f"for the one in this folder, write {CHECKOUT}/{own}"
         return f"check the name; this folder is {CHECKOUT} there"
-
-
-def _version(path: Path) -> tuple[int, int]:
-    """An overlay keeps these until a file is written, but may renumber its inode."""
-    status = path.stat()
-    return status.st_size, status.st_ctime_ns

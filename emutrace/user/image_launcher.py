@@ -1,19 +1,21 @@
 """Starts a program, and each one that it starts, inside a container image."""
 
-from collections.abc import Iterable, Mapping
-from contextlib import ExitStack, closing
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
 from emutrace.arch import Arch, by_name
 from emutrace.base.errors import EmutraceError, ProgramNotFound
 from emutrace.base.text import Remark
 from emutrace.capture.command import Command
+from emutrace.provision import links
 from emutrace.provision.container import CHECKOUT, ContainerImage
 from emutrace.provision.container.portable_qemu import copy_qemu
 from emutrace.provision.program import Program, resolve_exec
 from emutrace.provision.qemu.search import Qemu
 from emutrace.symbols.elf import is_elf_for
 from emutrace.user.image_files import ImageFiles
+from emutrace.user.isolation.layout import Layout, Step
 from emutrace.user.launcher import Launcher
 from emutrace.user.namespace import TOOLS, Namespace
 from emutrace.user.options import Launch, RunOptions
@@ -78,7 +80,21 @@ class ImageLauncher(Launcher):
         return super().emulator(arch, None, drain_arguments, qemu)
 
     def on_host(self, path: str) -> Path:
-        return self._files.on_host(path)
+        live = Path(f"{self.root}{path}")
+        with suppress(OSError, EmutraceError):
+            live = links.resolve_under(self.root, path)
+            return self._same_on_host(self._files.on_host(path), live)
+        return live
+
+    def isolated_layout(self, resources: ExitStack) -> tuple[Sequence[int], str, list[Step]]:
+        namespace = self._namespace
+        layout = Layout(self.root, namespace.mounts_in_checkout(), [namespace.working_directory])
+        layout.add_overlay("/")
+        layout.add_scratch("/tmp")
+        layout.add_read_only(TOOLS)
+        layout.add_scratch(CHECKOUT)
+        layout.add_tree(CHECKOUT)
+        return namespace.spaces, namespace.working_directory, layout.finish()
 
     def _find_program(self) -> Program:
         options = self._options

@@ -1,10 +1,12 @@
 """The QEMU command lines that follow from a run's options."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from emutrace.arch import ALL, Arch
 from emutrace.base.output import StrPath
@@ -14,6 +16,9 @@ from emutrace.provision.qemu.choice import qemu_for_program
 from emutrace.provision.qemu.search import Qemu, find_qemu
 from emutrace.provision.sysroot import default_sysroot, find_sysroot
 from emutrace.user.options import Launch, RunOptions
+
+if TYPE_CHECKING:
+    from emutrace.user.isolation.layout import Step
 
 # Set for emutrace itself, these can only be meant for the emulator that it starts.
 QEMU_SETTINGS = (
@@ -26,6 +31,7 @@ class Launcher:
     """Finds the QEMU and the sysroot for the program, and for each one that it starts."""
 
     root = Path("/")  # The guests', until one changes it.
+    proc = Path("/proc")  # Where their pids hold.
 
     def __init__(self, options: RunOptions, launch: Launch) -> None:
         self._options, self.launch = options, launch
@@ -93,7 +99,35 @@ class Launcher:
 
     def on_host(self, path: str) -> Path:
         """Give our way to a file that QEMU knows by this absolute path."""
-        return Path(path)
+        return self._same_on_host(Path(path), Path(f"{self.root}{path}"))
+
+    def isolated_layout(self, resources: ExitStack) -> tuple[Sequence[int], str, list["Step"]]:
+        """Give the namespaces that an isolated run's lie in, its folder, and its root's steps."""
+        from emutrace.user.isolation.layout import Layout, host_mounts
+        from emutrace.user.namespace.handle import user_namespace
+
+        folder = str(Path.cwd())
+        written = (folder, self._settings.get("HOME", "/"), str(self._real_path().parent))
+        layout = Layout(self.root, host_mounts(), written)
+        layout.add_tree("/")
+        return [user_namespace(resources)], folder, layout.finish()
+
+    @contextmanager
+    def within(self, root: Path) -> Iterator[None]:
+        """While an isolated run is recorded."""
+        before = self.root, self.proc
+        self.root, self.proc = root, root / "proc"
+        try:
+            yield
+        finally:
+            self.root, self.proc = before
+
+    def _same_on_host(self, original: Path, live: Path) -> Path:
+        """Prefer a file's own place on the host, where its debug files may lie beside it."""
+        with suppress(OSError):
+            if self.root == Path("/") or _version(original) == _version(live):
+                return original
+        return live
 
     def _find_program(self) -> Program:
         return find_program(self._options.argv, self._options.arch)
@@ -123,7 +157,8 @@ class Launcher:
             for name, value in self._settings.items()
             if name.startswith("EMUTRACE_QEMU_") or name in QEMU_SETTINGS
         }
-        return tuple(map("=".join, {"PATH": os.pathsep.join(os.get_exec_path()), **chosen}.items()))
+        search_path = os.get_exec_path(self._settings if self.launch.is_isolated else None)
+        return tuple(map("=".join, {"PATH": os.pathsep.join(search_path), **chosen}.items()))
 
     def _models(self, arch: Arch) -> list[str]:
         if arch not in self._cpu_models:
@@ -144,6 +179,8 @@ class Launcher:
         arguments = dict(drain_arguments)
         if self.launch.seed is not None:
             arguments["seed"] = str(self.launch.seed)
+        if self.launch.is_isolated:
+            arguments["arena"] = "0"  # The first segment of its IPC namespace.
         if self._options.mem:
             arguments["mem"] = "1"
         return arguments
@@ -158,3 +195,9 @@ class Launcher:
         if place is None or arch is not self.program.arch:
             return None
         return Path(place)
+
+
+def _version(path: Path) -> tuple[int, int]:
+    """An overlay keeps these until a file is written, but may renumber its inode."""
+    status = path.stat()
+    return status.st_size, status.st_ctime_ns

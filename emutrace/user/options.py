@@ -9,6 +9,7 @@ from emutrace.base.options import Option
 from emutrace.capture.options import ProgramOptions, TraceOptions
 
 if TYPE_CHECKING:
+    from emutrace.user.isolation.runs import IsolatedRun
     from emutrace.user.schedule import Plan
 
 
@@ -46,6 +47,8 @@ class Launch(NamedTuple):
     ignored_signals: Sequence[int] = ()  # Of those that Python ignores, the ones to pass on so.
     keeps_inputs: bool = False  # So that the run can be executed again.
     plan: "Plan | None" = None  # For a run whose schedule is chosen.
+    is_isolated: bool = False
+    run: "IsolatedRun | None" = None  # It brings its own launcher, and is yet to be started.
     gives_up_pipes: bool = False  # Keep none open that the program inherits, but stderr.
 
 

@@ -1,6 +1,6 @@
 """Traces a Linux program and its children under user-mode QEMU."""
 
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from pathlib import Path
 
 from emutrace import symbols
@@ -23,7 +23,10 @@ from emutrace.user.supervisor import ProgramSupervisor
 
 def trace(options: RunOptions, remark: Remark, launch: Launch = USUAL_LAUNCH) -> RunResult:
     with ExitStack() as resources:
-        launcher = resources.enter_context(open_launcher(options, launch, remark))
+        run = launch.run
+        launcher = (
+            run.launcher if run else resources.enter_context(open_launcher(options, launch, remark))
+        )
         session = Session(options, resources, remark, launch.heeds_requests)
         drain, recorder = session.drain, session.recorder
         origins = CodeOrigins(drain, session.block_table, session.modules, launcher.on_host)
@@ -36,10 +39,14 @@ def trace(options: RunOptions, remark: Remark, launch: Launch = USUAL_LAUNCH) ->
             processes.inputs = KeptInputs(session, options, launcher, origins.files, remark)
         if launch.plan:
             launch.plan.put_in(drain.schedule)
-        _prepare(session, options, launcher, processes)
+        if run:
+            drain.outputs = run.outputs
+        _prepare(session, options, launcher, launch, processes)
         command = execs.first_command()
         pipes = inherited_pipes() if launch.gives_up_pipes else []
-        with Child(command, launch.ignored_signals) as child:
+        if run:
+            run.start(drain, command, is_recorded=True)
+        with nullcontext(run) if run else Child(command, launch.ignored_signals) as child:
             give_up(pipes)
             supervisor = ProgramSupervisor(child, processes, execs, session, remark)
             symbols.load_readers()  # We would only be waiting.
@@ -50,7 +57,8 @@ def trace(options: RunOptions, remark: Remark, launch: Launch = USUAL_LAUNCH) ->
                     f"{launcher.qemu.path} ended before {launcher.program.spelled} ran one "
                     "instruction: see its message above, or run `emutrace doctor`"
                 )
-        processes.look_for_outsiders(is_last=True)
+        if not run:
+            processes.look_for_outsiders(is_last=True)
         session.generated = origins.name_generated_code(session.process_table)
         verdict = drain.schedule.verdict if launch.plan else None
         was_ended = supervisor.timed_out or verdict or child.ending[1] not in (None, *CRASH_SIGNALS)
@@ -84,7 +92,7 @@ def record_program(
 
 
 def _prepare(
-    session: Session, options: RunOptions, launcher: Launcher, processes: Processes
+    session: Session, options: RunOptions, launcher: Launcher, launch: Launch, processes: Processes
 ) -> None:
     secrets, sizes = (kept.secrets, kept.sizes) if (kept := processes.inputs) else ({}, {})
     if options.paused:
@@ -100,7 +108,7 @@ def _prepare(
         command=launcher.program.shown_argv,
         qemu=launcher.qemu.version,
         cpu=launcher.cpu_for(arch) or launcher.chosen_cpu,
-        replayable=launcher.launch.keeps_inputs,
-        seed=launcher.launch.plan and launcher.launch.plan.seed,
+        replayable=launch.keeps_inputs,
+        seed=launch.plan and launch.plan.seed,
         withheld=sizes,
     )

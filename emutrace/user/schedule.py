@@ -44,11 +44,12 @@ class Plan(NamedTuple):
         for number in range(3):
             with suppress(OSError):
                 plan.given_files[number] = os.fstat(number).st_ino
-        if self.fixed is not None:
-            plan.is_fixed, plan.fixed.count = True, len(self.fixed)
-            plan.fixed.rows[: len(self.fixed)] = [c.ThreadSwitch(*each) for each in self.fixed]
+        rows = [c.ThreadSwitch(*each) for each in self.fixed or ()]
+        plan.is_fixed, plan.fixed.count = self.fixed is not None, len(rows)
+        plan.fixed.rows[: len(rows)] = rows
+        plan.has_shared_points = self.shared_points is not None
         if self.shared_points:
-            plan.has_shared_points, plan.shared_points[:] = True, list(self.shared_points)
+            memoryview(plan.shared_points).cast("B")[:] = self.shared_points
 
 
 def switches_made(schedule: "c.Schedule") -> list[Switch] | None:

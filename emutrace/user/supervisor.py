@@ -1,6 +1,7 @@
 """Follows a program's processes until the last has ended."""
 
 import time
+from typing import TYPE_CHECKING
 
 from emutrace.base.text import Remark
 from emutrace.capture.child import Child
@@ -9,6 +10,9 @@ from emutrace.capture.supervisor import BUSY_WORDS, Supervisor
 from emutrace.user.execs import Execs
 from emutrace.user.processes import Processes
 
+if TYPE_CHECKING:
+    from emutrace.user.isolation.runs import IsolatedRun
+
 TIDY_SECONDS = 0.25
 ORPHAN_NOTICE_SECONDS = 1.0
 EXEC_SECONDS = 5.0  # An untraced exec that takes longer was killed on its way.
@@ -16,7 +20,12 @@ EXEC_SECONDS = 5.0  # An untraced exec that takes longer was killed on its way.
 
 class ProgramSupervisor(Supervisor):
     def __init__(
-        self, child: Child, processes: Processes, execs: Execs, session: Session, remark: Remark
+        self,
+        child: "Child | IsolatedRun",
+        processes: Processes,
+        execs: Execs,
+        session: Session,
+        remark: Remark,
     ) -> None:
         super().__init__(session.drain, session.options.timeout)
         self._child, self._processes, self._execs = child, processes, execs
@@ -39,6 +48,8 @@ class ProgramSupervisor(Supervisor):
     def has_gone(self) -> bool:
         self._child.poll()
         has_ended = self._child.status is not None
+        if not isinstance(self._child, Child):
+            return has_ended
         return self._child.was_abandoned or (has_ended and self._has_no_processes())
 
     def tend(self, words: int, is_late: bool) -> None:
@@ -46,7 +57,8 @@ class ProgramSupervisor(Supervisor):
         if is_late:
             self.timed_out = True
             self._processes.kill_all(None if has_ended else self._child.pid)
-        self._processes.look_for_outsiders()
+        if isinstance(self._child, Child):  # The pids of an isolated run are not the host's.
+            self._processes.look_for_outsiders()
         if now - self._tidied > TIDY_SECONDS and not self._recorder.has_stopped:
             self._tidied = now
             self._processes.forget_the_dead()

@@ -9,7 +9,8 @@ static uint64_t draws;
 
 void seed_randomness(void)
 {
-    seed = plugin_number("seed=", -1);
+    const struct plan *plan = &arena->schedule.plan;
+    seed = plan->is_on ? (long)plan->seed : plugin_number("seed=", -1);
     getrandom_number = syscall_number("getrandom");
     read_number = syscall_number("read");
 }

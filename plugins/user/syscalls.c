@@ -31,11 +31,11 @@ void on_syscall(int64_t number, const uint64_t given[6])
 {
     self.in_syscall = true;
     const struct syscall_rule *rule = rule_for(number);
-    if (!self.traced)
-        return follow_exec(rule->role, given);
     struct syscall_entry entry = {.number = number};
     for (int i = 0; i < 6; i++)
         entry.arguments[i] = arguments[i] = guest_unsigned(given[i]);
+    if (!self.traced)
+        return follow_exec(rule->role, given);
     write_stamp(0);
     bool leaves = rule->role >= ROLE_EXECVE && rule->role <= ROLE_EXIT_GROUP;
     write_event(REC_SYSCALL, leaves ? SYSCALL_LEAVES : 0, &entry, sizeof entry);
@@ -60,6 +60,8 @@ void on_syscall(int64_t number, const uint64_t given[6])
 void on_syscall_return(int64_t number, int64_t result)
 {
     self.in_syscall = false;
+    if (!is_error(result))
+        fix_randomness(number, arguments, guest_unsigned(result));
     if (!self.traced)
         return;
     const struct syscall_rule *rule = rule_for(number);
@@ -67,7 +69,6 @@ void on_syscall_return(int64_t number, int64_t result)
     await_wakes(arguments, result);
     if (!is_error(result)) {
         result = guest_unsigned(result);
-        fix_randomness(number, arguments, result);
         bool withholds = rule->role == ROLE_READ && result && gives_private_bytes(arguments[0]);
         if (withholds)
             remember_result(rule, arguments, result);

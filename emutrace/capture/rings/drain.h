@@ -36,6 +36,7 @@ struct found_note {
 struct drain {
     struct arena *arena;
     int id;
+    size_t size;
     uint32_t stream;   /* whose words went out last */
     uint64_t horizon;  /* pieces stamped from here on wait for the next round */
     uint64_t damages;

@@ -71,7 +71,8 @@ static int start_keeper(struct drain *drain)
 API struct drain *drain_open(void)
 {
     struct drain *drain = checked(calloc(1, sizeof *drain));
-    drain->id = shmget(IPC_PRIVATE, lay_out(drain), 0600 | SHM_NORESERVE);
+    drain->size = lay_out(drain);
+    drain->id = shmget(IPC_PRIVATE, drain->size, 0600 | SHM_NORESERVE);
     drain->arena = drain->id < 0 ? (void *)-1 : shmat(drain->id, NULL, 0);
     int error = drain->arena == (void *)-1 ? errno : start_keeper(drain);
     shmctl(drain->id, IPC_RMID, NULL);

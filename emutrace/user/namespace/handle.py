@@ -12,6 +12,7 @@ from emutrace.base.errors import EmutraceError
 from emutrace.provision.container import CHECKOUT, ContainerImage, User
 from emutrace.provision.container.store import images_folder
 from emutrace.provision.guest_files.hosts import hosts_file
+from emutrace.user.isolation.layout import host_mounts
 
 TOOLS = "/.emutrace"  # QEMU and the plugin, read-only for the guest.
 KINDS = ("user", "mnt", "net")  # The first gives the right to enter the others.
@@ -35,12 +36,46 @@ class Namespace:
                 self.root = _reach(held, process / "root")  # The guest's `/`.
                 self.tools = _reach(held, process / f"fd/{built['tools']}")  # TOOLS, writable.
             except OSError as error:
-                raise _refused(f"{Path(error.filename or 'pipe').name}: {error.strerror}") from None
+                raise NamespaceRefused(
+                    f"{Path(error.filename or 'pipe').name}: {error.strerror}"
+                ) from None
             self.is_writable: bool = built["is_writable"]
             self._held = held.pop_all()
 
+    def mounts_in_checkout(self) -> dict[str, str]:
+        """Give the type of each, by its place in the guest."""
+        mounts = {**host_mounts(), str(images_folder().resolve()): "tmpfs"}
+        return {
+            f"{CHECKOUT}/{Path(place).relative_to(self.checkout)}": kind
+            for place, kind in mounts.items()
+            if self.checkout in Path(place).parents
+        }
+
     def close(self) -> None:
         self._held.close()
+
+
+def user_namespace(held: ExitStack) -> int:
+    """Make one in which we are the same user."""
+    with _start_script({}) as builder:
+        process = Path(f"/proc/{builder.pid}")
+        try:
+            _read_answer(builder)
+            _map_users(process, User(os.geteuid(), os.getegid(), "", ()))
+            return _open(held, process / "ns/user", os.O_RDONLY)
+        except OSError as error:
+            raise NamespaceRefused(
+                f"{Path(error.filename or 'pipe').name}: {error.strerror}"
+            ) from None
+
+
+class NamespaceRefused(EmutraceError):
+    def __init__(self, reason: str) -> None:
+        super().__init__(
+            f"this host refuses the user and mount namespace that `run --image` needs ({reason}): "
+            "use `emutrace vm --image`, which needs none"
+        )
+        self.reason = reason
 
 
 def _open(held: ExitStack, path: Path, flags: int) -> int:
@@ -65,6 +100,10 @@ def _start_builder(image: ContainerImage, checkout: Path) -> "subprocess.Popen[s
         "hosts": hosts_file(os.uname().nodename),
         "working_directory": image.working_directory or "/",
     }
+    return _start_script(plan)
+
+
+def _start_script(plan: dict[str, str]) -> "subprocess.Popen[str]":
     return subprocess.Popen(
         [sys.executable, "-I", "-S", BUILDER, json.dumps(plan)],
         stdin=subprocess.PIPE,
@@ -78,7 +117,7 @@ def _read_answer(builder: "subprocess.Popen[str]") -> dict[str, Any]:
     assert builder.stdout
     answer: dict[str, Any] = json.loads(builder.stdout.readline() or '{"error": "no answer"}')
     if "error" in answer:
-        raise _refused(answer["error"])
+        raise NamespaceRefused(answer["error"])
     return answer
 
 
@@ -92,10 +131,3 @@ def _map_users(process: Path, user: User) -> None:
         (process / "setgroups").write_text("deny")
         (process / "uid_map").write_text(f"{user.uid} {os.geteuid()} 1")
         (process / "gid_map").write_text(f"{user.gid} {os.getegid()} 1")
-
-
-def _refused(reason: str) -> EmutraceError:
-    return EmutraceError(
-        f"this host refuses the user and mount namespace that `run --image` needs ({reason}): "
-        "use `emutrace vm --image`, which needs none"
-    )

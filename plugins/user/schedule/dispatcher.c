@@ -177,6 +177,7 @@ static void wait_for_bell(long milliseconds)
 static void end_all(enum schedule_verdict verdict)
 {
     schedule->verdict = verdict;
+    end_as_init();
     for (uint32_t at = schedule->live_count; at-- > 0;)
         kill(schedule->threads[schedule->order[at]].pid, SIGKILL);
     _exit(0);
@@ -220,8 +221,11 @@ static void dispatch(void)
     for (;;) {
         schedule->bell = false;
         settle();
+        reap_as_init();
         if (!schedule->live_count)
-            _exit(0);
+            end_all(SCHEDULE_RAN);
+        if (take_output())
+            continue;
         if (schedule->now >= (schedule->plan.time_limit ?: NEVER))
             end_all(SCHEDULE_TIMED_OUT);
         if (fire_timers())
@@ -230,6 +234,21 @@ static void dispatch(void)
             return;
         if (!can_any_run())
             let_time_pass();
+    }
+}
+
+void be_dispatcher(void)
+{
+    for (;;) {
+        wait_for_bell(WATCH_MS);
+        bool is_due = !atomic_exchange(&schedule->bell, false);
+        uint32_t running = schedule->running;
+        if (!schedule->started)
+            reap_as_init();
+        else if (running != NO_THREAD)
+            watch(&schedule->threads[running % MOST_SCHEDULED], is_due);
+        if (schedule->running == NO_THREAD)
+            dispatch();
     }
 }
 
@@ -252,13 +271,5 @@ void start_dispatcher(void)
     if (syscall(SYS_close_range, 0, ~0u, 0))
         for (int file = 0; file < FD_SETSIZE; file++)
             close(file);
-    for (;;) {
-        wait_for_bell(WATCH_MS);
-        bool is_due = !atomic_exchange(&schedule->bell, false);
-        uint32_t running = schedule->running;
-        if (running != NO_THREAD)
-            watch(&schedule->threads[running % MOST_SCHEDULED], is_due);
-        if (schedule->running == NO_THREAD)
-            dispatch();
-    }
+    be_dispatcher();
 }

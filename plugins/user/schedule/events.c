@@ -1,5 +1,6 @@
 /* What each of QEMU's events means for the schedule. */
 
+#include "qemu/early_fork.h"
 #include "scheduler.h"
 #include "user/repairs/repairs.h"
 
@@ -51,7 +52,10 @@ static void begin_run(void)
 {
     choose_strategy();
     runner = add_thread(getpid(), getpid());
-    start_dispatcher();
+    if (schedule->plan.is_isolated)
+        finish_early_fork();
+    else
+        start_dispatcher();
     runner->has_turn = true;
     await_turn();
 }
@@ -132,6 +136,7 @@ static void on_syscall(int64_t number, const uint64_t arguments[6])
     withdraw_pause(); /* QEMU would take it for a signal, and make the call again. */
     if (!runner)
         return;
+    count_instructions(); /* An exec would lose them. */
     schedule->now += SYSCALL_NANOSECONDS;
     if (traits_of(number) & STAYS || call_is_skipped())
         return;
@@ -236,6 +241,8 @@ void install_scheduler(struct qemu_events *wanted)
     if (!arena->schedule.plan.is_on)
         return;
     schedule = &arena->schedule;
+    if (schedule->plan.is_isolated)
+        become_init();
     inner = *wanted;
     wanted->syscall = on_syscall, wanted->made_call = on_made_call;
     wanted->syscall_return = on_syscall_return, wanted->pause = on_pause;

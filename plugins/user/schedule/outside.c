@@ -1,5 +1,6 @@
 /* Says whether something outside the run may end a syscall's sleep. Only if nothing can is it right
  * to let time leap, or to call it a deadlock. */
+#include <sys/socket.h>
 #include <sys/sysmacros.h>
 
 #include "scheduler.h"
@@ -55,10 +56,17 @@ static void before_epoll(UNUSED struct call *call)
     polls_outside = watches_outside;
 }
 
+/* No namespace closes this way to a hypervisor. */
+static void before_isolated_socket(struct call *call)
+{
+    if ((int)call->arguments[0] == AF_VSOCK)
+        skip_call(call, -EAFNOSUPPORT);
+}
+
 void watch_outside(void)
 {
     if (schedule->plan.is_isolated)
-        return;
+        return intercept("socket", before_isolated_socket, NULL);
     intercept("socket socketcall", before_socket, NULL);
     intercept("epoll_ctl", before_watching, NULL);
     intercept("poll ppoll ppoll_time64", before_poll, NULL);

@@ -85,3 +85,11 @@ void watch_outside(void);
 enum outside outside_of(int64_t number, const uint64_t arguments[6]);
 
 void start_dispatcher(void);
+_Noreturn void be_dispatcher(void);
+
+/* ---- init.c. The last three do nothing unless the run is isolated ---- */
+
+void become_init(void); /* It returns in the program's process. */
+bool take_output(void);
+void reap_as_init(void);
+void end_as_init(void);

@@ -1,0 +1,121 @@
+"""Trials of a program under user-mode QEMU: isolated, and with a plan for the order of threads."""
+
+import os
+import pwd
+import select
+import time
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, replace
+from io import FileIO
+from threading import Event, Lock
+
+from emutrace.analysis.recorded_run import Outcome
+from emutrace.base import c
+from emutrace.base.errors import EmutraceError
+from emutrace.base.text import Remark
+from emutrace.capture.drain import Drain
+from emutrace.capture.secrecy import Secrecy
+from emutrace.capture.session import RunResult
+from emutrace.hunt.options import DEFAULT_TIMEOUT, HuntOptions
+from emutrace.hunt.search import KEPT_CHARACTERS, Trial
+from emutrace.user.execs import Execs
+from emutrace.user.isolation.runs import IsolatedRun, Isolation
+from emutrace.user.launchers import open_launcher
+from emutrace.user.options import Launch, RunOptions
+from emutrace.user.run import trace
+from emutrace.user.schedule import Plan, Switch, coming_midnight, switches_made
+from emutrace.vm.run import Behaviour
+
+SEARCH_PATH = "/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin"
+WATCH_MILLISECONDS = 100
+
+
+@dataclass(frozen=True)
+class IsolatedTrial(Trial):
+    switches: list[Switch] | None = None  # None if there were too many to keep.
+
+
+class TrialRunner:
+    """Any number of threads may call `run` at once. `record` wants the runner to itself."""
+
+    def __init__(self, options: HuntOptions, resources: ExitStack, remark: Remark) -> None:
+        added = options.added_variables()
+        taken = {name: added[name] for name in options.env if name in added}
+        given = {"PATH": SEARCH_PATH, "HOME": _home(), **taken}
+        self._options = RunOptions.of(options, environment=given, timeout=None)
+        self._remark, self._secrecy = remark, Secrecy(added)
+        self._launcher = resources.enter_context(
+            open_launcher(self._options, Launch(seed=0, is_isolated=True), remark)
+        )
+        self.isolation = Isolation(self._launcher, resources, remark)
+        self._usual = Plan(0, coming_midnight(), options.timeout or DEFAULT_TIMEOUT, True)
+        self._drain, self._lock = resources.enter_context(Drain()), Lock()
+        self._execs = Execs(self._drain, self._launcher, resources, remark)
+        self._command = self._execs.first_command()
+        self._execs.stand_by()
+
+    @property
+    def command(self) -> tuple[str, ...]:
+        return tuple(map(self._secrecy.hide, self._launcher.program.shown_argv))
+
+    def plan(self, seed: int) -> Plan:
+        return self._usual._replace(seed=seed)
+
+    def run(self, plan: Plan, given_up: Event | None = None) -> IsolatedTrial:
+        """Record nothing."""
+        began = time.monotonic()
+        with self.isolation.new_run() as run:
+            with self._lock:
+                plan.put_in(self._drain.schedule)
+                run.start(self._drain, self._command, is_recorded=False)
+            _wait_for(run, given_up)
+            return self._trial(plan, run, began)
+
+    def record(
+        self, plan: Plan, output: str, export: bool = False
+    ) -> tuple[RunResult, IsolatedTrial]:
+        """Make a replayable recording of the same trial. `output` is its NAME."""
+        began, options = time.monotonic(), replace(self._options, output=output, export=export)
+        launch = Launch(plan=plan, keeps_inputs=True, heeds_requests=False)
+        with self.isolation.new_run() as run:
+            result = trace(options, self._remark, launch._replace(run=run))
+            return result, self._trial(plan, run, began)
+
+    def _trial(self, plan: Plan, run: IsolatedRun, began: float) -> IsolatedTrial:
+        schedule = run.schedule
+        stdout, stderr = (self._text(each) for each in schedule.outputs)
+        if not schedule.started:
+            raise EmutraceError(
+                f"{self._launcher.qemu.path} ended before the program ran one instruction "
+                f"({' '.join(stderr.split()) or 'it said nothing'}): run `emutrace doctor`"
+            )
+        outcome = Outcome(
+            *run.ending,
+            schedule.verdict == c.ScheduleVerdict.TIMED_OUT,
+            deadlocked=schedule.verdict == c.ScheduleVerdict.DEADLOCKED,
+        )
+        digest = "".join(f"{each.size:x}:{each.hash:x}:" for each in schedule.outputs)
+        seen = Behaviour(outcome, digest, stdout, stderr, "")
+        return IsolatedTrial(plan.seed, seen, time.monotonic() - began, switches_made(schedule))
+
+    def _text(self, kept: "c.KeptOutput") -> str:
+        ring, end = memoryview(kept.last), kept.size % c.KEPT_OUTPUT_BYTES
+        older = bytes(ring[end:]) if kept.size > end else b""
+        text = (older + bytes(ring[:end])).decode(errors="replace")
+        return self._secrecy.hide(text)[-KEPT_CHARACTERS:]
+
+
+def _wait_for(run: IsolatedRun, given_up: Event | None) -> None:
+    with suppress(ProcessLookupError), FileIO(os.pidfd_open(run.pid)) as process:
+        poller = select.poll()
+        poller.register(process)
+        while not poller.poll(WATCH_MILLISECONDS):
+            if given_up and given_up.is_set():
+                raise KeyboardInterrupt
+    run.poll(0)
+
+
+def _home() -> str:
+    with suppress(KeyError):
+        return pwd.getpwuid(os.geteuid()).pw_dir
+    return "/"

@@ -1,0 +1,81 @@
+"""The trials of a program: what they can reach, and that they repeat."""
+
+import socket
+from contextlib import ExitStack
+from pathlib import Path
+
+import pytest
+
+from emutrace.base.text import say_nothing
+from emutrace.hunt.isolated import TrialRunner
+from emutrace.hunt.options import HuntOptions
+
+
+@pytest.fixture
+def runner_of():
+    with ExitStack() as held:
+        yield lambda *words, **options: TrialRunner(
+            HuntOptions(words, **options), held, say_nothing
+        )
+
+
+@pytest.fixture
+def races(build):
+    return build("schedule/races.c", "x86_64", "-O1", "-static", "-pthread")
+
+
+def output_of(runner, seed=1):
+    seen = runner.run(runner.plan(seed)).behaviour
+    assert not seen.has_failed, seen
+    return seen.stdout
+
+
+def test_a_trial_sees_our_files_and_changes_only_its_own(runner_of):
+    Path("kept").write_text("ours\n")
+    Path("removed").touch()
+    script = "echo theirs >>kept && rm removed && mkdir new /dev/shm/new && cat kept"
+    runner = runner_of("sh", "-c", script)
+    assert output_of(runner, 1) == output_of(runner, 2) == "ours\ntheirs\n"
+    assert Path("kept").read_text() == "ours\n"
+    assert Path("removed").exists()
+    assert not Path("new").exists()
+
+
+def test_a_trial_gets_only_the_variables_that_it_is_given(runner_of, monkeypatch):
+    monkeypatch.setenv("UNGIVEN", "not for trials")
+    monkeypatch.setenv("TAKEN", "taken from ours")
+    script = 'echo $GIVEN ${#TAKEN} $$; ! grep -qs "UNGIVE[N]" /proc/[0-9]*/environ'
+    runner = runner_of("sh", "-c", script, env=["GIVEN=given", "TAKEN"])
+    assert output_of(runner, 1) == output_of(runner, 2) == "given 15 3\n"
+
+
+def test_a_trial_reaches_its_own_servers_and_not_ours(runner_of, build):
+    with socket.create_server(("127.0.0.1", 0)) as tcp, socket.socket(socket.AF_UNIX) as local:
+        local.bind("server")
+        local.listen()
+        program = build("schedule/connects.c", "x86_64", "-static")
+        runner = runner_of(program, str(tcp.getsockname()[1]), "server")
+        assert output_of(runner) == "port -1\npath -1\nown port 0\n"
+
+
+def test_a_failure_repeats_with_its_switches_and_when_recorded(runner_of, races):
+    runner = runner_of(races, "update")
+    trials = (runner.run(runner.plan(seed)) for seed in range(200))
+    failing = next(each for each in trials if each.behaviour.has_failed)
+    plan = runner.plan(failing.seed)
+    for each in (plan, plan._replace(fixed=failing.switches)):
+        result, recorded = runner.record(each, "failing")
+        for again in (runner.run(each), recorded):
+            assert (again.behaviour, again.switches) == (failing.behaviour, failing.switches)
+        assert result.recording.outcome.exit_status == 1
+    assert not runner.run(plan._replace(fixed=[])).behaviour.has_failed
+
+
+def test_a_timeout_is_in_virtual_time(runner_of):
+    assert output_of(runner_of("sleep", "4000", timeout=5000)) == ""
+    runner = runner_of("sleep", "6000", timeout=5000)
+    assert runner.run(runner.plan(1)).behaviour.outcome.timed_out
+
+
+def test_long_output_keeps_its_end(runner_of):
+    assert output_of(runner_of("seq", "100000")).endswith("\n99999\n100000\n")
