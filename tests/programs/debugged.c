@@ -9,7 +9,7 @@
 int total, got;
 char input[8];
 __thread int own = 5;
-static pthread_barrier_t both;
+static volatile int has_begun, may_end;
 
 static int add(int a, int b)
 {
@@ -31,8 +31,9 @@ static void on_signal(int number)
 static void *work(void *argument)
 {
     own = (long)argument;
-    pthread_barrier_wait(&both);
-    pthread_barrier_wait(&both);
+    has_begun = 1;
+    while (!may_end)
+        continue;
     return NULL;
 }
 
@@ -58,12 +59,12 @@ int main(int count, char **arguments)
     if (pipe(ends) || write(ends[1], "hello", 5) != 5 || read(ends[0], input, 5) != 5)
         return 1;
     pthread_t worker;
-    pthread_barrier_init(&both, NULL, 2);
     pthread_create(&worker, NULL, work, (void *)7);
-    pthread_barrier_wait(&both);
+    while (!has_begun)
+        continue;
     close(-1);
     stand_still();
-    pthread_barrier_wait(&both);
+    may_end = 1;
     pthread_join(worker, NULL);
     for (int i = 1; i < count; i++)
         use_library(arguments[i]);
