@@ -41,7 +41,7 @@ class Head(_HeadExtras):
 
 
 class _StackExtras(TypedDict, total=False):
-    fault_address: Word | None
+    fault_address: Annotated[int, within(0, 2**64 - 1)] | None
 
 
 class FinalStack(_StackExtras):

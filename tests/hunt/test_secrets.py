@@ -14,9 +14,9 @@ import pytest
 import zstandard
 
 import emutrace
-from emutrace.hunt import redaction
 from emutrace.provision.guest_files import cpio
 from emutrace.provision.guest_files.initrd import plain_initrd
+from emutrace.replay.machine import redaction
 from emutrace.vm.naming import hooks
 from tests.support import cli
 
@@ -87,7 +87,7 @@ def test_a_read_that_was_not_seen_is_found_and_an_unused_variable_is_not_needed(
 
 @pytest.mark.parametrize("needed", [{0}, {99}, {3, 4, 70}, set(range(0, 100, 2))])
 def test_trials_find_just_what_is_needed_or_give_up(needed):
-    found = redaction._fewest(needed.issubset, frozenset(), range(100))
+    found = redaction.fewest_files(needed.issubset, frozenset(), range(100))
     assert found == (needed if len(needed) < 10 else None)
 
 

@@ -61,7 +61,7 @@ def test_the_faults_address_is_what_a_handler_is_told(build, guest):
     program = build("process/bad_address.c", guest, "-O1", "-static")
     done = cli("run", "--no-export", program)
     found = json.loads(cli("stack", "--json", "trace.emutrace").stdout)
-    assert found["fault_address"] == done.stdout.strip() and done.stdout.startswith("0x12345")
+    assert found["fault_address"] == done.stdout.strip() and "12345" in done.stdout
     assert f"took SIGSEGV at address {found['fault_address']}:" in done.stderr
 
 

@@ -13,22 +13,23 @@ from emutrace.base.limits import LONGEST_TIMEOUT
 from emutrace.base.output import StrPath
 from emutrace.format import chunks, shapes
 from emutrace.format.chunks import ChunkKind, ChunkWriter
-from emutrace.format.shapes import Word
+from emutrace.format.shapes import within
 from emutrace.replay.unbundling import Patch, Unbundled, open_bundle, with_our_variables
 from emutrace.vm.emulator import scratch_file
 
 PIECE_BYTES = 1 << 23
+ByteCount = Annotated[int, within(0, 2**63 - 1)]
 
 
 class _PatchPlace(TypedDict):
     member: Annotated[str, ("initramfs", "image", "payload").__contains__]
-    offset: Word
+    offset: ByteCount
 
 
 class GuestEnd(TypedDict):
     was_ended: bool  # By the host, and so at no instruction that would repeat.
     seconds: Annotated[float, lambda seconds: 0 <= seconds <= LONGEST_TIMEOUT]
-    output_sizes: tuple[Word, Word]  # Of stdout and stderr.
+    output_sizes: tuple[ByteCount, ByteCount]  # Of stdout and stderr.
     output_digest: str  # "" if the output may spell a secret.
 
 

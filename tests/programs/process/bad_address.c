@@ -21,6 +21,6 @@ int main(int argc, char **argv)
     struct sigaction action = {.sa_sigaction = on_fault};
     action.sa_flags = SA_SIGINFO | SA_RESETHAND | SA_NODEFER;
     sigaction(SIGSEGV, &action, NULL);
-    memcpy((char *)0x12345678, source, size);
+    memcpy((char *)(size_t)0x7012345678, source, size);
     return 0;
 }
