@@ -16,6 +16,7 @@ from emutrace.hunt.options import DEFAULT_TIMEOUT, HuntOptions
 from emutrace.hunt.search import Trial, Workers, cluster_workers, local_workers, trials
 from emutrace.provision.guest_files.initrd import plain_initrd
 from emutrace.replay.bundle import PIECE_BYTES, write_bundle
+from emutrace.replay.machine.record import with_bundle
 from emutrace.replay.machine.redaction import redact
 from emutrace.replay.manifest import Expected
 from emutrace.vm.assembly import WILL_NOT_REPEAT, assemble_guest
@@ -137,6 +138,7 @@ def _trace(found: Hunt, guest: Guest, options: VmOptions, bundle: Output, remark
             if redacted:
                 _save(redacted.guest, options.timeout, redacted.expected, bundle)
                 found = replace(found, bundle=bundle.path, bundled=inventory_of(redacted))
+                found = replace(found, failing=with_bundle(failing, bundle.path))
 
     passes = [each.seed for each in found.trials if not each.behaviour.has_failed]
     if passes:  # One with the same clock differs the least.

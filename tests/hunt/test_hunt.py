@@ -126,7 +126,8 @@ def test_files_that_are_no_bundles(race):
 def test_a_bundle_is_read_as_a_recording(race):
     bundle = emutrace.open(race / "trace.bundle")
     assert (bundle.replayable, bundle.path) == (True, race / "trace.bundle")
-    assert bundle.fingerprint == emutrace.open(race / "trace.emutrace").fingerprint
+    again = emutrace.open(race / "trace.emutrace").replay(export=False)
+    assert bundle.fingerprint == again.fingerprint
     assert next(bundle.who_wrote("balance")).frames[-1].function == "pay"
 
 

@@ -13,7 +13,7 @@ from emutrace.base.text import Remark, say_nothing
 from emutrace.capture.secrecy import looks_secret
 from emutrace.format.chunks import ChunkKind, ChunkWriter
 from emutrace.provision.guest_files.initrd import plain_initrd
-from emutrace.replay.bundle import write_bundle
+from emutrace.replay.bundle import read_manifest, write_bundle
 from emutrace.replay.machine.archives import Archives, File
 from emutrace.replay.machine.redaction import fewest_files
 from emutrace.replay.machine.replayer import repeats
@@ -87,6 +87,24 @@ class FileKeeper(GuestKeeper):
         member = "initramfs" if file.archive == "initrd" else file.archive
         span = range(file.member.start, file.member.start + file.member.size)
         store_contents(writer, member, self.archives.copy_of(file.archive), span)
+
+
+def with_bundle(result: VmResult, bundle: Path) -> VmResult:
+    """Make a finished recording replayable, by adding a bundle of its run and a later head."""
+    recording = result.recording
+    if recording.reader.file.was_replaced or not recording.path.is_file():
+        return result
+    with bundle.open("rb") as source, recording.path.open("ab") as output:
+        manifest, file = read_manifest(source, str(bundle)), ChunkWriter(output, is_new=False)
+        digest = manifest.expected.behaviour.digest if manifest.expected else ""
+        end = GuestEnd(
+            was_ended=False, seconds=manifest.timeout, output_sizes=(0, 0), output_digest=digest
+        )
+        store_bundle(file, source)
+        file.write_json(ChunkKind.GUEST_END, end)
+        facts = {"replayable": True, "withheld": manifest.withheld}
+        file.write_json(ChunkKind.HEAD, {**recording.reader.head, **facts})
+    return replace(result, recording=RecordedRun(recording.path))
 
 
 def record_machine(options: VmOptions, remark: Remark) -> VmResult:
