@@ -18,7 +18,10 @@ struct thread_switch {
     uint32_t from, to;
     uint32_t tid;         /* the first thread's */
     uint8_t is_forced;    /* It has blocked or ended. */
-    uint8_t was_followed; /* in a plan */
+    uint8_t is_chosen;    /* Without its row, a fixed plan would not have made it. */
+    /* Under a fixed plan: the last point that it met, for which time, and how long ago. */
+    uint32_t point;
+    uint64_t visit, past_point;
 };
 
 struct switches_log {
@@ -86,6 +89,9 @@ struct scheduled {
     uint8_t outside; /* what may end its sleep in the kernel */
     uint8_t is_stopped;
     uint8_t comes_back; /* from the lowest priority, once another has the turn */
+    /* Under a fixed plan: its next row, where that ends, and the last point that it met. */
+    uint32_t turn, has_stop, point;
+    uint64_t stop, visit, visited_at;
 };
 
 struct virtual_alarm {
@@ -109,6 +115,7 @@ struct schedule {
     uint64_t randomness, waits;
     struct strategy strategy;
     struct thread_switch last; /* the thread that had the last turn, as `from` */
+    uint32_t turn, is_between_turns; /* of a fixed plan */
     _Atomic uint32_t running;  /* a thread's index, or NO_THREAD in the dispatcher's turn */
     _Atomic uint32_t bell;     /* the dispatcher's */
     _Atomic uint32_t started;  /* threads */

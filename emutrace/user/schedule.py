@@ -21,6 +21,14 @@ class Switch(NamedTuple):
     to: int
     tid: int = 0
     is_forced: bool = False
+    is_chosen: bool = False
+    point: int = 0
+    visit: int = 0
+    past_point: int = 0
+
+    @property
+    def end(self) -> tuple[int, int]:
+        return self.from_, self.instructions
 
 
 def coming_midnight() -> int:
@@ -52,9 +60,21 @@ class Plan(NamedTuple):
             memoryview(plan.shared_points).cast("B")[:] = self.shared_points
 
 
+def open_turn(thread: int) -> Switch:
+    """As a row of a plan, it lets the thread run until it blocks."""
+    return Switch(0, 0, thread, 0, is_forced=True)
+
+
 def switches_made(schedule: "c.Schedule") -> list[Switch] | None:
-    """Give None if there were too many to keep."""
-    if schedule.made.count > c.MOST_SWITCHES:
+    """Give a row for each turn, the last one too, or None if there were too many to keep."""
+    if schedule.made.count >= c.MOST_SWITCHES:
         return None
-    rows = schedule.made.rows[: schedule.made.count]
-    return [Switch(x.instructions, x.stall, x.from_, x.to, x.tid, bool(x.is_forced)) for x in rows]
+    turns: list[Switch] = []
+    for row in schedule.made.rows[: schedule.made.count]:
+        turn = Switch._make(getattr(row, each) for each in Switch._fields)
+        if turns and turns[-1].stall and turns[-1].end == turn.end:
+            stalled = turns.pop()
+            turn = stalled._replace(stall=stalled.stall + turn.stall, to=turn.to)
+        turns.append(turn._replace(is_chosen=True) if turn.stall else turn)
+    last = turns[-1].to if turns else 0
+    return [*turns, open_turn(turns[-1].from_ if last == c.NO_THREAD else last)]

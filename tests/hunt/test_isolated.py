@@ -66,7 +66,8 @@ def test_a_failure_repeats_with_its_switches_and_when_recorded(runner_of, races)
     for each in (plan, plan._replace(fixed=failing.switches)):
         result, recorded = runner.record(each, "failing")
         for again in (runner.run(each), recorded):
-            assert (again.behaviour, again.switches) == (failing.behaviour, failing.switches)
+            assert again.behaviour == failing.behaviour
+            assert [x.end for x in again.switches] == [x.end for x in failing.switches]
         assert result.recording.outcome.exit_status == 1
     assert not runner.run(plan._replace(fixed=[])).behaviour.has_failed
 

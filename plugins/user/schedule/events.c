@@ -137,6 +137,7 @@ static void on_syscall(int64_t number, const uint64_t arguments[6])
     if (!runner)
         return;
     count_instructions(); /* An exec would lose them. */
+    count_instructions(); /* An exec would lose them. */
     schedule->now += SYSCALL_NANOSECONDS;
     if (traits_of(number) & STAYS || call_is_skipped())
         return;

@@ -40,7 +40,9 @@ void count_instructions(void)
 
 static uint32_t kinds_that_matter(void)
 {
-    if (schedule->plan.is_fixed || !rival_priority)
+    if (schedule->plan.is_fixed)
+        return schedule->started > 1 ? POINT_PLAIN | POINT_ATOMIC | POINT_SYSCALL : 0;
+    if (!rival_priority)
         return 0;
     FOR_EACH_THREAD(each)
         if (each != runner && (each->pid == runner->pid || shares_memory))
@@ -50,9 +52,8 @@ static uint32_t kinds_that_matter(void)
 
 void begin_slice(uint64_t deadline)
 {
-    const struct thread_switch *row = planned_switch(runner->number, runner->instructions, false);
-    thread.planned = row ? row->instructions : NEVER;
-    if (schedule->last.from != runner->number || !rival_priority)
+    thread.planned = planned_stop();
+    if (schedule->last.from != runner->number || !rival_priority || !thread.quantum_end)
         thread.quantum_end = runner->instructions + schedule->strategy.quantum;
     uint64_t end = smaller(thread.quantum_end, thread.planned);
     uint64_t in_time = (smaller(deadline - schedule->now, INT32_MAX) << 1 >> fixed_draw(0, 3));
@@ -89,12 +90,30 @@ void finish_points(void)
 
 /* ---- What runs per block ---- */
 
+static uint32_t visit_points(const struct points *it)
+{
+    uint64_t done = runner->instructions + thread.given - thread.left;
+    uint32_t count = 0;
+    for (; count < it->count && done + it->points[count].index <= thread.planned; count++)
+        if (count >= thread.met && thread.kinds)
+            thread.planned = visit_point(it->points[count].key, done + it->points[count].index);
+    if (thread.planned < done + it->instructions) {
+        thread.met = count;
+        return thread.planned - smaller(thread.planned, done);
+    }
+    thread.met = 0;
+    if (thread.left > 0 && thread.planned - done < (uint64_t)thread.left) {
+        thread.given -= thread.left - (thread.planned - done);
+        thread.left = thread.planned - done;
+    }
+    return it->instructions;
+}
+
 /* Gives the instruction before which the turn ends, or the block's length. */
 static uint32_t meet_points(const struct points *it)
 {
-    uint64_t done = runner->instructions + thread.given - thread.left;
-    if (thread.planned < done + it->instructions)
-        return thread.planned - smaller(thread.planned, done);
+    if (schedule->plan.is_fixed)
+        return visit_points(it);
     for (const struct point *each = it->points; each < it->points + it->count; each++) {
         if (thread.met) {
             thread.met--;

@@ -32,6 +32,9 @@ void remove_thread(struct scheduled *);
 uint64_t next_deadline(void);
 void wake(struct scheduled *, enum woken_by);
 void interrupt_wait(struct scheduled *);
+bool can_run(const struct scheduled *);
+struct scheduled *highest(const struct scheduled *except); /* of those that can run */
+void stall(uint64_t nanoseconds);
 /* Gives the turn to whoever is to run. False if that is for the dispatcher to find out. */
 bool pass_turn(void);
 void call_dispatcher(void);
@@ -54,8 +57,14 @@ void choose_strategy(void);
 uint64_t fresh_priority(void);
 void step_aside(void); /* for a thread that yields or spins */
 void meet_point(uint32_t key);
-/* The next switch that the plan has for a thread, or NULL. */
-struct thread_switch *planned_switch(uint32_t number, uint64_t instructions, bool is_blocked);
+
+/* ---- plans.c ---- */
+
+/* Gives who is to run, or NULL if a timer must fire first. */
+struct scheduled *follow_plan(void);
+/* These give the running thread's count at the end of its turn, or NEVER. */
+uint64_t planned_stop(void);
+uint64_t visit_point(uint32_t key, uint64_t instructions);
 
 /* ---- points.c ---- */
 

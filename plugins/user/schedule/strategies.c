@@ -118,14 +118,3 @@ void meet_point(uint32_t key)
     else if (it->samples_too || runner->priority == UINT64_MAX)
         runner->priority = fresh_priority();
 }
-
-struct thread_switch *planned_switch(uint32_t number, uint64_t instructions, bool is_blocked)
-{
-    struct switches_log *plan = &schedule->plan.fixed;
-    struct thread_switch *end = plan->rows + smaller(plan->count, MOST_SWITCHES);
-    for (struct thread_switch *row = plan->rows; row < end; row++)
-        if (row->from == number && !row->was_followed &&
-            (!row->is_forced || (is_blocked && row->instructions >= instructions)))
-            return row;
-    return NULL;
-}

@@ -62,7 +62,7 @@ void interrupt_wait(struct scheduled *thread)
 
 /* ---- Choosing ---- */
 
-static bool can_run(const struct scheduled *thread)
+bool can_run(const struct scheduled *thread)
 {
     return thread->state == SCHEDULED_RUNNABLE && !thread->is_stopped;
 }
@@ -75,7 +75,7 @@ static struct scheduled *runnable(uint32_t number)
     return NULL;
 }
 
-static struct scheduled *highest(const struct scheduled *except)
+struct scheduled *highest(const struct scheduled *except)
 {
     struct scheduled *best = NULL;
     FOR_EACH_THREAD(each)
@@ -87,13 +87,13 @@ static struct scheduled *highest(const struct scheduled *except)
 static void log_switch(uint32_t to, uint64_t stall)
 {
     struct thread_switch row = schedule->last;
-    row.to = to, row.stall = stall, row.is_forced = !runnable(row.from);
+    row.to = to, row.stall = stall, row.is_forced |= !runnable(row.from);
     if (schedule->made.count++ < MOST_SWITCHES)
         schedule->made.rows[schedule->made.count - 1] = row;
 }
 
 /* All runnable threads are kept from the processor for a while, as on a busy host. */
-static void stall(uint64_t nanoseconds)
+void stall(uint64_t nanoseconds)
 {
     log_switch(NO_THREAD, nanoseconds);
     schedule->now += nanoseconds;
@@ -102,27 +102,6 @@ static void stall(uint64_t nanoseconds)
 static bool may_stall_until(uint64_t deadline)
 {
     return !schedule->plan.is_fixed && deadline - schedule->now <= schedule->strategy.stall_left;
-}
-
-/* The thread that ran keeps on, unless it has dropped its priority. */
-static struct scheduled *follow_plan(void)
-{
-    const struct thread_switch *last = &schedule->last;
-    struct scheduled *same = runnable(last->from), *next = NULL;
-    for (struct thread_switch *row;
-         !next && (row = planned_switch(last->from, last->instructions, !same)) &&
-         row->instructions <= last->instructions;) {
-        row->was_followed = true;
-        if (row->stall)
-            stall(row->stall);
-        if (row->stall && next_deadline() <= schedule->now)
-            return NULL;
-        next = runnable(row->to);
-    }
-    struct scheduled *best = highest(NULL);
-    if (next)
-        next->priority = best->priority;
-    return next ?: (same && same->priority == best->priority ? same : best);
 }
 
 static struct scheduled *choose(void)
@@ -186,7 +165,9 @@ void leave_turn(void)
 {
     count_instructions();
     schedule->last = (struct thread_switch){
-        .from = runner->number, .tid = runner->tid, .instructions = runner->instructions};
+        .from = runner->number, .tid = runner->tid, .instructions = runner->instructions,
+        .point = runner->point, .visit = runner->visit,
+        .past_point = runner->instructions - runner->visited_at};
     if (schedule->started > 1)
         write_event(REC_POST, CHANNEL_TURN, &(uint64_t){0}, sizeof(uint64_t));
 }
