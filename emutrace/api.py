@@ -123,9 +123,11 @@ def hunt(options: HuntOptions) -> "Hunt":
 @_takes(BundleOptions)
 def replay_bundle(options: BundleOptions) -> "Replay":
     """Trace a bundle's failure again."""
-    from emutrace.replay.rerun import replay, unbundle
+    from emutrace.replay.rerun import is_programs_bundle, replay, replay_program, unbundle
     from emutrace.results import Replay
 
+    if is_programs_bundle(options.bundle):
+        return Replay.of(replay_program(options, say_nothing))
     with ExitStack() as resources:
         opened = unbundle(options.bundle, options.qemu, resources)
         return Replay.of(replay(opened, options, say_nothing))

@@ -22,7 +22,7 @@ from emutrace.compare.divergence import Divergence, Side
 from emutrace.compare.result import Comparison, Run
 from emutrace.compare.suspects import Suspect
 from emutrace.export.timeline import Exported
-from emutrace.hunt import hunt
+from emutrace.hunt import found
 from emutrace.hunt.inventory import BundledFile, Inventory
 from emutrace.hunt.search import Trial
 from emutrace.recording import Recording
@@ -84,12 +84,12 @@ class VmResult(trace.VmResult):
 
 
 @dataclass(frozen=True)
-class Hunt(hunt.Hunt):
+class Hunt(found.Hunt):
     failing: VmResult | None = None
     passing: VmResult | None = None
 
     @staticmethod
-    def of(made: hunt.Hunt) -> "Hunt":
+    def of(made: found.Hunt) -> "Hunt":
         failing, passing = (VmResult.of(e) if e else None for e in (made.failing, made.passing))
         return replace(Hunt(**vars(made)), failing=failing, passing=passing)
 

@@ -9,7 +9,7 @@
 enum { MOST_SCHEDULED = 8192, MOST_SWITCHES = 1 << 16, MOST_ALARMS = 64, POINT_KEYS = 1 << 20 };
 enum { NO_THREAD = UINT32_MAX };
 /* An isolated run starts with stdin, stdout, stderr, and the other ends of those two. */
-enum { ISOLATED_FILES = 5, KEPT_OUTPUT_BYTES = 1 << 16 };
+enum { ISOLATED_FILES = 5, KEPT_OUTPUT_BYTES = 1 << 16, OPENED_BYTES = 1 << 21 };
 
 /* Threads are numbered in the order of their starts, from 0. */
 struct thread_switch {
@@ -109,6 +109,8 @@ struct schedule {
     uint32_t verdict;
     uint32_t has_status, status; /* of an isolated run's program, as wait gives it */
     struct kept_output outputs[2];
+    uint32_t opened_bytes;
+    uint8_t opened[OPENED_BYTES]; /* paths, each with its NUL: what a recorded one may have read */
     struct switches_log made;
 
     uint64_t now; /* in nanoseconds since the start */

@@ -19,14 +19,14 @@ from emutrace.cli.step_summary import open_markdown
 from emutrace.compare.divergence import first_divergence
 from emutrace.compare.result import divergence_json
 from emutrace.hunt import reports
-from emutrace.hunt.hunt import Hunt, HuntInterrupted, hunt
+from emutrace.hunt.found import Hunt, HuntInterrupted
+from emutrace.hunt.hunt import dry_run as qemu_command
+from emutrace.hunt.hunt import hunt
 from emutrace.hunt.options import HuntOptions
 from emutrace.hunt.search import Trial
-from emutrace.vm import trace
-from emutrace.vm.options import VmOptions
 
 FOUND, INTERRUPTED = 1, 128 + signal.SIGINT
-LOGGED_EVERY = 25  # Seeds, where there is no terminal.
+LOGGED_EVERY, MOST_LOGGED = 25, 100  # Seeds, where there is no terminal.
 
 
 @click.command(context_settings=running.SETTINGS)
@@ -40,15 +40,16 @@ LOGGED_EVERY = 25  # Seeds, where there is no terminal.
 def command(
     quiet: bool, dry_run: bool, as_json: bool, junit: str | None, markdown: str | None, **given: Any
 ) -> int:
-    """Run a program in a VM under one seed after another, until it fails.
+    """Run a program under one seed after another, until it fails.
 
-    It then traces that seed and a passing one, and writes NAME.bundle for `emutrace replay`.
-    --timeout is for each seed, and is 60 by default. The exit status is 1 if a seed failed.
+    Each run sees your files but can't change them, and has no network. `hunt` then traces that
+    seed and a passing one, and writes NAME.bundle for `emutrace replay`. --timeout is each seed's
+    virtual time, and is 60 by default. The exit status is 1 if a seed failed.
     """
     running.require_program(given)
     chosen = HuntOptions(**given)
     if dry_run:
-        click.echo(quoted(*trace.dry_run(VmOptions.of(chosen), remark)))
+        click.echo(quoted(*qemu_command(chosen, remark)))
         return 0
     with ExitStack() as resources:
         # Opened first, so that a wrong path does not cost the hunt.
@@ -85,6 +86,7 @@ def _hunt(chosen: HuntOptions, quiet: bool) -> tuple[Hunt, bool]:
 def _progress(chosen: HuntOptions, display: ExitStack, quiet: bool) -> Callable[[Trial], None]:
     total, counts = chosen.seeds[-1] - chosen.seeds[0] + 1, [0, 0]
     bar: Any = None
+    logged_every = max(LOGGED_EVERY, total // MOST_LOGGED)
     if sys.stderr.isatty() and not quiet:
         from rich.console import Console
         from rich.progress import MofNCompleteColumn, Progress
@@ -99,7 +101,7 @@ def _progress(chosen: HuntOptions, display: ExitStack, quiet: bool) -> Callable[
         counts[trial.behaviour.has_failed] += 1
         if bar:
             bar.update(task, advance=1, description=f"Hunting, {counts[True]} failed")
-        elif not quiet and (trial.behaviour.has_failed or sum(counts) % LOGGED_EVERY == 0):
+        elif not quiet and (trial.behaviour.has_failed or sum(counts) % logged_every == 0):
             remark(f"seed {trial.seed}: {reports.verdict(trial)} ({sum(counts):,} of {total:,})")
 
     return on_trial
@@ -128,7 +130,8 @@ def _lines(chosen: HuntOptions, found: Hunt, divergence: list[str]) -> Iterator[
     if not found.failing or chosen.exhaustive:
         yield reports.rate(found)
     if not found.failing:
-        yield "for more chances, widen --seeds" + ", or add --smp 2" * (chosen.smp == 1)
+        has_one_vcpu = found.in_vm and chosen.smp == 1
+        yield "for more chances, widen --seeds" + ", or add --smp 2" * has_one_vcpu
         if (old := chosen.output_file(".bundle")).exists():
             yield f"{quoted(old)} and the traces beside it are from an earlier hunt"
         return

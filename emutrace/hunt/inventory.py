@@ -8,9 +8,11 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
+from emutrace.analysis.recorded_run import RecordedRun
 from emutrace.base.text import shown_words
 from emutrace.replay.machine.archives import File
 from emutrace.replay.machine.redaction import Redacted
+from emutrace.user.isolation.runs import Isolation
 from emutrace.vm import contents, launch
 from emutrace.vm.guest import Guest
 
@@ -54,19 +56,35 @@ def described(guest: Guest, files: Collection[File]) -> dict[File, BundledFile]:
 
 def inventory_of(redacted: Redacted) -> Inventory:
     guest = redacted.guest
-    files = sorted(
-        described(guest, redacted.kept).values(),
-        key=lambda each: (
-            not each.private,
-            not each.git_ignored,
-            each.origin == "image",
-            "/.git/" in each.path,
-            each.path,
-        ),
-    )
+    files = _in_order(described(guest, redacted.kept).values())
     added = [each for each in guest.variables if not each.is_images]
     given, taken = (tuple(e.name for e in added if e.is_taken == it) for it in (False, True))
-    return Inventory(tuple(files), redacted.left_out, given, taken)
+    return Inventory(files, redacted.left_out, given, taken)
+
+
+def inventory_of_trial(run: RecordedRun, opened: Iterable[str], isolation: Isolation) -> Inventory:
+    """It leaves out the files that the trial made itself."""
+    launcher, files = isolation.launcher, []
+    loaded = (each.path or "" for each in run.reader.code.modules)
+    paths = (each for each in (*loaded, *opened) if not each.startswith(("/proc/", "/sys/")))
+    sources = {each: launcher.on_host(each) for each in paths if each.startswith("/")}
+    sources = {path: source for path, source in sources.items() if os.path.isfile(source)}  # noqa: PTH113
+    ignored = _ignored_by_git(each for path, each in sources.items() if launcher.is_hosts(path))
+    for path, source in sources.items():
+        status, origin = source.stat(), "host" if launcher.is_hosts(path) else "image"
+        (shown,), is_private = shown_words([path]), not status.st_mode & stat.S_IROTH
+        files.append(BundledFile(shown, status.st_size, origin, is_private, source in ignored))
+    if size := len(isolation.stdin):
+        files.append(BundledFile("/dev/stdin", size, "stdin", isolation.is_stdin_private, False))
+    return Inventory(_in_order(files), 0, (), tuple(run.withheld))
+
+
+def _in_order(files: Iterable[BundledFile]) -> tuple[BundledFile, ...]:
+    def rank(file: BundledFile) -> tuple[object, ...]:
+        is_usual = file.origin == "image" or file.path.startswith(("/usr/", "/lib"))
+        return not file.private, not file.git_ignored, is_usual, "/.git/" in file.path, file.path
+
+    return tuple(sorted(files, key=rank))
 
 
 def _ignored_by_git(files: Iterable[Path]) -> set[Path]:

@@ -4,7 +4,8 @@ import os
 import pwd
 import select
 import time
-from contextlib import ExitStack, suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from io import FileIO
 from threading import Event, Lock
@@ -19,8 +20,9 @@ from emutrace.capture.session import RunResult
 from emutrace.hunt.options import DEFAULT_TIMEOUT, HuntOptions
 from emutrace.hunt.search import KEPT_CHARACTERS, Trial
 from emutrace.user.execs import Execs
-from emutrace.user.isolation.runs import IsolatedRun, Isolation
+from emutrace.user.isolation.runs import IsolatedRun, Isolation, NoIsolation
 from emutrace.user.launchers import open_launcher
+from emutrace.user.namespace.handle import NamespaceRefused
 from emutrace.user.options import Launch, RunOptions
 from emutrace.user.run import trace
 from emutrace.user.schedule import Plan, Switch, coming_midnight, switches_made
@@ -33,6 +35,9 @@ WATCH_MILLISECONDS = 100
 @dataclass(frozen=True)
 class IsolatedTrial(Trial):
     switches: list[Switch] | None = None  # None if there were too many to keep.
+    nanoseconds: int = 0  # Of virtual time.
+    has_read_stdin: bool = False
+    opened: tuple[str, ...] = ()  # If it was recorded: the files that it opened to read.
 
 
 class TrialRunner:
@@ -44,14 +49,16 @@ class TrialRunner:
         given = {"PATH": SEARCH_PATH, "HOME": _home(), **taken}
         self._options = RunOptions.of(options, environment=given, timeout=None)
         self._remark, self._secrecy = remark, Secrecy(added)
-        self._launcher = resources.enter_context(
-            open_launcher(self._options, Launch(seed=0, is_isolated=True), remark)
-        )
-        self.isolation = Isolation(self._launcher, resources, remark)
-        self._usual = Plan(0, coming_midnight(), options.timeout or DEFAULT_TIMEOUT, True)
+        launch = Launch(seed=0, is_isolated=True)
+        try:
+            self._launcher = resources.enter_context(open_launcher(self._options, launch, remark))
+            self.isolation = Isolation(self._launcher, resources, remark)
+        except NamespaceRefused as error:
+            raise NoIsolation(error.reason) from None
+        self.usual_plan = Plan(0, coming_midnight(), options.timeout or DEFAULT_TIMEOUT, True)
         self._drain, self._lock = resources.enter_context(Drain()), Lock()
         self._execs = Execs(self._drain, self._launcher, resources, remark)
-        self._command = self._execs.first_command()
+        self.qemu_command = self._execs.first_command()
         self._execs.stand_by()
 
     @property
@@ -59,17 +66,33 @@ class TrialRunner:
         return tuple(map(self._secrecy.hide, self._launcher.program.shown_argv))
 
     def plan(self, seed: int) -> Plan:
-        return self._usual._replace(seed=seed)
+        return self.usual_plan._replace(seed=seed)
+
+    def survey(self) -> None:
+        self.run(self.plan(0))
 
     def run(self, plan: Plan, given_up: Event | None = None) -> IsolatedTrial:
         """Record nothing."""
         began = time.monotonic()
+        with self._ended_run(plan, given_up) as run:
+            return self._trial(plan, run, began)
+
+    def try_seed(self, seed: int, given_up: Event | None = None) -> Trial:
+        """Keep little, since there may be millions."""
+        began = time.monotonic()
+        with self._ended_run(self.plan(seed), given_up) as run:
+            seen = self._behaviour(run)
+        seen = seen if seen.has_failed else replace(seen, stdout="", stderr="")
+        return Trial(seed, seen, time.monotonic() - began)
+
+    @contextmanager
+    def _ended_run(self, plan: Plan, given_up: Event | None) -> Iterator[IsolatedRun]:
         with self.isolation.new_run() as run:
             with self._lock:
                 plan.put_in(self._drain.schedule)
-                run.start(self._drain, self._command, is_recorded=False)
+                run.start(self._drain, self.qemu_command, is_recorded=False)
             _wait_for(run, given_up)
-            return self._trial(plan, run, began)
+            yield run
 
     def record(
         self, plan: Plan, output: str, export: bool = False
@@ -83,6 +106,14 @@ class TrialRunner:
 
     def _trial(self, plan: Plan, run: IsolatedRun, began: float) -> IsolatedTrial:
         schedule = run.schedule
+        opened = bytes(memoryview(schedule.opened)[: schedule.opened_bytes]).split(b"\0")[:-1]
+        return IsolatedTrial(
+            *(plan.seed, self._behaviour(run), time.monotonic() - began, switches_made(schedule)),
+            *(schedule.now, run.has_read_stdin, tuple(map(os.fsdecode, dict.fromkeys(opened)))),
+        )
+
+    def _behaviour(self, run: IsolatedRun) -> Behaviour:
+        schedule = run.schedule
         stdout, stderr = (self._text(each) for each in schedule.outputs)
         if not schedule.started:
             raise EmutraceError(
@@ -95,8 +126,7 @@ class TrialRunner:
             deadlocked=schedule.verdict == c.ScheduleVerdict.DEADLOCKED,
         )
         digest = "".join(f"{each.size:x}:{each.hash:x}:" for each in schedule.outputs)
-        seen = Behaviour(outcome, digest, stdout, stderr, "")
-        return IsolatedTrial(plan.seed, seen, time.monotonic() - began, switches_made(schedule))
+        return Behaviour(outcome, digest, stdout, stderr, "")
 
     def _text(self, kept: "c.KeptOutput") -> str:
         ring, end = memoryview(kept.last), kept.size % c.KEPT_OUTPUT_BYTES

@@ -1,5 +1,6 @@
 """The options of `emutrace hunt`."""
 
+import os
 import re
 from dataclasses import dataclass
 from typing import Annotated
@@ -32,6 +33,9 @@ class HuntOptions(MachineOptions):
     scheduler: Annotated[
         str | None, Option("--scheduler ADDRESS", "Run the seeds on this Dask cluster.")
     ] = None
+    vm: Annotated[
+        bool, Option("--vm", "Run each seed in a VM, as any option for a machine does.")
+    ] = False
     exhaustive: Annotated[bool, Option("--all", "Try every seed, for the failure rate.")] = False
 
     def __post_init__(self) -> None:
@@ -46,3 +50,14 @@ class HuntOptions(MachineOptions):
             raise EmutraceError("a cluster's workers set the pace: leave out --jobs")
         if (self.timeout or 0) > LONGEST_TIMEOUT:
             raise EmutraceError(f"a hunt's --timeout is at most {LONGEST_TIMEOUT} seconds a seed")
+
+    @property
+    def needs_machine(self) -> bool:
+        """A program's recording is replayable only when whole, so a part needs one too."""
+        guest = (self.kernel, self.vmlinux, self.initrd, self.append, self.modules, self.copies)
+        part = (self.start_at, self.stop_at, self.last)
+        return any((self.vm, self.smp > 1, self.memory, self.cpu, *guest, *part))
+
+    @property
+    def job_count(self) -> int:
+        return self.jobs or len(os.sched_getaffinity(0))

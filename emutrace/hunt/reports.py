@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 
 from emutrace.analysis.recorded_run import Outcome
 from emutrace.base.text import printable
-from emutrace.hunt.hunt import Hunt
+from emutrace.hunt.found import Hunt
 from emutrace.hunt.search import Trial
 
 MOST_ROWS, MOST_FILES, OUTPUT_LINES = 20, 10, 30
@@ -23,6 +23,8 @@ def verdict(trial: Trial) -> str:
 def _ending(outcome: Outcome) -> str:
     if outcome.panic:
         return f"kernel panic: {printable(outcome.panic)}"
+    if outcome.deadlocked:
+        return "deadlock"
     if outcome.timed_out:
         return "timed out"
     if outcome.exit_status is None:
@@ -47,7 +49,8 @@ def bundle_lines(found: Hunt) -> list[str]:
         return []
     count = len(bundled.files)
     files = f"{count:,} file{'s' * (count != 1)}"
-    lines = [f"{found.bundle} holds the kernel, and the {files} that the run read:"]
+    held = f"the kernel, and the {files} that the run read"
+    lines = [f"{found.bundle} holds {held if found.in_vm else f'what the run read of {files}'}:"]
     marked = sum(each.private or each.git_ignored for each in bundled.files)
     for each in bundled.files[: max(marked, MOST_FILES)]:
         marks = " and ".join(["private"] * each.private + ["git-ignored"] * each.git_ignored)
@@ -78,6 +81,7 @@ def as_json(found: Hunt) -> dict[str, Any]:
         "failing_recording": found.failing and str(found.failing.recording.path),
         "passing_recording": found.passing and str(found.passing.recording.path),
         "doubts": found.doubts,
+        "in_vm": found.in_vm,
     }
 
 

@@ -6,7 +6,7 @@ import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, ThreadPoolExecutor, wait
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from itertools import islice
 from threading import Event, Lock
@@ -66,27 +66,32 @@ def trials(workers: Workers, seeds: Iterable[int]) -> Iterator[Trial]:
 
 
 @contextmanager
-def local_workers(guest: Guest, timeout: float, jobs: int, remark: Remark) -> Iterator[Workers]:
+def thread_workers(attempt: Callable[[int, Event], Trial], jobs: int) -> Iterator[Workers]:
+    """`attempt` takes a seed, and an event that tells it to give up."""
     given_up = Event()
     with ThreadPoolExecutor(jobs) as pool:
         try:
-            yield Workers(
-                lambda seed: pool.submit(try_seed, guest, seed, timeout, remark, given_up),
-                lambda: jobs,
-            )
+            yield Workers(lambda seed: pool.submit(attempt, seed, given_up), lambda: jobs)
         finally:
             given_up.set()
 
 
+def local_workers(
+    guest: Guest, timeout: float, jobs: int, remark: Remark
+) -> AbstractContextManager[Workers]:
+    return thread_workers(lambda seed, end: try_seed(guest, seed, timeout, remark, end), jobs)
+
+
+class ClusterFailed(EmutraceError):
+    pass
+
+
 @contextmanager
-def cluster_workers(
-    guest: Guest, first_seed: int, timeout: float, address: str, remark: Remark
-) -> Iterator[Workers]:
-    """The workers get the guest as a bundle, so they need only emutrace and the same QEMU."""
+def cluster_client(address: str) -> Iterator[Any]:
     try:
         from distributed import Client, KilledWorker
     except ImportError:
-        raise EmutraceError(
+        raise ClusterFailed(
             "--scheduler needs Dask: install emutrace with its extra, `pip install '.[dask]'`"
         ) from None
     logging.getLogger("distributed").setLevel(logging.CRITICAL)  # We report its failures.
@@ -94,10 +99,35 @@ def cluster_workers(
         client: Any = Client(address, timeout=CONNECT_SECONDS, set_as_default=False)  # type: ignore[no-untyped-call]
         client.wait_for_workers(1, timeout=CONNECT_SECONDS)
     except (OSError, ValueError) as error:
-        raise EmutraceError(
+        raise ClusterFailed(
             f"found no Dask scheduler with a worker at {address} ({error}): correct --scheduler"
         ) from None
-    with client, io.BytesIO() as packed, warnings.catch_warnings(), ExitStack() as resources:
+    with client, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Sending large graph")
+        try:
+            yield client
+        except (KilledWorker, CancelledError, ConnectionError) as error:
+            raise ClusterFailed(f"the Dask cluster failed ({error}): see its logs") from None
+
+
+def client_workers(
+    client: Any, attempt: Callable[[bytes, str, int], Trial], sent: bytes
+) -> Workers:
+    """`attempt` takes what was sent, a key for that, and a seed."""
+    # As a task's result it can be made again, when the worker that held it has died.
+    held, pool = client.submit(bytes, sent, pure=False), client.get_executor(pure=False)
+    return Workers(
+        lambda seed: pool.submit(attempt, held, str(held.key), seed),
+        lambda: max(1, sum(client.nthreads().values())),
+    )
+
+
+@contextmanager
+def cluster_workers(
+    guest: Guest, first_seed: int, timeout: float, address: str, remark: Remark
+) -> Iterator[Workers]:
+    """The workers get the guest as a bundle, so they need only emutrace and the same QEMU."""
+    with cluster_client(address) as client, io.BytesIO() as packed, ExitStack() as resources:
         sent = cluster_guest(guest, first_seed, timeout, resources, remark)
 
         def confirm(trial: Trial) -> Trial:
@@ -105,20 +135,9 @@ def cluster_workers(
                 return trial
             return try_seed(guest, trial.seed, timeout, remark, Event())
 
-        warnings.filterwarnings("ignore", "Sending large graph")
         variables = tuple(replace(each, is_taken=False) for each in guest.variables)
         write_bundle(packed, replace(sent, variables=variables), timeout, None)
-        # As a task's result it can be made again, when the worker that held it has died.
-        bundle = client.submit(bytes, packed.getvalue(), pure=False)
-        pool = client.get_executor(pure=False)
-        try:
-            yield Workers(
-                lambda seed: pool.submit(_try_on_worker, bundle, str(bundle.key), seed),
-                lambda: max(1, sum(client.nthreads().values())),
-                confirm,
-            )
-        except (KilledWorker, CancelledError, ConnectionError) as error:
-            raise EmutraceError(f"the Dask cluster failed ({error}): see its logs") from None
+        yield replace(client_workers(client, _try_on_worker, packed.getvalue()), confirm=confirm)
 
 
 class _WorkersGuest:

@@ -1,7 +1,7 @@
 """Runs a bundle's failure again, traced, and checks that it is the same."""
 
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO
 
@@ -10,17 +10,23 @@ from emutrace.base.output import StrPath
 from emutrace.base.text import Remark
 from emutrace.capture.options import OutputOptions, TraceOptions
 from emutrace.capture.session import RunResult
+from emutrace.format.chunks import is_bundle
 from emutrace.format.reader import RecordingReader
 from emutrace.replay import withheld
 from emutrace.replay.bundle import read_manifest
 from emutrace.replay.kept import kept_recording, key_of
+from emutrace.replay.kinds import replayer_of, sparing
 from emutrace.replay.machine.record import GuestKeeper
 from emutrace.replay.machine.replayer import Follower
 from emutrace.replay.manifest import BadBundle
 from emutrace.replay.options import BundleOptions
+from emutrace.replay.programs.replayer import ProgramReplayer
 from emutrace.replay.replayer import ReplayDiffers
 from emutrace.replay.unbundling import Unbundled, open_bundle, with_our_variables
+from emutrace.vm.run import Behaviour
 from emutrace.vm.trace import RunWatcher, VmResult, trace_guest
+
+KEPT_BYTES = 4096
 
 
 @dataclass(frozen=True)
@@ -58,6 +64,29 @@ def replay(opened: Unbundled, options: BundleOptions, remark: Remark) -> Replay:
     follower = Follower(whole, whole.window(options.start, options.end))
     result = follower.trace(opened.guest, options, remark)
     return _replay_of(opened, result, ["instructions"] * bool(follower.difference))
+
+
+def is_programs_bundle(path: StrPath) -> bool:
+    """That of an isolated trial is a recording."""
+    return Path(path).is_file() and not is_bundle(Path(path))
+
+
+def replay_program(options: BundleOptions, remark: Remark) -> Replay:
+    recording, heard = RecordedRun(options.bundle), [b"", b""]
+    replayer = replayer_of(recording, remark, options.qemu)
+    if not isinstance(replayer, ProgramReplayer):
+        raise BadBundle(f"{recording.path} is a machine's recording: open it, and call `replay`")
+
+    def hear(stream: int, data: bytes) -> None:
+        heard[stream == 2] = (heard[stream == 2] + data)[-KEPT_BYTES:]
+
+    window = recording.window(options.start, options.end)
+    again = replace(replayer, listener=hear).execute(sparing(recording.path, options), window)
+    stdout, stderr = (each.decode(errors="replace") for each in heard)
+    seen = Behaviour(again.result.recording.outcome, "", stdout, stderr, "")
+    result, sizes = VmResult(**vars(again.result), behaviour=seen), recording.withheld
+    differences = ["instructions"] * bool(again.difference)
+    return Replay(result, differences, None, withheld.lacking(sizes), withheld.taken(sizes))
 
 
 def difference_of(again: Replay, opened: Unbundled) -> str | None:

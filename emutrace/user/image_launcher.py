@@ -86,6 +86,9 @@ class ImageLauncher(Launcher):
             return self._same_on_host(self._files.on_host(path), live)
         return live
 
+    def is_hosts(self, path: str) -> bool:
+        return Path(path).is_relative_to(CHECKOUT)
+
     def isolated_layout(self, resources: ExitStack) -> tuple[Sequence[int], str, list[Step]]:
         namespace = self._namespace
         layout = Layout(self.root, namespace.mounts_in_checkout(), [namespace.working_directory])

@@ -101,6 +101,10 @@ class Launcher:
         """Give our way to a file that QEMU knows by this absolute path."""
         return self._same_on_host(Path(path), Path(f"{self.root}{path}"))
 
+    def is_hosts(self, path: str) -> bool:
+        """Whether a guest's file comes from the host, and not from an image."""
+        return True
+
     def isolated_layout(self, resources: ExitStack) -> tuple[Sequence[int], str, list["Step"]]:
         """Give the namespaces that an isolated run's lie in, its folder, and its root's steps."""
         from emutrace.user.isolation.layout import Layout, host_mounts

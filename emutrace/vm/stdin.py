@@ -26,6 +26,7 @@ STDIN = 0
 QUIET_SECONDS = 0.5  # A producer that pauses for so long may be waiting for an answer.
 FIRST_BYTES, GROWTH = 16 << 20, 8  # For one that never ends.
 GRACE_SECONDS = 5
+NO_INPUT_READ = "seed {} reads no input, so no seed gets ours: to insist, give --stdin -"
 
 # By descriptor: how much output earlier starts gave, and its digest.
 Shown = dict[int, tuple[int, str]]
@@ -114,12 +115,14 @@ class Input:
         return GRACE_SECONDS if self.was_touched and not self.content else 0
 
     def losses(self) -> tuple[str, ...]:
-        if not (self.was_touched and self._has_run_dry):
-            return ()
+        return (self.unfinished,) if self.was_touched and self._has_run_dry else ()
+
+    @property
+    def unfinished(self) -> str:
         size = len(self.content or b"")
         return (
             f"the input had not ended, so the program got only its first {size:,} bytes: "
-            "to wait for its end give --stdin -, and for none --stdin /dev/null",
+            "to wait for its end give --stdin -, and for none --stdin /dev/null"
         )
 
     def has_news(self, patience: float = 0) -> bool:

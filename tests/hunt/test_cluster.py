@@ -21,6 +21,8 @@ WORKER = "distributed.cli.dask_worker --host 127.0.0.1 --nthreads 1 --no-nanny -
 COMMAND = ("sh", "-c", "head -c8 /dev/urandom | md5sum; exit 1")
 # These seeds share a clock, and so a boot.
 OPTIONS = {"arch": "aarch64", "seeds": range(3, 18, 3), "exhaustive": True, "export": False}
+OPTIONS |= {"vm": True}
+ISOLATED = {"seeds": range(2), "export": False, "output": "isolated"}
 
 
 def test_a_cluster_outlives_a_worker():
@@ -40,10 +42,13 @@ def test_a_cluster_outlives_a_worker():
             time.sleep(0.1)
         doomed, _ = (start(f"{WORKER} --dashboard-address 127.0.0.1:0") for _ in range(2))
         address = json.loads(Path("scheduler.json").read_text())["address"]
+        isolated = emutrace.hunt(COMMAND, scheduler=address, **ISOLATED)
         request = HuntOptions(COMMAND, scheduler=address, **OPTIONS)
         far = hunt(request, print, progress=lambda trial: doomed.kill())
         assert doomed.wait() < 0
 
+    assert (isolated.in_vm, isolated.doubts) == (False, ())
+    assert len({each.behaviour.digest for each in isolated.failures}) == 2
     near = emutrace.hunt(COMMAND, output="near", **OPTIONS)
     assert len({each.behaviour.digest for each in far.trials}) == len(OPTIONS["seeds"])
     assert [(each.seed, each.behaviour.digest) for each in far.trials] == [

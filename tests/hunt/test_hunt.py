@@ -1,4 +1,4 @@
-"""Hunts for real races, and their bundles."""
+"""Hunts in a VM for real races, and their bundles."""
 
 import json
 import os
@@ -29,7 +29,7 @@ def race(example, tmp_path_factory):
     shutil.copy(example("race"), folder)
     reports = ("--json", "--junit", "hunt.xml", "--markdown", "hunt.md")
     variables = {**os.environ, "PYTHONPATH": str(CHECKOUT)}
-    done = cli("hunt", "--seeds", "1:200", *reports, "./race", cwd=folder, env=variables)
+    done = cli("hunt", "--vm", "--seeds", "1:200", *reports, "./race", cwd=folder, env=variables)
     assert done.returncode == 1, done.stderr
     (folder / "race").unlink()
     (folder / "hunt.json").write_text(done.stdout)
@@ -151,24 +151,9 @@ def test_gdb_goes_back_to_the_last_write(race):
     assert done.stdout.count('"race"):\n#0') == 2  # Both threads have a stack.
 
 
-def test_a_lost_wakeup_is_found_and_replays(example):
-    # Which seeds fail depends on every byte of the program, and so on the checkout's path.
-    done = cli("hunt", "--seeds", "1:200", "--timeout", "2", "--no-export", example("lost_wakeup"))
-    assert done.returncode == 1
-    assert "fails: timed out" in done.stdout and "await_job at" in done.stdout
-    again = emutrace.replay_bundle("trace.bundle", output="again", export=False)
-    assert (again.differences, again.result.recording.outcome.timed_out) == ([], True)
-
-
-def test_no_seed_fails_a_correct_program(build):
-    done = cli("hunt", "--seeds", "1:6", build("machine/switches.c", "aarch64", "-O2"))
-    assert (done.returncode, done.stdout.splitlines()[0]) == (0, "0 of 6 seeds failed (0.0%)")
-    assert not list(Path().iterdir())
-
-
 def test_a_panic_fails_every_seed_and_guest_text_stays_text():
     script = r"printf '\033[2J</failure>```\n'; sleep 1; echo c >/proc/sysrq-trigger"
-    reports = ("--junit", "hunt.xml", "--markdown", "hunt.md", "--no-export")
+    reports = ("--junit", "hunt.xml", "--markdown", "hunt.md", "--no-export", "--vm")
     done = cli("hunt", "--arch", "aarch64", "--all", "--seeds", "3:3", *reports, "sh", "-c", script)
     assert done.returncode == 1 and "kernel panic: sysrq" in done.stdout and "100.0%" in done.stdout
     assert "\x1b" not in done.stdout + Path("hunt.md").read_text()
@@ -195,6 +180,8 @@ def test_bad_input(options, said):
 def test_a_hang_is_found_after_the_program_has_signalled_its_group():
     script = 'trap "" TERM; kill 0; killall cat; echo alive; sleep 1000'
     found = emutrace.hunt(["sh", "-c", script], arch="aarch64", seeds=range(3, 4), timeout=1)
+    assert found.in_vm  # The host has no such shell.
+    assert emutrace.replay_bundle(found.bundle, export=False).result.recording.outcome.timed_out
     (seen,) = (each.behaviour for each in found.failures)
     assert (seen.outcome.timed_out, seen.stdout) == (True, "alive\n")
 
@@ -206,7 +193,7 @@ def test_a_wait_fares_the_same_under_every_clock():
 
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM])
 def test_an_interrupted_hunt_reports_the_seeds_that_it_tried(ending):
-    options = ("--arch", "aarch64", "--all", "-j", "1", "--seeds", "3:9999", "--junit", "hunt.xml")
+    options = ("--all", "-j", "1", "--seeds", "3:9999", "--junit", "hunt.xml")
     command = [*EMUTRACE, "hunt", *options, "false"]
     with subprocess.Popen(command, stdout=PIPE, stderr=PIPE, text=True) as process:
         assert any("seed 3" in line for line in process.stderr)

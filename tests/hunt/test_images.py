@@ -3,6 +3,8 @@
 import shutil
 from pathlib import Path
 
+import pytest
+
 import emutrace
 from emutrace import arch
 from emutrace.provision.kernels import fetch_busybox
@@ -47,10 +49,12 @@ def test_the_guest_has_the_images_files_and_the_checkout():
     assert missing.returncode == 127 and "not in the image" in missing.stderr
 
 
-def test_a_failing_test_in_an_arm_image_reproduces(example, tmp_path):
+@pytest.mark.parametrize("in_vm", [False, True])
+def test_a_failing_test_in_an_arm_image_reproduces(example, in_vm):
     test = images.program("app/test", example("race", "aarch64", "-static"))
     image = images.saved(images.tar(*tools(), test), Cmd=["/app/test"])
-    found = emutrace.hunt(image=image, seeds=range(3, 301, 3), export=False)
+    found = emutrace.hunt(image=image, seeds=range(3, 301, 3), export=False, vm=in_vm)
+    assert found.in_vm == in_vm
     assert found.failures[0].behaviour.stdout == "balance: -100\n" and not found.doubts
     assert "teller" in [each.name for each in found.failing.recording.profile()]
     shutil.move(found.bundle, "kept")
@@ -58,3 +62,15 @@ def test_a_failing_test_in_an_arm_image_reproduces(example, tmp_path):
     again = emutrace.replay_bundle("kept", export=False)
     assert (again.differences, again.result.recording.outcome.exit_status) == ([], 1)
     assert "teller" in [each.name for each in again.result.recording.profile()]
+
+
+def test_an_isolated_trial_changes_neither_the_checkout_nor_the_next_trial():
+    Path("note").write_text("mine\n")
+    script = "for f in /checkout/note /etc/new /tmp/new; do echo $$ >>$f; done"
+    script += "; while read line; do echo $line; done </checkout/note; stat -c %s /*/new; exit 3"
+    image = images.saved(images.tar(*tools()))
+    found = emutrace.hunt(["sh", "-c", script], image=image, seeds=range(2), export=False)
+    assert {each.behaviour.stdout for each in found.trials} == {"mine\n3\n2\n2\n"}
+    assert (found.in_vm, found.doubts, Path("note").read_text()) == (False, (), "mine\n")
+    origins = {each.path: each.origin for each in found.bundled.files}
+    assert origins["/checkout/note"] == "host" and origins["/usr/bin/sh"] == "image"

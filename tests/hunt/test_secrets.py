@@ -22,7 +22,7 @@ from tests.support import cli
 
 READ = ("read", "target", "linked", "renamed", "mapped", "sent", "spliced")
 UNREAD = ("statted", "opened", "overwritten", "replaced", "untouched")
-ONE_SEED = ("hunt", "--no-export", "--seeds", "3:3")
+ONE_SEED = ("hunt", "--vm", "--no-export", "--seeds", "3:3")
 TOKEN = "made-up-token"
 
 

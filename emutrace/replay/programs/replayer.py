@@ -4,8 +4,9 @@ import errno
 import os
 import select
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
 from emutrace.analysis.recorded_run import RecordedRun
@@ -23,14 +24,21 @@ from emutrace.replay.programs.sandbox import Failed
 from emutrace.replay.replayer import Replayed, Replayer
 
 
+@dataclass(frozen=True)
 class ProgramReplayer(Replayer):
+    listener: Callable[[int, bytes], None] = lambda stream, data: None  # Of what is shown.
+
     def execute(
         self, output: OutputOptions, window: Window = WHOLE_RUN, is_question: bool = False
     ) -> Replayed:
+        def shown(stream: int, data: bytes) -> None:
+            self.listener(stream, data)
+            _show(stream, data)
+
         qemu = Path(self.qemu) if self.qemu else None
         with ExitStack() as resources:
             files = RunFiles(TraceOptions.of(output), resources, self.remark)
-            show = None if is_question else _show
+            show = None if is_question else shown
             with Execution(self.recording.reader, qemu, show=show) as run:
                 try:
                     Rewriter(self.recording, run, window, output.mem).write(files.recording)

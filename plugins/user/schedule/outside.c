@@ -63,8 +63,24 @@ static void before_isolated_socket(struct call *call)
         skip_call(call, -EAFNOSUPPORT);
 }
 
+static void after_isolated_open(struct call *call)
+{
+    struct stat file;
+    char path[PATH_MAX];
+    if (call->result < 0 || fstat(call->result, &file) || !S_ISREG(file.st_mode) || !file.st_size ||
+        fcntl(call->result, F_GETFL) & (O_WRONLY | O_PATH))
+        return;
+    size_t size = path_of_descriptor(call->result, path) + 1, used = schedule->opened_bytes;
+    if (used + size > OPENED_BYTES || memmem(schedule->opened, used, path, size))
+        return;
+    memcpy(schedule->opened + used, path, size);
+    schedule->opened_bytes += size;
+}
+
 void watch_outside(void)
 {
+    if (schedule->plan.is_isolated && keeps_inputs)
+        intercept("open openat openat2", NULL, after_isolated_open);
     if (schedule->plan.is_isolated)
         return intercept("socket", before_isolated_socket, NULL);
     intercept("socket socketcall", before_socket, NULL);
