@@ -155,6 +155,18 @@ static CACHE_LINE void on_block(UNUSED unsigned vcpu, void *data)
     thread.left -= it->instructions;
 }
 
+/* A last instruction that QEMU may have dropped counts only when it runs. */
+static void on_block_with_tail(unsigned vcpu, void *data)
+{
+    on_block(vcpu, data);
+    thread.left++;
+}
+
+static void on_tail(UNUSED unsigned vcpu, UNUSED void *data)
+{
+    thread.left--;
+}
+
 static void on_counter(UNUSED unsigned vcpu, void *counter)
 {
     thread.counter = (uintptr_t)counter;
@@ -268,7 +280,9 @@ void watch_points(struct qemu_block *block)
             it->kinds |= kind ?: POINT_PLAIN;
         }
     }
-    call_at_block(block, on_block, (uintptr_t)it);
+    call_at_block(block, may_drop_last(block) ? on_block_with_tail : on_block, (uintptr_t)it);
+    if (may_drop_last(block))
+        call_at_instruction(last_instruction(block), on_tail, 0);
     uintptr_t counter = verdict_on_last(block, guest->inputs.counters);
     if (counter == COUNTER_IN_RD)
         counter |= ((bytes[0] >> 7 | bytes[1] << 1) & 31) << 8;
