@@ -16,6 +16,7 @@ from emutrace.arch.base import (
     KernelQuirks,
     Narrow,
     NewerCode,
+    Ordering,
     Pattern,
     SavedRegisters,
     Switches,
@@ -124,6 +125,14 @@ CLASSES = ClassPatterns(
     vector=r".*\b([vzp]\d+\.|q\d+\b)",
     atomic=rf"lda?x[rp]|stl?x[rp]|ldap?r|stlr|dmb|{UPDATES}",
 )
+ORDERING = Ordering(
+    updates=rf"lda?x[rp]|stl?x[rp]|{UPDATES}",
+    acquires="ld(l?a|apu?)r",
+    releases="stl[lu]?r",
+    acquire_fence=r"d[ms]b (?!\w*st)",
+    release_fence="d[ms]b",
+    compound=r"(ld|st)(n?p|[1-4]|n[ft]|ff|r [qz])|dc zva|cpy|set[pme]",
+)
 
 POINTS = (
     (0x3FC00000, 0x08000000, PointKind.NONE),  # stxr
@@ -224,6 +233,7 @@ ARCH = Arch(
     syscall_abi=SYSCALL_ABI,
     trap=rb"..\0\0",
     exchange="cas|stl?x[rp]",
+    ordering=ORDERING,
     switches=SWITCHES,
     symbols=SYMBOLS,
     gdb=GDB,

@@ -6,6 +6,7 @@ from emutrace.arch.base import (
     Effect,
     GdbQuirks,
     InstructionSet,
+    Ordering,
     Pattern,
     Switches,
     SymbolQuirks,
@@ -176,6 +177,15 @@ CLASSES = ClassPatterns(
     vector=r"v(ld|st)[1-4]|v.*\bq\d|v\w+\.[isup]?\d+ d\d+, d",
     atomic=r"(ldr|lda|str|stl)ex|dmb",
 )
+BARRIER = r"d[ms]b|mcr p15, #0, \w+, c7, c10, #[45]"
+ORDERING = Ordering(
+    updates="(ldr|lda|str|stl)ex|swp",
+    acquires="lda",
+    releases="stl",
+    acquire_fence=BARRIER,
+    release_fence=BARRIER,
+    compound="v?(ld|st)m|v(ld|st)[1-4]",
+)
 
 POINTS = (
     (0x0F900FF0, 0x01900F90, PointKind.ATOMIC),  # ldrex
@@ -292,6 +302,7 @@ ARCH = Arch(
     syscall_abi=SYSCALL_ABI,
     trap=rb".\xde|[\xf0-\xff](..\xe7|\xf7.[\xa0-\xaf])",
     exchange="st[rl]ex",
+    ordering=ORDERING,
     switches=SWITCHES,
     symbols=SYMBOLS,
     gdb=GDB,

@@ -57,6 +57,21 @@ class ClassPatterns(NamedTuple):
     atomic: str
 
 
+NO_TEXT = "(?!)"
+
+
+class Ordering(NamedTuple):
+    """The instructions that order threads' accesses, as in ClassPatterns."""
+
+    updates: str  # Atomically, or as one half of a load-linked and a store-conditional.
+    acquires: str = NO_TEXT  # Loads.
+    releases: str = NO_TEXT  # Stores.
+    acquire_fence: str = NO_TEXT
+    release_fence: str = NO_TEXT
+    compound: str = NO_TEXT  # Accesses that no compiler makes of an atomic variable.
+    is_kept: bool = False  # Any load acquires, and any store releases.
+
+
 class InstructionSet(NamedTuple):
     classify: Callable[[bytes], Effect]
     stack_writes: tuple[Pattern, ...]  # For the plugin; the first match decides.
@@ -261,6 +276,7 @@ class Arch:
     syscall_abi: SyscallAbi
     trap: bytes  # A regular expression for the instructions that are meant to be illegal.
     exchange: str  # Likewise for the text of those that store only if a comparison holds.
+    ordering: Ordering
     switches: Switches
     symbols: SymbolQuirks
     gdb: GdbQuirks

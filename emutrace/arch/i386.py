@@ -1,7 +1,7 @@
 """32-bit x86."""
 
 from emutrace.arch.base import Arch, GdbFeature, GdbQuirks, Switches, SymbolQuirks, SyscallAbi
-from emutrace.arch.x86_64 import COUNTERS, RETPOLINE, SET_32, STRIDES, far_branches
+from emutrace.arch.x86_64 import COUNTERS, ORDERING, RETPOLINE, SET_32, STRIDES, far_branches
 from emutrace.base.c import Leaves, SyscallNumber, Trait
 
 SYSCALL_ABI = SyscallAbi(
@@ -60,6 +60,7 @@ ARCH = Arch(
     trap=rb"\x67?\x0f[\x0b\xb9\xff]",
     traits=Trait.X86_HANDLERS | Trait.X87 | Trait.SEGMENTS,
     exchange="(lock )?cmpxchg",
+    ordering=ORDERING,
     switches=SWITCHES,
     symbols=SYMBOLS,
     gdb=GDB,

@@ -23,21 +23,25 @@ class InstructionClass(IntFlag):
 
 def kinds_of(arch: str, instruction_set: int, instructions: Sequence[bytes]) -> list[int]:
     chosen = by_name(arch).instruction_sets[instruction_set]
-    known = _known_kinds(chosen)
+    return matches_of(chosen, chosen.classes, instructions)
+
+
+def matches_of(
+    chosen: InstructionSet, patterns: tuple[str, ...], instructions: Sequence[bytes]
+) -> list[int]:
+    """Give each instruction a bit for each pattern that its text matches."""
+    known = _known_matches(chosen, patterns)
     distinct = list(set(instructions) - known.keys())
     # Without their constants, few texts are left to match.
     texts = _CONSTANT.sub("0x", "\n".join(_disassemble(chosen, distinct))).splitlines()
-    tests = [
-        (int(k), re.compile(each).match)
-        for k, each in zip(InstructionClass, chosen.classes, strict=True)
-    ]
+    tests = [(1 << bit, re.compile(each).match) for bit, each in enumerate(patterns)]
     by_text = {text: sum(kind for kind, matches in tests if matches(text)) for text in set(texts)}
     known.update(zip(distinct, map(by_text.__getitem__, texts), strict=True))
     return [known[each] for each in instructions]
 
 
 @cache
-def _known_kinds(instruction_set: InstructionSet) -> dict[bytes, int]:
+def _known_matches(instruction_set: InstructionSet, patterns: tuple[str, ...]) -> dict[bytes, int]:
     """Runs that are compared share much of their code."""
     return {}
 

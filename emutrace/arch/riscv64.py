@@ -13,6 +13,7 @@ from emutrace.arch.base import (
     InstructionSet,
     KernelQuirks,
     NewerCode,
+    Ordering,
     Pattern,
     SavedRegisters,
     Switches,
@@ -132,6 +133,12 @@ CLASSES = ClassPatterns(
     vector=r"\? [5d082a]7",
     atomic=r"lr\.|sc\.|amo|fence",
 )
+ORDERING = Ordering(
+    updates=r"lr\.|sc\.|amo|\? [2a]f",
+    acquire_fence=r"fence(\.tso| $| i?o?r)",
+    release_fence=r"fence(\.tso| $| \w+, i?o?r?w)",
+    compound=r"\? [082a]7",
+)
 
 POINTS = (
     (0xF800007F, 0x1800002F, PointKind.NONE),  # sc
@@ -239,6 +246,7 @@ ARCH = Arch(
     trap=rb"\0\0|\x73\x10\0\xc0",
     traits=Trait.NO_RESTORER,
     exchange=r"sc\.|amocas",
+    ordering=ORDERING,
     switches=SWITCHES,
     symbols=SYMBOLS,
     gdb=GDB,

@@ -9,6 +9,7 @@ from emutrace.arch.base import (
     Effect,
     GdbQuirks,
     InstructionSet,
+    Ordering,
     Pattern,
     Switches,
     SymbolQuirks,
@@ -99,6 +100,12 @@ CLASSES = ClassPatterns(
     vector=r"v",
     atomic=r"cs[gy]? |cds|la[anox]",
 )
+ORDERING = Ordering(
+    updates="cs[gy]? |cds|la[anox]|ts ",
+    acquire_fence="b(no)?r %r0",
+    compound="(mv|cl|[xon])c|mvst|srst|(l|st)m[ghy]? |v(l|st)[lm]? ",
+    is_kept=True,
+)
 
 POINTS = (
     (0xB00000, 0xB00000, PointKind.NONE),  # from r11 or r15
@@ -170,6 +177,7 @@ ARCH = Arch(
     trap=rb"\0",
     traits=Trait.CLONE_STACK_FIRST,
     exchange="cd?s[gy]? ",
+    ordering=ORDERING,
     switches=SWITCHES,
     symbols=SYMBOLS,
     gdb=GDB,

@@ -16,6 +16,7 @@ from emutrace.arch.base import (
     InstructionSet,
     KernelQuirks,
     Narrow,
+    Ordering,
     Pattern,
     SavedRegisters,
     Switches,
@@ -221,6 +222,12 @@ CLASSES = ClassPatterns(
     vector=r"(?!\w+s[sd] |v?cvtt?s|v?mov[dq] ).*\b[xyz]?mm\d",
     atomic=r"lock |xchg .*\[|[lms]fence",
 )
+ORDERING = Ordering(
+    updates=r"(x(acquire|release) )?(lock |xchg .*\[)",
+    acquire_fence=r"mfence|lock \w+ \w+ ptr \[[re]sp",
+    compound=r"rep|(movs|stos)[bwdq] \w+ ptr (es:)?\[[re]di\], (?!xmm)|.*[xyz]mmword",
+    is_kept=True,
+)
 
 SYSCALL_ABI = SyscallAbi(
     instructions=((0xFFFFFFFF, 0x050F, SyscallNumber.IN_REGISTER),),
@@ -322,6 +329,7 @@ ARCH = Arch(
     trap=rb"\x67?\x0f[\x0b\xb9\xff]",
     traits=Trait.X86_HANDLERS | Trait.X87 | Trait.CODE_MODES,
     exchange="(lock )?cmpxchg",
+    ordering=ORDERING,
     switches=SWITCHES,
     symbols=SYMBOLS,
     gdb=GDB,
