@@ -108,6 +108,7 @@ static void hand_over(int descriptor, const struct stat *file, uint64_t key, boo
     bool wants_copy = file->st_size <= (is_writable ? LARGEST_COPY : SMALL_FILE);
     if (!wants_copy && await_reply(REC_FILE, FILE_OFFERED, &note.file, size) != REPLY_SEND)
         return;
+    note.file.tid = 0; /* A reply that nobody awaits would be taken for the next file's. */
     send_pieces(note.file, descriptor);
     if (size == sizeof note.file) /* This root has no /proc. The controller may find the path. */
         await_reply(REC_FILE, FILE_SENT, &note.file, size);
