@@ -23,6 +23,7 @@ from emutrace.compare.result import Comparison, Run
 from emutrace.compare.suspects import Suspect
 from emutrace.export.timeline import Exported
 from emutrace.hunt import found
+from emutrace.hunt.explain.cause import Cause, CauseEvent
 from emutrace.hunt.inventory import BundledFile, Inventory
 from emutrace.hunt.search import Trial
 from emutrace.recording import Recording
@@ -36,6 +37,8 @@ __all__ = [
     "Behaviour",
     "BundledFile",
     "Caller",
+    "Cause",
+    "CauseEvent",
     "Comparison",
     "Contents",
     "Cost",

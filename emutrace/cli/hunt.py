@@ -14,7 +14,7 @@ from emutrace.base.output import Output
 from emutrace.cli import options, running
 from emutrace.cli.render import run_summary
 from emutrace.cli.render.divergence import divergence_lines
-from emutrace.cli.render.text import print_json, quoted, remark
+from emutrace.cli.render.text import frame_json, print_json, quoted, remark
 from emutrace.cli.step_summary import open_markdown
 from emutrace.compare.divergence import first_divergence
 from emutrace.compare.result import divergence_json
@@ -67,7 +67,7 @@ def command(
     for doubt in found.doubts:
         remark(doubt)
     if as_json:
-        print_json({**reports.as_json(found), "first_divergence": place})
+        print_json({**reports.as_json(found), "first_divergence": place, "cause": _cause(found)})
     else:
         lines = _tally(found) if is_cut_short else _lines(chosen, found, divergence)
         click.echo("\n".join(lines))
@@ -109,7 +109,7 @@ def _progress(chosen: HuntOptions, display: ExitStack, quiet: bool) -> Callable[
 
 def _divergence(found: Hunt) -> tuple[list[str], object]:
     """Say where the failing and the passing seed diverge: as text, and as JSON."""
-    if not (found.failing and found.passing):
+    if not (found.in_vm and found.failing and found.passing):
         return [], None
     try:
         place = first_divergence(found.failing.recording, found.passing.recording)
@@ -117,6 +117,13 @@ def _divergence(found: Hunt) -> tuple[list[str], object]:
         return [f"the two could not be compared: {error}"], None
     labels = (f"seed {found.failures[0].seed}", f"seed {found.passing_seed}")
     return divergence_lines(place, labels), divergence_json(place)
+
+
+def _cause(found: Hunt) -> object:
+    if not (cause := found.cause):
+        return None
+    events = [{**vars(x), "frames": list(map(frame_json, x.frames))} for x in cause.events]
+    return {**vars(cause), "events": events}
 
 
 def _tally(found: Hunt) -> Iterator[str]:
@@ -137,8 +144,10 @@ def _lines(chosen: HuntOptions, found: Hunt, divergence: list[str]) -> Iterator[
         return
     first = found.failures[0]
     yield f"seed {first.seed} fails: {reports.verdict(first)}"
-    yield from (f"  | {line}" for line in reports.output_lines(first))
-    yield from run_summary.last_stacks(found.failing.recording)
+    yield from (f"  | {line}" for line in reports.first_output(found))
+    if not (found.cause and found.cause.kind == "deadlock"):
+        yield from run_summary.last_stacks(found.failing.recording)
+    yield from reports.explanation(found)
     yield from run_summary.written(found.failing)
     if found.passing:
         yield f"seed {found.passing_seed} passes"

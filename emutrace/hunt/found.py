@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from emutrace.hunt.explain.cause import Cause
 from emutrace.hunt.inventory import Inventory
 from emutrace.hunt.search import Trial
 from emutrace.vm.trace import VmResult
@@ -19,6 +20,7 @@ class Hunt:
     doubts: tuple[str, ...] = ()
     bundled: Inventory | None = None
     in_vm: bool = False
+    cause: Cause | None = None
 
     @property
     def failures(self) -> list[Trial]:

@@ -9,6 +9,9 @@ from os import fspath
 from emutrace.base.output import Output
 from emutrace.base.text import Remark
 from emutrace.capture.output_names import set_aside
+from emutrace.hunt.explain.explanation import explain
+from emutrace.hunt.explain.marks import mark
+from emutrace.hunt.explain.shrinking import Shrunk, shrink, symptom
 from emutrace.hunt.found import Hunt
 from emutrace.hunt.inventory import inventory_of_trial
 from emutrace.hunt.isolated import IsolatedTrial, TrialRunner
@@ -38,9 +41,16 @@ class IsolatedHunt:
 
     def keep(self, found: Hunt, bundle: Output) -> Hunt:
         """The bundle is the failure's recording, under a name that no later run takes."""
-        runner = self._runner
-        failing, trial = self._record(runner.plan(found.failures[0].seed), "")
-        found = found.with_failing(failing)
+        runner, first = self._runner, found.failures[0]
+        passed = next((each for each in found.trials if not each.behaviour.has_failed), None)
+        shrunk = shrink(runner, runner.plan(first.seed), first.behaviour)
+        failing, trial = self._record(shrunk.plan, "")
+        if shrunk.plan.fixed is not None and symptom(trial.behaviour) != symptom(first.behaviour):
+            doubt = "the schedule was not shrunk, since a shorter one did not repeat when traced"
+            shrunk = Shrunk(runner.plan(first.seed), doubt)
+            failing, trial = self._record(shrunk.plan, "")
+        is_shrunk = shrunk.plan.fixed is not None  # Its output may differ from the seed's.
+        found = replace(found, failing=failing) if is_shrunk else found.with_failing(failing)
         if failing.behaviour.has_failed:
             with failing.recording.path.open("rb") as recording:
                 shutil.copyfileobj(recording, bundle)
@@ -50,10 +60,12 @@ class IsolatedHunt:
             given = self._options.added_variables()
             kept = tuple(name for name in given if name not in bundled.variables_left_out)
             found = replace(found, bundle=bundle.path, bundled=replace(bundled, variables=kept))
-        for each in found.trials:
-            if not each.behaviour.has_failed:
-                passing, _ = self._record(runner.plan(each.seed), ".passing")
-                return replace(found, passing=passing, passing_seed=each.seed)
+            found = replace(found, cause=explain(runner, shrunk, failing.recording, trial, passed))
+        if found.cause and failing.trace:
+            mark(failing.trace, found.cause)
+        if passed:
+            passing, _ = self._record(runner.plan(passed.seed), ".passing")
+            found = replace(found, passing=passing, passing_seed=passed.seed)
         return found
 
     def _record(self, plan: Plan, suffix: str) -> tuple[VmResult, IsolatedTrial]:

@@ -2,12 +2,13 @@
 
 import re
 import shlex
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 from xml.etree import ElementTree
 
 from emutrace.analysis.recorded_run import Outcome
 from emutrace.base.text import printable
+from emutrace.hunt.explain.wording import cause_lines
 from emutrace.hunt.found import Hunt
 from emutrace.hunt.search import Trial
 
@@ -36,6 +37,18 @@ def output_lines(trial: Trial) -> list[str]:
     seen = trial.behaviour
     texts = (seen.stdout, seen.stderr, seen.console if seen.outcome.panic else "")
     return [printable(line) for text in texts for line in text.splitlines()][-OUTPUT_LINES:]
+
+
+def first_output(found: Hunt) -> list[str]:
+    """A schedule that was shrunk may print something else, and it is the one in the bundle."""
+    first = found.failures[0]
+    if found.cause and found.failing:
+        first = replace(first, behaviour=found.failing.behaviour)
+    return output_lines(first)
+
+
+def explanation(found: Hunt) -> list[str]:
+    return cause_lines(found.cause) if found.bundle and not found.in_vm else []
 
 
 def rate(found: Hunt) -> str:
@@ -107,6 +120,8 @@ def as_junit(found: Hunt) -> bytes:
         if trial.behaviour.has_failed:
             failure = ElementTree.SubElement(case, "failure", message=verdict(trial))
             failure.text = "\n".join(output_lines(trial))
+    if (lines := explanation(found)) and (first := suite.find("*/failure")) is not None:
+        first.text = "\n".join([*first_output(found), *lines])
     if (lines := bundle_lines(found)) and (bundled := suite.find("testcase[failure]")) is not None:
         ElementTree.SubElement(bundled, "system-out").text = "\n".join(lines)
     if found.doubts:
@@ -121,8 +136,10 @@ def as_markdown(found: Hunt, divergence: list[str]) -> str:
     if failures:
         rows = [f"seed {each.seed}: {verdict(each)}" for each in failures[:MOST_ROWS]]
         parts.append(_fenced(rows + ["..."] * (len(failures) > MOST_ROWS)))
-        if lines := output_lines(failures[0]):
+        if lines := first_output(found):
             parts += [f"The end of seed {failures[0].seed}'s output:", _fenced(lines)]
+    if lines := explanation(found):
+        parts.append(_fenced(lines))
     if divergence:
         parts += [f"Against seed {found.passing_seed}, which passes:", _fenced(divergence)]
     if found.doubts:
