@@ -6,7 +6,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-enum { MOST_SCHEDULED = 8192, MOST_SWITCHES = 1 << 16, MOST_ALARMS = 64, POINT_KEYS = 1 << 20 };
+enum { MOST_SCHEDULED = 8192, MOST_SWITCHES = 1 << 16, MOST_ALARMS = 64, POINT_KEYS = 1 << 18 };
 enum { NO_THREAD = UINT32_MAX };
 /* An isolated run starts with stdin, stdout, stderr, and the other ends of those two. */
 enum { ISOLATED_FILES = 5, KEPT_OUTPUT_BYTES = 1 << 16, OPENED_BYTES = 1 << 21 };
@@ -29,6 +29,23 @@ struct switches_log {
     struct thread_switch rows[MOST_SWITCHES];
 };
 
+/* An instruction is known by a key. A site is a key and the way to it, such as a lock's caller. */
+enum learned { LEARNED_SEEN = 1, LEARNED_SHARED = 2, LEARNED_UNORDERED = 4, LEARNED_EXITS = 8 };
+enum { SURVEY_ROWS = 1 << 14, SURVEYED_ACCESSES = 1 << 24 };
+
+struct surveyed_site {
+    uint32_t key, site;
+    uint32_t is_minor; /* The C library came there on business of its own. */
+};
+
+/* In its hash tables, a newcomer takes the place of another. */
+struct survey {
+    uint64_t accesses;
+    uint8_t learned[POINT_KEYS];
+    struct surveyed_site sites[SURVEY_ROWS];
+    uint64_t pairs[SURVEY_ROWS]; /* of keys */
+};
+
 /* What the controller sets. */
 struct plan {
     uint32_t is_on;
@@ -37,9 +54,10 @@ struct plan {
     uint64_t epoch, uptime; /* in nanoseconds, at the start */
     uint64_t given_files[3]; /* the inodes of stdin, stdout and stderr */
     uint64_t time_limit;    /* likewise, or 0 */
-    /* A bit for each key of an instruction that is known to touch shared memory. */
-    uint32_t has_shared_points;
-    uint8_t shared_points[POINT_KEYS / 8];
+    uint32_t is_survey;
+    /* Threads wait at this key or site, unless it is 0: until another has passed the second key. */
+    uint32_t held, awaited;
+    uint8_t learned[POINT_KEYS];
     /* These switches are made, and no others unless a thread blocks or spins. */
     uint32_t is_fixed;
     struct switches_log fixed; /* It comes last, so that only its rows in use need copying. */
@@ -51,8 +69,7 @@ enum strategy_kind {
     STRATEGY_SAMPLES, /* A thread draws a new priority at each point. */
     STRATEGY_PCT,     /* It keeps its priority, but drops to the lowest at a few points. */
     STRATEGY_STARVES, /* One thread drops at one point, and the others sample. */
-    STRATEGY_HOLDS,   /* Every thread drops at one instruction. */
-    STRATEGY_KINDS
+    STRATEGY_HOLDS,   /* Every thread drops at one site, or one instruction. */
 };
 
 struct strategy {
@@ -60,9 +77,11 @@ struct strategy {
     uint32_t main_runs_on; /* until it first blocks */
     uint32_t countdown;    /* of points, or of new ones, until the next drop */
     uint32_t drops_left, spacing;
-    uint32_t victim, held_key;
+    uint32_t victim, held;
+    uint32_t exits_last;       /* A process ends only when its other threads can do no more. */
+    uint32_t waiter, releaser; /* The last thread to be held, and one that has what it awaits. */
     uint64_t lowest, timer_priority, stall_left, quantum;
-    uint8_t seen_points[POINT_KEYS / 8];
+    uint8_t seen_sites[POINT_KEYS / 8];
 };
 
 enum scheduled_state {
@@ -112,6 +131,7 @@ struct schedule {
     uint32_t opened_bytes;
     uint8_t opened[OPENED_BYTES]; /* paths, each with its NUL: what a recorded one may have read */
     struct switches_log made;
+    struct survey survey;
 
     uint64_t now; /* in nanoseconds since the start */
     uint64_t randomness, waits;
@@ -121,7 +141,8 @@ struct schedule {
     _Atomic uint32_t running;  /* a thread's index, or NO_THREAD in the dispatcher's turn */
     _Atomic uint32_t bell;     /* the dispatcher's */
     _Atomic uint32_t started;  /* threads */
-    uint32_t must_check_all, has_real_timers, has_sockets;
+    uint32_t dispatcher;       /* its pid, unless it is init */
+    uint32_t must_check_all, has_real_timers, has_sockets, has_socket_options;
     struct virtual_alarm alarms[MOST_ALARMS];
     uint32_t live_count, most_live;
     uint16_t order[MOST_SCHEDULED]; /* indexes: those of live threads by age, then free ones */

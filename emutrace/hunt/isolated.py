@@ -17,6 +17,7 @@ from emutrace.base.text import Remark
 from emutrace.capture.drain import Drain
 from emutrace.capture.secrecy import Secrecy
 from emutrace.capture.session import RunResult
+from emutrace.hunt import survey
 from emutrace.hunt.options import DEFAULT_TIMEOUT, HuntOptions
 from emutrace.hunt.search import KEPT_CHARACTERS, Trial
 from emutrace.user.execs import Execs
@@ -56,6 +57,7 @@ class TrialRunner:
         except NamespaceRefused as error:
             raise NoIsolation(error.reason) from None
         self.usual_plan = Plan(0, coming_midnight(), options.timeout or DEFAULT_TIMEOUT, True)
+        self.known = survey.Survey()
         self._drain, self._lock = resources.enter_context(Drain()), Lock()
         self._execs = Execs(self._drain, self._launcher, resources, remark)
         self.qemu_command = self._execs.first_command()
@@ -66,10 +68,17 @@ class TrialRunner:
         return tuple(map(self._secrecy.hide, self._launcher.program.shown_argv))
 
     def plan(self, seed: int) -> Plan:
-        return self.usual_plan._replace(seed=seed)
+        return self.known.guide(self.usual_plan._replace(seed=seed))
 
     def survey(self) -> None:
-        self.run(self.plan(0))
+        """Learn from seeds of its own, so that a seed's plan is the same in every hunt."""
+        for seed in survey.SEEDS:
+            plan = self.usual_plan._replace(seed=seed, is_survey=True, learned=self.known.learned)
+            with self._ended_run(plan, None) as run:
+                self._behaviour(run)
+                self.known = self.known.adding(run.schedule.survey)
+                if self.known.is_enough or run.schedule.started < 2:
+                    break
 
     def run(self, plan: Plan, given_up: Event | None = None) -> IsolatedTrial:
         """Record nothing."""

@@ -17,6 +17,7 @@ from emutrace.base.text import Remark, say_nothing
 from emutrace.hunt.isolated import IsolatedTrial, TrialRunner
 from emutrace.hunt.options import HuntOptions
 from emutrace.hunt.search import Trial, Workers, client_workers, cluster_client
+from emutrace.hunt.survey import Survey
 from emutrace.user.schedule import Plan
 
 CLONE_FS = 0x200
@@ -26,7 +27,8 @@ class _Request(NamedTuple):
     options: HuntOptions
     folder: Path
     stdin: bytes
-    plan: Plan
+    usual_plan: Plan
+    known: Survey
     sample: IsolatedTrial
 
 
@@ -38,7 +40,8 @@ def isolated_cluster_workers(
     added, plan = options.added_variables(), runner.plan(options.seeds[0])
     taken = {name: added[name] for name in options.env if name in added}
     told = replace(options, environment=taken)
-    sent = pickle.dumps(_Request(told, Path.cwd(), runner.isolation.stdin, plan, runner.run(plan)))
+    facts = (runner.isolation.stdin, runner.usual_plan, runner.known)
+    sent = pickle.dumps(_Request(told, Path.cwd(), *facts, runner.run(plan)))
 
     def confirm(trial: Trial) -> Trial:
         return runner.try_seed(trial.seed) if trial.behaviour.has_failed else trial
@@ -74,8 +77,9 @@ class _WorkersRunner:
                 raise EmutraceError("it refuses unshare")
             os.chdir(request.folder)
             runner = TrialRunner(request.options, self._resources, say_nothing)
-            runner.isolation.stdin, runner.usual_plan = request.stdin, request.plan
-            if replace(runner.run(request.plan), seconds=request.sample.seconds) != request.sample:
+            runner.isolation.stdin, runner.usual_plan = request.stdin, request.usual_plan
+            runner.known, sample = request.known, request.sample
+            if replace(runner.run(runner.plan(sample.seed)), seconds=sample.seconds) != sample:
                 raise EmutraceError("a trial goes otherwise there, so it has other files or cores")
         except (OSError, EmutraceError) as error:
             raise EmutraceError(f"a worker can't run this host's trials ({error})") from None

@@ -42,7 +42,10 @@ class Plan(NamedTuple):
     time_limit: float | None = None  # In virtual seconds.
     is_isolated: bool = False
     fixed: Sequence[Switch] | None = None  # In place of the seed's own.
-    shared_points: bytes | None = None
+    is_survey: bool = False
+    learned: bytes | None = None  # From surveys, as are the next two.
+    held: int = 0
+    awaited: int = 0
 
     def put_in(self, schedule: "c.Schedule") -> None:
         plan = schedule.plan
@@ -55,9 +58,9 @@ class Plan(NamedTuple):
         rows = [c.ThreadSwitch(*each) for each in self.fixed or ()]
         plan.is_fixed, plan.fixed.count = self.fixed is not None, len(rows)
         plan.fixed.rows[: len(rows)] = rows
-        plan.has_shared_points = self.shared_points is not None
-        if self.shared_points:
-            memoryview(plan.shared_points).cast("B")[:] = self.shared_points
+        plan.is_survey, plan.held, plan.awaited = self.is_survey, self.held, self.awaited
+        if self.learned:
+            memoryview(plan.learned).cast("B")[:] = self.learned
 
 
 def open_turn(thread: int) -> Switch:

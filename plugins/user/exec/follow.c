@@ -1,6 +1,7 @@
 /* Does a guest's exec: of a QEMU that runs the program, or else of the program itself. */
 #include "exec.h"
 #include "user/repairs/repairs.h"
+#include "user/schedule/scheduler.h"
 
 enum {
     /* Linux's limits for one string, and for all with their pointers. */
@@ -229,11 +230,15 @@ static int leave_trace(struct exec *it)
 {
     const char *own = as_own_file(it->path);
     make_limits_real(true);
+    if (schedule)
+        enter_kernel(true, OUTSIDE_INPUT); /* From here on it is like a call that may sleep. */
     change_mask(SIG_SETMASK, it->mask);
     int error = signal_is_waiting(change_mask(SIG_BLOCK, 0))
                     ? EINTR
                     : exec(it->folder, own ?: it->path, it->arguments, it->variables, it->flags);
     it->mask = change_mask(SIG_BLOCK, ~0ull);
+    if (schedule)
+        leave_kernel();
     make_limits_real(false);
     return error;
 }

@@ -3,9 +3,12 @@
  *
  * Linux makes a sleeper runnable before the call that wakes it returns. So once /proc shows each
  * thread as asleep, or it has come back to us, the outcome does not depend on the host. */
+#include <sys/wait.h>
+
 #include "scheduler.h"
 
 enum { WATCH_MS = 5, SPINS = 50, NAP_MICROSECONDS = 50, MILLISECOND = 1000000 };
+enum { PACKET_MICROSECONDS = 2000 };
 
 struct status {
     char state; /* 'X' if it is gone */
@@ -36,11 +39,24 @@ static bool is_asleep(struct status status)
     return status.state == 'S' || status.state == 'T' || status.state == 't';
 }
 
-/* Only its last thread closes its files and tells its parent. */
+/* A thread shows as asleep while it looks for a reason to wake, and even while it reaps a child.
+ * This file says "running" unless it has left the processor to wait. */
+static bool sleeps_in_kernel(const struct scheduled *thread, struct status status)
+{
+    char text[64];
+    snprintf(text, sizeof text, "/proc/%u/task/%u/syscall", thread->pid, thread->tid);
+    return is_asleep(status) && !(read_line(text, text, sizeof text) && *text == 'r');
+}
+
+/* Only its last thread closes its files and tells its parent. /proc shows the end just before
+ * that, but the kernel does both under a lock, which any wait takes too. */
 static bool has_ended(uint32_t pid)
 {
     struct status status = status_of(pid, pid);
-    return is_dead(status) && status.threads <= 1;
+    if (!is_dead(status) || status.threads > 1)
+        return false;
+    waitid(P_ALL, 0, &(siginfo_t){0}, WEXITED | WNOHANG | WNOWAIT);
+    return true;
 }
 
 static void be_patient(unsigned *tries)
@@ -73,10 +89,14 @@ static bool is_at_rest(void)
         if (is_dead(status) || each->state == SCHEDULED_DYING) {
             if (has_ended(each->pid))
                 forget_process(each->pid);
+            else if (each->tid != each->pid && each->state != SCHEDULED_DYING &&
+                     is_asleep(status_of(each->pid, each->pid)))
+                remove_thread(each); /* An exec has left the trace. */
             schedule->must_check_all = true;
             return false;
         }
-        if (!is_asleep(status) && (schedule->must_check_all || each->state == SCHEDULED_IN_KERNEL))
+        if (each->state == SCHEDULED_IN_KERNEL ? !sleeps_in_kernel(each, status)
+                                               : schedule->must_check_all && !is_asleep(status))
             return false;
     }
     return true;
@@ -120,7 +140,7 @@ static void watch(struct scheduled *thread, bool is_due)
         if (is_dead(status))
             break;
         uint32_t state = SCHEDULED_CALLING;
-        if (is_asleep(status) && call == thread->instructions &&
+        if (sleeps_in_kernel(thread, status) && call == thread->instructions &&
             atomic_compare_exchange_strong(&thread->state, &state, SCHEDULED_IN_KERNEL)) {
             schedule->strategy.main_runs_on &= thread->number != 0;
             schedule->running = NO_THREAD;
@@ -208,7 +228,9 @@ static void wait_for_outside(uint64_t deadline)
 static void let_time_pass(void)
 {
     uint64_t deadline = next_deadline();
-    if (awaited_outside() >= (deadline == NEVER ? OUTSIDE_SIGNAL : OUTSIDE_INPUT))
+    if (has_packets_in_flight())
+        usleep(PACKET_MICROSECONDS);
+    else if (awaited_outside() >= (deadline == NEVER ? OUTSIDE_SIGNAL : OUTSIDE_INPUT))
         wait_for_outside(smaller(deadline, schedule->plan.time_limit ?: NEVER));
     else if (deadline == NEVER)
         end_all(SCHEDULE_DEADLOCKED);
@@ -263,6 +285,7 @@ void start_dispatcher(void)
     if (child < 0)
         give_up("cannot start the scheduler's process (%s): raise `ulimit -u`", strerror(errno));
     if (child) {
+        schedule->dispatcher = child;
         syscall(SYS_rt_sigprocmask, SIG_SETMASK, &mask, NULL, sizeof mask);
         return;
     }

@@ -5,7 +5,7 @@
 #include "user/repairs/repairs.h"
 
 enum { SYSCALL_NANOSECONDS = 500, ARRIVAL_MS = 10000 };
-enum { STAYS = 1, MAY_SLEEP = 2, STARTS = 4 };
+enum { STAYS = 1, MAY_SLEEP = 2, STARTS = 4, UNSHARED = 8 };
 
 static struct qemu_events inner;
 static uint8_t traits[GUEST_SYSCALLS];
@@ -24,6 +24,13 @@ void choose_soon(bool settles)
 
 /* ---- Starts and ends ---- */
 
+/* Yama shows a process's syscall only to its ancestors, and to one that it names. */
+static void admit_dispatcher(void)
+{
+    if (schedule->dispatcher && runner->tid == runner->pid)
+        prctl(PR_SET_PTRACER, schedule->dispatcher);
+}
+
 /* Its parent adds it when the call returns. */
 static void join(void)
 {
@@ -36,6 +43,7 @@ static void join(void)
         if (!runner)
             futex_wait(&schedule->started, started, PATIENCE_MS);
     }
+    admit_dispatcher();
     runner->has_arrived = true;
     futex_wake(&runner->has_arrived);
     await_turn();
@@ -56,6 +64,7 @@ static void begin_run(void)
         finish_early_fork();
     else
         start_dispatcher();
+    admit_dispatcher();
     runner->has_turn = true;
     await_turn();
 }
@@ -137,8 +146,9 @@ static void on_syscall(int64_t number, const uint64_t arguments[6])
     if (!runner)
         return;
     count_instructions(); /* An exec would lose them. */
-    count_instructions(); /* An exec would lose them. */
     schedule->now += SYSCALL_NANOSECONDS;
+    survey_syscall(traits_of(number) & UNSHARED ? 0 : LEARNED_SHARED);
+    survey_syscall(rule_for(number)->role == ROLE_EXIT_GROUP ? LEARNED_EXITS : 0);
     if (traits_of(number) & STAYS || call_is_skipped())
         return;
     unsigned waits = thread.waits = rule_for(number)->waits;
@@ -160,10 +170,12 @@ static void note_start(const struct call *call)
     uint64_t flags = call->arguments[guest->traits & TRAIT_CLONE_STACK_FIRST ? 1 : 0];
     bool is_thread = call->number == syscall_number("clone") &&
                      (flags & (CLONE_VM | CLONE_VFORK)) == CLONE_VM;
-    if (call->result > 0)
+    if (call->result > 0) {
+        survey_start(schedule->started);
         await_arrival(add_thread(is_thread ? runner->pid : call->result, call->result));
-    else if (!call->result)
+    } else if (!call->result) {
         join();
+    }
 }
 
 /* What the call did is logged before the turn can pass. A write may raise a signal too. */
@@ -252,6 +264,8 @@ void install_scheduler(struct qemu_events *wanted)
     mark(STAYS, "clone clone3 fork vfork execve execveat exit exit_group mmap mmap2 munmap "
                 "mprotect mremap brk madvise rt_sigaction rt_sigprocmask sigreturn rt_sigreturn "
                 "getpid gettid time gettimeofday clock_gettime clock_gettime64");
+    mark(UNSHARED, "mmap mmap2 mprotect brk madvise rt_sigprocmask rt_sigaction getpid gettid rseq "
+                   "set_robust_list set_tid_address sigaltstack getrandom clone3 prlimit64 exit");
     mark(STARTS, "clone fork vfork");
     mark(MAY_SLEEP, "pause rt_sigsuspend sigsuspend");
     intercept("mmap mmap2", NULL, after_mapping);

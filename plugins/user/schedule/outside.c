@@ -61,6 +61,25 @@ static void before_isolated_socket(struct call *call)
 {
     if ((int)call->arguments[0] == AF_VSOCK)
         skip_call(call, -EAFNOSUPPORT);
+    schedule->has_sockets |= call->arguments[0] == AF_INET || call->arguments[0] == AF_INET6;
+}
+
+static bool awaits_acknowledgement(const char *table)
+{
+    FILE *file = fopen(table, "re");
+    char row[256], timer = 0;
+    while (file && timer != '1' && fgets(row, sizeof row, file))
+        sscanf(row, "%*s %*s %*s %*s %*s 0%c", &timer);
+    if (file)
+        fclose(file);
+    return timer == '1';
+}
+
+/* Even on loopback, TCP holds data back until a real timer of the kernel's has fired. */
+bool has_packets_in_flight(void)
+{
+    return schedule->plan.is_isolated && schedule->has_sockets &&
+           (awaits_acknowledgement("/proc/net/tcp") || awaits_acknowledgement("/proc/net/tcp6"));
 }
 
 static void after_isolated_open(struct call *call)

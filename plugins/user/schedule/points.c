@@ -8,6 +8,7 @@ struct points {
     uint64_t address;
     uint32_t instructions, kinds, count;
     uint32_t conditions;
+    uint16_t mark, shift; /* for the trail; both are 0 in the C library */
     struct point {
         uint16_t index, kind;
         uint32_t key;
@@ -24,7 +25,8 @@ static THREAD_LOCAL struct {
     uint64_t quantum_end;
     uint32_t kinds; /* of the points that matter now */
     uint32_t met;   /* of the next points */
-    uint32_t counter;
+    uint32_t trail; /* the marks of its last two blocks outside the C library */
+    uint16_t counter;
     bool is_cut;
 } thread;
 
@@ -109,6 +111,28 @@ static uint32_t visit_points(const struct points *it)
     return it->instructions;
 }
 
+/* All locks share a few instructions, so the way to those tells one use from another. */
+static uint32_t site_of(const struct point *point)
+{
+    enum { SMALLEST_STACK = 2048, IS_SITE = 1 << 30 };
+    if (point->kind == POINT_PLAIN)
+        return point->key;
+    uint64_t way = (uint64_t)thread.trail << 32 | guest_sp() % SMALLEST_STACK << 20 | point->key;
+    return mixed(way) % IS_SITE | IS_SITE;
+}
+
+static void meet(const struct points *it, const struct point *point)
+{
+    static uint32_t last_trail;
+    uint32_t site = site_of(point);
+    if (schedule->plan.is_survey) {
+        bool is_first = point->kind != POINT_PLAIN && thread.trail != last_trail;
+        survey_site(point->key, site, !it->shift && !is_first);
+        last_trail = point->kind == POINT_PLAIN ? last_trail : thread.trail;
+    }
+    meet_point(point->key, site);
+}
+
 /* Gives the instruction before which the turn ends, or the block's length. */
 static uint32_t meet_points(const struct points *it)
 {
@@ -118,7 +142,7 @@ static uint32_t meet_points(const struct points *it)
         if (thread.met) {
             thread.met--;
         } else if (each->kind & thread.kinds) {
-            meet_point(each->key);
+            meet(it, each);
             if (runner->priority < rival_priority) {
                 thread.met = each - it->points + 1;
                 return each->index;
@@ -144,6 +168,7 @@ static __attribute__((noinline)) void before_block(const struct points *it)
     if ((thread.left -= it->instructions) < 0 || thread.is_cut)
         choose_soon(false);
     thread.is_cut = false;
+    thread.trail = thread.trail << it->shift | it->mark;
 }
 
 static CACHE_LINE void on_block(UNUSED unsigned vcpu, void *data)
@@ -153,6 +178,7 @@ static CACHE_LINE void on_block(UNUSED unsigned vcpu, void *data)
                          thread.met | thread.is_cut, 0))
         return before_block(it);
     thread.left -= it->instructions;
+    thread.trail = thread.trail << it->shift | it->mark;
 }
 
 /* A last instruction that QEMU may have dropped counts only when it runs. */
@@ -242,16 +268,21 @@ static uint32_t kind_of(const uint8_t *bytes, size_t size, unsigned set)
 /* It does not depend on where the code was loaded. */
 static uint32_t key_of(uint64_t address, const uint8_t *bytes, size_t size)
 {
-    return checksum(address % PAGE, bytes, size) % POINT_KEYS;
+    return checksum(address % PAGE, bytes, size) % (POINT_KEYS - 1) + 1;
 }
 
-static bool is_point(uint32_t kind, uint32_t key, uint64_t address)
+/* A survey sees only some schedules, so some seeds take no notice of it. */
+static bool is_point(uint32_t kind, uint32_t key, bool is_library)
 {
-    enum { LIBRARY_SEEDS = 8 };
+    enum { LIBRARY_SEEDS = 8, DOUBTING_SEEDS = 8 };
     const struct plan *plan = &schedule->plan;
-    if (plan->has_shared_points && kind != POINT_SYSCALL && kind != POINT_ATOMIC)
-        return plan->shared_points[key / 8] >> key % 8 & 1;
-    return kind == POINT_PLAIN ? !is_in_library(address) || !fixed_draw(1, LIBRARY_SEEDS) : kind;
+    bool is_aimed = key == plan->held || key == plan->awaited;
+    unsigned learned = plan->held || fixed_draw(2, DOUBTING_SEEDS) ? plan->learned[key] : 0;
+    if (is_aimed || (kind != POINT_PLAIN && (!learned || learned & LEARNED_SHARED)))
+        return true;
+    if (is_library && (plan->is_survey || fixed_draw(1, LIBRARY_SEEDS)))
+        return false;
+    return !learned || learned & LEARNED_UNORDERED || (learned & LEARNED_SHARED && fixed_draw(3, 2));
 }
 
 static unsigned set_of(const struct qemu_block *block)
@@ -268,6 +299,9 @@ void watch_points(struct qemu_block *block)
     struct points *it = calloc(1, sizeof *it + count * sizeof *it->points);
     it->address = block_address(block), it->instructions = count;
     it->conditions = pending_conditions();
+    bool is_library = is_in_library(it->address);
+    if (!is_library)
+        it->mark = it->address % PAGE, it->shift = 16;
     unsigned set = set_of(block);
     uint8_t bytes[MAX_INSTRUCTION_BYTES + 8] = {0};
     for (size_t i = 0; i < count; i++) {
@@ -275,10 +309,12 @@ void watch_points(struct qemu_block *block)
         size_t size = copy_instruction(instruction, bytes);
         uint64_t address = qemu_plugin_insn_vaddr(instruction);
         uint32_t kind = kind_of(bytes, size, set), key = key_of(address, bytes, size);
-        if (is_point(kind, key, address)) {
-            it->points[it->count++] = (struct point){i, kind ?: POINT_PLAIN, key};
-            it->kinds |= kind ?: POINT_PLAIN;
+        if (kind && is_point(kind, key, is_library)) {
+            it->points[it->count++] = (struct point){i, kind, key};
+            it->kinds |= kind;
         }
+        if (kind && schedule->plan.is_survey)
+            survey_instruction(instruction, key, kind, is_library);
     }
     call_at_block(block, may_drop_last(block) ? on_block_with_tail : on_block, (uintptr_t)it);
     if (may_drop_last(block))

@@ -56,7 +56,22 @@ uint64_t fixed_draw(uint64_t name, uint64_t choices);
 void choose_strategy(void);
 uint64_t fresh_priority(void);
 void step_aside(void); /* for a thread that yields or spins */
-void meet_point(uint32_t key);
+void meet_point(uint32_t key, uint32_t site);
+
+static inline uint64_t mixed(uint64_t value)
+{
+    value = (value ^ value >> 30) * 0xbf58476d1ce4e5b9ull;
+    value = (value ^ value >> 27) * 0x94d049bb133111ebull;
+    return value ^ value >> 31;
+}
+
+/* ---- survey.c ---- */
+
+void survey_instruction(struct qemu_instruction *, uint32_t key, uint32_t kind, bool is_in_library);
+void survey_site(uint32_t key, uint32_t site, bool is_minor);
+/* These two do nothing in another run. */
+void survey_syscall(unsigned learned);
+void survey_start(uint32_t child);
 
 /* ---- plans.c ---- */
 
@@ -91,6 +106,7 @@ void model_timeouts(void);
 
 /* outside.c */
 void watch_outside(void);
+bool has_packets_in_flight(void);
 enum outside outside_of(int64_t number, const uint64_t arguments[6]);
 
 void start_dispatcher(void);
