@@ -36,7 +36,7 @@ class KeptFile:
 
 
 @dataclass(frozen=True)
-class Emulator:
+class RecordedQemu:
     """What ran a program that was executed."""
 
     process_image: ProcessImageId
@@ -49,7 +49,7 @@ class Needs:
     """What a replay must know before it starts. Each chunk adds to it."""
 
     files: list[KeptFile] = field(default_factory=list)
-    emulators: list[Emulator] = field(default_factory=list)
+    emulators: list[RecordedQemu] = field(default_factory=list)
     forks: list[tuple[ProcessImageId, ProcessImageId]] = field(default_factory=list)  # Child first.
     addresses: list[tuple[ProcessImageId, int, int]] = field(default_factory=list)
     sharers: list[ProcessImageId] = field(default_factory=list)

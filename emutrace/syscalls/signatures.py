@@ -38,7 +38,7 @@ class Signature(NamedTuple):
         return next(each.register for each in self.parameters if each.name == name)
 
 
-class Layout(NamedTuple):
+class StructFields(NamedTuple):
     struct: Struct
     fields: tuple[tuple[str, Type], ...]
 
@@ -74,9 +74,9 @@ class Catalog:
     def classes(self, name: str) -> list[str]:
         return self._classes.get(self._base(name), [])
 
-    def layout(self, name: str) -> Layout:
+    def layout(self, name: str) -> StructFields:
         codes, *fields = self._structs[name]
-        return Layout(self.struct(codes), tuple(map(_parse_field, "".join(fields).split())))
+        return StructFields(self.struct(codes), tuple(map(_parse_field, "".join(fields).split())))
 
     def struct(self, codes: str) -> Struct:
         """Compile a format in the guest's byte order, with "l" and "L" as its word."""

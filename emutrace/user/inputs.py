@@ -9,7 +9,7 @@ from emutrace.base.text import Remark, from_guest
 from emutrace.capture.secrecy import looks_secret
 from emutrace.capture.session import Session
 from emutrace.format.holes import HoleMaker, is_path
-from emutrace.format.inputs import Emulator
+from emutrace.format.inputs import RecordedQemu
 from emutrace.user.execs import Executed
 from emutrace.user.launcher import Launcher
 from emutrace.user.naming.held_files import HeldFile, HeldFiles, told_path
@@ -45,7 +45,7 @@ class KeptInputs:
 
     def on_exec(self, process_image: int, image: Executed) -> None:
         cpu = self._launcher.cpu_for(image.program.arch)
-        self._writer.needs.emulators.append(Emulator(process_image, image.qemu.version, cpu))
+        self._writer.needs.emulators.append(RecordedQemu(process_image, image.qemu.version, cpu))
 
     def on_fork(self, child: int, parent: int) -> None:
         self._writer.needs.forks.append((child, parent))

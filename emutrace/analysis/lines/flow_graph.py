@@ -14,7 +14,7 @@ ORIGIN = 1 << 30  # Capstone gives some targets as offsets. Seen from here, thos
 TARGET = re.compile(r"[ #](-?(?:0x[0-9a-f]+|\d))$")
 
 
-class Step(NamedTuple):
+class CountedInstruction(NamedTuple):
     """An instruction that ran."""
 
     address: int
@@ -31,7 +31,7 @@ class Step(NamedTuple):
 class BasicBlock:
     """Instructions that ran in a row."""
 
-    steps: list[Step]
+    steps: list[CountedInstruction]
     count: int
     edges_in: list["FlowEdge"] = field(default_factory=list)
     edges_out: list["FlowEdge"] = field(default_factory=list)
@@ -46,19 +46,23 @@ class FlowEdge:
     is_back: bool = False  # It starts a loop's next round.
 
 
-def step_at(decoder: Disassembler, block: int, index: int, address: int, runs: int) -> Step:
+def step_at(
+    decoder: Disassembler, block: int, index: int, address: int, runs: int
+) -> CountedInstruction:
     """Describe one instruction of a block, which the linker put at that address."""
     arch, instruction_set, instructions, is_entry = decoder.layout(block)
     step = address, len(instructions[index]), runs, is_entry and not index
     if index + 1 < len(instructions):  # Whatever passes control on ends its block.
-        return Step(*step)
+        return CountedInstruction(*step)
     goes_on, offset, repeats, is_switch = _way_on(arch, instruction_set, instructions[index])
-    return Step(*step, goes_on, None if offset is None else address + offset, repeats, is_switch)
+    return CountedInstruction(
+        *step, goes_on, None if offset is None else address + offset, repeats, is_switch
+    )
 
 
 @lru_cache(1 << 16)
 def _way_on(arch: str, instruction_set: int, data: bytes) -> tuple[bool, int | None, bool, bool]:
-    """The fields of a Step that its bytes tell, with the target as an offset."""
+    """The fields of a CountedInstruction that its bytes tell, with the target as an offset."""
     chosen = by_name(arch).instruction_sets[instruction_set]
     how, text = chosen.classify(data).exit, text_of(arch, instruction_set, data, ORIGIN)
     if how != Exit.PLAIN or not re.match(chosen.classes.branch, f"{text} "):
@@ -69,7 +73,7 @@ def _way_on(arch: str, instruction_set: int, data: bytes) -> tuple[bool, int | N
     return bool(re.match(chosen.classes.decision, text)), offset, False, False
 
 
-def flow_graph(steps: Sequence[Step]) -> list[BasicBlock]:
+def flow_graph(steps: Sequence[CountedInstruction]) -> list[BasicBlock]:
     """Take them by address. Each node comes after all that lead to it, except by an edge back."""
     nodes = _nodes(steps)
     at = {node.steps[0].address: node for node in nodes}
@@ -95,7 +99,7 @@ def _join(source: BasicBlock, target: BasicBlock, most: int, is_jump: bool) -> N
     target.edges_in.append(edge)
 
 
-def _nodes(steps: Sequence[Step]) -> list[BasicBlock]:
+def _nodes(steps: Sequence[CountedInstruction]) -> list[BasicBlock]:
     targets, nodes = {step.target for step in steps}, list[BasicBlock]()
     for step, following in zip(steps, [*steps[1:], *steps[-1:]], strict=True):
         last = nodes[-1].steps[-1] if nodes else step

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, TypeVar
 from numpy.typing import NDArray
 
 from emutrace.analysis.lines.disassembly import Disassembler
-from emutrace.analysis.lines.flow_graph import BasicBlock, Step, flow_graph, step_at
+from emutrace.analysis.lines.flow_graph import BasicBlock, CountedInstruction, flow_graph, step_at
 from emutrace.format.sources import Chain, SourceTable
 
 FileLine = tuple[str, int]
@@ -101,7 +101,7 @@ class LineCounter:
             if goes_on and is_entered and not self.is_estimated(callers[-1][1:]):
                 self._strays |= {each.address for each in node.steps if call in self._levels(each)}
 
-    def _levels(self, step: Step) -> list[InlinedLine]:
+    def _levels(self, step: CountedInstruction) -> list[InlinedLine]:
         """The inlined calls that led to an instruction and their lines, and last its own line."""
         chain, twins = self._chain_at(step.address), sorted(self._twins.get(step.address, ()))
         levels = []

@@ -12,7 +12,7 @@ from emutrace.engine.observers.races import Races
 MOST_TRIES = 2_000_000
 
 
-class Step(NamedTuple):
+class Nesting(NamedTuple):
     """A thread holds one lock and asks for another. Both are rows of struct lock_use."""
 
     held: int
@@ -32,7 +32,7 @@ class CycleSearch:
         self._locks, self._shared, self._times = (
             self.uses[each].tolist() for each in ("lock", "is_shared", "time")
         )
-        self._steps: dict[int, list[Step]] = defaultdict(list)  # By source.
+        self._steps: dict[int, list[Nesting]] = defaultdict(list)  # By source.
         self._told: set[tuple[int, int]] = set()
         self._tries = 0
         for step in self._cyclic_steps():
@@ -42,7 +42,7 @@ class CycleSearch:
     def is_partial(self) -> bool:
         return self._tries > MOST_TRIES
 
-    def cycles(self) -> Iterator[list[Step]]:
+    def cycles(self) -> Iterator[list[Nesting]]:
         """The shortest come first. Code that has been in one is not shown in others."""
         threads = {self._nestings[x.nesting][1] for steps in self._steps.values() for x in steps}
         for length in range(2, min(len(threads), len(self._steps)) + 1):
@@ -53,11 +53,11 @@ class CycleSearch:
             if self.is_partial:
                 return
 
-    def _cyclic_steps(self) -> list[Step]:
+    def _cyclic_steps(self) -> list[Nesting]:
         """Leave out those from a lock that none leads to, or to one that none leads from."""
         callers, locks = self.uses["callers"].tolist(), self._locks
         steps = [
-            Step(held, last, locks[held], locks[last], number, (callers[held], callers[last]))
+            Nesting(held, last, locks[held], locks[last], number, (callers[held], callers[last]))
             for number, (_, _, first, count, *_) in enumerate(self._nestings)
             for last in [first + count - 1]
             for held in range(first, last)
@@ -72,7 +72,7 @@ class CycleSearch:
                 return [steps[each] for each in kept.tolist()]
             kept = kept[stays]
 
-    def _complete(self, path: list[Step], length: int) -> list[Step] | None:
+    def _complete(self, path: list[Nesting], length: int) -> list[Nesting] | None:
         first, last = path[0], path[-1]
         if len(path) == length:
             is_new = not self._told.issuperset(each.places for each in path)
@@ -93,7 +93,7 @@ class CycleSearch:
                 return cycle
         return None
 
-    def _blocks(self, asker: Step, holder: Step) -> bool:
+    def _blocks(self, asker: Nesting, holder: Nesting) -> bool:
         return not (self._shared[asker.wanted] and self._shared[holder.held])
 
     def _can_meet(self, one: int, other: int) -> bool:

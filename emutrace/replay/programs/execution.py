@@ -20,7 +20,7 @@ from emutrace.replay import withheld
 from emutrace.replay.programs.chunks import StepChunk, StepChunks
 from emutrace.replay.programs.launches import Launches
 from emutrace.replay.programs.pools import Pools, SharedContents
-from emutrace.replay.programs.sandbox import Process, Sandbox, Watch
+from emutrace.replay.programs.sandbox import QemuProcess, Sandbox, Watch
 
 MOST_EXITING = 4  # Bounds the QEMUs that still work on a process whose script is complete.
 READ_PIECE = 1 << 16
@@ -38,7 +38,7 @@ class Place(NamedTuple):
 
 class Checkpoint(NamedTuple):
     place: Place
-    processes: dict[int, Process]  # Copies, which wait.
+    processes: dict[int, QemuProcess]  # Copies, which wait.
     shared: SharedContents
 
 
@@ -65,9 +65,11 @@ class Execution:
         self.chunks = StepChunks(reader, self.inputs, pools.place)
         resources.callback(self.chunks.close)
         self.place = Place()
-        self.processes: dict[int, Process] = {}  # By process image.
-        self._last_sharer: Process | None = None
-        self._speakers: deque[Process] = deque()  # One for each output that is still to be shown.
+        self.processes: dict[int, QemuProcess] = {}  # By process image.
+        self._last_sharer: QemuProcess | None = None
+        self._speakers: deque[QemuProcess] = (
+            deque()
+        )  # One for each output that is still to be shown.
         self._watched: Watch | None = None
         self._watched_images: Container[int] | None = None
 
@@ -130,7 +132,7 @@ class Execution:
                 break
         return found
 
-    def start(self, image: int) -> Process:
+    def start(self, image: int) -> QemuProcess:
         """Start a QEMU for a process image, with nothing in it yet."""
         self.processes[image] = self.sandbox.start(image, self.launches.launch_of(image))
         return self.processes[image]
@@ -177,7 +179,7 @@ class Execution:
         for each in checkpoint.processes.values():
             self.sandbox.discard(each)
 
-    def _copies_of(self, processes: dict[int, Process]) -> dict[int, Process]:
+    def _copies_of(self, processes: dict[int, QemuProcess]) -> dict[int, QemuProcess]:
         copies = {image: self.sandbox.fork(each, image, False) for image, each in processes.items()}
         for each in copies.values():
             self.sandbox.ask(each, OpKind.STOP)
@@ -232,7 +234,7 @@ class Execution:
         elif step.ending and syscalls.name(process.launch.arch, step.argument) != "exit":
             self._end(process)
 
-    def _process_for(self, step: c.Step) -> Process | None:
+    def _process_for(self, step: c.Step) -> QemuProcess | None:
         image = step.process_image
         if self._wanted is not None and image not in self._wanted:
             return None
@@ -247,7 +249,7 @@ class Execution:
             self._wait_for_sharer(process)
         return process
 
-    def _wait_for_sharer(self, following: Process) -> None:
+    def _wait_for_sharer(self, following: QemuProcess) -> None:
         last, self._last_sharer = self._last_sharer, following
         if not last or last is following:
             return
@@ -256,17 +258,17 @@ class Execution:
         self._exchange(lambda: last.has_exited or bool(last.answers))
         last.answers.clear()
 
-    def _fork(self, parent: Process, image: int) -> None:
+    def _fork(self, parent: QemuProcess, image: int) -> None:
         if self._wanted is None or image in self._wanted:
             self._exchange(lambda: len(self._exiting()) < MOST_EXITING)
             self.processes[image] = self.sandbox.fork(parent, image, True)
 
-    def _end(self, process: Process) -> None:
+    def _end(self, process: QemuProcess) -> None:
         process.add(OpKind.EXIT)
         process.is_exiting = True
         self.sandbox.send(self.processes.pop(process.image))
 
-    def _exiting(self) -> list[Process]:
+    def _exiting(self) -> list[QemuProcess]:
         return [each for each in self.sandbox.processes if each.is_exiting]
 
     def _exchange(self, until: Callable[[], bool]) -> None:

@@ -6,7 +6,7 @@ from itertools import takewhile
 from pathlib import Path
 
 from emutrace.arch import Arch, by_name
-from emutrace.format.inputs import Emulator, Needs
+from emutrace.format.inputs import Needs, RecordedQemu
 from emutrace.format.reader import RecordingReader
 from emutrace.provision.qemu.search import (
     NoUsableQemu,
@@ -17,7 +17,7 @@ from emutrace.provision.qemu.search import (
     probe,
     release_of,
 )
-from emutrace.replay.programs.sandbox import Launch
+from emutrace.replay.programs.sandbox import QemuLaunch
 
 
 class Launches:
@@ -50,19 +50,19 @@ class Launches:
                 break
         return frozenset(needed)
 
-    def emulator_of(self, image: int) -> Emulator:
+    def emulator_of(self, image: int) -> RecordedQemu:
         executed = self._executed.get(image, image)
-        return self._emulators.get(executed) or Emulator(image, self._reader.head["qemu"], None)
+        return self._emulators.get(executed) or RecordedQemu(image, self._reader.head["qemu"], None)
 
     def arch_of(self, image: int) -> Arch:
         return by_name(self._reader.process_table.process_images[image].arch)
 
-    def launch_of(self, image: int) -> Launch:
+    def launch_of(self, image: int) -> QemuLaunch:
         arch, emulator = self.arch_of(image), self.emulator_of(image)
         key = (arch.name, emulator.version)
         qemu = self._qemus[key] = self._qemus.get(key) or self._find_qemu(arch, emulator.version)
         executed = self._executed.get(image, image)
-        return Launch(qemu, arch, emulator.cpu, _joined(self._addresses.get(executed, [])))
+        return QemuLaunch(qemu, arch, emulator.cpu, _joined(self._addresses.get(executed, [])))
 
     def _find_qemu(self, arch: Arch, version: str) -> Qemu:
         """Registers are recorded as QEMU keeps them, so it takes one of the same release."""

@@ -40,13 +40,13 @@ class Failed(Exception):
     """A process has not done what its script says. Without an op, it has died."""
 
     def __init__(
-        self, process: "Process", op: c.Op | None, last_words: str = "", data: bytes = b""
+        self, process: "QemuProcess", op: c.Op | None, last_words: str = "", data: bytes = b""
     ) -> None:
         self.process, self.op, self.last_words = process, op, last_words
         self.star_rows: list[int] = np.frombuffer(data, np.uint32, len(data) // 4).tolist()
 
 
-class Launch(NamedTuple):
+class QemuLaunch(NamedTuple):
     qemu: Qemu
     arch: Arch
     cpu: str | None
@@ -63,10 +63,12 @@ class Watch(NamedTuple):
     marks: bool = False  # Every store leaves a mark for Pools.take_marks.
 
 
-class Process:
+class QemuProcess:
     """One process image, or a copy of one."""
 
-    def __init__(self, image: int, channel: socket.socket, launch: Launch, group: Group) -> None:
+    def __init__(
+        self, image: int, channel: socket.socket, launch: QemuLaunch, group: Group
+    ) -> None:
         self.image, self.channel, self.launch, self.group = image, channel, launch, group
         self.script = c.Script(time=2**64 - 1)
         self.answers: deque[Answer] = deque()
@@ -101,8 +103,8 @@ class Sandbox:
     def __init__(self, pools: Pools) -> None:
         self._pools, self._selector = pools, selectors.DefaultSelector()
         self._errors = os.memfd_create("errors")
-        self._held_up: set[Process] = set()
-        self.processes: set[Process] = set()
+        self._held_up: set[QemuProcess] = set()
+        self.processes: set[QemuProcess] = set()
         self.accesses: dict[int, bytearray] = defaultdict(bytearray)  # By process image.
 
     def close(self) -> None:
@@ -111,7 +113,7 @@ class Sandbox:
         self._selector.close()
         os.close(self._errors)
 
-    def start(self, image: int, launch: Launch) -> Process:
+    def start(self, image: int, launch: QemuLaunch) -> QemuProcess:
         """Where QEMU lies is random, and may be where the guest did."""
         for _ in range(MOST_STARTS):
             with self._room_for_process():
@@ -128,33 +130,33 @@ class Sandbox:
             "a host of the kind that recorded it"
         )
 
-    def fork(self, parent: Process, image: int, is_guests: bool) -> Process:
+    def fork(self, parent: QemuProcess, image: int, is_guests: bool) -> QemuProcess:
         with self._room_for_process():
             ours, theirs = _socket_pair()
         self.send(parent)
         parent.add(OpKind.FORK, flags=is_guests)
         self.send(parent, theirs)
-        child = self._add(Process(image, ours, parent.launch, parent.group))
+        child = self._add(QemuProcess(image, ours, parent.launch, parent.group))
         c.script_copy(child.script, parent.script)
         child.watched = parent.watched
         return child
 
-    def ask(self, process: Process, kind: OpKind, data: bytes = b"", **fields: int) -> Answer:
+    def ask(self, process: QemuProcess, kind: OpKind, data: bytes = b"", **fields: int) -> Answer:
         process.add(kind, data, **fields)
         return self.answer_of(process)
 
-    def answer_of(self, process: Process) -> Answer:
+    def answer_of(self, process: QemuProcess) -> Answer:
         self.send(process)
         self.exchange(until=lambda: bool(process.answers))
         return process.answers.popleft()
 
-    def send(self, process: Process, passenger: socket.socket | None = None) -> None:
+    def send(self, process: QemuProcess, passenger: socket.socket | None = None) -> None:
         """Queue what its script has so far. `exchange` does the sending."""
         if process.script.words.count:
             process.unsent.append((process.script.words.take().view(np.uint8).data, passenger))
             self._listen(process)
 
-    def send_script(self, process: Process, words: bytes) -> None:
+    def send_script(self, process: QemuProcess, words: bytes) -> None:
         """Send what a process answered to OP_SAVE."""
         process.unsent.append((memoryview(words), None))
         self._selector.modify(
@@ -181,7 +183,7 @@ class Sandbox:
                     "recording makes no sense: record it again"
                 )
 
-    def discard(self, process: Process) -> None:
+    def discard(self, process: QemuProcess) -> None:
         self.processes.remove(process)
         self._held_up.discard(process)
         with suppress(KeyError):
@@ -192,13 +194,13 @@ class Sandbox:
         process.unsent.clear()
         process.group.leave()
 
-    def _add(self, process: Process) -> Process:
+    def _add(self, process: QemuProcess) -> QemuProcess:
         self.processes.add(process)
         process.group.members += 1
         self._listen(process)
         return process
 
-    def _listen(self, process: Process) -> None:
+    def _listen(self, process: QemuProcess) -> None:
         events = selectors.EVENT_READ * (process not in self._held_up)
         events |= selectors.EVENT_WRITE * bool(process.unsent)
         if process.channel not in self._selector.get_map():
@@ -228,7 +230,7 @@ class Sandbox:
                 "raise `ulimit -n` and `ulimit -u`"
             ) from None
 
-    def _spawn(self, image: int, launch: Launch) -> Process:
+    def _spawn(self, image: int, launch: QemuLaunch) -> QemuProcess:
         qemu, arch, cpu, addresses = launch
         (ours, theirs), stub = _socket_pair(), os.memfd_create("stub")
         given = {
@@ -247,12 +249,12 @@ class Sandbox:
         finally:
             theirs.close()
             os.close(stub)
-        process = self._add(Process(image, ours, launch, group))
+        process = self._add(QemuProcess(image, ours, launch, group))
         process.add(OpKind.GUEST, table_for(arch.name, cpu))
         process.add(OpKind.ADDRESSES, np.array(addresses, np.uint64).tobytes())
         return process
 
-    def _transmit(self, process: Process) -> None:
+    def _transmit(self, process: QemuProcess) -> None:
         data, passenger = process.unsent[0]
         try:
             if passenger:
@@ -270,7 +272,7 @@ class Sandbox:
         if not process.unsent:
             self._listen(process)
 
-    def _receive(self, process: Process) -> None:
+    def _receive(self, process: QemuProcess) -> None:
         more, received, at = b"", process.received, 0
         with suppress(ConnectionError):
             more = process.channel.recv(RECEIVED_AT_ONCE)

@@ -18,7 +18,7 @@ from emutrace.base.output import Output
 from emutrace.format import chunks
 from emutrace.format.chunks import ChunkKind, ChunkReader, ChunkWriter
 from emutrace.replay.programs.execution import Execution, Place
-from emutrace.replay.programs.sandbox import Process
+from emutrace.replay.programs.sandbox import QemuProcess
 
 MOST_BYTES, MOST_FILES = 2 << 30, 1024  # Of all recordings together.
 LARGEST = MOST_BYTES // 4
@@ -109,7 +109,7 @@ class Snapshots:
         keys = [each.key for each in execution.pools.placed_files()]
         file.write_json(FILES, keys)  # It comes last, so it shows that the file is whole.
 
-    def _take_piece(self, process: Process) -> tuple[bytes, bool | None]:
+    def _take_piece(self, process: QemuProcess) -> tuple[bytes, bool | None]:
         """With the last, say whether the script is whole. A page that was swapped out is not
         told from one that was never touched."""
         piece = bytearray()
