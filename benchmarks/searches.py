@@ -56,7 +56,7 @@ def failing_seeds(program: Path, seeds: range, jobs: int) -> tuple[list[int], fl
         began = processor_seconds()
         with thread_workers(runner.try_seed, jobs) as workers:
             failed = [each.seed for each in trials(workers, seeds) if each.behaviour.has_failed]
-        return failed, (processor_seconds() - began) / len(seeds)
+    return failed, (processor_seconds() - began) / len(seeds)
 
 
 @click.command(help=__doc__)

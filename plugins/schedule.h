@@ -8,8 +8,16 @@
 
 enum { MOST_SCHEDULED = 8192, MOST_SWITCHES = 1 << 16, MOST_ALARMS = 64, POINT_KEYS = 1 << 18 };
 enum { NO_THREAD = UINT32_MAX };
-/* An isolated run starts with stdin, stdout, stderr, and the other ends of those two. */
-enum { ISOLATED_FILES = 5, KEPT_OUTPUT_BYTES = 1 << 16, OPENED_BYTES = 1 << 21 };
+
+/* An isolated run's descriptors, after stdin, stdout and stderr. */
+enum {
+    ISOLATED_OUTPUT = 3, /* the other ends of those two */
+    ISOLATED_ERRORS,
+    ISOLATED_CONTROL,  /* a socket. A byte from init says that it awaits one, with a new plan. */
+    ISOLATED_LAST_PID, /* the kernel's ns_last_pid, if that can be had */
+    ISOLATED_FILES
+};
+enum { PROGRAM_PID = 3, KEPT_OUTPUT_BYTES = 1 << 16, OPENED_BYTES = 1 << 21 };
 
 /* Threads are numbered in the order of their starts, from 0. */
 struct thread_switch {
@@ -126,6 +134,7 @@ struct kept_output {
 struct schedule {
     struct plan plan;
     uint32_t verdict;
+    uint32_t has_left_trace;     /* which another run in these namespaces might see */
     uint32_t has_status, status; /* of an isolated run's program, as wait gives it */
     struct kept_output outputs[2];
     uint32_t opened_bytes;
@@ -133,6 +142,7 @@ struct schedule {
     struct switches_log made;
     struct survey survey;
 
+    /* Init resets these between two runs. */
     uint64_t now; /* in nanoseconds since the start */
     uint64_t randomness, waits;
     struct strategy strategy;

@@ -2,13 +2,12 @@
 
 import os
 import pwd
-import select
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
-from io import FileIO
-from threading import Event, Lock
+from threading import Event, Lock, Thread, current_thread
+from typing import NamedTuple
 
 from emutrace.analysis.recorded_run import Outcome
 from emutrace.base import c
@@ -21,7 +20,7 @@ from emutrace.hunt import survey
 from emutrace.hunt.options import DEFAULT_TIMEOUT, HuntOptions
 from emutrace.hunt.search import KEPT_CHARACTERS, Trial
 from emutrace.user.execs import Execs
-from emutrace.user.isolation.runs import IsolatedRun, Isolation, NoIsolation
+from emutrace.user.isolation.runs import IsolatedRun, Isolation, NoIsolation, start_of
 from emutrace.user.launchers import open_launcher
 from emutrace.user.namespace.handle import NamespaceRefused
 from emutrace.user.options import Launch, RunOptions
@@ -30,7 +29,6 @@ from emutrace.user.schedule import Plan, Switch, coming_midnight, switches_made
 from emutrace.vm.run import Behaviour
 
 SEARCH_PATH = "/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin"
-WATCH_MILLISECONDS = 100
 
 
 @dataclass(frozen=True)
@@ -39,6 +37,12 @@ class IsolatedTrial(Trial):
     nanoseconds: int = 0  # Of virtual time.
     has_read_stdin: bool = False
     opened: tuple[str, ...] = ()  # If it was recorded: the files that it opened to read.
+
+
+class _Waiting(NamedTuple):
+    key: object  # All that the start of a run depends on.
+    run: IsolatedRun
+    resources: ExitStack
 
 
 class TrialRunner:
@@ -62,6 +66,8 @@ class TrialRunner:
         self._execs = Execs(self._drain, self._launcher, resources, remark)
         self.qemu_command = self._execs.first_command()
         self._execs.stand_by()
+        self._waiting: dict[Thread, _Waiting] = {}
+        resources.callback(self._end_waiting, lambda _: True)
 
     @property
     def command(self) -> tuple[str, ...]:
@@ -96,12 +102,27 @@ class TrialRunner:
 
     @contextmanager
     def _ended_run(self, plan: Plan, given_up: Event | None) -> Iterator[IsolatedRun]:
-        with self.isolation.new_run() as run:
-            with self._lock:
-                plan.put_in(self._drain.schedule)
-                run.start(self._drain, self.qemu_command, is_recorded=False)
-            _wait_for(run, given_up)
+        """A run ends with the thread that started it, so each keeps its own for its next plan."""
+        key = (start_of(plan.seed), plan.is_survey, plan.time_limit, self.isolation.stdin)
+        waiting = self._waiting.pop(current_thread(), None)
+        with waiting.resources if waiting else ExitStack() as resources:
+            if waiting and waiting.key == key:
+                (run := waiting.run).start_again(plan)
+            else:
+                resources.close()
+                run = resources.enter_context(self.isolation.new_run())
+                with self._lock:
+                    self._end_waiting(lambda thread: not thread.is_alive())
+                    plan.put_in(self._drain.schedule)
+                    run.start(self._drain, self.qemu_command, is_recorded=False)
+            run.wait(given_up)
             yield run
+            if run.status is None:
+                self._waiting[current_thread()] = _Waiting(key, run, resources.pop_all())
+
+    def _end_waiting(self, is_meant: Callable[[Thread], bool]) -> None:
+        for thread in filter(is_meant, list(self._waiting)):
+            self._waiting.pop(thread).resources.close()
 
     def record(
         self, plan: Plan, output: str, export: bool = False
@@ -142,16 +163,6 @@ class TrialRunner:
         older = bytes(ring[end:]) if kept.size > end else b""
         text = (older + bytes(ring[:end])).decode(errors="replace")
         return self._secrecy.hide(text)[-KEPT_CHARACTERS:]
-
-
-def _wait_for(run: IsolatedRun, given_up: Event | None) -> None:
-    with suppress(ProcessLookupError), FileIO(os.pidfd_open(run.pid)) as process:
-        poller = select.poll()
-        poller.register(process)
-        while not poller.poll(WATCH_MILLISECONDS):
-            if given_up and given_up.is_set():
-                raise KeyboardInterrupt
-    run.poll(0)
 
 
 def _home() -> str:

@@ -20,5 +20,6 @@ pid_t fork_while_installed(void)
 
 void finish_early_fork(void)
 {
-    *cached_id = getpid();
+    if (cached_id)
+        *cached_id = getpid();
 }

@@ -80,3 +80,15 @@ def test_a_timeout_is_in_virtual_time(runner_of):
 
 def test_long_output_keeps_its_end(runner_of):
     assert output_of(runner_of("seq", "100000")).endswith("\n99999\n100000\n")
+
+
+def test_a_forked_trial_goes_as_one_with_a_start_of_its_own(runner_of, example):
+    shared, program = (runner_of(example("race", "x86_64")) for _ in range(2))
+    for runner in (shared, program):
+        runner.survey()
+    forked = [shared.run(shared.plan(seed)) for seed in range(8)]
+    assert len({str(each.switches) for each in forked}) > 4
+    for each in forked[-3:]:
+        _, alone = program.record(program.plan(each.seed), "alone")
+        assert (alone.behaviour, alone.switches) == (each.behaviour, each.switches)
+        assert alone.nanoseconds == each.nanoseconds

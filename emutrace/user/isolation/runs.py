@@ -3,11 +3,12 @@
 import fcntl
 import os
 import signal
+import socket
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from ctypes import c_int
 from pathlib import Path
-from threading import Lock
+from threading import Event, Lock
 
 from emutrace.base import c
 from emutrace.base.errors import EmutraceError
@@ -17,9 +18,16 @@ from emutrace.capture.command import Command
 from emutrace.capture.drain import Drain
 from emutrace.user.isolation.layout import Step
 from emutrace.user.launcher import Launcher
+from emutrace.user.schedule import Plan
 
-MOST_STEPS = 4000
+MOST_STEPS, SEEDS_PER_START = 4000, 128
+WATCH_SECONDS = 0.1
 SEALS = fcntl.F_SEAL_WRITE | fcntl.F_SEAL_GROW | fcntl.F_SEAL_SHRINK
+
+
+def start_of(seed: int) -> int:
+    """A program gets random bytes at its start, so only seeds that share those share an init."""
+    return seed // SEEDS_PER_START
 
 
 class NoIsolation(EmutraceError):
@@ -82,25 +90,43 @@ class IsolatedRun:
         self.status: int | None = None
         self._stdin = self._hold(self._open_stdin())
         readers, self.outputs = zip(*(map(self._hold, os.pipe()) for _ in range(2)), strict=True)
-        self._run.files[:] = [self._stdin, *self.outputs, *readers]
+        self._control, self._inits_end = map(resources.enter_context, socket.socketpair())
+        self._run.files[:] = [self._stdin, *self.outputs, *readers, self._inits_end.fileno()]
 
     def start(self, drain: Drain, command: Command, is_recorded: bool) -> None:
         """Unless it is recorded, the drain only lends its tables and its plan."""
-        run = self._run
+        run, words = self._run, list(command.argv)
+        words[words.index("-seed") + 1] = str(start_of(drain.schedule.plan.seed))
+        command = command._replace(argv=tuple(words))
         run.is_recorded = is_recorded
         self._resources.callback(c.isolated_close, run)
         self._isolation.start(run, drain, command)
         self.pid, self.schedule = run.pid, c.Schedule.from_address(run.schedule)
         self._resources.callback(self._end)
+        self._inits_end.close()
         if is_recorded:
             self._resources.enter_context(self.launcher.within(Path(f"/proc/self/fd/{run.root}")))
+
+    def wait(self, given_up: Event | None) -> None:
+        """For one that is not recorded. If `status` is still None, init awaits another plan."""
+        self._control.settimeout(WATCH_SECONDS)
+        while not (given_up and given_up.is_set()):
+            with suppress(TimeoutError):
+                if not self._control.recv(1):
+                    self.poll(0)
+                return
+        raise KeyboardInterrupt
+
+    def start_again(self, plan: Plan) -> None:
+        plan.put_in(self.schedule)
+        self._control.send(b"1")
 
     @property
     def ending(self) -> tuple[int, int | None]:
         """The program's exit status as a shell gives it, and the signal that killed it."""
-        assert self.status is not None
         schedule = self.schedule
         status = os.waitstatus_to_exitcode(schedule.status) if schedule.has_status else self.status
+        assert status is not None
         return (128 - status, -status) if status < 0 else (status, None)
 
     @property

@@ -10,6 +10,7 @@
 #include <sys/mount.h>
 #include <sys/personality.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/shm.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
@@ -21,7 +22,7 @@ enum { CHILD_STACK_BYTES = 1 << 16, STEP_WORDS = 4, PAGE_BYTES = 4096 };
 enum { SYS_MOUNT_SETATTR = 442, SYS_CLOSE_RANGE = 436 }; /* on every architecture */
 
 struct isolated_run {
-    int32_t files[ISOLATED_FILES];
+    int32_t files[ISOLATED_LAST_PID];
     uint32_t is_recorded; /* The drain then moves to the run's arena. */
     /* The rest is the result. */
     int32_t pid, error;
@@ -38,6 +39,7 @@ struct start {
     int space_count;
     const char *folder;
     char *stack;
+    int last_pid;
 };
 
 static int bind_read_only(const char *source, const char *place)
@@ -131,15 +133,31 @@ static bool hold_root(struct isolated_run *run)
            (run->mounts = open("/proc/self/ns/mnt", O_RDONLY | O_CLOEXEC)) >= 0;
 }
 
-static bool take_files(const int32_t files[ISOLATED_FILES])
+static bool take_files(const struct start *it)
 {
     int copies[ISOLATED_FILES];
-    for (int i = 0; i < ISOLATED_FILES; i++)
-        copies[i] = fcntl(files[i], F_DUPFD, ISOLATED_FILES);
+    for (int i = 0; i < ISOLATED_FILES; i++) {
+        int file = i < ISOLATED_LAST_PID ? it->run->files[i] : it->last_pid;
+        copies[i] = fcntl(file < 0 ? it->run->files[0] : file, F_DUPFD, ISOLATED_FILES);
+    }
     for (int i = 0; i < ISOLATED_FILES; i++)
         if (dup2(copies[i], i) < 0)
             return false;
     return !syscall(SYS_CLOSE_RANGE, ISOLATED_FILES, ~0u, 0);
+}
+
+/* Init needs both to give a second run the pids of the first. It can do without. */
+static void allow_choosing_pids(struct start *it)
+{
+    enum { CHECKPOINT_RESTORE = 40 };
+    struct __user_cap_header_struct header = {_LINUX_CAPABILITY_VERSION_3, 0};
+    struct __user_cap_data_struct sets[2];
+    it->last_pid = open("/proc/sys/kernel/ns_last_pid", O_WRONLY | O_CLOEXEC);
+    if (geteuid() && !syscall(SYS_capget, &header, sets)) {
+        sets[1].inheritable |= CAP_TO_MASK(CHECKPOINT_RESTORE);
+        syscall(SYS_capset, &header, sets);
+        prctl(PR_CAP_AMBIENT, PR_CAP_AMBIENT_RAISE, CHECKPOINT_RESTORE, 0, 0);
+    }
 }
 
 static void reset_signals(void)
@@ -152,11 +170,15 @@ static void reset_signals(void)
 static int be_first_process(void *data)
 {
     struct start *it = data;
+    struct rlimit core;
+    getrlimit(RLIMIT_CORE, &core);
+    setrlimit(RLIMIT_CORE, &(struct rlimit){0, core.rlim_max});
     personality(ADDR_NO_RANDOMIZE);
+    allow_choosing_pids(it);
     /* Without that capability even root can't undo a mount. */
     if (build_root(it) && make_arena(it) &&
         (!it->run->is_recorded || hold_root(it->run)) && !unshare(CLONE_FILES) &&
-        raise_loopback() && take_files(it->run->files) && setsid() > 0 &&
+        raise_loopback() && take_files(it) && setsid() > 0 &&
         !prctl(PR_CAPBSET_DROP, CAP_SYS_ADMIN, 0, 0, 0) && !prctl(PR_SET_PDEATHSIG, SIGKILL)) {
         reset_signals();
         execve(it->arguments[0], it->arguments, it->environment);
@@ -188,7 +210,7 @@ API void isolated_start(struct isolated_run *run, struct drain *drain, char **ar
 {
     char stacks[2][CHILD_STACK_BYTES] __attribute__((aligned(16)));
     struct start it = {run,    drain,       arguments, environment, steps,
-                       spaces, space_count, folder,    stacks[1]};
+                       spaces, space_count, folder,    stacks[1],   -1};
     run->step = run->root = run->mounts = -1;
     sigset_t all, mask;
     sigfillset(&all);
@@ -200,6 +222,7 @@ API void isolated_start(struct isolated_run *run, struct drain *drain, char **ar
         waitpid(helper, NULL, 0);
     if (run->error && run->pid > 0)
         waitpid(run->pid, NULL, 0);
+    close(it.last_pid);
     pthread_sigmask(SIG_SETMASK, &mask, NULL);
 }
 

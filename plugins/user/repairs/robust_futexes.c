@@ -54,6 +54,8 @@ static void after_set_robust_list(struct call *call)
     if (kernel_can_read(head)) {
         hang_on_own_list(head);
         call->result = 0;
+    } else if (arena->schedule.plan.is_isolated) { /* A trial must not depend on being traced. */
+        call->result = 0;
     }
 }
 

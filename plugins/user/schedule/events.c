@@ -4,7 +4,7 @@
 #include "scheduler.h"
 #include "user/repairs/repairs.h"
 
-enum { SYSCALL_NANOSECONDS = 500, ARRIVAL_MS = 10000 };
+enum { SYSCALL_NANOSECONDS = 500, ARRIVAL_MS = 10000, START_QUANTUM = 1 << 20 };
 enum { STAYS = 1, MAY_SLEEP = 2, STARTS = 4, UNSHARED = 8 };
 
 static struct qemu_events inner;
@@ -58,7 +58,7 @@ static void await_arrival(struct scheduled *child)
 
 static void begin_run(void)
 {
-    choose_strategy();
+    schedule->strategy.quantum = START_QUANTUM;
     runner = add_thread(getpid(), getpid());
     if (schedule->plan.is_isolated)
         finish_early_fork();
@@ -123,6 +123,10 @@ static void on_process_exit(void)
 
 static void on_death(int signal)
 {
+    struct rlimit core;
+    if (runner)
+        branch();
+    schedule->has_left_trace |= getrlimit(RLIMIT_CORE, &core) || core.rlim_cur;
     inner.death(signal);
     die();
 }
@@ -233,6 +237,7 @@ static void on_pause(bool has_delivered)
         bool settles = thread.must_settle;
         thread.must_choose = thread.must_settle = false;
         finish_points();
+        branch_if_late();
         yield_turn(settles);
     }
     inner.pause(has_delivered);
@@ -240,12 +245,12 @@ static void on_pause(bool has_delivered)
         write_event(REC_AWAIT, CHANNEL_TURN, &(uint64_t){0}, sizeof(uint64_t));
 }
 
-static void mark(unsigned trait, const char *names)
+void mark_syscalls(uint8_t table[GUEST_SYSCALLS], unsigned trait, const char *names)
 {
     char *copy = strdup(names), *rest = copy;
     for (char *name; (name = strsep(&rest, " "));)
         if ((uint64_t)syscall_number(name) < GUEST_SYSCALLS)
-            traits[syscall_number(name)] |= trait;
+            table[syscall_number(name)] |= trait;
     free(copy);
 }
 
@@ -261,13 +266,16 @@ void install_scheduler(struct qemu_events *wanted)
     wanted->syscall_return = on_syscall_return, wanted->pause = on_pause;
     wanted->exit = on_process_exit, wanted->death = on_death;
     /* These wake nobody. QEMU may sleep in some, but only for itself. */
-    mark(STAYS, "clone clone3 fork vfork execve execveat exit exit_group mmap mmap2 munmap "
-                "mprotect mremap brk madvise rt_sigaction rt_sigprocmask sigreturn rt_sigreturn "
-                "getpid gettid time gettimeofday clock_gettime clock_gettime64");
-    mark(UNSHARED, "mmap mmap2 mprotect brk madvise rt_sigprocmask rt_sigaction getpid gettid rseq "
-                   "set_robust_list set_tid_address sigaltstack getrandom clone3 prlimit64 exit");
-    mark(STARTS, "clone fork vfork");
-    mark(MAY_SLEEP, "pause rt_sigsuspend sigsuspend");
+    mark_syscalls(traits, STAYS,
+                  "clone clone3 fork vfork execve execveat exit exit_group mmap mmap2 munmap "
+                  "mprotect mremap brk madvise rt_sigaction rt_sigprocmask sigreturn rt_sigreturn "
+                  "getpid gettid time gettimeofday clock_gettime clock_gettime64");
+    mark_syscalls(traits, UNSHARED,
+                  "mmap mmap2 mprotect brk madvise rt_sigprocmask rt_sigaction getpid gettid rseq "
+                  "set_robust_list set_tid_address sigaltstack getrandom clone3 prlimit64 exit");
+    mark_syscalls(traits, STARTS, "clone fork vfork");
+    mark_syscalls(traits, MAY_SLEEP, "pause rt_sigsuspend sigsuspend");
+    watch_for_branch();
     intercept("mmap mmap2", NULL, after_mapping);
     intercept("shmat ipc", NULL, after_attaching);
     model_futexes();

@@ -32,12 +32,18 @@ static THREAD_LOCAL struct {
 
 /* ---- Slices ---- */
 
+/* An instruction takes from a half to two nanoseconds. */
+static unsigned slowness(void)
+{
+    return has_branched ? fixed_draw(0, 3) : 1;
+}
+
 void count_instructions(void)
 {
     uint64_t count = thread.given - thread.left;
     thread.given = thread.left;
     runner->instructions += count;
-    schedule->now += count << fixed_draw(0, 3) >> 1; /* from a half to two nanoseconds each */
+    schedule->now += count << slowness() >> 1;
 }
 
 static uint32_t kinds_that_matter(void)
@@ -54,11 +60,11 @@ static uint32_t kinds_that_matter(void)
 
 void begin_slice(uint64_t deadline)
 {
-    thread.planned = planned_stop();
+    thread.planned = has_branched ? planned_stop() : NEVER;
     if (schedule->last.from != runner->number || !rival_priority || !thread.quantum_end)
         thread.quantum_end = runner->instructions + schedule->strategy.quantum;
     uint64_t end = smaller(thread.quantum_end, thread.planned);
-    uint64_t in_time = (smaller(deadline - schedule->now, INT32_MAX) << 1 >> fixed_draw(0, 3));
+    uint64_t in_time = (smaller(deadline - schedule->now, INT32_MAX) << 1 >> slowness());
     thread.left = thread.given = smaller(end - smaller(end, runner->instructions), in_time);
     thread.kinds = kinds_that_matter();
 }
@@ -276,6 +282,8 @@ static bool is_point(uint32_t kind, uint32_t key, bool is_library)
 {
     enum { LIBRARY_SEEDS = 8, DOUBTING_SEEDS = 8 };
     const struct plan *plan = &schedule->plan;
+    if (!has_branched)
+        return kind != POINT_PLAIN || !is_library;
     bool is_aimed = key == plan->held || key == plan->awaited;
     unsigned learned = plan->held || fixed_draw(2, DOUBTING_SEEDS) ? plan->learned[key] : 0;
     if (is_aimed || (kind != POINT_PLAIN && (!learned || learned & LEARNED_SHARED)))

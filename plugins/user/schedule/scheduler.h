@@ -25,6 +25,15 @@ void begin_scheduled_thread(void);
 /* Has this thread choose again in a pause. With `settles`, once the kernel has come to rest. */
 void choose_soon(bool settles);
 
+void mark_syscalls(uint8_t traits[GUEST_SYSCALLS], unsigned trait, const char *names);
+
+/* ---- branches.c ---- */
+
+extern bool has_branched; /* Until then, nothing may depend on the plan. */
+void watch_for_branch(void);
+void branch(void);
+void branch_if_late(void);
+
 /* ---- threads.c ---- */
 
 struct scheduled *add_thread(uint32_t pid, uint32_t tid);
@@ -112,9 +121,11 @@ enum outside outside_of(int64_t number, const uint64_t arguments[6]);
 void start_dispatcher(void);
 _Noreturn void be_dispatcher(void);
 
-/* ---- init.c. The last three do nothing unless the run is isolated ---- */
+/* ---- init.c. All but the first do nothing unless the run is isolated ---- */
 
-void become_init(void); /* It returns in the program's process. */
+/* These two return in the program's process. One of them forks it. */
+void become_init(void);
+void serve_as_init(void);
 bool take_output(void);
 void reap_as_init(void);
 void end_as_init(void);
