@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
@@ -61,6 +62,9 @@ from emutrace.options import (
     Symbols,
     WithStacks,
 )
+
+if TYPE_CHECKING:
+    from emutrace.analysis.races.search import RaceReport
 
 
 class Recording(RecordedRun):
@@ -205,6 +209,22 @@ class Recording(RecordedRun):
         from emutrace.replay.machine.replayer import MachineReplayer
 
         return MachineReplayer(self, progress=self.progress).completed(found)
+
+    def races(self) -> "RaceReport":
+        """Execute a program again, and give the data races and lock cycles of its threads."""
+        from emutrace.analysis.races.search import RaceReport, find_races
+
+        if self.reader.head["mode"] == "system":
+            raise EmutraceError(
+                f"{self.path} is a whole machine's, and races are found only in a program: "
+                "record that with `emutrace record PROGRAM`, without --system"
+            )
+        if not self._replays_programs:
+            raise EmutraceError(f"{self.path} is not replayable: {self.how_to_record()}")
+        pids = {each.pid for each in self.overview.processes if len(each.threads) > 1}
+        if not pids:
+            return RaceReport(gaps=("no process had a second thread",))
+        return find_races(self._with_accesses().reader, pids, self.progress)
 
     def lines(self, function: str | None = None) -> list[AnnotatedFunction]:
         """Give exact counts by source line and instruction, for each function by falling cost."""

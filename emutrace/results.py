@@ -12,6 +12,8 @@ from emutrace.analysis.memory.writes import Write
 from emutrace.analysis.overview import Overview, Process, Thread
 from emutrace.analysis.profile import Caller, FunctionCost, TreeNode
 from emutrace.analysis.program_events import Event
+from emutrace.analysis.races.locks import LockUse
+from emutrace.analysis.races.search import NestedLock, Race, RaceReport, RacingAccess
 from emutrace.analysis.recorded_run import Outcome
 from emutrace.analysis.stacks import Frame, ThreadStack
 from emutrace.analysis.syscall_log import Syscall
@@ -56,10 +58,15 @@ __all__ = [
     "Instruction",
     "Inventory",
     "LineCost",
+    "LockUse",
     "MemoryCounter",
+    "NestedLock",
     "Outcome",
     "Overview",
     "Process",
+    "Race",
+    "RaceReport",
+    "RacingAccess",
     "Replay",
     "Run",
     "Side",

@@ -40,6 +40,7 @@ SECTIONS = {
     },
     "Reproduce a failure": {
         "hunt": "Search for a schedule under which a program fails.",
+        "races": "Find data races and lock cycles, even in a run that passed.",
         "replay": "Execute a recording or a bundle again.",
         "debug": "Open it in gdb, which can then go backwards too.",
     },

@@ -67,8 +67,8 @@ def find_races(
     playback, images = Playback(reader), reader.process_table.process_images.values()
     chosen = frozenset(each.id for each in images if each.pid in pids)
     playback.access_filter = AccessFilter(process_images=chosen)
-    tables_ = function_roles(reader.code), *_waits(reader), _variables(reader)
-    races = Races(playback.engine, watch_locks(playback), *tables_)
+    locks, roles = watch_locks(playback), function_roles(reader.code)
+    races = Races(playback.engine, locks, roles, *_waits(reader), _variables(reader))
     playback.run(progress)
     namer, search, is_named = Namer(reader), CycleSearch(races), has_named_library(reader.code)
     cycles = tuple(

@@ -46,17 +46,19 @@ static void begin_try(struct locks *self, struct locker *locker, const struct th
 }
 
 /* A lock that is not shared may be released by another thread, or taken from a dead one. */
-static bool release(struct locks *self, uint32_t serial, uint32_t image, uint64_t address)
+static struct lock_use release(struct locks *self, uint32_t serial, uint32_t image,
+                               uint64_t address)
 {
     for (size_t after = self->held.count; after; after--) {
         struct lock_use *use = &self->held.items[after - 1];
         if (use->address == address && use->process_image == image &&
             (use->serial == serial || !use->is_shared)) {
+            struct lock_use released = *use;
             memmove(use, use + 1, (self->held.count-- - after) * sizeof *use);
-            return true;
+            return released;
         }
     }
-    return false;
+    return (struct lock_use){0};
 }
 
 static void take(struct locks *self, struct locker *locker)
@@ -125,16 +127,17 @@ static void on_access(void *state, struct engine *engine, struct thread *thread,
             forget_lock(self, access);
         return;
     }
-    locker->has_just_tried = false;
+    locker->has_just_tried = locker->has_just_released = false;
     if (!has_site(engine, access->position))
         return;
-    bool is_atomic = self->table.sites[site_of(&self->table, access->position)].flags & SITE_UPDATES;
+    bool is_atomic =
+        self->table.sites[site_of(&self->table, access->position)].flags & SITE_UPDATES;
     if (!(locker->call & LOCK_RELEASES)) {
         see_taking(self, locker, thread, access, is_atomic);
     } else if (!locker->use.address) {
-        if (access->is_store &&
-            release(self, thread->serial, access->process_image, access->address))
-            locker->use.address = access->address;
+        if (access->is_store)
+            locker->use = release(self, thread->serial, access->process_image, access->address);
+        locker->has_just_released = locker->use.address;
     } else if (locker->call & LOCK_TAKES && access->address == locker->use.address) {
         see_taking(self, locker, thread, access, is_atomic);
     }

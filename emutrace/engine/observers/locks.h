@@ -21,7 +21,8 @@ struct lock_use {
 
 struct locker {
     uint32_t call; /* the lock flags of the outermost function that has any */
-    bool has_left, is_trying, has_taken, has_just_tried;
+    bool has_left, is_trying, has_taken;
+    bool has_just_tried, has_just_released; /* by its last access */
     struct departure entry, left;
     struct lock_use use;
     uint64_t loaded_from, loaded, change; /* the last is what it has added to the word */

@@ -113,7 +113,7 @@ static void read_from(const struct checked_access *it, struct cell store, struct
     follow(it->races, strand, store, released, load.time, orders);
 }
 
-/* What a thread has read under a lock, other than to update it, may be why it goes on as it does. */
+/* What a thread has read, other than to update it, may be why it goes on as it does. */
 void settle_loads(struct races *self, struct racer *racer, uint64_t time)
 {
     for (uint32_t at = 0; self->locks->made && at < MIN(racer->load_count, RECENT_LOADS); at++) {
@@ -145,7 +145,8 @@ static void remember(struct shadow_page *page, uint64_t address, struct cell new
 static void check_word(const struct checked_access *it, uint64_t address, struct cell new)
 {
     struct racer *racer = it->racer;
-    struct shadow_page *page = page_at(&it->races->state->shadow, it->access->process_image, address);
+    struct shadow_page *page =
+        page_at(&it->races->state->shadow, it->access->process_image, address);
     struct cell *cells = cells_at(page, address), *end = cells + page->width;
     bool may_be_atomic = !(new.flags & (CELL_PLAIN | CELL_UNCHECKED));
     for (struct cell *each = cells; each < end && may_be_atomic; each++)
@@ -185,7 +186,8 @@ static unsigned flags_of_kernels(const struct memory_access *access)
                                                 : CELL_PLAIN;
 }
 
-static unsigned flags_of(const struct checked_access *it, const struct thread *thread, unsigned site)
+static unsigned flags_of(const struct checked_access *it, const struct thread *thread,
+                         unsigned site)
 {
     const struct memory_access *access = it->access;
     unsigned own = access->is_store ? SITE_RELEASES : SITE_ACQUIRES;
@@ -214,10 +216,11 @@ static void pair_up(struct checked_access *it, struct cell *new, uint32_t stretc
     if (racer->stretch != stretch)
         settle_loads(it->races, racer, access->time), racer->stretch = stretch;
     if (!access->is_store) {
-        struct recent_load *load = &racer->loads[racer->load_count++ % RECENT_LOADS];
-        if (racer->load_count > RECENT_LOADS && load->source.bytes)
-            settle_loads(it->races, racer, access->time), racer->load_count = 1, load = racer->loads;
-        *load = (struct recent_load){.address = access->address, .value = access->value};
+        if (racer->load_count >= RECENT_LOADS &&
+            racer->loads[racer->load_count % RECENT_LOADS].source.bytes)
+            settle_loads(it->races, racer, access->time);
+        racer->loads[racer->load_count++ % RECENT_LOADS] =
+            (struct recent_load){.address = access->address, .value = access->value};
         return;
     }
     for (uint32_t at = 0; at < MIN(racer->load_count, RECENT_LOADS); at++)

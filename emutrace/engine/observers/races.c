@@ -3,18 +3,18 @@
 
 #include "arena.h"
 
-enum { FEW_STRANDS = 256 };
+enum { FEW_STRANDS = 256, CHANNEL_OF_READERS = LATER_DETAILS + 1 };
 
 /* ---- Channels. Those that share a place can only hide a race. ---- */
 
-static struct race_channel *channel_at(struct races *self, enum channel_kind kind, uint64_t id)
+static struct race_channel *channel_at(struct races *self, unsigned kind, uint64_t id)
 {
     uint64_t hash = (id * 0x9e3779b97f4a7c15ull + kind) * 0xbf58476d1ce4e5b9ull;
     return &self->state->channels[(hash >> 32) % RACE_CHANNELS];
 }
 
 static void post(struct races *self, const struct racer *racer, const struct thread *thread,
-                 enum channel_kind kind, uint64_t id)
+                 unsigned kind, uint64_t id)
 {
     struct race_channel *channel = channel_at(self, kind, id);
     channel->id = id;
@@ -22,19 +22,26 @@ static void post(struct races *self, const struct racer *racer, const struct thr
 }
 
 static void await(struct races *self, const struct racer *racer, const struct thread *thread,
-                  enum channel_kind kind, uint64_t id, unsigned orders)
+                  unsigned kind, uint64_t id, unsigned orders)
 {
-    join_clock(changed_clock(racer->strand, thread->state.clock), &channel_at(self, kind, id)->clock,
-               orders);
+    const vector_clock *posted = &channel_at(self, kind, id)->clock;
+    if (posted->count)
+        join_clock(changed_clock(racer->strand, thread->state.clock), posted, orders);
 }
 
 /* ---- Threads ---- */
+
+INLINE struct raced_image *image_of(struct races *self, const struct thread *thread)
+{
+    return &AT(self->state->images, MIN(thread->state.task.process_image, self->image_count));
+}
 
 static struct strand *choose_strand(struct races *self, uint64_t now)
 {
     struct race_state *state = self->state;
     struct strand *chosen = NULL, *end = state->strands + state->strand_count;
-    for (struct strand *each = state->strands; state->strand_count >= FEW_STRANDS && each < end; each++)
+    bool are_many = state->strand_count >= FEW_STRANDS;
+    for (struct strand *each = state->strands; are_many && each < end; each++)
         if (!each->threads && each->end <= now && (!chosen || each->end < chosen->end))
             chosen = each;
     if (chosen)
@@ -52,7 +59,7 @@ static void start(struct races *self, struct racer *racer, const struct thread *
     struct strand *strand = racer->strand = choose_strand(self, thread->state.clock);
     strand->threads++;
     PUSH(strand->members) = (struct strand_member){thread->state.clock, task->tid};
-    AT(self->state->images, task->process_image).threads++;
+    image_of(self, thread)->threads++;
     await(self, racer, thread, CHANNEL_START, task->tid, IN_ALL_ORDERS);
     if (channel_at(self, CHANNEL_START, task->tid)->id != task->tid)
         FOR_EACH(each, self->state->racers)
@@ -79,7 +86,7 @@ static void on_thread_end(void *state, struct engine *engine, struct thread *thr
         post(self, racer, thread, CHANNEL_START, task->pid);
     racer->starts_at = 0;
     racer->strand->threads--, racer->strand->end = thread->state.clock;
-    if (!--AT(self->state->images, task->process_image).threads)
+    if (!--image_of(self, thread)->threads)
         clear_shadow(&self->state->shadow, task->process_image, 0, UINT64_MAX);
 }
 
@@ -107,10 +114,11 @@ static void on_enter(void *state, struct engine *engine, struct thread *thread, 
 {
     struct races *self = state;
     struct racer *racer = &AT(self->state->racers, thread->serial);
-    enum function_role callers = frame->flags & FRAME_SIGNAL               ? ROLE_RUNTIME
-                                 : is_tail_call(thread, frame, racer->left) ? racer->left_role
-                                 : caller_of(thread, frame)                ? frame[-1].words[self->word]
-                                                                           : ROLE_RECYCLES;
+    enum function_role callers =
+        frame->flags & FRAME_SIGNAL                ? ROLE_RUNTIME
+        : is_tail_call(thread, frame, racer->left) ? racer->left_role
+        : caller_of(thread, frame)                 ? frame[-1].words[self->word]
+                                                   : ROLE_RECYCLES;
     frame->words[self->word] = role_under(self->roles[frame->function], callers);
     if (frame->flags & FRAME_SIGNAL && racer->strand)
         await(self, racer, thread, CHANNEL_SIGNAL, 0, IN_ALL_ORDERS);
@@ -206,6 +214,23 @@ static void note_nesting(struct races *self, struct racer *racer, const struct t
     *to = wanted;
 }
 
+/* Readers don't order each other, though they count themselves in one word. So their stores are
+ * left out, and writers hear of them by a channel. False for such a store. */
+static bool follow_lock(struct races *self, struct racer *racer, const struct thread *thread,
+                        const struct locker *locker, const struct memory_access *access)
+{
+    const struct lock_use *use = &locker->use;
+    if (locker->has_just_tried && !(locker->call & LOCK_MAY_FAIL)) {
+        settle_loads(self, racer, access->time);
+        note_nesting(self, racer, thread, *use);
+    }
+    if (locker->has_just_released && use->is_shared)
+        post(self, racer, thread, CHANNEL_OF_READERS, use->address);
+    else if (locker->is_trying && !(locker->call & (LOCK_SHARES | LOCK_IS_MUTEX)))
+        await(self, racer, thread, CHANNEL_OF_READERS, use->address, IN_ALL_ORDERS & ~IF_FORCED);
+    return !(access->is_store && use->is_shared);
+}
+
 /* ---- Memory and syscalls ---- */
 
 static void on_access(void *state, struct engine *engine, struct thread *thread,
@@ -213,17 +238,16 @@ static void on_access(void *state, struct engine *engine, struct thread *thread,
 {
     struct races *self = state;
     struct racer *racer = racer_of(self, thread);
-    if (!AT(self->state->images, access->process_image).has_started_any ||
+    if (!image_of(self, thread)->has_started_any ||
         !has_site(engine, access->position))
         return;
-    if (racer->next_site < racer->end_site)
-        pass_fences(self, racer, racer->next_site + MIN(access->time - racer->site_time, MAX_BLOCK_INSTRUCTIONS));
-    const struct locker *locker = &self->locks->lockers.items[thread->serial];
-    if (UNLIKELY(locker->has_just_tried) && !(locker->call & LOCK_MAY_FAIL)) {
-        settle_loads(self, racer, access->time);
-        note_nesting(self, racer, thread, locker->use);
+    if (racer->next_site < racer->end_site) {
+        uint64_t passed = MIN(access->time - racer->site_time, MAX_BLOCK_INSTRUCTIONS);
+        pass_fences(self, racer, racer->next_site + passed);
     }
-    check_access(self, racer, thread, access);
+    const struct locker *locker = &self->locks->lockers.items[thread->serial];
+    if (LIKELY(!locker->call) || follow_lock(self, racer, thread, locker, access))
+        check_access(self, racer, thread, access);
 }
 
 static void on_memory(void *state, struct engine *engine, struct thread *thread,
@@ -259,16 +283,15 @@ static unsigned orders_of_futex(const struct races *self, const struct thread *t
 static void begin_syscall(struct races *self, struct racer *racer, const struct thread *thread)
 {
     unsigned waits = waits_of(self, thread);
-    uint32_t image = thread->state.task.process_image;
     pass_fences(self, racer, UINT32_MAX);
     if (waits & WAIT_STARTS) {
         racer->starts_at = thread->state.clock + 1;
-        AT(self->state->images, image).has_started_any = true;
+        image_of(self, thread)->has_started_any = true;
     }
     if (waits & WAIT_WAKES)
         post(self, racer, thread, CHANNEL_READY, 0);
     if (waits & WAIT_FUTEX)
-        note_futex(self, image, thread->state.syscall.arguments[0]);
+        note_futex(self, thread->state.task.process_image, thread->state.syscall.arguments[0]);
 }
 
 static void after_record(void *state, struct engine *engine, struct thread *thread,
