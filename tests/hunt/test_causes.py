@@ -8,6 +8,7 @@ from xml.etree import ElementTree
 import pytest
 
 import emutrace
+from emutrace.hunt.reports import as_markdown
 from tests.support import cli
 from tests.support.perfetto import loaded
 
@@ -65,6 +66,16 @@ def label(event):
                 "join: waits for thread N to end",
             ],
         ),
+        (
+            "folder",
+            "race",
+            None,
+            [
+                'access: called access("folder", F_OK) = -1 ENOENT',
+                'mkdir: called mkdir("folder", 0700) = 0',
+                'mkdir: called mkdir("folder", 0700) = -1 EEXIST',
+            ],
+        ),
     ],
 )
 def test_the_cause_names_the_bugs_lines(causes, mode, kind, switches, expected):
@@ -99,5 +110,6 @@ def test_a_race_is_in_every_report(build):
 
 
 def test_a_failure_in_every_order_has_no_cause():
-    done = cli("hunt", "--seeds", "1:2", "--no-export", "false")
-    assert "it needs no switch" in done.stdout and "cause:" not in done.stdout
+    found = emutrace.hunt("false", seeds=range(1, 3), export=False)
+    assert found.cause is None
+    assert "it needs no switch" in as_markdown(found, [])

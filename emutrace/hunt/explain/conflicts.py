@@ -13,11 +13,12 @@ from typing import NamedTuple
 from emutrace.export.perfetto import FORKS
 from emutrace.hunt.explain.cause import CauseEvent
 from emutrace.hunt.explain.shrinking import Experiments, OutOfTrials, Turns
-from emutrace.hunt.explain.touches import History, Span, Touch, by_place
+from emutrace.hunt.explain.touches import LOOK_BACK, History, Span, Touch, by_place
 from emutrace.user.schedule import Switch
 
-# In instructions: how far to look before the switch, after it, and into what the others did.
-LOOK_BACK, LOOK_AHEAD, LONGEST_DELAY = 20_000, 200_000, 100_000_000
+# In instructions: how far to look after the switch, and into what the others did.
+LOOK_AHEAD, LONGEST_DELAY = 200_000, 100_000_000
+ENDS = "was about to end its process"
 
 
 class Run(NamedTuple):
@@ -31,6 +32,7 @@ class Finding(NamedTuple):
     summary: str | None = None  # None if no conflict was found.
     is_race: bool = False
     doubt: str | None = None
+    is_programs: bool = False  # And not only inside a lock or the like.
 
 
 class Contrast:
@@ -88,7 +90,7 @@ class Contrast:
         if early and not matters(late):  # The words inside a lock or a condition say little.
             rival = early[0][1]
         summary = self._summary(early[0][0] if early else None, late, rival)
-        return Finding(self._tid, events, summary, bool(early), doubt)
+        return Finding(self._tid, events, summary, bool(early), doubt, matters(late) or bool(early))
 
     def _own(self, history: History, times: range) -> list[Touch]:
         return [each for each in history.touches(times) if each.tid == self._tid]
@@ -171,8 +173,11 @@ class Contrast:
 
     def _without_conflict(self) -> Finding:
         other, turn = self._other.history, self._turn
-        if any(x.name == "exit_group" for x in other.syscalls(range(turn.end + 1)[-2:])):
-            event = other.event(turn.tid, turn.end - 1, "was about to end its process")
+        pids, spans = self._failing.history.pids, self._failing.history.spans
+        later = {pids[x.tid] for x in spans if x.end > self._time and x.tid != turn.tid}
+        last_calls = other.syscalls(range(turn.end + 1)[-2:])
+        if any(each.name == "exit_group" and each.pid in later for each in last_calls):
+            event = other.event(turn.tid, turn.end - 1, ENDS)
             return Finding(self._tid, [self._delay(), replace(event, time=None)])
         doubt = f"no variable or file shows why thread {self._tid} must be late"
         return Finding(self._tid, [self._delay()], doubt=doubt)

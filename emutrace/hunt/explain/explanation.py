@@ -8,7 +8,7 @@ from emutrace.base import c
 from emutrace.base.errors import EmutraceError
 from emutrace.base.text import signal_name
 from emutrace.hunt.explain.cause import Cause, CauseEvent, Kind
-from emutrace.hunt.explain.conflicts import Contrast, Finding, Run
+from emutrace.hunt.explain.conflicts import ENDS, Contrast, Finding, Run
 from emutrace.hunt.explain.deadlocks import deadlock_of
 from emutrace.hunt.explain.shrinking import Experiments, Shrunk, Turns, shrink, switches_in, symptom
 from emutrace.hunt.explain.touches import History
@@ -47,12 +47,16 @@ def explain(
                 doubts.append(f"only the last {len(plans)} switches were looked at")
     except EmutraceError as error:  # The hunt's own result stands without it.
         doubts.append(f"the failure could not be looked into: {error}")
-    best = max(findings, key=lambda x: (x.is_race, bool(x.summary)), default=Finding(0, []))
+    best = max(
+        findings, key=lambda x: (x.is_race, x.is_programs, bool(x.summary)), default=Finding(0, [])
+    )
     kind: Kind = "deadlock" if seen.outcome.deadlocked else "race" if best.is_race else "order"
     summaries = (deadlock and deadlock.summary, best.summary)
     takings = deadlock.takings if deadlock else []
     events = _in_order([*(x for each in findings for x in each.events), *takings])
     endings = deadlock.waits if deadlock else _crash(failing.history)
+    if any(x.function.startswith("_PyEval_EvalFrame") for each in events for x in each.frames):
+        doubts.append("these are the interpreter's accesses, which need not be the script's bug")
     return Cause(
         kind,
         switches,
@@ -84,9 +88,15 @@ def _findings(
 
 
 def _needed(findings: list[Finding]) -> list[Finding]:
-    """Several switches may serve to delay one thread, and one of them shows why."""
-    understood = {each.tid for each in findings if each.summary}
-    return [each for each in findings if each.summary or each.tid not in understood]
+    """Once the program's own conflict is known, the other switches only set the scene."""
+    understood = {each.tid for each in findings if each.is_programs}
+    return [
+        each
+        if each.is_programs or not understood
+        else Finding(each.tid, [x for x in each.events if x.until or x.action == ENDS])
+        for each in findings
+        if each.is_programs or each.tid not in understood
+    ]
 
 
 def _crash(history: History) -> list[CauseEvent]:

@@ -25,6 +25,7 @@ from emutrace.replay.programs.questions import ReplayingReader
 WORD_BITS = 44  # Above those, a place has its process image or one of these.
 SHARED, FILES = 0xFFFFF << WORD_BITS, 0xFFFFE << WORD_BITS
 LOOKS_ONLY = ("stat", "access", "readlink", "chdir", "exec")
+LOOK_BACK = 20_000  # Instructions.
 LONGEST_CALL, LARGEST_SHOWN = 100, 0x2000
 
 
@@ -96,8 +97,12 @@ class History:
         """In order. With `places`, give only the last of each thread's that are alike."""
         if not times:
             return []
-        found = [each for call in self.syscalls(times) for each in _touches_of(call)]
-        found = [each for each in found if places is None or each.place in places]
+        calls = self.syscalls(range(max(times.start - LOOK_BACK, 0), times.stop))
+        found = [
+            each
+            for each in _touches_of(calls)
+            if each.time in times and (places is None or each.place in places)
+        ]
         return sorted([*found, *self._accesses(times, places)])
 
     def event(self, tid: int, time: int, action: str) -> CauseEvent:
@@ -189,17 +194,26 @@ def by_place(touches: list[Touch]) -> defaultdict[int, list[Touch]]:
     return found
 
 
-def _touches_of(call: Syscall) -> Iterator[Touch]:
-    text = call.text if len(call.text) <= LONGEST_CALL else f"{call.text[:LONGEST_CALL]}..."
-    flags = str(call.args.get("flags"))
-    opens_to_read = call.name.startswith("open") and "O_RDONLY" in flags and "O_CREAT" not in flags
-    looks_only = opens_to_read or any(each in call.name for each in LOOKS_ONLY)
-    for name, value in call.args.items():
-        if name == "fd":
-            thing, is_store = f"{call.pid} {value}", call.name == "close"
-        elif "path" in name and value:
-            thing, is_store = str(value), not looks_only
-        else:
-            continue
-        place = FILES | zlib.crc32(thing.encode(errors="replace"))
-        yield Touch(call.time, call.tid, place, 1, is_store, True, call=text)
+def _touches_of(calls: list[Syscall]) -> Iterator[Touch]:
+    """A descriptor that one of these calls opened also stands for its path."""
+    opened: dict[tuple[int, object], str | None] = {}
+    for call in calls:
+        paths = [str(value) for name, value in call.args.items() if "path" in name and value]
+        flags, descriptor = str(call.args.get("flags")), (call.pid, call.args.get("fd"))
+        opens_to_read = "O_RDONLY" in flags and "O_CREAT" not in flags
+        changes = not (opens_to_read or any(each in call.name for each in LOOKS_ONLY))
+        things = dict.fromkeys(paths, changes)
+        if "fd" in call.args:
+            things[str(descriptor)] = call.name == "close"
+            if (path := opened.get(descriptor)) and call.name != "close":
+                things[path] = "write" in call.name or "truncate" in call.name
+        if call.name.startswith("open") and paths:
+            opened[call.pid, call.result] = paths[0]
+        elif call.name.startswith("dup"):
+            opened[call.pid, call.result] = opened.get((call.pid, next(iter(call.args.values()))))
+        elif call.name == "close":
+            opened.pop(descriptor, None)
+        text = call.text if len(call.text) <= LONGEST_CALL else f"{call.text[:LONGEST_CALL]}..."
+        for thing, is_store in things.items():
+            place = FILES | zlib.crc32(thing.encode(errors="replace"))
+            yield Touch(call.time, call.tid, place, 1, is_store, True, call=text)
