@@ -121,9 +121,14 @@ struct scheduled {
     uint64_t stop, visit, visited_at;
 };
 
+enum alarm_kind { ALARM_OF_PROCESS, ALARM_OF_FILE, ALARM_OF_TIMER };
+
 struct virtual_alarm {
     uint64_t deadline, interval;
-    uint32_t pid;
+    uint32_t pid, kind;
+    uint64_t id;          /* a timerfd, or a POSIX timer */
+    uint32_t signal, tid; /* It goes to the process, if there is no thread. */
+    uint64_t value;
 };
 
 struct kept_output {

@@ -4,7 +4,7 @@
 #include "private.h"
 
 static int (*read_clock)(clockid_t, struct timespec *);
-static bool (*exchange_alarm)(const struct itimerval *new, struct itimerval *old);
+static struct timer_functions timers;
 
 static int on_gettimeofday(struct timeval *time, struct timezone *zone)
 {
@@ -22,6 +22,30 @@ static time_t on_time(time_t *copy)
     struct timespec now;
     read_clock(CLOCK_REALTIME, &now);
     return *(copy ?: &now.tv_sec) = now.tv_sec;
+}
+
+static struct timespec as_timespec(struct timeval time)
+{
+    return (struct timespec){time.tv_sec, time.tv_usec * 1000};
+}
+
+/* Time that is left must not show as none. */
+static struct timeval as_timeval(struct timespec time)
+{
+    long microseconds = (time.tv_nsec + 999) / 1000;
+    return (struct timeval){time.tv_sec + microseconds / 1000000, microseconds % 1000000};
+}
+
+static bool exchange_alarm(const struct itimerval *new, struct itimerval *old)
+{
+    struct itimerspec given, taken;
+    if (new)
+        given = (struct itimerspec){as_timespec(new->it_interval), as_timespec(new->it_value)};
+    if (!timers.exchange_alarm(new ? &given : NULL, &taken))
+        return false;
+    if (old)
+        *old = (struct itimerval){as_timeval(taken.it_interval), as_timeval(taken.it_value)};
+    return true;
 }
 
 static int on_setitimer(int which, const struct itimerval *new, struct itimerval *old)
@@ -42,14 +66,23 @@ static unsigned on_alarm(unsigned seconds)
     return old.it_value.tv_sec + (old.it_value.tv_usec >= (old.it_value.tv_sec ? 500000 : 1));
 }
 
-void replace_clocks(int (*read)(clockid_t, struct timespec *),
-                    bool (*exchange)(const struct itimerval *, struct itimerval *))
+void replace_clocks(int (*read)(clockid_t, struct timespec *))
 {
-    read_clock = read, exchange_alarm = exchange;
-    DETOUR({"alarm", on_alarm}, {"time", on_time}); /* Not every architecture has these. */
-    require(DETOUR({"clock_gettime", read}, {"gettimeofday", on_gettimeofday},
-                   {"setitimer", on_setitimer}, {"getitimer", on_getitimer}),
-            "hides its clocks");
+    read_clock = read;
+    DETOUR({"time", on_time}); /* Not every architecture has it. */
+    require(DETOUR({"clock_gettime", read}, {"gettimeofday", on_gettimeofday}), "hides its clocks");
+}
+
+void replace_timers(struct timer_functions given)
+{
+    timers = given;
+    DETOUR({"alarm", on_alarm}); /* likewise */
+    require(DETOUR({"setitimer", on_setitimer}, {"getitimer", on_getitimer},
+                   {"timerfd_create", given.create_file}, {"timerfd_settime", given.set_file},
+                   {"timerfd_gettime", given.get_file}, {"timer_create", given.create},
+                   {"timer_settime", given.set}, {"timer_gettime", given.get},
+                   {"timer_delete", given.delete}),
+            "hides its timers");
 }
 
 /* ---- Ending a call that sleeps. QEMU neither uses nor blocks this signal ---- */

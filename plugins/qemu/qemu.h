@@ -147,10 +147,21 @@ int advise(void *start, size_t size, int advice);                 /* madvise, wh
 
 /* ---- clocks.c: a guest's time, in user mode ---- */
 
-struct itimerval;
-/* The second is given ITIMER_REAL's calls. If it returns false, the host takes the call. */
-void replace_clocks(int (*read)(clockid_t, struct timespec *),
-                    bool (*exchange)(const struct itimerval *new, struct itimerval *old));
+void replace_clocks(int (*read)(clockid_t, struct timespec *));
+
+struct timer_functions {
+    /* It is given ITIMER_REAL's calls. If it returns false, the host takes the call. */
+    bool (*exchange_alarm)(const struct itimerspec *new, struct itimerspec *old);
+    /* The rest stand for timerfd_create, and so on. */
+    int (*create_file)(int clock, int flags);
+    int (*set_file)(int, int flags, const struct itimerspec *new, struct itimerspec *old);
+    int (*get_file)(int, struct itimerspec *);
+    int (*create)(clockid_t, struct sigevent *, timer_t *);
+    int (*set)(timer_t, int flags, const struct itimerspec *new, struct itimerspec *old);
+    int (*get)(timer_t, struct itimerspec *);
+    int (*delete)(timer_t);
+};
+void replace_timers(struct timer_functions);
 /* The thread's syscall then fails with EINTR, and the guest gets no signal. */
 void allow_interruptions(void);
 void interrupt_thread(pid_t pid, pid_t tid);

@@ -78,6 +78,11 @@ def test_a_timeout_is_in_virtual_time(runner_of):
     assert runner.run(runner.plan(1)).behaviour.outcome.timed_out
 
 
+def test_a_leak_check_passes(runner_of, build):
+    program = build("schedule/races.c", "x86_64", "-fsanitize=address", "-pthread")
+    assert sorted(output_of(runner_of(program, "correct")).strip()) == [*"aaaabbbb"]
+
+
 def test_long_output_keeps_its_end(runner_of):
     assert output_of(runner_of("seq", "100000")).endswith("\n99999\n100000\n")
 
@@ -92,3 +97,12 @@ def test_a_forked_trial_goes_as_one_with_a_start_of_its_own(runner_of, example):
         _, alone = program.record(program.plan(each.seed), "alone")
         assert (alone.behaviour, alone.switches) == (each.behaviour, each.switches)
         assert alone.nanoseconds == each.nanoseconds
+
+
+def test_sockets_timers_and_stopped_processes_keep_to_virtual_time(runner_of, build):
+    runner = runner_of(build("schedule/corners.c", "x86_64", "-pthread"), timeout=9000)
+    for seed in range(4):
+        assert output_of(runner, seed).splitlines() == [
+            *("start 0 0", "tcp 18 0", "receive -11 1000", "queue -110 1000", "stopped 7 0"),
+            *("exec 0 0", "timerfd 8 1000", "timerfd 8 1000", "timer 14 1000"),
+        ]

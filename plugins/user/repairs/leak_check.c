@@ -69,6 +69,8 @@ static void enter_any(UNUSED struct call *call)
         threads = &me;
         pthread_mutex_unlock(&threads_lock);
     }
+    if (runner)
+        me.tid = runner->tid; /* A trial's first thread changes its id where init forks it. */
     PUBLISH(me.is_at_rest, true);
 }
 

@@ -1,11 +1,7 @@
 /* Virtual time. It passes as instructions run, and leaps when all threads wait. */
-#include <sys/time.h>
-
 #include "scheduler.h"
 
-enum { SECOND = 1000000000, MICROSECOND = 1000, MOST_SLACK = 100000 };
-
-#define LONGEST_WAIT (1ull << 61)
+enum { SECOND = 1000000000, MOST_SLACK = 100000 };
 
 uint64_t virtual_time(clockid_t clock)
 {
@@ -91,47 +87,9 @@ static void before_yield(struct call *call)
     skip_call(call, 0);
 }
 
-/* ---- Alarms ---- */
-
-static struct timeval as_timeval(uint64_t nanoseconds)
-{
-    uint64_t microseconds = (nanoseconds + MICROSECOND - 1) / MICROSECOND;
-    return (struct timeval){microseconds / 1000000, microseconds % 1000000};
-}
-
-static uint64_t from_timeval(struct timeval time)
-{
-    return smaller(time.tv_sec, LONGEST_WAIT / SECOND) * SECOND + time.tv_usec * MICROSECOND;
-}
-
-static bool exchange_alarm(const struct itimerval *new, struct itimerval *old)
-{
-    struct virtual_alarm *own = NULL;
-    for (struct virtual_alarm *it = schedule->alarms; it < schedule->alarms + MOST_ALARMS; it++)
-        if (it->deadline ? it->pid == runner->pid : !own)
-            own = it;
-    if (!own)
-        return false;
-    uint64_t left = own->deadline ? own->deadline - smaller(own->deadline - 1, schedule->now) : 0;
-    if (old)
-        *old = (struct itimerval){as_timeval(left ? own->interval : 0), as_timeval(left)};
-    uint64_t wait = new ? from_timeval(new->it_value) : 0;
-    if (new)
-        *own = (struct virtual_alarm){wait ? deadline_after(wait) : 0,
-                                      from_timeval(new->it_interval), runner->pid};
-    return true;
-}
-
-static void before_timer(UNUSED struct call *call)
-{
-    schedule->has_real_timers = true;
-}
-
 void model_clocks(void)
 {
-    replace_clocks(read_clock, exchange_alarm);
+    replace_clocks(read_clock);
     intercept("nanosleep clock_nanosleep clock_nanosleep_time64", before_sleep, after_sleep);
     intercept("sched_yield", before_yield, NULL);
-    intercept("timer_settime timer_settime64 timerfd_settime timerfd_settime64",
-              before_timer, NULL);
 }

@@ -174,7 +174,7 @@ static bool fire_timers(void)
         if (!it->deadline || it->deadline > schedule->now)
             continue;
         it->deadline = it->interval ? schedule->now + it->interval : 0;
-        kill(it->pid, SIGALRM);
+        ring_alarm(it);
         schedule->must_check_all = has_fired = true;
     }
     return has_fired;
@@ -228,9 +228,15 @@ static void wait_for_outside(uint64_t deadline)
 static void let_time_pass(void)
 {
     uint64_t deadline = next_deadline();
-    if (has_packets_in_flight())
+    while (has_packets_in_flight() && !can_any_run()) {
         usleep(PACKET_MICROSECONDS);
-    else if (awaited_outside() >= (deadline == NEVER ? OUTSIDE_SIGNAL : OUTSIDE_INPUT))
+        settle();
+    }
+    if (schedule->has_sockets)
+        settle();
+    if (can_any_run())
+        return;
+    if (awaited_outside() >= (deadline == NEVER ? OUTSIDE_SIGNAL : OUTSIDE_INPUT))
         wait_for_outside(smaller(deadline, schedule->plan.time_limit ?: NEVER));
     else if (deadline == NEVER)
         end_all(SCHEDULE_DEADLOCKED);

@@ -79,6 +79,7 @@ static void begin_after_exec(void)
             remove_thread(each);
     }
     runner->tid = runner->pid;
+    forget_timers();
     yield_turn(true);
 }
 
@@ -280,6 +281,7 @@ void install_scheduler(struct qemu_events *wanted)
     intercept("shmat ipc", NULL, after_attaching);
     model_futexes();
     model_clocks();
+    model_alarms();
     model_timeouts();
     watch_outside();
     watch_thread_exits(on_thread_exit);

@@ -67,12 +67,15 @@ static void before_isolated_socket(struct call *call)
 static bool awaits_acknowledgement(const char *table)
 {
     FILE *file = fopen(table, "re");
-    char row[256], timer = 0;
-    while (file && timer != '1' && fgets(row, sizeof row, file))
-        sscanf(row, "%*s %*s %*s %*s %*s 0%c", &timer);
+    enum { FULL_WINDOW = 4 };
+    char row[256], queued[9], timer;
+    bool awaits = false;
+    while (file && !awaits && fgets(row, sizeof row, file))
+        awaits = sscanf(row, "%*s %*s %*s %*s %8s:%*s 0%c", queued, &timer) == 2 &&
+                 strcmp(queued, "00000000") && timer != '0' + FULL_WINDOW;
     if (file)
         fclose(file);
-    return timer == '1';
+    return awaits;
 }
 
 /* Even on loopback, TCP holds data back until a real timer of the kernel's has fired. */

@@ -13,6 +13,7 @@ extern struct schedule *schedule; /* NULL without a seed */
 extern THREAD_LOCAL struct scheduled *runner; /* the calling thread */
 
 #define NEVER UINT64_MAX
+#define LONGEST_WAIT (1ull << 61)
 #define FOR_EACH_THREAD(each)                                                                   \
     for (uint16_t *at_ = schedule->order; at_ < schedule->order + schedule->live_count; at_++) \
         for (struct scheduled *each = &schedule->threads[*at_]; each; each = NULL)
@@ -112,6 +113,11 @@ uint64_t deadline_at(const struct call *, uint64_t address, bool is_absolute, cl
 uint64_t deadline_after(uint64_t nanoseconds);
 
 void model_timeouts(void);
+
+/* alarms.c */
+void model_alarms(void);
+void ring_alarm(struct virtual_alarm *); /* in the dispatcher */
+void forget_timers(void);                /* after an exec */
 
 /* outside.c */
 void watch_outside(void);
