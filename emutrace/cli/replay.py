@@ -53,7 +53,8 @@ def _replay(path: Path, chosen: ReplayOptions, quiet: bool) -> int:
     status = running.conclude(None, again.result, quiet or bool(again.difference))
     again.checked()
     if not quiet:
-        remark(f"the same instructions as in {path}, to its end")
+        where = "its end" if recording.reaches_end else "where it is cut off"
+        remark(f"the same instructions as in {path}, to {where}")
     has_ended = recording.reaches_end or again.result.recording.outcome.exit_status is not None
     return status if has_ended else 0
 

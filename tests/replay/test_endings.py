@@ -63,4 +63,6 @@ def test_emutrace_is_killed(chatter):
         process.kill()
         os.kill(guest, signal.SIGKILL)
     assert not emutrace.open("trace.emutrace").complete
-    assert first.encode() in replay("trace.emutrace")[0]
+    done = cli("replay", "--no-export", "trace.emutrace")
+    assert done.returncode == 0 and first in done.stdout
+    assert done.stderr.endswith("to where it is cut off\n")

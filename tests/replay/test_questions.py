@@ -167,6 +167,18 @@ def test_a_window_has_the_old_times_and_stacks(build, capfd, tmp_path):
     assert (counter.times.tolist(), counter.values.tolist()) == ([write.time], [10])
 
 
+@pytest.mark.parametrize("mem", [False, True])
+def test_a_window_among_threads_ends_where_it_is_asked_to(build, capfd, mem):
+    recording = witness(build, capfd).recording
+    end = next(x.time for x in recording.who_wrote("racy") if x.value == 1_010_000)
+    part = recording.replay("part", export=False, mem=mem, start=end - 5000, end=end)
+    assert end <= part.overview.end < end + 2000
+    assert part.stacks(end - 1) == recording.stacks(end - 1)
+    if mem:
+        window = {"start": end - 5000, "end": part.overview.end}
+        assert every_access(part, **window) == every_access(recording, **window)
+
+
 def test_predicated_accesses_are_worked_out(build):
     program = build("memory/predicated.S", "aarch64", "-nostdlib", "-static")
     recording = emutrace.record([program], export=False)

@@ -10,7 +10,7 @@ import numpy as np
 
 from emutrace.analysis.overview import build_overview
 from emutrace.analysis.recorded_run import RecordedRun
-from emutrace.base.c import MAX_BLOCK_INSTRUCTIONS
+from emutrace.base.c import MAX_BLOCK_INSTRUCTIONS, RECORD_FLAG
 from emutrace.base.output import Output
 from emutrace.capture.memory_log import MOST_SAMPLES
 from emutrace.capture.recorder import CHUNK_WORDS
@@ -81,24 +81,27 @@ class Rewriter:
         reader, engine = self._reader, Engine(self._reader.code)
         checkpoint, chunks = reader.seek(self._start)
         chunk, is_storing = checkpoint, not self._start
+        is_cut = self._window.end < self._recording.overview.end
+        cutter = _Cutter(self._execution, self._window) if is_cut else None
         try:
-            engine.learn_code()
-            if checkpoint:
-                engine.restore(reader.file.parts(checkpoint)[0], reader.earliest_wake(checkpoint))
+            for each in (engine, cutter.engine) if cutter else (engine,):
+                each.learn_code()
+                if checkpoint:
+                    each.restore(reader.file.parts(checkpoint)[0], reader.earliest_wake(checkpoint))
             for chunk, words in self._events(chunks):
+                if cutter:
+                    words = cutter.cut(chunk, words)
+                    self._ends_early = cutter.is_done
                 if not is_storing:
                     words = self._skip(engine, words)
-                if not len(words):
-                    continue
-                if not is_storing or writer.waiting_words >= CHUNK_WORDS:
-                    writer.add_checkpoint(engine.save(), engine.totals().time, 0)
-                is_storing = True
-                engine.run_phrases(writer.add_events(words))
-                writer.note_wake(engine.take_earliest_wake())
-                if min(engine.totals().floor, reader.earliest_wake(chunk)) > self._window.end:
-                    self._ends_early = engine.totals().time < self._recording.overview.end
-                    if self._ends_early:
-                        break
+                if len(words):
+                    if not is_storing or writer.waiting_words >= CHUNK_WORDS:
+                        writer.add_checkpoint(engine.save(), engine.totals().time, 0)
+                    is_storing = True
+                    engine.run_phrases(writer.add_events(words))
+                    writer.note_wake(engine.take_earliest_wake())
+                if self._ends_early:
+                    break
         except DamagedInput:
             raise reader.file.damage(chunk or reader.file.chunks[0]) from None
         writer.finish_events(engine.totals().time, 0)
@@ -128,6 +131,43 @@ class Rewriter:
         outcome = replace(self._recording.outcome, was_paused=self._ends_early)
         summary = {"outcome": asdict(outcome), "overview": asdict(builder.overview())}
         file.write_json(ChunkKind.SUMMARY, summary)
+
+
+class _Cutter:
+    """Ends the events just after the last instruction of a window. It has an engine of its own,
+    because events can't be taken back from the writer."""
+
+    def __init__(self, execution: Execution, window: Window) -> None:
+        self.engine, self.is_done = Engine(execution.reader.code), False
+        steps = execution.chunks
+        first = steps.first_with(window.end)
+        self._last, self._instructions = steps.events[first], 0  # A chunk, and how much of it.
+        self._goal: int | None = None
+        for number in range(first, Search(execution, window).end):
+            times, sizes = steps[number].rows["time"], steps[number].rows["instructions"]
+            for step in np.flatnonzero((times < window.end) & (sizes > 0))[-1:]:
+                within = min(int(sizes[step]), window.end - int(times[step]))
+                self._last = steps.events[number]
+                self._instructions = int(sizes[:step].sum()) + within
+
+    def cut(self, chunk: Chunk, words: Words) -> Words:
+        """It cuts before a block, so that the last one keeps its accesses."""
+        if chunk == self._last and self._goal is None:
+            self._goal = self._done() + self._instructions
+        taken = 0
+        while taken < len(words):
+            enough = len(words)
+            if self._goal is not None:
+                left = max(self._goal + MAX_BLOCK_INSTRUCTIONS - self._done(), 0)
+                if not left and not words[taken] & RECORD_FLAG:
+                    self.is_done = True
+                    break
+                enough = left // MAX_BLOCK_INSTRUCTIONS + 1
+            taken += self.engine.run(words[taken:], enough)
+        return words[:taken]
+
+    def _done(self) -> int:
+        return self.engine.totals().instructions
 
 
 class _Traffic:
