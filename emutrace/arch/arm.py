@@ -185,6 +185,7 @@ ORDERING = Ordering(
     acquire_fence=BARRIER,
     release_fence=BARRIER,
     compound="v?(ld|st)m|v(ld|st)[1-4]",
+    unseen=r"\? $",  # The kernel's helpers for old processors, which have no bytes.
 )
 
 POINTS = (

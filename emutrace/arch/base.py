@@ -69,6 +69,7 @@ class Ordering(NamedTuple):
     acquire_fence: str = NO_TEXT
     release_fence: str = NO_TEXT
     compound: str = NO_TEXT  # Accesses that no compiler makes of an atomic variable.
+    unseen: str = NO_TEXT  # QEMU carries them out for the kernel, and reports no access.
     is_kept: bool = False  # Any load acquires, and any store releases.
 
 

@@ -92,6 +92,10 @@ def test_other_languages(program, suffix):
     assert "careless" in symbol.lower()
 
 
+def test_the_kernels_atomics_order_threads_on_old_arm(program):
+    assert not recorded(program("old_arm.c", "arm", "-static")).races().races
+
+
 def test_a_deadlock_is_a_cycle(program):
     stuck = emutrace.record([program("stuck.c")], seed=1, export=False, timeout=120)
     (cycle,) = stuck.races().lock_cycles

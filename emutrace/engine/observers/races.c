@@ -3,7 +3,7 @@
 
 #include "arena.h"
 
-enum { FEW_STRANDS = 256, CHANNEL_OF_READERS = LATER_DETAILS + 1 };
+enum { FEW_STRANDS = 256, CHANNEL_OF_READERS = LATER_DETAILS + 1, CHANNEL_OF_UNSEEN };
 
 /* ---- Channels. Those that share a place can only hide a race. ---- */
 
@@ -147,6 +147,11 @@ static void pass_fences(struct races *self, struct racer *racer, uint32_t up_to)
         }
         if (flags & SITE_RELEASE_FENCE)
             racer->last_release_fence = racer->site_time + 1, strand->has_stored = true;
+        if (flags & SITE_UNSEEN) { /* It may be an update of any variable. */
+            vector_clock *all = &channel_at(self, CHANNEL_OF_UNSEEN, 0)->clock;
+            join_clock(changed_clock(strand, racer->site_time), all, IN_ALL_ORDERS);
+            join_strand(all, strand, racer->site_time + 1, IN_ALL_ORDERS);
+        }
     }
 }
 
@@ -156,7 +161,7 @@ static void on_blocks(void *state, struct engine *engine, struct thread *thread,
     struct races *self = state;
     for (const uint32_t *id = ids; id < end; id++) {
         struct block_sites block = self->locks->table.blocks[*id];
-        if (LIKELY(!(block.flags & (SITE_ACQUIRE_FENCE | SITE_RELEASE_FENCE))))
+        if (LIKELY(!(block.flags & (SITE_ACQUIRE_FENCE | SITE_RELEASE_FENCE | SITE_UNSEEN))))
             continue;
         struct racer *racer = racer_of(self, thread);
         pass_fences(self, racer, UINT32_MAX);
@@ -165,6 +170,8 @@ static void on_blocks(void *state, struct engine *engine, struct thread *thread,
         racer->site_time = thread->state.clock;
         for (const uint32_t *later = id; later < end; later++)
             racer->site_time -= engine->blocks.items[*later].instructions;
+        if (block.flags & SITE_UNSEEN)
+            pass_fences(self, racer, UINT32_MAX);
     }
 }
 

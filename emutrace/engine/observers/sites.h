@@ -12,11 +12,12 @@ enum site_flag {
     SITE_ACQUIRE_FENCE = 8,
     SITE_RELEASE_FENCE = 16,
     SITE_COMPOUND = 32,
-    SITE_BRANCHES = 64,
-    SITE_ATOMIC_LOAD = 128, /* as a fence beside it or its source shows */
-    SITE_ATOMIC_STORE = 256,
-    SITE_PLAIN_STORE = 512,  /* its compiler makes atomic ones in another way */
-    SITE_KEEPS_ORDER = 1024, /* on its machine, any load may acquire and any store release */
+    SITE_UNSEEN = 64,
+    SITE_BRANCHES = 128,
+    SITE_ATOMIC_LOAD = 256, /* as a fence beside it or its source shows */
+    SITE_ATOMIC_STORE = 512,
+    SITE_PLAIN_STORE = 1024, /* its compiler makes atomic ones in another way */
+    SITE_KEEPS_ORDER = 2048, /* on its machine, any load may acquire and any store release */
 };
 
 struct site_kind {

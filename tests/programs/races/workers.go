@@ -6,6 +6,7 @@ import (
 	"runtime"
 	"sync"
 	"sync/atomic"
+	"syscall"
 )
 
 type item struct {
@@ -14,15 +15,16 @@ type item struct {
 }
 
 var careless int
-var arrivals int32
+var arrivals [30][2]int32
 
 // Two of these meet on threads of their own, and then nothing orders them.
-func collide(group *sync.WaitGroup) {
+func collide(id int, group *sync.WaitGroup) {
 	defer group.Done()
 	runtime.LockOSThread()
-	for round := int32(1); round <= 30; round++ {
-		atomic.AddInt32(&arrivals, 1)
-		for atomic.LoadInt32(&arrivals) < 2*round {
+	for round := range arrivals {
+		atomic.StoreInt32(&arrivals[round][id], 1)
+		for atomic.LoadInt32(&arrivals[round][1-id]) == 0 {
+			syscall.RawSyscall(syscall.SYS_SCHED_YIELD, 0, 0, 0)
 		}
 		careless++
 	}
@@ -56,8 +58,8 @@ func main() {
 	close(items)
 	if len(os.Args) > 1 {
 		group.Add(2)
-		go collide(&group)
-		go collide(&group)
+		go collide(0, &group)
+		go collide(1, &group)
 	}
 	group.Wait()
 	os.Exit(counts[0] / 100)
