@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import IO
 
 from emutrace.analysis.recorded_run import RecordedRun
+from emutrace.base import cache
 from emutrace.base.output import StrPath
 from emutrace.base.text import Remark
 from emutrace.capture.options import OutputOptions, TraceOptions
@@ -114,7 +115,7 @@ def recording_of_bundle(path: Path, remark: Remark, qemu: StrPath | None = None)
                 raise ReplayDiffers(difference)
             return again.result
 
-        return kept_recording(key_of(manifest, manifest.withheld), make)
+        return kept_recording(key_of(cache.file_identity(path), manifest.withheld), make)
 
 
 def _run(

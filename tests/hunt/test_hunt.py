@@ -129,6 +129,7 @@ def test_a_bundle_is_read_as_a_recording(race):
     again = emutrace.open(race / "trace.emutrace").replay(export=False)
     assert bundle.fingerprint == again.fingerprint
     assert next(bundle.who_wrote("balance")).frames[-1].function == "pay"
+    assert "once, to see" not in cli("stack", race / "trace.bundle").stderr  # The run is kept.
 
 
 def test_gdb_goes_back_to_the_last_write(race):
