@@ -143,7 +143,8 @@ bool watch_instruction(struct qemu_instruction *it, size_t index, const uint8_t 
     bool is_reconstructed = watch_accesses(it, index, bytes, size);
     uint32_t word = 0;
     memcpy(&word, bytes, smaller(size, sizeof word));
-    follows_unreported = verdict_on(bytes, size, guest->memory.unreported);
+    /* One with no bytes is a helper of Arm's kernel, such as cmpxchg, which QEMU does itself. */
+    follows_unreported = !size || verdict_on(bytes, size, guest->memory.unreported);
     if (is_in_stub() && index)
         call_at_instruction(it, find_predicates, 0);
     else if (follows_unreported && is_predicated(word))
