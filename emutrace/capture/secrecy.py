@@ -1,6 +1,7 @@
 """What the plugin must keep out of the previews of syscalls."""
 
 import os
+import re
 import stat
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
@@ -12,10 +13,12 @@ SHORTEST_VALUE = 6  # A shorter one, such as "1", is only known by its name.
 SECRET_WORDS = ("TOKEN", "SECRET", "PASSW", "PASSPHRASE", "CREDENTIAL", "APIKEY", "PRIVATE")
 SECRET_PARTS = {"KEY", "KEYS", "PASS", "PWD", "AUTH", "PAT", "JWT", "COOKIE", "DSN", "WEBHOOK"}
 PUBLIC_NAMES = {"PWD", "SSH_AUTH_SOCK", "GOPRIVATE"}
+URL_WITH_PASSWORD = r"://[^/\s:]*:[^/\s]+@"
 
 
-def looks_secret(name: str) -> bool:
-    """Judge a variable by its name."""
+def looks_secret(name: str, value: str) -> bool:
+    if re.search(URL_WITH_PASSWORD, value):
+        return True
     name = name.upper()
     has_part = bool(SECRET_PARTS & set(name.split("_")))
     return name not in PUBLIC_NAMES and (has_part or any(each in name for each in SECRET_WORDS))

@@ -84,5 +84,5 @@ def _divide_variables(options: RunOptions) -> tuple[dict[str, str], list[str]]:
     added = options.added_variables()
     given = {**(options.own_variables() if options.image is None else {}), **added}
     taken = {name for name, value in added.items() if f"{name}={value}" not in options.env}
-    withheld = {n: v for n, v in given.items() if v and (n in taken or looks_secret(n))}
+    withheld = {n: v for n, v in given.items() if v and (n in taken or looks_secret(n, v))}
     return withheld, [value for name, value in given.items() if name not in withheld]

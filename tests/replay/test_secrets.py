@@ -58,6 +58,13 @@ def test_a_value_is_nowhere_in_the_file_and_comes_from_the_replayer(build, guest
     assert "takes API_TOKEN from your environment" in done.stderr
 
 
+def test_a_url_is_a_secret_if_it_has_a_password():
+    urls = {"DATABASE": f"postgres://me:{PHRASE}@host/db", "SITE": "https://host:80/me@home"}
+    recording = emutrace.record(["true"], environment={**PLAIN, **urls}, export=False)
+    assert recording.withheld.keys() == {"DATABASE"}
+    assert not pieces_in(all_bytes_of(recording.path), PHRASE)
+
+
 def test_a_value_that_mattered_is_named_and_a_wrong_one_is_noticed():
     script = 'test "$TICKET" = "$(echo "$TICKET" | cat)" && echo "$TICKET"'
     script += '; cp /bin/true "$TICKET"; "./$TICKET"'

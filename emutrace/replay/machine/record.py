@@ -119,7 +119,9 @@ def record_machine(options: VmOptions, remark: Remark) -> VmResult:
         if guest.hardware.shift is None:
             raise EmutraceError(WILL_NOT_REPEAT)
         variables = (
-            replace(each, is_taken=True) if looks_secret(each.name) and not each.is_images else each
+            replace(each, is_taken=True)
+            if looks_secret(each.name, each.value) and not each.is_images
+            else each
             for each in guest.variables
         )
         keeper = FileKeeper(replace(guest, variables=tuple(variables)), options, resources, remark)
