@@ -3,7 +3,6 @@
 import inspect
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,6 +25,7 @@ from emutrace.analysis.profile import (
     flat_profile,
 )
 from emutrace.analysis.program_events import Event, program_events
+from emutrace.analysis.races.search import RaceReport, find_races
 from emutrace.analysis.recorded_run import RecordedRun
 from emutrace.analysis.stacks import ThreadStack
 from emutrace.analysis.stacks_at import stacks_at
@@ -62,9 +62,6 @@ from emutrace.options import (
     Symbols,
     WithStacks,
 )
-
-if TYPE_CHECKING:
-    from emutrace.analysis.races.search import RaceReport
 
 
 class Recording(RecordedRun):
@@ -210,10 +207,8 @@ class Recording(RecordedRun):
 
         return MachineReplayer(self, progress=self.progress).completed(found)
 
-    def races(self) -> "RaceReport":
+    def races(self) -> RaceReport:
         """Execute a program again, and give the data races and lock cycles of its threads."""
-        from emutrace.analysis.races.search import RaceReport, find_races
-
         if self.reader.head["mode"] == "system":
             raise EmutraceError(
                 f"{self.path} is a whole machine's, and races are found only in a program: "
