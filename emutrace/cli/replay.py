@@ -54,6 +54,8 @@ def _replay(path: Path, chosen: ReplayOptions, quiet: bool) -> int:
     again.checked()
     if not quiet:
         where = "its end" if recording.reaches_end else "where it is cut off"
+        if recording.outcome.stopped_at:
+            where = "where it was stopped; later output is not shown"
         remark(f"the same instructions as in {path}, to {where}")
     has_ended = recording.reaches_end or again.result.recording.outcome.exit_status is not None
     return status if has_ended else 0

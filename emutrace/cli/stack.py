@@ -41,6 +41,8 @@ def command(path: Path, at: int | None, symbols: tuple[str, ...], as_json: bool)
         click.echo(f"at {at}" + ("" if stacks else ", no thread was traced"))
     elif outcome.stopped_at:
         click.echo(printable(f"the recording stopped at a call of {outcome.stopped_at}"))
+    elif outcome.was_paused and outcome.signal and not any(each.signal for each in stacks):
+        click.echo(f"the recording ends before the program {facts.ending(outcome)}")
     else:
         click.echo(printable(f"the program {facts.ending(outcome)}"))
     for stack in stacks:

@@ -201,6 +201,20 @@ def test_a_store_that_qemu_does_not_report_is_found_by_its_effect(build, capfd):
     assert any("QEMU does not report" in each for each in recording.access_gaps("copied"))
 
 
+def test_the_stores_of_arms_kernel_helpers_are_found(build):
+    program = build("races/old_arm.c", "arm", "-static", "-pthread", "-g")
+    writes = list(emutrace.record([program], export=False).who_wrote("lock"))
+    assert [each.value for each in writes] == [0, 1, 0, 1]
+    assert len({each.tid for each in writes}) == 2
+
+
+def test_a_window_that_ends_before_a_crash_says_so():
+    recording = emutrace.record(["sh", "-c", "kill -SEGV $$"], export=False)
+    part = recording.replay("part", export=False, end=recording.overview.end // 2)
+    assert cli("stack", recording.path).stdout.startswith("the program was killed by SIGSEGV")
+    assert cli("stack", part.path).stdout.startswith("the recording ends before the program was")
+
+
 def test_a_watch_can_be_switched_at_any_instruction(build, capfd):
     recording = witness(build, capfd).recording
     (write,) = recording.who_wrote("early")
