@@ -3,6 +3,7 @@
 import re
 import socket
 import subprocess
+import threading
 import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
@@ -80,6 +81,7 @@ class StartUp:
     def _cat(self, *paths: str, **streams: Any) -> "subprocess.Popen[bytes]":
         copier = subprocess.Popen(("cat", *paths), start_new_session=True, **streams)
         self._resources.callback(self._resources.enter_context(copier).kill)
+        threading.Thread(target=copier.wait, daemon=True).start()  # Or it stays as a zombie.
         return copier
 
     def run_to(self, address: int) -> None:
