@@ -179,7 +179,9 @@ class Session:
         overview_builder.collect()
         if not self._is_whole or self.recorder.was_paused or self.code.renamings:
             self._timeline = None
-            overview_builder = build_overview(RecordingReader(self.file.path), None)
+            reader = RecordingReader(self.file.path)
+            reader.process_table.fault_addresses = self.process_table.fault_addresses
+            overview_builder = build_overview(reader, None)
         if (
             State.PAUSED in self.recorder.state
         ):  # The stacks at a crash are worth having all the same.
