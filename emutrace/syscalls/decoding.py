@@ -36,7 +36,7 @@ class Decoded(NamedTuple):
 Arguments = Callable[[Sequence[int], int | None, Memory], dict[str, object]]
 
 
-class _Plan(NamedTuple):
+class _Decoding(NamedTuple):
     arguments: Arguments
     result: Converter
 
@@ -48,7 +48,7 @@ class _Decoder:
         self.catalog = Catalog(arch)
         self.scalars = Scalars(arch)
         self.errors = self.scalars.constants["ERRNO"]
-        self.choosers: dict[str, Callable[[Sequence[int]], _Plan]] = {}
+        self.choosers: dict[str, Callable[[Sequence[int]], _Decoding]] = {}
 
     def decode(
         self, number: int, registers: Sequence[int], result: int | None, memory: Memory
@@ -66,7 +66,7 @@ class _Decoder:
         assert isinstance(value, int | str)
         return Decoded(name, plan.arguments(registers, result, memory), value, None)
 
-    def _chooser(self, name: str) -> Callable[[Sequence[int]], _Plan]:
+    def _chooser(self, name: str) -> Callable[[Sequence[int]], _Decoding]:
         """Compile a syscall. Which plan fits a call may depend on its command."""
         signatures = self.catalog.signatures(name) or {"": RAW}
         plans = {command: self._plan(signature) for command, signature in signatures.items()}
@@ -81,7 +81,7 @@ class _Decoder:
             self.choosers[name] = lambda _: general
         return self.choosers[name]
 
-    def _plan(self, signature: Signature) -> _Plan:
+    def _plan(self, signature: Signature) -> _Decoding:
         parameters = signature.parameters
         readers = [(each.name, self._reader(signature, each)) for each in parameters]
         optional = [(p.name, {*p.type.needs.split(",")}) for p in parameters if p.type.needs]
@@ -97,8 +97,8 @@ class _Decoder:
 
         convert = self.scalars.converter(signature.result)
         if parameters and parameters[-1].type.kind == "words":
-            return _Plan(self._through_memory(arguments, parameters[-1]), convert)
-        return _Plan(arguments, convert)
+            return _Decoding(self._through_memory(arguments, parameters[-1]), convert)
+        return _Decoding(arguments, convert)
 
     def _through_memory(self, outer: Arguments, block: Parameter) -> Arguments:
         """Old calls pass a block of words; show those as the arguments that they stand for."""

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from emutrace.export.perfetto import FORKS
 from emutrace.hunt.explain.cause import CauseEvent
 from emutrace.hunt.explain.shrinking import Experiments, OutOfTrials, Turns
-from emutrace.hunt.explain.touches import LOOK_BACK, History, Span, Touch, by_place
+from emutrace.hunt.explain.touches import LOOK_BACK, Touch, TrialHistory, TurnSpan, by_place
 from emutrace.user.schedule import Switch
 
 # In instructions: how far to look after the switch, and into what the others did.
@@ -21,12 +21,12 @@ LOOK_AHEAD, LONGEST_DELAY = 200_000, 100_000_000
 ENDS = "was about to end its process"
 
 
-class Run(NamedTuple):
-    history: History
+class TracedTrial(NamedTuple):
+    history: TrialHistory
     turns: Turns
 
 
-class Finding(NamedTuple):
+class Diagnosis(NamedTuple):
     tid: int  # The delayed thread.
     events: list[CauseEvent]
     summary: str | None = None  # None if no conflict was found.
@@ -36,7 +36,7 @@ class Finding(NamedTuple):
 
 
 class Contrast:
-    def __init__(self, failing: Run, other: Run, experiments: Experiments) -> None:
+    def __init__(self, failing: TracedTrial, other: TracedTrial, experiments: Experiments) -> None:
         self._failing, self._other, self._experiments = failing, other, experiments
         ours, theirs = failing.history.spans, other.history.spans
         self._time = time = _parting(ours, theirs)
@@ -49,7 +49,7 @@ class Contrast:
         pairs = enumerate(zip(failing.turns, other.turns, strict=False))
         self._index = next((n for n, (a, b) in pairs if _end(a) != _end(b)), 0)
 
-    def find(self) -> Finding:
+    def find(self) -> Diagnosis:
         failing, turn, time = self._failing.history, self._turn, self._time
         ahead = self._own(self._other.history, range(turn.start, turn.end)[:LOOK_AHEAD])
         behind = self._own(failing, self._times_before())
@@ -90,9 +90,11 @@ class Contrast:
         if early and not matters(late):  # The words inside a lock or a condition say little.
             rival = early[0][1]
         summary = self._summary(early[0][0] if early else None, late, rival)
-        return Finding(self._tid, events, summary, bool(early), doubt, matters(late) or bool(early))
+        return Diagnosis(
+            self._tid, events, summary, bool(early), doubt, matters(late) or bool(early)
+        )
 
-    def _own(self, history: History, times: range) -> list[Touch]:
+    def _own(self, history: TrialHistory, times: range) -> list[Touch]:
         return [each for each in history.touches(times) if each.tid == self._tid]
 
     def _times_before(self) -> range:
@@ -171,19 +173,19 @@ class Contrast:
             ours = f"{early.noun} and its {'next ' * (early.noun == late.noun)}{late.noun}"
         return f"{theirs} between thread {tid}'s {ours}"
 
-    def _without_conflict(self) -> Finding:
+    def _without_conflict(self) -> Diagnosis:
         other, turn = self._other.history, self._turn
         pids, spans = self._failing.history.pids, self._failing.history.spans
         later = {pids[x.tid] for x in spans if x.end > self._time and x.tid != turn.tid}
         last_calls = other.syscalls(range(turn.end + 1)[-2:])
         if any(each.name == "exit_group" and each.pid in later for each in last_calls):
             event = other.event(turn.tid, turn.end - 1, ENDS)
-            return Finding(self._tid, [self._delay(), replace(event, time=None)])
+            return Diagnosis(self._tid, [self._delay(), replace(event, time=None)])
         doubt = f"no variable or file shows why thread {self._tid} must be late"
-        return Finding(self._tid, [self._delay()], doubt=doubt)
+        return Diagnosis(self._tid, [self._delay()], doubt=doubt)
 
 
-def _parting(ours: Sequence[Span], theirs: Sequence[Span]) -> int:
+def _parting(ours: Sequence[TurnSpan], theirs: Sequence[TurnSpan]) -> int:
     """Give the first time at which two runs have different threads."""
     for a, b in zip(ours, theirs, strict=False):
         if a != b:
@@ -191,7 +193,7 @@ def _parting(ours: Sequence[Span], theirs: Sequence[Span]) -> int:
     return min(ours[-1].end, theirs[-1].end)
 
 
-def _subject(history: History, touch: Touch) -> str:
+def _subject(history: TrialHistory, touch: Touch) -> str:
     return touch.call.partition("(")[0] or history.name(touch)
 
 

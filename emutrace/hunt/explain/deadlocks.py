@@ -7,7 +7,7 @@ from emutrace.analysis.stacks import ThreadStack
 from emutrace.analysis.syscall_log import Syscall, syscall_log
 from emutrace.engine.engine import WHOLE_RUN
 from emutrace.hunt.explain.cause import CauseEvent
-from emutrace.hunt.explain.touches import History
+from emutrace.hunt.explain.touches import TrialHistory
 from emutrace.replay.programs.questions import ReplayingReader
 
 MOST_WAITS = 8
@@ -26,7 +26,7 @@ class Deadlock(NamedTuple):
     has_cycle: bool
 
 
-def deadlock_of(history: History) -> Deadlock:
+def deadlock_of(history: TrialHistory) -> Deadlock:
     waits = _waits(history)
     if cycle := _cycle(waits):
         takings = [x for tid in cycle for x in waits[tid].holders if x.tid in cycle]
@@ -44,7 +44,7 @@ def deadlock_of(history: History) -> Deadlock:
     return Deadlock([*map(_taking, takings)], [each.event for each in shown], summary, False)
 
 
-def _waits(history: History) -> dict[int, Wait]:
+def _waits(history: TrialHistory) -> dict[int, Wait]:
     reader = history.reader
     locks = final_locks(ReplayingReader(reader, WHOLE_RUN, None))
     awaited = {each.tid: each for each in locks.awaited}
@@ -73,7 +73,7 @@ def _held_by(holders: tuple[int, ...], alive: dict[int, ThreadStack]) -> str:
 
 
 def _other_wait(
-    history: History, call: Syscall, stack: ThreadStack, alive: dict[int, ThreadStack]
+    history: TrialHistory, call: Syscall, stack: ThreadStack, alive: dict[int, ThreadStack]
 ) -> tuple[str, tuple[int, ...]]:
     if not call.name.startswith("futex"):
         return f"waits in {call.text.partition(') = ')[0]})", ()

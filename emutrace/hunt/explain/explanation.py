@@ -8,10 +8,10 @@ from emutrace.base import c
 from emutrace.base.errors import EmutraceError
 from emutrace.base.text import signal_name
 from emutrace.hunt.explain.cause import Cause, CauseEvent, Kind
-from emutrace.hunt.explain.conflicts import ENDS, Contrast, Finding, Run
+from emutrace.hunt.explain.conflicts import ENDS, Contrast, Diagnosis, TracedTrial
 from emutrace.hunt.explain.deadlocks import deadlock_of
 from emutrace.hunt.explain.shrinking import Experiments, Shrunk, Turns, shrink, switches_in, symptom
-from emutrace.hunt.explain.touches import History
+from emutrace.hunt.explain.touches import TrialHistory
 from emutrace.hunt.isolated import IsolatedTrial, TrialRunner
 from emutrace.hunt.search import Trial
 from emutrace.user.schedule import Plan, open_turn
@@ -29,13 +29,16 @@ def explain(
     passing: Trial | None,
 ) -> Cause | None:
     """Give None if the failure needs no switch, and no order of threads is known to avoid it."""
-    failing, seen = Run(History(recording), tuple(trial.switches or ())), trial.behaviour
+    failing, seen = (
+        TracedTrial(TrialHistory(recording), tuple(trial.switches or ())),
+        trial.behaviour,
+    )
     switches = switches_in(failing.turns)
     if shrunk.plan.fixed is None:
         switches = (len(failing.turns) or c.MOST_SWITCHES) - 1
     if not (switches or passing or seen.outcome.deadlocked):
         return None
-    deadlock, findings, doubts = None, list[Finding](), [shrunk.doubt]
+    deadlock, findings, doubts = None, list[Diagnosis](), [shrunk.doubt]
     try:
         deadlock = deadlock_of(failing.history) if seen.outcome.deadlocked else None
         if shrunk.plan.fixed is not None and not (deadlock and deadlock.has_cycle):
@@ -48,7 +51,9 @@ def explain(
     except EmutraceError as error:  # The hunt's own result stands without it.
         doubts.append(f"the failure could not be looked into: {error}")
     best = max(
-        findings, key=lambda x: (x.is_race, x.is_programs, bool(x.summary)), default=Finding(0, [])
+        findings,
+        key=lambda x: (x.is_race, x.is_programs, bool(x.summary)),
+        default=Diagnosis(0, []),
     )
     kind: Kind = "deadlock" if seen.outcome.deadlocked else "race" if best.is_race else "order"
     summaries = (deadlock and deadlock.summary, best.summary)
@@ -74,8 +79,8 @@ def _without_a_switch(plan: Plan, turns: Turns) -> Iterator[Plan]:
 
 
 def _findings(
-    runner: TrialRunner, plan: Plan, failing: Run, seen: Behaviour, others: list[Plan]
-) -> Iterator[Finding]:
+    runner: TrialRunner, plan: Plan, failing: TracedTrial, seen: Behaviour, others: list[Plan]
+) -> Iterator[Diagnosis]:
     with (
         tempfile.TemporaryDirectory(prefix="emutrace-") as folder,
         Experiments(runner, plan, seen) as experiments,
@@ -83,23 +88,23 @@ def _findings(
         for number, each in enumerate(others):
             result, trial = runner.record(each, f"{folder}/{number}")
             if symptom(trial.behaviour) != symptom(seen) and trial.switches is not None:
-                other = Run(History(result.recording), tuple(trial.switches))
+                other = TracedTrial(TrialHistory(result.recording), tuple(trial.switches))
                 yield Contrast(failing, other, experiments).find()
 
 
-def _needed(findings: list[Finding]) -> list[Finding]:
+def _needed(findings: list[Diagnosis]) -> list[Diagnosis]:
     """Once the program's own conflict is known, the other switches only set the scene."""
     understood = {each.tid for each in findings if each.is_programs}
     return [
         each
         if each.is_programs or not understood
-        else Finding(each.tid, [x for x in each.events if x.until or x.action == ENDS])
+        else Diagnosis(each.tid, [x for x in each.events if x.until or x.action == ENDS])
         for each in findings
         if each.is_programs or each.tid not in understood
     ]
 
 
-def _crash(history: History) -> list[CauseEvent]:
+def _crash(history: TrialHistory) -> list[CauseEvent]:
     return [
         CauseEvent(
             each.pid,

@@ -55,7 +55,7 @@ class Touch(NamedTuple):
         return bool(overlaps) and self.tid != other.tid and (self.is_store or other.is_store)
 
 
-class Span(NamedTuple):
+class TurnSpan(NamedTuple):
     """One turn of a thread."""
 
     tid: int
@@ -63,14 +63,14 @@ class Span(NamedTuple):
     end: int
 
 
-class History:
+class TrialHistory:
     """Questions to the recording of a trial. Its times are in one order for all threads."""
 
     def __init__(self, recording: RecordedRun) -> None:
         self.recording, self.reader = recording, recording.reader
 
     @cached_property
-    def spans(self) -> list[Span]:
+    def spans(self) -> list[TurnSpan]:
         chunks = StepChunks(self.reader, InputReader(self.reader.file), lambda _: None)
         steps: list[tuple[int, int, int]] = []
         try:
@@ -80,10 +80,10 @@ class History:
                 steps += zip(*(each.tolist() for each in columns), strict=True)
         finally:
             chunks.close()
-        spans: list[Span] = []
+        spans: list[TurnSpan] = []
         for start, end, tid in sorted(each for each in steps if each[0] < each[1]):
             spans.append(
-                Span(tid, spans.pop().start if spans and spans[-1].tid == tid else start, end)
+                TurnSpan(tid, spans.pop().start if spans and spans[-1].tid == tid else start, end)
             )
         return spans
 
