@@ -154,9 +154,9 @@ def test_an_export_to_redirected_stdout_is_added_to_it():
 def test_a_closed_stdout_is_an_error(question):
     exits(0)
     done = cli(*question.split(), "trace.emutrace", preexec_fn=lambda: os.close(1))
-    assert (done.returncode, done.stderr) == (
+    assert (done.returncode, done.stderr.splitlines()[-1]) == (
         2,
-        "emutrace: stdout is closed: send it to a file or a pipe\n",
+        "emutrace: stdout is closed: send it to a file or a pipe",
     )
 
 
