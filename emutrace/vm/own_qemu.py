@@ -2,7 +2,9 @@
 
 import os
 import re
+import signal
 import socket
+import time
 from collections.abc import Sequence
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
@@ -13,6 +15,7 @@ from emutrace.base.errors import EmutraceError
 from emutrace.base.text import Remark, shown_words
 from emutrace.capture.child import Child
 from emutrace.capture.command import Command
+from emutrace.capture.drain import Drain
 from emutrace.capture.session import RunResult
 from emutrace.provision.qemu.search import Qemu
 from emutrace.provision.qemu.system import arch_of, probe_system
@@ -27,6 +30,24 @@ from emutrace.vm.supervisor import MachineSupervisor
 from emutrace.vm.tracer import MachineTracer
 
 MONITOR_OPTIONS = {"nodefaults", "monitor", "mon", "qmp", "qmp-pretty"}
+WAKE_SECONDS = 1.0
+
+
+class _WakingSupervisor(MachineSupervisor):
+    """If a guest powers off while QMP is at work, as a short one may while we connect, QEMU 7.2 can
+    wait for ever in its clean-up. A signal that it handles makes it look again."""
+
+    def __init__(self, child: Child, monitor: Monitor, drain: Drain, timeout: float | None) -> None:
+        super().__init__(child, monitor, drain, timeout)
+        self._child, self._was_awake = child, time.monotonic()
+
+    def tend(self, words: int, is_late: bool) -> None:
+        super().tend(words, is_late)
+        if words:
+            self._was_awake = time.monotonic()
+        elif time.monotonic() - self._was_awake > WAKE_SECONDS:
+            self._was_awake = time.monotonic()
+            self._child.kill(signal.SIGURG)
 
 
 def trace_qemu(options: QemuOptions, remark: Remark) -> RunResult:
@@ -47,7 +68,7 @@ def trace_qemu(options: QemuOptions, remark: Remark) -> RunResult:
         )
         far_qmp.close()
         monitor = running.enter_context(Monitor(qmp))
-        supervisor = MachineSupervisor(child, monitor, tracer.session.drain, options.timeout)
+        supervisor = _WakingSupervisor(child, monitor, tracer.session.drain, options.timeout)
         supervisor.run(lambda: tracer.pump(monitor), instead=tracer.let_run)
         running.close()  # Signals are ours again.
         if child.status and not tracer.session.code.block_rows and not options.paused:

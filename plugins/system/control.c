@@ -70,8 +70,14 @@ static void after_counted_traps(void)
     write_icount_after_trap();
 }
 
+/* The controller sends SIGURG only to interrupt a wait of QEMU's main thread. */
+static void on_wake(UNUSED int signal)
+{
+}
+
 void install_in_machine(void)
 {
+    sigaction(SIGURG, &(struct sigaction){.sa_handler = on_wake, .sa_flags = SA_RESTART}, NULL);
     static const struct qemu_events wanted = {
         .translate = on_system_translation, .exit = on_exit_of_qemu,
         .block_left = on_machine_block_left, .before_traps = before_traps,

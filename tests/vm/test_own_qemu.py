@@ -172,3 +172,25 @@ def test_ctl_leaves_a_machine_paused_that_was_started_so():
         os.kill(qemu_of(process), signal.SIGTERM)
         process.communicate()
     assert (status["guest_running"], status["instructions"]) == (False, 0)
+
+
+def test_an_idle_qemu_is_woken_and_takes_no_harm(build):
+    """QEMU may otherwise wait for ever in its clean-up. Stopped, it keeps the signal."""
+    program, board = bare_metal(build, "aarch64")
+    command = (system_qemu("aarch64"), *board, "-S", "-kernel", program)
+    with started("qemu", "--no-export", "--", *command) as process:
+        assert eventually(lambda: has_wake_signal(process, "SigCgt"))
+        os.kill(qemu_of(process), signal.SIGSTOP)
+        assert eventually(lambda: has_wake_signal(process, "ShdPnd"))
+        os.kill(qemu_of(process), signal.SIGCONT)
+        assert eventually(lambda: not has_wake_signal(process, "ShdPnd"))
+        assert has_wake_signal(process, "SigCgt")
+        os.kill(qemu_of(process), signal.SIGKILL)
+
+
+def has_wake_signal(process, field):
+    try:
+        status = Path(f"/proc/{qemu_of(process)}/status").read_text()
+    except (OSError, ValueError):  # QEMU has not started.
+        return False
+    return int(status.partition(f"{field}:")[2].split()[0], 16) >> signal.SIGURG - 1 & 1
