@@ -100,6 +100,7 @@ void *general_registers(void);
 uint64_t offset_of_pc(void);
 /* Before the first block: for each 64-bit word of the file, whether it is a pointer of QEMU's. */
 bool *find_qemus_words(void);
+uint64_t *blank_register_file(const bool *is_qemus); /* A copy that has only those. */
 
 static inline uint64_t guest_sp(void)
 {

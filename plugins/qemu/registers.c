@@ -118,6 +118,15 @@ bool *find_qemus_words(void)
     return is_qemus;
 }
 
+uint64_t *blank_register_file(const bool *is_qemus)
+{
+    const uint64_t *file = self.registers;
+    uint64_t *blank = calloc(1, register_file_bytes);
+    for (size_t at = 0; at < register_file_bytes / sizeof *file; at++)
+        blank[at] = is_qemus[at] ? file[at] : 0;
+    return blank;
+}
+
 bool has_narrow_registers(const void *file)
 {
     return width_offset && !((const char *)file)[width_offset];

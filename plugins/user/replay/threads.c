@@ -22,9 +22,7 @@ void begin_threads(void)
 {
     threads = new_thread(0);
     is_qemus = find_qemus_words();
-    last_file = calloc(1, register_file_bytes);
-    for (size_t at = 0; at < register_file_bytes / sizeof *last_file; at++)
-        last_file[at] = is_qemus[at] ? ((const uint64_t *)self.registers)[at] : 0;
+    last_file = blank_register_file(is_qemus);
 }
 
 uint32_t present_thread(void)
