@@ -11,6 +11,7 @@ ENDING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 INTERRUPTED = 130
 DEFERRED = "EMUTRACE_DEFERRED_SIGNALS"  # Those that the launcher blocked while Python started.
 RETRY_SECONDS = 0.01
+EXIT_SECONDS = 2.0
 
 
 class Interruption(KeyboardInterrupt):
@@ -69,6 +70,10 @@ def main() -> None:
         has_returned = isinstance(ending, SystemExit) and not ending.__context__
         if has_returned or not signals.received:  # Ctrl-C is the usual end of some commands.
             raise
+        # A pool that was interrupted as it started a thread never tells that one to end.
+        deadline = threading.Timer(EXIT_SECONDS, os._exit, (INTERRUPTED,))
+        deadline.daemon = True
+        deadline.start()
         sys.exit(INTERRUPTED)
 
 
