@@ -3,6 +3,7 @@
 import fcntl
 import json
 import os
+import select
 import signal
 import stat
 import subprocess
@@ -167,6 +168,7 @@ def test_a_signal_ends_the_export(number):
     fcntl.fcntl(never_read, fcntl.F_SETPIPE_SZ, 4096)
     with started("run", "-q", "sh", "-c", "true") as process:
         assert eventually(lambda: emutrace.open("trace.emutrace").complete)
+        assert eventually(lambda: select.select([never_read], [], [], 0)[0])
         process.send_signal(number)
         assert process.wait() == 130
     os.close(never_read)
